@@ -1,0 +1,29 @@
+"""Everything that imgops raises. Each takes only its message, so that it survives pickling."""
+
+
+class ImgopsError(Exception):
+    """The base of all of imgops' errors. The message names the file, the cause and the way out."""
+
+
+class UsageError(ImgopsError, ValueError):
+    """An option or operand is invalid, or does not apply."""
+
+
+class OperandError(ImgopsError, ValueError):
+    """The operands do not fit each other or the operation, or can be meant in more than one way."""
+
+
+class ReadError(ImgopsError):
+    """An input is missing, damaged, too large or of a kind that is not supported."""
+
+
+class WriteError(ImgopsError):
+    """An output exists already, cannot hold the result or cannot be written."""
+
+
+class MismatchError(ImgopsError):
+    """Verification computed another result."""
+
+
+class WorkerError(ImgopsError):
+    """A worker process or the cluster failed."""

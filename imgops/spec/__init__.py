@@ -1,0 +1,1 @@
+"""What to compute, decided from options and headers alone. Standard library only."""

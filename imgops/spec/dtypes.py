@@ -1,0 +1,62 @@
+"""The sample types, by their numpy names."""
+
+from functools import cache
+
+RANGES = {
+    "uint8": (0, 2**8 - 1),
+    "int8": (-(2**7), 2**7 - 1),
+    "uint16": (0, 2**16 - 1),
+    "int16": (-(2**15), 2**15 - 1),
+    "uint32": (0, 2**32 - 1),
+    "int32": (-(2**31), 2**31 - 1),
+}
+FLOATS = ("float16", "float32", "float64")
+DTYPES = (*RANGES, *FLOATS)
+_WORKING_RANGES = RANGES | {"int64": (-(2**63), 2**63 - 1), "uint64": (0, 2**64 - 1)}
+_SIGNIFICAND_BITS = {"float16": 11, "float32": 24, "float64": 53}
+
+
+@cache
+def itemsize(dtype: str) -> int:
+    return int(dtype.lstrip("uintfloa")) // 8
+
+
+def full_scale(dtype: str) -> int:
+    return RANGES[dtype][1] if dtype in RANGES else 1
+
+
+def unsigned(dtype: str) -> str:
+    return f"u{dtype}" if dtype.startswith("int") else dtype
+
+
+def integer_type(low: int, high: int) -> str | None:
+    """The smallest integer type of up to 64 bits that holds low to high."""
+    return next((name for name, (lo, hi) in _WORKING_RANGES.items() if lo <= low and high <= hi), None)
+
+
+def _holds(wide: str, narrow: str) -> bool:
+    if narrow in FLOATS:
+        return wide in FLOATS and itemsize(wide) >= itemsize(narrow)
+    if wide in FLOATS:
+        return _SIGNIFICAND_BITS[wide] >= 8 * itemsize(narrow)
+    return RANGES[wide][0] <= RANGES[narrow][0] and RANGES[narrow][1] <= RANGES[wide][1]
+
+
+@cache
+def common_type(*dtypes: str) -> str:
+    """The smallest sample type that holds every value of them all."""
+    return next(wide for wide in DTYPES if all(_holds(wide, narrow) for narrow in dtypes))
+
+
+def depths_are_mixed(a: str, b: str) -> bool:
+    """Whether the two types leave it open if their values are in the same units."""
+    kinds = {"float" if dtype in FLOATS else dtype for dtype in (a, b)}
+    return len(kinds) == 2 and kinds <= {"uint8", "uint16", "float"}
+
+
+def nodata_value(dtype: str) -> float:
+    """What marks a missing sample in a result of this type."""
+    if dtype in FLOATS:
+        return float("nan")
+    low, high = RANGES[dtype]
+    return low or high

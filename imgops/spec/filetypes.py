@@ -1,0 +1,128 @@
+"""The file formats: how each is recognised, what it holds, and which one an output gets."""
+
+import os
+import re
+from typing import NamedTuple
+
+from imgops.errors import WriteError
+from imgops.spec.dtypes import DTYPES
+from imgops.spec.header import Form, Header
+
+SIGNATURE_BYTES = 64
+
+
+class FileType(NamedTuple):
+    title: str
+    module: str  # in imgops.formats
+    extensions: tuple[str, ...]
+    dtypes: tuple[str, ...] = ()  # those it is written in; none if it is only read
+    channels: tuple[int, ...] = (1, 2, 3, 4)  # the second or fourth is alpha; empty for any number of bands
+    pages: bool = False
+    longest_side: int = 2**31 - 1
+    automatic: bool = True  # whether an output may inherit it from A
+
+
+_EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
+FILE_TYPES = {
+    "png": FileType("PNG", "png", ("png", "apng"), _SIXTEEN, longest_side=1_000_000),
+    "tif": FileType("TIFF", "tiff", ("tif", "tiff", "btf", "tf8"), DTYPES, (), pages=True),
+    "npy": FileType("NPY", "npy", ("npy",), DTYPES, (), pages=True),
+    "jpg": FileType("JPEG", "jpeg", ("jpg", "jpeg", "jpe", "jfif"), _EIGHT, longest_side=65500, automatic=False),
+    "webp": FileType("WebP", "webp", ("webp",), _EIGHT, longest_side=16383),
+    "bmp": FileType("BMP", "bmp", ("bmp",), _EIGHT),
+    "pbm": FileType("PBM", "pnm", ("pbm",), _EIGHT, (1,), automatic=False),
+    "pgm": FileType("PGM", "pnm", ("pgm", "pnm"), _SIXTEEN, (1,)),
+    "ppm": FileType("PPM", "pnm", ("ppm", "pnm"), _SIXTEEN, (1, 3)),
+    "pam": FileType("PAM", "pnm", ("pam",), _SIXTEEN, ()),
+    "pfm": FileType("PFM", "pnm", ("pfm",), ("float32",), (1, 3)),
+    "exr": FileType("EXR", "exr", ("exr",), ("float16", "float32", "uint32")),
+    "fits": FileType("FITS", "fits", ("fits", "fit", "fts"), tuple(t for t in DTYPES if t != "float16"), (1,), True),
+    "gif": FileType("GIF", "gif", ("gif",)),
+    "avif": FileType("AVIF", "avif", ("avif", "avifs")),
+}  # fmt: skip
+WRITTEN_EXTENSIONS = tuple(dict.fromkeys(e for t in FILE_TYPES.values() if t.dtypes for e in t.extensions))
+_UNSUPPORTED_EXTENSIONS = (
+    "heic heif hif jxl jp2 j2k jpx jxr psd xcf ico icns tga pcx dds qoi hdr dcm svs ndpi czi nd2 lif lsm"
+    " dng cr2 cr3 nef arw orf raf rw2 pef srw"
+)
+IMAGE_EXTENSIONS = frozenset(_UNSUPPORTED_EXTENSIONS.split()).union(*(t.extensions for t in FILE_TYPES.values()))
+
+# The first match counts. A name that is no key of FILE_TYPES is a kind of image that is refused.
+_PNM_SIZE = rb"\s*(?:#|\s\d+[\s#])"
+_BOM = rb"(?:\xef\xbb\xbf)?"  # Notepad puts one before a plain PNM
+_SIGNATURES = {
+    "png": rb"\x89PNG\r\n\x1a\n",
+    "jpg": rb"\xff\xd8\xff",
+    "camera raw": rb"II\*\0....CR|FUJIFILMCCD|IIRO|IIU\0|....ftypcrx ",
+    "tif": rb"II[*+]\0|MM\0[*+]",
+    "npy": rb"\x93NUMPY",
+    "webp": rb"RIFF....WEBP",
+    "gif": rb"GIF8[79]a",
+    "bmp": rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+    "pbm": _BOM + rb"P[14]" + _PNM_SIZE,
+    "pgm": _BOM + rb"P[25]" + _PNM_SIZE,
+    "ppm": _BOM + rb"P[36]" + _PNM_SIZE,
+    "pam": rb"P7\s+(?:#|WIDTH|HEIGHT|DEPTH|MAXVAL|TUPLTYPE)",
+    "pfm": rb"P[Ff]" + _PNM_SIZE,
+    "exr": rb"v/1\x01",
+    "fits": rb"SIMPLE  = ",
+    "avif": rb"....ftyp(?:....){0,10}avi[fs]",
+    "HEIC": rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "Photoshop": rb"8BPS\0",
+}
+
+
+def recognise(start: bytes) -> str | None:
+    """The kind of image that a file's first SIGNATURE_BYTES show, if any."""
+    return next((kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, start, re.DOTALL)), None)
+
+
+def split_extension(name: str) -> tuple[str, str]:
+    """A name's stem, and its extension without the dot. Only an image's extension counts as one."""
+    stem, extension = os.path.splitext(name)
+    return (stem, extension[1:]) if extension[1:].lower() in IMAGE_EXTENSIONS else (name, "")
+
+
+def written_format(extension: str, channels: int = 3) -> str:
+    """The format that one of WRITTEN_EXTENSIONS stands for."""
+    if extension == "pnm":
+        return "pgm" if channels == 1 else "ppm"
+    return next(name for name, kind in FILE_TYPES.items() if extension in kind.extensions)
+
+
+def implies_alpha(extension: str | None) -> bool:
+    """Whether this format's second or fourth channel can only be alpha."""
+    return extension is not None and 4 in FILE_TYPES[written_format(extension)].channels
+
+
+def _obstacle(name: str, form: Form) -> str | None:
+    """What of the result the format cannot hold."""
+    kind = FILE_TYPES[name]
+    if form.dtype not in kind.dtypes:
+        return f"{form.dtype} samples"
+    if name == "npy":
+        return None
+    if not form.picture or 0 in form.shape:
+        return "a tensor of this shape"
+    pages, rows, columns, channels = form.shape
+    if pages > 1 and not kind.pages:
+        return f"{pages} pages"
+    if kind.channels and (channels not in kind.channels or form.alpha != (channels in (2, 4))):
+        return "alpha" if form.alpha and channels in (2, 4) else f"{channels} channels of data"
+    if channels > 65535:
+        return f"{channels} channels"
+    return f"{columns}×{rows} pixels" if max(rows, columns) > kind.longest_side else None
+
+
+def require_fit(name: str, form: Form, output: str) -> None:
+    if obstacle := _obstacle(name, form):
+        able = " or ".join(f".{other}" for other in ("png", "tif", "npy") if not _obstacle(other, form))
+        raise WriteError(f"{output}: {FILE_TYPES[name].title} cannot hold {obstacle}; write {able} instead")
+
+
+def automatic_format(a: Header, result: Form) -> str:
+    """A's format if that is lossless and holds the result; else the first of PNG, TIFF and NPY that does."""
+    inherited = [a.format] if a.format and FILE_TYPES[a.format].automatic and not a.lossy else []
+    return next(name for name in (*inherited, "png", "tif", "npy") if not _obstacle(name, result))
