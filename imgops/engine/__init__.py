@@ -1,0 +1,1 @@
+"""Moves samples: cuts a result into bands and blocks, and spreads them over threads."""

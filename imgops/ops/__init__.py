@@ -1,0 +1,1 @@
+"""The arithmetic: stateless numpy kernels that each see one block."""
