@@ -1,0 +1,69 @@
+"""Reading GIF, by Pillow."""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from imgops.formats import pillow
+from imgops.formats.common import Request
+from imgops.model import Array, Decoded, Source
+from imgops.spec.header import Form, Header
+
+_IMAGE, _EXTENSION, _TRAILER, _GRAPHIC_CONTROL = 0x2C, 0x21, 0x3B, 0xF9
+
+
+class Outline(NamedTuple):
+    frames: int
+    transparent: bool
+    coloured: bool
+    rows: int
+    columns: int
+
+
+def _outline(data: bytes) -> Outline:
+    """Walk the blocks to the trailer. Pillow would take a file cut between frames for a shorter one."""
+    frames, transparent, coloured = 0, False, False
+    columns, rows = struct.unpack_from("<HH", data, 6)
+
+    def past_palette(position: int, flags: int) -> int:
+        nonlocal coloured
+        palette = data[position : position + (6 << (flags & 7) if flags & 0x80 else 0)]
+        coloured = coloured or not palette[::3] == palette[1::3] == palette[2::3]
+        return position + len(palette)
+
+    try:
+        position = past_palette(13, data[10])
+        while (kind := data[position]) != _TRAILER:
+            if kind == _IMAGE:
+                left, top, width, height, flags = struct.unpack_from("<HHHHB", data, position + 1)
+                frames, rows, columns = frames + 1, max(rows, top + height), max(columns, left + width)
+                position = past_palette(position + 10, flags) + 1
+            elif kind == _EXTENSION:
+                transparent = transparent or (data[position + 1] == _GRAPHIC_CONTROL and bool(data[position + 3] & 1))
+                position += 2
+            elif kind:
+                raise ValueError("a block is of no known kind")
+            while data[position]:
+                position += data[position] + 1
+            position += 1
+    except (IndexError, struct.error):
+        raise ValueError("it ends before its trailer") from None
+    return Outline(frames, transparent, coloured, rows, columns)
+
+
+def open_source(request: Request) -> Source:
+    data = request.read_all()
+    frames, alpha, coloured, rows, columns = _outline(data)
+    request.limit((frames, rows, columns))
+    if not request.options["palette_index"]:
+        form = Form((frames, rows, columns, 3 + alpha), "uint8", alpha=alpha, coloured_palette=coloured)
+        return Decoded(Header(request.name, form, "gif"), lambda: pillow.decode_frames(data, "GIF", form), data)
+    if frames > 1:
+        raise request.unsupported("--palette-index on an animated GIF", "leave it out")
+
+    def indices() -> Array:
+        with pillow.opened(data, "GIF") as image:
+            return np.asarray(image)
+
+    return Decoded(Header(request.name, Form((1, rows, columns, 1), "uint8"), "gif"), indices, data)

@@ -1,0 +1,159 @@
+"""Netpbm's PBM, PGM, PPM and PAM, and PFM: a line or two of text, then the samples.
+
+They are parsed here because netpbmfile misreads a file of several images, skips plain samples that are no
+numbers, and shifts every sample after a header that ends in CR LF.
+"""
+
+import re
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from imgops.errors import WriteError
+from imgops.formats.common import Request, Target, WholeEncoder
+from imgops.formats.samples import unpack_bits
+from imgops.model import Array, Decoded, Encoder, Source
+from imgops.spec.header import Form, Header
+
+_COMMENT = rb"#[^\r\n]*+"
+_GAP = rb"(?:\s|" + _COMMENT + rb")++"
+_SIZE = _GAP + rb"(\d+)" + _GAP + rb"(\d+)"
+_END = rb"(?:" + _COMMENT + rb")?\s"
+_HEADERS = [
+    re.compile(rb"(P[14])" + _SIZE + rb"()" + _END),
+    re.compile(rb"(P[2356Ff])" + _SIZE + _GAP + rb"([-+.\deE]+)" + _END),
+]
+_PAM_HEADER = re.compile(rb"P7\s(.*?)^ENDHDR\r?\n", re.DOTALL | re.MULTILINE)
+_PLAIN = (b"P1", b"P2", b"P3")
+_BETWEEN_IMAGES = re.compile(rb"[\s\x1a]*")
+
+
+class Raster(NamedTuple):
+    """One image in the file."""
+
+    magic: bytes
+    shape: tuple[int, int, int]
+    maxval: float  # for PFM, the scale, whose sign gives the byte order
+    tuple_type: bytes
+    start: int = 0
+    end: int = 0
+
+    @property
+    def stored(self) -> str:
+        if self.magic in (b"Pf", b"PF"):
+            return "<f4" if self.maxval < 0 else ">f4"
+        return "u1" if self.maxval < 256 else ">u2"
+
+    @property
+    def alpha(self) -> bool:
+        return self.tuple_type.endswith(b"_ALPHA") and self.shape[-1] > 1
+
+
+def _header(data: bytes, position: int) -> Raster:
+    if match := _PAM_HEADER.match(data, position):
+        fields = dict(re.findall(rb"(?m)^\s*(\w+)[ \t]+(\S+)", match[1]))
+        rows, columns, depth, maxval = (int(fields[key]) for key in (b"HEIGHT", b"WIDTH", b"DEPTH", b"MAXVAL"))
+        return Raster(b"P7", (rows, columns, depth), maxval, fields.get(b"TUPLTYPE", b""), match.end())
+    if not (match := _HEADERS[0].match(data, position) or _HEADERS[1].match(data, position)):
+        raise ValueError("other bytes follow its samples" if position > 3 else "its header is invalid")
+    magic, shape = match[1], (int(match[3]), int(match[2]), 3 if match[1] in (b"P3", b"P6", b"PF") else 1)
+    return Raster(magic, shape, (float if magic in (b"Pf", b"PF") else int)(match[4] or 1), b"", match.end())
+
+
+def _rasters(request: Request, data: bytes) -> list[Raster]:
+    rasters, position = [], len(data) - len(data.removeprefix(b"\xef\xbb\xbf"))
+    while position < len(data):
+        raster = _header(data, position)
+        rows, columns, _ = raster.shape
+        request.limit((len(rasters) + 1, rows, columns))
+        if min(raster.shape) < 1 or ("f" not in raster.stored and not 0 < raster.maxval < 65536):
+            raise ValueError("its header is invalid")
+        if raster.tuple_type.startswith(b"CMYK"):
+            raise request.unsupported("CMYK in PAM")
+        start = raster.start
+        if raster.magic in _PLAIN:
+            end = re.compile(rb"(?:[^#P\x1a]++|" + _COMMENT + rb")*+").match(data, start).end()  # type: ignore[union-attr]
+        else:
+            size = rows * -(-columns // 8) if raster.magic == b"P4" else prod(raster.shape) * int(raster.stored[-1])
+            # A header saved on Windows ends in two bytes.
+            start += data[start - 1 : start + 1] == b"\r\n" and len(data) - start > size
+            if (end := start + size) > len(data):
+                raise ValueError("it is shorter than its header says")
+        rasters.append(raster._replace(start=start, end=end))
+        position = _BETWEEN_IMAGES.match(data, end).end()  # type: ignore[union-attr]
+    return rasters
+
+
+def _plain_samples(text: bytes, raster: Raster) -> Array:
+    text = re.sub(_COMMENT, b"", text)
+    if stray := re.search(rb"[^\d\s]\S{0,20}", text):
+        raise ValueError(f"{stray[0].decode('latin-1')!r} is no part of a whole number")
+    if raster.magic == b"P1":  # its digits need no spaces
+        samples = np.frombuffer(b"".join(text.split()), np.uint8) - ord("0")
+    else:
+        samples = np.fromstring(text, np.int64, sep=" ") if text.strip() else np.empty(0)
+    if samples.size != prod(raster.shape):
+        raise ValueError(f"it has {samples.size} samples, not {prod(raster.shape)}")
+    return samples
+
+
+def _samples(data: bytes, raster: Raster, dtype: str) -> Array:
+    stored = memoryview(data)[raster.start : raster.end]
+    if raster.magic in _PLAIN:
+        samples = _plain_samples(bytes(stored), raster)
+    elif raster.magic == b"P4":
+        samples = unpack_bits(np.frombuffer(stored, np.uint8).reshape(raster.shape[0], -1), 1, raster.shape[1])
+    else:
+        samples = np.frombuffer(stored, raster.stored)
+    samples = samples.reshape(raster.shape)
+    if dtype == "float32":
+        return samples[::-1].astype(dtype)
+    top = np.iinfo(dtype).max
+    if (raster.magic in _PLAIN or raster.maxval < top) and samples.max() > raster.maxval:
+        raise ValueError(f"a sample is above its stated maximum, {raster.maxval}")
+    samples = samples.astype(dtype, copy=False)
+    if raster.magic in (b"P1", b"P4"):
+        return (1 - samples) * 255
+    if raster.tuple_type.startswith(b"BLACKANDWHITE") and raster.maxval == 1:
+        return samples * 255
+    if raster.alpha and raster.maxval < top:  # opaque is the type's full scale
+        return np.dstack([samples[..., :-1], np.rint(samples[..., -1] * (top / raster.maxval)).astype(dtype)])
+    return samples
+
+
+def open_source(request: Request) -> Source:
+    data = request.read_all()
+    rasters = request.pick(_rasters(request, data), lambda each: (each.shape, each.stored[-2:], each.alpha))
+    first = rasters[0]
+    form = Form((len(rasters), *first.shape), np.dtype(first.stored).name, alpha=first.alpha)
+
+    def decode() -> Array:
+        pages = [_samples(data, raster, form.dtype) for raster in rasters]
+        return pages[0] if len(pages) == 1 else np.stack(pages)
+
+    return Decoded(Header(request.name, form, request.format), decode, data)
+
+
+def encoder(target: Target) -> Encoder:
+    _, rows, columns, channels = target.form.shape
+    size = f"{columns} {rows}\n"
+
+    def encode(pages: Array) -> bytes:
+        samples = pages[0]
+        if target.format == "pfm":
+            return f"{'Pf' if channels == 1 else 'PF'}\n{size}-1.0\n".encode() + samples[::-1].astype("<f4").tobytes()
+        if target.format == "pbm":
+            if ((samples != 0) & (samples != 255)).any():
+                raise WriteError(f"{target.name}: PBM holds only 0 and 255; write .pgm or .png instead")
+            return f"P4\n{size}".encode() + np.packbits(samples[..., 0] == 0, axis=1).tobytes()
+        maxval = np.iinfo(samples.dtype).max
+        if target.format == "pam":
+            kind = {1: "GRAYSCALE", 3: "RGB"}.get(channels - target.form.alpha, "BANDS") + "_ALPHA" * target.form.alpha
+            head = f"P7\nWIDTH {columns}\nHEIGHT {rows}\nDEPTH {channels}\nMAXVAL {maxval}\nTUPLTYPE {kind}\nENDHDR\n"
+        else:
+            head = f"{'P5' if target.format == 'pgm' else 'P6'}\n{size}{maxval}\n"
+            samples = np.repeat(samples, 3, axis=-1) if target.format == "ppm" and channels == 1 else samples
+        return b"".join([head.encode(), samples.astype(samples.dtype.newbyteorder(">"), copy=False).data])
+
+    return WholeEncoder(target.form, encode)

@@ -1,0 +1,51 @@
+"""WebP, by Pillow."""
+
+import io
+from collections.abc import Iterator
+
+from PIL import Image
+
+from imgops.formats import pillow
+from imgops.formats.common import Request, Target, WholeEncoder
+from imgops.formats.metadata import exif_block
+from imgops.formats.samples import orient, upright
+from imgops.model import Array, Decoded, Encoder, Source
+from imgops.spec.header import Form, Header
+
+
+def _chunks(data: bytes) -> Iterator[tuple[bytes, int]]:
+    """Each chunk's kind, and where its body starts."""
+    position, end = 12, 8 + int.from_bytes(data[4:8], "little")
+    if end > len(data):
+        raise ValueError("it is shorter than its header says")
+    while position + 8 <= end:
+        yield data[position : position + 4], position + 8
+        position += 8 + (int.from_bytes(data[position + 4 : position + 8], "little") + 1) // 2 * 2
+
+
+def open_source(request: Request) -> Source:
+    data = request.read_all()
+    chunks = dict(_chunks(data))
+    if start := chunks.get(b"VP8X"):  # libwebp allocates the canvas on opening
+        request.limit(tuple(int.from_bytes(data[at : at + 3], "little") + 1 for at in (start + 4, start + 7)))
+    with pillow.opened(data, "WEBP") as image:
+        alpha = image.mode == "RGBA"
+        form = Form((getattr(image, "n_frames", 1), image.height, image.width, 3 + alpha), "uint8", alpha=alpha)
+        header = Header(request.name, form, "webp", pillow.metadata_of(image), lossy=b"VP8L" not in chunks)
+    request.limit(form.shape)
+    header, orientation = upright(header, not request.options["no_orient"])
+    return Decoded(header, lambda: orient(pillow.decode_frames(data, "WEBP", form), orientation), data)
+
+
+def encoder(target: Target) -> Encoder:
+    quality, metadata = target.options["quality"], target.metadata
+
+    def encode(pages: Array) -> bytes:
+        image, file = Image.fromarray(pages[0] if pages.shape[-1] > 1 else pages[0, ..., 0]), io.BytesIO()
+        profile = metadata.icc if pages.shape[-1] > 2 else None  # grey is stored as RGB
+        # Without `exact`, the colour under transparent pixels is lost. For lossless, quality is the effort.
+        settings = {"lossless": True, "quality": 25, "method": 1} if quality is None else {"quality": quality}
+        image.save(file, "WEBP", exact=True, icc_profile=profile, exif=exif_block(metadata) or b"", **settings)
+        return file.getvalue()
+
+    return WholeEncoder(target.form, encode)
