@@ -1,0 +1,1 @@
+"""--verify: every result again, with OpenCV and none of the core's arithmetic."""

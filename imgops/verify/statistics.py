@@ -1,0 +1,164 @@
+"""Checks what was measured against the samples, in passes of the verifier's own."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from math import inf, isnan, nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from imgops.errors import MismatchError
+from imgops.model import Array, Block, Survey
+from imgops.spec.recipe import Flatfield, Lcn, Lrn, MinMax, Norm, Operation, Recipe, Statistics, ZScore
+from imgops.spec.values import Real
+from imgops.verify import cv
+from imgops.verify.normalization import contrast, gain_of, halo, lcn_noise
+from imgops.verify.operands import sides_of
+from imgops.verify.storing import EPSILON
+
+_RELATIVE = 1e-10  # sums in another order agree to this share of their size
+
+
+class Table(NamedTuple):
+    """A row for each group of samples. The first two columns merge by their minimum and maximum; the rest add."""
+
+    rows: Array
+
+    def merge(self, other: "Table") -> "Table":
+        rows = self.rows + other.rows
+        rows[:, 0], rows[:, 1] = (
+            np.minimum(self.rows[:, 0], other.rows[:, 0]),
+            np.maximum(self.rows[:, 1], other.rows[:, 1]),
+        )
+        return Table(rows)
+
+
+class Sums(NamedTuple):
+    """A probe. Its columns: least, greatest, count; the sums of y, |y| and y², where y is (x − centre) / unit;
+    then, for each mark, how many samples are below it and how many are not above it."""
+
+    per_channel: bool
+    of: Lcn | Flatfield | None = None  # measure the local deviation or the gain, and not A itself
+    centres: Sequence[float] | None = None
+    units: Sequence[float] | None = None
+    marks: Sequence[Sequence[float]] | None = None
+    hidden_too: bool = False  # count fully transparent pixels
+
+    @property
+    def halo(self) -> int:
+        return halo(self.of)
+
+    def _samples(self, block: Block, recipe: Recipe) -> tuple[Array, Array]:
+        sides = sides_of(block, recipe)
+        if isinstance(self.of, Flatfield):
+            gain = gain_of(sides)[0]
+            return gain, np.isfinite(gain)
+        a = sides[0]
+        x, counted = (a.values, np.isfinite(a.values) if a.missing is None else np.isfinite(a.values) & ~a.missing)
+        if isinstance(self.of, Lcn):
+            x, counted = (contrast(a, self.of)[1], counted if self.per_channel else counted.any(axis=-1, keepdims=True))
+        if recipe.alpha == "keep" and not self.hidden_too:
+            counted = counted & (a.alpha != 0)
+        return x[block.inner or ...], counted[block.inner or ...]
+
+    def _row(self, x: Array, group: int) -> list[float]:
+        marks = self.marks[group] if self.marks else ()
+        if not x.size:
+            return [inf, -inf, 0, 0, 0, 0, *[0] * 2 * len(marks)]
+        sums = [0.0] * 3
+        if self.units:
+            y = cv.divide(x, self.units[group])
+            y = cv.subtract(y, self.centres[group]) if self.centres else y
+            sums = [cv.total(y), cv.total(cv.absdiff(y, 0)), cv.total(cv.multiply(y, y))]
+        counts = [np.count_nonzero(cv.compare(op, x, mark)) for mark in marks for op in ("lt", "le")]
+        return [*cv.extremes(x), x.size, *sums, *counts]
+
+    def tally(self, block: Block, recipe: Recipe) -> Table:
+        x, counted = self._samples(block, recipe)
+        groups = [x[..., c][counted[..., c]] for c in range(x.shape[-1])] if self.per_channel else [x[counted]]
+        return Table(np.array([self._row(samples, group) for group, samples in enumerate(groups)], np.float64))
+
+
+def _agree(
+    name: str, figure: str, ours: Sequence[Real], theirs: Sequence[Real], slack: Sequence[float] | Array
+) -> None:
+    for group, (other, room) in enumerate(zip(theirs, slack, strict=True)):
+        own = ours[group % len(ours)]
+        if own != other and not (isnan(own) and isnan(other)) and not abs(own - other) <= room:
+            raise MismatchError(
+                f"{name}: verification failed: {figure} is {float(own)}, but OpenCV makes it {float(other)}"
+            )
+
+
+def _percentiles(operation: MinMax, statistics: Statistics, name: str) -> Survey[list[list[Real]]]:
+    """A sample has a rank if no more than that many are below it, and more than that many are not above it."""
+    marks = [[*ranked.values(), *[0] * (4 - len(ranked))] for ranked in statistics.ranked]
+    rows = (yield Sums(operation.per_channel, marks=marks)).rows
+    ends: list[list[Real]] = []
+    for row, ranked in zip(rows, statistics.ranked, strict=True):
+        true = {
+            rank: Fraction(value)
+            for (rank, value), below, upto in zip(ranked.items(), row[6::2], row[7::2], strict=False)
+            if below <= rank < upto
+        }
+        ends.append([])
+        for share in operation.percentile or ():
+            rank, part = divmod(share * (int(row[2]) - 1) / 100, 1)
+            if row[2] and not (rank in true and rank + (part > 0) in true):
+                raise MismatchError(
+                    f"{name}: verification failed: OpenCV's count puts percentile {float(share):g} elsewhere"
+                )
+            ends[-1].append(true[rank] * (1 - part) + true[rank + (part > 0)] * part if row[2] else nan)
+    return ends
+
+
+def audit(operation: Operation, statistics: Statistics, name: str) -> Survey[float]:
+    """Raise unless the statistics are those of the samples. For lcn, give how much the samples span."""
+    figures = statistics.figures
+    if isinstance(operation, Lrn):
+        return 0.0
+    if isinstance(operation, MinMax):
+        if operation.source:
+            ends: Sequence[Sequence[Real]] = [operation.source]
+        elif operation.percentile:
+            ends = yield from _percentiles(operation, statistics, name)
+        else:
+            ends = [row[:2] if row[2] else (nan, nan) for row in (yield Sums(operation.per_channel)).rows.tolist()]
+        for figure, theirs in zip(("low", "high"), zip(*ends, strict=True), strict=True):
+            _agree(name, figure, figures[figure], theirs, [0] * len(ends))
+        return 0.0
+    assert isinstance(operation, ZScore | Norm | Lcn | Flatfield)
+    flat = operation if isinstance(operation, Flatfield) else None
+    per_channel = isinstance(operation, Flatfield) or operation.per_channel
+    least, greatest, count = (yield Sums(per_channel, flat, hidden_too=isinstance(operation, Lcn))).rows.T[:3]
+    reach = np.where(count > 0, np.maximum(-least, greatest), 0)
+    units = np.where(reach > 0, np.ldexp(0.5, np.frexp(reach)[1]), 1)  # a power of two, so that squares cannot overflow
+    if isinstance(operation, Lcn):
+        span = float(np.max(greatest - least, initial=0))
+        rows = (yield Sums(per_channel, operation, units=units.tolist())).rows
+        theirs = rows[:, 3] / np.maximum(rows[:, 2], 1) * units
+        _agree(name, "the mean contrast", figures["contrast"], theirs, _RELATIVE * theirs + lcn_noise(operation, span))
+        return span
+    _, _, _, total, sizes, squares = (yield Sums(per_channel, flat, units=units.tolist())).rows.T
+    if isinstance(operation, Norm):
+        theirs = {"max": reach, "l1": sizes * units, "l2": np.sqrt(squares) * units}[operation.kind]
+        _agree(name, "the norm", figures["norm"], theirs, _RELATIVE * theirs)
+        return 0.0
+    mean = np.where(least == greatest, least / units, total / count)
+    if isinstance(operation, Flatfield):
+        _agree(name, "the mean gain", figures["gain"], mean * units, _RELATIVE * reach)
+        return 0.0
+    _, _, _, total, _, squares = (yield Sums(per_channel, None, np.nan_to_num(mean).tolist(), units.tolist())).rows.T
+    std = (
+        np.array(
+            [sqrt(max(s / n - (t / n) ** 2, 0)) if n else nan for s, t, n in zip(squares, total, count, strict=True)]
+        )
+        * units
+    )
+    room = np.where(std > 0, _RELATIVE * std + 64 * EPSILON * reach, 0)
+    for figure, given, theirs in (
+        ("mean", operation.mean, (mean + total / count) * units),
+        ("std", operation.std, std),
+    ):
+        _agree(name, f"the {figure}", figures[figure], given or theirs, [0] * len(given) if given else room)
+    return 0.0

@@ -1,0 +1,132 @@
+"""The verifier's own rounding and fitting, and exact fractions of whole numbers."""
+
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgops.model import Array
+from imgops.spec.dtypes import FLOATS, RANGES, nodata_value
+from imgops.spec.recipe import Store
+from imgops.verify import cv
+
+EXACT_BELOW = 2**52  # a float64 quotient of smaller whole numbers is on the right side of every rounding boundary
+EPSILON = 2.0**-52
+_PYTHON = SimpleNamespace(
+    add=operator.add, subtract=operator.sub, multiply=operator.mul, absdiff=lambda a, b: abs(a - b)
+)
+_ROUND_FRACTION: dict[str, Callable[[Fraction], int]] = {
+    "even": round,
+    "up": lambda x: math.floor(x + Fraction(1, 2)),
+    "away": lambda x: int(x + Fraction(1 if x > 0 else -1, 2)),
+    "zero": int,
+    "floor": math.floor,
+}
+
+
+class Bounds(NamedTuple):
+    """The stored values that pass, in float64. Both ends are one array where only one value does."""
+
+    low: Array
+    high: Array
+
+    def each(self, function: Callable[[Array], Array]) -> "Bounds":
+        low = function(self.low)
+        return Bounds(low, low if self.high is self.low else function(self.high))
+
+
+def narrow(x: Any, dtype: str) -> Any:
+    """Rounded to a float type, and still float64. One operation narrowed like this is that type's own."""
+    return x if dtype == "float64" else np.asarray(x, np.float64).astype(dtype).astype(np.float64)
+
+
+def whole_numbers(largest: int, *arrays: Array) -> tuple[Any, list[Array]]:
+    """Exact arithmetic for values up to `largest`: OpenCV's while float64 holds them, else Python's."""
+    if largest < EXACT_BELOW:
+        return cv, list(arrays)
+    return _PYTHON, [x.astype(np.int64).astype(object) for x in arrays]
+
+
+def times(exact: Any, x: Array, factor: int) -> Array:
+    return x if factor == 1 else exact.multiply(x, factor)
+
+
+def size(x: Array) -> int:
+    return int(max(-x.min(), x.max()))
+
+
+def _rounded(x: Array, rounding: str) -> Array:
+    toward_zero = np.trunc(x)
+    if rounding == "zero":
+        return toward_zero
+    part = np.abs(x - toward_zero)
+    if rounding == "floor":
+        outward = (part > 0) & (x < 0)
+    else:
+        outward, ties = part > 0.5, part == 0.5
+        if ties.any():
+            at = x[ties]
+            outward[ties] = {"even": np.trunc(at) % 2 != 0, "up": at > 0, "away": True}[rounding]
+    return toward_zero + np.copysign(outward, x)
+
+
+def _fitted(x: Array, store: Store) -> Array:
+    """Whole numbers, as float64 or as Python's, in the type's range."""
+    low, high = RANGES[store.dtype]
+    if store.wrap:
+        x = (x % (high - low + 1) - low) % (high - low + 1) + low
+    x = x.clip(low, high).astype(np.float64, copy=False)
+    if np.isnan(x.max()):
+        x[np.isnan(x)] = 0
+    if store.nodata:
+        reserved = nodata_value(store.dtype)
+        x[x == reserved] = reserved + (1 if reserved < 0 else -1)
+    return x
+
+
+def stored(x: Array, store: Store) -> Array:
+    """What a real value is stored as."""
+    if store.dtype in FLOATS:
+        return narrow(x, store.dtype)
+    if not store.quant:
+        return _fitted(_rounded(x, store.rounding), store)
+    steps = narrow(cv.divide(narrow(x, "float32"), narrow(store.quant.scale, "float32")), "float32")
+    return _fitted(cv.add(_rounded(steps, store.rounding), store.quant.zero_point), store)
+
+
+def exactly(x: Array) -> Bounds:
+    return Bounds(x, x)
+
+
+def stored_near(x: Array, slack: Any, store: Store) -> Bounds:
+    """What the values within `slack` of x are stored as."""
+    slack = np.where(np.isfinite(x), np.nan_to_num(slack, nan=np.inf, posinf=np.inf), 0)
+    low, high = stored(x - slack, store), stored(x + slack, store)
+    if store.wrap:  # several steps of doubt may wrap to anything
+        low, high = (
+            np.where(slack < 0.5, end, limit) for end, limit in zip((low, high), RANGES[store.dtype], strict=True)
+        )
+    return Bounds(low, high)
+
+
+def stored_quotient(numerator: Array, denominator: Any, store: Store) -> Bounds:
+    """What an exact fraction is stored as. Over zero it is 0 as an integer, and follows IEEE as a float."""
+    by_zero = np.broadcast_to(denominator == 0, numerator.shape)
+    if store.dtype in FLOATS:
+        if numerator.dtype != object:
+            return exactly(stored(cv.divide(numerator, denominator), store))
+        quotient = cv.divide(numerator.astype(np.float64), np.asarray(denominator).astype(np.float64))
+        return stored_near(quotient, 4 * EPSILON * np.abs(quotient), store)
+    if numerator.dtype == object:
+        finish = _ROUND_FRACTION[store.rounding]
+        rounded = np.frompyfunc(lambda n, d: finish(Fraction(n, d)) if d else 0, 2, 1)(numerator, denominator)
+    elif isinstance(denominator, int) and denominator == 1:
+        rounded = numerator
+    else:
+        rounded = _rounded(cv.divide(numerator, denominator), store.rounding)
+        rounded[by_zero] = 0
+    return exactly(_fitted(rounded, store))
