@@ -1,0 +1,54 @@
+"""Exact, fast image arithmetic. The functions load on first use, so that the command line starts quickly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from imgops.errors import ImgopsError, MismatchError, OperandError, ReadError, UsageError, WorkerError, WriteError
+from imgops.version import VERSION
+
+if TYPE_CHECKING:
+    from imgops import testing
+    from imgops.api import absdiff, add, compare, divide, multiply, normalize, read, run, subtract, verdict, write
+    from imgops.spec.result import Result, Verdict
+
+__version__ = VERSION
+__all__ = [
+    "ImgopsError",
+    "MismatchError",
+    "OperandError",
+    "ReadError",
+    "Result",
+    "UsageError",
+    "Verdict",
+    "WorkerError",
+    "WriteError",
+    "absdiff",
+    "add",
+    "compare",
+    "divide",
+    "multiply",
+    "normalize",
+    "read",
+    "run",
+    "subtract",
+    "testing",
+    "verdict",
+    "write",
+]
+
+
+def _load(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'imgops' has no attribute {name!r}")
+    globals()[name] = (
+        import_module("imgops.testing") if name == "testing" else getattr(import_module("imgops.api"), name)
+    )
+    return globals()[name]
+
+
+if not TYPE_CHECKING:  # a type checker would take every name for valid
+    __getattr__ = _load
+
+
+def __dir__() -> list[str]:
+    return __all__

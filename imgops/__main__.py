@@ -1,0 +1,3 @@
+from imgops.cli.main import main
+
+main()

@@ -1,0 +1,272 @@
+"""The Python functions. Keywords are the command line's flags, with the same defaults."""
+
+import numbers
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+
+import numpy as np
+
+from imgops.batch import operands
+from imgops.batch.work import memory_source, task_for
+from imgops.engine.stream import Pace
+from imgops.errors import OperandError, UsageError
+from imgops.formats import Input
+from imgops.job.resources import usable_cores
+from imgops.job.workbench import Origin, Workbench, require_within_limit
+from imgops.model import Array, Source, to_working
+from imgops.spec import rules, values
+from imgops.spec.options import (
+    ArithmeticOptions,
+    MaskOptions,
+    MultiplyOptions,
+    NormalizeOptions,
+    Numbers,
+    Options,
+    PathLike,
+    ReadOptions,
+    RunOptions,
+    VerdictOptions,
+    WriteOptions,
+    flag,
+)
+from imgops.spec.recipe import Recipe
+from imgops.spec.resolve import Number
+from imgops.spec.result import Result, Verdict
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Operand: TypeAlias = "Array | PathLike | Image"
+Second: TypeAlias = "Operand | Numbers"
+
+
+def _checked(verb: str, group: type, given: Mapping[str, Any]) -> tuple[str, Options]:
+    for name in given:
+        if name not in group.__annotations__:
+            known = name in RunOptions.__annotations__
+            raise UsageError(
+                f"{name}= ({flag(name)}) does not apply to this function" if known else f"there is no option {name}="
+            )
+    return rules.check(verb, given)
+
+
+def _number(value: Any) -> Number:
+    """B as numbers, if it is a scalar, a flat sequence of them or their text. An array never is."""
+    if isinstance(value, str):
+        return operands.as_number(value)
+    scalars = value if isinstance(value, tuple | list) else [value]
+    if not scalars or not all(isinstance(each, numbers.Number | str) for each in scalars):
+        return None
+    try:
+        return values.reals(scalars)
+    except ValueError as error:
+        raise UsageError(f"B is {value!r}: {error}") from None
+
+
+def _origin(value: Any, name: str, options: Options) -> Origin:
+    if isinstance(value, str | os.PathLike):
+        path = _path(value)
+        return Input(path, path)
+    if isinstance(value, int | float | Fraction) or value is None:
+        raise UsageError(f"{name} is {value!r}, but must be an array, a path or a Pillow image")
+    return memory_source(value, name, options)
+
+
+def _path(value: Any) -> str:
+    try:
+        return values.path(value)
+    except ValueError as error:
+        raise UsageError(f"{value!r}: {error}") from None
+
+
+def _open(mode: str, options: Options, given: Sequence[Any], files: ExitStack) -> tuple[Workbench, list[Source], Pace]:
+    number = _number(given[1]) if len(given) > 1 and type(given[1]) is not np.ndarray else None
+    bench = Workbench(task_for(mode, options, number, files))
+    files.callback(bench.close)
+    b = _origin(given[1], "B", options) if len(given) > 1 and number is None else None
+    return (bench, bench.sources(_origin(given[0], "A", options), b, files), Pace(options["jobs"] or usable_cores()))
+
+
+def _new_result(recipe: Recipe) -> Array:
+    try:
+        return np.empty(recipe.array_shape, recipe.store.dtype)
+    except (MemoryError, ValueError):
+        raise OperandError(
+            f"a result of shape {recipe.array_shape} does not fit in memory; imgops.run streams files"
+        ) from None
+
+
+def _is_same_view(a: Any, b: Array) -> bool:
+    return isinstance(a, np.ndarray) and (a.ctypes.data, a.shape, a.strides, a.itemsize) == (
+        b.ctypes.data,
+        b.shape,
+        b.strides,
+        b.itemsize,
+    )
+
+
+def _compute(verb: str, group: type, given: Sequence[Any], out: Array | None, keywords: Mapping[str, Any]) -> Array:
+    mode, options = _checked(verb, group, keywords)
+    if mode == "verdict":
+        raise UsageError("compare needs op=; for a verdict on whether two images are equal, use imgops.verdict")
+    with ExitStack() as files:
+        bench, sources, pace = _open(mode, options, given, files)
+        recipe = bench.recipe([source.header for source in sources])
+        require_within_limit(sources[0], options)
+        direct, buffered = out is not None, False
+        if out is not None:
+            if not (isinstance(out, np.ndarray) and out.flags.writeable) or (out.shape, out.dtype) != (
+                recipe.array_shape,
+                recipe.store.dtype,
+            ):
+                raise UsageError(
+                    f"out= must be a writable {recipe.store.dtype} array of shape {recipe.array_shape}; dtype= chooses another type"
+                )
+            shared = [
+                each
+                for each in (*given, options["flat"], options["dark"])
+                if isinstance(each, np.ndarray) and np.may_share_memory(each, out)
+            ]
+            buffered = bool(shared)
+            # Working in place needs each sample to depend only on its own place, and nothing to fail part way.
+            in_place = all(_is_same_view(each, out) for each in shared) and not (shared and mode in ("lrn", "lcn"))
+            direct = in_place and "verify" not in options and all(source.resident is not None for source in sources)
+        result = out if direct and out is not None else _new_result(recipe)
+        computation = bench.computation(sources, recipe, pace, count=False)
+        for _ in computation.bands(into=to_working(result, recipe.array_axes), buffered=buffered and direct):
+            pass
+    if out is None or direct:
+        return result
+    out[...] = result
+    return out
+
+
+def absdiff(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[ArithmeticOptions]) -> Array:
+    """|A − B|. The result of signed integers is unsigned, so that it always fits.
+
+    >>> absdiff(np.uint8([1, 200]), np.uint8([5, 100])).tolist()
+    [4, 100]
+    """
+    return _compute("absdiff", ArithmeticOptions, (a, b), out, options)
+
+
+def subtract(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[ArithmeticOptions]) -> Array:
+    """A − B, saturating, in the smallest type that holds both.
+
+    >>> subtract(np.uint8([1, 200]), 5).tolist(), subtract(np.uint8([1]), 5, dtype="int16").tolist()
+    ([0, 195], [-4])
+    """
+    return _compute("subtract", ArithmeticOptions, (a, b), out, options)
+
+
+def add(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[ArithmeticOptions]) -> Array:
+    """A + B, saturating, in the smallest type that holds both.
+
+    >>> add(np.uint8([1, 200]), np.uint8([2, 100]), scale="1/2").tolist()
+    [2, 150]
+    """
+    return _compute("add", ArithmeticOptions, (a, b), out, options)
+
+
+def multiply(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[MultiplyOptions]) -> Array:
+    """A × B. A uint8 or uint16 B is a weight whose full scale means 1, unless `scale` is given.
+
+    >>> multiply(np.uint8([200, 200]), np.uint8([255, 51])).tolist()
+    [200, 40]
+    """
+    return _compute("multiply", MultiplyOptions, (a, b), out, options)
+
+
+def divide(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[ArithmeticOptions]) -> Array:
+    """A / B. Integers give floats, unless B is a number.
+
+    >>> divide(np.uint8([1, 6]), np.uint8([4, 4])).tolist(), divide(np.uint8([6]), 4).tolist()
+    ([0.25, 1.5], [2])
+    """
+    return _compute("divide", ArithmeticOptions, (a, b), out, options)
+
+
+def compare(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[MaskOptions]) -> Array:
+    """A uint8 mask: 255 where `A op B` holds, else 0.
+
+    >>> compare(np.uint8([1, 2, 3]), 1.5, op="gt").tolist()
+    [0, 255, 255]
+    """
+    return _compute("compare", MaskOptions, (a, b), out, options)
+
+
+def normalize(a: Operand, *, out: Array | None = None, **options: Unpack[NormalizeOptions]) -> Array:
+    """Normalize by `method`. minmax and flatfield keep A's type; the others give floats.
+
+    >>> normalize(np.uint8([[10, 20, 60]])).tolist()
+    [[0, 51, 255]]
+    """
+    return _compute("normalize", NormalizeOptions, (a,), out, options)
+
+
+def verdict(a: Operand, b: Second, **options: Unpack[VerdictOptions]) -> Verdict:
+    """Whether B equals the reference A, with the figures. The verdict is true only if they are equal.
+
+    >>> result = verdict(np.uint8([[0, 10]]), np.uint8([[9, 12]]), tolerance=2)
+    >>> result.equal, result.differing, result.max
+    (False, 1, 9)
+    """
+    from imgops.job.judge import judge
+
+    with ExitStack() as files:
+        return judge(*_open(*_checked("compare", VerdictOptions, options), (a, b), files))[0]
+
+
+def read(path: PathLike, **options: Unpack[ReadOptions]) -> Array:
+    """A file's true samples, as H×W, H×W×C or P×H×W×C, in RGB order and with any alpha last."""
+    return _compute("read", ReadOptions, (_path(path),), None, options)
+
+
+def write(path: PathLike, array: Operand, **options: Unpack[WriteOptions]) -> None:
+    """Write samples in the format of the path's extension, whole or not at all. A file is replaced only with `overwrite`."""
+    from imgops.batch.outputs import Claims
+    from imgops.batch.plan import asked_extension
+    from imgops.formats.atomic import exists_error
+    from imgops.job import run as jobs
+
+    name, (mode, checked) = _path(path), _checked("write", WriteOptions, options)
+    extension = asked_extension(name, checked)
+    rules.check_encoding(checked, extension)
+    origin = _origin(array, "the array", checked)
+    output = Claims(lambda: [origin] if isinstance(origin, Input) else []).claim(name, name)
+    if output.replace and "overwrite" not in checked:
+        raise exists_error(name)
+    with ExitStack() as files:
+        bench = Workbench(task_for(mode, checked, None, files)._replace(extension=extension))
+        jobs.write(bench, bench.sources(origin, None, files), output, extension, Pace(usable_cores()), count=False)
+
+
+def _arguments(given: Sequence[Any]) -> Iterator[str]:
+    for position, value in enumerate(given):
+        if isinstance(value, str | os.PathLike):
+            yield _path(value)
+        elif position and (number := _number(value)):
+            yield "+" + ",".join(map(str, number)) if number[0] >= 0 else ",".join(map(str, number))
+        elif isinstance(value, list | tuple):
+            yield from map(_path, value)
+        else:
+            raise UsageError("imgops.run takes paths and numbers; the other functions take arrays")
+
+
+def run(verb: str, *operands: PathLike | Sequence[PathLike] | Numbers, **options: Unpack[RunOptions]) -> list[Result]:
+    """Do what `imgops VERB OPERANDS...` does, and give a Result for each file or pair.
+
+    A plan that is refused raises. A bad file does not: look at each result's `status`.
+    """
+    from imgops.runner import Run
+
+    if verb in ("info", "read", "write"):
+        raise UsageError(f"imgops.run has no verb {verb!r}")
+    with (
+        Run(verb, list(_arguments(operands)), *_checked(verb, RunOptions, options)) as planned,
+        closing(planned.results()) as results,
+    ):
+        return list(results)

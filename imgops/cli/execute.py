@@ -1,0 +1,96 @@
+"""Runs a command and prints its results."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from imgops.batch import operands
+from imgops.cli.terminal import Terminal
+from imgops.errors import ImgopsError
+from imgops.report import text
+from imgops.runner import Run
+from imgops.spec.options import Options
+from imgops.spec.result import Result, exit_code
+
+
+class Printer:
+    """Results go to standard output, unless an image or JSON does; messages go to standard error."""
+
+    def __init__(self, terminal: Terminal, mode: str, options: Options, many: bool) -> None:
+        self._terminal, self._options, self._many, self._verdict = terminal, options, many, mode == "verdict"
+        self._aside = options["output"] == "-" or "json" in options
+        self._statuses, self._clipped = Counter[str](), Counter[str]()
+        self._verified = self._clipped_files = 0
+
+    def _tell(self, line: str | None) -> None:
+        if line and "quiet" not in self._options:
+            self._terminal.say(line, error=self._aside)
+
+    def show(self, result: Result) -> None:
+        self._statuses[result.status] += 1
+        self._verified += bool(result.verified)
+        if result.clipped:
+            self._clipped[str(result.dtype)] += result.clipped
+            self._clipped_files += 1
+        if "json" in self._options:
+            from imgops.report import jsonl
+
+            self._terminal.say(jsonl.line(jsonl.record_of(result, "verify" in self._options)))
+        if result.status in ("error", "mismatch"):
+            self._terminal.complain(str(result.message))
+        elif result.status == "unpaired" and not self._verdict:
+            self._terminal.complain(f"unpaired: {result.message}; use --unpaired skip to let that pass")
+        elif "json" not in self._options:
+            for line in [text.in_brief(result)] if self._many else text.in_full(result):
+                self._tell(line)
+
+    def finish(self) -> int:
+        """Print what concerns all the results, and give the exit code."""
+        if self._clipped and not self._options.keys() & {"overflow", "quiet"}:
+            files = self._clipped_files if self._many else None
+            self._terminal.complain(text.clipping(self._clipped.total(), " or ".join(self._clipped), files))
+        if self._many:
+            self._tell(text.summary(self._statuses, self._verified, "dry_run" in self._options))
+        if "report" in self._options and "dry_run" not in self._options:
+            self._tell(f"report written to {self._options['report']}")
+        return exit_code(self._statuses, self._verdict)
+
+
+def execute(verb: str, given: Sequence[str], mode: str, options: Options) -> int:
+    with closing(Terminal()) as terminal, Run(verb, given, mode, options) as run:
+        printer = Printer(terminal, mode, options, run.plan.many)
+        shows_progress = "quiet" not in options and sys.stderr is not None and sys.stderr.isatty()
+        # No thread has started yet, so on Linux the workers can be forked with everything imported.
+        with closing(run.results(sys.platform == "linux", terminal.progress if shows_progress else None)) as results:
+            for result in results:
+                printer.show(result)
+        terminal.close()
+        return printer.finish()
+
+
+def info(given: Sequence[str], options: Options) -> int:
+    from imgops.job.info import describe
+    from imgops.report import jsonl
+
+    terminal, code = Terminal(), 0
+    with ExitStack() as temporaries:
+        for argument in given:
+            try:
+                folder = operands.list_folder(argument) if os.path.isdir(argument) else None
+                names = [folder.input(name).name for name in folder.files] if folder else operands.expand(argument)
+            except ImgopsError as error:
+                terminal.complain(str(error))
+                names, code = [], 2
+            for name in names:
+                record = {"a": name, "b": None, "output": None, "status": "ok"}
+                try:
+                    found = describe(operands.file_input(name, temporaries), options)
+                    lines = text.info_lines(name, found)
+                except ImgopsError as error:
+                    terminal.complain(str(error))
+                    found, lines, code = {"status": "error", "message": str(error)}, [], 2
+                for line in [jsonl.line(record | found)] if "json" in options else lines:
+                    terminal.say(line)
+    return code

@@ -1,0 +1,83 @@
+"""The program's entry, and every exit code. Left alone, click and Python exit 1, which here means "different"."""
+
+import gc
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from imgops.errors import ImgopsError, MismatchError
+
+_ERROR, _MISMATCH, _INTERRUPTED = 2, 3, 130
+
+
+def _complain(message: str) -> None:
+    from imgops.cli.terminal import Terminal
+
+    with suppress(OSError):
+        Terminal().complain(message)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.SIG_IGN)  # a second one would cut the clean-up short
+    raise KeyboardInterrupt
+
+
+def _invoke(arguments: list[str]) -> int:
+    import click
+
+    from imgops.cli.commands import imgops
+
+    if "_IMGOPS_COMPLETE" in os.environ:
+        imgops.main(arguments, "imgops")
+    try:
+        with imgops.make_context("imgops", arguments) as context:
+            return int(imgops.invoke(context))
+    except click.exceptions.Exit as request:
+        return request.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.UsageError as error:
+        _complain(f"{error.format_message()} See {error.ctx.command_path if error.ctx else 'imgops'} --help.")
+    return _ERROR
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        code = _invoke(arguments)
+        if sys.stdout:
+            sys.stdout.flush()
+        return code
+    except KeyboardInterrupt:
+        _complain("interrupted; the outputs that exist are whole")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        _complain("standard output was closed before all was written")
+    except ImgopsError as error:
+        _complain(str(error))
+        return _MISMATCH if isinstance(error, MismatchError) else _ERROR
+    except OSError as error:
+        _complain(f"{error.filename or 'standard output'}: {error.strerror or error}")
+    except Exception as error:
+        _complain(f"imgops failed ({type(error).__name__}: {error}); please report this")
+    return _ERROR
+
+
+def main() -> NoReturn:
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    # imgops spreads its own work over the cores, and starting BLAS's threads takes longer than a small job.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    code = run(sys.argv[1:])
+    # Everything is closed and flushed, and unloading the libraries one by one would only take time.
+    import atexit
+
+    atexit._run_exitfuncs()
+    os._exit(code)

@@ -1,0 +1,79 @@
+"""click's options, built from the definitions that the API uses too."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import click
+
+from imgops.spec import values
+from imgops.spec.options import OPTIONS, VERB_MODES, Option, flag
+
+_SHIELD = "\0"  # no argument can hold one
+_SECTIONS = {
+    "Output": "output overwrite skip_existing format compression quality report junit verify json quiet",
+    "Reading": "layout alpha_channel page palette_index no_orient no_geo max_pixels",
+    "Quantization": "quant_a quant_b quant_out",
+    "Folders": "suffix unpaired lag shared jobs dry_run scheduler",
+}
+
+
+def _unshielded(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_unshielded, value))
+    return value.removeprefix(_SHIELD) if isinstance(value, str) else value
+
+
+def complete_path(context: click.Context, parameter: click.Parameter, start: str) -> list[Any]:
+    return click.Path().shell_complete(context, parameter, start)
+
+
+def _completion(option: Option) -> Callable[[click.Context, click.Parameter, str], list[Any]]:
+    choices = values.ACTIVATIONS if option.parse is values.activation else option.choices
+    if not choices:
+        return complete_path
+    return lambda context, parameter, start: [choice for choice in choices if choice.startswith(start)]
+
+
+def _click_option(name: str, option: Option) -> click.Option:
+    names = [*([f"-{option.short}"] if option.short else []), flag(name), name]
+    if option.metavar is None:
+        return click.Option(names, is_flag=True, help=option.help)
+    # Defaults are only shown: whether an option was given matters, so click must not fill them in.
+    default = f"{float(option.default):g}" if isinstance(option.default, Fraction) else option.default
+    help = option.help + (f"  [default: {default}]" if default not in (None, ()) else "")
+    return click.Option(
+        names, metavar=option.metavar, multiple=option.repeatable, help=help, shell_complete=_completion(option)
+    )
+
+
+class VerbCommand(click.Command):
+    """A verb: it has every option that applies to it, and takes a negative number for an operand."""
+
+    def __init__(self, name: str, **settings: Any) -> None:
+        super().__init__(name, **settings)
+        self._has_options = False
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        if not self._has_options:  # only the verb that runs pays for building them
+            modes, self._has_options = set(VERB_MODES[str(self.name)]), True
+            self.params += [_click_option(name, option) for name, option in OPTIONS.items() if modes & {*option.modes}]
+        return super().get_params(ctx)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        rest = super().parse_args(
+            ctx, [_SHIELD + arg if arg[:1] == "-" and values.is_numbers(arg) else arg for arg in args]
+        )
+        ctx.params = {name: _unshielded(value) for name, value in ctx.params.items() if value not in (None, (), False)}
+        return rest
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))}
+        sections = {
+            title: [records.pop(name) for name in names.split() if name in records]
+            for title, names in _SECTIONS.items()
+        }
+        for title, rows in ({"Options": list(records.values())} | sections).items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)

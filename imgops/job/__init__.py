@@ -1,0 +1,1 @@
+"""One result: wires sources, kernels, the verifier and an encoder together."""
