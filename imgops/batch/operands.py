@@ -31,7 +31,7 @@ class Folder(NamedTuple):
 def natural_key(relative: str) -> tuple[str, str]:
     """Sorts f2 before f10, and keeps a subfolder's files together."""
     # Each number is led by its length, so that text order is the numbers' order.
-    folded = _DIGITS.sub(lambda run: f"0{chr(32 + len(digits := run[0].lstrip('0')))}{digits}", relative.casefold())
+    folded = _DIGITS.sub(lambda run: f"0{chr(256 + len(digits := run[0].lstrip('0')))}{digits}", relative.casefold())
     return folded.replace("/", "\0"), relative
 
 

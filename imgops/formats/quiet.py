@@ -1,12 +1,13 @@
 """Keeps libraries' warnings, log lines and prints from the user."""
 
+import io
 import logging
 import os
 import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 
 _global_state = threading.RLock()  # warning filters and file descriptors belong to the whole process
 _this_thread = threading.local()
@@ -51,7 +52,8 @@ def muted() -> Iterator[None]:
                 saved[descriptor] = os.dup(descriptor)
                 os.dup2(nowhere.fileno(), descriptor)
         try:
-            yield
+            with redirect_stdout(io.StringIO()):  # OpenEXR prints through Python too
+                yield
         finally:
             for descriptor, copy in saved.items():
                 os.dup2(copy, descriptor)

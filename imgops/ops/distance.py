@@ -1,13 +1,13 @@
 """How far apart two samples are, and whether that is more than the tolerance. Shared by masks and verdicts."""
 
 from fractions import Fraction
-from math import floor, inf, lcm, nextafter
+from math import floor, inf, lcm
 
 import numpy as np
 
 from imgops.model import Array
 from imgops.ops.samples import widen
-from imgops.spec.dtypes import FLOATS, RANGES, common_type, unsigned
+from imgops.spec.dtypes import FLOATS, RANGES, common_type, integer_type, unsigned
 from imgops.spec.recipe import Operand, Recipe
 from imgops.spec.resolve import counts_steps
 from imgops.spec.values import Real, is_finite
@@ -15,14 +15,10 @@ from imgops.spec.values import Real, is_finite
 
 def number_like(number: Real, a: Operand) -> float:
     """The number as it is compared with A: rounded to a float A's type, unless that overflows."""
-    value = float(number)
-    if a.quant or a.dtype in FLOATS:
-        with np.errstate(over="ignore"):
-            rounded = float(np.dtype("float32" if a.quant else a.dtype).type(value))
-        return value if abs(rounded) == inf else rounded
-    if value.is_integer() and value != number:  # no integer sample may equal it
-        return nextafter(value, inf if number > value else -inf)
-    return value
+    value, dtype = float(number), "float32" if a.quant else a.dtype
+    with np.errstate(over="ignore"):
+        rounded = float(np.dtype(dtype if dtype in FLOATS else "float64").type(value))
+    return value if abs(rounded) == inf else rounded
 
 
 class Distance:
@@ -33,23 +29,20 @@ class Distance:
         self._tolerance, self._rtol, self.unit = tolerance, rtol, 1
         steps = counts_steps(operands)
         self._origin = operands[0].quant.zero_point if steps and operands[0].quant else 0
-        self.exact = steps or all(each.seen_as in RANGES and not each.quant for each in operands)
+        self._work = common_type(*(each.seen_as for each in operands))
+        self.exact = self._work in RANGES and (steps or not any(each.quant for each in operands))
         self._number: Array | None = None
         if number is None:
-            common = common_type(*(each.seen_as for each in operands))
-            self._work = common if common in RANGES else "int64"
             return
         self.exact = self.exact and all(map(is_finite, number))
-        if self.exact:
-            unit = lcm(*(Fraction(each).denominator for each in number))
-            self.exact = unit * (2**32 + max(map(abs, number))) < 2**53
-        if self.exact:
-            low, high = RANGES[operands[0].dtype]
-            fits = unit == 1 and low <= min(number) and max(number) <= high
-            self.unit, self._work = unit, operands[0].dtype if fits else "int64"
-            self._number = np.array([int(each * unit) for each in number], self._work)
-        else:
+        if not self.exact:
             self._number = np.array([number_like(each, operands[0]) for each in number])
+            return
+        self.unit = unit = lcm(*(Fraction(each).denominator for each in number))
+        wholes, (low, high) = [int(each * unit) for each in number], RANGES[operands[0].dtype]
+        reached = [*wholes, low * unit, high * unit]
+        self._work = integer_type(min(reached), max(reached)) or "object"
+        self._number = np.array(wholes, self._work)
 
     def values(self, inputs: list[Array]) -> tuple[Array, Array]:
         """Both sides in one type, and with one shape."""
@@ -67,7 +60,7 @@ class Distance:
         if self.exact:
             gap = np.maximum(a, b)
             gap -= np.minimum(a, b)
-            return gap.view(unsigned(self._work))
+            return gap if gap.dtype == object else gap.view(unsigned(self._work))
         gap = np.abs(a - b)
         if np.isnan(gap.max()):
             undefined = np.isnan(gap)

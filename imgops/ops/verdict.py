@@ -105,6 +105,8 @@ class Judge:
         if ignored is not None:
             np.copyto(gap, 0, where=ignored)
         differs = self._distance.exceeds(gap, a)
+        if self._distance.unit != 1 or gap.dtype == object:
+            gap = (gap / self._distance.unit).astype(np.float64, copy=False)
         if any(each is not None and each.any() for each in missing):
             first, second = (np.zeros(gap.shape, bool) if each is None else each for each in [*missing, None][:2])
             lone = first ^ second if ignored is None else (first ^ second) & ~ignored
@@ -127,10 +129,8 @@ class Judge:
             return Differences(pixels)
         gap, differs = self._gaps(inputs, missing, ignored)
         at = np.unravel_index(gap.argmax(), gap.shape)
-        if not gap[at]:
+        if not (largest := gap[at].item()) and not differs.any():
             return Differences(pixels)
-        unit = self._distance.unit
-        largest = gap[at].item() if unit == 1 else gap[at].item() / unit
         total, squares = _sums(gap)
         changed = fold(np.logical_or, differs)
         differing, hidden = int(np.count_nonzero(changed)), 0
@@ -138,7 +138,7 @@ class Judge:
             hidden = int(np.count_nonzero(changed & (stored[0][..., -1:] == 0) & (stored[1][..., -1:] == 0)))
         worst = self._sample(tuple(map(int, at)), block.region, stored, missing, recipe)
         box = _box(changed, block.region) if differing else None
-        return Differences(pixels, differing, hidden, largest, worst, box, total / unit, squares / unit**2)
+        return Differences(pixels, differing, hidden, largest, worst, box, total, squares)
 
     def _sample(
         self, at: tuple[int, ...], region: Region, stored: list[Array], missing: list[Array | None], recipe: Recipe

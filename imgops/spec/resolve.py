@@ -88,7 +88,7 @@ def _resolve(mode: str, options: Options, headers: Sequence[Header], number: Num
         if mode == "flatfield" and (*layout.extent, layout.colours) != (*operands[0].shape[:-1], operands[0].colours):
             raise geometry.mismatch(main[0], main[1], "; the flat and the dark must have A's size")
         operation, dtype = normalization(mode, operands[0], main[0].name, options)
-        store, result_alpha = _store(dtype, operands[:1], options), with_alpha
+        store, result_alpha = _store(dtype, operands, options), with_alpha
     else:
         operation, store, result_alpha = Copy(), Store(operands[0].dtype), with_alpha
 
@@ -247,7 +247,8 @@ def _working_type(operation: Arithmetic, types: Sequence[str], result: str) -> s
 
 def counts_steps(operands: Sequence[Operand]) -> bool:
     """Whether both sides of a comparison have one quantization, so that differences count its steps."""
-    return len(operands) == 2 and operands[0].quant is not None and operands[0].quant == operands[1].quant
+    integers = common_type(*(each.dtype for each in operands)) in RANGES
+    return integers and len(operands) == 2 and operands[0].quant is not None and operands[0].quant == operands[1].quant
 
 
 def _judgement(operands: Sequence[Operand], number: Number, options: Options) -> Judgement:

@@ -31,9 +31,8 @@ def _apart(
 ) -> tuple[Array, Array]:
     """The distance, and whether it is beyond the tolerance. Two NaNs are no distance apart."""
     operands = [side.operand for side in sides]
-    if not isinstance(b, float) and (
-        counts_steps(operands) or all(each.seen_as in RANGES and not each.quant for each in operands)
-    ):
+    integers = common_type(*(each.seen_as for each in operands)) in RANGES and not isinstance(b, float)
+    if integers and (counts_steps(operands) or not any(each.quant for each in operands)):
         over, under = b.as_integer_ratio() if isinstance(b, Fraction) else (size(b), 1)
         unit = tolerance.denominator * rtol.denominator
         largest = int((size(a) + abs(over) + 1 + tolerance) * (1 + rtol) * under * unit)

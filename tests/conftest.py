@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+# Seeded and quick. IMGOPS_EXAMPLES=5000 searches harder, from a fresh seed.
+settings.register_profile(
+    "imgops",
+    max_examples=int(os.environ.get("IMGOPS_EXAMPLES", "150")),
+    derandomize="IMGOPS_EXAMPLES" not in os.environ,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("imgops")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def tiny_bands(monkeypatch):
+    """Call it with sizes in bytes, so that a small picture is cut as a huge one would be."""
+    from imgops.engine import stream
+
+    def shrink(band, block=None):
+        monkeypatch.setattr(stream, "BAND_BYTES", band)
+        monkeypatch.setattr(stream, "BLOCK_BYTES", block or band)
+
+    return shrink

@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from support import cli, geotags, load, noise, refused, same, save
+
+import imgops
+
+u8, u16, f32 = np.uint8, np.uint16, np.float32
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "expected"),
+    [
+        (u16([[0, 1000]]), {"photometric": "miniswhite"}, u16([[65535, 64535]])),
+        (np.array([[True, False]]), {"photometric": "miniswhite"}, u8([[0, 255]])),
+        (np.array([[True, False]]), {"photometric": "minisblack"}, u8([[255, 0]])),
+        (u8([[1, 15]]), {"bitspersample": 4}, u8([[17, 255]])),
+        (u16([[1, 4095]]), {"bitspersample": 12}, u16([[1, 4095]])),
+        (np.int64([[-1, 5]]), {}, np.int32([[-1, 5]])),
+        (u8([[[255, 0, 51, 51]]]), {"photometric": "separated"}, u8([[[0, 204, 163]]])),
+        (u8([[[10, 20, 51, 51]]]), {"photometric": "rgb", "extrasamples": ["assocalpha"]}, u8([[[50, 100, 255, 51]]])),
+        (f32([[[0.25, 0.5]]]), {"planarconfig": "contig", "extrasamples": ["assocalpha"]}, f32([[[0.5, 0.5]]])),
+        (
+            u8([[[1, 2, 3, 4, 5]]]),
+            {"photometric": "rgb", "planarconfig": "contig", "extrasamples": ["unassalpha", "unspecified"]},
+            u8([[[1, 2, 3, 5, 4]]]),
+        ),
+        (u8([[[76, 85, 255]]]), {"photometric": "ycbcr", "subsampling": (1, 1)}, u8([[[254, 0, 0]]])),
+        (f32([[1.5, -2]]), {"compression": "zlib", "predictor": True, "byteorder": ">"}, f32([[1.5, -2]])),
+    ],
+)
+def test_true_samples(stored, options, expected):
+    tifffile.imwrite("x.tif", stored, **options)
+    same(imgops.read("x.tif"), expected)
+
+
+def test_overviews_are_no_pages_but_other_sizes_need_a_choice():
+    a = save("x.tif", noise((8, 8)), metadata=None)
+    save("x.tif", a[::2, ::2], append=True, subfiletype=1, metadata=None)
+    same(imgops.read("x.tif"), a)
+    last = save("x.tif", noise((3, 3), "uint16"), append=True, metadata=None)
+    refused("info x.tif", "--page")
+    same(imgops.read("x.tif", page=1), last)
+
+
+@pytest.mark.parametrize("options", [{"imagej": True}, {}])
+def test_a_stack_behind_one_directory(options):
+    stack = save("x.tif", noise((5, 6, 7, 1)), truncate=True, **options)
+    same(imgops.read("x.tif"), stack)
+    with open("x.tif", "r+b") as file:
+        file.truncate(file.seek(0, 2) - 50)
+    with pytest.raises(imgops.ReadError):
+        imgops.read("x.tif")
+
+
+def test_imagej_axes_and_calibration():
+    described = {"axes": "TCYX", "unit": "um", "finterval": 0.5, "min": 1, "max": 9}
+    tifffile.imwrite("a.tif", noise((3, 2, 6, 7), "uint16"), imagej=True, resolution=(2.5, 2.5), metadata=described)
+    imgops.run("divide", "a.tif", "a.tif", output="out.tif", compression="deflate")
+    with tifffile.TiffFile("out.tif") as out:
+        assert (out.series[0].axes, out.series[0].shape, out.pages[0].resolution) == ("TCYX", (3, 2, 6, 7), (2.5, 2.5))
+        assert out.imagej_metadata["finterval"] == 0.5 and "max" not in out.imagej_metadata
+
+
+def test_ome_axes_calibration_and_channel_names():
+    described = {"axes": "CZYX", "PhysicalSizeZ": 2.0, "PhysicalSizeZUnit": "µm", "Channel": {"Name": ["DAPI", "a<b"]}}
+    tifffile.imwrite("a.tif", noise((2, 5, 6, 7), "uint16"), ome=True, metadata=described)
+    imgops.run("add", "a.tif", 0, dtype="float32", output="out.tif")
+    with tifffile.TiffFile("out.tif") as out:
+        pixels = tifffile.xml2dict(out.ome_metadata)["OME"]["Image"]["Pixels"]
+        assert (out.series[0].axes, out.series[0].shape) == ("CZYX", (2, 5, 6, 7))
+    assert (pixels["Type"], pixels["PhysicalSizeZ"], [each["Name"] for each in pixels["Channel"]]) == (
+        "float",
+        2,
+        ["DAPI", "a<b"],
+    )
+
+
+def test_lag_shortens_the_described_stack():
+    save("a.tif", noise((5, 6, 7, 1)), imagej=True, metadata={"axes": "TYX"})
+    imgops.run("absdiff", "a.tif", lag=2, output="out.tif")
+    with tifffile.TiffFile("out.tif") as out:
+        assert out.imagej_metadata["frames"] == len(out.pages) == 3
+
+
+def test_geotiff_keeps_its_grid_and_drops_old_statistics():
+    gdal = '<GDALMetadata><Item name="STATISTICS_MEAN" sample="0">5</Item><Item name="SENSOR">x</Item></GDALMetadata>'
+    save("a.tif", np.int16([[-9999, -32767, 5]]), extratags=[*geotags(-9999), (42112, "s", 0, gdal, True)])
+    [result] = imgops.run("subtract", "a.tif", 9, output="out.tif", verify=True)
+    same(load("out.tif"), np.int16([[-32768, -32767, -4]]))
+    with tifffile.TiffFile("out.tif") as out:
+        tags = {tag.code: tag.value for tag in out.pages[0].tags}
+    assert result.clipped == 1 and tags[42113] == "-32768" and tags[33922][3] == 500000
+    assert "SENSOR" in tags[42112] and "STATISTICS" not in tags[42112]
+
+
+def test_the_lowest_float_as_nodata_however_it_is_printed():
+    save("a.tif", f32([[np.finfo("float32").min, 2, 4]]), extratags=geotags("-3.40282e+38"))
+    same(imgops.normalize("a.tif"), f32([[np.nan, 0, 1]]))
+
+
+@pytest.mark.parametrize(
+    ("other", "agrees"), [({"east": 500000.0000001}, True), ({"east": 500005.0}, False), ({"system": 32634}, False)]
+)
+def test_grids_must_agree(other, agrees):
+    save("a.tif", noise(), extratags=geotags())
+    save("b.tif", noise(), extratags=geotags(**other))
+    assert imgops.verdict("a.tif", "b.tif").equal == agrees
+    cli("absdiff a.tif b.tif -o out.tif", code=0 if agrees else 2)
+
+
+def test_bands_stay_bands_and_alpha_stays_alpha():
+    save("bands.tif", noise((4, 4, 4)), photometric="minisblack", planarconfig="contig")
+    save("rgba.png", noise((4, 4, 4)))
+    for name, photometric, extras in [("bands.tif", 1, (0, 0, 0)), ("rgba.png", 2, (2,))]:
+        imgops.run("add", name, 0, output="out.tif", overwrite=True)
+        with tifffile.TiffFile("out.tif") as out:
+            assert (out.pages[0].photometric, out.pages[0].extrasamples) == (photometric, extras)
+
+
+@pytest.mark.parametrize("compression", ["none", "lzw", "deflate", "zstd"])
+def test_libtiff_reads_each_compression(compression):
+    samples = noise((700, 300, 3)) // 16
+    imgops.write("x.tif", samples, compression=compression)
+    same(np.array(Image.open("x.tif")), samples)
+
+
+def test_bigtiff_is_automatic(monkeypatch):
+    monkeypatch.setattr("imgops.formats.tiff_writer._CLASSIC_LIMIT", 1000)
+    imgops.write("x.tif", noise((30, 30, 3)))
+    with tifffile.TiffFile("x.tif") as out:
+        assert out.is_bigtiff
+        same(out.asarray(), noise((30, 30, 3)))
+
+
+def test_max_pixels_bounds_a_compressed_strip_but_not_a_file_that_streams():
+    save("raw.tif", noise((40, 40)))
+    save("strip.tif", noise((40, 40)), compression="zlib")
+    cli("add raw.tif 0 --max-pixels 100 -o out.tif")
+    refused("add strip.tif 0 --max-pixels 100 -o other.tif", "--max-pixels")
+    refused("add raw.tif 0 --max-pixels 100 -o other.jpg", "--max-pixels")

@@ -1,0 +1,131 @@
+"""--verify raises no false alarm, and catches a fault wherever it is planted."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from strategies import arithmetic_calls, array_calls, mask_calls, normalize_calls, verdict_calls
+from support import noise, save, tree
+
+import imgops
+from imgops.formats import png_writer
+from imgops.ops import measure, select, stats, verdict
+
+
+def call(verb, operands, options, **more):
+    try:
+        return getattr(imgops, verb)(*operands, **options, **more)
+    except (imgops.UsageError, imgops.OperandError):
+        assume(False)
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [arithmetic_calls(), mask_calls(), normalize_calls(), verdict_calls()],
+    ids=["arithmetic", "mask", "normalize", "verdict"],
+)
+@given(data=st.data())
+def test_no_false_alarm_and_no_other_result(calls, data):
+    verb, operands, options = data.draw(calls)
+    np.testing.assert_equal(call(verb, operands, options, verify=True), call(verb, operands, options))
+
+
+def plant(patch, spoil):
+    """Make every kernel spoil its output."""
+    for name in ("fixed_program", "measured_program"):
+
+        def faulty(*arguments, build=getattr(select, name)):
+            program = build(*arguments)
+
+            def kernel(block, out):
+                clipped = program.kernel(block, out)
+                spoil(out)
+                return clipped
+
+            return program._replace(kernel=kernel)
+
+        patch.setattr(select, name, faulty)
+
+
+@given(array_calls, st.integers(0, 10**6))
+def test_one_wrong_sample_is_caught(whole_call, place):
+    verb, operands, options = whole_call
+    # Where floats stand in for integers, the neighbour of a value at a rounding boundary passes too.
+    step = 2 if verb == "normalize" or "activation" in options else 1
+    assume(
+        not (step == 2 and (options.get("overflow") or ("quant_a" in options and "32" in options.get("dtype", "32"))))
+    )
+
+    def spoil(out):
+        at = np.unravel_index(place % out.size, out.shape)
+        value = out[at].item()
+        if out.dtype.kind == "f":
+            out[at] = 1 if not abs(value) < 6e4 else value + max(abs(value) / 100, 0.01)
+            assume(np.isfinite(value) or step == 1)
+        else:
+            out[at] = value - step if value > 2 else value + step
+
+    assume(max(map(abs, options.get("to", [0]))) < 1e6 and "from_" not in options)
+    call(verb, operands, options)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(imgops.MismatchError):
+        plant(patch, spoil)
+        getattr(imgops, verb)(*operands, **options, verify=True)
+
+
+def nudge(out):
+    out[0, 3, 5, 1] = np.nextafter(out[0, 3, 5, 1], np.inf) if out.dtype.kind == "f" else out[0, 3, 5, 1] ^ 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float16", "float32", "float64"])
+def test_the_last_bit_counts_and_the_sample_is_named(dtype, monkeypatch):
+    save("a.tif", noise(dtype=dtype))
+    plant(monkeypatch, nudge)
+    before = tree()
+    [result] = imgops.run("multiply", "a.tif", "a.tif", output="out/x.tif", scale="1/3", verify=True)
+    assert (result.status, result.verified) == ("mismatch", False)
+    assert "x=5, y=3, channel 1" in result.message and tree() == before
+
+
+def test_a_mismatch_leaves_out_untouched(monkeypatch):
+    out = np.zeros((10, 14, 3), "uint8")
+    plant(monkeypatch, lambda samples: samples.fill(7))
+    with pytest.raises(imgops.MismatchError):
+        imgops.add(noise(), 1, out=out, verify=True)
+    assert not out.any()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"percentile": (5, 95)}, *({"method": method} for method in ("zscore", "l1", "l2", "max"))]
+)
+def test_statistics_that_miss_samples_are_caught(options, monkeypatch):
+    real = stats.left_out
+    monkeypatch.setattr(stats, "left_out", lambda *arguments: (real(*arguments)[0][:, 1:], None))
+    a = noise((10, 14, 3), "float32")
+    a[0] = 99
+    with pytest.raises(imgops.MismatchError):
+        imgops.normalize(a, verify=True, **options)
+
+
+def test_a_wrong_mean_gain_is_caught(monkeypatch):
+    monkeypatch.setattr(measure.Gain, "tally", lambda *_: stats.Groups((measure.Gain(1, 5.0),)))
+    with pytest.raises(imgops.MismatchError, match="gain"):
+        imgops.normalize(noise((4, 4)), method="flatfield", flat=noise((4, 4)) | 8, verify=True)
+
+
+@pytest.mark.parametrize("figure", ["differing", "largest", "total", "squares", "pixels"])
+def test_a_wrong_figure_of_a_verdict_is_caught(figure, monkeypatch):
+    def faulty(*arguments, real=verdict.Judge.tally):
+        tally = real(*arguments)
+        return tally._replace(**{figure: getattr(tally, figure) - 1})
+
+    monkeypatch.setattr(verdict.Judge, "tally", faulty)
+    with pytest.raises(imgops.MismatchError):
+        imgops.verdict(noise(), noise(seed=1), verify=True)
+
+
+def test_a_faulty_png_encoder_is_caught(monkeypatch):
+    real = png_writer.FastEncoder.pack
+    monkeypatch.setattr(png_writer.FastEncoder, "pack", lambda self, region, band: real(self, region, band[..., ::-1]))
+    save("a.png", noise())
+    [result] = imgops.run("add", "a.png", 1, output="out.png", verify=True)
+    assert result.status == "mismatch" and "PNG" in result.message and list(tree()) == ["a.png"]
