@@ -47,7 +47,7 @@ def test_fast_case_equals_the_exact_path(name, monkeypatch):
 
 def test_every_half_widens_as_numpy_does():
     halves = np.arange(2**16).astype("uint16").view("float16")
-    for part in (halves, halves[np.isfinite(halves)]):
+    for part in (halves, halves[np.isfinite(halves)], halves[:0x7C00], halves[:0x7C01], halves[:0xFC00]):
         same(half.widen_half(part).view("uint32"), part.astype("float32").view("uint32"))
 
 

@@ -101,7 +101,7 @@ def test_statistics_that_miss_samples_are_caught(options, monkeypatch):
     real = stats.left_out
     monkeypatch.setattr(stats, "left_out", lambda *arguments: (real(*arguments)[0][:, 1:], None))
     a = noise((10, 14, 3), "float32")
-    a[0] = 99
+    a[0, 0] = 99
     with pytest.raises(imgops.MismatchError):
         imgops.normalize(a, verify=True, **options)
 

@@ -5,7 +5,6 @@ The standard executors fail every pending item when one worker dies, and cannot 
 
 import os
 import signal
-import sys
 import threading
 import time
 from collections import deque
@@ -15,6 +14,7 @@ from multiprocessing import connection
 from typing import Any
 
 from imgops.errors import WorkerError
+from imgops.formats.atomic import discard_temporaries
 
 _QUEUED = 2  # a worker's next item is waiting for it, so that it never idles
 _AHEAD = 64  # how far each worker may get past the oldest item that is unfinished
@@ -37,22 +37,28 @@ def _signals_deferred() -> Iterator[None]:
         _mask_signals("SIG_UNBLOCK")
 
 
+def _quit(*signal_arguments: object) -> None:
+    """End at once: with no traceback, and without flushing a copy of the parent's buffers."""
+    discard_temporaries()
+    os._exit(1)
+
+
 def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
-    os._exit(1)
+    _quit()
 
 
 def _serve(function: Callable[[Any], Any], pipe: Any, parent: int) -> None:
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinding removes the temporary file
+        signal.signal(signal.SIGTERM, _quit)
         threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
         _mask_signals("SIG_UNBLOCK")
         while True:
             pipe.send(function(pipe.recv()))
     finally:
-        os._exit(1)  # without a traceback, and without flushing a copy of the parent's buffers
+        _quit()
 
 
 class _Worker:

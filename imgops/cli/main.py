@@ -60,7 +60,9 @@ def run(arguments: list[str]) -> int:
         return _MISMATCH if isinstance(error, MismatchError) else _ERROR
     except OSError as error:
         _complain(f"{error.filename or 'standard output'}: {error.strerror or error}")
-    except Exception as error:
+    except SystemExit:  # shell completion
+        raise
+    except BaseException as error:  # a panic in a Rust library is no Exception
         _complain(f"imgops failed ({type(error).__name__}: {error}); please report this")
     return _ERROR
 

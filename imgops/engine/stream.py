@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 BAND_BYTES = 4 << 20
-BLOCK_BYTES = 256 << 10
+BLOCK_BYTES = 512 << 10
 _KEPT_BYTES = 64 << 20  # an operand that spreads over pages is read only once if it is no larger
 _MOST_STREAM_THREADS = 8  # each holds a band of every operand, and files are seldom read faster
 _HALO_ROWS = 8  # a region is this many times as tall as its halo, so that little is computed twice
@@ -102,27 +102,39 @@ def sweep(
     halo: int = 0,
     rows: int = 1,
     whole_rows: bool = False,
+    light: bool = False,
+    any_cut: bool = False,
 ) -> Generator[T, None, None]:
-    """Give what `work` makes of each band, in order. Closing the generator stops all reading."""
+    """Give what `work` makes of each band, in order. Closing the generator stops all reading.
+
+    `light` says that the outcomes are small enough to keep, and `any_cut` that they do not depend on the cuts.
+    """
     operands, threads = recipe.operands, pace.threads
     shape = (*recipe.shape[:-1], max([recipe.shape[-1], *[each.shape[-1] for each in operands]]))
-    widest = max([itemsize(recipe.store.dtype), *[itemsize(each.dtype) for each in operands]])
-    samples = max([BAND_BYTES, *[source.band_bytes for source in sources]]) // widest
-    # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
-    whole_rows = whole_rows or any([source.header.form.picture for source in sources])
-    regions = cut(shape, samples, rows=rows * max(1, -(-_HALO_ROWS * halo // rows)), whole_rows=whole_rows)
     twins = len(sources) > 1 and sources[0] is sources[1] and operands[0].axes == operands[1].axes
     feeds = [Feed(*each, shape, threads) for each in zip(sources, operands, strict=True)][twins:]
+    in_memory = not [feed for feed in feeds if feed.kept is None]
+    widest = max([itemsize(recipe.store.dtype), *[itemsize(each.dtype) for each in operands]])
+    samples = max([BAND_BYTES, *[source.band_bytes for source in sources]]) // widest
+    if in_memory and any_cut and threads > 1:
+        turns = threads * -(-prod(shape) // (4 * samples * threads))  # the same number for each thread
+        samples = max(prod(shape) // max(turns, 1) * 9 // 8, samples // 4)
+    # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
+    whole_rows = whole_rows or (not in_memory and any(source.header.form.picture for source in sources))
+    regions = cut(shape, samples, rows=rows * max(1, -(-_HALO_ROWS * halo // rows)), whole_rows=whole_rows)
 
-    def finish(region: Region, frame: Region, arrays: list[Array]) -> tuple[Region, T]:
+    def finish(region: Region, reads: Sequence[Callable[[Region], Array]] = feeds) -> tuple[Region, T]:
+        frame = pad(region, halo, shape)
+        arrays = [read(frame) for read in reads]
         with np.errstate(all="ignore"):
             return region, work(Band(region, frame, arrays[:twins] + arrays))
 
-    frames = ((region, pad(region, halo, shape)) for region in regions)
-    if threads > 1 and prod(shape) > samples:
-        finished = _overlapped(feeds, frames, finish, threads)
+    if threads == 1 or prod(shape) <= samples:
+        finished = (finish(region) for region in regions)
+    elif in_memory and light and not pace.progress:
+        finished = _shared_out(finish, list(regions), threads)
     else:
-        finished = (finish(region, frame, [feed(frame) for feed in feeds]) for region, frame in frames)
+        finished = _overlapped(finish, regions, feeds, lambda region: pad(region, halo, shape), threads)
     done = 0
     try:
         for region, outcome in finished:
@@ -134,31 +146,59 @@ def sweep(
         finished.close()
 
 
+def _shared_out(finish: Callable[[Region], T], regions: list[Region], threads: int) -> Generator[T, None, None]:
+    """Each thread, this one too, takes the next region when it is free. Nobody waits between regions."""
+    waiting, outcomes = deque(enumerate(regions)), dict[int, T]()
+
+    def take_turns() -> None:
+        try:
+            while True:
+                try:
+                    index, region = waiting.popleft()
+                except IndexError:
+                    return
+                outcomes[index] = finish(region)
+        finally:
+            waiting.clear()  # after an error the others stop too
+
+    helpers = [_pool(threads, os.getpid()).submit(take_turns) for _ in range(min(threads, len(regions)) - 1)]
+    try:
+        take_turns()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    yield from (outcomes[index] for index in range(len(regions)))
+
+
 def _overlapped(
+    finish: Callable[..., T],
+    regions: Iterator[Region],
     feeds: Sequence[Feed],
-    frames: Iterator[tuple[Region, Region]],
-    finish: Callable[[Region, Region, list[Array]], T],
+    frame_of: Callable[[Region], Region],
     threads: int,
 ) -> Generator[T, None, None]:
+    """Reading, computing and whatever the caller does with an outcome all go on at once."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
-    in_memory = all(feed.kept is not None for feed in feeds)
-    if not in_memory:
-        threads = min(threads, _MOST_STREAM_THREADS)
+    threads = min(threads, _MOST_STREAM_THREADS)
     pool = _pool(threads, os.getpid())
     pending: deque[Future[T]] = deque()
 
-    def when_read(region: Region, frame: Region, reads: "list[Future[Array] | None]") -> T:
-        arrays = [read.result() if read else feed(frame) for feed, read in zip(feeds, reads, strict=True)]
-        return finish(region, frame, arrays)
+    def ahead(feed: Feed, reader: ThreadPoolExecutor | None, region: Region) -> Callable[[Region], Array]:
+        if reader is None:
+            return feed
+        read = reader.submit(feed, frame_of(region))
+        return lambda frame: read.result()
 
     with ExitStack() as stack:
         # A file has a thread of its own, which keeps its reads in order.
         readers = [stack.enter_context(ThreadPoolExecutor(1)) if feed.kept is None else None for feed in feeds]
         stack.callback(wait, pending)
-        for region, frame in frames:
-            reads = [reader and reader.submit(feed, frame) for reader, feed in zip(readers, feeds, strict=True)]
-            pending.append(pool.submit(when_read, region, frame, reads))
+        for region in regions:
+            pending.append(
+                pool.submit(finish, region, [ahead(*each, region) for each in zip(feeds, readers, strict=True)])
+            )
             if len(pending) > threads + 1:
                 yield pending.popleft().result()
         while pending:

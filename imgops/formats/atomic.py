@@ -13,6 +13,7 @@ from imgops.errors import WriteError
 STANDARD_STREAM = "-"
 _CHUNK = 1 << 20
 _NAMELESS = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
+_temporaries: set[str] = set()
 
 
 class Output(NamedTuple):
@@ -35,7 +36,15 @@ def nearest_folder(path: str) -> str:
 
 
 def _hidden_name(folder: str) -> str:
-    return os.path.join(folder, f".imgops-{os.urandom(8).hex()}.tmp")
+    _temporaries.add(path := os.path.join(folder, f".imgops-{os.urandom(8).hex()}.tmp"))
+    return path
+
+
+def discard_temporaries() -> None:
+    """For a process that is about to end without unwinding."""
+    for path in list(_temporaries):
+        with suppress(OSError):
+            os.remove(path)
 
 
 def _temporary(folder: str) -> tuple[BinaryIO, str | None]:
@@ -105,6 +114,7 @@ def _into_file(output: Output) -> Iterator[BinaryIO]:
         if temporary is not None:
             with suppress(FileNotFoundError):
                 os.remove(temporary)
+            _temporaries.discard(temporary)
 
 
 @contextmanager

@@ -6,18 +6,20 @@ kornia-rs undoes the filters of a band that is handed to it as a small uncompres
 
 import struct
 from collections.abc import Iterable
+from weakref import WeakSet, WeakValueDictionary
 
 import imagecodecs
 import kornia_rs
 import numpy as np
-from isal import igzip_lib, isal_zlib
+from isal import igzip_lib
 
 from imgops.formats.png_chunks import END, Layout, chunk_parts
 from imgops.formats.samples import unpack_bits
 from imgops.model import Array
 
 _STORED_BLOCK = 65535
-_PIECE_BYTES = 1 << 20  # what is inflated and unfiltered at a time stays in the cache
+_RECENT_PIECES = 24
+_PIECE_BYTES = 512 << 10  # what is inflated and unfiltered at a time stays in the cache
 _ONE_SHOT_BYTES = 4 << 20  # libdeflate is the faster, but cannot stop part way
 # A filter depends only on the bytes in a pixel, so every layout has a twin that kornia-rs knows.
 _TWINS = {
@@ -36,16 +38,37 @@ def _unfilter(layout: Layout, above: bytes, filtered: bytes) -> Array:
     depth, colour_type, mode = _TWINS[pixel_bytes]
     shape = len(filtered) // (layout.row_bytes + 1) + bool(above), layout.row_bytes // pixel_bytes
     stream: list[bytes | memoryview] = [b"\x78\x01"]
-    adler = 1
-    for rows in (b"\0" + above, filtered) if above else (filtered,):
-        adler = isal_zlib.adler32(rows, adler)
+    for rows in map(memoryview, (b"\0" + above, filtered) if above else (filtered,)):
         for start in range(0, len(rows), _STORED_BLOCK):
-            block = memoryview(rows)[start : start + _STORED_BLOCK]
+            block = rows[start : start + _STORED_BLOCK]
             stream += struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block
-    stream.append(b"\x01\0\0\xff\xff" + adler.to_bytes(4))
+    stream.append(b"\x01\0\0\xff\xff\0\0\0\0")  # kornia-rs reads no Adler-32; the inflater checked the file's own
     twin = b"".join([Layout(shape[1], shape[0], depth, colour_type).start(), *chunk_parts(b"IDAT", *stream), END])
     decode = kornia_rs.io.decode_image_png_u16 if depth == 16 else kornia_rs.io.decode_image_png_u8
     return np.asarray(decode(twin, shape, mode)).reshape(shape[0], -1)[bool(above) :]
+
+
+class _Recent(dict[int, tuple[bytes, bytes, Array]]):
+    """The last pieces unfiltered, by their first row, shared by the passes over pictures of one layout.
+
+    Two screenshots are mostly the same bytes, and the second pass then need not unfilter them again.
+    """
+
+    def __init__(self) -> None:
+        self.passes: WeakSet[Rows] = WeakSet()
+
+    def unfilter(self, layout: Layout, top: int, above: bytes, filtered: bytes) -> Array:
+        if (known := self.pop(top, None)) and known[:2] == (above, filtered):
+            return known[2]
+        rows = _unfilter(layout, above, filtered)
+        if not known and len(self.passes) > 1 and len(rows) < layout.height:
+            self[top] = above, filtered, rows
+            for old in list(self)[:-_RECENT_PIECES]:
+                self.pop(old, None)
+        return rows
+
+
+_recent: WeakValueDictionary[Layout, _Recent] = WeakValueDictionary()
 
 
 def _big_endian(rows: Array) -> Array:
@@ -60,6 +83,8 @@ class Rows:
         self._inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
         self._above = b""
         self.position = 0
+        self._recent = _recent.setdefault(layout, _Recent())
+        self._recent.passes.add(self)
 
     def _inflate(self, size: int) -> bytes:
         """So many more bytes, or fewer where the stream ends."""
@@ -91,7 +116,7 @@ class Rows:
         layout, filtered = self._layout, self._filtered(count)
         if len(filtered) != count * (layout.row_bytes + 1):
             raise ValueError("its pixels end early")
-        rows = _unfilter(layout, self._above, filtered)
+        rows = self._recent.unfilter(layout, self.position, self._above, filtered)
         self._above, self.position = _big_endian(rows[-1]).tobytes(), self.position + count
         if layout.depth < 8:
             rows = unpack_bits(rows, layout.depth, layout.width)
@@ -102,7 +127,7 @@ class Rows:
     def read(self, count: int) -> Array:
         """The next rows."""
         layout = self._layout
-        if count * layout.row_bytes <= _ONE_SHOT_BYTES:
+        if count * layout.row_bytes <= (_ONE_SHOT_BYTES if count == layout.height else _PIECE_BYTES):
             return self._piece(count)
         out = np.empty((count, layout.width, layout.channels), np.uint16 if layout.depth == 16 else np.uint8)
         step = max(1, _PIECE_BYTES // layout.row_bytes)

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
 
+import kornia_rs
 import numpy as np
 from isal import isal_zlib
 
 from imgops.formats.common import Target, WholeEncoder
-from imgops.formats.png_chunks import END, Layout, chunk_parts, metadata_chunks
+from imgops.formats.png_chunks import END, Layout, chunk_parts, metadata_chunks, walk
 from imgops.model import Array, Encoder, Region
 
 _NONE, _SUB, _UP = range(3)
@@ -15,10 +16,12 @@ _ADLER_BASE = 65521
 _RAW_DEFLATE = -15
 _TRIAL_BYTES = 12 << 10
 _LEVEL = 1
+_DENSE = (0.3, 0.85)  # below this, ISA-L is as fast; above, the fixed code is too long
+_FIXED_CODE_SLACK = 1.08
 
 
 class Piece(NamedTuple):
-    deflated: bytes
+    deflated: bytes | memoryview
     adler: int
     size: int
 
@@ -35,18 +38,32 @@ def _filter(rows: Array, above: Array, kind: int, pixel_bytes: int, out: Array) 
     return out
 
 
-def _best_filter(rows: Array, pixel_bytes: int) -> int:
-    """Try each on a few rows. Photographs want Up or Sub; noise, such as a difference, wants none."""
+def _trial(rows: Array, pixel_bytes: int) -> tuple[float, int]:
+    """The share of the bytes that is left by the best filter, and that filter, judged by a few rows.
+
+    Photographs want Up or Sub; noise, such as a difference, wants none.
+    """
     count = max(4, _TRIAL_BYTES // rows.shape[1])
     step = len(rows) // count
     if step < 4:
-        return _UP
+        return 0, _UP
     tried, above = rows[step // 2 :: step], rows[step // 2 - 1 : -1 : step]
     out = np.empty((len(tried), rows.shape[1] + 1), np.uint8)
     return min(
-        (_UP, _NONE, _SUB),
-        key=lambda kind: len(isal_zlib.compress(_filter(tried, above, kind, pixel_bytes, out).data, _LEVEL)),
+        (len(isal_zlib.compress(_filter(tried, above, kind, pixel_bytes, out).data, _LEVEL)) / out.size, kind)
+        for kind in (_NONE, _SUB, _UP)
     )
+
+
+def _by_fixed_code(picture: Array, share: float) -> Piece | None:
+    """A whole photograph by kornia-rs, whose one Huffman code takes a third less time, if that suits it."""
+    if not _DENSE[0] < share < _DENSE[1] or picture.dtype != np.uint8 or picture.shape[-1] == 2:
+        return None
+    data = kornia_rs.image.Image.from_numpy(picture).encode("png", compress_level=1)
+    if len(data) > _FIXED_CODE_SLACK * share * picture.size:
+        return None
+    stream = b"".join(data[start:end] for kind, start, end in walk(data) if kind == b"IDAT")
+    return Piece(memoryview(stream)[2:-4], int.from_bytes(stream[-4:]), picture.size + len(picture))
 
 
 def _joined_adler(first: int, second: int, size: int) -> int:
@@ -68,7 +85,9 @@ class FastEncoder(Encoder):
             layout.row_bytes // layout.width,
             np.empty((len(rows), layout.row_bytes + 1), np.uint8),
         )
-        kind = _best_filter(rows, pixel_bytes)
+        share, kind = _trial(rows, pixel_bytes)
+        if len(rows) == layout.height and (piece := _by_fixed_code(stored[0], share)):
+            return piece
         # The row above a band belongs to another thread.
         _filter(rows[:1], rows[:0], min(kind, _SUB), pixel_bytes, filtered[:1])
         _filter(rows[1:], rows[:-1], kind, pixel_bytes, filtered[1:])

@@ -106,7 +106,9 @@ class Computation:
 
         With `buffered`, a block is finished before it is stored, so `into` may be one of the inputs.
         """
-        recipe, (kernel, sample_bytes, halo) = self._recipe, self._program
+        recipe, (kernel, sample_bytes, halo, lean) = self._recipe, self._program
+        if self._pace.threads > 1:  # threads queue for the interpreter between calls, so they want longer ones
+            sample_bytes /= 2 if into is None or buffered else 32 if lean else 4
 
         def work(band: Band) -> tuple[Region, Array, Any, int, int]:
             shape, clipped = (*extent(band.region), recipe.shape[-1]), 0
@@ -121,7 +123,15 @@ class Computation:
 
         largest_weight = 0
         swept = sweep(
-            self._sources, recipe, work, self._pace, halo=halo, rows=encoder.rows, whole_rows=encoder.whole_rows
+            self._sources,
+            recipe,
+            work,
+            self._pace,
+            halo=halo,
+            rows=encoder.rows,
+            whole_rows=encoder.whole_rows,
+            light=into is not None,
+            any_cut=into is not None,
         )
         with closing(swept):
             for region, out, packed, clipped, weight in swept:

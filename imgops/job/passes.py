@@ -33,7 +33,7 @@ def measure(probe: Probe, sources: Sequence[Source], recipe: Recipe, pace: Pace)
     def work(band: Band) -> Any:
         return merged(probe.tally(block, recipe) for _, block in band.blocks(recipe.shape, sample_bytes, probe.halo))
 
-    return merged(sweep(sources, recipe, work, pace, halo=probe.halo))
+    return merged(sweep(sources, recipe, work, pace, halo=probe.halo, light=not getattr(probe, "bulky", False)))
 
 
 def conduct(survey: Survey[T], make_pass: Callable[[Probe], Any]) -> T:

@@ -45,10 +45,10 @@ def to_full_scale(x: Array, dtype: str) -> Array:
 
 
 def divide_rounding(numerator: Array, denominator: Any, rounding: str) -> Array:
-    """The exact quotient by a positive integer or array of them, rounded once."""
-    quotient = numerator // denominator
+    """The exact quotient by a positive integer or array of them, rounded once. Changes the numerator."""
     if rounding == "floor":
-        return quotient
+        return np.floor_divide(numerator, denominator, out=numerator)
+    quotient = numerator // denominator
     remainder = numerator - quotient * denominator
     if rounding == "zero":
         quotient += (remainder > 0) & (numerator < 0)

@@ -27,8 +27,9 @@ Inputs = Callable[[Block, Array], tuple[list[Array], Array | None]]  # a formula
 
 class Program(NamedTuple):
     kernel: Kernel
-    sample_bytes: int  # the size of its temporaries' samples
+    sample_bytes: float  # the size of its temporaries' samples
     halo: int = 0
+    lean: bool = False  # it makes so few calls and temporaries that the cache matters less than their length
 
 
 class Choice(NamedTuple):
@@ -38,7 +39,8 @@ class Choice(NamedTuple):
     sample_bytes: int
     types: Sequence[str]  # of its operands
     recipe: Recipe
-    count: bool
+    counts: bool
+    lean: bool = False
 
     def is_plain(self, verb: str) -> bool:
         """Whether it is this verb and nothing more, on two integer operands of one type."""
@@ -65,20 +67,25 @@ class Choice(NamedTuple):
 class FastCase(NamedTuple):
     applies: Callable[[Choice], bool]
     build: Callable[[Choice], Formula]
+    lean: bool = True
 
 
 FAST_CASES = {
-    "absdiff": FastCase(lambda c: c.is_plain("absdiff"), lambda c: fast.absdiff(c.count)),
-    "subtract": FastCase(lambda c: c.saturates_unsigned("subtract"), lambda c: fast.saturating_subtract(c.count)),
-    "add": FastCase(lambda c: c.saturates_unsigned("add"), lambda c: fast.saturating_add(c.count)),
-    "table": FastCase(Choice.is_worth_a_table, lambda c: fast.tabulated(c.formula, c.types, c.recipe.store.dtype)),
+    "absdiff": FastCase(lambda c: c.is_plain("absdiff"), lambda c: fast.absdiff(c.counts)),
+    "subtract": FastCase(lambda c: c.saturates_unsigned("subtract"), lambda c: fast.saturating_subtract(c.counts)),
+    "add": FastCase(lambda c: c.saturates_unsigned("add"), lambda c: fast.saturating_add(c.counts)),
+    "table": FastCase(
+        Choice.is_worth_a_table, lambda c: fast.tabulated(c.formula, c.types, c.recipe.store.dtype), lean=False
+    ),
 }
 
 
 def _fastest(choice: Choice) -> Choice:
     for case in FAST_CASES.values():
         if case.applies(choice):
-            return choice._replace(formula=case.build(choice), sample_bytes=max(map(itemsize, choice.types)))
+            return choice._replace(
+                formula=case.build(choice), sample_bytes=max(map(itemsize, choice.types)), lean=case.lean
+            )
     return choice
 
 
@@ -99,7 +106,7 @@ def _pixelwise(recipe: Recipe, choices: Sequence[Choice], inputs: Inputs, halo: 
             out[..., -1:] = alpha.least_alpha(alphas, recipe.operands[:sides], recipe.store.dtype)
         return unfit
 
-    return Program(kernel, max(choice.sample_bytes for choice in choices), halo)
+    return Program(kernel, max(choice.sample_bytes for choice in choices), halo, choices[0].lean and not recipe.alpha)
 
 
 def _arithmetic_choice(recipe: Recipe, operation: Arithmetic, number: Real | None, count: bool) -> Choice:
@@ -114,7 +121,9 @@ def _arithmetic_choice(recipe: Recipe, operation: Arithmetic, number: Real | Non
         formula, size = integer_formula(form, store, count), itemsize(form.work)
     if operation.activation:
         formula, size = activated(formula, operation.activation, store, count), 8
-    return Choice(formula, size, types, recipe, count)
+    return Choice(
+        formula, size, types, recipe, count, lean=not operation.activation and {*types, store.dtype} == {operation.work}
+    )
 
 
 def _arithmetic(recipe: Recipe, operation: Arithmetic, count: bool, silhouette: bool) -> Program:
@@ -198,7 +207,7 @@ def fixed_program(recipe: Recipe, count: bool, silhouette: bool = False) -> Prog
     if isinstance(operation, Comparison):
         plain = not operation.tolerance and not any(each.quant for each in recipe.operands)
         size = max(itemsize(each.seen_as) for each in recipe.operands) if plain else 8
-        return Program(mask_kernel(recipe, operation), size)
+        return Program(mask_kernel(recipe, operation), size, lean=plain)
     assert isinstance(operation, Copy)
     return Program(_copy, 1)
 

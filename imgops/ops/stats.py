@@ -148,6 +148,8 @@ class Histograms(NamedTuple):
 class DigitProbe(SampleProbe):
     """One digit of a radix selection: `bits` bits, with `below` bits under them."""
 
+    bulky = True  # its tallies are too large to keep one for each band
+
     def __init__(self, per_channel: bool, dtype: str, bits: int, below: int, prefixes: list[set[int]] | None) -> None:
         super().__init__(per_channel)
         self.dtype, self.bits, self.below, self.prefixes = dtype, bits, below, prefixes
