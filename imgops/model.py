@@ -31,11 +31,17 @@ class Source:
     footprint: int = 0  # about how many bytes a pass holds at once, besides its bands
     band_bytes: int = 0  # smaller regions than this are slow to read
     content: bytes | None = None  # the file's bytes, if it is read in one piece
+    holds_interpreter: bool = False  # reading it on a thread of its own would only get in the others' way
     streams: bool = False  # it may be larger than memory; otherwise --max-pixels has bounded it
 
     def reader(self, threads: int = 1) -> Reader:
         """Start a pass. Regions come from one thread at a time, and are cheapest front to back."""
         raise NotImplementedError
+
+    def reads_like(self, other: "Source") -> None:
+        """Take on the traits of the source that this one wraps."""
+        self.footprint, self.band_bytes, self.streams = other.footprint, other.band_bytes, other.streams
+        self.holds_interpreter = other.holds_interpreter
 
     def close(self) -> None:
         """Let go of the file, if there is one."""
@@ -75,12 +81,13 @@ class Decoded(Source):
         return read
 
 
-def held(source: Source) -> Source:
+def held(source: Source, threads: int) -> Source:
     """The source, read once and then kept in memory."""
     if source.resident is not None:
         return source
-    kept = Decoded(source.header, lambda: source.reader()(whole(source.header.form.shape)))
+    kept = Decoded(source.header, lambda: source.reader(threads)(whole(source.header.form.shape)))
     kept.footprint = source.footprint + source.header.form.nbytes
+    kept.holds_interpreter = source.holds_interpreter
     return kept
 
 
@@ -89,7 +96,7 @@ class Pages(Source):
 
     def __init__(self, source: Source, start: int, stop: int) -> None:
         self._source, self._start = source, start
-        self.footprint, self.band_bytes, self.streams = source.footprint, source.band_bytes, source.streams
+        self.reads_like(source)
         form = source.header.form
         self.header = source.header._replace(form=form._replace(shape=(stop - start, *form.shape[1:])))
 

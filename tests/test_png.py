@@ -4,6 +4,7 @@ import shutil
 import struct
 import subprocess
 import zlib
+from pathlib import Path
 
 import cv2
 import imagecodecs
@@ -39,6 +40,25 @@ def test_every_filter_and_layout_decodes_as_libpng_does(layout, width, height, b
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stream, "BAND_BYTES", band)
         same(read_bytes(data), imagecodecs.png_decode(data))
+
+
+@given(st.sampled_from(LAYOUTS), st.integers(1, 3000), st.sampled_from([0, 0.0003, 0.01]), st.integers(0, 999))
+def test_flat_areas_and_repeated_rows_decode_as_libpng_does(layout, width, density, seed):
+    (colour_type, channels, depth), random, files = layout, np.random.default_rng(seed), []
+    rows = noise((24, 1 + -(-width * channels * depth // 8)), seed=seed)
+    rows[:, 9:] *= random.random(rows[:, 9:].shape) < density
+    rows[random.random(24) < 0.3] = 0
+    rows[:, 0] = random.choice(5, 24, p=[0.05, 0.2, 0.3, 0.05, 0.4])
+    for name in "ab":  # nearly the same bytes, so that the two passes share some pieces and not others
+        files.append(png_file(width, 24, depth, colour_type, rows.tobytes()))
+        Path(name).write_bytes(files[-1])
+        rows[random.integers(24), -1] ^= 0x80
+    a, b = (imagecodecs.png_decode(data).astype(int) for data in files)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stream, "BAND_BYTES", 8 * rows.shape[1])
+        patch.setattr("imgops.formats.png_rows._PIECE_BYTES", 3 * rows.shape[1])
+        np.testing.assert_array_equal(imgops.read("a"), a)
+        np.testing.assert_array_equal(imgops.subtract("a", "b", dtype="int32", alpha_channel="data"), a - b)
 
 
 def test_a_picture_of_many_pieces():

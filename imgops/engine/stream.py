@@ -22,7 +22,7 @@ from imgops.spec.recipe import Operand, Recipe
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-BAND_BYTES = 4 << 20
+BAND_BYTES = 2 << 20
 BLOCK_BYTES = 512 << 10
 _KEPT_BYTES = 64 << 20  # an operand that spreads over pages is read only once if it is no larger
 _MOST_STREAM_THREADS = 8  # each holds a band of every operand, and files are seldom read faster
@@ -31,6 +31,7 @@ _HALO_ROWS = 8  # a region is this many times as tall as its halo, so that littl
 # Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Otherwise it hands every
 # band and temporary back to the system, and faulting them in again takes longer than the arithmetic.
 np.empty(31 << 20, np.uint8)
+np.empty(30 << 20, np.uint8)  # This one comes from the heap, and numpy asks for huge pages there.
 
 
 class Pace(NamedTuple):
@@ -68,6 +69,7 @@ class Feed:
     def __init__(self, source: Source, operand: Operand, shape: Shape, threads: int) -> None:
         self._operand, self._form = operand, source.header.form
         self.kept = None if source.resident is None else to_working(source.resident, operand.axes)
+        self.on_own_thread = self.kept is None and not source.holds_interpreter
         if self.kept is None:
             self._read = source.reader(threads)
             self._repeats = operand.shape[:-3] != shape[:-3] and self._form.nbytes <= _KEPT_BYTES
@@ -117,8 +119,8 @@ def sweep(
     widest = max([itemsize(recipe.store.dtype), *[itemsize(each.dtype) for each in operands]])
     samples = max([BAND_BYTES, *[source.band_bytes for source in sources]]) // widest
     if in_memory and any_cut and threads > 1:
-        turns = threads * -(-prod(shape) // (4 * samples * threads))  # the same number for each thread
-        samples = max(prod(shape) // max(turns, 1) * 9 // 8, samples // 4)
+        turns = threads * -(-prod(shape) // (8 * samples * threads))  # the same number for each thread
+        samples = max(prod(shape) // max(turns, 1) * 9 // 8, samples // 2)
     # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
     whole_rows = whole_rows or (not in_memory and any(source.header.form.picture for source in sources))
     regions = cut(shape, samples, rows=rows * max(1, -(-_HALO_ROWS * halo // rows)), whole_rows=whole_rows)
@@ -187,13 +189,14 @@ def _overlapped(
 
     def ahead(feed: Feed, reader: ThreadPoolExecutor | None, region: Region) -> Callable[[Region], Array]:
         if reader is None:
-            return feed
+            samples = feed(frame_of(region))
+            return lambda frame: samples
         read = reader.submit(feed, frame_of(region))
         return lambda frame: read.result()
 
     with ExitStack() as stack:
         # A file has a thread of its own, which keeps its reads in order.
-        readers = [stack.enter_context(ThreadPoolExecutor(1)) if feed.kept is None else None for feed in feeds]
+        readers = [stack.enter_context(ThreadPoolExecutor(1)) if feed.on_own_thread else None for feed in feeds]
         stack.callback(wait, pending)
         for region in regions:
             pending.append(

@@ -98,8 +98,8 @@ class _FileSource(Source):
 
     def __init__(self, source: Source, file: BinaryIO, title: str) -> None:
         self._source, self._file, self._title = source, file, title
-        self.header, self.content, self.streams = source.header, source.content, source.streams
-        self.footprint, self.band_bytes = source.footprint, source.band_bytes
+        self.header, self.content = source.header, source.content
+        self.reads_like(source)
 
     def reader(self, threads: int = 1) -> Reader:
         read = self._source.reader(threads)

@@ -1,7 +1,6 @@
 """Reading PNG and APNG."""
 
 import struct
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -47,6 +46,8 @@ class Samples:
 class PngSource(Source):
     """A still PNG that can be read in bands."""
 
+    holds_interpreter = True
+
     def __init__(self, header: Header, samples: Samples, data: bytes, spans: list[tuple[int, int]]) -> None:
         self.header, self.content, self.footprint = header, data, len(data)
         self._samples, self._data, self._spans = samples, data, spans
@@ -57,16 +58,12 @@ class PngSource(Source):
         def read_rows(page: int, top: int, bottom: int) -> Array:
             nonlocal rows
             if rows is None or rows.position > top:
-                rows = Rows(self._samples.layout, _bodies(self._data, self._spans))
+                rows = Rows(self._samples.layout, png_chunks.image_data(self._data, self._spans), threads)
             if rows.position < top:
                 rows.read(top - rows.position)
             return self._samples.true(rows.read(bottom - top))
 
         return row_reader(read_rows)
-
-
-def _bodies(data: bytes, spans: list[tuple[int, int]]) -> Iterator[memoryview]:
-    return (png_chunks.checked(data, start, end) for start, end in spans)
 
 
 def peek(request: Request) -> Header | None:
@@ -110,7 +107,7 @@ def open_source(request: Request) -> Source:
     header = Header(request.name, samples.form, "png", png_chunks.read_metadata(chunks))
 
     def decode() -> Array:
-        return samples.true(decode_whole(layout, _bodies(data, spans)))[None]
+        return samples.true(decode_whole(layout, png_chunks.image_data(data, spans)))[None]
 
     if b"acTL" in chunks:
         from imgops.formats.apng import Animation

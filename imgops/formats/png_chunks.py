@@ -15,6 +15,8 @@ _COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
 _LARGEST_PROFILE = 64 << 20
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
+_BATCH_BYTES = 2 << 20
+_checksum = struct.Struct(">I").unpack_from
 _chunk_head = struct.Struct(">I4s").unpack_from
 
 
@@ -41,6 +43,11 @@ class Layout(NamedTuple):
     @property
     def row_bytes(self) -> int:
         return -(-self.width * self.channels * self.depth // 8)
+
+    @property
+    def pixel_bytes(self) -> int:
+        """How far back a filter looks."""
+        return max(1, self.channels * self.depth // 8)
 
     def start(self) -> bytes:
         """The signature and this chunk."""
@@ -76,6 +83,20 @@ def checked(data: bytes, start: int, end: int) -> memoryview:
     if isal_zlib.crc32(view[start - 4 : end]).to_bytes(4) != data[end : end + 4]:
         raise ValueError("it ends inside a chunk" if end + 4 > len(data) else "a checksum does not match")
     return view[start:end]
+
+
+def image_data(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
+    """The bodies of these chunks, checked, and joined into a few large pieces: files have thousands."""
+    view, crc32, batch, first = memoryview(data), isal_zlib.crc32, [], 0
+    for start, end in spans:
+        if crc32(view[start - 4 : end]) != _checksum(data, end)[0]:
+            raise ValueError("a checksum does not match")
+        batch.append(view[start:end])
+        if end - first > _BATCH_BYTES:
+            yield b"".join(batch)
+            batch, first = [], end
+    if batch:
+        yield b"".join(batch)
 
 
 def read_metadata(chunks: dict[bytes, bytes]) -> Metadata:

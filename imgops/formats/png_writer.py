@@ -16,8 +16,9 @@ _ADLER_BASE = 65521
 _RAW_DEFLATE = -15
 _TRIAL_BYTES = 12 << 10
 _LEVEL = 1
-_DENSE = (0.3, 0.85)  # below this, ISA-L is as fast; above, the fixed code is too long
-_FIXED_CODE_SLACK = 1.08
+# Shares of the bytes left. Below the first two ISA-L is as fast; above the last the fixed code is too long.
+_DENSE_NOISE, _DENSE_PHOTOGRAPH, _INCOMPRESSIBLE = 0.3, 0.48, 0.85
+_FIXED_CODE_SLACK = 1.13
 
 
 class Piece(NamedTuple):
@@ -55,9 +56,10 @@ def _trial(rows: Array, pixel_bytes: int) -> tuple[float, int]:
     )
 
 
-def _by_fixed_code(picture: Array, share: float) -> Piece | None:
+def _by_fixed_code(picture: Array, share: float, kind: int) -> Piece | None:
     """A whole photograph by kornia-rs, whose one Huffman code takes a third less time, if that suits it."""
-    if not _DENSE[0] < share < _DENSE[1] or picture.dtype != np.uint8 or picture.shape[-1] == 2:
+    least = _DENSE_NOISE if kind == _NONE else _DENSE_PHOTOGRAPH
+    if not least < share < _INCOMPRESSIBLE or picture.dtype != np.uint8 or picture.shape[-1] == 2:
         return None
     data = kornia_rs.image.Image.from_numpy(picture).encode("png", compress_level=1)
     if len(data) > _FIXED_CODE_SLACK * share * picture.size:
@@ -82,11 +84,11 @@ class FastEncoder(Encoder):
         stored = np.ascontiguousarray(band, ">u2" if layout.depth == 16 else np.uint8)
         rows = stored.reshape(band.shape[1], -1).view(np.uint8)
         pixel_bytes, filtered = (
-            layout.row_bytes // layout.width,
+            layout.pixel_bytes,
             np.empty((len(rows), layout.row_bytes + 1), np.uint8),
         )
         share, kind = _trial(rows, pixel_bytes)
-        if len(rows) == layout.height and (piece := _by_fixed_code(stored[0], share)):
+        if len(rows) == layout.height and (piece := _by_fixed_code(stored[0], share, kind)):
             return piece
         # The row above a band belongs to another thread.
         _filter(rows[:1], rows[:0], min(kind, _SUB), pixel_bytes, filtered[:1])

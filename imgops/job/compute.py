@@ -60,7 +60,7 @@ class Computation:
         fixed = isinstance(operation, Arithmetic | Comparison | Copy)
         masked = isinstance(operation, Arithmetic) and operation.mask and recipe.operands[1].alpha
         if verify or masked or not (fixed or measured or isinstance(operation, Lrn)):
-            sources = for_several_passes(sources)
+            sources = for_several_passes(sources, pace.threads)
         self._sources, self._recipe, self._pace = sources, recipe, pace
         self._weighs_a_file = isinstance(operation, Arithmetic) and operation.weight and sources[1].header.format
         self.clipped, self.measured = 0, measured

@@ -32,7 +32,7 @@ def judge(
     headers, verify = [source.header for source in sources], "verify" in bench.task.options
     sources = once_if_identical(sources)
     if again or verify:
-        sources = for_several_passes(sources)
+        sources = for_several_passes(sources, pace.threads)
     try:
         recipe = bench.recipe(headers)
     except ShapeError as error:

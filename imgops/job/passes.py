@@ -48,9 +48,12 @@ def conduct(survey: Survey[T], make_pass: Callable[[Probe], Any]) -> T:
         tally = make_pass(probe)
 
 
-def for_several_passes(sources: Sequence[Source]) -> list[Source]:
+def for_several_passes(sources: Sequence[Source], threads: int = 1) -> list[Source]:
     """The sources, each kept in memory unless it is large and can be read again in bands."""
-    kept = {each: each if each.streams and each.header.form.nbytes > _SMALL_BYTES else held(each) for each in sources}
+    kept = {
+        each: each if each.streams and each.header.form.nbytes > _SMALL_BYTES else held(each, threads)
+        for each in sources
+    }
     return [kept[source] for source in sources]
 
 

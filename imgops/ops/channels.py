@@ -1,6 +1,7 @@
 """What happens around a formula: channels are packed and spread, and nodata is set aside."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -38,6 +39,10 @@ def fold(function: np.ufunc, x: Array) -> Array:
     """The same as `function.reduce(x, axis=-1, keepdims=True)`. May be a view of x."""
     if x.shape[-1] > _FEW:
         return function.reduce(x, axis=-1, keepdims=True)
+    if x.flags.c_contiguous and x.itemsize == 1:  # for bytes, all the windows cost less than one pass in strides
+        flat, channels = x.reshape(-1), x.shape[-1]
+        windows = reduce(function, (flat[start : flat.size - channels + 1 + start] for start in range(channels)))
+        return np.ascontiguousarray(windows[::channels]).reshape(*x.shape[:-1], 1)
     folded = x[..., :1]
     for channel in range(1, x.shape[-1]):
         folded = function(folded, x[..., channel : channel + 1])

@@ -1,0 +1,99 @@
+"""What the benchmarks share: pictures to work on, and timing side by side."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+PYTHON = [sys.executable]
+IMGOPS = [*PYTHON, "-m", "imgops"]
+
+
+def scene(seed: int, width: int = 768, height: int = 512) -> np.ndarray:
+    """A stand-in for a photograph: detail at every scale, sharp edges, and sensor noise."""
+    random = np.random.default_rng(seed)
+    picture = np.full((height, width, 3), 120, np.float32)
+    for cell, strength in ((256, 45), (64, 22), (16, 14), (4, 8)):
+        coarse = random.normal(0, strength, (height // cell + 2, width // cell + 2, 1))
+        coarse = coarse + random.normal(0, strength * cell / 400, (*coarse.shape[:2], 3))
+        picture += cv2.resize(coarse.astype(np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
+    picture += 40 * (picture[..., 1:2] > 135) + 2.5 * random.standard_normal((height, width, 1), np.float32)
+    return picture.clip(0, 255).astype(np.uint8)
+
+
+def web_page(changed: bool) -> np.ndarray:
+    """A stand-in for a full-page screenshot."""
+    random, page = np.random.default_rng(0), np.full((10000, 3400, 3), 250, np.uint8)
+    for top in range(200, 9800, 110):
+        words = " ".join("".join(random.choice(list("etaoinshrdlu"), random.integers(2, 9))) for _ in range(12))
+        cv2.putText(
+            page, words.upper() if changed and top % 7 == 0 else words, (600, top), 0, 1.6, (70, 50, 40), 3, cv2.LINE_AA
+        )
+    for seed in range(3):
+        page[1500 + 3000 * seed :][:512, 1300:2068] = scene(seed)
+    return page
+
+
+def recompressed(picture: np.ndarray) -> np.ndarray:
+    return cv2.imdecode(cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1], cv2.IMREAD_UNCHANGED)
+
+
+def save(name: str, picture: np.ndarray) -> None:
+    """Save as most programs do: PNG with adaptive filters, TIFF uncompressed."""
+    path = Path(name)
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".npy":
+        np.save(path, picture)
+        return
+    settings = {
+        ".png": [cv2.IMWRITE_PNG_COMPRESSION, 3, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_ALL_FILTERS],
+        ".tif": [cv2.IMWRITE_TIFF_COMPRESSION, 1],
+        ".jpg": [cv2.IMWRITE_JPEG_QUALITY, 92],
+    }.get(path.suffix, [])
+    if picture.ndim == 4:
+        cv2.imwritemulti(name, list(picture), settings)
+    else:
+        cv2.imwrite(name, picture, settings)
+
+
+def clear_outputs() -> None:
+    for path in Path().glob("out*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if hasattr(os, "sync"):
+        os.sync()
+
+
+def command_seconds(command: list[str] | str) -> float:
+    clear_outputs()
+    start = time.perf_counter()
+    done = subprocess.run(command, shell=isinstance(command, str), capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    if "Traceback" in done.stderr or (command[:3] == IMGOPS and done.returncode > 1):
+        sys.exit(f"{command} failed: {done.stderr}")
+    return seconds
+
+
+def call_seconds(call: Callable[[], object]) -> float:
+    """The median of enough calls to fill about 50 ms, after one that warms up."""
+    start = time.perf_counter()
+    call()
+    times = []
+    for _ in range(min(200, int(0.05 / (time.perf_counter() - start)) + 1)):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def side_by_side(timers: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each contestant's median. They take turns, so that a noisy moment hits them alike."""
+    taken = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
+    return {name: statistics.median(each[name] for each in taken) for name in timers}
