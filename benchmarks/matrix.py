@@ -93,7 +93,7 @@ def operands(files, pictures):
             picture = np.dstack([picture, np.full_like(picture[..., 0], 255)])
         elif "grey" in traits:
             picture = picture[..., 1]
-        step = np.float32(1 / 255) if "float" in dtype else np.dtype(dtype).type(15 if "16" in dtype else 1)
+        step = np.float32(1 / 255) if "float" in dtype else np.dtype(dtype).type(120 if "16" in dtype else 1)
         made.append(np.ascontiguousarray(picture * step, dtype))
     return [np.stack([made[0]] * 4)[..., None], made[1]] if "stack" in traits else made
 

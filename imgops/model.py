@@ -140,6 +140,7 @@ class Encoder:
 
     whole_rows = True  # a band may not end inside a row
     rows = 1  # each band but a page's last has a multiple of this many rows
+    least_size = 0  # the file will have at least so many bytes
     holds_all = False  # the whole result stays in memory until it is written
 
     def pack(self, region: Region, band: Array) -> Any:

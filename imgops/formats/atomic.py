@@ -1,5 +1,6 @@
 """Outputs appear whole or not at all: they are written to a temporary file and then published."""
 
+import ctypes
 import errno
 import os
 import stat
@@ -13,6 +14,8 @@ from imgops.errors import WriteError
 STANDARD_STREAM = "-"
 _CHUNK = 1 << 20
 _NAMELESS = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_KEEP_SIZE = 1
 _temporaries: set[str] = set()
 
 
@@ -130,13 +133,21 @@ def _into_standard_output() -> Iterator[BinaryIO]:
         sys.stdout.buffer.flush()
 
 
+def _reserve(file: BinaryIO, size: int) -> None:
+    """Linux writes a third faster into space that is reserved. Python's own call would imitate it slowly."""
+    if _LIBC and size >= _CHUNK:
+        _LIBC.fallocate(file.fileno(), _KEEP_SIZE, ctypes.c_long(0), ctypes.c_long(size))
+
+
 @contextmanager
-def publishing(output: Output) -> Iterator[BinaryIO]:
+def publishing(output: Output, least_size: int = 0) -> Iterator[BinaryIO]:
     """A file to write, seek in and read back. It becomes the output if the block ends without an error."""
     try:
         with _into_standard_output() if output.path == STANDARD_STREAM else _into_file(output) as file:
             if isinstance(file.name, int):  # libraries take a file's name for text
                 file.raw.name = output.name  # type: ignore[attr-defined]
+            # Before a file replaces another, ext4 flushes it against power cuts, unless its space was reserved.
+            _reserve(file, 0 if output.replace else least_size)
             yield file
     except BrokenPipeError:
         raise

@@ -66,11 +66,11 @@ def encoder(target: Target) -> Encoder:
     dpi = target.metadata.dpi or (0, 0)
     per_metre = [round(dots / 0.0254) if dots < 5e7 else 0 for dots in dpi]
 
-    def encode(pages: Array) -> bytes:
+    def encode(pages: Array) -> list[bytes | memoryview]:
         samples = pages[0]
         if samples.shape[-1] == 2:  # BMP has alpha only with colour
             samples = np.ascontiguousarray(samples[..., [0, 0, 0, 1]])
         data = imagecodecs.bmp_encode(samples[..., 0] if samples.shape[-1] == 1 else samples)
-        return b"".join([data[:38], struct.pack("<ii", *per_metre), memoryview(data)[46:]])
+        return [data[:38], struct.pack("<ii", *per_metre), memoryview(data)[46:]]
 
-    return WholeEncoder(target.form, encode)
+    return WholeEncoder(target.form, encode, target.form.nbytes)

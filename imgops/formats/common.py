@@ -73,8 +73,9 @@ class WholeEncoder(Encoder):
 
     holds_all = True
 
-    def __init__(self, form: Form, encode: Callable[[Array], Any]) -> None:
-        self._form, self._encode = form, encode
+    def __init__(self, form: Form, encode: Callable[[Array], Sequence[Any]], least_size: int = 0) -> None:
+        """`encode` gives the file in pieces."""
+        self._form, self._encode, self.least_size = form, encode, least_size
 
     def write(self, file: BinaryIO, packed: Iterable[tuple[Region, Array]]) -> None:
         samples = None
@@ -86,7 +87,7 @@ class WholeEncoder(Encoder):
                 samples = np.empty(self._form.shape, self._form.dtype)
             samples[region] = band
         assert samples is not None
-        file.write(self._encode(samples))
+        file.writelines(self._encode(samples))
 
 
 def row_reader(read_rows: Callable[[int, int, int], Array]) -> Reader:

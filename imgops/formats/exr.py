@@ -65,12 +65,12 @@ def open_source(request: Request) -> Source:
 
 
 def encoder(target: Target) -> Encoder:
-    def encode(pages: Array) -> bytes:
+    def encode(pages: Array) -> list[bytes | memoryview]:
         names = ("Y", "YA", "RGB", "RGBA")[pages.shape[-1] - 1]
         # The library takes every array for contiguous.
         channels = {name: np.ascontiguousarray(pages[0, ..., channel]) for channel, name in enumerate(names)}
         file = io.BytesIO()
         OpenEXR.File({"compression": OpenEXR.ZIP_COMPRESSION, "type": OpenEXR.scanlineimage}, channels).write(file)
-        return file.getvalue()
+        return [file.getbuffer()]
 
     return WholeEncoder(target.form, encode)

@@ -49,10 +49,10 @@ def open_source(request: Request) -> Source:
 
 
 def encoder(target: Target) -> Encoder:
-    def encode(pages: Array) -> bytes:
+    def encode(pages: Array) -> list[bytes | memoryview]:
         file = io.BytesIO()
         with no_warnings():
             fits.PrimaryHDU(pages[..., 0] if len(pages) > 1 else pages[0, ..., 0]).writeto(file)
-        return file.getvalue()
+        return [file.getbuffer()]
 
     return WholeEncoder(target.form, encode)

@@ -110,7 +110,7 @@ def _metadata_segments(metadata: Metadata) -> bytes:
 def encoder(target: Target) -> Encoder:
     quality = target.options["quality"] or 95
 
-    def encode(pages: Array) -> bytes:
+    def encode(pages: Array) -> list[bytes | memoryview]:
         samples = pages[0]
         if target.form.alpha:
             if samples[..., -1].min() < 255:
@@ -121,6 +121,6 @@ def encoder(target: Target) -> Encoder:
         space, sampling = ("GRAY", "Gray") if samples.shape[-1] == 1 else ("RGB", "420" if quality <= 95 else "444")
         data = simplejpeg.encode_jpeg(samples, quality, space, sampling, fastdct=False)
         after_jfif = 4 + int.from_bytes(data[4:6])
-        return b"".join([data[:2], _metadata_segments(target.metadata), memoryview(data)[after_jfif:]])
+        return [data[:2], _metadata_segments(target.metadata), memoryview(data)[after_jfif:]]
 
     return WholeEncoder(target.form, encode)

@@ -49,6 +49,7 @@ class NpyEncoder(Encoder):
 
     def __init__(self, target: Target) -> None:
         self._recipe = recipe = target.recipe
+        self.least_size = target.form.nbytes
         self._order = [recipe.array_axes.index(axis) for axis in range(len(recipe.array_shape))]
 
     def pack(self, region: Region, band: Array) -> tuple[Region, Array]:

@@ -116,8 +116,8 @@ def encoder(target: Target) -> Encoder:
         return FastEncoder(layout, start)
     import imagecodecs
 
-    def encode(pages: Array) -> bytes:
+    def encode(pages: Array) -> list[bytes | memoryview]:
         candidates = (imagecodecs.png_encode(pages[0], 7, filter=kind) for kind in (None, imagecodecs.PNG.FILTER.NONE))
-        return start + min(candidates, key=len)[len(layout.start()) :]
+        return [start, memoryview(min(candidates, key=len))[len(layout.start()) :]]
 
     return WholeEncoder(target.form, encode)

@@ -139,14 +139,17 @@ def encoder(target: Target) -> Encoder:
     _, rows, columns, channels = target.form.shape
     size = f"{columns} {rows}\n"
 
-    def encode(pages: Array) -> bytes:
+    def encode(pages: Array) -> list[bytes | memoryview]:
         samples = pages[0]
         if target.format == "pfm":
-            return f"{'Pf' if channels == 1 else 'PF'}\n{size}-1.0\n".encode() + samples[::-1].astype("<f4").tobytes()
+            return [
+                f"{'Pf' if channels == 1 else 'PF'}\n{size}-1.0\n".encode(),
+                np.ascontiguousarray(samples[::-1], "<f4").data,
+            ]
         if target.format == "pbm":
             if ((samples != 0) & (samples != 255)).any():
                 raise WriteError(f"{target.name}: PBM holds only 0 and 255; write .pgm or .png instead")
-            return f"P4\n{size}".encode() + np.packbits(samples[..., 0] == 0, axis=1).tobytes()
+            return [f"P4\n{size}".encode(), np.packbits(samples[..., 0] == 0, axis=1).data]
         maxval = np.iinfo(samples.dtype).max
         if target.format == "pam":
             kind = {1: "GRAYSCALE", 3: "RGB"}.get(channels - target.form.alpha, "BANDS") + "_ALPHA" * target.form.alpha
@@ -154,6 +157,6 @@ def encoder(target: Target) -> Encoder:
         else:
             head = f"{'P5' if target.format == 'pgm' else 'P6'}\n{size}{maxval}\n"
             samples = np.repeat(samples, 3, axis=-1) if target.format == "ppm" and channels == 1 else samples
-        return b"".join([head.encode(), samples.astype(samples.dtype.newbyteorder(">"), copy=False).data])
+        return [head.encode(), samples.astype(samples.dtype.newbyteorder(">"), copy=False).data]
 
-    return WholeEncoder(target.form, encode)
+    return WholeEncoder(target.form, encode, target.form.nbytes * (target.format != "pbm"))

@@ -57,6 +57,7 @@ class TiffEncoder(Encoder):
         self._predicted = bool(self._codec) and np.dtype(form.dtype).kind != "f"
         self._strip_rows = max(1, min(form.shape[1], _STRIP_BYTES * prod(form.shape[:2]) // form.nbytes))
         self.rows = self._strip_rows if self._codec else 1
+        self.least_size = 0 if self._codec else form.nbytes
         worst_case = form.nbytes * (1.5 if self._codec else 1.001) + form.shape[0] * _PAGE_OVERHEAD
         self._big = worst_case > _CLASSIC_LIMIT
 

@@ -40,12 +40,12 @@ def open_source(request: Request) -> Source:
 def encoder(target: Target) -> Encoder:
     quality, metadata = target.options["quality"], target.metadata
 
-    def encode(pages: Array) -> bytes:
+    def encode(pages: Array) -> list[bytes | memoryview]:
         image, file = Image.fromarray(pages[0] if pages.shape[-1] > 1 else pages[0, ..., 0]), io.BytesIO()
         profile = metadata.icc if pages.shape[-1] > 2 else None  # grey is stored as RGB
         # Without `exact`, the colour under transparent pixels is lost. For lossless, quality is the effort.
         settings = {"lossless": True, "quality": 25, "method": 1} if quality is None else {"quality": quality}
         image.save(file, "WEBP", exact=True, icc_profile=profile, exif=exif_block(metadata) or b"", **settings)
-        return file.getvalue()
+        return [file.getbuffer()]
 
     return WholeEncoder(target.form, encode)

@@ -13,7 +13,7 @@ from imgops.formats.common import Target
 from imgops.job.judge import judge_for
 from imgops.job.passes import measure
 from imgops.job.workbench import Workbench
-from imgops.model import Array, Block, Reader, Source
+from imgops.model import Array, Block, Encoder, Reader, Source
 from imgops.ops.highlight import Outlines, as_rgb, highlight
 from imgops.ops.stats import Range, RangeProbe
 from imgops.spec.filetypes import require_fit
@@ -139,10 +139,14 @@ class Painter:
             yield Strip(top, views[0], views[1], highlight(views[0], views[1], changed, outlines, top, shape), changed)
 
 
+def rgb_encoder(name: str, kind: str, rows: int, columns: int, options: Options, mark: str | None = None) -> Encoder:
+    recipe = resolve("write", Options(), [Header("", Form((1, rows, columns, 3), "uint8"))])
+    require_fit(kind, recipe.form, name)
+    return open_encoder(Target(name, kind, recipe, Metadata(), options, mark))
+
+
 def write_highlight(painter: Painter, output: Output, mark: str | None) -> None:
-    recipe = resolve("write", Options(), [Header("", Form((1, painter.rows, painter.columns, 3), "uint8"))])
-    require_fit("png", recipe.form, output.name)
-    encoder = open_encoder(Target(output.name, "png", recipe, Metadata(), Options(), mark))
+    encoder = rgb_encoder(output.name, "png", painter.rows, painter.columns, Options(), mark)
     bands = (
         encoder.pack((slice(0, 1), slice(strip.top, strip.top + len(strip.highlight))), strip.highlight[None])
         for strip in painter.strips()

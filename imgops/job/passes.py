@@ -49,11 +49,12 @@ def conduct(survey: Survey[T], make_pass: Callable[[Probe], Any]) -> T:
 
 
 def for_several_passes(sources: Sequence[Source], threads: int = 1) -> list[Source]:
-    """The sources, each kept in memory unless it is large and can be read again in bands."""
-    kept = {
-        each: each if each.streams and each.header.form.nbytes > _SMALL_BYTES else held(each, threads)
-        for each in sources
-    }
+    """The sources, each kept in memory unless it is large, or as quick to read again."""
+
+    def is_kept(source: Source) -> bool:
+        return not source.streams or (source.footprint > 0 and source.header.form.nbytes <= _SMALL_BYTES)
+
+    kept = {source: held(source, threads) if is_kept(source) else source for source in sources}
     return [kept[source] for source in sources]
 
 

@@ -6,9 +6,10 @@ from math import ceil, sqrt
 import numpy as np
 from PIL import Image
 
-from imgops.job.highlight import Painter
-from imgops.model import Array
-from imgops.ops.highlight import CHANGED
+from imgops.job.highlight import Painter, rgb_encoder
+from imgops.model import Array, whole
+from imgops.ops.highlight import paint_red
+from imgops.spec.options import Options
 from imgops.spec.result import Picture, Preview, Verdict
 
 _BYTES_A_PIXEL = 0.5  # a photograph takes several times this without loss, so it is shown as JPEG
@@ -16,11 +17,9 @@ _LONGEST_SIDE = 16000
 
 
 def _encoded(rgb: Array, x: int, y: int, size: tuple[int, int], lossless: bool) -> Picture:
-    file = io.BytesIO()
-    if lossless:
-        Image.fromarray(rgb).save(file, "PNG", compress_level=3)
-    else:
-        Image.fromarray(rgb).save(file, "JPEG", quality=82, subsampling=0)
+    kind, options = ("png", Options()) if lossless else ("jpg", Options(quality=85))
+    encoder, file = rgb_encoder("the report", kind, len(rgb), rgb.shape[1], options), io.BytesIO()
+    encoder.write(file, [encoder.pack(whole((1, *rgb.shape[:2])), rgb[None])])
     return Picture("image/png" if lossless else "image/jpeg", file.getvalue(), x, y, *size)
 
 
@@ -65,18 +64,18 @@ def preview(painter: Painter, verdict: Verdict, most_pixels: int) -> Preview:
         if factor > 1 and strip.changed.any():  # a changed pixel is not to be averaged away
             changed = _reduced(strip.changed.astype(np.float32), factor) > 0
             overviews[2][-1] = overviews[2][-1].copy()
-            overviews[2][-1][: changed.shape[0], : changed.shape[1]][changed] = CHANGED
+            paint_red(overviews[2][-1][: changed.shape[0], : changed.shape[1]], changed)
     layers, exact = [], True
     sizes = [*((each.columns, each.rows) for each in painter.sides), (columns, rows)]
     for overview, detail, size in zip(overviews, details, sizes, strict=True):
         if not overview:
             layers.append(())
             continue
-        whole, crop = np.concatenate(overview), np.concatenate(detail)
-        picture = _encoded(whole, 0, 0, size, lossless=True)
+        reduced, crop = np.concatenate(overview), np.concatenate(detail)
+        picture = _encoded(reduced, 0, 0, size, lossless=True)
         too_heavy = len(picture.data) > _BYTES_A_PIXEL * most_pixels
         if too_heavy:
-            picture = _encoded(whole, 0, 0, size, lossless=False)
+            picture = _encoded(reduced, 0, 0, size, lossless=False)
         needs_detail = too_heavy or factor > 1
         exact = exact and not needs_detail
         layers.append(

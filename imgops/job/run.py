@@ -14,7 +14,7 @@ from imgops.formats.metadata import carried_over
 from imgops.job.compute import Computation, with_floors
 from imgops.job.passes import measure
 from imgops.job.resources import free_memory
-from imgops.job.workbench import Workbench, require_within_limit
+from imgops.job.workbench import Task, Workbench, require_within_limit
 from imgops.model import Probe, Source, T
 from imgops.spec.filetypes import automatic_format, require_fit, written_format
 from imgops.spec.geometry import ShapeError
@@ -22,6 +22,7 @@ from imgops.spec.recipe import Recipe, Statistics
 from imgops.spec.result import Preview, Result, Verdict
 
 _MODEST_BYTES = 128 << 20  # a job that needs less is not worth asking the system about
+_LIGHT_BYTES = 32 << 20
 Progress = Callable[[float], None] | None
 
 
@@ -92,7 +93,7 @@ def write(
     computation = bench.computation(sources, recipe, pace, count)
     if computation.checker and reads_back:
         computation.checker.keep_bands()
-    with publishing(output) as file, closing(computation.bands(encoder)) as bands:
+    with publishing(output, encoder.least_size) as file, closing(computation.bands(encoder)) as bands:
         encoder.write(file, bands)
         if computation.checker and reads_back:
             from imgops.job import witness
@@ -139,9 +140,18 @@ def _judged(bench: Workbench, job: Job, sources: list[Source], pace: Pace) -> Re
     return job.result("equal" if verdict.equal else "different", verdict.message, **details)
 
 
+def _threads_for(task: Task, sources: Sequence[Source]) -> int:
+    """Threads cost more than they save on a few megabytes that need neither decoding nor much arithmetic."""
+    heavy = task.mode in ("lrn", "lcn") or task.extension == "png" or "compression" in task.options
+    light = not heavy and all(source.streams and not source.footprint for source in sources)
+    return 1 if light and sources[0].header.form.nbytes < _LIGHT_BYTES else task.threads
+
+
 def run(bench: Workbench, job: Job, progress: Progress = None) -> Result | Crowded:
-    action, pace = _judged if bench.task.mode == "verdict" else _written, Pace(bench.task.threads, progress)
-    return _attempt(bench, job, lambda sources: action(bench, job, sources, pace))
+    action = _judged if bench.task.mode == "verdict" else _written
+    return _attempt(
+        bench, job, lambda sources: action(bench, job, sources, Pace(_threads_for(bench.task, sources), progress))
+    )
 
 
 def rehearse(bench: Workbench, job: Job) -> Result | Crowded:

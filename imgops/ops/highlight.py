@@ -8,7 +8,6 @@ from imgops.ops.samples import to_full_scale, widen
 from imgops.ops.stats import Range
 from imgops.spec.recipe import Operand
 
-CHANGED = (255, 0, 0)
 _ONLY_IN_ONE = (255, 140, 150)
 _OUTLINE = (0, 90, 255)
 _CHEQUER = 8
@@ -63,6 +62,14 @@ class Outlines:
         picture[inside[pen:-pen, pen:-pen] & ~(core[:, : -2 * pen] & core[:, 2 * pen :])] = _OUTLINE
 
 
+def paint_red(picture: Array, changed: Array) -> None:
+    """The same as `picture[changed] = (255, 0, 0)`, which is slow where much has changed."""
+    full = np.negative(changed.view(np.uint8))
+    picture[..., 0] |= full
+    picture[..., 1] &= ~full
+    picture[..., 2] &= ~full
+
+
 def highlight(a: Array, b: Array, changed: Array, outlines: Outlines, top: int, shape: tuple[int, int]) -> Array:
     """Changes in red over a faded A. Each array covers the top left of `shape`, as far as its picture reaches."""
     picture = np.full((*shape, 3), 255, np.uint8)
@@ -73,5 +80,5 @@ def highlight(a: Array, b: Array, changed: Array, outlines: Outlines, top: int, 
     copy_channels((grey // 16 + 192).astype(np.uint8)[..., None], picture[both])
     outlines.draw(picture, top)
     if changed.any():
-        picture[both][changed] = CHANGED
+        paint_red(picture[both], changed)
     return picture
