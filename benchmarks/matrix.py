@@ -48,10 +48,16 @@ class Case(NamedTuple):
 
 
 ABSDIFF, GREY16 = "cv2.absdiff(a, b)", "tif uint16 grey"
-BLUR = "cv2.GaussianBlur({}, (9, 9), 2)"
+LCN = (
+    "(v := a - cv2.GaussianBlur(a.astype(float), (9, 9), 2), s := np.sqrt(cv2.GaussianBlur(v * v, (9, 9), 2)),"
+    " np.float32(v / np.maximum(s, s.mean())))[2]"
+)
 QUANTIZED = {"quant_a": "0.1,3", "quant_b": "0.2,5"}
 CASES = [
-    *(Case("absdiff", ABSDIFF, files) for files in ("png uint8", "png uint16", "png uint8 alpha", "jpg uint8", "tif uint8")),
+    *(
+        Case("absdiff", ABSDIFF, files)
+        for files in ("png uint8", "png uint16", "png uint8 alpha", "jpg uint8", "tif uint8")
+    ),
     *(Case("absdiff", ABSDIFF, files) for files in ("tif float32", "bmp uint8", "ppm uint8", "webp uint8")),
     Case("absdiff", "np.abs(a - b)", "npy float16"),
     Case("absdiff", ABSDIFF, options={"verify": True}),
@@ -61,7 +67,12 @@ CASES = [
     Case("subtract", "np.stack([cv2.subtract(page, b) for page in a])", f"{GREY16} stack"),
     Case("subtract", "cv2.subtract(a, (20, 20, 20, 0))", number=20),
     Case("add", "cv2.add(a, b)"),
-    Case("add", "np.rint((a - np.float32(3)) + (b - np.float32(5)) * 2 + 3).clip(0, 255).astype('u1')", "npy uint8", QUANTIZED),
+    Case(
+        "add",
+        "np.rint((a - np.float32(3)) + (b - np.float32(5)) * 2 + 3).clip(0, 255).astype('u1')",
+        "npy uint8",
+        QUANTIZED,
+    ),
     Case("add", "1 / (1 + np.exp(-(a + b)))", "npy float32", {"activation": "sigmoid"}),
     Case("multiply", "cv2.multiply(a, b, scale=1 / 255)"),
     Case("multiply", "cv2.multiply(a, b, scale=1 / 65535)", GREY16),
@@ -69,20 +80,46 @@ CASES = [
     Case("multiply", "a * b.any(axis=-1, keepdims=True)", options={"mask": True}),
     Case("divide", "cv2.divide(a, b, dtype=cv2.CV_32F)", GREY16),
     Case("compare", "cv2.compare(a, b, cv2.CMP_GT)", options={"op": "gt"}),
-    Case("compare", f"cv2.compare({ABSDIFF}.max(axis=-1), 5, cv2.CMP_GT)", options={"op": "ne", "tolerance": 5, "reduce": "any"}),
+    Case(
+        "compare",
+        f"cv2.compare({ABSDIFF}.max(axis=-1), 5, cv2.CMP_GT)",
+        options={"op": "ne", "tolerance": 5, "reduce": "any"},
+    ),
     Case("compare", "cv2.norm(a, b, cv2.NORM_INF)", output=""),
     Case("compare", "cv2.norm(a, b, cv2.NORM_INF)", "tif float32", output=""),
-    Case("compare", f"np.where({ABSDIFF}.any(axis=-1, keepdims=True), np.uint8([0, 0, 255]), a // 4 + 192)", options={"report": "out.html"}),
+    Case(
+        "compare",
+        f"np.where({ABSDIFF}.any(axis=-1, keepdims=True), np.uint8([0, 0, 255]), a // 4 + 192)",
+        options={"report": "out.html"},
+    ),
     Case("normalize", "cv2.normalize(a, None, 0, 255, cv2.NORM_MINMAX)"),
     Case("normalize", "cv2.normalize(a, None, 0, 65535, cv2.NORM_MINMAX)", GREY16),
     Case("normalize", "cv2.normalize(a, None, 0, 1, cv2.NORM_MINMAX)", "tif float32"),
-    Case("normalize", "np.interp(a, np.percentile(a, [1, 99]), [0, 255]).round().astype('u1')", GREY16, {"percentile": "1,99", "dtype": "uint8"}),
+    Case(
+        "normalize",
+        "np.interp(a, np.percentile(a, [1, 99]), [0, 255]).round().astype('u1')",
+        GREY16,
+        {"percentile": "1,99", "dtype": "uint8"},
+    ),
     Case("normalize", "(a - np.float32(a.mean())) / np.float32(a.std())", options={"method": "zscore"}, output="npy"),
-    *(Case("normalize", f"cv2.normalize(a, None, 1, 0, cv2.NORM_{norm})", "npy float32", {"method": method}) for method, norm in (("l1", "L1"), ("l2", "L2"), ("max", "INF"))),
-    Case("normalize", "a / (2 + 1e-4 * cv2.boxFilter(a * a, -1, (5, 5), normalize=False, borderType=0)) ** 0.75", "npy float32", {"method": "lrn", "region": "within"}),
-    Case("normalize", f"(v := a - {BLUR.format('a.astype(float)')}, s := np.sqrt({BLUR.format('v * v')}), np.float32(v / np.maximum(s, s.mean())))[2]", GREY16, {"method": "lcn"}),
-    Case("normalize", "np.rint(a / np.maximum(b, 1) * b.mean()).clip(0, 65535).astype('u2')", GREY16, {"method": "flatfield"}),
-]  # fmt: skip
+    *(
+        Case("normalize", f"cv2.normalize(a, None, 1, 0, cv2.NORM_{norm})", "npy float32", {"method": method})
+        for method, norm in (("l1", "L1"), ("l2", "L2"), ("max", "INF"))
+    ),
+    Case(
+        "normalize",
+        "a / (2 + 1e-4 * cv2.boxFilter(a * a, -1, (5, 5), normalize=False, borderType=0)) ** 0.75",
+        "npy float32",
+        {"method": "lrn", "region": "within"},
+    ),
+    Case("normalize", LCN, GREY16, {"method": "lcn"}),
+    Case(
+        "normalize",
+        "np.rint(a / np.maximum(b, 1) * b.mean()).clip(0, 65535).astype('u2')",
+        GREY16,
+        {"method": "flatfield"},
+    ),
+]
 
 
 def operands(files, pictures):

@@ -99,13 +99,14 @@ def _new_result(recipe: Recipe) -> Array:
         ) from None
 
 
-def _is_same_view(a: Any, b: Array) -> bool:
-    return isinstance(a, np.ndarray) and (a.ctypes.data, a.shape, a.strides, a.itemsize) == (
-        b.ctypes.data,
-        b.shape,
-        b.strides,
-        b.itemsize,
-    )
+def _is_same_view(a: Array, b: Array) -> bool:
+    return (a.ctypes.data, a.shape, a.strides, a.itemsize) == (b.ctypes.data, b.shape, b.strides, b.itemsize)
+
+
+def _require_out(out: Any, recipe: Recipe) -> None:
+    shape, dtype = recipe.array_shape, np.dtype(recipe.store.dtype)
+    if not isinstance(out, np.ndarray) or not out.flags.writeable or (out.shape, out.dtype) != (shape, dtype):
+        raise UsageError(f"out= must be a writable {dtype} array of shape {shape}; dtype= chooses another type")
 
 
 def _compute(verb: str, group: type, given: Sequence[Any], out: Array | None, keywords: Mapping[str, Any]) -> Array:
@@ -116,29 +117,22 @@ def _compute(verb: str, group: type, given: Sequence[Any], out: Array | None, ke
         bench, sources, pace = _open(mode, options, given, files)
         recipe = bench.recipe([source.header for source in sources])
         require_within_limit(sources[0], options)
-        direct, buffered = out is not None, False
+        result, overlapping = None, []
         if out is not None:
-            if not (isinstance(out, np.ndarray) and out.flags.writeable) or (out.shape, out.dtype) != (
-                recipe.array_shape,
-                recipe.store.dtype,
-            ):
-                raise UsageError(
-                    f"out= must be a writable {recipe.store.dtype} array of shape {recipe.array_shape}; dtype= chooses another type"
-                )
-            shared = [
-                each
-                for each in (*given, options["flat"], options["dark"])
-                if isinstance(each, np.ndarray) and np.may_share_memory(each, out)
-            ]
-            buffered = bool(shared)
-            # Working in place needs each sample to depend only on its own place, and nothing to fail part way.
-            in_place = all(_is_same_view(each, out) for each in shared) and not (shared and mode in ("lrn", "lcn"))
-            direct = in_place and "verify" not in options and all(source.resident is not None for source in sources)
-        result = out if direct and out is not None else _new_result(recipe)
+            _require_out(out, recipe)
+            arrays = [source.resident for source in sources]
+            overlapping = [each for each in arrays if each is not None and np.may_share_memory(each, out)]
+            # Writing straight into out needs that nothing can fail part way, and that no sample is read after.
+            can_fail = "verify" in options or any(each is None for each in arrays)
+            pointwise = mode not in ("lrn", "lcn")
+            if not can_fail and all(pointwise and _is_same_view(each, out) for each in overlapping):
+                result = out
+        if result is None:
+            result, overlapping = _new_result(recipe), []
         computation = bench.computation(sources, recipe, pace, count=False)
-        for _ in computation.bands(into=to_working(result, recipe.array_axes), buffered=buffered and direct):
+        for _ in computation.bands(into=to_working(result, recipe.array_axes), buffered=bool(overlapping)):
             pass
-    if out is None or direct:
+    if out is None or out is result:
         return result
     out[...] = result
     return out
@@ -226,9 +220,9 @@ def read(path: PathLike, **options: Unpack[ReadOptions]) -> Array:
 
 
 def write(path: PathLike, array: Operand, **options: Unpack[WriteOptions]) -> None:
-    """Write samples in the format of the path's extension, whole or not at all. A file is replaced only with `overwrite`."""
+    """Write samples in the format of the path's extension, whole or not at all. Replacing needs `overwrite`."""
+    from imgops.batch.naming import asked_extension
     from imgops.batch.outputs import Claims
-    from imgops.batch.plan import asked_extension
     from imgops.formats.atomic import exists_error
     from imgops.job import run as jobs
 

@@ -58,7 +58,7 @@ class ArraySource(Source):
         return cls(Header(name, Form(samples.shape, sample_type(samples.dtype, name), picture=False)), samples)
 
     def reader(self, threads: int = 1) -> Reader:
-        return lambda region: as_samples(self._samples[(*region, ...)], self.header.name)
+        return lambda region: as_samples(np.asarray(self._samples[region]), self.header.name)
 
 
 class Decoded(Source):
@@ -76,7 +76,8 @@ class Decoded(Source):
                     if samples.dtype != form.dtype or samples.size != prod(form.shape):
                         raise ValueError("its samples do not match its header")
                     self.resident = samples.reshape(form.shape)
-            return self.resident[(*region, ...)]
+                    del self._decode  # and with it the file's bytes
+            return np.asarray(self.resident[region])
 
         return read
 

@@ -7,7 +7,7 @@ from imgops.batch.execute import Execution, Progress
 from imgops.batch.plan import Plan, make_plan
 from imgops.formats.atomic import publishing
 from imgops.spec.options import Options
-from imgops.spec.result import Result
+from imgops.spec.result import Result, Verdict
 
 
 class Run(ExitStack):
@@ -44,9 +44,10 @@ class Run(ExitStack):
             from imgops.report import html
 
             failing = {
-                index: (entry.job, result.verdict)
+                index: (entry.job, Verdict(False) if result.verdict is None else result.verdict)
+                for status in ("different", "unpaired")
                 for index, (entry, result) in enumerate(zip(entries, results, strict=True))
-                if entry.job and result.status == "different" and result.verdict is not None
+                if entry.job and result.status == status
             }
             with closing(execution.previews(list(failing.values()), html.pixels_for(len(failing)))) as previews:
                 page = html.render(self._operands, titled, html.within_budget(zip(failing, previews, strict=True)))

@@ -130,15 +130,21 @@ def normalize_calls(draw):
     ordered, per_channel = st.tuples(fractions, fractions).map(sorted), some(per_channel=st.just(True))
     shares = st.sampled_from([(1, 99), (0, 50), (12.5, 100), (50, 50)])
     particular = {
-        "minmax": some(from_=ordered, to=st.tuples(fractions, fractions)) | some(percentile=shares, per_channel=st.just(True)),
+        "minmax": some(from_=ordered, to=st.tuples(fractions, fractions))
+        | some(percentile=shares, per_channel=st.just(True)),
         "zscore": per_channel | some(mean=fractions, std=fractions.map(abs), mixed=st.sampled_from(["raw", "scale"])),
         "lrn": some(
-            region=st.just("within"), size=st.sampled_from([1, 3, 11]), alpha=st.sampled_from([0, 1, 0.01]),
-            beta=st.sampled_from([0, 0.5, 1, 1.3, -1]), k=st.sampled_from([0, 1]), average=st.just(True),
-        ) | st.fixed_dictionaries({"quant_a": quants}, optional={"quant_out": quants}),
+            region=st.just("within"),
+            size=st.sampled_from([1, 3, 11]),
+            alpha=st.sampled_from([0, 1, 0.01]),
+            beta=st.sampled_from([0, 0.5, 1, 1.3, -1]),
+            k=st.sampled_from([0, 1]),
+            average=st.just(True),
+        )
+        | st.fixed_dictionaries({"quant_a": quants}, optional={"quant_out": quants}),
         "lcn": some(per_channel=st.just(True), size=st.sampled_from([1, 3, 5]), sigma=st.sampled_from([0.5, 7])),
         "flatfield": st.sampled_from([{"flat": given[-1]}, dict(zip(("flat", "dark"), given[1:], strict=False))]),
-    }.get(method, per_channel)  # fmt: skip
+    }.get(method, per_channel)
     return "normalize", given[:1], options | {"method": method} | draw(storing) | draw(particular)
 
 

@@ -71,8 +71,16 @@ def test_json(a):
     [record] = records("normalize a.png --per-channel --verify -o out.tif")
     low, high = a.min(axis=(0, 1)).tolist(), a.max(axis=(0, 1)).tolist()
     assert record == {
-        **{"a": "a.png", "b": None, "output": "out.tif", "status": "ok", "verified": True},
-        **{"shape": [10, 14, 3], "dtype": "uint8", "clipped": 0, "low": low, "high": high},
+        "a": "a.png",
+        "b": None,
+        "output": "out.tif",
+        "status": "ok",
+        "verified": True,
+        "shape": [10, 14, 3],
+        "dtype": "uint8",
+        "clipped": 0,
+        "low": low,
+        "high": high,
     }
 
 

@@ -108,7 +108,8 @@ def test_a_full_disk():
 def test_interrupted_part_way_through_one_large_file():
     np.lib.format.open_memmap("large.npy", "w+", "uint16", (30000, 30000))  # sparse, so it takes no room
     process = psutil.Popen(
-        [*IMGOPS, *"normalize large.npy --method lrn --region within -o out.tif".split()], stderr=subprocess.PIPE
+        [*IMGOPS, *["normalize", "large.npy", "--method", "lrn", "--region", "within", "-o", "out.tif"]],
+        stderr=subprocess.PIPE,
     )
     wait_for(lambda: process.num_threads() > 2)
     process.send_signal(signal.SIGTERM)
@@ -140,7 +141,8 @@ def test_an_unreadable_subfolder_is_an_error_and_no_equal():
 @pytest.mark.parametrize("words", ["absdiff a.npy a.npy -o out.tif --compression zstd", "compare a.npy 0"])
 def test_memory_stays_far_below_the_files_size(words):
     np.lib.format.open_memmap("a.npy", "w+", "uint16", (16000, 16000))
-    script = "import sys; from imgops.cli.main import run; print(run(sys.argv[1:]), open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    script = "import sys; from imgops.cli.main import run; "
+    script += "print(run(sys.argv[1:]), open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     printed = subprocess.run(
         [sys.executable, "-c", script, *words.split(), "-qj2"], capture_output=True, text=True
     ).stdout

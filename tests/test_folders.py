@@ -28,7 +28,7 @@ def statuses(words, code=0):
 
 def test_natural_order():
     names = ["a/z", "a b", "f2", "F3", "f010", "f10x", "f99999999999999999999"]
-    assert sorted(reversed(names), key=natural_key) == names
+    assert sorted(names[3:] + names[:3], key=natural_key) == names
 
 
 @given(st.lists(st.integers(0, 10**30), unique=True))
@@ -175,9 +175,8 @@ def test_files_too_large_to_share_memory_run_one_at_a_time(monkeypatch):
 def test_run_needs_no_main_guard():
     fill("in", "a.png b.png c.png")
     with open("script.py", "w") as script:
-        script.write(
-            "import imgops\nprint('start')\nprint(*(r.status for r in imgops.run('add', 'in', 1, output='out', jobs=2)))"
-        )
+        script.write("import imgops\nprint('start')\n")
+        script.write("print(*(r.status for r in imgops.run('add', 'in', 1, output='out', jobs=2)))")
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("start\nok ok ok\n", "")
     same(load("out/a.png"), load("in/a.png") + 1)

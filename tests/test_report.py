@@ -108,7 +108,7 @@ def test_every_control_in_a_browser(page):
     assert title() == f"Different {name}"
     page.click("#next")
     page.click("#next")
-    assert title() == "Added only-b.png"
+    assert title() == "Added only-b.png" and figures() == ["B"]
     page.keyboard.press("k")
     page.click("#previous")
     assert name in title()

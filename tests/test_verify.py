@@ -33,8 +33,9 @@ def test_no_false_alarm_and_no_other_result(calls, data):
 def plant(patch, spoil):
     """Make every kernel spoil its output."""
     for name in ("fixed_program", "measured_program"):
+        real = getattr(select, name)
 
-        def faulty(*arguments, build=getattr(select, name)):
+        def faulty(*arguments, build=real):
             program = build(*arguments)
 
             def kernel(block, out):

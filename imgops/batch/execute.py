@@ -166,6 +166,7 @@ def _common_kind(kinds: dict[tuple[str, int], str], per_channel: bool) -> tuple[
                 )
             if per_channel and channels != other_channels:
                 raise OperandError(
-                    f"{name} and {other} have {channels} and {other_channels} channels; --shared --per-channel needs as many in all"
+                    f"{name} and {other} have {channels} and {other_channels} channels; "
+                    "--shared --per-channel needs as many in all"
                 )
     return common_type(*(dtype for dtype, _ in kinds)), next(iter(kinds))[1]

@@ -143,12 +143,13 @@ def file_input(name: str, temporaries: ExitStack) -> Input:
     return Input(name, path)
 
 
-def frames_in(name: str, temporaries: ExitStack) -> tuple[Input, ...]:
-    """The files of a flat or a dark."""
+def files_in(name: str, temporaries: ExitStack) -> tuple[Input, ...]:
+    """All the files that one argument stands for, or an error."""
     if not os.path.isdir(name):
         return tuple(file_input(each, temporaries) for each in expand(name))
     folder = list_folder(name)
-    for relative, cause in folder.faults:
+    if folder.faults:
+        relative, cause = folder.faults[0]
         raise ReadError(f"{folder.input(relative).name}: {cause}")
     return tuple(map(folder.input, folder.files))
 

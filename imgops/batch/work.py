@@ -68,7 +68,7 @@ def task_for(mode: str, options: Options, number: Number, temporaries: ExitStack
         if not isinstance(area, Rectangle)
     ]
     fields = [
-        Frames(value, operands.frames_in(value, temporaries))
+        Frames(value, operands.files_in(value, temporaries))
         if isinstance(value := options[key], str)
         else Frames(f"the {key}", (memory_source(value, f"the {key}", options),))
         for key in ("flat", "dark")
@@ -96,9 +96,8 @@ def _faults(folder: Folder, side: str) -> list[Item]:
     items = []
     for relative, cause in folder.faults:
         place = folder.input(relative)
-        items.append(
-            Item(relative, *((place, None) if side == "a" else (None, place)), "error", f"{place.name}: {cause}")
-        )
+        a, b = (place, None) if side == "a" else (None, place)
+        items.append(Item(relative, a, b, "error", f"{place.name}: {cause}"))
     return items
 
 

@@ -1,10 +1,10 @@
 """Runs a command and prints its results."""
 
-import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from typing import Any
 
 from imgops.batch import operands
 from imgops.cli.terminal import Terminal
@@ -70,27 +70,36 @@ def execute(verb: str, given: Sequence[str], mode: str, options: Options) -> int
         return printer.finish()
 
 
-def info(given: Sequence[str], options: Options) -> int:
+def _described(given: Sequence[str], options: Options) -> Iterator[tuple[str, dict[str, Any] | ImgopsError]]:
     from imgops.job.info import describe
+
+    for argument in given:
+        with ExitStack() as temporaries:
+            try:
+                files = operands.files_in(argument, temporaries)
+            except ImgopsError as error:
+                files = ()
+                yield argument, error
+            for file in files:
+                try:
+                    yield file.name, describe(file, options)
+                except ImgopsError as error:
+                    yield file.name, error
+
+
+def info(given: Sequence[str], options: Options) -> int:
     from imgops.report import jsonl
 
     terminal, code = Terminal(), 0
-    with ExitStack() as temporaries:
-        for argument in given:
-            try:
-                folder = operands.list_folder(argument) if os.path.isdir(argument) else None
-                names = [folder.input(name).name for name in folder.files] if folder else operands.expand(argument)
-            except ImgopsError as error:
-                terminal.complain(str(error))
-                names, code = [], 2
-            for name in names:
-                record = {"a": name, "b": None, "output": None, "status": "ok"}
-                try:
-                    found = describe(operands.file_input(name, temporaries), options)
-                    lines = text.info_lines(name, found)
-                except ImgopsError as error:
-                    terminal.complain(str(error))
-                    found, lines, code = {"status": "error", "message": str(error)}, [], 2
-                for line in [jsonl.line(record | found)] if "json" in options else lines:
-                    terminal.say(line)
+    for name, found in _described(given, options):
+        record = {"a": name, "b": None, "output": None}
+        if isinstance(found, ImgopsError):
+            terminal.complain(str(found))
+            lines, code = [jsonl.line(record | {"status": "error", "message": str(found)})] * ("json" in options), 2
+        else:
+            lines = (
+                [jsonl.line(record | {"status": "ok"} | found)] if "json" in options else text.info_lines(name, found)
+            )
+        for line in lines:
+            terminal.say(line)
     return code

@@ -44,27 +44,30 @@ def _invoke(arguments: list[str]) -> int:
     return _ERROR
 
 
+def _explain(error: BaseException) -> tuple[str, int]:
+    # A library may turn an interruption into an error of its own, but the handler leaves its trace.
+    if isinstance(error, KeyboardInterrupt) or signal.getsignal(signal.SIGTERM) is signal.SIG_IGN:
+        return "interrupted; the outputs that exist are whole", _INTERRUPTED
+    if isinstance(error, ImgopsError):
+        return str(error), _MISMATCH if isinstance(error, MismatchError) else _ERROR
+    if isinstance(error, BrokenPipeError):
+        return "standard output was closed before all was written", _ERROR
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error), _ERROR
+    return f"imgops failed ({type(error).__name__}: {error}); please report this", _ERROR
+
+
 def run(arguments: list[str]) -> int:
     try:
         code = _invoke(arguments)
         if sys.stdout:
             sys.stdout.flush()
-        return code
-    except KeyboardInterrupt:
-        _complain("interrupted; the outputs that exist are whole")
-        return _INTERRUPTED
-    except BrokenPipeError:
-        _complain("standard output was closed before all was written")
-    except ImgopsError as error:
-        _complain(str(error))
-        return _MISMATCH if isinstance(error, MismatchError) else _ERROR
-    except OSError as error:
-        _complain(f"{error.filename or 'standard output'}: {error.strerror or error}")
     except SystemExit:  # shell completion
         raise
     except BaseException as error:  # a panic in a Rust library is no Exception
-        _complain(f"imgops failed ({type(error).__name__}: {error}); please report this")
-    return _ERROR
+        message, code = _explain(error)
+        _complain(message)
+    return code
 
 
 def main() -> NoReturn:

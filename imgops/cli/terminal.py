@@ -29,7 +29,7 @@ class Terminal:
     def progress(self, phase: str, done: float, total: int) -> None:
         if total == 1 and done == 1 and self._bar is None:
             return  # it was over before there was anything to show
-        if self._phase != (phase, total) or done < self._bar.n:
+        if self._phase != (phase, total) or done < self._bar.n - (total > 1):  # a new pass
             from tqdm import tqdm
 
             self.close()
@@ -45,7 +45,7 @@ class Terminal:
                 miniters=0,
             )
             self._phase = phase, total
-        self._bar.update(done - self._bar.n)
+        self._bar.update(max(done - self._bar.n, 0))
 
     def close(self) -> None:
         if self._bar is not None:

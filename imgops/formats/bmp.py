@@ -49,17 +49,15 @@ def open_source(request: Request) -> Source:
     if bits > 8:
         alpha = compression == _MASKS and header_size >= 56 and any(data[66:70])
         form = Form((1, rows, columns, 3 + alpha), "uint8", alpha=alpha)
-        return Decoded(
-            Header(request.name, form, "bmp", metadata), lambda: _direct(data, form, header_size, bits), data
-        )
+        return Decoded(Header(request.name, form, "bmp", metadata), lambda: _direct(data, form, header_size, bits))
     start, entry = 14 + header_size, 3 if header_size == _OS2_HEADER else 4
     size = min(used or 2**bits, (offset - start) // entry) * entry
     if request.options["palette_index"]:
         form = Form((1, rows, columns, 1), "uint8")
-        return Decoded(Header(request.name, form, "bmp", metadata), lambda: _indices(data, start, size), data)
+        return Decoded(Header(request.name, form, "bmp", metadata), lambda: _indices(data, start, size))
     palette = Palette.of(np.frombuffer(data, np.uint8, size, start).reshape(-1, entry)[:, 2::-1])
     header = Header(request.name, palette.form(rows, columns), "bmp", metadata)
-    return Decoded(header, lambda: palette.expand(_indices(data, start, size)), data)
+    return Decoded(header, lambda: palette.expand(_indices(data, start, size)))
 
 
 def encoder(target: Target) -> Encoder:
@@ -71,6 +69,6 @@ def encoder(target: Target) -> Encoder:
         if samples.shape[-1] == 2:  # BMP has alpha only with colour
             samples = np.ascontiguousarray(samples[..., [0, 0, 0, 1]])
         data = imagecodecs.bmp_encode(samples[..., 0] if samples.shape[-1] == 1 else samples)
-        return [data[:38], struct.pack("<ii", *per_metre), memoryview(data)[46:]]
+        return [bytes(data[:38]), struct.pack("<ii", *per_metre), memoryview(data)[46:]]
 
     return WholeEncoder(target.form, encode, target.form.nbytes)

@@ -32,8 +32,8 @@ def parse(block: bytes) -> Image.Exif:
 
 
 def orientation(block: bytes) -> int:
-    value = _leniently(lambda: parse(block).get(ORIENTATION), 1)
-    return int(value) if value in range(1, 9) else 1
+    value = _leniently(lambda: int(parse(block)[ORIENTATION]), 1)
+    return value if value in range(1, 9) else 1
 
 
 def resolution(block: bytes) -> Metadata:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from imgops.errors import OperandError
 from imgops.formats.metadata import with_exif
@@ -28,7 +28,7 @@ def opened(data: bytes, kind: str) -> Iterator[Image.Image]:
         try:
             with Image.open(io.BytesIO(data), formats=[kind]) as image:
                 yield image
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise ValueError("its header is invalid") from None
         finally:
             Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings

@@ -68,7 +68,7 @@ class PngSource(Source):
 
 def peek(request: Request) -> Header | None:
     """The header of a still PNG from the chunks before its pixels, if those are short."""
-    data, chunks = request.file.read(_PEEK_BYTES), {}
+    data, chunks = request.file.read(_PEEK_BYTES), dict[bytes, bytes]()
     for kind, start, end in png_chunks.walk(data):
         if kind == b"IDAT":
             return Header(request.name, Samples(request, chunks).form, "png") if b"IHDR" in chunks else None

@@ -111,7 +111,7 @@ def read_metadata(chunks: dict[bytes, bytes]) -> Metadata:
         try:
             profile = inflater.decompress(chunks[b"iCCP"].partition(b"\0")[2][1:], _LARGEST_PROFILE)
             metadata = metadata._replace(icc=profile if inflater.eof else None)
-        except isal_zlib.error:
+        except isal_zlib.error:  # type: ignore[misc]
             pass  # Its checksum held, so it was written like this; the pixels are unaffected.
     return with_exif(metadata, chunks.get(b"eXIf"))
 

@@ -28,10 +28,10 @@ _TWINS = {
 
 def _by_library(filtered: Array, above: Array | None, pixel_bytes: int) -> Array:
     depth, colour_type, mode = _TWINS[pixel_bytes]
-    lead = [] if above is None else [b"\0" + above.tobytes()]
+    lead = [] if above is None else [memoryview(b"\0" + above.tobytes())]
     shape = len(filtered) + len(lead), (filtered.shape[1] - 1) // pixel_bytes
     stream: list[bytes | memoryview] = [b"\x78\x01"]
-    for rows in (*map(memoryview, lead), filtered.reshape(-1).data):
+    for rows in (*lead, filtered.reshape(-1).data):
         for start in range(0, len(rows), _STORED_BLOCK):
             block = rows[start : start + _STORED_BLOCK]
             stream += struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block

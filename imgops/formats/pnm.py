@@ -62,7 +62,7 @@ def _header(data: bytes, position: int) -> Raster:
 
 
 def _rasters(request: Request, data: bytes) -> list[Raster]:
-    rasters, position = [], len(data) - len(data.removeprefix(b"\xef\xbb\xbf"))
+    rasters, position = list[Raster](), len(data) - len(data.removeprefix(b"\xef\xbb\xbf"))
     while position < len(data):
         raster = _header(data, position)
         rows, columns, _ = raster.shape
@@ -89,6 +89,7 @@ def _plain_samples(text: bytes, raster: Raster) -> Array:
     text = re.sub(_COMMENT, b"", text)
     if stray := re.search(rb"[^\d\s]\S{0,20}", text):
         raise ValueError(f"{stray[0].decode('latin-1')!r} is no part of a whole number")
+    samples: Array
     if raster.magic == b"P1":  # its digits need no spaces
         samples = np.frombuffer(b"".join(text.split()), np.uint8) - ord("0")
     else:
@@ -132,7 +133,7 @@ def open_source(request: Request) -> Source:
         pages = [_samples(data, raster, form.dtype) for raster in rasters]
         return pages[0] if len(pages) == 1 else np.stack(pages)
 
-    return Decoded(Header(request.name, form, request.format), decode, data)
+    return Decoded(Header(request.name, form, request.format), decode)
 
 
 def encoder(target: Target) -> Encoder:

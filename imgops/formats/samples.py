@@ -75,7 +75,7 @@ def orient(pages: Array, orientation: int) -> Array:
         pages = pages.swapaxes(1, 2)
     rows, columns = (-1 if orientation in flipping else 1 for flipping in ((3, 4, 7, 8), (2, 3, 6, 7)))
     turned = pages[:, ::rows, ::columns]
-    out = np.empty(turned.shape, turned.dtype)
+    out = np.empty_like(turned, order="C")
     for channel in range(out.shape[-1]):  # numpy is slow over a short innermost axis
         out[..., channel] = turned[..., channel]
     return out

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tifffile
 
@@ -12,7 +12,7 @@ from imgops.formats.common import Request, Target, row_reader
 from imgops.formats.quiet import captured_logs
 from imgops.formats.raw import SharedFile
 from imgops.formats.samples import orient, upright
-from imgops.formats.tiff_rows import Layout, Mapper, PageRows
+from imgops.formats.tiff_rows import Layout, Mapper, Page, PageRows
 from imgops.model import Array, Decoded, Encoder, Reader, Source, whole
 from imgops.spec.header import Header
 
@@ -20,13 +20,6 @@ _OVERVIEW_OR_MASK = 0b101
 _ORIENTATION, _PALETTE, _SUB_IFDS, _DNG_VERSION = 274, 320, 330, 50706
 # tifffile only logs some damage. Its other warnings are about metadata, and intact files cause them too.
 _GRAVE_WARNING = re.compile("missing required tags|incompletely written|could not read all values|first page")
-
-
-class Page(NamedTuple):
-    layout: Layout
-    offsets: Sequence[int]
-    counts: Sequence[int]
-    number: int  # in the file
 
 
 class TiffSource(Source):
@@ -49,7 +42,7 @@ class TiffSource(Source):
             nonlocal current
             page = self._pages[index]
             if current is None or current[0] != index:
-                current = index, PageRows(*page, mapper)
+                current = index, PageRows(page, mapper)
             return page.layout.colour.true(current[1].read(top, bottom))
 
         return row_reader(read_rows)
@@ -124,14 +117,10 @@ def open_source(request: Request) -> Source:
         every = _directories(request, tiff)
         _raise_logged(records)
         chosen = request.pick(every, lambda each: None)
-        layouts = {id(page): page for page, *_ in chosen}
-        layouts = {key: Layout(request, page, file) for key, page in layouts.items()}
+        layouts = {key: Layout(request, page, file) for key, page in {id(page): page for page, *_ in chosen}.items()}
         kinds = {key: _kind(layout) for key, layout in layouts.items()}
         request.pick(chosen, lambda each: kinds[id(each[0])])
-        pages = [
-            Page(layouts[id(page)], *layouts[id(page)].check(offsets, counts), number)
-            for page, offsets, counts, number in chosen
-        ]
+        pages = [layouts[id(page)].place(offsets, counts, number) for page, offsets, counts, number in chosen]
         first, colour = pages[0].layout.page, pages[0].layout.colour
         metadata = tiff_metadata.read(tiff, first, request.file, len(every))._replace(bands=colour.bands)
         form = colour.form._replace(

@@ -15,44 +15,47 @@ _PREMULTIPLIED, _STRAIGHT = 1, 2
 _PHOTOMETRIC, _INK_SET = 262, 332
 
 
+def _colour_space(request: Request, page: Any) -> int:
+    kind, samples, letter = page.photometric, page.samplesperpixel, page.dtype.kind
+    # Some instruments leave the tag out, and Zeiss calls two channels RGB.
+    if (_PHOTOMETRIC not in page.tags and page.bitspersample != 1) or (kind == RGB and samples < 3):
+        return _MIN_IS_BLACK
+    meaningless = (kind in (_MIN_IS_WHITE, _PALETTE) and letter == "f") or (kind == _CMYK and letter == "i")
+    other_inks = kind == _CMYK and page.tags.valueof(_INK_SET, 1) != 1
+    if samples < _COLOUR_SAMPLES.get(kind, samples + 1) or meaningless or other_inks:
+        raise request.unsupported(f"the TIFF colour space {getattr(kind, 'name', kind)}, as {samples}×{page.dtype},")
+    return kind
+
+
+def _brightest(dtype: np.dtype[Any], bits: int) -> int:
+    """Full scale, once low depths have been scaled up."""
+    if dtype.kind == "f":
+        return 1
+    return 255 if bits in (1, 2, 4) else 2 ** (bits - (dtype.kind == "i")) - 1
+
+
 class Colour:
     def __init__(self, request: Request, page: Any) -> None:
         if page.dtype is None:
             raise request.unsupported(f"TIFF with {page.bitspersample}-bit samples of format {page.sampleformat}")
-        self._name, self._bits = (request.name, page.bitspersample if isinstance(page.bitspersample, int) else 8)
         dtype, samples = sample_type(page.dtype, request.name), page.samplesperpixel
-        # Some instruments leave the tag out, and mean the usual thing.
-        self._kind = kind = page.photometric if _PHOTOMETRIC in page.tags or self._bits == 1 else _MIN_IS_BLACK
-        if kind not in _COLOUR_SAMPLES or (kind == _CMYK and (samples < 4 or page.tags.valueof(_INK_SET, 1) != 1)):
-            raise request.unsupported(f"the TIFF colour space {getattr(kind, 'name', kind)}")
-        if (kind in (_MIN_IS_WHITE, _PALETTE) and page.dtype.kind == "f") or (kind == _CMYK and page.dtype.kind == "i"):
-            raise request.unsupported(f"the TIFF colour space {kind.name} in {dtype}")
-        self._base = _COLOUR_SAMPLES[kind]
-        if samples < self._base:
-            raise ValueError("it has too few samples for its colour space")
+        self._name, self._kind = request.name, _colour_space(request, page)
+        self._bits = page.bitspersample if isinstance(page.bitspersample, int) else 8  # tifffile widens 5-6-5
+        self._base, self._top = _COLOUR_SAMPLES[self._kind], _brightest(page.dtype, self._bits)
         extras = list(page.extrasamples)[: samples - self._base]
-        alphas = [
-            (samples - len(extras) + i, each) for i, each in enumerate(extras) if each in (_PREMULTIPLIED, _STRAIGHT)
-        ]
-        self._alpha, self._premultiplied = (alphas[0][0], alphas[0][1] == _PREMULTIPLIED) if alphas else (None, False)
-        self._top = (
-            1
-            if page.dtype.kind == "f"
-            else 255
-            if self._bits in (1, 2, 4)
-            else 2 ** (self._bits - (page.dtype.kind == "i")) - 1
-        )
-        self._palette = None
-        colours = min(self._base, 3)
-        if kind == _PALETTE and not request.options["palette_index"]:
-            self._palette = _palette(page)
+        kinds = dict(enumerate(extras, start=samples - len(extras)))
+        self._alpha = next((index for index, kind in kinds.items() if kind in (_PREMULTIPLIED, _STRAIGHT)), None)
+        self._premultiplied = self._alpha is not None and kinds[self._alpha] == _PREMULTIPLIED
+        self._palette = _palette(page) if self._kind == _PALETTE and not request.options["palette_index"] else None
+        colours, alpha = min(self._base, 3), self._alpha is not None
+        if self._palette:
             if samples > 1 and dtype != "uint8":
                 raise request.unsupported("a deep palette with extra samples")
             dtype, colours = "uint8", self._palette.table.shape[1]
         shape = 1, page.imagelength, page.imagewidth, colours + samples - self._base
-        self.form = Form(shape, dtype, alpha=bool(alphas), coloured_palette=self._palette is not None and colours == 3)
-        self.as_stored = kind != _CMYK and kind != _MIN_IS_WHITE and not self._palette and self._bits not in (1, 2, 4)
-        self.bands = colours == 1 and shape[-1] - bool(alphas) > 1
+        self.form = Form(shape, dtype, alpha=alpha, coloured_palette=bool(self._palette) and colours == 3)
+        self.as_stored = self._kind not in (_CMYK, _MIN_IS_WHITE) and not self._palette and self._bits not in (1, 2, 4)
+        self.bands = colours == 1 and shape[-1] - alpha > 1
 
     def true(self, stored: Array) -> Array:
         """Rows of stored samples as true ones, with any alpha last."""

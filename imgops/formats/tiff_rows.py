@@ -1,7 +1,7 @@
 """A TIFF page's stored samples, by rows: read straight from the file, or decoded by strip or tile."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from imgops.model import Array
 _NONE, _OLD_JPEG, _JPEG = 1, 6, 7
 _GDAL_TAGS = (34735, 42112, 42113)
 Mapper = Callable[[Callable[[int], Array], Iterable[int]], Iterable[Array]]
+
+
+class Page(NamedTuple):
+    layout: "Layout"
+    offsets: Sequence[int]
+    counts: Sequence[int]
+    number: int  # in the file
 
 
 class Layout:
@@ -50,8 +57,8 @@ class Layout:
                 except (ValueError, NotImplementedError) as error:
                     raise request.unsupported(f"this TIFF's encoding ({error})") from None
 
-    def check(self, offsets: Sequence[int], counts: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
-        """A page's offsets and byte counts, if the file holds all that they promise."""
+    def place(self, offsets: Sequence[int], counts: Sequence[int], number: int) -> Page:
+        """A page of this layout, if the file holds all that its offsets and byte counts promise."""
         chunks = self.planes * self.down * self.across
         if min(len(offsets), len(counts)) < chunks:
             raise ValueError("strips or tiles are missing")
@@ -64,7 +71,7 @@ class Layout:
                 raise ValueError("strips or tiles were never written")
         elif self.raw and sum(counts) < self.planes * self.rows * self.row_bytes:
             raise ValueError("its strips are shorter than its size needs")
-        return offsets, counts
+        return Page(self, offsets, counts, number)
 
     def chunk(self, offset: int, count: int, index: int) -> Array:
         """One strip or tile, as rows, columns and samples."""
@@ -98,10 +105,8 @@ def _check_jpeg(data: bytes, page: Any) -> None:
 class PageRows:
     """One pass over one page. Only the current row of strips or tiles is kept."""
 
-    def __init__(
-        self, layout: Layout, offsets: Sequence[int], counts: Sequence[int], number: int, mapper: Mapper
-    ) -> None:
-        self._layout, self._offsets, self._counts, self._number, self._map = (layout, offsets, counts, number, mapper)
+    def __init__(self, page: Page, mapper: Mapper) -> None:
+        (self._layout, self._offsets, self._counts, self._number), self._map = page, mapper
         self._current: tuple[int, list[Array]] = -1, []
 
     def read(self, top: int, bottom: int) -> Array:

@@ -32,7 +32,7 @@ def _ratio(value: float) -> tuple[int, int]:
     return ratio.numerator, ratio.denominator
 
 
-def _stack_settings(form: Form, metadata: Metadata) -> tuple[dict[str, bool], dict[str, Any]]:
+def _stack_settings(form: Form, metadata: Metadata) -> tuple[dict[str, Any], dict[str, Any]]:
     """tifffile's settings, for the file and for the pages, that carry ImageJ or OME metadata over."""
     pages, rows, columns, channels = form.shape
     plane = (rows, columns, channels)[: 2 + (channels > 1)]
@@ -43,10 +43,10 @@ def _stack_settings(form: Form, metadata: Metadata) -> tuple[dict[str, bool], di
         else form.dtype == "uint8" and channels - form.alpha == 3
     )
     if stack is None or not (imagej_holds if stack.kind == "imagej" else form.dtype != "float16"):
-        return {}, {"shape": (pages, *plane), "metadata": None}
+        return {"ome": False}, {"shape": (pages, *plane), "metadata": None}
     axes = stack.axes or (("Z" if stack.kind == "imagej" else "T", pages),)
     described = stack.calibration | {"axes": "".join(name for name, _ in axes) + "YXS"[: len(plane)]}
-    return {stack.kind: True}, {"shape": (*(size for _, size in axes), *plane), "metadata": described}
+    return {"ome": False, stack.kind: True}, {"shape": (*(size for _, size in axes), *plane), "metadata": described}
 
 
 class TiffEncoder(Encoder):
@@ -105,9 +105,7 @@ class TiffEncoder(Encoder):
         flavour, stack = _stack_settings(self._form, self._metadata)
         settings = self._settings(camera_tags) | stack
         with no_warnings():
-            writer = tifffile.TiffWriter(
-                tifffile.FileHandle(file, name="", offset=0), bigtiff=self._big, **({"ome": False} | flavour)
-            )
+            writer = tifffile.TiffWriter(tifffile.FileHandle(file, name="", offset=0), bigtiff=self._big, **flavour)
         if self._codec:
             strips = (strip for band in packed for strip in band)
             writer.write(strips, compression=self._codec, predictor=self._predicted, **settings)

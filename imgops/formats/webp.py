@@ -1,8 +1,9 @@
-"""WebP, by Pillow."""
+"""WebP, by libwebp through Pillow and imagecodecs."""
 
 import io
 from collections.abc import Iterator
 
+import imagecodecs
 from PIL import Image
 
 from imgops.formats import pillow
@@ -34,7 +35,13 @@ def open_source(request: Request) -> Source:
         header = Header(request.name, form, "webp", pillow.metadata_of(image), lossy=b"VP8L" not in chunks)
     request.limit(form.shape)
     header, orientation = upright(header, not request.options["no_orient"])
-    return Decoded(header, lambda: orient(pillow.decode_frames(data, "WEBP", form), orientation), data)
+
+    def decode() -> Array:
+        if b"ANIM" in chunks:
+            return orient(pillow.decode_frames(data, "WEBP", form), orientation)
+        return orient(imagecodecs.webp_decode(data, hasalpha=alpha)[None], orientation)  # with no canvas to copy
+
+    return Decoded(header, decode, data)
 
 
 def encoder(target: Target) -> Encoder:

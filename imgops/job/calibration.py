@@ -8,7 +8,6 @@ import numpy as np
 
 from imgops.engine.regions import cut
 from imgops.engine.stream import BAND_BYTES, Pace
-from imgops.errors import OperandError
 from imgops.formats.raw import SharedFile, read_region, write_region
 from imgops.job.compute import Measured
 from imgops.job.passes import conduct, measure
@@ -47,7 +46,7 @@ def _frame_header(header: Header) -> tuple[Header, int]:
     return header._replace(form=form._replace(shape=shape)), frames
 
 
-def averaged(name: str, openers: Sequence[Callable[[], Source]], files: ExitStack, arithmetic: Any = np) -> Source:
+def averaged(name: str, openers: Sequence[Callable[[], Source]], files: ExitStack, arithmetic: Any) -> Source:
     """The mean of all the frames, not rounded. `arithmetic` has add and divide; `files` keeps what must stay open."""
     with closing(openers[0]()) as source:
         first, frames = _frame_header(source.header)
@@ -74,9 +73,7 @@ def averaged(name: str, openers: Sequence[Callable[[], Source]], files: ExitStac
         with closing(opener()) as source:
             own, frames = _frame_header(source.header)
             if own.form[:4] != first.form[:4]:
-                raise OperandError(
-                    f"{mismatch(first, own)}, in {first.form.dtype} and {own.form.dtype}; frames to average must be alike"
-                )
+                raise mismatch(first, own, f" ({first.form.dtype}, {own.form.dtype}); frames to average must be alike")
             read, count = source.reader(), count + frames
             for frame in range(frames):
                 for region in regions:

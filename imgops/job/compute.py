@@ -80,7 +80,8 @@ class Computation:
 
             silhouette = masked and witness.is_silhouette(sources[1], recipe.operands[1], recipe)
             theirs = [sources[0], *witnessed] if witnessed else sources
-            self.checker = witness.Checker(theirs, recipe, *(self.measured or (None, 0.0)), silhouette)
+            statistics, span = self.measured or (None, 0.0)
+            self.checker = witness.Checker(theirs, recipe, statistics, span, silhouette)
 
     def _measure(self, sources: Sequence[Source], recipe: Recipe, verify: bool) -> Measured:
         from imgops.ops.measure import survey

@@ -17,7 +17,7 @@ from imgops.spec.resolve import resolve
 
 def _metadata(header: Header) -> dict[str, Any]:
     metadata, form = header.metadata, header.form
-    found = {
+    found: dict[str, Any] = {
         "dpi": metadata.dpi and [round(dots, 1) for dots in metadata.dpi],
         "colour profile": metadata.icc and f"{len(metadata.icc)} bytes",
         "exif": metadata.exif and f"{len(metadata.exif)} bytes",

@@ -65,7 +65,7 @@ def preview(painter: Painter, verdict: Verdict, most_pixels: int) -> Preview:
             changed = _reduced(strip.changed.astype(np.float32), factor) > 0
             overviews[2][-1] = overviews[2][-1].copy()
             paint_red(overviews[2][-1][: changed.shape[0], : changed.shape[1]], changed)
-    layers, exact = [], True
+    layers, exact = list[tuple[Picture, ...]](), True
     sizes = [*((each.columns, each.rows) for each in painter.sides), (columns, rows)]
     for overview, detail, size in zip(overviews, details, sizes, strict=True):
         if not overview:

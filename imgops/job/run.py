@@ -14,7 +14,7 @@ from imgops.formats.metadata import carried_over
 from imgops.job.compute import Computation, with_floors
 from imgops.job.passes import measure
 from imgops.job.resources import free_memory
-from imgops.job.workbench import Task, Workbench, require_within_limit
+from imgops.job.workbench import Task, Workbench, once_if_identical, require_within_limit
 from imgops.model import Probe, Source, T
 from imgops.spec.filetypes import automatic_format, require_fit, written_format
 from imgops.spec.geometry import ShapeError
@@ -205,6 +205,10 @@ def illustrate(bench: Workbench, failure: tuple[Job, Verdict], most_pixels: int)
     from imgops.job.preview import preview
 
     job, verdict = failure
-    return _attempt(
-        bench, job, lambda sources: preview(Painter(bench, for_several_passes(sources), verdict), verdict, most_pixels)
-    )
+
+    def action(sources: list[Source]) -> Preview:
+        painter = Painter(bench, for_several_passes(once_if_identical(sources)), verdict)
+        pictures = preview(painter, verdict, most_pixels)
+        return pictures._replace(layers=pictures.layers[:1]) if job.a == job.b else pictures
+
+    return _attempt(bench, job, action)

@@ -13,6 +13,8 @@ from imgops.verify.comparison import Recounter, check_verdict
 from imgops.verify.operands import Ink, measure
 from imgops.verify.statistics import audit
 
+__all__ = ["Checker", "audit", "audit_statistics", "is_silhouette", "measure", "read_back", "recount"]
+
 
 def is_silhouette(mask: Source, operand: Operand, recipe: Recipe) -> bool:
     return operand.alpha and measure(Ink(), [mask], alone(recipe, operand)).silhouette

@@ -4,7 +4,10 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from imgops.engine.stream import Pace
 from imgops.errors import OperandError, ReadError
@@ -76,8 +79,10 @@ class Workbench:
                 self._kept[key] = make()
             return self._kept[key]
 
-    def _opened(self, origin: Origin) -> Source:
+    def _opened(self, origin: Origin, every_page: bool = False) -> Source:
         options = self.task.options
+        if every_page:
+            options = Options({name: value for name, value in options.items() if name != "page"})
         return open_source(origin, options) if isinstance(origin, Input) else choose_page(origin, options)
 
     def _shared(self, origin: Origin) -> Source:
@@ -97,15 +102,12 @@ class Workbench:
         from imgops.job import calibration
 
         def average() -> list[Source]:
-            arithmetic = {}
+            sums: Any = np
             if witnessed:
-                from imgops.verify import cv
-
-                arithmetic = {"arithmetic": cv}
+                from imgops.verify import cv as sums
+            opener = partial(self._opened, every_page=True)
             return [
-                calibration.averaged(
-                    name, [partial(self._opened, origin) for origin in origins], self._files, **arithmetic
-                )
+                calibration.averaged(name, [partial(opener, origin) for origin in origins], self._files, sums)
                 for name, origins in self.task.fields
             ]
 
@@ -161,7 +163,7 @@ def once_if_identical(sources: Sequence[Source]) -> Sequence[Source]:
 def require_within_limit(source: Source, options: Options) -> None:
     """A file that streams escapes --max-pixels, unless the result is to be held whole."""
     header = source.header
-    pixels = header.form.shape[0] * header.form.shape[1] * header.form.shape[2] if header.form.picture else 0
+    pixels = prod(header.form.shape[:3]) if header.form.picture else 0
     if source.streams and pixels > options["max_pixels"]:
         raise ReadError(
             f"{header.name}: its {pixels} pixels would be held at once, and the limit is {options['max_pixels']}; "

@@ -72,7 +72,7 @@ def integer_formula(
             values += bias
         if store.dtype in FLOATS:
             reals = values / float(denominator) if denominator != 1 or clamp else values
-            return store_reals(reals.clip(*map(float, clamp)) if clamp else reals, out, store, count)
+            return store_reals(reals.clip(float(clamp[0]), float(clamp[1])) if clamp else reals, out, store, count)
         if denominator != 1:
             values = divide_rounding(values, denominator, rounding)
         if clamp:

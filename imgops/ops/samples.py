@@ -21,7 +21,7 @@ def widen(x: Array, work: str, quant: Quant | None = None) -> Array:
     if quant:
         # float32 holds the difference exactly while both sides are small.
         small = x.itemsize <= 2 and abs(quant.zero_point) < 2**23
-        steps = x.astype(np.float32 if small else np.int64)
+        steps: Array = x.astype(np.float32 if small else np.int64)
         steps -= quant.zero_point
         x = steps.astype(np.float32, copy=False)
         x *= np.float32(quant.scale)

@@ -54,7 +54,8 @@ def integer_form(
         if verb == "absdiff" or (verb == "divide" and b == 0):
             gain, number, scale = b.denominator, b.numerator, scale / b.denominator
         elif verb:
-            verb, (scale, offset) = None, _folded(verb, b, scale, offset)
+            scale, offset = _folded(verb, b, scale, offset)
+            verb = None
         a, b = _times(a, (gain, gain)), (number or 0, number or 0)
     denominator = lcm(scale.denominator, offset.denominator)
     factor, bias = int(scale * denominator), int(offset * denominator)
@@ -78,5 +79,5 @@ def activation_work(activation: Activation, dtype: str) -> str | None:
     if activation.name == "square":
         return "uint64" if dtype == "uint32" else "int64"
     unit = lcm(*(parameter.denominator for parameter in activation.parameters))
-    largest = max(6, unit, *(abs(parameter) * unit for parameter in activation.parameters))
-    return "int64" if largest * (max(map(abs, RANGES[dtype])) + 1) < 2**63 else None
+    largest = max(6, unit, *(int(abs(parameter) * unit) for parameter in activation.parameters))
+    return "int64" if largest * (max(-RANGES[dtype][0], RANGES[dtype][1]) + 1) < 2**63 else None

@@ -7,7 +7,7 @@ from functools import lru_cache
 from imgops.errors import ImgopsError, OperandError, UsageError
 from imgops.spec import geometry
 from imgops.spec.dtypes import FLOATS, RANGES, common_type, depths_are_mixed, full_scale, nodata_value, unsigned
-from imgops.spec.exact import RATIONAL_ACTIVATIONS, activation_work, integer_form
+from imgops.spec.exact import RATIONAL_ACTIVATIONS, Interval, activation_work, integer_form
 from imgops.spec.filetypes import implies_alpha
 from imgops.spec.geometry import Geometry
 from imgops.spec.header import Form, Header
@@ -233,14 +233,14 @@ def integer_range(dtype: str) -> tuple[int, int]:
 def _working_type(operation: Arithmetic, types: Sequence[str], result: str) -> str | None:
     constants = (*(operation.number or ()), operation.scale, operation.offset)
     if any(dtype in FLOATS for dtype in types):
-        fit_float32 = all(c == 0 or not is_finite(c) or 1e-37 < abs(c) < 1e38 for c in constants)
+        fit_float32 = all(c == 0 or not is_finite(c) or 1e-37 < abs(float(c)) < 1e38 for c in constants)
         if not fit_float32 or result in RANGES:
             return "float64"
         return common_type(*(dtype for dtype in types if dtype != "bool"), result, "float32")
     if not all(map(is_finite, constants)):
         return "float64"
     a, *b = map(integer_range, types)
-    seconds = b or [Fraction(number) for number in operation.number or ()]
+    seconds: list[Interval | Fraction] = [*b, *(Fraction(each) for each in operation.number or ())]
     exact = all(integer_form(operation.verb, a, each, operation.scale, operation.offset) for each in seconds)
     return None if exact else "float64"
 

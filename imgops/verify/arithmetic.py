@@ -1,5 +1,6 @@
 """The five verbs and the activations, recomputed."""
 
+from collections.abc import Callable
 from fractions import Fraction
 from math import lcm
 from typing import Any
@@ -72,15 +73,15 @@ def _rational_activation(activation: Activation, x: Array, store: Store) -> Boun
     exact, [x] = whole_numbers((size(x) + 6) * (size(x) + 6 + unit + abs(first) + abs(second)), x)
     if name == "hard-swish":
         return stored_quotient(exact.multiply(x, exact.add(x, 3).clip(0, 6)), 6, store)
-    numerator = {
+    numerators: dict[str, Callable[[], Array]] = {
         "relu": lambda: x.clip(0, None),
         "bounded-relu": lambda: exact.multiply(x, unit).clip(first, second),
         "leaky-relu": lambda: exact.add(exact.multiply(x.clip(0, None), unit), exact.multiply(x.clip(None, 0), first)),
         "linear": lambda: exact.add(exact.multiply(x, first), second),
         "abs": lambda: exact.absdiff(x, 0),
         "square": lambda: exact.multiply(x, x),
-    }[name]()
-    return stored_quotient(numerator, unit, store)
+    }
+    return stored_quotient(numerators[name](), unit, store)
 
 
 def _expm1(x: Array) -> Array:
@@ -104,7 +105,7 @@ def _real_activation(activation: Activation, x: Array, work: str) -> Array:
         more = cv.add(y, 1)
         return np.where(more == 1, y, cv.divide(cv.multiply(cv.log(more), y), cv.subtract(more, 1)))
 
-    return {
+    functions: dict[str, Callable[[], Array]] = {
         "relu": lambda: x.clip(0, None),
         "bounded-relu": lambda: x.clip(first, second),
         "leaky-relu": lambda: np.where(x > 0, x, step(cv.multiply, x, first)),
@@ -117,7 +118,8 @@ def _real_activation(activation: Activation, x: Array, work: str) -> Array:
         "tanh": lambda: cv.multiply(tanh(step(cv.multiply, x, second)), first),
         "soft-relu": lambda: cv.add(x.clip(0, None), log1p(cv.exp(-np.abs(x)))),
         "elu": lambda: np.where(x >= 0, x, cv.multiply(_expm1(x.clip(None, 0)), first)),
-    }[activation.name]()
+    }
+    return functions[activation.name]()
 
 
 def _activated(activation: Activation, x: Array, store: Store) -> Bounds:
@@ -166,7 +168,7 @@ def expect(
     if operation.mask:
         a = Side.of(block.arrays[0], recipe.operands[0], recipe.colours, recipe.alpha == "data")
         mask = Side.of(block.arrays[1], recipe.operands[1], recipe.operands[1].colours, False)
-        mask = mask._replace(missing=None if mask.missing is None else mask.missing.any(axis=-1, keepdims=True))
+        mask = mask._replace(missing=None if mask.missing is None else np.any(mask.missing, axis=-1, keepdims=True))
         on = is_on(block.arrays[1], recipe.operands[1], silhouette)
         return (
             _formula(operation, np.where(on, a.real, 0), on.astype(np.float64), None, recipe),

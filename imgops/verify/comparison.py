@@ -31,15 +31,15 @@ def _apart(
 ) -> tuple[Array, Array]:
     """The distance, and whether it is beyond the tolerance. Two NaNs are no distance apart."""
     operands = [side.operand for side in sides]
-    integers = common_type(*(each.seen_as for each in operands)) in RANGES and not isinstance(b, float)
-    if integers and (counts_steps(operands) or not any(each.quant for each in operands)):
+    integers = common_type(*(each.seen_as for each in operands)) in RANGES
+    if integers and not isinstance(b, float) and (counts_steps(operands) or not any(each.quant for each in operands)):
         over, under = b.as_integer_ratio() if isinstance(b, Fraction) else (size(b), 1)
         unit = tolerance.denominator * rtol.denominator
         largest = int((size(a) + abs(over) + 1 + tolerance) * (1 + rtol) * under * unit)
         exact, arrays = whole_numbers(largest, a, *([] if isinstance(b, Fraction) else [b]))
         scaled = times(exact, arrays[0], under)
         gap = exact.absdiff(scaled, over if isinstance(b, Fraction) else arrays[1])
-        limit = int(tolerance * unit) * under
+        limit: Any = int(tolerance * unit) * under
         if rtol:
             limit = exact.add(exact.multiply(exact.absdiff(scaled, 0), int(rtol * unit)), limit)
         return (gap / under).astype(np.float64, copy=False), times(exact, gap, unit) > limit

@@ -24,8 +24,9 @@ def _on_rows(function: Callable[..., Any]) -> Callable[..., Array]:
     return call
 
 
-add, subtract, multiply, divide = map(_on_rows, (cv2.add, cv2.subtract, cv2.multiply, cv2.divide))
-absdiff, sqrt, log, exp = map(_on_rows, (cv2.absdiff, cv2.sqrt, cv2.log, cv2.exp))
+add, subtract, absdiff = _on_rows(cv2.add), _on_rows(cv2.subtract), _on_rows(cv2.absdiff)
+multiply, divide = _on_rows(cv2.multiply), _on_rows(cv2.divide)
+sqrt, log, exp = _on_rows(cv2.sqrt), _on_rows(cv2.log), _on_rows(cv2.exp)
 _COMPARISONS = {"eq": cv2.CMP_EQ, "gt": cv2.CMP_GT, "ge": cv2.CMP_GE, "lt": cv2.CMP_LT, "le": cv2.CMP_LE}
 
 

@@ -156,5 +156,5 @@ class Ink(NamedTuple):
 
 def is_on(x: Array, operand: Operand, silhouette: bool) -> Array:
     set_ = cv.compare("ne", x, 0)
-    on = set_[..., : operand.colours].any(axis=-1, keepdims=True) | silhouette
+    on: Any = set_[..., : operand.colours].any(axis=-1, keepdims=True) | silhouette
     return on & set_[..., -1:] if operand.alpha else on

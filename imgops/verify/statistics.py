@@ -70,7 +70,7 @@ class Sums(NamedTuple):
             y = cv.divide(x, self.units[group])
             y = cv.subtract(y, self.centres[group]) if self.centres else y
             sums = [cv.total(y), cv.total(cv.absdiff(y, 0)), cv.total(cv.multiply(y, y))]
-        counts = [np.count_nonzero(cv.compare(op, x, mark)) for mark in marks for op in ("lt", "le")]
+        counts = [int(np.count_nonzero(cv.compare(op, x, mark))) for mark in marks for op in ("lt", "le")]
         return [*cv.extremes(x), x.size, *sums, *counts]
 
     def tally(self, block: Block, recipe: Recipe) -> Table:
@@ -84,7 +84,7 @@ def _agree(
 ) -> None:
     for group, (other, room) in enumerate(zip(theirs, slack, strict=True)):
         own = ours[group % len(ours)]
-        if own != other and not (isnan(own) and isnan(other)) and not abs(own - other) <= room:
+        if own != other and not (isnan(own) and isnan(other)) and not abs(float(own - other)) <= room:
             raise MismatchError(
                 f"{name}: verification failed: {figure} is {float(own)}, but OpenCV makes it {float(other)}"
             )
