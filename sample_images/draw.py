@@ -1,7 +1,10 @@
 """Draws the sample pictures, and with imgops the results that the README shows: python sample_images/draw.py"""
 
+import contextlib
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 import imgops
 
 HERE = Path(__file__).resolve().parent
+IMAGES = HERE.parent / "docs" / "images"
 WIDTH, HEIGHT, OVERSAMPLING = 320, 200, 3
 RESULTS = {
     "absdiff.png": "absdiff before.png after.png",
@@ -62,6 +66,28 @@ def microscope() -> tuple[np.ndarray, np.ndarray]:
     return (np.rint(dark) + np.rint(cells)).astype(np.uint16), np.rint(dark).astype(np.uint16)
 
 
+def photograph_report(pictures: dict) -> None:
+    """Needs Chromium on the PATH."""
+    from playwright.sync_api import sync_playwright
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), sync_playwright() as playwright:
+        for name, a, b in (
+            ("harbour", "before", "after"),
+            ("microscope", "dark", "frame"),
+            ("spotlight", "mask", "mask"),
+        ):
+            imgops.write(f"expected/{name}.png", pictures[a])
+            imgops.write(f"actual/{name}.png", pictures[b])
+        imgops.write("actual/new-page.png", pictures["after"])
+        imgops.run("compare", "expected/", "actual/", report="report.html", jobs=1)
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        )
+        page = browser.new_page(viewport={"width": 1340, "height": 440})
+        page.goto(Path("report.html").resolve().as_uri(), wait_until="networkidle")
+        page.screenshot(path=IMAGES / "report.png")
+
+
 def main() -> None:
     frame, dark = microscope()
     pictures = {
@@ -74,8 +100,8 @@ def main() -> None:
     for name, picture in pictures.items():
         imgops.write(HERE / f"{name}.png", picture, compression="small", overwrite=True)
     for name, command in RESULTS.items():
-        output = HERE.parent / "docs" / "images" / name
-        subprocess.run([sys.executable, "-m", "imgops", *command.split(), "-qf", "-o", output], cwd=HERE)
+        subprocess.run([sys.executable, "-m", "imgops", *command.split(), "-qf", "-o", IMAGES / name], cwd=HERE)
+    photograph_report(pictures)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def cluster(folder, workers, **environment):
             start("worker", "--scheduler-file", note, "--nthreads", "1", "--no-nanny", "--local-directory", folder)
         with distributed.Client(scheduler_file=str(note), set_as_default=False) as client:
             client.wait_for_workers(workers, timeout=60)
-        yield json.loads(note.read_text())["address"], processes[1:]
+        yield json.loads(note.read_text())["address"], processes
     finally:
         for process in processes:
             process.kill()
@@ -95,16 +95,29 @@ def test_the_jobs_of_a_killed_worker_are_redone(tmp_path_factory):
     save("in/0.png", noise((500, 500, 3)) // 2)
     for number in range(1, 400):
         os.link("in/0.png", f"in/{number}.png")
-    with cluster(tmp_path_factory.mktemp("cluster"), 2) as (address, workers):
+    with cluster(tmp_path_factory.mktemp("cluster"), 2) as (address, (_, worker, _)):
         command = [*IMGOPS, "add", "in", "1", "-o", "out", "--json", "--scheduler", address]
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         wait_for(lambda: len(list(Path("out").glob("*"))) > 40)
-        workers[0].kill()
+        worker.kill()
         assert len(os.listdir("out")) < 400
         printed, complaint = process.communicate(timeout=60)
     assert process.returncode == 0, complaint
     assert [json.loads(line)["output"] for line in printed.splitlines()] == [f"out/{n}.png" for n in range(400)]
     assert len(tree("out")) == 400 and len(set(tree("out").values())) == 1
+
+
+def test_a_scheduler_that_dies_is_an_error(tmp_path_factory):
+    save("in/0.png", noise((500, 500, 3)) // 2)
+    for number in range(1, 2000):
+        os.link("in/0.png", f"in/{number}.png")
+    with cluster(tmp_path_factory.mktemp("cluster"), 1) as (address, (scheduler, _)):
+        command = [*IMGOPS, "add", "in", "1", "-o", "out", "--scheduler", address]
+        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        wait_for(lambda: list(Path("out").glob("*")))
+        scheduler.kill()
+        complaint = process.communicate(timeout=60)[1]
+    assert process.returncode == 2 and "connection was lost" in complaint and complaint.count("\n") == 1, complaint
 
 
 def test_a_worker_with_another_version(tmp_path_factory):

@@ -134,6 +134,19 @@ def test_orientation(extension, orientation):
         same(imgops.read(name), upright)
 
 
+def test_jpeg_with_a_subsampling_that_has_no_name():
+    file, flat = io.BytesIO(), np.full((8, 24, 3), 128, "uint8")
+    Image.fromarray(flat).save(file, "JPEG")
+    data = bytearray(file.getvalue())
+    data[data.index(b"\xff\xc0") + 11] = 0x31  # three blocks of luma, then one of each chroma
+    scan = data.index(b"\xff\xda") + 14
+    # In the standard tables a block of mid grey is 001010 for luma and 0000 for chroma.
+    data[scan:] = int("001010" * 3 + "0000" * 2 + "111111", 2).to_bytes(4) + b"\xff\xd9"
+    same(read_bytes(data), flat)
+    with pytest.raises(imgops.ReadError):
+        read_bytes(data[:-3])
+
+
 def test_cmyk_and_12_bit_jpeg():
     Image.new("CMYK", (8, 8), (255, 0, 51, 51)).save("x.jpg", quality=100)
     np.testing.assert_allclose(imgops.read("x.jpg")[0, 0], [0, 204, 163], atol=1)

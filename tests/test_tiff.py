@@ -1,3 +1,4 @@
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -33,6 +34,16 @@ u8, u16, f32 = np.uint8, np.uint16, np.float32
 def test_true_samples(stored, options, expected):
     tifffile.imwrite("x.tif", stored, **options)
     same(imgops.read("x.tif"), expected)
+
+
+def test_planar_jpeg():
+    planes = np.broadcast_to(u8([40, 128, 200]).reshape(3, 1, 1), (3, 16, 16))
+    strips = (imagecodecs.jpeg8_encode(np.ascontiguousarray(plane), 100) for plane in planes)
+    settings = {"photometric": "rgb", "planarconfig": "separate", "compression": "jpeg", "rowsperstrip": 16}
+    tifffile.imwrite(
+        "x.tif", strips, shape=planes.shape, dtype="uint8", compressionargs={"outcolorspace": "rgb"}, **settings
+    )
+    same(imgops.read("x.tif"), np.moveaxis(planes, 0, -1))
 
 
 def test_overviews_are_no_pages_but_other_sizes_need_a_choice():

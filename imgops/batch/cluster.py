@@ -46,9 +46,10 @@ class Cluster:
             import distributed
         except ImportError:
             raise UsageError("--scheduler needs the extra 'dask'; install imgops[dask]") from None
-        self._address, self._log = address, logging.getLogger("distributed")
-        self._level = self._log.level
-        self._log.setLevel(logging.CRITICAL + 1)  # every failure becomes a result or an error of ours
+        # Every failure becomes a result or an error of ours, so Dask's own account of it is dropped.
+        self._address, self._handlers = address, logging.getLogger("distributed").handlers[:]
+        for handler in self._handlers:
+            handler.addFilter(self._drop)
         self._client: Any = None
         try:
             self._connect(distributed, paths)
@@ -84,10 +85,14 @@ class Cluster:
                     f"the worker {worker} cannot see {unseen[0]}; mount the files at the same path on all"
                 )
 
+    def _drop(self, record: logging.LogRecord) -> bool:
+        return False
+
     def close(self) -> None:
         if self._client is not None:
             self._client.close(timeout=_CONNECT_SECONDS)
-        self._log.setLevel(self._level)
+        for handler in self._handlers:
+            handler.removeFilter(self._drop)
 
     def _threads(self) -> int:
         return sum(self._client.nthreads().values())

@@ -68,7 +68,8 @@ class VerbCommand(click.Command):
         return rest
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))}
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        records = {each.name: record for each in options if (record := each.get_help_record(ctx))}
         sections = {
             title: [records.pop(name) for name in names.split() if name in records]
             for title, names in _SECTIONS.items()

@@ -54,6 +54,8 @@ def _reading(name: str, title: str) -> Iterator[None]:
         raise
     except MemoryError:
         raise ReadError(f"{name}: there is not enough memory to decode it; TIFF and NPY are streamed") from None
+    except NotImplementedError as error:
+        raise ReadError(f"{name}: this kind of {title} cannot be read ({error}); save it another way") from None
     except Exception as error:
         if isinstance(error, OSError) and error.errno not in (None, 22):  # 22 is a seek to a damaged offset
             raise ReadError(f"{name}: cannot be read: {error.strerror}") from None

@@ -17,6 +17,8 @@ from imgops.spec.header import Form, Header, Metadata
 _APP0, _APP1, _APP2, _APP14, _SCAN = 0xE0, 0xE1, 0xE2, 0xEE, 0xDA
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_FRAME = 0xC3
+_USUAL_SAMPLING = (0x11, 0x21, 0x12, 0x22, 0x41, 0x14)
+_RARE_SAMPLING = ((0x22, 0x12, 0x12), (0x22, 0x21, 0x21), (0x21,) * 3, (0x12,) * 3)
 _ICC = b"ICC_PROFILE\0"
 _SEGMENT_BYTES = 65533
 _UNITS = ("none", "inch", "cm")
@@ -50,8 +52,16 @@ def _metadata(segments: list[tuple[int, bytes]]) -> Metadata:
     return with_exif(metadata._replace(icc=b"".join(part[2:] for part in sorted(profile)) or None), exif)
 
 
-def _decode_deep(data: bytes) -> Array:
-    """12-bit and lossless JPEG. This decoder makes up the rest of a cut file, so look for the end first."""
+def _has_usual_sampling(frame: bytes) -> bool:
+    """Whether the strict decoder has a name for the chroma subsampling."""
+    first, *others = frame[7::3]
+    return not others or (
+        first in _USUAL_SAMPLING and (others[:2] == [0x11] * 2 or (first, *others[:2]) in _RARE_SAMPLING)
+    )
+
+
+def _decode_unusual(data: bytes) -> Array:
+    """12 bits, lossless or odd subsampling. This decoder makes up the rest of a cut file, so look for the end."""
     import imagecodecs
 
     scan = data.rfind(b"\xff\xda")
@@ -67,9 +77,9 @@ def open_source(request: Request) -> Source:
     if not frames:
         raise ValueError("it has no frame")
     precision, rows, columns, components = struct.unpack_from(">BHHB", frames[0][1])
-    ordinary = precision == 8 and frames[0][0] != _LOSSLESS_FRAME
+    ordinary = precision == 8 and frames[0][0] != _LOSSLESS_FRAME and _has_usual_sampling(frames[0][1])
     if components not in ((1, 3, 4) if ordinary else (1, 3)):
-        raise request.unsupported(f"JPEG with {components} components of {precision} bits")
+        raise request.unsupported(f"this kind of JPEG with {components} components")
     shape = 1, rows, columns, min(components, 3)
     request.limit(shape)
     header = Header(
@@ -81,7 +91,7 @@ def open_source(request: Request) -> Source:
     def decode() -> Array:
         data = request.read_all()
         if not ordinary:
-            return orient(_decode_deep(data).reshape(shape), orientation)
+            return orient(_decode_unusual(data).reshape(shape), orientation)
         samples = simplejpeg.decode_jpeg(data, {1: "GRAY", 3: "RGB", 4: "CMYK"}[components], strict=True)
         if components == 4:
             samples = cmyk_to_rgb(~samples if inverted_inks else samples, 255)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
 
+import imagecodecs
 import kornia_rs
 import numpy as np
 from isal import isal_zlib
@@ -114,7 +115,6 @@ def encoder(target: Target) -> Encoder:
     start = layout.start() + metadata_chunks(target.metadata, target.comment)
     if target.options["compression"] != "small":
         return FastEncoder(layout, start)
-    import imagecodecs
 
     def encode(pages: Array) -> list[bytes | memoryview]:
         candidates = (imagecodecs.png_encode(pages[0], 7, filter=kind) for kind in (None, imagecodecs.PNG.FILTER.NONE))

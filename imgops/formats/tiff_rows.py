@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import imagecodecs
 import numpy as np
+from tifffile import TIFF
 
 from imgops.formats.common import Request
 from imgops.formats.quiet import captured_logs
@@ -81,6 +83,8 @@ class Layout:
         data = self.file.read(offset, count)
         if page.compression == _JPEG:
             _check_jpeg(data, page)
+            if self.planes > 1:  # tifffile would ask for each plane as RGB
+                return imagecodecs.jpeg8_decode(data, tables=page.jpegtables)[..., None]
         with captured_logs():
             return self._decode(data, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0][0]
 
@@ -166,8 +170,6 @@ class PageRows:
                     part[..., -1] = 255
 
     def _by_libtiff(self) -> Array:
-        import imagecodecs
-
         if not self._current[1]:
             data = self._layout.file.read(0, self._layout.file.size)
             self._check_subsampled()
@@ -177,8 +179,6 @@ class PageRows:
 
     def _check_subsampled(self) -> None:
         """libtiff's RGB reader goes on past a strip that it cannot decode."""
-        from tifffile import TIFF
-
         layout, page = self._layout, self._layout.page
         across, down = page.subsampling or (2, 2)
         for index, (offset, count) in enumerate(zip(self._offsets, self._counts, strict=True)):

@@ -6,6 +6,7 @@ from fractions import Fraction
 from math import prod
 from typing import Any, BinaryIO
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -65,8 +66,6 @@ class TiffEncoder(Encoder):
         band = np.ascontiguousarray(band)
         if not self._codec:
             return band
-        import imagecodecs
-
         if self._predicted:
             plain, band = band, np.empty_like(band)
             band[:, :, :1] = plain[:, :, :1]

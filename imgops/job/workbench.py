@@ -13,7 +13,7 @@ from imgops.engine.stream import Pace
 from imgops.errors import OperandError, ReadError
 from imgops.formats import Input, choose_page, open_source
 from imgops.job.compute import Computation, Measured, read_whole
-from imgops.model import Pages, Source, T
+from imgops.model import Pages, Source, T, held
 from imgops.spec.header import Header
 from imgops.spec.options import Options
 from imgops.spec.recipe import Recipe
@@ -88,8 +88,9 @@ class Workbench:
     def _shared(self, origin: Origin) -> Source:
         def keep() -> Source:
             source = self._opened(origin)
-            if source.streams and source.header.form.nbytes > _KEPT_BYTES:
-                return self._files.enter_context(closing(source))
+            if source.header.form.nbytes > _KEPT_BYTES:
+                self._files.callback(source.close)
+                return source if source.streams else held(source, 1)  # not decoded before its need is weighed
             with closing(source):
                 return read_whole(source)
 

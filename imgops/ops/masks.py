@@ -14,7 +14,7 @@ from imgops.spec.dtypes import RANGES
 from imgops.spec.recipe import Comparison, Operand, Recipe
 from imgops.spec.values import Real
 
-_UFUNCS = {
+_UFUNCS: dict[str, np.ufunc] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "gt": np.greater,

@@ -11,7 +11,7 @@ import jinja2
 from imgops.report import text
 from imgops.spec.result import MARK, Picture, Preview, Result
 
-PICTURE_BYTES = 24 << 20
+PICTURE_BYTES = 12 << 20
 MOST_FAILURES, MOST_PASSES = 2000, 1000
 # In the order in which they are listed, with their labels.
 KINDS = {

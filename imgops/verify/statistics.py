@@ -54,9 +54,11 @@ class Sums(NamedTuple):
             gain = gain_of(sides)[0]
             return gain, np.isfinite(gain)
         a = sides[0]
-        x, counted = (a.values, np.isfinite(a.values) if a.missing is None else np.isfinite(a.values) & ~a.missing)
+        x = a.values
+        counted: Any = np.isfinite(x) if a.missing is None else np.isfinite(x) & ~a.missing
         if isinstance(self.of, Lcn):
-            x, counted = (contrast(a, self.of)[1], counted if self.per_channel else counted.any(axis=-1, keepdims=True))
+            x = contrast(a, self.of)[1]
+            counted = counted if self.per_channel else counted.any(axis=-1, keepdims=True)
         if recipe.alpha == "keep" and not self.hidden_too:
             counted = counted & (a.alpha != 0)
         return x[block.inner or ...], counted[block.inner or ...]
