@@ -93,6 +93,14 @@ def test_a_corrupted_file_never_crashes(kind, capfd):
     assert errors and capfd.readouterr() == ("", "")
 
 
+def test_tiff_pages_that_form_a_loop():
+    data = bytearray(by_tifffile())
+    pages = tifffile.TiffFile(io.BytesIO(data)).pages
+    struct.pack_into("<I", data, pages[1].offset + 2 + 12 * len(pages[1].tags), pages[0].offset)
+    with pytest.raises(imgops.ReadError, match="loop"):
+        read_bytes(data)
+
+
 def test_a_corrupted_deflate_tile_is_noticed():
     data = by_tifffile(compression="zlib", tile=(16, 16))
     for offset in tifffile.TiffFile(io.BytesIO(data)).pages[1].dataoffsets:

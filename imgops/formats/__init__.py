@@ -12,6 +12,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from imgops.errors import ImgopsError, ReadError, UsageError
 from imgops.formats.common import Request, Target
 from imgops.model import Array, Encoder, Pages, Reader, Region, Source
@@ -107,7 +109,7 @@ class _FileSource(Source):
         read = self._source.reader(threads)
 
         def guarded(region: Region) -> Array:
-            with _reading(self.header.name, self._title):
+            with _reading(self.header.name, self._title), np.errstate(all="ignore"):
                 return read(region)
 
         return guarded

@@ -66,8 +66,11 @@ def _stacked_behind(tiff: Any, page: Any) -> int:
 def _directories(request: Request, tiff: Any) -> list[tuple[Any, Sequence[int], Sequence[int], int]]:
     """Each image: a page that is like it, and its own offsets, byte counts and number."""
     alike: dict[object, Any] = {}
-    found = []
+    found, visited = [], set()
     for number, page in enumerate(tiff.pages):
+        if page.offset in visited:  # tifffile would go round for ever
+            raise ValueError("its pages form a loop")
+        visited.add(page.offset)
         tags = page.keyframe.tags
         if _DNG_VERSION in tags or (page.subfiletype & 1 and _SUB_IFDS in tags and not number):
             raise request.unsupported("camera raw", "develop it to TIFF first")

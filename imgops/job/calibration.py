@@ -46,6 +46,7 @@ def _frame_header(header: Header) -> tuple[Header, int]:
     return header._replace(form=form._replace(shape=shape)), frames
 
 
+@np.errstate(all="ignore")
 def averaged(name: str, openers: Sequence[Callable[[], Source]], files: ExitStack, arithmetic: Any) -> Source:
     """The mean of all the frames, not rounded. `arithmetic` has add and divide; `files` keeps what must stay open."""
     with closing(openers[0]()) as source:
