@@ -90,7 +90,7 @@ def many():
 
 def pair():
     picture = scene(0, 7680, 4320)
-    for extension in ("png", "jpg", "tif"):
+    for extension in ("png", "jpg", "tif", "bmp", "ppm", "webp"):
         save(f"a.{extension}", picture)
         save(f"b.{extension}", recompressed(picture))
         figures = measured(f"absdiff a.{extension} b.{extension} -o out.{extension}")

@@ -107,7 +107,9 @@ def test_the_plan_refuses_before_anything_is_written():
 
 def test_dry_run_prints_the_plan():
     fill("in", "a.jpg")
-    assert cli("add in 1 -o out --dry-run").text.startswith("would write out/a.png (10×14×3 uint8) from in/a.jpg\n")
+    assert cli("add in 1 -o out --dry-run").text.startswith(
+        "would write out/a.png from in/a.jpg: uint8 of shape (10, 14, 3)\n"
+    )
     assert statuses("compare in in --dry-run --report r.html") == [("in/a.jpg", "skipped")]
     assert os.listdir() == ["in"]
 

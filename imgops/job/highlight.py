@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgops.engine.stream import Feed, Pace
-from imgops.errors import ImgopsError
+from imgops.errors import ImgopsError, WriteError
 from imgops.formats import open_encoder
 from imgops.formats.atomic import Output, publishing
 from imgops.formats.common import Target
@@ -16,7 +16,7 @@ from imgops.job.workbench import Workbench
 from imgops.model import Array, Block, Encoder, Reader, Source
 from imgops.ops.highlight import Outlines, as_rgb, highlight
 from imgops.ops.stats import Range, RangeProbe
-from imgops.spec.filetypes import require_fit
+from imgops.spec.filetypes import FILE_TYPES
 from imgops.spec.geometry import as_picture
 from imgops.spec.header import Form, Header, Metadata
 from imgops.spec.options import Options
@@ -141,7 +141,8 @@ class Painter:
 
 def rgb_encoder(name: str, kind: str, rows: int, columns: int, options: Options, mark: str | None = None) -> Encoder:
     recipe = resolve("write", Options(), [Header("", Form((1, rows, columns, 3), "uint8"))])
-    require_fit(kind, recipe.form, name)
+    if max(rows, columns) > FILE_TYPES[kind].longest_side:
+        raise WriteError(f"{name}: the pair differs, but {columns}×{rows} is too large to highlight; leave out -o")
     return open_encoder(Target(name, kind, recipe, Metadata(), options, mark))
 
 

@@ -110,7 +110,7 @@ def _written(bench: Workbench, job: Job, sources: list[Source], pace: Pace) -> R
         details["measured"] = _figures(computation.measured.statistics)
     if "verify" in bench.task.options:
         covered = [
-            f"{prod(recipe.shape)} samples",
+            f"every sample ({prod(recipe.shape)})",
             *["the statistics"] * bool(details.get("measured")),
             *["the PNG as read back"] * (target.format == "png"),
         ]

@@ -73,9 +73,11 @@ def _figure(value: Any) -> str:
 
 
 def _written(result: Result) -> str:
-    shape = "×".join(map(str, result.shape or ())) or "scalar"
     return ", ".join(
-        [f"{shape} {result.dtype}", *(f"{name} {_figure(value)}" for name, value in (result.measured or {}).items())]
+        [
+            f"{result.dtype} of shape {result.shape}",
+            *(f"{name} {_figure(value)}" for name, value in (result.measured or {}).items()),
+        ]
     )
 
 
@@ -109,13 +111,13 @@ def in_brief(result: Result) -> str | None:
     if result.message == "dry run":
         if result.shape is None:
             return f"would compare {_operands(result)}" if result.b else f"would read {result.a}"
-        return f"would write {result.output or 'a result'} ({_written(result)}) from {_operands(result)}"
+        return f"would write {result.output} from {_operands(result)}: {_written(result)}"
     return None
 
 
 def summary(statuses: Counter[str], verified: int, dry_run: bool) -> str:
     words = {"ok": "written", "error": "failed", "mismatch": "failed verification"} | (
-        {"skipped": "planned or skipped"} if dry_run else {}
+        {"skipped": "checked, with nothing computed"} if dry_run else {}
     )
     parts = [f"{statuses[status]} {words.get(status, status)}" for status in _ORDER if statuses[status]]
     return ", ".join(parts) + (f"; {verified} verified with OpenCV, every sample" if verified else "")
