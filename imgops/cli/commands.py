@@ -1,5 +1,6 @@
 """One thin function for each verb: it declares, and hands over."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,9 @@ def _run(verb: str, operands: tuple[str, ...], given: dict[str, Any]) -> int:
     mode, options = rules.check(verb, given)
     from imgops.cli import execute  # late, to keep numpy out of --help
 
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
     return execute.info(operands, options) if verb == "info" else execute.execute(verb, operands, mode, options)
 
 

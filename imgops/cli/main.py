@@ -76,10 +76,13 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _interrupt)
     # imgops spreads its own work over the cores, and starting BLAS's threads takes longer than a small job.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    gc.disable()  # until the imports are done: they make many objects and no garbage
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    # CPython keeps frames in 16 kB chunks, and maps and unmaps one for each call that crosses an end: thousands of
+    # times during the imports. A frame of over 128 kB gets a chunk of 256, which leaves room for all the others.
+    run.__code__ = run.__code__.replace(co_stacksize=17_000)
     code = run(sys.argv[1:])
     # Everything is closed and flushed, and unloading the libraries one by one would only take time.
     import atexit

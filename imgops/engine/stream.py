@@ -31,7 +31,6 @@ _HALO_ROWS = 8  # a region is this many times as tall as its halo, so that littl
 # Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Otherwise it hands every
 # band and temporary back to the system, and faulting them in again takes longer than the arithmetic.
 np.empty(31 << 20, np.uint8)
-np.empty(30 << 20, np.uint8)  # This one comes from the heap, and numpy asks for huge pages there.
 
 
 class Pace(NamedTuple):
