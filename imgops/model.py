@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from imgops.errors import OperandError
 from imgops.spec.dtypes import DTYPES, RANGES
 from imgops.spec.header import Form, Header, Shape
-from imgops.spec.recipe import Axes
+from imgops.spec.recipe import Axes, Recipe
 
 Array = NDArray[Any]
 Region = tuple[slice, ...]  # each slice has a start and a stop
@@ -129,7 +129,7 @@ class Probe(Protocol):
     @property
     def halo(self) -> int: ...
 
-    def tally(self, block: Block, recipe: Any) -> Any: ...
+    def tally(self, block: Block, recipe: Recipe) -> Tally: ...
 
 
 Survey = Generator[Probe, Any, T]  # asks for passes, is sent each one's Tally, and returns the statistics

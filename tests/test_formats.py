@@ -208,6 +208,15 @@ def test_resolution_profile_and_exif_carry_over(source, output):
         )
 
 
+def test_exif_keeps_what_describes_the_picture_and_not_its_old_size():
+    exif = Image.Exif()
+    exif.update({256: 999, 270: "A harbour", 18246: 5})
+    save("a.jpg", noise(), exif=exif)
+    imgops.run("add", "a.jpg", 0, output="out.png")
+    with Image.open("out.png") as out:
+        assert dict(out.getexif()) == {270: "A harbour", 18246: 5}
+
+
 def test_a_grey_profile_does_not_go_onto_a_colour_result():
     save("grey.png", noise((10, 14)), icc_profile=b"\0" * 16 + b"GRAY" + b"\0" * 200)
     save("rgb.png", noise())

@@ -9,9 +9,10 @@ from imgops.formats.quiet import no_warnings
 from imgops.model import T
 from imgops.spec.header import Metadata
 
-PREFIX = b"Exif\0\0"
 ORIENTATION, CAMERA, GPS, INTEROPERABILITY = 274, 34665, 34853, 40965
-DESCRIPTIVE = (270, 271, 272, 305, 306, 315, 33432)  # description, make, model, software, date, artist, copyright
+# Make, model, date, artist and copyright. In a TIFF the other tags, the description too, speak of the file itself.
+DESCRIPTIVE = {271, 272, 306, 315, 33432}
+_STRUCTURE = {*range(254, 269), *range(273, 285), 296, *range(317, 340), *range(512, 533), CAMERA, GPS, 34675}
 _RESOLUTION = (282, 283, 296)
 _STALE = (40962, 40963, 37121, 37122, 37500)  # the size, the encoding, and maker notes, whose offsets would break
 
@@ -45,9 +46,9 @@ def resolution(block: bytes) -> Metadata:
     return _leniently(read, Metadata())
 
 
-def _still_true(source: Image.Exif, tags: tuple[int, ...]) -> Image.Exif:
+def _still_true(source: Image.Exif, tags: set[int]) -> Image.Exif:
     exif = Image.Exif()
-    exif.update({tag: source[tag] for tag in tags if tag in source})
+    exif.update({tag: source[tag] for tag in sorted(tags) if tag in source})
     for pointer in (CAMERA, GPS):
         stale = (*_STALE, INTEROPERABILITY) if pointer == CAMERA else ()
         if kept := {tag: value for tag, value in source.get_ifd(pointer).items() if tag not in stale}:
@@ -62,8 +63,7 @@ def from_tiff(file: BinaryIO, offset: int, little_endian: bool, bigtiff: bool) -
         source = Image.Exif()
         source.bigtiff, source.endian = bigtiff, "<" if little_endian else ">"
         source.load_from_fp(file, offset)
-        # In a TIFF the description and the software speak of the file's structure.
-        return _still_true(source, tuple(tag for tag in DESCRIPTIVE if tag not in (270, 305))).tobytes()
+        return _still_true(source, DESCRIPTIVE).tobytes()
 
     return _leniently(read, None)
 
@@ -72,7 +72,10 @@ def carried(metadata: Metadata) -> bytes | None:
     """The result's EXIF block, with its prefix: no thumbnail, no old size, and no orientation that is spent."""
 
     def write() -> bytes:
-        exif = _still_true(parse(metadata.exif), DESCRIPTIVE) if metadata.exif else Image.Exif()
+        exif = Image.Exif()
+        if metadata.exif:
+            source = parse(metadata.exif)
+            exif = _still_true(source, set(source) - _STRUCTURE)
         if metadata.orientation != 1:
             exif[ORIENTATION] = metadata.orientation
         if metadata.dpi:

@@ -5,6 +5,7 @@ from math import prod
 from imgops.spec.header import Header, Metadata, Stack
 from imgops.spec.recipe import Comparison, Recipe
 
+_PROFILE_SPACES = {b"GRAY", b"RGB ", b"CMYK", b"Lab ", b"YCbr"}
 _PER_PAGE = ("Labels", "LUTs", "Channel")
 
 
@@ -43,7 +44,7 @@ def carried_over(a: Header, recipe: Recipe) -> Metadata:
     space = {1: b"GRAY", 3: b"RGB "}.get(colours)
     if isinstance(recipe.operation, Comparison) or colours != recipe.operands[0].colours:
         metadata = metadata._replace(icc=None, png_colour=())
-    elif metadata.icc and metadata.icc[16:20] != space:  # a CMYK profile, for one
+    elif metadata.icc and metadata.icc[16:20] in _PROFILE_SPACES - {space}:
         metadata = metadata._replace(icc=None)
     if (stack := metadata.stack) and prod(size for _, size in stack.axes) != recipe.shape[0]:
         metadata = metadata._replace(stack=_resized(stack, recipe.shape[0]))

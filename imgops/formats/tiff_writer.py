@@ -129,7 +129,7 @@ def _exif_tags(metadata: Metadata, big: bool) -> tuple[list[Any], dict[int, dict
 
     with no_warnings():
         parsed = exif.parse(block)
-        texts = {code: parsed.get(code) for code in exif.DESCRIPTIVE if code not in (270, 305)}
+        texts = {code: parsed.get(code) for code in sorted(exif.DESCRIPTIVE)}
         # Pillow lays out only classic directories.
         directories = {code: parsed.get_ifd(code) for code in (exif.CAMERA, exif.GPS) if code in parsed and not big}
     tags: list[Any] = [(code, 2, 0, text.encode(), True) for code, text in texts.items() if isinstance(text, str)]

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from math import inf, isnan, nan, sqrt
+from math import inf, isnan, nan
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgops.errors import MismatchError
 from imgops.model import Array, Block, Survey
-from imgops.spec.recipe import Flatfield, Lcn, Lrn, MinMax, Norm, Operation, Recipe, Statistics, ZScore
+from imgops.spec.recipe import Flatfield, Lcn, MinMax, Norm, Operation, Recipe, Statistics, ZScore
 from imgops.spec.values import Real
 from imgops.verify import cv
-from imgops.verify.normalization import contrast, gain_of, halo, lcn_noise
+from imgops.verify.normalization import Figures, contrast, gain_of, halo, lcn_noise
 from imgops.verify.operands import sides_of
 from imgops.verify.storing import EPSILON
 
@@ -114,53 +114,58 @@ def _percentiles(operation: MinMax, statistics: Statistics, name: str) -> Survey
     return ends
 
 
+def _audit_range(operation: MinMax, statistics: Statistics, name: str) -> Survey[None]:
+    if operation.source:
+        ends: Sequence[Sequence[Real]] = [operation.source]
+    elif operation.percentile:
+        ends = yield from _percentiles(operation, statistics, name)
+    else:
+        ends = [row[:2] if row[2] else (nan, nan) for row in (yield Sums(operation.per_channel)).rows.tolist()]
+    for figure, theirs in zip(("low", "high"), zip(*ends, strict=True), strict=True):
+        _agree(name, figure, statistics.figures[figure], theirs, [0] * len(ends))
+
+
+def _reach_and_units(rows: Array) -> tuple[Array, Array]:
+    """Each group's largest size, and a power of two near it, in which squares cannot overflow."""
+    reach = np.where(rows[:, 2] > 0, np.maximum(-rows[:, 0], rows[:, 1]), 0)
+    return reach, np.where(reach > 0, np.ldexp(0.5, np.frexp(reach)[1]), 1)
+
+
+def _audit_contrast(operation: Lcn, figures: Figures, name: str) -> Survey[float]:
+    rows = (yield Sums(operation.per_channel, hidden_too=True)).rows
+    span, (_, units) = float(np.max(rows[:, 1] - rows[:, 0], initial=0)), _reach_and_units(rows)
+    _, _, count, total, _, _ = (yield Sums(operation.per_channel, operation, units=units.tolist())).rows.T
+    theirs = total / np.maximum(count, 1) * units
+    _agree(name, "the mean contrast", figures["contrast"], theirs, _RELATIVE * theirs + lcn_noise(operation, span))
+    return span
+
+
+def _audit_sums(operation: ZScore | Norm | Flatfield, figures: Figures, name: str) -> Survey[None]:
+    probe = Sums(True, operation) if isinstance(operation, Flatfield) else Sums(operation.per_channel)
+    reach, units = _reach_and_units((yield probe).rows)
+    probe = probe._replace(units=units.tolist())
+    least, greatest, count, total, sizes, squares = (yield probe).rows.T
+    mean = np.where(least == greatest, least / units, total / count)
+    if isinstance(operation, Norm):
+        norm = {"max": reach, "l1": sizes * units, "l2": np.sqrt(squares) * units}[operation.kind]
+        _agree(name, "the norm", figures["norm"], norm, _RELATIVE * norm)
+    elif isinstance(operation, Flatfield):
+        _agree(name, "the mean gain", figures["gain"], mean * units, _RELATIVE * reach)
+    else:
+        _, _, _, rest, _, squares = (yield probe._replace(centres=np.nan_to_num(mean).tolist())).rows.T
+        std = np.sqrt(np.maximum(squares / count - (rest / count) ** 2, 0)) * units
+        room = np.where(std > 0, _RELATIVE * std + 64 * EPSILON * reach, 0)
+        checks = ("mean", operation.mean, (mean + rest / count) * units), ("std", operation.std, std)
+        for figure, given, theirs in checks:
+            _agree(name, f"the {figure}", figures[figure], given or theirs, [0] * len(given) if given else room)
+
+
 def audit(operation: Operation, statistics: Statistics, name: str) -> Survey[float]:
     """Raise unless the statistics are those of the samples. For lcn, give how much the samples span."""
-    figures = statistics.figures
-    if isinstance(operation, Lrn):
-        return 0.0
-    if isinstance(operation, MinMax):
-        if operation.source:
-            ends: Sequence[Sequence[Real]] = [operation.source]
-        elif operation.percentile:
-            ends = yield from _percentiles(operation, statistics, name)
-        else:
-            ends = [row[:2] if row[2] else (nan, nan) for row in (yield Sums(operation.per_channel)).rows.tolist()]
-        for figure, theirs in zip(("low", "high"), zip(*ends, strict=True), strict=True):
-            _agree(name, figure, figures[figure], theirs, [0] * len(ends))
-        return 0.0
-    assert isinstance(operation, ZScore | Norm | Lcn | Flatfield)
-    flat = operation if isinstance(operation, Flatfield) else None
-    per_channel = isinstance(operation, Flatfield) or operation.per_channel
-    least, greatest, count = (yield Sums(per_channel, flat, hidden_too=isinstance(operation, Lcn))).rows.T[:3]
-    reach = np.where(count > 0, np.maximum(-least, greatest), 0)
-    units = np.where(reach > 0, np.ldexp(0.5, np.frexp(reach)[1]), 1)  # a power of two, so that squares cannot overflow
     if isinstance(operation, Lcn):
-        span = float(np.max(greatest - least, initial=0))
-        rows = (yield Sums(per_channel, operation, units=units.tolist())).rows
-        theirs = rows[:, 3] / np.maximum(rows[:, 2], 1) * units
-        _agree(name, "the mean contrast", figures["contrast"], theirs, _RELATIVE * theirs + lcn_noise(operation, span))
-        return span
-    _, _, _, total, sizes, squares = (yield Sums(per_channel, flat, units=units.tolist())).rows.T
-    if isinstance(operation, Norm):
-        theirs = {"max": reach, "l1": sizes * units, "l2": np.sqrt(squares) * units}[operation.kind]
-        _agree(name, "the norm", figures["norm"], theirs, _RELATIVE * theirs)
-        return 0.0
-    mean = np.where(least == greatest, least / units, total / count)
-    if isinstance(operation, Flatfield):
-        _agree(name, "the mean gain", figures["gain"], mean * units, _RELATIVE * reach)
-        return 0.0
-    _, _, _, total, _, squares = (yield Sums(per_channel, None, np.nan_to_num(mean).tolist(), units.tolist())).rows.T
-    std = (
-        np.array(
-            [sqrt(max(s / n - (t / n) ** 2, 0)) if n else nan for s, t, n in zip(squares, total, count, strict=True)]
-        )
-        * units
-    )
-    room = np.where(std > 0, _RELATIVE * std + 64 * EPSILON * reach, 0)
-    for figure, given, theirs in (
-        ("mean", operation.mean, (mean + total / count) * units),
-        ("std", operation.std, std),
-    ):
-        _agree(name, f"the {figure}", figures[figure], given or theirs, [0] * len(given) if given else room)
+        return (yield from _audit_contrast(operation, statistics.figures, name))
+    if isinstance(operation, MinMax):
+        yield from _audit_range(operation, statistics, name)
+    elif isinstance(operation, ZScore | Norm | Flatfield):
+        yield from _audit_sums(operation, statistics.figures, name)
     return 0.0
