@@ -111,7 +111,7 @@ class Cluster:
                 if future.status == "error":
                     return WorkerError(f"it failed on the cluster ({type(error).__name__}: {error})")
             if self._client.status != "running" or future.status == "cancelled":
-                raise WorkerError(f"--scheduler {self._address}: the connection was lost; resume with --skip-existing")
+                raise ConnectionError  # worded by ordered_map, like any other lost connection
             if self._threads():
                 alive = time.monotonic()
             elif time.monotonic() - alive > _WITHOUT_WORKERS_SECONDS:

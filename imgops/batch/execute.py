@@ -16,6 +16,7 @@ from imgops.job.resources import usable_cores
 from imgops.job.run import Crowded, Job
 from imgops.job.workbench import Task, Workbench
 from imgops.model import Probe
+from imgops.ops.measure import survey
 from imgops.spec.dtypes import common_type, depths_are_mixed
 from imgops.spec.header import Form, Header
 from imgops.spec.result import Preview, Result, Verdict
@@ -86,8 +87,6 @@ class Execution:
 
     def _share(self, failed: dict[Job, Result]) -> None:
         """--shared: one set of statistics over every file that can be read. The others go into `failed`."""
-        from imgops.ops.measure import survey
-
         members = [entry.job for entry in self._plan.entries if entry.job]
 
         def over_all(function: Callable[..., Any], phase: str) -> Iterator[tuple[Job, Any]]:

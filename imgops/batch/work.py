@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from imgops.batch import operands, pairing
 from imgops.batch.operands import Folder
 from imgops.errors import UsageError
 from imgops.formats import Input
 from imgops.formats.atomic import STANDARD_STREAM
 from imgops.job.workbench import Frames, Origin, Task
-from imgops.model import Source
+from imgops.model import ArraySource, Source
 from imgops.spec import rules
 from imgops.spec.options import METHODS, Options
 from imgops.spec.resolve import Number
@@ -38,10 +40,6 @@ class Work(NamedTuple):
 
 def memory_source(value: Any, name: str, options: Options) -> Source:
     """An array as a tensor, or a Pillow image as a picture."""
-    import numpy as np
-
-    from imgops.model import ArraySource
-
     if type(value) is not np.ndarray:
         if hasattr(value, "getbands"):
             from imgops.formats.pillow import image_source

@@ -13,6 +13,8 @@ from imgops.job.passes import conduct, for_several_passes, is_silhouette, measur
 from imgops.model import Array, ArraySource, Encoder, Region, Source, extent, whole
 from imgops.ops import select
 from imgops.ops.channels import missing_in
+from imgops.ops.local import FloorProbe
+from imgops.ops.measure import survey
 from imgops.spec.dtypes import full_scale
 from imgops.spec.header import Form, Header
 from imgops.spec.recipe import Arithmetic, Comparison, Copy, Lcn, Lrn, Operand, Recipe, Statistics
@@ -33,7 +35,6 @@ def with_floors(sources: Sequence[Source], recipe: Recipe, pace: Pace) -> tuple[
     """For lcn, add each page's smallest sample as a second operand."""
     if not isinstance(recipe.operation, Lcn):
         return sources, recipe
-    from imgops.ops.local import FloorProbe
 
     floors = measure(FloorProbe(recipe.operation.per_channel), sources, recipe, pace).as_array(recipe)
     operand = Operand("float64", tuple(range(floors.ndim)), floors.shape, floors.shape[-1])
@@ -84,8 +85,6 @@ class Computation:
             self.checker = witness.Checker(theirs, recipe, statistics, span, silhouette)
 
     def _measure(self, sources: Sequence[Source], recipe: Recipe, verify: bool) -> Measured:
-        from imgops.ops.measure import survey
-
         passes = survey(recipe.operation, recipe.operands[0].dtype, recipe.channels)
         statistics = conduct(passes, lambda probe: measure(probe, self._sources, self._recipe, self._pace))
         if not verify:

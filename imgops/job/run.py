@@ -12,7 +12,7 @@ from imgops.formats.atomic import Output, publishing
 from imgops.formats.common import Target
 from imgops.formats.metadata import carried_over
 from imgops.job.compute import Computation, with_floors
-from imgops.job.passes import measure
+from imgops.job.passes import for_several_passes, measure
 from imgops.job.resources import free_memory
 from imgops.job.workbench import Task, Workbench, once_if_identical, require_within_limit
 from imgops.model import Probe, Source, T
@@ -33,8 +33,7 @@ class Job(NamedTuple):
     extension: str | None = None  # None leaves the format to the result, as on standard output
     mark: str | None = None  # for a highlight
 
-    def result(self, status: str, message: str | None = None, **details: Any) -> Result:
-        output = details.pop("output", None)
+    def result(self, status: str, message: str | None = None, *, output: str | None = None, **details: Any) -> Result:
         return Result(self.a.name, self.b and self.b.name, output, status, message, **details)
 
 
@@ -201,7 +200,6 @@ def tally(bench: Workbench, job: Job, probe: Probe, witnessed: bool) -> Any:
 
 def illustrate(bench: Workbench, failure: tuple[Job, Verdict], most_pixels: int) -> Preview | Result | Crowded:
     from imgops.job.highlight import Painter
-    from imgops.job.passes import for_several_passes
     from imgops.job.preview import preview
 
     job, verdict = failure

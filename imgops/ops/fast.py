@@ -8,13 +8,10 @@ from imgops.model import Array
 from imgops.ops.samples import Formula, Unfit
 
 
-def absdiff(count: bool) -> Formula:
-    def formula(a: Array, b: Array, out: Array) -> Unfit:
-        span = out.view(a.dtype)  # a signed difference wraps into the right unsigned bits
-        np.subtract(np.maximum(a, b, out=span), np.minimum(a, b), out=span)
-        return None
-
-    return formula
+def absdiff(a: Array, b: Array, out: Array) -> Unfit:
+    span = out.view(a.dtype)  # a signed difference wraps into the right unsigned bits
+    np.subtract(np.maximum(a, b, out=span), np.minimum(a, b), out=span)
+    return None
 
 
 def saturating_subtract(count: bool) -> Formula:

@@ -15,7 +15,7 @@ from imgops.ops.arithmetic import integer_formula, real_formula
 from imgops.ops.channels import apply, copy_channels, fold, formula_input, missing_in, packed_like, prepare
 from imgops.ops.masks import mask_kernel
 from imgops.ops.measure import gain_and_dark
-from imgops.ops.samples import Formula, store_reals, widen
+from imgops.ops.samples import Formula, either, store_reals, widen
 from imgops.spec.dtypes import RANGES, itemsize, nodata_value, unsigned
 from imgops.spec.exact import integer_form
 from imgops.spec.recipe import Arithmetic, Comparison, Copy, Lcn, Lrn, MinMax, Norm, Recipe, Statistics, ZScore
@@ -71,7 +71,7 @@ class FastCase(NamedTuple):
 
 
 FAST_CASES = {
-    "absdiff": FastCase(lambda c: c.is_plain("absdiff"), lambda c: fast.absdiff(c.counts)),
+    "absdiff": FastCase(lambda c: c.is_plain("absdiff"), lambda c: fast.absdiff),
     "subtract": FastCase(lambda c: c.saturates_unsigned("subtract"), lambda c: fast.saturating_subtract(c.counts)),
     "add": FastCase(lambda c: c.saturates_unsigned("add"), lambda c: fast.saturating_add(c.counts)),
     "table": FastCase(
@@ -145,7 +145,7 @@ def _masked(block: Block, recipe: Recipe, like: Array, silhouette: bool) -> tupl
     mask, operand = block.arrays[1], recipe.operands[1]
     on = packed_like(alpha.switched_on(mask, operand, silhouette), like)
     if (gaps := missing_in(mask, operand, operand.colours)) is not None:
-        missing = fold(np.logical_or, gaps) | (False if missing is None else missing)
+        missing = either(fold(np.logical_or, gaps), missing)
     return [np.where(on, a, 0) if a.dtype.kind == "f" else a, on], missing  # off means 0, for a NaN too
 
 
@@ -184,7 +184,7 @@ def _by_neighbours(recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: 
             mean_gain = packed_like(measured.reshape(1, -1), like)
             values = normalize.flatfield(packed_like(x, like), *gain_and_dark(block, recipe), mean_gain)
             if recipe.store.nodata:
-                missing = np.isnan(values) | (False if missing is None else missing)
+                missing = either(np.isnan(values), missing)
         return [packed_like(values, like)], None if missing is None else missing[inner]
 
     choice = Choice(
