@@ -5,6 +5,7 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from strategies import array_calls, verdict_calls
 from support import load, noise, same, save
 from test_verify import call
@@ -12,7 +13,9 @@ from test_verify import call
 import imgops
 from imgops.engine import stream
 from imgops.engine.regions import cut
-from imgops.formats import tiff_rows
+from imgops.formats import Input, tiff_rows
+from imgops.job.workbench import Task, Workbench
+from imgops.spec.options import Options
 
 
 @given(st.lists(st.integers(1, 6), min_size=4, max_size=6), st.integers(1, 400), st.integers(1, 4), st.booleans())
@@ -111,3 +114,10 @@ def test_flats_too_large_for_memory_are_averaged_on_disk(monkeypatch):
     np.testing.assert_allclose(
         imgops.normalize(a, method="flatfield", flat="flats.tif", dtype="float64", verify=True), a / flat * flat.mean()
     )
+
+
+def test_a_large_mask_is_decoded_before_workers_can_share_its_file(monkeypatch):
+    monkeypatch.setattr("imgops.job.workbench._KEPT_BYTES", 0)
+    Image.new("L", (8, 8), 255).save("mask.jpg")
+    [mask] = Workbench(Task("verdict", Options(), masks=(Input("mask.jpg", "mask.jpg"),))).extras()
+    assert mask.resident is not None and (mask.resident == 255).all()

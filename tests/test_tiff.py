@@ -106,6 +106,19 @@ def test_geotiff_keeps_its_grid_and_drops_old_statistics():
     assert "SENSOR" in tags[42112] and "STATISTICS" not in tags[42112]
 
 
+def test_nodata_of_a_later_flat_is_not_averaged_in():
+    save("flats/1.tif", f32([[10, 30, 20]]))
+    save("flats/2.tif", f32([[10, 30, 100]]), extratags=geotags("100"))
+    a = f32([[1, 3, 6]])
+    same(imgops.normalize(a, method="flatfield", flat="flats", verify=True), f32([[2, 2, np.nan]]))
+
+
+def test_no_geo_takes_the_nodata_of_a_flat_as_a_value():
+    save("flat.tif", f32([[10, 20, 60]]), extratags=geotags("60"))
+    a = f32([[1, 2, 6]])
+    same(imgops.normalize(a, method="flatfield", flat="flat.tif", no_geo=True, verify=True), f32([[3, 3, 3]]))
+
+
 def test_the_lowest_float_as_nodata_however_it_is_printed():
     save("a.tif", f32([[np.finfo("float32").min, 2, 4]]), extratags=geotags("-3.40282e+38"))
     same(imgops.normalize("a.tif"), f32([[np.nan, 0, 1]]))

@@ -47,15 +47,16 @@ def _frame_header(header: Header) -> tuple[Header, int]:
 
 
 @np.errstate(all="ignore")
-def averaged(name: str, openers: Sequence[Callable[[], Source]], files: ExitStack, arithmetic: Any) -> Source:
+def averaged(
+    name: str, openers: Sequence[Callable[[], Source]], files: ExitStack, arithmetic: Any, *, no_geo: bool
+) -> Source:
     """The mean of all the frames, not rounded. `arithmetic` has add and divide; `files` keeps what must stay open."""
     with closing(openers[0]()) as source:
         first, frames = _frame_header(source.header)
     small = first.form.nbytes <= _IN_MEMORY_BYTES
     if len(openers) == frames == 1 and not small:
         return files.enter_context(closing(openers[0]()))
-    nodata = None if first.form.nodata is None else np.nan
-    header = first._replace(name=name, form=first.form._replace(dtype="float64", nodata=nodata))
+    header = first._replace(name=name, form=first.form._replace(dtype="float64", nodata=None))
     shape, count = header.form.shape, 0
     if header.form.nbytes <= _IN_MEMORY_BYTES:
         store: Any = np.zeros(shape)
@@ -76,11 +77,14 @@ def averaged(name: str, openers: Sequence[Callable[[], Source]], files: ExitStac
             if own.form[:4] != first.form[:4]:
                 raise mismatch(first, own, f" ({first.form.dtype}, {own.form.dtype}); frames to average must be alike")
             read, count = source.reader(), count + frames
+            nodata = None if no_geo else own.form.nodata
+            if nodata is not None:  # any one frame may bring it
+                mean.header = header._replace(form=header.form._replace(nodata=np.nan))
             for frame in range(frames):
                 for region in regions:
                     samples = read((slice(frame, frame + 1), *region[1:]) if len(shape) == 4 else region)
-                    if own.form.nodata is not None and nodata is not None:
-                        samples = np.where(samples == own.form.nodata, np.nan, samples)
+                    if nodata is not None:
+                        samples = np.where(samples == nodata, np.nan, samples)
                     store[region] = arithmetic.add(totals(region), samples)
     for region in regions:
         store[region] = arithmetic.divide(totals(region), count)

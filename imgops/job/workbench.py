@@ -88,7 +88,9 @@ class Workbench:
     def _shared(self, origin: Origin) -> Source:
         def keep() -> Source:
             source = self._opened(origin)
-            if source.header.form.nbytes > _KEPT_BYTES:
+            # Masks are opened before workers fork, which then share the file's position and cannot each decode it.
+            can_wait = source.streams or origin not in self.task.masks
+            if source.header.form.nbytes > _KEPT_BYTES and can_wait:
                 self._files.callback(source.close)
                 return source if source.streams else held(source, 1)  # not decoded before its need is weighed
             with closing(source):
@@ -108,7 +110,13 @@ class Workbench:
                 from imgops.verify import cv as sums
             opener = partial(self._opened, every_page=True)
             return [
-                calibration.averaged(name, [partial(opener, origin) for origin in origins], self._files, sums)
+                calibration.averaged(
+                    name,
+                    [partial(opener, origin) for origin in origins],
+                    self._files,
+                    sums,
+                    no_geo=self.task.options["no_geo"],
+                )
                 for name, origins in self.task.fields
             ]
 
