@@ -9,7 +9,8 @@ from imgops.version import VERSION
 if TYPE_CHECKING:
     from imgops import testing
     from imgops.api import absdiff, add, compare, divide, multiply, normalize, read, run, subtract, verdict, write
-    from imgops.spec.result import Result, Verdict
+    from imgops.spec.result import Result
+    from imgops.spec.verdict import Verdict
 
 __version__ = VERSION
 __all__ = [

@@ -9,32 +9,35 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 
-from imgops.batch import operands
-from imgops.batch.work import memory_source, task_for
 from imgops.engine.stream import Pace
 from imgops.errors import OperandError, UsageError
-from imgops.formats import Input
-from imgops.job.resources import usable_cores
-from imgops.job.workbench import Origin, Workbench, require_within_limit
+from imgops.files import listing
+from imgops.files.named import with_files
+from imgops.job.inputs import Cache, Inputs, open_inputs, require_within_limit
+from imgops.job.memory import memory_source
+from imgops.job.write import computation_of, write_result
 from imgops.model import Array, Source, to_working
-from imgops.spec import rules, values
+from imgops.resolve import rules
+from imgops.resources import usable_cores
+from imgops.spec import values
+from imgops.spec.given import Constant
+from imgops.spec.header import Input
+from imgops.spec.option import flag
 from imgops.spec.options import (
     ArithmeticOptions,
     MaskOptions,
     MultiplyOptions,
     NormalizeOptions,
-    Numbers,
     Options,
-    PathLike,
     ReadOptions,
     RunOptions,
     VerdictOptions,
     WriteOptions,
-    flag,
 )
 from imgops.spec.recipe import Recipe
-from imgops.spec.resolve import Number
-from imgops.spec.result import Result, Verdict
+from imgops.spec.result import Result
+from imgops.spec.values import Numbers, PathLike
+from imgops.spec.verdict import Verdict
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -53,20 +56,20 @@ def _checked(verb: str, group: type, given: Mapping[str, Any]) -> tuple[str, Opt
     return rules.check(verb, given)
 
 
-def _number(value: Any) -> Number:
+def _number(value: Any) -> Constant | None:
     """B as numbers, if it is a scalar, a flat sequence of them or their text. An array never is."""
     if isinstance(value, str):
-        return operands.as_number(value)
+        return listing.as_number(value)
     scalars = value if isinstance(value, tuple | list) else [value]
     if not scalars or not all(isinstance(each, numbers.Number | str) for each in scalars):
         return None
     try:
-        return values.reals(scalars)
+        return Constant(values.reals(scalars))
     except ValueError as error:
         raise UsageError(f"B is {value!r}: {error}") from None
 
 
-def _origin(value: Any, name: str, options: Options) -> Origin:
+def _origin(value: Any, name: str, options: Options) -> Input | Source:
     if isinstance(value, str | os.PathLike):
         path = _path(value)
         return Input(path, path)
@@ -82,12 +85,14 @@ def _path(value: Any) -> str:
         raise UsageError(f"{value!r}: {error}") from None
 
 
-def _open(mode: str, options: Options, given: Sequence[Any], files: ExitStack) -> tuple[Workbench, list[Source], Pace]:
+def _open(verb: str, options: Options, given: Sequence[Any], files: ExitStack) -> tuple[Inputs, Pace]:
     number = _number(given[1]) if len(given) > 1 and type(given[1]) is not np.ndarray else None
-    bench = Workbench(task_for(mode, options, number, files))
-    files.callback(bench.close)
-    b = _origin(given[1], "B", options) if len(given) > 1 and number is None else None
-    return (bench, bench.sources(_origin(given[0], "A", options), b, files), Pace(options["jobs"] or usable_cores()))
+    if number:
+        rules.check_number(options)
+    options = with_files(options, files, memory_source)
+    operands = [_origin(given[0], "A", options), *(number or _origin(b, "B", options) for b in given[1:])]
+    inputs = open_inputs(verb, options, operands, files, files.enter_context(closing(Cache())))
+    return inputs, Pace(options["jobs"] or usable_cores())
 
 
 def _new_result(recipe: Recipe) -> Array:
@@ -114,8 +119,8 @@ def _compute(verb: str, group: type, given: Sequence[Any], out: Array | None, ke
     if mode == "verdict":
         raise UsageError("compare needs op=; for a verdict on whether two images are equal, use imgops.verdict")
     with ExitStack() as files:
-        bench, sources, pace = _open(mode, options, given, files)
-        recipe = bench.recipe([source.header for source in sources])
+        inputs, pace = _open(mode, options, given, files)
+        recipe, sources = inputs.recipe(), inputs.sources
         require_within_limit(sources[0], options)
         result, overlapping = None, []
         if out is not None:
@@ -124,12 +129,12 @@ def _compute(verb: str, group: type, given: Sequence[Any], out: Array | None, ke
             overlapping = [each for each in arrays if each is not None and np.may_share_memory(each, out)]
             # Writing straight into out needs that nothing can fail part way, and that no sample is read after.
             can_fail = "verify" in options or any(each is None for each in arrays)
-            pointwise = mode not in ("lrn", "lcn")
+            pointwise = options["method"] not in ("lrn", "lcn")
             if not can_fail and all(pointwise and _is_same_view(each, out) for each in overlapping):
                 result = out
         if result is None:
             result, overlapping = _new_result(recipe), []
-        computation = bench.computation(sources, recipe, pace, count=False)
+        computation = computation_of(inputs, recipe, pace, count=False)
         for _ in computation.bands(into=to_working(result, recipe.array_axes), buffered=bool(overlapping)):
             pass
     if out is None or out is result:
@@ -208,10 +213,10 @@ def verdict(a: Operand, b: Second, **options: Unpack[VerdictOptions]) -> Verdict
     >>> result.equal, result.differing, result.max
     (False, 1, 9)
     """
-    from imgops.job.judge import judge
+    from imgops.comparing.verdict import judge
 
     with ExitStack() as files:
-        return judge(*_open(*_checked("compare", VerdictOptions, options), (a, b), files))[0]
+        return judge(*_open(*_checked("compare", VerdictOptions, options), (a, b), files))
 
 
 def read(path: PathLike, **options: Unpack[ReadOptions]) -> Array:
@@ -221,10 +226,9 @@ def read(path: PathLike, **options: Unpack[ReadOptions]) -> Array:
 
 def write(path: PathLike, array: Operand, **options: Unpack[WriteOptions]) -> None:
     """Write samples in the format of the path's extension, whole or not at all. Replacing needs `overwrite`."""
-    from imgops.batch.naming import asked_extension
-    from imgops.batch.outputs import Claims
-    from imgops.formats.atomic import exists_error
-    from imgops.job import run as jobs
+    from imgops.files.claims import Claims
+    from imgops.files.extension import asked_extension
+    from imgops.files.publish import exists_error
 
     name, (mode, checked) = _path(path), _checked("write", WriteOptions, options)
     extension = asked_extension(name, checked)
@@ -234,8 +238,7 @@ def write(path: PathLike, array: Operand, **options: Unpack[WriteOptions]) -> No
     if output.replace and "overwrite" not in checked:
         raise exists_error(name)
     with ExitStack() as files:
-        bench = Workbench(task_for(mode, checked, None, files)._replace(extension=extension))
-        jobs.write(bench, bench.sources(origin, None, files), output, extension, Pace(usable_cores()), count=False)
+        write_result(open_inputs(mode, checked, [origin], files, Cache()), output, extension, Pace(usable_cores()))
 
 
 def _arguments(given: Sequence[Any]) -> Iterator[str]:
@@ -243,7 +246,9 @@ def _arguments(given: Sequence[Any]) -> Iterator[str]:
         if isinstance(value, str | os.PathLike):
             yield _path(value)
         elif position and (number := _number(value)):
-            yield "+" + ",".join(map(str, number)) if number[0] >= 0 else ",".join(map(str, number))
+            yield (
+                "+" + ",".join(map(str, number.values)) if number.values[0] >= 0 else ",".join(map(str, number.values))
+            )
         elif isinstance(value, list | tuple):
             yield from map(_path, value)
         else:
@@ -259,8 +264,9 @@ def run(verb: str, *operands: PathLike | Sequence[PathLike] | Numbers, **options
 
     if verb in ("info", "read", "write"):
         raise UsageError(f"imgops.run has no verb {verb!r}")
+    verb, checked = _checked(verb, RunOptions, options)
     with (
-        Run(verb, list(_arguments(operands)), *_checked(verb, RunOptions, options)) as planned,
+        Run(verb, list(_arguments(operands)), checked) as planned,
         closing(planned.results()) as results,
     ):
         return list(results)

@@ -33,6 +33,8 @@ class Source:
     content: bytes | None = None  # the file's bytes, if it is read in one piece
     holds_interpreter: bool = False  # reading it on a thread of its own would only get in the others' way
     streams: bool = False  # it may be larger than memory; otherwise --max-pixels has bounded it
+    mask: "Source | None" = None  # if its form is `masked`: uint8 of its pages, rows and columns; 0 where missing
+    premultiplied: "Source | None" = None  # the samples as they are stored, if this source divides their alpha out
 
     def reader(self, threads: int = 1) -> Reader:
         """Start a pass. Regions come from one thread at a time, and are cheapest front to back."""
@@ -143,6 +145,10 @@ class Encoder:
     rows = 1  # each band but a page's last has a multiple of this many rows
     least_size = 0  # the file will have at least so many bytes
     holds_all = False  # the whole result stays in memory until it is written
+    takes_pages = True  # bands come as pages, rows, columns and channels; otherwise on the working axes
+
+    def mark_missing(self, region: Region, missing: Array) -> None:
+        """For a form that is `masked`: which pixels of a band are missing. It is told in order, before `write` is."""
 
     def pack(self, region: Region, band: Array) -> Any:
         """The part of the work that can run on any thread, in any order."""

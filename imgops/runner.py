@@ -5,19 +5,20 @@ from contextlib import ExitStack, closing
 
 from imgops.batch.execute import Execution, Progress
 from imgops.batch.plan import Plan, make_plan
-from imgops.formats.atomic import publishing
+from imgops.files.publish import publishing
 from imgops.spec.options import Options
-from imgops.spec.result import Result, Verdict
+from imgops.spec.result import Result
+from imgops.spec.verdict import Verdict
 
 
 class Run(ExitStack):
     """Planned on entering; carried out by going through `results()`."""
 
-    def __init__(self, verb: str, operands: Sequence[str], mode: str, options: Options) -> None:
+    def __init__(self, verb: str, operands: Sequence[str], options: Options) -> None:
         super().__init__()
         self._operands, self._options = operands, options
         with ExitStack() as resources:
-            self.plan: Plan = make_plan(verb, operands, mode, options, resources)
+            self.plan: Plan = make_plan(verb, operands, options, resources)
             self.enter_context(resources.pop_all())
 
     def results(self, fork: bool = False, progress: Progress | None = None) -> Generator[Result, None, None]:

@@ -13,8 +13,9 @@ from test_verify import call
 import imgops
 from imgops.engine import stream
 from imgops.engine.regions import cut
-from imgops.formats import Input, tiff_rows
-from imgops.job.workbench import Task, Workbench
+from imgops.formats.tiff import rows as tiff_rows
+from imgops.job.inputs import Cache, open_shared
+from imgops.spec.header import Input
 from imgops.spec.options import Options
 
 
@@ -117,7 +118,7 @@ def test_flats_too_large_for_memory_are_averaged_on_disk(monkeypatch):
 
 
 def test_a_large_mask_is_decoded_before_workers_can_share_its_file(monkeypatch):
-    monkeypatch.setattr("imgops.job.workbench._KEPT_BYTES", 0)
+    monkeypatch.setattr("imgops.job.inputs._KEPT_BYTES", 0)
     Image.new("L", (8, 8), 255).save("mask.jpg")
-    [mask] = Workbench(Task("verdict", Options(), masks=(Input("mask.jpg", "mask.jpg"),))).extras()
+    [mask] = open_shared(Options(ignore=(Input("mask.jpg", "mask.jpg"),)), Cache())
     assert mask.resident is not None and (mask.resident == 255).all()

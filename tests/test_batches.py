@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from support import cli, load, noise, records, refused, same, save, tree
 
 import imgops
-from imgops.batch import pairing, pool
-from imgops.batch.operands import natural_key
+from imgops.batch import pool
+from imgops.files import pairing
+from imgops.files.listing import natural_key
 
 u8 = np.uint8
 
@@ -168,8 +169,8 @@ def test_files_too_large_to_share_memory_run_one_at_a_time(monkeypatch):
         yield from map(function, items)
 
     monkeypatch.setattr(pool, "ordered_map", here)
-    monkeypatch.setattr("imgops.job.run._MODEST_BYTES", 0)
-    monkeypatch.setattr("imgops.job.run.free_memory", lambda: 4000)
+    monkeypatch.setattr("imgops.batch.jobs._MODEST_BYTES", 0)
+    monkeypatch.setattr("imgops.batch.jobs.free_memory", lambda: 4000)
     assert [result.status for result in imgops.run("add", "in", 1, output="out", jobs=2)] == ["ok"] * 3
     assert calls == [(3, 2), (1, 1), (1, 1), (1, 1)]
 

@@ -131,7 +131,7 @@ def test_publishing_where_files_cannot_be_nameless(a, has_links, monkeypatch):
     def no_links(*arguments):
         raise PermissionError
 
-    monkeypatch.setattr("imgops.formats.atomic._NAMELESS", False)
+    monkeypatch.setattr("imgops.files.publish._NAMELESS", False)
     if not has_links:
         monkeypatch.setattr(os, "link", no_links)
     imgops.write("x.png", a)

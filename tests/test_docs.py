@@ -15,7 +15,8 @@ from support import ROOT, cli, load, noise, same, save, tree
 
 import imgops
 from imgops import api
-from imgops.spec.options import OPTIONS, flag
+from imgops.spec.option import flag
+from imgops.spec.options import OPTIONS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 needs_bash = pytest.mark.skipif(os.name != "posix", reason="the commands are for a POSIX shell")
@@ -42,7 +43,7 @@ def samples():
 
 def test_every_option_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [name for name in OPTIONS if not re.search(rf"{flag(name)}\b", text)] == []
+    assert [name for name, _ in OPTIONS if not re.search(rf"{flag(name)}\b", text)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

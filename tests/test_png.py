@@ -56,7 +56,7 @@ def test_flat_areas_and_repeated_rows_decode_as_libpng_does(layout, width, densi
     a, b = (imagecodecs.png_decode(data).astype(int) for data in files)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stream, "BAND_BYTES", 8 * rows.shape[1])
-        patch.setattr("imgops.formats.png_rows._PIECE_BYTES", 3 * rows.shape[1])
+        patch.setattr("imgops.formats.png.rows._PIECE_BYTES", 3 * rows.shape[1])
         np.testing.assert_array_equal(imgops.read("a"), a)
         np.testing.assert_array_equal(imgops.subtract("a", "b", dtype="int32", alpha_channel="data"), a - b)
 

@@ -151,7 +151,7 @@ def test_libtiff_reads_each_compression(compression):
 
 
 def test_bigtiff_is_automatic(monkeypatch):
-    monkeypatch.setattr("imgops.formats.tiff_writer._CLASSIC_LIMIT", 1000)
+    monkeypatch.setattr("imgops.formats.tiff.writer._CLASSIC_LIMIT", 1000)
     imgops.write("x.tif", noise((30, 30, 3)))
     with tifffile.TiffFile("x.tif") as out:
         assert out.is_bigtiff

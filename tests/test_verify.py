@@ -8,8 +8,9 @@ from strategies import arithmetic_calls, array_calls, mask_calls, normalize_call
 from support import noise, save, tree
 
 import imgops
-from imgops.formats import png_writer
-from imgops.ops import measure, select, stats, verdict
+from imgops.comparing import differences as verdict
+from imgops.formats.png import writer as png_writer
+from imgops.ops import measure, select, stats
 
 
 def call(verb, operands, options, **more):

@@ -58,7 +58,7 @@ class Cluster:
             raise
 
     def _connect(self, distributed: Any, paths: Sequence[str]) -> None:
-        from imgops.formats.quiet import no_warnings
+        from imgops.formats.shared.quiet import no_warnings
 
         try:
             with no_warnings():

@@ -6,20 +6,17 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
+from imgops.batch import jobs
+from imgops.batch.jobs import Crowded, Job
 from imgops.batch.plan import Plan
 from imgops.errors import OperandError, UsageError, WorkerError, WriteError
-from imgops.formats.atomic import nearest_folder
-from imgops.job import run as jobs
-from imgops.job.compute import Measured
-from imgops.job.passes import conduct, merged
-from imgops.job.resources import usable_cores
-from imgops.job.run import Crowded, Job
-from imgops.job.workbench import Task, Workbench
-from imgops.model import Probe
-from imgops.ops.measure import survey
-from imgops.spec.dtypes import common_type, depths_are_mixed
-from imgops.spec.header import Form, Header
-from imgops.spec.result import Preview, Result, Verdict
+from imgops.files.publish import nearest_folder
+from imgops.job.passes import merged
+from imgops.job.shared import Measurement, shared_statistics
+from imgops.resources import usable_cores
+from imgops.spec.preview import Preview
+from imgops.spec.result import Result
+from imgops.spec.verdict import Verdict
 
 Progress = Callable[[str, float, int], None]  # the phase, how many files are done, and how many there are
 
@@ -31,7 +28,7 @@ def _job_of(item: Any) -> Job:
 class Execution:
     def __init__(self, plan: Plan, resources: ExitStack, fork: bool, progress: Progress | None) -> None:
         self._plan, self._fork, self._progress = plan, fork, progress
-        self._task = plan.bench.task
+        self._task = plan.task
         self._cores = self._task.options["jobs"] or usable_cores()
         self._cluster = None
         if (address := self._task.options["scheduler"]) and "dry_run" not in self._task.options:
@@ -51,33 +48,30 @@ class Execution:
                 paths.append(nearest_folder(job.output.path))
         return paths
 
-    def _bench(self, task: Task) -> Workbench:
-        return self._plan.bench.with_task(task)
-
     def _outcomes(self, function: Callable[..., Any], items: Sequence[Any], phase: str) -> Generator[Any, None, None]:
         workers = min(self._cores, len(items))
         if self._cluster:
-            yield from self._cluster.ordered_map(partial(function, self._bench(self._task)), items)
+            yield from self._cluster.ordered_map(partial(function, self._task), items)
         elif workers > 1 and _may_have_children():
             from imgops.batch.pool import ordered_map
 
-            crowd = self._bench(self._task._replace(threads=self._cores // workers, workers=workers))
-            apart = self._bench(self._task._replace(threads=self._cores))
+            crowd = self._task._replace(threads=self._cores // workers, workers=workers)
+            apart = self._task._replace(threads=self._cores)
             with closing(ordered_map(partial(function, crowd), items, workers, self._fork)) as outcomes:
                 for item, outcome in zip(items, outcomes, strict=True):
                     if isinstance(outcome, Crowded):
                         [outcome] = ordered_map(partial(function, apart), [item], 1, self._fork)
                     yield outcome
         else:
-            bench = self._bench(self._task._replace(threads=self._cores))
+            task = self._task._replace(threads=self._cores)
             for done, item in enumerate(items):
                 if function is jobs.run and (report := self._progress):
-                    yield function(bench, item, lambda share, done=done: report(phase, done + share, len(items)))
+                    yield function(task, item, lambda share, done=done: report(phase, done + share, len(items)))
                 else:
-                    yield function(bench, item)
+                    yield function(task, item)
 
     def _map(self, function: Callable[..., Any], items: Sequence[Any], phase: str) -> Generator[Any, None, None]:
-        """function(bench, item) for each item, in order. A failure is a Result."""
+        """function(task, item) for each item, in order. A failure is a Result."""
         with closing(self._outcomes(function, items, phase)) as outcomes:
             for done, (item, outcome) in enumerate(zip(items, outcomes, strict=True), start=1):
                 if self._progress:
@@ -97,8 +91,8 @@ class Execution:
                 elif outcome is not None:
                     yield job, outcome
 
-        def make_pass(probe: Probe, witnessed: bool) -> Any:
-            function = partial(jobs.tally, probe=probe, witnessed=witnessed)
+        def make_pass(measurement: Measurement) -> Any:
+            function = partial(jobs.tally, measurement=measurement)
             if (tally := merged(each for _, each in over_all(function, "measuring"))) is None:
                 raise OperandError(next((str(each.message) for each in failed.values()), "--shared found no samples"))
             return tally
@@ -106,15 +100,7 @@ class Execution:
         kinds = {kind: job.a.name for job, kind in over_all(jobs.describe, "reading headers")}
         if not kinds:
             return
-        dtype, channels = _common_kind(kinds, "per_channel" in self._task.options)
-        stand_in = Header(next(iter(kinds.values())), Form((1, 1, 1, channels), dtype))
-        operation = self._plan.bench.recipe([stand_in]).operation
-        statistics, span = (conduct(survey(operation, dtype, channels), partial(make_pass, witnessed=False)), 0.0)
-        if "verify" in self._task.options:
-            from imgops.job.witness import audit
-
-            span = conduct(audit(operation, statistics, "--shared"), partial(make_pass, witnessed=True))
-        self._task = self._task._replace(measured=Measured(statistics, span))
+        self._task = self._task._replace(statistics=shared_statistics(self._task.options, kinds, make_pass))
 
     def results(self) -> Generator[Result, None, None]:
         options, entries = self._task.options, self._plan.entries
@@ -153,19 +139,3 @@ def _may_have_children() -> bool:
     import multiprocessing
 
     return not multiprocessing.current_process().daemon
-
-
-def _common_kind(kinds: dict[tuple[str, int], str], per_channel: bool) -> tuple[str, int]:
-    for (dtype, channels), name in kinds.items():
-        for (other_type, other_channels), other in kinds.items():
-            if depths_are_mixed(dtype, other_type):
-                raise OperandError(
-                    f"{name} is {dtype} but {other} is {other_type}, so their units may differ; "
-                    "use --shared on one type at a time"
-                )
-            if per_channel and channels != other_channels:
-                raise OperandError(
-                    f"{name} and {other} have {channels} and {other_channels} channels; "
-                    "--shared --per-channel needs as many in all"
-                )
-    return common_type(*(dtype for dtype, _ in kinds)), next(iter(kinds))[1]

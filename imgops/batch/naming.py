@@ -3,33 +3,15 @@
 import os
 import sys
 
+from imgops.batch.jobs import Task
 from imgops.batch.work import Item, Work
-from imgops.errors import ImgopsError, UsageError, WriteError
-from imgops.formats import Input, format_of, read_header
-from imgops.formats.atomic import STANDARD_STREAM
-from imgops.job.workbench import Workbench
-from imgops.spec.filetypes import FILE_TYPES, WRITTEN_EXTENSIONS, automatic_format, split_extension
-from imgops.spec.header import Header
+from imgops.errors import ImgopsError, UsageError
+from imgops.files.publish import STANDARD_STREAM
+from imgops.formats import format_of
+from imgops.job.write import result_format
+from imgops.spec.filetypes import FILE_TYPES, split_extension
+from imgops.spec.header import Input
 from imgops.spec.options import Options
-
-
-def asked_extension(name: str | None, options: Options) -> str | None:
-    """The format that an output file's name or --format asks for."""
-    own = os.path.splitext(name)[1][1:].lower() if name else ""
-    if name and own not in WRITTEN_EXTENSIONS:
-        if "format" in options and not split_extension(name)[1]:
-            return options["format"]
-        raise WriteError(
-            f"{name}: imgops does not write {f'.{own}' if own else 'a file without an extension'}; "
-            "end the name in .png, .tif, .npy or another format's extension, or in / for a folder"
-        )
-    if (
-        own
-        and "format" in options
-        and not any({own, options["format"]} <= {*kind.extensions} for kind in FILE_TYPES.values())
-    ):
-        raise UsageError(f"--format {options['format']} contradicts the name {name}; leave it out")
-    return own or options["format"]
 
 
 def is_folder_output(name: str | None, work: Work, options: Options) -> bool:
@@ -49,35 +31,25 @@ def is_folder_output(name: str | None, work: Work, options: Options) -> bool:
 class Namer:
     """Names the outputs in a folder. Each keeps A's format if it can, which takes the headers to know."""
 
-    def __init__(self, bench: Workbench) -> None:
-        self._bench, self._common = bench, dict[Input, Header]()
-
-    def _header(self, file: Input, quickly: bool) -> Header:
-        task = self._bench.task
-        if file != task.common:
-            return read_header(file, task.options, quickly=quickly)
-        if file not in self._common:
-            self._common[file] = read_header(file, task.options)
-        return self._common[file]
+    def __init__(self, task: Task) -> None:
+        self._task = task
 
     def _format(self, a: Input, b: Input | None, quickly: bool) -> str:
         # These two hold whatever comes of them, and their headers are the slow ones to read.
         if not split_extension(a.path)[1].lower().startswith(("png", "jp")) and (own := format_of(a)) in ("tif", "npy"):
             return own
-        headers = [self._header(file, quickly) for file in (a, b) if file]
-        if b is None and "lag" in self._bench.task.options:
-            headers *= 2
-        return automatic_format(
-            headers[0], self._bench.recipe(headers + [each.header for each in self._bench.extras()]).form
+        task = self._task
+        return result_format(
+            task.verb, task.options, [each for each in (a, b, task.number) if each], task.cache, quickly
         )
 
     def name(self, item: Item) -> tuple[str, str]:
         """The relative name, and its extension."""
         assert item.a
         stem, own = split_extension(item.relative)
-        if self._bench.task.mode == "verdict":
+        if self._task.verb == "verdict":
             return f"{stem}.png", "png"
-        if extension := self._bench.task.extension:
+        if extension := self._task.extension:
             return f"{stem}.{extension}", extension
         try:
             kind = self._format(item.a, item.b, quickly=True)

@@ -5,16 +5,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from imgops.batch import marks, operands
-from imgops.batch.naming import Namer, asked_extension, is_folder_output
-from imgops.batch.outputs import Claims
-from imgops.batch.work import Item, Work, gather, split_operands, task_for
+from imgops.batch.jobs import Job, Task
+from imgops.batch.naming import Namer, is_folder_output
+from imgops.batch.work import Item, Work, gather, split_operands
 from imgops.errors import ImgopsError, UsageError
-from imgops.formats import Input, read_header
-from imgops.formats.atomic import STANDARD_STREAM, Output, exists_error
-from imgops.job.run import Job
-from imgops.job.workbench import Task, Workbench
-from imgops.spec import rules
+from imgops.files import listing, marks
+from imgops.files.claims import Claims
+from imgops.files.extension import asked_extension
+from imgops.files.named import with_files
+from imgops.files.publish import STANDARD_STREAM, Output, exists_error
+from imgops.formats import read_header
+from imgops.job.inputs import Cache, open_shared
+from imgops.job.memory import memory_source
+from imgops.resolve import rules
+from imgops.spec.given import Frames
+from imgops.spec.header import Input
 from imgops.spec.options import Options
 from imgops.spec.result import Result
 
@@ -26,7 +31,7 @@ class Entry(NamedTuple):
 
 
 class Plan(NamedTuple):
-    bench: Workbench
+    task: Task
     entries: list[Entry]
     many: bool
     reports: dict[str, Output]  # by option
@@ -35,7 +40,8 @@ class Plan(NamedTuple):
 
 def _inputs(work: Work, task: Task) -> Iterator[Input]:
     yield from (file for item in work.items for file in (item.a, item.b) if file)
-    origins = (*task.masks, *(origin for field in task.fields for origin in field.origins))
+    fields = [each for each in task.options.values() if isinstance(each, Frames)]
+    origins = (*task.options["ignore"], *(origin for field in fields for origin in field.origins))
     yield from (origin for origin in origins if isinstance(origin, Input))
     yield from work.idle
 
@@ -54,31 +60,34 @@ def _old_highlights(folder: str, tree: str, claims: Claims) -> Iterator[Output]:
                 yield Output(name, path)
 
 
-def _task(
-    verb: str, given: Sequence[str], mode: str, options: Options, temporaries: ExitStack
-) -> tuple[Task, Work, bool]:
+def _task(verb: str, given: Sequence[str], options: Options, temporaries: ExitStack) -> tuple[Task, Work, bool]:
     """The task, the work, and whether the output is a folder."""
-    a_names, b_name = split_operands(mode, given, options)
-    number = operands.as_number(b_name) if b_name is not None else None
-    task, name = task_for(mode, options, number, temporaries), options["output"]
-    if name is None and mode != "verdict" and "dry_run" not in options:
-        raise UsageError(f"{verb} needs -o with the file or folder to write, or -o - for standard output")
+    a_names, b_name = split_operands(verb, given, options)
+    number = listing.as_number(b_name) if b_name is not None else None
+    if number is not None:
+        rules.check_number(options)
+    options, name = with_files(options, temporaries, memory_source), options["output"]
+    if name is None and verb != "verdict" and "dry_run" not in options:
+        raise UsageError(
+            f"{'compare --op' if verb == 'mask' else verb} needs -o with the file or folder to write, or -o - for standard output"
+        )
     if STANDARD_STREAM in (options["report"], options["junit"]):
         raise UsageError("--report and --junit take a file's name, not -")
     work = gather(a_names, None if number else b_name, options, temporaries)
     folder = is_folder_output(name, work, options)
     extension = asked_extension(None if folder or name == STANDARD_STREAM else name, options)
-    if mode == "verdict" and extension not in (None, "png"):
+    if verb == "verdict" and extension not in (None, "png"):
         raise UsageError(f"{name}: a highlight is a PNG; end the name in .png, or use --op ne to write a mask")
     rules.check_encoding(options, extension)
-    return task._replace(extension=None if mode == "verdict" else extension, common=work.common), work, folder
+    cache = temporaries.enter_context(closing(Cache([work.common] if work.common else [])))
+    return Task(verb, options, cache, number, None if verb == "verdict" else extension), work, folder
 
 
 class _Planner:
-    def __init__(self, bench: Workbench, work: Work, folder: bool) -> None:
-        self._options, self._work, self._folder = bench.task.options, work, folder
-        self._extension, self._verdict = bench.task.extension, bench.task.mode == "verdict"
-        self._claims, self._namer = Claims(lambda: _inputs(work, bench.task)), Namer(bench)
+    def __init__(self, task: Task, work: Work, folder: bool) -> None:
+        self._options, self._work, self._folder = task.options, work, folder
+        self._extension, self._verdict = task.extension, task.verb == "verdict"
+        self._claims, self._namer = Claims(lambda: _inputs(work, task)), Namer(task)
         self._marked: list[Output] = []
         sweeps = self._verdict and folder and work.root
         self._tree = os.path.relpath(str(work.root), os.path.realpath(self._options["output"])) if sweeps else ""
@@ -121,15 +130,14 @@ class _Planner:
         return [*self._marked, *unclaimed]
 
 
-def make_plan(verb: str, given: Sequence[str], mode: str, options: Options, resources: ExitStack) -> Plan:
+def make_plan(verb: str, given: Sequence[str], options: Options, resources: ExitStack) -> Plan:
     """`resources` keeps the temporary and open files until the plan has run."""
-    task, work, folder = _task(verb, given, mode, options, resources)
-    bench = resources.enter_context(closing(Workbench(task)))
+    task, work, folder = _task(verb, given, options, resources)
     # What is wrong with an operand that every job has is said once.
-    bench.extras()
+    open_shared(task.options, task.cache)
     if work.common:
         read_header(work.common, options)
-    planner = _Planner(bench, work, folder)
+    planner = _Planner(task, work, folder)
     entries = list(map(planner.entry, work.items))
     reports = {key: planner.report(key) for key in ("report", "junit") if key in options}
-    return Plan(bench, entries, work.many, reports, planner.stale())
+    return Plan(task, entries, work.many, reports, planner.stale())

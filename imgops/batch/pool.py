@@ -14,7 +14,7 @@ from multiprocessing import connection
 from typing import Any
 
 from imgops.errors import WorkerError
-from imgops.formats.atomic import discard_temporaries
+from imgops.files.publish import discard_temporaries
 
 _QUEUED = 2  # a worker's next item is waiting for it, so that it never idles
 _AHEAD = 64  # how far each worker may get past the oldest item that is unfinished

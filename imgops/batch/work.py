@@ -3,21 +3,14 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from imgops.batch import operands, pairing
-from imgops.batch.operands import Folder
 from imgops.errors import UsageError
-from imgops.formats import Input
-from imgops.formats.atomic import STANDARD_STREAM
-from imgops.job.workbench import Frames, Origin, Task
-from imgops.model import ArraySource, Source
-from imgops.spec import rules
-from imgops.spec.options import METHODS, Options
-from imgops.spec.resolve import Number
-from imgops.spec.values import Rectangle
+from imgops.files import listing, pairing
+from imgops.files.listing import Folder
+from imgops.files.publish import STANDARD_STREAM
+from imgops.spec.header import Input
+from imgops.spec.options import Options
 
 
 class Item(NamedTuple):
@@ -38,50 +31,13 @@ class Work(NamedTuple):
     idle: Sequence[Input] = ()  # inputs that no item has: the frames of a folder too short for --lag
 
 
-def memory_source(value: Any, name: str, options: Options) -> Source:
-    """An array as a tensor, or a Pillow image as a picture."""
-    if type(value) is not np.ndarray:
-        if hasattr(value, "getbands"):
-            from imgops.formats.pillow import image_source
-
-            return image_source(value, name, options)
-        if hasattr(value, "filled"):
-            raise UsageError(f"{name} is a masked array, whose mask would be lost; pass its filled() instead")
-        try:
-            value = np.asarray(value)
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"{name} is no array, path or Pillow image: {error}") from None
-    return ArraySource.of_tensor(name, value)
-
-
-def task_for(mode: str, options: Options, number: Number, temporaries: ExitStack) -> Task:
-    """The task, with the pictures that options name."""
-    if number is not None:
-        rules.check_number(options)
-    if "ignore" not in options and mode != "flatfield":
-        return Task(mode, options, number)
-    masks: list[Origin] = [
-        operands.file_input(area, temporaries) if isinstance(area, str) else memory_source(area, "the mask", options)
-        for area in options["ignore"] or ()
-        if not isinstance(area, Rectangle)
-    ]
-    fields = [
-        Frames(value, operands.files_in(value, temporaries))
-        if isinstance(value := options[key], str)
-        else Frames(f"the {key}", (memory_source(value, f"the {key}", options),))
-        for key in ("flat", "dark")
-        if key in options
-    ]
-    return Task(mode, options, number, None, tuple(masks), tuple(fields))
-
-
-def split_operands(mode: str, given: Sequence[str], options: Options) -> tuple[Sequence[str], str | None]:
+def split_operands(verb: str, given: Sequence[str], options: Options) -> tuple[Sequence[str], str | None]:
     """The As, and B."""
     if list(given).count(STANDARD_STREAM) > 1:
         raise UsageError("only one operand can be - (standard input)")
     if "lag" in options and len(given) != 1:
         raise UsageError("--lag takes one folder or one stack, and no B")
-    if mode in METHODS or "lag" in options:
+    if verb == "normalize" or "lag" in options:
         if not given:
             raise UsageError("give a file or a folder")
         return given, None
@@ -134,16 +90,16 @@ def _lagged(folder: Folder, lag: int) -> list[Item]:
 def _one_b(a_names: Sequence[str], b_name: str | None, temporaries: ExitStack) -> Input | None:
     if b_name is None:
         return None
-    b_names = operands.expand(b_name)
-    operands.refuse_two_patterns(a_names, b_names)
-    return operands.file_input(b_names[0], temporaries)
+    b_names = listing.expand(b_name)
+    listing.refuse_two_patterns(a_names, b_names)
+    return listing.file_input(b_names[0], temporaries)
 
 
 def gather(a_given: Sequence[str], b_name: str | None, options: Options, temporaries: ExitStack) -> Work:
     """`b_name` is None if there is no B or it is a number."""
-    a_names = [name for each in a_given for name in operands.expand(each)]
+    a_names = [name for each in a_given for name in listing.expand(each)]
     a, b = (
-        operands.list_folder(name, options["output"]) if name and os.path.isdir(name) else None
+        listing.list_folder(name, options["output"]) if name and os.path.isdir(name) else None
         for name in (a_names[0], b_name)
     )
     if len(a_names) > 1:
@@ -164,13 +120,13 @@ def gather(a_given: Sequence[str], b_name: str | None, options: Options, tempora
         common = _one_b((), b_name, temporaries)
         items = [Item(name, a.input(name), common) for name in a.files]
     elif b:
-        common = operands.file_input(a_names[0], temporaries)
+        common = listing.file_input(a_names[0], temporaries)
         items = [Item(name, common, b.input(name)) for name in b.files]
     else:
         common = _one_b(a_names, b_name, temporaries)
-        items = [Item(os.path.basename(name), operands.file_input(name, temporaries), common) for name in a_names]
+        items = [Item(os.path.basename(name), listing.file_input(name, temporaries), common) for name in a_names]
         return Work(items, len(items) > 1, common if len(items) > 1 else None)
     items += (_faults(a, "a") if a else []) + (_faults(b, "b") if b else [])
     if any(item.status for item in items):
-        items.sort(key=lambda item: operands.natural_key(item.relative))
+        items.sort(key=lambda item: listing.natural_key(item.relative))
     return Work(items, True, common, (a or b).path, idle)  # type: ignore[union-attr]

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from imgops.cli.params import VerbCommand, complete_path
-from imgops.spec import rules
+from imgops.resolve import rules
 from imgops.version import VERSION
 
 
@@ -32,14 +32,14 @@ def _verb(metavar: str) -> Callable[[Callable[..., int]], click.Command]:
     return lambda function: imgops.command(cls=VerbCommand, no_args_is_help=True)(operands(function))
 
 
-def _run(verb: str, operands: tuple[str, ...], given: dict[str, Any]) -> int:
-    mode, options = rules.check(verb, given)
+def _run(command: str, operands: tuple[str, ...], given: dict[str, Any]) -> int:
+    verb, options = rules.check(command, given)
     from imgops.cli import execute  # late, to keep numpy out of --help
 
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
-    return execute.info(operands, options) if verb == "info" else execute.execute(verb, operands, mode, options)
+    return execute.info(operands, options) if verb == "info" else execute.execute(verb, operands, options)
 
 
 @_verb("A... B")

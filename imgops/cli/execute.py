@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
-from imgops.batch import operands
+from imgops.cli import lines
 from imgops.cli.terminal import Terminal
 from imgops.errors import ImgopsError
-from imgops.report import text
+from imgops.files import listing
+from imgops.report.info import info_lines
 from imgops.runner import Run
 from imgops.spec.options import Options
 from imgops.spec.result import Result, exit_code
@@ -18,8 +19,8 @@ from imgops.spec.result import Result, exit_code
 class Printer:
     """Results go to standard output, unless an image or JSON does; messages go to standard error."""
 
-    def __init__(self, terminal: Terminal, mode: str, options: Options, many: bool) -> None:
-        self._terminal, self._options, self._many, self._verdict = terminal, options, many, mode == "verdict"
+    def __init__(self, terminal: Terminal, verb: str, options: Options, many: bool) -> None:
+        self._terminal, self._options, self._many, self._verdict = terminal, options, many, verb == "verdict"
         self._aside = options["output"] == "-" or "json" in options
         self._statuses, self._clipped = Counter[str](), Counter[str]()
         self._verified = self._clipped_files = 0
@@ -43,24 +44,24 @@ class Printer:
         elif result.status == "unpaired" and not self._verdict:
             self._terminal.complain(f"unpaired: {result.message}; use --unpaired skip to let that pass")
         elif "json" not in self._options:
-            for line in [text.in_brief(result)] if self._many else text.in_full(result):
+            for line in [lines.in_brief(result)] if self._many else lines.in_full(result):
                 self._tell(line)
 
     def finish(self) -> int:
         """Print what concerns all the results, and give the exit code."""
         if self._clipped and not self._options.keys() & {"overflow", "quiet"}:
             files = self._clipped_files if self._many else None
-            self._terminal.complain(text.clipping(self._clipped.total(), " or ".join(self._clipped), files))
+            self._terminal.complain(lines.clipping(self._clipped.total(), " or ".join(self._clipped), files))
         if self._many:
-            self._tell(text.summary(self._statuses, self._verified, "dry_run" in self._options))
+            self._tell(lines.summary(self._statuses, self._verified, "dry_run" in self._options))
         if "report" in self._options and "dry_run" not in self._options:
             self._tell(f"report written to {self._options['report']}")
         return exit_code(self._statuses, self._verdict)
 
 
-def execute(verb: str, given: Sequence[str], mode: str, options: Options) -> int:
-    with closing(Terminal()) as terminal, Run(verb, given, mode, options) as run:
-        printer = Printer(terminal, mode, options, run.plan.many)
+def execute(verb: str, given: Sequence[str], options: Options) -> int:
+    with closing(Terminal()) as terminal, Run(verb, given, options) as run:
+        printer = Printer(terminal, verb, options, run.plan.many)
         shows_progress = "quiet" not in options and sys.stderr is not None and sys.stderr.isatty()
         # No thread has started yet, so on Linux the workers can be forked with everything imported.
         with closing(run.results(sys.platform == "linux", terminal.progress if shows_progress else None)) as results:
@@ -76,13 +77,13 @@ def _described(given: Sequence[str], options: Options) -> Iterator[tuple[str, di
     for argument in given:
         with ExitStack() as temporaries:
             try:
-                files = operands.files_in(argument, temporaries)
+                files = listing.files_in(argument, temporaries)
             except ImgopsError as error:
                 files = ()
                 yield argument, error
             for file in files:
                 try:
-                    yield file.name, describe(file, options)
+                    yield file.name, describe([file], options)
                 except ImgopsError as error:
                     yield file.name, error
 
@@ -95,11 +96,9 @@ def info(given: Sequence[str], options: Options) -> int:
         record = {"a": name, "b": None, "output": None}
         if isinstance(found, ImgopsError):
             terminal.complain(str(found))
-            lines, code = [jsonl.line(record | {"status": "error", "message": str(found)})] * ("json" in options), 2
+            shown, code = [jsonl.line(record | {"status": "error", "message": str(found)})] * ("json" in options), 2
         else:
-            lines = (
-                [jsonl.line(record | {"status": "ok"} | found)] if "json" in options else text.info_lines(name, found)
-            )
-        for line in lines:
+            shown = [jsonl.line(record | {"status": "ok"} | found)] if "json" in options else info_lines(name, found)
+        for line in shown:
             terminal.say(line)
     return code

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
+from imgops.resolve.rules import options_of
 from imgops.spec import values
-from imgops.spec.options import OPTIONS, VERB_MODES, Option, flag
+from imgops.spec.option import Option, flag
 
 _SHIELD = "\0"  # no argument can hold one
 _SECTIONS = {
-    "Output": "output overwrite skip_existing format compression quality report junit verify json quiet",
-    "Reading": "layout alpha_channel page palette_index no_orient no_geo max_pixels",
+    "Output": "output overwrite skip_existing format compression quality strip report junit verify json quiet",
+    "Reading": "layout alpha_channel select page raw palette_index no_orient no_geo max_pixels",
     "Quantization": "quant_a quant_b quant_out",
     "Folders": "suffix unpaired lag shared jobs dry_run scheduler",
 }
@@ -29,7 +30,7 @@ def complete_path(context: click.Context, parameter: click.Parameter, start: str
 
 
 def _completion(option: Option) -> Callable[[click.Context, click.Parameter, str], list[Any]]:
-    choices = values.ACTIVATIONS if option.parse is values.activation else option.choices
+    choices = option.choices
     if not choices:
         return complete_path
     return lambda context, parameter, start: [choice for choice in choices if choice.startswith(start)]
@@ -41,7 +42,7 @@ def _click_option(name: str, option: Option) -> click.Option:
         return click.Option(names, is_flag=True, help=option.help)
     # Defaults are only shown: whether an option was given matters, so click must not fill them in.
     default = f"{float(option.default):g}" if isinstance(option.default, Fraction) else option.default
-    help = option.help + (f"  [default: {default}]" if default not in (None, ()) else "")
+    help = option.help + (f"  [default: {default}]" if default is not None and not isinstance(default, tuple) else "")
     return click.Option(
         names, metavar=option.metavar, multiple=option.repeatable, help=help, shell_complete=_completion(option)
     )
@@ -56,8 +57,8 @@ class VerbCommand(click.Command):
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         if not self._has_options:  # only the verb that runs pays for building them
-            modes, self._has_options = set(VERB_MODES[str(self.name)]), True
-            self.params += [_click_option(name, option) for name, option in OPTIONS.items() if modes & {*option.modes}]
+            self._has_options = True
+            self.params += [_click_option(name, option) for name, option in options_of(str(self.name)).items()]
         return super().get_params(ctx)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -10,23 +10,19 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 
 from imgops.errors import ImgopsError, ReadError, UsageError
-from imgops.formats.common import Request, Target
+from imgops.formats.shared.protocol import Request, Target
+from imgops.formats.sidecars import with_sidecars
 from imgops.model import Array, Encoder, Pages, Reader, Region, Source
 from imgops.spec.filetypes import FILE_TYPES, SIGNATURE_BYTES, recognise
-from imgops.spec.header import Header
+from imgops.spec.header import Header, Input
 from imgops.spec.options import Options
 
 _EXTRAS = {"exr": "OpenEXR", "fits": "astropy"}
-
-
-class Input(NamedTuple):
-    name: str  # as it was typed
-    path: str
 
 
 @cache
@@ -123,9 +119,10 @@ def open_source(source: Input, options: Options) -> Source:
     file, kind = _open(source)
     title = FILE_TYPES[kind].title
     try:
-        module, request = module_for(kind, source.name), Request(file, source.name, kind, options)
+        module, request = module_for(kind, source.name), Request(file, source.name, kind, options, source.path)
         with _reading(source.name, title):
             opened: Source = module.open_source(request)
+        opened = with_sidecars(opened, request)
         return _FileSource(choose_page(opened, options), file, title)
     except BaseException:
         file.close()
@@ -146,7 +143,9 @@ def read_header(source: Input, options: Options, *, quickly: bool = False) -> He
     if quickly:
         file, kind = _open(source)
         with file, _reading(source.name, "PNG"):
-            if kind == "png" and (header := _import("png").peek(Request(file, source.name, kind, options))):
+            if kind == "png" and (
+                header := _import("png.reader").peek(Request(file, source.name, kind, options, source.path))
+            ):
                 return header
     opened = open_source(source, options)
     opened.close()

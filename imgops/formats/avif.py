@@ -5,9 +5,9 @@ import re
 import imagecodecs
 import numpy as np
 
-from imgops.formats import pillow
-from imgops.formats.common import Request
-from imgops.formats.samples import orient, upright
+from imgops.formats.shared import pillow
+from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.samples import orient, upright
 from imgops.model import Array, Decoded, Source
 from imgops.spec.header import Form, Header
 
@@ -34,8 +34,8 @@ def open_source(request: Request) -> Source:
     flags = [match[1][0] for match in re.finditer(rb"av1C\x81.(.)", data[: 1 << 20], re.DOTALL)]
     bits = 8 if not flags[0] & 0x40 else 12 if flags[0] & 0x20 else 10
     colours = 1 if all(each & 0x10 for each in flags) else 3
-    form = Form((pages, rows, columns, colours + alpha), "uint8" if bits == 8 else "uint16", alpha=alpha)
-    header, orientation = upright(Header(request.name, form, "avif", metadata, True), not request.options["no_orient"])
+    form = Form((pages, rows, columns, colours + alpha), "uint8" if bits == 8 else "uint16", alpha=alpha, lossy=True)
+    header, orientation = upright(Header(request.name, form, "avif", metadata), not request.options["no_orient"])
 
     def decode() -> Array:
         samples = imagecodecs.avif_decode(data).reshape(pages, rows, columns, -1)

@@ -5,8 +5,8 @@ import struct
 import imagecodecs
 import numpy as np
 
-from imgops.formats.common import Request, Target, WholeEncoder
-from imgops.formats.samples import Palette
+from imgops.formats.shared.protocol import Request, Target, WholeEncoder
+from imgops.formats.shared.samples import Palette
 from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.header import Form, Header, Metadata
 
@@ -15,7 +15,7 @@ _OS2_HEADER = 12
 
 
 def _indices(data: bytes, start: int, size: int) -> Array:
-    from imgops.formats import pillow
+    from imgops.formats.shared import pillow
 
     # Pillow takes a grey palette to mean 8 bits a pixel, or 1, so it is shown a coloured one.
     with pillow.opened(data[:start] + (b"\1\2" * size)[:size] + data[start + size :], "BMP") as image:
@@ -25,7 +25,7 @@ def _indices(data: bytes, start: int, size: int) -> Array:
 def _direct(data: bytes, form: Form, header_size: int, bits: int) -> Array:
     if header_size != _OS2_HEADER and (bits == 24 or form.alpha or data[30] == _MASKS):
         return imagecodecs.bmp_decode(data)[..., : form.shape[-1]]
-    from imgops.formats import pillow
+    from imgops.formats.shared import pillow
 
     return pillow.decode_frames(data, "BMP", form)
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import OpenEXR
 
-from imgops.formats.common import Request, Target, WholeEncoder
-from imgops.formats.quiet import muted
+from imgops.formats.shared.protocol import Request, Target, WholeEncoder
+from imgops.formats.shared.quiet import muted
 from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.dtypes import common_type
 from imgops.spec.header import Form, Header, Metadata

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from imgops.formats.common import Request, Target, WholeEncoder
-from imgops.formats.quiet import no_warnings
+from imgops.formats.shared.protocol import Request, Target, WholeEncoder
+from imgops.formats.shared.quiet import no_warnings
 from imgops.model import Array, Decoded, Encoder, Source, as_samples, sample_type
 from imgops.spec.header import Form, Header
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgops.formats import pillow
-from imgops.formats.common import Request
+from imgops.formats.shared import pillow
+from imgops.formats.shared.protocol import Request
 from imgops.model import Array, Decoded, Source
 from imgops.spec.header import Form, Header
 

@@ -8,9 +8,9 @@ import numpy as np
 import simplejpeg
 
 from imgops.errors import WriteError
-from imgops.formats.common import Request, Target, WholeEncoder
-from imgops.formats.metadata import exif_block, with_exif
-from imgops.formats.samples import cmyk_to_rgb, orient, upright
+from imgops.formats.shared.metadata import exif_block, with_exif
+from imgops.formats.shared.protocol import Request, Target, WholeEncoder
+from imgops.formats.shared.samples import cmyk_to_rgb, orient, upright
 from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.header import Form, Header, Metadata
 
@@ -83,7 +83,7 @@ def open_source(request: Request) -> Source:
     shape = 1, rows, columns, min(components, 3)
     request.limit(shape)
     header = Header(
-        request.name, Form(shape, "uint8" if precision <= 8 else "uint16"), "jpg", _metadata(segments), True
+        request.name, Form(shape, "uint8" if precision <= 8 else "uint16", lossy=True), "jpg", _metadata(segments)
     )
     header, orientation = upright(header, not request.options["no_orient"])
     inverted_inks = any(marker == _APP14 and body.startswith(b"Adobe") for marker, body in segments)

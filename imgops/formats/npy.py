@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from imgops.errors import ReadError
-from imgops.formats.common import Request, Target
-from imgops.formats.quiet import no_warnings
-from imgops.formats.raw import SharedFile, read_region, write_region
+from imgops.formats.shared.protocol import Request, Target
+from imgops.formats.shared.quiet import no_warnings
+from imgops.formats.shared.regions import SharedFile, read_region, write_region
 from imgops.model import Array, Encoder, Reader, Region, Source, as_samples, extent, sample_type, whole
 from imgops.spec.header import Form, Header
 
@@ -46,11 +46,12 @@ class NpySource(Source):
 
 class NpyEncoder(Encoder):
     whole_rows = False
+    takes_pages = False
 
     def __init__(self, target: Target) -> None:
-        self._recipe = recipe = target.recipe
+        self._target = target
         self.least_size = target.form.nbytes
-        self._order = [recipe.array_axes.index(axis) for axis in range(len(recipe.array_shape))]
+        self._order = [target.array_axes.index(axis) for axis in range(len(target.array_shape))]
 
     def pack(self, region: Region, band: Array) -> tuple[Region, Array]:
         region = (*region, *whole(band.shape[-1:]))
@@ -59,7 +60,7 @@ class NpyEncoder(Encoder):
         return stored, np.asarray(band.transpose(self._order + rest).reshape(extent(stored)), order="C")
 
     def write(self, file: BinaryIO, packed: Iterable[tuple[Region, Array]]) -> None:
-        shape, dtype = self._recipe.array_shape, np.dtype(self._recipe.store.dtype)
+        shape, dtype = self._target.array_shape, np.dtype(self._target.form.dtype)
         npy_format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
         offset = file.tell()
         for region, samples in packed:

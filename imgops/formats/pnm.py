@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgops.errors import WriteError
-from imgops.formats.common import Request, Target, WholeEncoder
-from imgops.formats.samples import unpack_bits
+from imgops.formats.shared.protocol import Request, Target, WholeEncoder
+from imgops.formats.shared.samples import unpack_bits
 from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.header import Form, Header
 

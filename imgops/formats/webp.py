@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import imagecodecs
 from PIL import Image
 
-from imgops.formats import pillow
-from imgops.formats.common import Request, Target, WholeEncoder
-from imgops.formats.metadata import exif_block
-from imgops.formats.samples import orient, upright
+from imgops.formats.shared import pillow
+from imgops.formats.shared.metadata import exif_block
+from imgops.formats.shared.protocol import Request, Target, WholeEncoder
+from imgops.formats.shared.samples import orient, upright
 from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.header import Form, Header
 
@@ -32,7 +32,7 @@ def open_source(request: Request) -> Source:
     with pillow.opened(data, "WEBP") as image:
         alpha = image.mode == "RGBA"
         form = Form((getattr(image, "n_frames", 1), image.height, image.width, 3 + alpha), "uint8", alpha=alpha)
-        header = Header(request.name, form, "webp", pillow.metadata_of(image), lossy=b"VP8L" not in chunks)
+        header = Header(request.name, form._replace(lossy=b"VP8L" not in chunks), "webp", pillow.metadata_of(image))
     request.limit(form.shape)
     header, orientation = upright(header, not request.options["no_orient"])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from imgops.engine.regions import cut
 from imgops.engine.stream import BAND_BYTES, Pace
-from imgops.formats.raw import SharedFile, read_region, write_region
+from imgops.formats.shared.regions import SharedFile, read_region, write_region
 from imgops.job.compute import Measured
 from imgops.job.passes import conduct, measure
 from imgops.model import Array, ArraySource, Reader, Region, Source, whole

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from imgops.formats.quiet import muted
+from imgops.formats.shared.quiet import muted
 from imgops.job.passes import alone, conduct
 from imgops.model import Source
 from imgops.spec.recipe import Judgement, Operand, Recipe, Statistics
-from imgops.spec.result import Verdict
+from imgops.spec.verdict import Verdict
 from imgops.verify.check import Checker
 from imgops.verify.comparison import Recounter, check_verdict
 from imgops.verify.operands import Ink, measure

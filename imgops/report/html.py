@@ -9,7 +9,8 @@ from typing import NamedTuple
 import jinja2
 
 from imgops.report import text
-from imgops.spec.result import MARK, Picture, Preview, Result
+from imgops.spec.preview import Picture, Preview
+from imgops.spec.result import MARK, Result
 
 PICTURE_BYTES = 12 << 20
 MOST_FAILURES, MOST_PASSES = 2000, 1000

@@ -4,7 +4,8 @@ import json
 from math import isfinite
 from typing import Any
 
-from imgops.spec.result import Result, Verdict
+from imgops.spec.result import Result
+from imgops.spec.verdict import Verdict
 
 _FIGURES = ("pixels", "differing", "max", "bbox", "mae", "rmse", "psnr")
 

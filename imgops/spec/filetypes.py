@@ -24,8 +24,8 @@ class FileType(NamedTuple):
 
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
 FILE_TYPES = {
-    "png": FileType("PNG", "png", ("png", "apng"), _SIXTEEN, longest_side=1_000_000),
-    "tif": FileType("TIFF", "tiff", ("tif", "tiff", "btf", "tf8"), DTYPES, (), pages=True),
+    "png": FileType("PNG", "png.reader", ("png", "apng"), _SIXTEEN, longest_side=1_000_000),
+    "tif": FileType("TIFF", "tiff.reader", ("tif", "tiff", "btf", "tf8"), DTYPES, (), pages=True),
     "npy": FileType("NPY", "npy", ("npy",), DTYPES, (), pages=True),
     "jpg": FileType("JPEG", "jpeg", ("jpg", "jpeg", "jpe", "jfif"), _EIGHT, longest_side=65500, automatic=False),
     "webp": FileType("WebP", "webp", ("webp",), _EIGHT, longest_side=16383),
@@ -124,5 +124,5 @@ def require_fit(name: str, form: Form, output: str) -> None:
 
 def automatic_format(a: Header, result: Form) -> str:
     """A's format if that is lossless and holds the result; else the first of PNG, TIFF and NPY that does."""
-    inherited = [a.format] if a.format and FILE_TYPES[a.format].automatic and not a.lossy else []
+    inherited = [a.format] if a.format and FILE_TYPES[a.format].automatic and not a.form.lossy else []
     return next(name for name in (*inherited, "png", "tif", "npy") if not _obstacle(name, result))

@@ -106,7 +106,7 @@ def arrange(
     `channels` says that the operation or the output cares where a tensor's channels are; if not, a tensor is
     worked through in its stored order. With `folds_b`, B's channels become one and need not match A's.
     """
-    forms, layout = [header.form for header in headers], options["layout"]
+    forms, layout = [header.form for header in headers], options["layout"][0]
     pictures = [form for form in forms if form.picture]
     tensor_alpha = {form.shape[-1] for form in pictures if form.alpha}
     if alpha_output or "alpha_channel" in options:
@@ -146,7 +146,7 @@ def require_same_size(a: Header, b: Header, options: Options) -> None:
 
 
 def require_same_grid(a: Header, b: Header) -> None:
-    first, second = a.form.grid, b.form.grid
+    first, second = a.form.place.grid, b.form.place.grid
     if first is None or second is None:
         return
     systems = dict(first.keys), dict(second.keys)

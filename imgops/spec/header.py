@@ -1,4 +1,7 @@
-"""What is known of an image without its pixels."""
+"""What is known of an image without its pixels: its size and type, and what its numbers mean.
+
+Every format fills in this one vocabulary, `resolve/agreement.py` compares it, and the writers carry it over.
+"""
 
 from math import prod
 from typing import Any, NamedTuple
@@ -6,21 +9,78 @@ from typing import Any, NamedTuple
 from imgops.spec.dtypes import itemsize
 
 Shape = tuple[int, ...]
+OUTER_AXES = ("p", "t", "z")  # stage positions, time and depth, outermost first
 
 
-class Stack(NamedTuple):
-    """What ImageJ or OME metadata says of a TIFF's pages."""
+class Input(NamedTuple):
+    """A file to read."""
 
-    kind: str  # "imagej" or "ome"
-    axes: tuple[tuple[str, int], ...]  # outermost first, such as (("T", 2), ("Z", 5)); empty if unknown
-    calibration: dict[str, Any]
+    name: str  # as it was typed
+    path: str
+    member: str | None = None  # the key of one tensor in a container
 
 
 class Grid(NamedTuple):
-    """Where a GeoTIFF's pixels lie on the ground."""
+    """Where a raster's pixels lie on the ground."""
 
     transform: tuple[float, ...]  # six affine terms, or the control points where there is no affine map
-    keys: tuple[tuple[int, Any], ...]  # the coordinate system's keys, less their free-text names
+    keys: tuple[tuple[int, Any], ...]  # what states the coordinate system; a key that only one side has agrees
+
+
+class Place(NamedTuple):
+    """Where the pixels lie. What a file does not state is None, and agrees with anything."""
+
+    grid: Grid | None = None
+    window: tuple[int, int] | None = None  # x and y of the first pixel in the frame, as EXR's data window has it
+    row_order: str | None = None  # "top-down" or "bottom-up"
+
+
+class Units(NamedTuple):
+    """A sample's real value is sample × scale + offset. Only units of one kind are compared."""
+
+    kind: str  # "gdal" for every GeoTIFF, whether it states them or not; "pnm" for shares of the maximum value
+    scales: tuple[float, ...]  # one for each colour channel
+    offsets: tuple[float, ...]
+
+
+class Form(NamedTuple):
+    """The part of a header that decides how an operation is carried out. It is hashable, so recipes are cached."""
+
+    shape: Shape  # a picture's is always pages, rows, columns, channels
+    dtype: str
+    picture: bool = True
+    alpha: bool = False  # the last channel is alpha
+    premultiplied: bool = False  # the colours are multiplied by that alpha
+    doubtful_alpha: bool = False  # the file's tags say alpha, but its description says four slices
+    axes: tuple[tuple[str, int], ...] = ()  # the pages' names and lengths above 1, in the order of OUTER_AXES
+    paged_channels: bool = False  # the file stores each channel as a page
+    channel_names: tuple[str, ...] = ()  # one for each channel, alpha too, if the file names any; "" if unnamed
+    parts: tuple[str, ...] = ()  # the file's named parts that no option has ruled out; this form is the first's
+    coloured_palette: bool = False
+    lossy: bool = False
+    nodata: float | None = None
+    masked: bool = False  # a mask beside the samples says which pixels are missing
+    units: Units | None = None
+    place: Place = Place()
+    shapeless: bool = False  # a raw dump that is flat only because no shape was given
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * itemsize(self.dtype)
+
+    @property
+    def outer_axes(self) -> tuple[tuple[str, int], ...]:
+        """A picture's outer axes that are longer than 1. Pages that have no names lie along "page"."""
+        return self.axes or ((("page", self.shape[0]),) if self.shape[0] > 1 else ())
+
+    def describe(self) -> str:
+        if not self.picture:
+            return f"a tensor of shape {self.shape}"
+        pages, rows, columns, channels = self.shape
+        colours = channels - self.alpha
+        kind = "grey" if colours == 1 else f"{colours} channels"
+        stack = "".join(f", {name} of {length}" for name, length in self.axes) or f", {pages} pages" * (pages > 1)
+        return f"{columns}×{rows}, {kind}" + " and alpha" * self.alpha + stack
 
 
 class Metadata(NamedTuple):
@@ -31,10 +91,14 @@ class Metadata(NamedTuple):
     icc: bytes | None = None
     png_colour: tuple[tuple[bytes, bytes], ...] = ()  # the gAMA, cHRM, sRGB and cICP chunks
     exif: bytes | None = None
+    xmp: bytes | None = None
     orientation: int = 1  # the EXIF orientation that has not been applied
     bands: bool = False  # the channels are bands of data, not red, green and blue
-    stack: Stack | None = None
-    geotags: tuple[tuple[int, int, int, Any], ...] = ()  # TIFF tags: code, type, count, value
+    exposure: float | None = None  # in seconds
+    # What only the same format's writer understands. Each has describe(), which gives what `info` shows of it.
+    tiff: Any = None
+    fits: Any = None
+    exr: Any = None
 
     @property
     def dpi(self) -> tuple[float, float] | None:
@@ -44,33 +108,9 @@ class Metadata(NamedTuple):
         return self.resolution[0] * per_inch, self.resolution[1] * per_inch
 
 
-class Form(NamedTuple):
-    """The part of a header that decides how an operation is carried out."""
-
-    shape: Shape  # a picture's is always pages, rows, columns, channels
-    dtype: str
-    picture: bool = True
-    alpha: bool = False  # the last channel is alpha
-    coloured_palette: bool = False
-    nodata: float | None = None
-    grid: Grid | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return prod(self.shape) * itemsize(self.dtype)
-
-    def describe(self) -> str:
-        if not self.picture:
-            return f"a tensor of shape {self.shape}"
-        pages, rows, columns, channels = self.shape
-        colours = channels - self.alpha
-        kind = "grey" if colours == 1 else f"{colours} channels"
-        return f"{columns}×{rows}, {kind}" + " and alpha" * self.alpha + f", {pages} pages" * (pages > 1)
-
-
 class Header(NamedTuple):
     name: str  # as the user typed it
     form: Form
     format: str | None = None  # a key of filetypes.FILE_TYPES; None for samples in memory
     metadata: Metadata = Metadata()
-    lossy: bool = False
+    page: int | None = None  # which of the file's several pages --page picked

@@ -12,10 +12,13 @@ from imgops.spec.filetypes import implies_alpha
 from imgops.spec.geometry import Geometry
 from imgops.spec.header import Form, Header
 from imgops.spec.methods import normalization
-from imgops.spec.options import ARITHMETIC, METHODS, Options, flag
+from imgops.spec.option import flag
+from imgops.spec.options import Options
 from imgops.spec.recipe import Arithmetic, Comparison, Copy, Judgement, Operand, Operation, Recipe, Store
 from imgops.spec.values import Real, Rectangle, is_finite
 
+ARITHMETIC = ("absdiff", "subtract", "multiply", "add", "divide")
+METHODS = ("minmax", "zscore", "l1", "l2", "max", "lrn", "lcn", "flatfield")
 Number = tuple[Real, ...] | None
 _MAY_HOLD_PICTURES = ("flat", "dark", "ignore")
 
@@ -102,6 +105,10 @@ def _resolve(mode: str, options: Options, headers: Sequence[Header], number: Num
         result_alpha,
         nodata=nodata_value(store.dtype) if store.nodata else None,
     )
+    if (a := main[0].form).picture:
+        form = form._replace(place=a.place, premultiplied=a.premultiplied and result_alpha)
+        if a.shape == shape:
+            form = form._replace(axes=a.axes, paged_channels=a.paged_channels, channel_names=a.channel_names)
     return Recipe(operation, operands, shape, layout.colours, alpha, store, form, array_shape, array_axes)
 
 

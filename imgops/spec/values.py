@@ -5,10 +5,16 @@ import numbers
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from imgops.spec.dtypes import DTYPES
+
+Number = int | float | Fraction | str
+Numbers = Number | Sequence[Number]
+PathLike = str | os.PathLike[str]
+LAYOUTS = ("nhwc", "nchw")
 Real = Fraction | float  # a float only for NaN and the infinities
 _FINITE = r"[-+]?(?:\d+/\d+|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)"
 _REAL = rf"(?:{_FINITE}|[-+]?(?:inf|nan))"
@@ -52,6 +58,20 @@ class Rectangle(NamedTuple):
     y: int
     width: int
     height: int
+
+
+class Selection(NamedTuple):
+    """--select: what to keep along one axis, in the order wanted."""
+
+    axis: str
+    which: tuple[str, ...]  # indices, ranges and names, as they were typed
+
+
+class Dump(NamedTuple):
+    """--raw: how to read a file that has no header."""
+
+    dtype: str
+    shape: tuple[int, ...] | None
 
 
 def is_numbers(text: str) -> bool:
@@ -207,8 +227,57 @@ def ignored_areas(value: Any) -> tuple[Any, ...]:
     return tuple(map(_ignored_area, value if several else [value]))
 
 
-def endings(value: Any) -> tuple[str, ...]:
+def texts(value: Any) -> tuple[str, ...]:
     return tuple(map(path, value if isinstance(value, tuple | list) else [value]))
+
+
+def _one_or_two(items: Sequence[Any]) -> tuple[Any, ...]:
+    if len(items) not in (1, 2):
+        raise ValueError("expected one, or one for A and one for B")
+    return tuple(items)
+
+
+def layouts(value: Any) -> tuple[str, ...]:
+    names = [str(item).strip().lower() for item in _items(value)]
+    if not set(names) <= set(LAYOUTS):
+        raise ValueError(f"expected {' or '.join(LAYOUTS)}")
+    return _one_or_two(names)
+
+
+def _dump(value: Any) -> Dump:
+    dtype, colon, sizes = str(getattr(value, "__name__", value)).strip().lower().partition(":")
+    if dtype not in (known := (*DTYPES, "int64", "bool")):
+        raise ValueError(f"expected a type, one of {', '.join(known)}, and perhaps a shape as in int8:1x3x224x224")
+    return Dump(dtype, tuple(map(whole(1), re.split("[x×]", sizes))) if colon else None)
+
+
+def dumps(value: Any) -> tuple[Dump, ...]:
+    return _one_or_two([_dump(item) for item in _items(value)])
+
+
+def _selected(which: Any) -> str:
+    """One index, range or name, given in Python, as the command line spells it."""
+    if not isinstance(which, slice | range):
+        return str(which).strip()
+    if which.step not in (None, 1):
+        raise ValueError("a range has no step; list the indices")
+    return f"{which.start or 0}:{'' if which.stop is None else which.stop}"
+
+
+def _selection(axis: str, which: Any) -> Selection:
+    items = tuple(map(_selected, [which] if isinstance(which, range) else _items(which)))
+    if not axis or not items or not all(items):
+        raise ValueError("expected AXIS=WHICH, such as t=0:10 or c=GFP")
+    return Selection(axis.strip().lower(), items)
+
+
+def selections(value: Any) -> tuple[Selection, ...]:
+    """One "t=0:10", several of them, or a mapping such as {"t": range(10), "c": "GFP"}."""
+    pairs = value.items() if isinstance(value, Mapping) else (text.partition("=")[::2] for text in texts(value))
+    chosen = tuple(_selection(*pair) for pair in pairs)
+    if len({each.axis for each in chosen}) < len(chosen):
+        raise ValueError("an axis is selected twice; join them with a comma, as in t=0,5")
+    return chosen
 
 
 def switch(value: Any) -> bool:

@@ -12,8 +12,8 @@ from imgops.model import Array, Block
 from imgops.spec.dtypes import FLOATS, RANGES, common_type
 from imgops.spec.recipe import Comparison, Judgement, Recipe
 from imgops.spec.resolve import counts_steps
-from imgops.spec.result import Verdict
 from imgops.spec.values import Real
+from imgops.spec.verdict import Verdict
 from imgops.verify import cv
 from imgops.verify.arithmetic import channel
 from imgops.verify.operands import Side, any_missing, is_on, sides_of

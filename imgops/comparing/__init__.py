@@ -1,0 +1,1 @@
+"""The verdict: its figures, and the pictures of a pair that fails."""

@@ -1,0 +1,1 @@
+"""Paths: listing folders, pairing names, claiming outputs and publishing them."""

@@ -1,0 +1,3 @@
+from typing import Literal
+
+Verb = Literal["absdiff", "subtract", "multiply", "add", "divide"]

@@ -1,0 +1,116 @@
+"""Which options go together. Judged from the options alone, before any file is opened."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, get_args
+
+from imgops.errors import UsageError
+from imgops.operations.verbs import Verb
+from imgops.spec.dtypes import FLOATS, RANGES
+from imgops.spec.filetypes import FILE_TYPES, written_format
+from imgops.spec.option import Option, flag
+from imgops.spec.options import OPTIONS, Options, parse
+
+_OTHER_COMMANDS = ("normalize", "combine", "calc", "info", "read", "write")
+_EXCLUSIVE = [
+    ("percentile", "from_"),
+    ("from_", "shared"),
+    ("from_", "per_channel"),
+    ("overwrite", "skip_existing"),
+    ("mask", "quant_b"),
+    ("mask", "mixed"),
+    ("lag", "suffix"),
+    ("lag", "unpaired"),
+]
+_COMPRESSIONS = {"tif": ("none", "lzw", "deflate", "zstd"), "png": ("fast", "small")}
+
+
+@cache
+def options_of(command: str) -> dict[str, Option]:
+    """The options that a command takes, by name."""
+    if command in get_args(Verb):
+        verbs = {command, "arithmetic"}
+    elif command == "compare":
+        verbs = {"mask", "verdict"}
+    elif command in _OTHER_COMMANDS:
+        verbs = {command}
+    else:
+        raise UsageError(f"there is no verb {command!r}")
+    return {name: option for name, option in OPTIONS if verbs.intersection(option.verbs)}
+
+
+def check(command: str, given: Mapping[str, Any]) -> tuple[str, Options]:
+    """Parse a command's options and refuse those that are idle or at odds. Give its verb too."""
+    known = options_of(command)
+    for name, value in given.items():
+        if name not in dict(OPTIONS):
+            raise UsageError(f"there is no option {name!r}")
+        if name not in known and value is not None and value is not False:
+            raise UsageError(f"{flag(name)} does not apply to {command}")
+    options = parse({name: value for name, value in given.items() if name in known}, known)
+    verb = command
+    if command == "compare":
+        verb = "mask" if "op" in options else "verdict"
+        _check_comparing(verb, options, known)
+    elif command == "normalize":
+        _check_method(options, known)
+    if len(options) > 1:
+        _check_combinations(options)
+    return verb, options
+
+
+def _check_comparing(verb: str, options: Options, known: Mapping[str, Option]) -> None:
+    this, other = ("compare --op", "compare without --op")[:: 1 if verb == "mask" else -1]
+    for name in options:
+        if verb not in known[name].verbs:
+            raise UsageError(f"{flag(name)} does not apply to {this}; it is for {other}")
+
+
+def _check_method(options: Options, known: Mapping[str, Option]) -> None:
+    method = options["method"]
+    for name in options:
+        if (methods := known[name].methods) and method not in methods:
+            hint = f"; it is for --method {' and --method '.join(methods)}" if len(methods) < 3 else ""
+            raise UsageError(f"{flag(name)} does not apply to --method {method}{hint}")
+    if method == "flatfield" and "flat" not in options:
+        raise UsageError("--method flatfield needs --flat, a picture of an evenly lit field")
+
+
+def _check_combinations(options: Options) -> None:
+    for first, second in _EXCLUSIVE:
+        if first in options and second in options:
+            raise UsageError(f"{flag(first)} and {flag(second)} cannot be used together; leave one out")
+    if "tolerance" in options and options["op"] not in (None, "eq", "ne"):
+        raise UsageError(f"--tolerance does not apply to --op {options['op']}; it is for eq and ne")
+    if options["overflow"] == "wrap" and options.keys() & {"quant_a", "quant_b", "quant_out"}:
+        raise UsageError("--overflow wrap does not apply to quantized values, which always saturate")
+    if "quant_out" in options and options["dtype"] in FLOATS:
+        raise UsageError(f"--quant-out needs an integer result, but --dtype is {options['dtype']}")
+    if "mean" in options and "std" in options:
+        for name in ("shared", "per_channel"):
+            if name in options:
+                raise UsageError(f"{flag(name)} does not apply: with --mean and --std nothing is measured")
+    elif options["method"] == "zscore" and "mixed" in options and not options.keys() & {"mean", "std"}:
+        raise UsageError("--mixed gives the units of --mean and --std, so it needs one of them")
+    if options["overflow"] == "wrap" and options["dtype"] not in (None, *RANGES):
+        raise UsageError(f"--overflow wrap needs an integer result, but --dtype is {options['dtype']}")
+
+
+def check_number(options: Options) -> None:
+    """Refuse the options that say how to read a B file, when B is a number."""
+    for name in ("mask", "quant_b", "suffix", "unpaired"):
+        if name in options:
+            raise UsageError(f"{flag(name)} does not apply when B is a number")
+    if options["mixed"] == "scale":
+        raise UsageError("--mixed scale does not apply when B is a number, which is in A's own units")
+
+
+def check_encoding(options: Options, extension: str | None) -> None:
+    """Refuse encoder options that the format asked for, if any, does not have."""
+    name = written_format(extension) if extension else None
+    if "quality" in options and name not in ("jpg", "webp"):
+        raise UsageError("--quality applies only to JPEG and WebP; ask for one with -o or --format")
+    if name and "compression" in options and options["compression"] not in _COMPRESSIONS.get(name, ()):
+        known = f"; use {' or '.join(_COMPRESSIONS[name])}" if name in _COMPRESSIONS else ""
+        title = FILE_TYPES[name].title
+        raise UsageError(f"--compression {options['compression']} does not apply to {title}{known}")

@@ -1,0 +1,58 @@
+"""What a verdict comes to."""
+
+from typing import NamedTuple
+
+# The metrics, each with whether a higher value is the better one.
+METRICS = {
+    "mae": False,
+    "rmse": False,
+    "psnr": True,
+    "max": False,
+    "ssim": True,
+    "sqnr": True,
+    "cosine": True,
+    "ulp": False,
+}
+
+
+class Sample(NamedTuple):
+    """One sample's place, and its value in each operand as stored. Nodata is None."""
+
+    x: int
+    y: int
+    channel: int
+    page: tuple[int, ...]  # the page, or the indices along a stack's or a tensor's outer axes
+    a: float | None
+    b: float | None
+    tensor_index: tuple[int, ...] | None = None
+    real_a: float | None = None  # what a quantized sample stands for
+    real_b: float | None = None
+    axes: tuple[str, ...] = ()  # the names of the outer axes, if they have any
+    channel_name: str | None = None
+    part: str | None = None
+
+
+class Verdict(NamedTuple):
+    """Whether B equals A, and the figures. They are None where they have no value, as when sizes differ."""
+
+    equal: bool
+    pixels: int | None = None  # for two tensors, this and `differing` count samples
+    differing: int | None = None
+    max: float | None = None  # infinite where a NaN, an infinity or nodata meets something else
+    bbox: tuple[int, int, int, int] | None = None  # x, y, width, height
+    mae: float | None = None
+    rmse: float | None = None
+    psnr: float | None = None
+    worst: Sample | None = None
+    message: str | None = None
+    forgiven: int | None = None  # under antialiasing
+    ssim: float | None = None
+    sqnr: float | None = None
+    cosine: float | None = None
+    ulp: float | None = None
+    metrics: tuple[str, ...] = ()  # those that were asked for or required, in that order
+    unit: str = "pixel"  # what is counted: "pixel" or "sample"
+
+    def __bool__(self) -> bool:
+        # A tuple is always true, which would make `assert verdict(a, b)` a false "equal".
+        return self.equal
