@@ -19,7 +19,7 @@ Reader = Callable[[Region], Array]
 T = TypeVar("T")
 
 _SAMPLE_TYPES = {("b", 1): "uint8", ("i", 8): "int32"} | {
-    (np.dtype(name).kind, np.dtype(name).itemsize): name for name in DTYPES
+    (np.dtype(name).kind, np.dtype(name).itemsize): name for name in DTYPES if name != "bfloat16"
 }
 
 
@@ -39,6 +39,13 @@ class Source:
     def reader(self, threads: int = 1) -> Reader:
         """Start a pass. Regions come from one thread at a time, and are cheapest front to back."""
         raise NotImplementedError
+
+    def pair_with(self, other: "Source") -> None:
+        """The two are about to be read side by side, so what they have in common need be decoded only once."""
+
+    def equal_rows(self, other: "Source") -> list[tuple[int, int]]:
+        """Ranges of rows that are known, without decoding them, to be undamaged and the same in both."""
+        return []
 
     def reads_like(self, other: "Source") -> None:
         """Take on the traits of the source that this one wraps."""
@@ -145,6 +152,7 @@ class Encoder:
     rows = 1  # each band but a page's last has a multiple of this many rows
     least_size = 0  # the file will have at least so many bytes
     holds_all = False  # the whole result stays in memory until it is written
+    footprint = 0  # about how many bytes it needs, where that is more than the result
     takes_pages = True  # bands come as pages, rows, columns and channels; otherwise on the working axes
 
     def mark_missing(self, region: Region, missing: Array) -> None:
@@ -159,10 +167,19 @@ class Encoder:
         raise NotImplementedError
 
 
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    """numpy's type of that name. It knows bfloat16 only once ml_dtypes is imported."""
+    if dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401
+    return np.dtype(dtype)
+
+
 def sample_type(dtype: np.dtype[Any], name: str) -> str:
     """The sample type that an array's type is read as."""
     if known := _SAMPLE_TYPES.get((dtype.kind, dtype.itemsize)):
         return known
+    if dtype.name == "bfloat16":
+        return "bfloat16"
     kind = "pickled Python objects" if dtype.hasobject else f"{dtype.name} samples"
     raise OperandError(f"{name} holds {kind}, which are not supported; convert it to one of {', '.join(DTYPES)}")
 

@@ -10,15 +10,15 @@ RANGES = {
     "uint32": (0, 2**32 - 1),
     "int32": (-(2**31), 2**31 - 1),
 }
-FLOATS = ("float16", "float32", "float64")
+FLOATS = ("float16", "bfloat16", "float32", "float64")
 DTYPES = (*RANGES, *FLOATS)
 _WORKING_RANGES = RANGES | {"int64": (-(2**63), 2**63 - 1), "uint64": (0, 2**64 - 1)}
-_SIGNIFICAND_BITS = {"float16": 11, "float32": 24, "float64": 53}
+_SIGNIFICAND_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
 
 @cache
 def itemsize(dtype: str) -> int:
-    return int(dtype.lstrip("uintfloa")) // 8
+    return int(dtype.lstrip("uintbfloa")) // 8
 
 
 def full_scale(dtype: str) -> int:
@@ -36,7 +36,7 @@ def integer_type(low: int, high: int) -> str | None:
 
 def _holds(wide: str, narrow: str) -> bool:
     if narrow in FLOATS:
-        return wide in FLOATS and itemsize(wide) >= itemsize(narrow)
+        return wide == narrow or (wide in FLOATS and itemsize(wide) > itemsize(narrow))
     if wide in FLOATS:
         return _SIGNIFICAND_BITS[wide] >= 8 * itemsize(narrow)
     return RANGES[wide][0] <= RANGES[narrow][0] and RANGES[narrow][1] <= RANGES[wide][1]
