@@ -20,13 +20,18 @@ class FileType(NamedTuple):
     pages: bool = False
     longest_side: int = 2**31 - 1
     automatic: bool = True  # whether an output may inherit it from A
+    tensors: bool = False  # it holds arrays of any shape, and says nothing of what they mean
+    extra: str | None = None  # the extra that it needs
+    package: str | None = None  # the import that fails without that extra
 
 
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
+_TIFF_TYPES = tuple(name for name in DTYPES if name != "bfloat16")
+_FITS_TYPES = tuple(name for name in _TIFF_TYPES if name != "float16")
 FILE_TYPES = {
     "png": FileType("PNG", "png.reader", ("png", "apng"), _SIXTEEN, longest_side=1_000_000),
-    "tif": FileType("TIFF", "tiff.reader", ("tif", "tiff", "btf", "tf8"), DTYPES, (), pages=True),
-    "npy": FileType("NPY", "npy", ("npy",), DTYPES, (), pages=True),
+    "tif": FileType("TIFF", "tiff.reader", ("tif", "tiff", "btf", "tf8", "ome.tif", "ome.tiff"), _TIFF_TYPES, (), True),
+    "npy": FileType("NPY", "npy", ("npy",), DTYPES, (), pages=True, tensors=True),
     "jpg": FileType("JPEG", "jpeg", ("jpg", "jpeg", "jpe", "jfif"), _EIGHT, longest_side=65500, automatic=False),
     "webp": FileType("WebP", "webp", ("webp",), _EIGHT, longest_side=16383),
     "bmp": FileType("BMP", "bmp", ("bmp",), _EIGHT),
@@ -35,17 +40,30 @@ FILE_TYPES = {
     "ppm": FileType("PPM", "pnm", ("ppm", "pnm"), _SIXTEEN, (1, 3)),
     "pam": FileType("PAM", "pnm", ("pam",), _SIXTEEN, ()),
     "pfm": FileType("PFM", "pnm", ("pfm",), ("float32",), (1, 3)),
-    "exr": FileType("EXR", "exr", ("exr",), ("float16", "float32", "uint32")),
-    "fits": FileType("FITS", "fits", ("fits", "fit", "fts"), tuple(t for t in DTYPES if t != "float16"), (1,), True),
+    "exr": FileType("EXR", "exr", ("exr",), ("float16", "float32", "uint32"), extra="exr", package="OpenEXR"),
+    "fits": FileType("FITS", "fits", ("fits", "fit", "fts"), _FITS_TYPES, (1,), True, extra="fits", package="astropy"),
     "gif": FileType("GIF", "gif", ("gif",)),
     "avif": FileType("AVIF", "avif", ("avif", "avifs")),
+    "jp2": FileType("JPEG 2000", "jpeg2000", ("jp2", "j2k", "j2c", "jpc", "jpx", "jpf")),
+    "jxl": FileType("JPEG XL", "jpegxl", ("jxl",)),
+    "heic": FileType("HEIC", "heic", ("heic", "heif", "hif"), extra="heic", package="pillow_heif"),
+    "bin": FileType("raw dump", "tensors.dump", ("bin",), DTYPES, (), pages=True, tensors=True),
+    "npz": FileType("NPZ", "tensors.npz", ("npz",), tensors=True),
+    "safetensors": FileType(
+        "safetensors", "tensors.safetensors", ("safetensors",), tensors=True, extra="tensors", package="safetensors"),
+    "pb": FileType("ONNX tensor", "tensors.onnx", ("pb",), tensors=True, extra="tensors", package="onnx"),
 }  # fmt: skip
 WRITTEN_EXTENSIONS = tuple(dict.fromkeys(e for t in FILE_TYPES.values() if t.dtypes for e in t.extensions))
+CONTAINERS = ("npz", "safetensors")  # the formats that hold tensors by key
+DUMP_EXTENSIONS = ("bin", "raw", "dat")
+_GZIP_EXTENSIONS = ("fits.gz", "fit.gz", "fts.gz")  # only read
 _UNSUPPORTED_EXTENSIONS = (
-    "heic heif hif jxl jp2 j2k jpx jxr psd xcf ico icns tga pcx dds qoi hdr dcm svs ndpi czi nd2 lif lsm"
-    " dng cr2 cr3 nef arw orf raf rw2 pef srw"
+    "jxr psd xcf ico icns tga pcx dds qoi hdr dcm svs ndpi czi nd2 lif lsm dng cr2 cr3 nef arw orf raf rw2 pef srw"
 )
-IMAGE_EXTENSIONS = frozenset(_UNSUPPORTED_EXTENSIONS.split()).union(*(t.extensions for t in FILE_TYPES.values()))
+_UNREADABLE_SAMPLES = (".dcm", ".pt", ".pth", ".h5", ".hdf5", ".bin")
+IMAGE_EXTENSIONS = frozenset(_UNSUPPORTED_EXTENSIONS.split()).union(
+    DUMP_EXTENSIONS, _GZIP_EXTENSIONS, *(kind.extensions for kind in FILE_TYPES.values())
+)
 
 # The first match counts. A name that is no key of FILE_TYPES is a kind of image that is refused.
 _PNM_SIZE = rb"\s*(?:#|\s\d+[\s#])"
@@ -67,9 +85,11 @@ _SIGNATURES = {
     "exr": rb"v/1\x01",
     "fits": rb"SIMPLE  = ",
     "avif": rb"....ftyp(?:....){0,10}avi[fs]",
-    "HEIC": rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)",
-    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
-    "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "heic": rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)",
+    "jxl": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "jp2": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "npz": rb"PK\x03\x04.{26}[ -~]+\.npy",
+    "safetensors": rb'....\0\0\0\0\{"',
     "Photoshop": rb"8BPS\0",
 }
 
@@ -80,9 +100,23 @@ def recognise(start: bytes) -> str | None:
 
 
 def split_extension(name: str) -> tuple[str, str]:
-    """A name's stem, and its extension without the dot. Only an image's extension counts as one."""
-    stem, extension = os.path.splitext(name)
-    return (stem, extension[1:]) if extension[1:].lower() in IMAGE_EXTENSIONS else (name, "")
+    """A name's stem, and its extension without the dot. Only an image's extension counts as one; it may be double."""
+    stem, last = os.path.splitext(name)
+    shorter_stem, before = os.path.splitext(stem)
+    if before and (before + last)[1:].lower() in IMAGE_EXTENSIONS:
+        return shorter_stem, (before + last)[1:]
+    return (stem, last[1:]) if last[1:].lower() in IMAGE_EXTENSIONS else (name, "")
+
+
+def has_image_extension(name: str, raw: bool = False) -> bool:
+    """Whether the name alone makes a file an image or tensor. A dump's does only under --raw."""
+    extension = split_extension(name)[1].lower()
+    return raw if extension in DUMP_EXTENSIONS else bool(extension)
+
+
+def holds_unreadable_samples(name: str) -> bool:
+    """Whether a file that is no image by name or content still holds samples, so that no verdict may pass it over."""
+    return name.lower().endswith(_UNREADABLE_SAMPLES)
 
 
 def written_format(extension: str, channels: int = 3) -> str:
@@ -102,7 +136,7 @@ def _obstacle(name: str, form: Form) -> str | None:
     kind = FILE_TYPES[name]
     if form.dtype not in kind.dtypes:
         return f"{form.dtype} samples"
-    if name == "npy":
+    if kind.tensors:
         return None
     if not form.picture or 0 in form.shape:
         return "a tensor of this shape"

@@ -1,56 +1,14 @@
 """What every format's module is given, and the parts of reading and writing that several share."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from math import prod
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from imgops.errors import ReadError
-from imgops.model import Array, Encoder, Reader, Region, T
+from imgops.formats.shared.request import Request as Request
+from imgops.model import Array, Encoder, Reader, Region
 from imgops.spec.header import Form, Metadata, Shape
 from imgops.spec.options import Options
-
-
-class Request(NamedTuple):
-    """A file to read."""
-
-    file: BinaryIO
-    name: str
-    format: str
-    options: Options
-    path: str | None = None  # None for bytes in memory
-
-    def read_all(self) -> bytes:
-        size = self.file.seek(0, 2)
-        self.file.seek(0)
-        return self.file.read(size)  # given the size, it makes no second copy
-
-    def unsupported(self, what: str, advice: str = "convert it to a plain grey or RGB picture") -> ReadError:
-        return ReadError(f"{self.name}: {what} is not supported; {advice}")
-
-    def limit(self, shape: Shape) -> None:
-        """Refuse pages, rows and columns that must be decoded whole and are too many."""
-        if not (pixels := prod(shape[:3])):
-            raise ValueError("its header claims no pixels")
-        if pixels > self.options["max_pixels"]:
-            raise ReadError(
-                f"{self.name}: its header claims {pixels} pixels to decode at once, and the limit is "
-                f"{self.options['max_pixels']}; raise --max-pixels if you trust the file"
-            )
-
-    def pick(self, pages: Sequence[T], kind: Callable[[T], object]) -> Sequence[T]:
-        """The page asked for, or all if they are of one kind."""
-        if "page" in self.options and len(pages) > 1:
-            if (page := self.options["page"]) >= len(pages):
-                raise ReadError(f"{self.name}: has no page {page}; use --page 0 to {len(pages) - 1}")
-            return pages[page : page + 1]
-        first = kind(pages[0])
-        if any(kind(page) != first for page in pages[1:]):
-            raise ReadError(
-                f"{self.name}: its pages differ in size or type; pick one with --page 0 to {len(pages) - 1}"
-            )
-        return pages
 
 
 class Target(NamedTuple):

@@ -1,6 +1,7 @@
 """Regions of an uncompressed array in a file. They are read, not mapped: a mapping counts as resident memory,
 and kills the process if the file shrinks."""
 
+import io
 import os
 import threading
 from collections.abc import Iterator
@@ -20,8 +21,13 @@ class SharedFile:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._lock = file, threading.Lock()
         self.size = file.seek(0, 2)
+        self._bytes = memoryview(file.getvalue()) if isinstance(file, io.BytesIO) else None
 
     def _read_some(self, offset: int, buffer: memoryview) -> int:
+        if self._bytes is not None:
+            piece = self._bytes[offset : offset + len(buffer)]
+            buffer[: len(piece)] = piece
+            return len(piece)
         if hasattr(os, "preadv"):  # after a fork the file's position is shared, so it cannot be used
             return os.preadv(self._file.fileno(), [buffer], offset)
         with self._lock:

@@ -1,0 +1,62 @@
+"""A file to read, as a format's module is given it."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import BinaryIO, NamedTuple, TypeVar
+
+from imgops.errors import ReadError
+from imgops.spec.header import Shape
+from imgops.spec.options import Options
+
+T = TypeVar("T")
+
+
+def asked_page(name: str, count: int, options: Options) -> int | None:
+    """Which of a file's or array's pages --page picks. It leaves alone an operand that has only one."""
+    if "page" not in options or count <= 1:
+        return None
+    if options["page"] >= count:
+        raise ReadError(f"{name}: has no page {options['page']}; use --page 0 to {count - 1}")
+    return options["page"]
+
+
+class Request(NamedTuple):
+    """A file to read."""
+
+    file: BinaryIO
+    name: str
+    format: str
+    options: Options
+    path: str | None = None  # None for bytes in memory
+    member: str | None = None  # the key of one tensor in a container
+    on_pick: Callable[[int], None] = lambda page: None  # is told which page `pick` picked
+
+    def read_all(self) -> bytes:
+        size = self.file.seek(0, 2)
+        self.file.seek(0)
+        return self.file.read(size)  # given the size, it makes no second copy
+
+    def unsupported(self, what: str, advice: str = "convert it to a plain grey or RGB picture") -> ReadError:
+        return ReadError(f"{self.name}: {what} is not supported; {advice}")
+
+    def limit(self, shape: Shape) -> None:
+        """Refuse pages, rows and columns that must be decoded whole and are too many."""
+        if not (pixels := prod(shape[:3])):
+            raise ValueError("its header claims no pixels")
+        if pixels > self.options["max_pixels"]:
+            raise ReadError(
+                f"{self.name}: its header claims {pixels} pixels to decode at once, and the limit is "
+                f"{self.options['max_pixels']}; raise --max-pixels if you trust the file"
+            )
+
+    def pick(self, pages: Sequence[T], kind: Callable[[T], object]) -> Sequence[T]:
+        """The page asked for, or all if they are of one kind. A format whose pages are always alike need not ask."""
+        if (page := asked_page(self.name, len(pages), self.options)) is not None:
+            self.on_pick(page)
+            return pages[page : page + 1]
+        first = kind(pages[0])
+        if any(kind(page) != first for page in pages[1:]):
+            raise ReadError(
+                f"{self.name}: its pages differ in size or type; pick one with --page 0 to {len(pages) - 1}"
+            )
+        return pages
