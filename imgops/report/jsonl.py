@@ -5,7 +5,7 @@ from math import isfinite
 from typing import Any
 
 from imgops.spec.result import Result
-from imgops.spec.verdict import Verdict
+from imgops.spec.verdict import Sample
 
 _FIGURES = ("pixels", "differing", "max", "bbox", "mae", "rmse", "psnr")
 
@@ -31,20 +31,23 @@ def record_of(result: Result, verify: bool) -> dict[str, Any]:
         record["verified"] = bool(result.verified)
     record |= result.measured or {}
     if (verdict := result.verdict) is not None:
-        record |= {key: getattr(verdict, key) for key in _FIGURES} | {"worst": _worst(verdict)}
+        record |= {key: getattr(verdict, key) for key in (*_FIGURES, *verdict.metrics)}
+        if verdict.forgiven is not None:
+            record["forgiven"] = verdict.forgiven
+        record["worst"] = _worst(verdict.worst) if verdict.worst else None
     return record
 
 
-def _worst(verdict: Verdict) -> dict[str, Any] | None:
-    if (sample := verdict.worst) is None:
-        return None
-    if sample.tensor_index is not None:
-        return {"index": sample.tensor_index, "a": sample.a, "b": sample.b}
-    return {
-        "x": sample.x,
-        "y": sample.y,
-        "channel": sample.channel,
-        "page": sample.page[0],
-        "a": sample.a,
-        "b": sample.b,
+def _worst(sample: Sample) -> dict[str, Any]:
+    place: dict[str, Any] = {"index": sample.tensor_index}
+    if sample.tensor_index is None:
+        place = {"x": sample.x, "y": sample.y, "channel": sample.channel, "page": sample.page[0] if sample.page else 0}
+    where_known = {
+        "axes": dict(zip(sample.axes, sample.page, strict=False)) or None,
+        "channel_name": sample.channel_name,
+        "part": sample.part,
+        "real_a": sample.real_a,
+        "real_b": sample.real_b,
     }
+    known = {key: value for key, value in where_known.items() if value is not None}
+    return place | {"a": sample.a, "b": sample.b} | known

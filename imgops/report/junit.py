@@ -4,31 +4,45 @@ from collections import Counter
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from imgops.report.text import printable, verdict_lines
+from imgops.report.cases import Case
+from imgops.report.command import command
+from imgops.report.text import metric_value, printable, verdict_lines
+from imgops.spec.options import Options
 from imgops.spec.result import MARK, Result
 
 _ELEMENTS = {"different": "failure", "unpaired": "failure", "error": "error", "mismatch": "error", "skipped": "skipped"}
 
 
-def render(results: Sequence[tuple[str, Result]]) -> bytes:
-    """Each result comes with its title. `printable` takes out the characters that XML forbids."""
-    kinds = Counter(_ELEMENTS.get(result.status) for _, result in results)
-    counts = {"tests": str(len(results)), "failures": str(kinds["failure"]), "errors": str(kinds["error"])}
+def _add_case(suite: ElementTree.Element, title: str, result: Result) -> None:
+    # CI servers know a case by its class and name, so two suites' cases need different classes.
+    case = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(title), time="0")
+    verdict = result.verdict
+    if verdict is not None and verdict.metrics:
+        properties = ElementTree.SubElement(case, "properties")
+        for name in verdict.metrics:
+            value = metric_value(verdict, name)
+            ElementTree.SubElement(properties, "property", name=name, value="" if value is None else str(value))
+    lines = [str(result.message)] if verdict is None else verdict_lines(verdict)
+    paths = ("A", result.a), ("B", result.b), ("highlight", result.output)
+    lines = [printable(line) for line in (*lines, *(f"{label}: {path}" for label, path in paths if path))]
+    if element := _ELEMENTS.get(result.status):
+        ElementTree.SubElement(case, element, message=lines[0]).text = "\n".join(lines)
+    elif verdict is None or verdict.metrics or verdict.forgiven:
+        ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
+
+
+def render_cases(operands: Sequence[str], cases: Sequence[Case]) -> str:
+    """`printable` takes out the characters that XML forbids."""
+    elements = Counter(_ELEMENTS.get(case.result.status) for case in cases)
+    counts = {"tests": str(len(cases)), "failures": str(elements["failure"]), "errors": str(elements["error"])}
     root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(
-        root, "testsuite", counts, name="imgops compare", skipped=str(kinds["skipped"]), time="0"
-    )
-    for title, result in results:
-        case = ElementTree.SubElement(suite, "testcase", classname="imgops", name=printable(title), time="0")
-        if kind := _ELEMENTS.get(result.status):
-            lines = [str(result.message)] if result.verdict is None else verdict_lines(result.verdict)
-            lines += [
-                f"{label}: {path}"
-                for label, path in (("A", result.a), ("B", result.b), ("highlight", result.output))
-                if path
-            ]
-            ElementTree.SubElement(case, kind, message=printable(lines[0])).text = "\n".join(map(printable, lines))
+    name = printable(command(operands, Options()))
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=name, skipped=str(elements["skipped"]), time="0")
+    for case in cases:
+        _add_case(suite, case.title, case.result)
     ElementTree.indent(root)
-    return (
-        f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {MARK} -->\n{ElementTree.tostring(root, "unicode")}\n'.encode()
-    )
+    return f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {MARK} -->\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def render(results: Sequence[tuple[str, Result]]) -> bytes:
+    return render_cases([], [Case(title, result, Options()) for title, result in results]).encode()

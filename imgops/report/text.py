@@ -1,7 +1,8 @@
 """Results in words, for the terminal and for the other reports."""
 
 import re
-from math import inf
+from collections.abc import Iterable
+from math import inf, isnan
 
 from imgops.spec.verdict import Sample, Verdict
 
@@ -25,35 +26,97 @@ def plural(count: int, noun: str) -> str:
 
 def place(sample: Sample) -> str:
     if sample.tensor_index is not None:
-        return f"index {list(sample.tensor_index)}"
-    page = f", page {sample.page[0]}" if any(sample.page) else ""
-    return f"x={sample.x}, y={sample.y}, channel {sample.channel}{page}"
+        words = [f"index {list(sample.tensor_index)}"]
+    else:
+        words = [f"x={sample.x}", f"y={sample.y}", f"channel {sample.channel_name or sample.channel}"]
+        if sample.axes and sample.axes != ("page",):
+            words += [f"{axis}={index}" for axis, index in zip(sample.axes, sample.page, strict=False)]
+        elif any(sample.page):
+            words.append(f"page {sample.page[0]}")
+    return ", ".join([*words, f"part {sample.part}"] if sample.part else words)
 
 
 def values(sample: Sample) -> str:
     """Both values, with as many digits as it takes to tell them apart."""
-    digits = next((n for n in (6, 9) if number(sample.a, n) != number(sample.b, n)), 17)
-    return f"A is {number(sample.a, digits)}, B is {number(sample.b, digits)}"
+    compared_a = sample.a if sample.real_a is None else sample.real_a
+    compared_b = sample.b if sample.real_b is None else sample.real_b
+    digits = next((n for n in (6, 9) if number(compared_a, n) != number(compared_b, n)), 17)
+
+    def value(stored: float | None, real: float | None) -> str:
+        return number(stored, digits) + ("" if real is None else f" (real {number(real, digits)})")
+
+    return f"A is {value(sample.a, sample.real_a)}, B is {value(sample.b, sample.real_b)}"
 
 
 def share(verdict: Verdict) -> str:
-    return f"{100 * (verdict.differing or 0) / (verdict.pixels or 1):.3g}%"
+    """The share that differs, to three digits, or as many as keep it from looking like all."""
+    percent = 100 * (verdict.differing or 0) / (verdict.pixels or 1)
+    digits = 3
+    while percent < 100 and f"{percent:.{digits}g}" == "100":
+        digits += 1
+    return "<0.001%" if 0 < percent < 0.001 else f"{percent:.{digits}g}%"
+
+
+def metric_label(name: str) -> str:
+    return name if name in ("max", "cosine") else name.upper()
+
+
+def metric_unit(name: str) -> str:
+    return " dB" if name in ("psnr", "sqnr") else ""
+
+
+def metric_value(verdict: Verdict, name: str) -> float | None:
+    """The metric as it is ranked and averaged: None if it has no value."""
+    value = getattr(verdict, name)
+    if name == "psnr" and value is None and verdict.rmse == 0:
+        return inf
+    return None if value is None or isnan(value) else value
+
+
+def metric_number(name: str, value: float | None) -> str:
+    if value is None:
+        return "no value"
+    if metric_unit(name):
+        return f"{value:.2f}"
+    if name in ("ssim", "cosine"):  # the nines are what tells one from another, and only 1 is perfect
+        texts = (f"{value:.{digits}f}" for digits in (4, 6, 9))
+        return next((text for text in texts if value == 1 or float(text) != 1), repr(value))
+    return number(value, 4 if name in ("mae", "rmse") else 6)
+
+
+def shown_metrics(verdict: Verdict) -> list[str]:
+    """The usual figures where they have something to say, and then those that were asked for."""
+    usual = ("mae", "rmse", "psnr") if verdict.worst and verdict.mae != inf else ()
+    return list(dict.fromkeys([*(name for name in usual if getattr(verdict, name) is not None), *verdict.metrics]))
+
+
+def metrics_line(verdict: Verdict, names: Iterable[str]) -> str:
+    def figure(name: str) -> str:
+        value = metric_value(verdict, name)
+        if value is None:
+            return f"{metric_label(name)} has no value"
+        return f"{metric_label(name)} {metric_number(name, value)}{metric_unit(name)}"
+
+    return ", ".join(map(figure, names))
+
+
+def count_line(verdict: Verdict) -> str:
+    line = f"{verdict.differing} of {plural(verdict.pixels or 0, verdict.unit)} differ"
+    if verdict.differing:
+        line += f" ({share(verdict)})"
+    return f"{line}, {verdict.forgiven} forgiven" if verdict.forgiven else line
 
 
 def verdict_lines(verdict: Verdict) -> list[str]:
     lines = []
     if verdict.pixels is not None:
-        lines.append(
-            f"{verdict.differing} of {plural(verdict.pixels, 'pixel')} differ"
-            + f" ({share(verdict)})" * bool(verdict.differing)
-        )
+        lines.append(count_line(verdict))
     if verdict.message:
         lines.append(verdict.message)
     if verdict.worst:
         lines.append(f"largest difference {number(verdict.max)} at {place(verdict.worst)}: {values(verdict.worst)}")
     if verdict.bbox:
         lines.append("bounding box x={}, y={}, width {}, height {}".format(*verdict.bbox))
-    if verdict.worst and verdict.mae != inf:
-        psnr = f", PSNR {verdict.psnr:.2f} dB" if verdict.psnr is not None else ""
-        lines.append(f"MAE {number(verdict.mae, 4)}, RMSE {number(verdict.rmse, 4)}{psnr}")
+    if names := shown_metrics(verdict):
+        lines.append(metrics_line(verdict, names))
     return lines

@@ -1,0 +1,57 @@
+"""The command that gave the verdicts, spelled out so that a reader knows what "passed" means."""
+
+import shlex
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from imgops.spec.header import Input
+from imgops.spec.option import flag
+from imgops.spec.options import OPTIONS, Options
+from imgops.spec.values import Allowance, Dump, Selection
+
+# They decide where and how the work is done, and no verdict.
+_UNSHOWN = {"output", "report", "junit", "overwrite", "json", "quiet", "jobs", "scheduler", "device"}
+_REPEATABLE = {name for name, option in OPTIONS if option.repeatable}
+_MOST_OPERANDS = 4
+
+
+def _spelled(value: Any) -> str:
+    """A parsed value, as it could have been typed."""
+    match value:
+        case Fraction():
+            decimal = Decimal(value.numerator) / value.denominator
+            return f"{decimal:f}" if decimal == value else str(value)
+        case Allowance(amount, percent):
+            return _spelled(amount) + "%" * percent
+        case Dump(dtype, shape):
+            return f"{dtype}:{'x'.join(map(str, shape))}" if shape else dtype
+        case Selection(axis, which):
+            return f"{axis}={','.join(which)}"
+        case Input(name):
+            return name
+        case tuple() if type(value).__str__ is object.__str__:
+            return ",".join(map(_spelled, value))
+    return value.header.name if hasattr(value, "header") else str(value)
+
+
+def flags(options: Options) -> list[str]:
+    """Each option that bears on a verdict, with its value."""
+    words = []
+    for name, value in sorted(options.items()):
+        if name in _UNSHOWN:
+            continue
+        if value is True:
+            words.append(flag(name))
+        else:
+            values = value if name in _REPEATABLE else [value]
+            words += [f"{flag(name)} {shlex.quote(_spelled(each))}" for each in values]
+    return words
+
+
+def command(operands: Sequence[str], options: Options) -> str:
+    words = [shlex.quote(operand) for operand in operands]
+    if len(words) > _MOST_OPERANDS:
+        words[1:-1] = ["…"]
+    return " ".join(["imgops compare", *words, *flags(options)])
