@@ -4,6 +4,7 @@ import re
 
 import imagecodecs
 import numpy as np
+from PIL.AvifImagePlugin import AvifImageFile
 
 from imgops.formats.shared import pillow
 from imgops.formats.shared.protocol import Request
@@ -26,7 +27,7 @@ def _require_whole_boxes(data: bytes) -> None:
 def open_source(request: Request) -> Source:
     data = request.read_all()
     _require_whole_boxes(data)
-    with pillow.opened(data, "AVIF") as image:
+    with pillow.opened(data, AvifImageFile) as image:
         pages, (columns, rows), alpha = getattr(image, "n_frames", 1), image.size, image.mode.endswith("A")
         metadata = pillow.metadata_of(image)
     request.limit((pages, rows, columns))

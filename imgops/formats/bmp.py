@@ -15,19 +15,23 @@ _OS2_HEADER = 12
 
 
 def _indices(data: bytes, start: int, size: int) -> Array:
+    from PIL.BmpImagePlugin import BmpImageFile
+
     from imgops.formats.shared import pillow
 
     # Pillow takes a grey palette to mean 8 bits a pixel, or 1, so it is shown a coloured one.
-    with pillow.opened(data[:start] + (b"\1\2" * size)[:size] + data[start + size :], "BMP") as image:
+    with pillow.opened(data[:start] + (b"\1\2" * size)[:size] + data[start + size :], BmpImageFile) as image:
         return np.asarray(image)
 
 
 def _direct(data: bytes, form: Form, header_size: int, bits: int) -> Array:
     if header_size != _OS2_HEADER and (bits == 24 or form.alpha or data[30] == _MASKS):
         return imagecodecs.bmp_decode(data)[..., : form.shape[-1]]
+    from PIL.BmpImagePlugin import BmpImageFile
+
     from imgops.formats.shared import pillow
 
-    return pillow.decode_frames(data, "BMP", form)
+    return pillow.decode_frames(data, BmpImageFile, form)
 
 
 def open_source(request: Request) -> Source:

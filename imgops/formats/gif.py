@@ -4,9 +4,12 @@ import struct
 from typing import NamedTuple
 
 import numpy as np
+from PIL import ImageFile
+from PIL.GifImagePlugin import GifImageFile
 
 from imgops.formats.shared import pillow
 from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.samples import has_colours
 from imgops.model import Array, Decoded, Source
 from imgops.spec.header import Form, Header
 
@@ -29,7 +32,7 @@ def _outline(data: bytes) -> Outline:
     def past_palette(position: int, flags: int) -> int:
         nonlocal coloured
         palette = data[position : position + (6 << (flags & 7) if flags & 0x80 else 0)]
-        coloured = coloured or not palette[::3] == palette[1::3] == palette[2::3]
+        coloured = coloured or has_colours(palette)
         return position + len(palette)
 
     try:
@@ -56,14 +59,18 @@ def open_source(request: Request) -> Source:
     data = request.read_all()
     frames, alpha, coloured, rows, columns = _outline(data)
     request.limit((frames, rows, columns))
+    if ImageFile.LOAD_TRUNCATED_IMAGES:  # the host program has told Pillow to pass over a broken stream
+        import imagecodecs
+
+        imagecodecs.gif_decode(data, asrgb=False)
     if not request.options["palette_index"]:
         form = Form((frames, rows, columns, 3 + alpha), "uint8", alpha=alpha, coloured_palette=coloured)
-        return Decoded(Header(request.name, form, "gif"), lambda: pillow.decode_frames(data, "GIF", form), data)
+        return Decoded(Header(request.name, form, "gif"), lambda: pillow.decode_frames(data, GifImageFile, form), data)
     if frames > 1:
         raise request.unsupported("--palette-index on an animated GIF", "leave it out")
 
     def indices() -> Array:
-        with pillow.opened(data, "GIF") as image:
+        with pillow.opened(data, GifImageFile) as image:
             return np.asarray(image)
 
     return Decoded(Header(request.name, Form((1, rows, columns, 1), "uint8"), "gif"), indices, data)

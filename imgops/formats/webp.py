@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import imagecodecs
 from PIL import Image
+from PIL.WebPImagePlugin import WebPImageFile
 
 from imgops.formats.shared import pillow
 from imgops.formats.shared.metadata import exif_block
@@ -29,7 +30,7 @@ def open_source(request: Request) -> Source:
     chunks = dict(_chunks(data))
     if start := chunks.get(b"VP8X"):  # libwebp allocates the canvas on opening
         request.limit(tuple(int.from_bytes(data[at : at + 3], "little") + 1 for at in (start + 4, start + 7)))
-    with pillow.opened(data, "WEBP") as image:
+    with pillow.opened(data, WebPImageFile) as image:
         alpha = image.mode == "RGBA"
         form = Form((getattr(image, "n_frames", 1), image.height, image.width, 3 + alpha), "uint8", alpha=alpha)
         header = Header(request.name, form._replace(lossy=b"VP8L" not in chunks), "webp", pillow.metadata_of(image))
@@ -38,7 +39,7 @@ def open_source(request: Request) -> Source:
 
     def decode() -> Array:
         if b"ANIM" in chunks:
-            return orient(pillow.decode_frames(data, "WEBP", form), orientation)
+            return orient(pillow.decode_frames(data, WebPImageFile, form), orientation)
         return orient(imagecodecs.webp_decode(data, hasalpha=alpha)[None], orientation)  # with no canvas to copy
 
     return Decoded(header, decode, data)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile
 
 from imgops.errors import OperandError
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.quiet import no_warnings
-from imgops.formats.shared.samples import cmyk_to_rgb
+from imgops.formats.shared.samples import cmyk_to_rgb, has_colours
 from imgops.model import Array, ArraySource, Source, as_samples
 from imgops.spec.header import Form, Header, Metadata
 from imgops.spec.options import Options
@@ -20,28 +20,24 @@ _CONVERTED = {"La": "LA", "RGBa": "RGBA", "RGBX": "RGB", "YCbCr": "RGB", "P": "R
 
 
 @contextmanager
-def opened(data: bytes, kind: str) -> Iterator[Image.Image]:
-    """The image, whatever limit and leniency the host program has set for Pillow."""
-    with no_warnings():
-        settings = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
-        try:
-            with Image.open(io.BytesIO(data), formats=[kind]) as image:
-                yield image
-        except UnidentifiedImageError:
-            raise ValueError("its header is invalid") from None
-        finally:
-            Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings
+def opened(data: bytes, plugin: type[ImageFile.ImageFile]) -> Iterator[Image.Image]:
+    """The image, by one of Pillow's plugins. `Image.open` would apply Pillow's limit in place of --max-pixels."""
+    try:
+        with no_warnings(), plugin(io.BytesIO(data)) as image:
+            yield image
+    except Image.DecompressionBombError:  # GIF's frames are held to it even so
+        raise NotImplementedError("it has more pixels than Pillow decodes") from None
 
 
 def metadata_of(image: Image.Image) -> Metadata:
-    return with_exif(Metadata(icc=image.info.get("icc_profile") or None), image.info.get("exif"))
+    metadata = Metadata(icc=image.info.get("icc_profile") or None, xmp=image.info.get("xmp") or None)
+    return with_exif(metadata, image.info.get("exif"))
 
 
-def decode_frames(data: bytes, kind: str, form: Form) -> Array:
+def decode_frames(data: bytes, plugin: type[ImageFile.ImageFile], form: Form) -> Array:
     """Every frame, as RGB or RGBA."""
     pages = np.empty(form.shape, np.uint8)
-    with opened(data, kind) as image:
+    with opened(data, plugin) as image:
         for page in range(len(pages)):
             image.seek(page)
             mode = "RGBA" if form.alpha else "RGB"
@@ -49,20 +45,29 @@ def decode_frames(data: bytes, kind: str, form: Form) -> Array:
     return pages
 
 
+def _with_true_samples(image: Image.Image) -> Image.Image:
+    if image.mode in ("1", "L", "P", "RGB") and image.has_transparency_data:
+        return image.convert("LA" if image.mode in ("1", "L") else "RGBA")
+    return image.convert(_CONVERTED[image.mode]) if image.mode in _CONVERTED else image
+
+
 def image_source(image: Image.Image, name: str, options: Options) -> Source:
     """A Pillow image's current frame, as a picture."""
     if image.mode not in (*_AS_THEY_ARE, *_CONVERTED):
         raise OperandError(f"{name} has Pillow's mode {image.mode}, which is not supported; convert it to RGB")
+    expands = image.mode in ("P", "PA") and not (image.mode == "P" and options["palette_index"])
     try:
         with no_warnings():
-            if not (image.mode == "P" and options["palette_index"]):
-                if image.mode in ("1", "L", "P", "RGB") and image.has_transparency_data:
-                    image = image.convert("LA" if image.mode in ("1", "L") else "RGBA")
-                elif image.mode in _CONVERTED:
-                    image = image.convert(_CONVERTED[image.mode])
+            image.load()
+            palette = bytes(image.getpalette() or ()) if expands else b""
+            if expands or image.mode != "P":
+                image = _with_true_samples(image)
             samples = np.atleast_3d(as_samples(np.asarray(image), name))[None]
     except (OSError, ValueError, SyntaxError) as error:
         raise OperandError(f"{name}: Pillow cannot load the image: {error}") from None
     if image.mode == "CMYK":
         samples = cmyk_to_rgb(samples, 255)
-    return ArraySource(Header(name, Form(samples.shape, samples.dtype.name, alpha=image.mode.endswith("A"))), samples)
+    form = Form(
+        samples.shape, samples.dtype.name, alpha=image.mode.endswith("A"), coloured_palette=has_colours(palette)
+    )
+    return ArraySource(Header(name, form), samples)

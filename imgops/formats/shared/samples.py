@@ -22,6 +22,11 @@ def scale_bits(x: Array, bits: int) -> Array:
     return x * np.uint8(255 // (2**bits - 1)) if bits in (1, 2, 4) else x
 
 
+def has_colours(palette: bytes) -> bool:
+    """Whether any of these RGB triples is not a grey."""
+    return not palette[::3] == palette[1::3] == palette[2::3]
+
+
 class Palette(NamedTuple):
     """What each index expands to: grey or RGB, then alpha if any entry has some."""
 
