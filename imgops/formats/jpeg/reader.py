@@ -1,0 +1,42 @@
+"""Reading JPEG."""
+
+from imgops.formats.jpeg import segments, stream
+from imgops.formats.jpeg.segments import Frame
+from imgops.formats.shared.request import Request
+from imgops.formats.shared.samples import cmyk_to_rgb, orient, upright
+from imgops.model import Array, Decoded, Source
+from imgops.spec.header import Form, Header
+
+
+def _require_supported(request: Request, frame: Frame) -> None:
+    count = len(frame.components)
+    if frame.hierarchical or (frame.lossless and frame.arithmetic):
+        raise request.unsupported("hierarchical JPEG" if frame.hierarchical else "lossless arithmetic JPEG")
+    if count not in ((1, 3, 4) if frame.ordinary else (1, 3)):
+        raise request.unsupported(f"this kind of JPEG with {count} components")
+    if frame.columns and not frame.rows:
+        raise request.unsupported("a JPEG that states its height after its pixels")
+    request.limit((1, frame.rows, frame.columns))
+    if max(frame.rows, frame.columns) > segments.LONGEST_SIDE:
+        raise request.unsupported(f"a JPEG of more than {segments.LONGEST_SIDE} pixels a side", "convert it to TIFF")
+
+
+def open_source(request: Request) -> Source:
+    request.file.seek(len(segments.START))
+    head = list(segments.up_to_scan(request.file))
+    frame = Frame.among(head)
+    _require_supported(request, frame)
+    shape = 1, frame.rows, frame.columns, min(len(frame.components), 3)
+    exact = frame.lossless and head[-1].body.endswith(b"\0")  # no low bits were dropped
+    form = Form(shape, "uint8" if frame.precision <= 8 else "uint16", lossy=not exact)
+    header = Header(request.name, form, "jpg", segments.read_metadata(head))
+    header, orientation = upright(header, not request.options["no_orient"])
+    inverted_inks = any(marker == segments.APP14 and body.startswith(segments.ADOBE) for marker, body in head)
+
+    def decode() -> Array:
+        samples = stream.decode(request.read_all(), frame, head[-1])
+        if len(frame.components) == 4:
+            samples = cmyk_to_rgb(~samples if inverted_inks else samples, 255)
+        return orient(samples.reshape(shape), orientation)
+
+    return Decoded(header, decode)
