@@ -2,16 +2,14 @@
 
 import struct
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from imgops.formats.png.rows import decode_whole
-from imgops.formats.shared.protocol import Request
+from imgops.formats.png.samples import Samples
+from imgops.formats.shared.request import Request
 from imgops.model import Array
-
-if TYPE_CHECKING:
-    from imgops.formats.png.reader import Samples
 
 _KEEP, _CLEAR, _RESTORE = range(3)
 
@@ -37,7 +35,7 @@ class Animation:
     def __init__(
         self,
         request: Request,
-        samples: "Samples",
+        samples: Samples,
         control: bytes,
         chunks: list[tuple[bytes, memoryview | None]],
         still: Callable[[], Array],

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from isal import isal_zlib
 
-from imgops.formats.shared.metadata import exif_block, with_exif
-from imgops.spec.header import Metadata
-
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 END = b"\0\0\0\0IEND\xaeB`\x82"
-_COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
-_LARGEST_PROFILE = 64 << 20
+_DECIDING = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"acTL", b"fcTL", b"fdAT", b"eXIf")  # the samples, or their turn
+XMP_KEYWORD = b"XML:com.adobe.xmp\0"
+# The passes of an interlaced picture: the first row and column of each, and its steps down and across.
+_ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
 _BATCH_BYTES = 2 << 20
@@ -49,6 +48,21 @@ class Layout(NamedTuple):
         """How far back a filter looks."""
         return max(1, self.channels * self.depth // 8)
 
+    @property
+    def filtered_bytes(self) -> int:
+        """The size of the inflated stream, in which a filter's number leads each row."""
+        return sum(part.height * (part.row_bytes + 1) for _, part in self.passes())
+
+    def passes(self) -> list[tuple[tuple[slice, slice], "Layout"]]:
+        """The pictures that the stream holds one after the other, and where the pixels of each belong."""
+        found = []
+        for top, left, down, across in _ADAM7 if self.interlaced else [(0, 0, 1, 1)]:
+            width, height = len(range(left, self.width, across)), len(range(top, self.height, down))
+            if width and height:
+                place = slice(top, None, down), slice(left, None, across)
+                found.append((place, Layout(width, height, self.depth, self.colour_type)))
+        return found
+
     def start(self) -> bytes:
         """The signature and this chunk."""
         return SIGNATURE + chunk(b"IHDR", struct.pack(">IIBBBBB", *self[:4], 0, 0, self.interlaced))
@@ -67,22 +81,83 @@ def chunk(kind: bytes, body: bytes) -> bytes:
 
 
 def walk(data: bytes) -> Iterator[tuple[bytes, int, int]]:
-    """Each chunk up to IEND: its kind, and where its body starts and ends."""
+    """Each chunk up to IEND, or to where that is missing: its kind, and where its body starts and ends."""
     position, kind, size = len(SIGNATURE), b"", len(data)
     while kind != b"IEND":
-        if position + 8 > size:
-            raise ValueError("it ends before its last chunk")
-        length, kind = _chunk_head(data, position)
+        length, kind = _chunk_head(data, position) if position + 8 <= size else (0, b"")
+        if position + 12 + length > size or not kind.isalpha():
+            if END.startswith(data[position:].rstrip(b"\0")):
+                return
+            raise ValueError("it ends inside a chunk" if kind.isalpha() or not kind else "a chunk has no name")
         yield kind, position + 8, position + 8 + length
         position += 12 + length
 
 
-def checked(data: bytes, start: int, end: int) -> memoryview:
-    """A chunk's body, if its checksum holds."""
-    view = memoryview(data)
-    if isal_zlib.crc32(view[start - 4 : end]).to_bytes(4) != data[end : end + 4]:
-        raise ValueError("it ends inside a chunk" if end + 4 > len(data) else "a checksum does not match")
-    return view[start:end]
+class Outline(NamedTuple):
+    """A file's chunks. All their checksums have been checked, but for IDAT's."""
+
+    layout: Layout
+    chunks: dict[bytes, bytes]  # the first of each kind; of the iTXt chunks, the one with XMP
+    spans: list[tuple[int, int]]  # where the bodies of the IDAT chunks lie
+    animation: list[tuple[bytes, memoryview | None]]  # the fcTL and fdAT chunks, and where IDAT is among them
+
+
+def _may_be_left_out(kind: bytes, body: memoryview, checksum: int, layout: Layout) -> bool:
+    """Whether a chunk with a bad checksum says nothing of the samples. The damage may be in its name."""
+    if any(isal_zlib.crc32(body, isal_zlib.crc32(name)) == checksum for name in _DECIDING):
+        return False
+    return (
+        kind == b"IEND"
+        or (kind == b"PLTE" and layout.colour_type != 3)
+        or (kind[:1].islower() and kind not in _DECIDING)
+    )
+
+
+def read_layout(start_of_file: bytes) -> Layout:
+    if start_of_file[12:16] == b"CgBI":
+        raise NotImplementedError("it is Apple's CgBI, with other compression, channel order and alpha")
+    if start_of_file[8:33] != chunk(b"IHDR", start_of_file[16:29]):
+        raise ValueError("its header is invalid")
+    return Layout.parse(start_of_file[16:29])
+
+
+def read_outline(data: bytes) -> Outline:
+    outline, view = Outline(read_layout(data), {}, [], []), memoryview(data)
+    for kind, start, end in walk(data):
+        if kind == b"IDAT":  # their checksums wait until the pixels are wanted
+            if not outline.spans:
+                outline.animation.append((kind, None))
+            outline.spans.append((start, end))
+            continue
+        body, (checksum,) = view[start:end], _checksum(data, end)
+        if isal_zlib.crc32(view[start - 4 : end]) != checksum:
+            if not _may_be_left_out(kind, body, checksum, outline.layout):
+                raise ValueError("a checksum does not match")
+        elif kind in (b"fcTL", b"fdAT"):
+            outline.animation.append((kind, body))
+        elif kind[:1].isupper() and kind not in (*_DECIDING, b"IEND"):
+            raise NotImplementedError(f"it needs its chunk {kind.decode()}")
+        elif kind != b"iTXt" or data.startswith(XMP_KEYWORD, start):
+            outline.chunks.setdefault(kind, bytes(body))
+    if not outline.spans:
+        raise ValueError("it has no pixels")
+    return outline
+
+
+def transparency_key(layout: Layout, chunks: dict[bytes, bytes]) -> list[int]:
+    """The stored grey or colour that is transparent, if there is one."""
+    stated = chunks.get(b"tRNS", b"")
+    if layout.colour_type not in (0, 2) or not stated:
+        return []
+    if len(stated) != 2 * layout.channels:
+        raise ValueError("its transparent colour is invalid")
+    return [value & (2**layout.depth - 1) for value in struct.unpack(f">{layout.channels}H", stated)]
+
+
+def palette_of(chunks: dict[bytes, bytes]) -> bytes:
+    if not (palette := chunks.get(b"PLTE")) or len(palette) % 3:
+        raise ValueError("its palette is missing or invalid")
+    return palette
 
 
 def image_data(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
@@ -97,40 +172,6 @@ def image_data(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
             batch, first = [], end
     if batch:
         yield b"".join(batch)
-
-
-def read_metadata(chunks: dict[bytes, bytes]) -> Metadata:
-    metadata = Metadata(png_colour=tuple((kind, chunks[kind]) for kind in _COLOUR_CHUNKS if kind in chunks))
-    if len(chunks.get(b"pHYs", b"")) == 9:
-        across, down, metres = struct.unpack(">IIB", chunks[b"pHYs"])
-        if across and down:
-            size = (across / 100, down / 100) if metres else (across, down)
-            metadata = metadata._replace(resolution=size, unit="cm" if metres else "none")
-    if b"iCCP" in chunks:
-        inflater = isal_zlib.decompressobj()
-        try:
-            profile = inflater.decompress(chunks[b"iCCP"].partition(b"\0")[2][1:], _LARGEST_PROFILE)
-            metadata = metadata._replace(icc=profile if inflater.eof else None)
-        except isal_zlib.error:  # type: ignore[misc]
-            pass  # Its checksum held, so it was written like this; the pixels are unaffected.
-    return with_exif(metadata, chunks.get(b"eXIf"))
-
-
-def metadata_chunks(metadata: Metadata, comment: str | None) -> bytes:
-    """The chunks that follow IHDR. A comment comes first, where `comment_of` finds it."""
-    chunks = [chunk(b"tEXt", b"Comment\0" + comment.encode("ascii"))] if comment else []
-    chunks += [chunk(kind, body) for kind, body in metadata.png_colour if not (metadata.icc and kind == b"sRGB")]
-    if metadata.icc:
-        chunks.append(chunk(b"iCCP", b"ICC profile\0\0" + isal_zlib.compress(metadata.icc)))
-    if metadata.resolution:
-        sizes = (
-            [round(dots / 0.0254) for dots in metadata.dpi] if metadata.dpi else list(map(round, metadata.resolution))
-        )
-        if min(sizes) > 0 and max(sizes) < 2**31 and (metadata.dpi or sizes[0] != sizes[1]):
-            chunks.append(chunk(b"pHYs", struct.pack(">IIB", *sizes, bool(metadata.dpi))))
-    if exif := exif_block(metadata):
-        chunks.append(chunk(b"eXIf", exif.removeprefix(b"Exif\0\0")))
-    return b"".join(chunks)
 
 
 def comment_of(start: bytes) -> str | None:

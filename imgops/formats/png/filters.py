@@ -5,13 +5,14 @@ The Paeth filter is serial and takes most of the time, so what a screenshot mere
 
 import struct
 
+import imagecodecs
 import kornia_rs
 import numpy as np
 
 from imgops.formats.png.chunks import END, Layout, chunk_parts
 from imgops.model import Array
 
-_UP, _AVERAGE, _PAETH = 2, 3, 4
+NONE, SUB, UP, AVERAGE, PAETH = range(5)
 _STORED_BLOCK = 65535
 _CELL_PIXELS = 16
 _MOST_RUNS = 24
@@ -26,17 +27,24 @@ _TWINS = {
 }
 
 
+def _stored(*stretches: memoryview) -> list[bytes | memoryview]:
+    """A zlib stream that holds these bytes uncompressed, in pieces."""
+    stream: list[bytes | memoryview] = [b"\x78\x01"]
+    adler = 1
+    for stretch in stretches:
+        adler = imagecodecs.deflate_adler32(stretch, adler)
+        for start in range(0, len(stretch), _STORED_BLOCK):
+            block = stretch[start : start + _STORED_BLOCK]
+            stream += struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block
+    return [*stream, b"\x01\0\0\xff\xff", adler.to_bytes(4)]  # an empty last block
+
+
 def _by_library(filtered: Array, above: Array | None, pixel_bytes: int) -> Array:
     depth, colour_type, mode = _TWINS[pixel_bytes]
     lead = [] if above is None else [memoryview(b"\0" + above.tobytes())]
     shape = len(filtered) + len(lead), (filtered.shape[1] - 1) // pixel_bytes
-    stream: list[bytes | memoryview] = [b"\x78\x01"]
-    for rows in (*lead, filtered.reshape(-1).data):
-        for start in range(0, len(rows), _STORED_BLOCK):
-            block = rows[start : start + _STORED_BLOCK]
-            stream += struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block
-    stream.append(b"\x01\0\0\xff\xff\0\0\0\0")  # kornia-rs reads no Adler-32; the inflater checked the file's own
-    twin = b"".join([Layout(*shape[::-1], depth, colour_type).start(), *chunk_parts(b"IDAT", b"".join(stream)), END])
+    pixels = chunk_parts(b"IDAT", *_stored(*lead, filtered.reshape(-1).data))
+    twin = b"".join([Layout(*shape[::-1], depth, colour_type).start(), *pixels, END])
     if depth == 16:
         samples = kornia_rs.io.decode_image_png_u16(twin, shape, mode).astype(">u2").view(np.uint8)
     else:
@@ -63,7 +71,7 @@ def _busy_runs(filtered: Array, above: Array, pixel_bytes: int) -> list[list[int
 
 
 def _without_flat_columns(filtered: Array, above: Array, pixel_bytes: int, out: Array) -> None:
-    runs = [[0, above.size]] if (filtered[:, 0] == _AVERAGE).any() else _busy_runs(filtered, above, pixel_bytes)
+    runs = [[0, above.size]] if (filtered[:, 0] == AVERAGE).any() else _busy_runs(filtered, above, pixel_bytes)
     narrow = np.concatenate([filtered[:, :1], *(filtered[:, 1 + start : 1 + end] for start, end in runs)], axis=1)
     decoded = _by_library(narrow, np.concatenate([above[start:end] for start, end in runs]), pixel_bytes)
     for (start, end), (following, _) in zip(runs, [*runs[1:], [above.size, 0]], strict=True):
@@ -85,7 +93,7 @@ def unfilter(filtered: Array, above: Array | None, pixel_bytes: int, out: Array 
         return out
     # Under Up and Paeth, a row of zeros is the row above.
     kinds = filtered[:, 0]
-    new = (filtered[:, 1:].max(axis=1) > 0) | ((kinds != _UP) & (kinds != _PAETH))
+    new = (filtered[:, 1:].max(axis=1) > 0) | ((kinds != UP) & (kinds != PAETH))
     distinct = np.empty((1 + np.count_nonzero(new), above.size), np.uint8)
     distinct[0] = above
     if len(distinct) > 1:

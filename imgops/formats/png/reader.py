@@ -1,46 +1,20 @@
 """Reading PNG and APNG."""
 
-import struct
-
-import numpy as np
-
-from imgops.formats.png import chunks as png_chunks
-from imgops.formats.png.chunks import Layout
-from imgops.formats.png.rows import Rows, decode_whole
-from imgops.formats.shared.protocol import Request, Target, row_reader
-from imgops.formats.shared.samples import Palette, key_as_alpha, orient, scale_bits, upright
+from imgops.formats.png.chunks import Outline, image_data, read_layout, read_outline, walk
+from imgops.formats.png.inflate import Inflated, Stream, equal_ranges
+from imgops.formats.png.metadata import read_metadata
+from imgops.formats.png.rows import Rows, SharedPieces, decode_whole
+from imgops.formats.png.samples import Samples
+from imgops.formats.shared.protocol import Target, row_reader
+from imgops.formats.shared.request import Request
+from imgops.formats.shared.samples import orient, upright
 from imgops.model import Array, Decoded, Encoder, Reader, Source
-from imgops.spec.header import Form, Header
+from imgops.spec.header import Header
 
 _PEEK_BYTES = 4096
-_CRITICAL = (b"IHDR", b"PLTE", b"IEND")
-
-
-class Samples:
-    """What a PNG's stored samples mean."""
-
-    def __init__(self, request: Request, chunks: dict[bytes, bytes]) -> None:
-        self.layout = layout = Layout.parse(chunks[b"IHDR"])
-        request.limit((1, layout.height, layout.width))
-        self._palette, self._key = None, None
-        transparency = chunks.get(b"tRNS", b"")
-        if layout.colour_type in (0, 2) and transparency:
-            key = struct.unpack(f">{layout.channels}H", transparency)
-            self._key = [value & (2**layout.depth - 1) for value in key]
-        shape = 1, layout.height, layout.width, layout.channels + bool(self._key)
-        self.form = Form(shape, "uint16" if layout.depth == 16 else "uint8", alpha=shape[-1] in (2, 4))
-        if layout.colour_type == 3 and not request.options["palette_index"]:
-            if b"PLTE" not in chunks:
-                raise ValueError("its palette is missing")
-            self._palette = Palette.of(np.frombuffer(chunks[b"PLTE"], np.uint8).reshape(-1, 3), transparency)
-            self.form = self._palette.form(layout.height, layout.width)
-
-    def true(self, stored: Array) -> Array:
-        if self.layout.colour_type == 3:
-            return self._palette.expand(stored[..., 0]) if self._palette else stored
-        if self._key:
-            stored = key_as_alpha(stored, self._key, 2**self.layout.depth - 1)
-        return scale_bits(stored, self.layout.depth)
+_HELD_BYTES = 32 << 20  # a larger picture is never inflated whole
+_ONE_SHOT_BYTES = 4 << 20  # a smaller one always is: libdeflate is faster than ISA-L, but cannot stop part way
+_WIDEST_ROW = 32 << 20  # in bytes, for kornia-rs
 
 
 class PngSource(Source):
@@ -48,9 +22,26 @@ class PngSource(Source):
 
     holds_interpreter = True
 
-    def __init__(self, header: Header, samples: Samples, data: bytes, spans: list[tuple[int, int]]) -> None:
-        self.header, self.content, self.footprint = header, data, len(data)
-        self._samples, self._data, self._spans = samples, data, spans
+    def __init__(self, header: Header, samples: Samples, data: bytes, outline: Outline) -> None:
+        self.header, self.content = header, data
+        self._samples, self._data, self._outline = samples, data, outline
+        self._size = outline.layout.filtered_bytes
+        self.footprint = len(data) + (self._size if self._size <= _HELD_BYTES else 0)
+        self._inflated: Inflated | None = None
+        self._shared: SharedPieces | None = None
+        self._streams: list[Stream] = []
+
+    def _whole(self) -> Inflated:
+        if self._inflated is None:
+            self._inflated = Inflated.of(self._outline.layout, image_data(self._data, self._outline.spans))
+        return self._inflated
+
+    def _new_pass(self, threads: int) -> Rows:
+        layout = self._outline.layout
+        if self._inflated or self._size <= _ONE_SHOT_BYTES:
+            return Rows(layout, self._whole(), self._shared)
+        self._streams.append(stream := Stream(layout, image_data(self._data, self._outline.spans), threads > 1))
+        return Rows(layout, stream, self._shared)
 
     def reader(self, threads: int = 1) -> Reader:
         rows: Rows | None = None
@@ -58,65 +49,65 @@ class PngSource(Source):
         def read_rows(page: int, top: int, bottom: int) -> Array:
             nonlocal rows
             if rows is None or rows.position > top:
-                rows = Rows(self._samples.layout, png_chunks.image_data(self._data, self._spans), threads)
-            if rows.position < top:
-                rows.read(top - rows.position)
+                rows = self._new_pass(threads)
+            rows.skip_to(top)
             return self._samples.true(rows.read(bottom - top))
 
         return row_reader(read_rows)
 
+    def pair_with(self, other: Source) -> None:
+        if isinstance(other, PngSource) and other is not self and other._outline.layout == self._outline.layout:
+            self._shared = other._shared = SharedPieces()
+
+    def equal_rows(self, other: Source) -> list[tuple[int, int]]:
+        if not isinstance(other, PngSource) or self._size > _HELD_BYTES or not self._samples.alike(other._samples):
+            return []
+        try:
+            theirs = other._whole()
+        except ValueError:
+            return []  # reading it will say so under its own name
+        return equal_ranges(self._whole(), theirs)
+
+    def close(self) -> None:
+        while self._streams:
+            self._streams.pop().close()
+
 
 def peek(request: Request) -> Header | None:
     """The header of a still PNG from the chunks before its pixels, if those are short."""
-    data, chunks = request.file.read(_PEEK_BYTES), dict[bytes, bytes]()
-    for kind, start, end in png_chunks.walk(data):
-        if kind == b"IDAT":
-            return Header(request.name, Samples(request, chunks).form, "png") if b"IHDR" in chunks else None
-        if kind in (b"acTL", b"eXIf") or end + 12 > len(data):
-            break
-        chunks[kind] = data[start:end]
-    return None
+    data = request.file.read(_PEEK_BYTES)
+    layout, pixels = read_layout(data), data.find(b"IDAT")
+    try:
+        chunks = {kind: data[start:end] for kind, start, end in walk(data[: max(pixels - 4, 0)])}
+    except ValueError:
+        return None
+    if pixels < 0 or b"acTL" in chunks or b"eXIf" in chunks:
+        return None
+    return Header(request.name, Samples(request, layout, chunks).form, "png")
 
 
 def open_source(request: Request) -> Source:
-    start_of_file = request.file.read(33)
-    if start_of_file[8:16] != b"\0\0\0\rIHDR":
-        raise ValueError("it does not start with its header")
-    layout = Layout.parse(bytes(png_chunks.checked(start_of_file, 16, 29)))
+    layout = read_layout(request.file.read(33))
     request.limit((1, layout.height, layout.width))
+    if layout.row_bytes > _WIDEST_ROW:
+        raise request.unsupported(f"a PNG with rows of {layout.row_bytes} bytes", "convert it to TIFF")
     data = request.read_all()
-    chunks: dict[bytes, bytes] = {}
-    spans: list[tuple[int, int]] = []
-    animation: list[tuple[bytes, memoryview | None]] = []
-    for kind, start, end in png_chunks.walk(data):
-        if kind == b"IDAT":  # their checksums wait until the pixels are wanted
-            if not spans:
-                animation.append((kind, None))
-            spans.append((start, end))
-            continue
-        body = png_chunks.checked(data, start, end)
-        if kind in (b"fcTL", b"fdAT"):
-            animation.append((kind, body))
-        elif not kind[0] & 0x20 and kind not in _CRITICAL:
-            raise request.unsupported(f"the PNG chunk {kind.decode('latin-1')}")
-        else:
-            chunks.setdefault(kind, bytes(body))
-    if not spans:
-        raise ValueError("it has no pixels")
-    samples = Samples(request, chunks)
-    header = Header(request.name, samples.form, "png", png_chunks.read_metadata(chunks))
+    outline = read_outline(data)
+    samples = Samples(request, layout, outline.chunks)
+    header = Header(request.name, samples.form, "png", read_metadata(outline.chunks))
 
     def decode() -> Array:
-        return samples.true(decode_whole(layout, png_chunks.image_data(data, spans)))[None]
+        return samples.true(decode_whole(layout, image_data(data, outline.spans)))[None]
 
-    if b"acTL" in chunks:
+    animated = b"acTL" in outline.chunks
+    if animated:
         from imgops.formats.png.animation import Animation
 
-        frames = Animation(request, samples, chunks[b"acTL"], animation, decode)
+        frames = Animation(request, samples, outline.chunks[b"acTL"], outline.animation, decode)
         header, decode = header._replace(form=frames.form), frames.decode
     header, orientation = upright(header, not request.options["no_orient"])
-    if orientation == 1 and not layout.interlaced and b"acTL" not in chunks:
-        return PngSource(header, samples, data, spans)
+    if orientation == 1 and not layout.interlaced and not animated:
+        return PngSource(header, samples, data, outline)
     return Decoded(header, lambda: orient(decode(), orientation), data)
 
 

@@ -8,11 +8,12 @@ import kornia_rs
 import numpy as np
 from isal import isal_zlib
 
-from imgops.formats.png.chunks import END, Layout, chunk_parts, metadata_chunks, walk
+from imgops.formats.png.chunks import END, Layout, chunk_parts, walk
+from imgops.formats.png.filters import NONE, SUB, UP
+from imgops.formats.png.metadata import metadata_chunks
 from imgops.formats.shared.protocol import Target, WholeEncoder
 from imgops.model import Array, Encoder, Region
 
-_NONE, _SUB, _UP = range(3)
 _ADLER_BASE = 65521
 _RAW_DEFLATE = -15
 _TRIAL_BYTES = 12 << 10
@@ -30,9 +31,9 @@ class Piece(NamedTuple):
 
 def _filter(rows: Array, above: Array, kind: int, pixel_bytes: int, out: Array) -> Array:
     out[:, 0] = kind
-    if kind == _UP:
+    if kind == UP:
         np.subtract(rows, above, out=out[:, 1:])
-    elif kind == _SUB:
+    elif kind == SUB:
         out[:, 1 : 1 + pixel_bytes] = rows[:, :pixel_bytes]
         np.subtract(rows[:, pixel_bytes:], rows[:, :-pixel_bytes], out=out[:, 1 + pixel_bytes :])
     else:
@@ -48,18 +49,18 @@ def _trial(rows: Array, pixel_bytes: int) -> tuple[float, int]:
     count = max(4, _TRIAL_BYTES // rows.shape[1])
     step = len(rows) // count
     if step < 4:
-        return 0, _UP
+        return 0, UP
     tried, above = rows[step // 2 :: step], rows[step // 2 - 1 : -1 : step]
     out = np.empty((len(tried), rows.shape[1] + 1), np.uint8)
     return min(
         (len(isal_zlib.compress(_filter(tried, above, kind, pixel_bytes, out).data, _LEVEL)) / out.size, kind)
-        for kind in (_NONE, _SUB, _UP)
+        for kind in (NONE, SUB, UP)
     )
 
 
 def _by_fixed_code(picture: Array, share: float, kind: int) -> Piece | None:
     """A whole photograph by kornia-rs, whose one Huffman code takes a third less time, if that suits it."""
-    least = _DENSE_NOISE if kind == _NONE else _DENSE_PHOTOGRAPH
+    least = _DENSE_NOISE if kind == NONE else _DENSE_PHOTOGRAPH
     if not least < share < _INCOMPRESSIBLE or picture.dtype != np.uint8 or picture.shape[-1] == 2:
         return None
     data = kornia_rs.image.Image.from_numpy(picture).encode("png", compress_level=1)
@@ -92,7 +93,7 @@ class FastEncoder(Encoder):
         if len(rows) == layout.height and (piece := _by_fixed_code(stored[0], share, kind)):
             return piece
         # The row above a band belongs to another thread.
-        _filter(rows[:1], rows[:0], min(kind, _SUB), pixel_bytes, filtered[:1])
+        _filter(rows[:1], rows[:0], min(kind, SUB), pixel_bytes, filtered[:1])
         _filter(rows[1:], rows[:-1], kind, pixel_bytes, filtered[1:])
         deflater = isal_zlib.compressobj(_LEVEL, wbits=_RAW_DEFLATE)
         ending = isal_zlib.Z_FINISH if region[1].stop == layout.height else isal_zlib.Z_FULL_FLUSH
