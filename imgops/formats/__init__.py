@@ -7,22 +7,28 @@ container.
 from __future__ import annotations
 
 import io
+import os
+import sys
 from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO
 
-from imgops.errors import UsageError
+from imgops.errors import ImgopsError, UsageError
 from imgops.formats.identify import identify, open_file
 from imgops.formats.shared.guard import Watch, reading
 from imgops.formats.shared.request import Request
 from imgops.spec.filetypes import CONTAINERS, FILE_TYPES, split_extension
 from imgops.spec.header import Header, Input
 from imgops.spec.options import Options
+from imgops.spec.values import Dump
 
 if TYPE_CHECKING:
     from imgops.formats.shared.protocol import Target
     from imgops.model import Encoder, Source
+
+# The readers of these take a file that lacks its last bytes, or find the lack only in decoding.
+_ENDINGS = {"png": b"IEND\xaeB`\x82", "jpg": b"\xff\xd9"}
 
 
 @cache
@@ -107,6 +113,29 @@ def read_header(source: Input, options: Options, *, quickly: bool = False) -> He
     opened = open_source(source, options)
     opened.close()
     return opened.header
+
+
+def is_whole(path: str) -> bool:
+    """Whether an output of ours seems complete: not empty, not all zeros, and as long as its format says.
+
+    No pixel is decoded. A dump says nothing of its length.
+    """
+    output = Input(path, path)
+    try:
+        with open_file(output) as file:
+            if path.lower().endswith(".bin"):
+                return any(piece.strip(b"\0") for piece in iter(lambda: file.read(1 << 16), b""))
+            kind = identify(file, path, path, Options())
+            if ending := _ENDINGS.get(kind):
+                file.seek(-len(ending), os.SEEK_END)
+                return file.read() == ending
+        options = Options(max_pixels=sys.maxsize)
+        if kind == "npy":  # it may be one of bfloat16, whose header does not say so
+            options["raw"] = (Dump("bfloat16", None),)
+        read_header(output, options)
+    except (ImgopsError, OSError):
+        return False
+    return True
 
 
 def open_encoder(target: Target) -> Encoder:

@@ -31,7 +31,7 @@ _FITS_TYPES = tuple(name for name in _TIFF_TYPES if name != "float16")
 FILE_TYPES = {
     "png": FileType("PNG", "png.reader", ("png", "apng"), _SIXTEEN, longest_side=1_000_000),
     "tif": FileType("TIFF", "tiff.reader", ("tif", "tiff", "btf", "tf8", "ome.tif", "ome.tiff"), _TIFF_TYPES, (), True),
-    "npy": FileType("NPY", "npy", ("npy",), DTYPES, (), pages=True, tensors=True),
+    "npy": FileType("NPY", "tensors.npy", ("npy",), DTYPES, (), pages=True, tensors=True),
     "jpg": FileType("JPEG", "jpeg", ("jpg", "jpeg", "jpe", "jfif"), _EIGHT, longest_side=65500, automatic=False),
     "webp": FileType("WebP", "webp", ("webp",), _EIGHT, longest_side=16383),
     "bmp": FileType("BMP", "bmp", ("bmp",), _EIGHT),

@@ -1,0 +1,61 @@
+"""NumPy's .npz: a ZIP archive of NPY files. A tensor is read whole, as its checksum covers all of it."""
+
+import struct
+import zipfile
+import zlib
+from math import prod
+
+import numpy as np
+
+from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.regions import SharedFile
+from imgops.formats.tensors import container, npy
+from imgops.model import Array, Decoded, Source, as_samples
+
+_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and the extra field that follow it
+_ENCRYPTED = 1
+_BEST_DEFLATE_RATIO = 1032
+
+
+def _entries(request: Request) -> list[tuple[str, zipfile.ZipInfo]]:
+    with zipfile.ZipFile(request.file) as archive:
+        files = [entry for entry in archive.infolist() if not entry.is_dir()]
+    return [(entry.filename.removesuffix(".npy"), entry) for entry in files]
+
+
+def members(request: Request) -> list[str]:
+    return list(container.index_of(request, _entries))
+
+
+def _content(file: SharedFile, entry: zipfile.ZipInfo, count: int) -> bytes:
+    """An entry's first bytes. zipfile's own reader would parse the archive's whole directory for each tensor."""
+    name_length, extra_length = _LOCAL_HEADER.unpack(file.read(entry.header_offset, _LOCAL_HEADER.size))
+    start = entry.header_offset + _LOCAL_HEADER.size + name_length + extra_length
+    if start + entry.compress_size > file.size or entry.file_size > _BEST_DEFLATE_RATIO * entry.compress_size:
+        raise ValueError("it is shorter than its directory says")
+    if entry.compress_type == zipfile.ZIP_STORED:
+        return file.read(start, min(count, entry.compress_size))
+    enough = 2 * count + 1024  # noise grows a little when it is deflated
+    return zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(start, min(enough, entry.compress_size)), count)
+
+
+def open_source(request: Request) -> Source:
+    entry: zipfile.ZipInfo = container.chosen(request, container.index_of(request, _entries))
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or entry.flag_bits & _ENCRYPTED:
+        raise request.unsupported("this compression or encryption", "save it with numpy.savez_compressed")
+    if not entry.filename.endswith(".npy"):
+        raise request.unsupported("an entry that is no NPY file", "save the arrays with numpy.savez")
+    file = SharedFile(request.file)
+    layout = npy.read_layout(request, _content(file, entry, npy.LONGEST_HEADER), entry.file_size)
+    request.limit((prod(layout.shape) or 1,))
+
+    def decode() -> Array:
+        content = _content(file, entry, entry.file_size + 1)
+        if len(content) != entry.file_size or zlib.crc32(content) != entry.CRC:
+            raise ValueError("a tensor's length or checksum is not what the directory says")
+        samples = np.ndarray(
+            layout.shape, layout.dtype, content, layout.offset, order="F" if layout.transposed else "C"
+        )
+        return as_samples(samples, request.name)
+
+    return Decoded(layout.header(request), decode)
