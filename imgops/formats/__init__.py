@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # The readers of these take a file that lacks its last bytes, or find the lack only in decoding.
 _ENDINGS = {"png": b"IEND\xaeB`\x82", "jpg": b"\xff\xd9"}
+_FITS_BLOCK = 2880
 
 
 @cache
@@ -129,6 +130,8 @@ def is_whole(path: str) -> bool:
             if ending := _ENDINGS.get(kind):
                 file.seek(-len(ending), os.SEEK_END)
                 return file.read() == ending
+        if kind == "fits" and os.path.getsize(path) % _FITS_BLOCK:
+            return False
         options = Options(max_pixels=sys.maxsize)
         if kind == "npy":  # it may be one of bfloat16, whose header does not say so
             options["raw"] = (Dump("bfloat16", None),)

@@ -20,6 +20,7 @@ class FileType(NamedTuple):
     pages: bool = False
     longest_side: int = 2**31 - 1
     automatic: bool = True  # whether an output may inherit it from A
+    bands: bool = False  # besides `channels` it holds any number of bands, with alpha if it has that at all
     tensors: bool = False  # it holds arrays of any shape, and says nothing of what they mean
     extra: str | None = None  # the extra that it needs
     package: str | None = None  # the import that fails without that extra
@@ -40,8 +41,9 @@ FILE_TYPES = {
     "ppm": FileType("PPM", "pnm", ("ppm", "pnm"), _SIXTEEN, (1, 3)),
     "pam": FileType("PAM", "pnm", ("pam",), _SIXTEEN, ()),
     "pfm": FileType("PFM", "pnm", ("pfm",), ("float32",), (1, 3)),
-    "exr": FileType("EXR", "exr", ("exr",), ("float16", "float32", "uint32"), extra="exr", package="OpenEXR"),
-    "fits": FileType("FITS", "fits", ("fits", "fit", "fts"), _FITS_TYPES, (1,), True, extra="fits", package="astropy"),
+    "exr": FileType(
+        "EXR", "exr.reader", ("exr",), ("float16", "float32", "uint32"), bands=True, extra="exr", package="OpenEXR"),
+    "fits": FileType("FITS", "fits.reader", ("fits", "fit", "fts"), _FITS_TYPES, (1,), pages=True, bands=True),
     "gif": FileType("GIF", "gif", ("gif",)),
     "avif": FileType("AVIF", "avif", ("avif", "avifs")),
     "jp2": FileType("JPEG 2000", "jpeg2000", ("jp2", "j2k", "j2c", "jpc", "jpx", "jpf")),
@@ -134,7 +136,9 @@ def implies_alpha(extension: str | None) -> bool:
 def _obstacle(name: str, form: Form) -> str | None:
     """What of the result the format cannot hold."""
     kind = FILE_TYPES[name]
-    if form.dtype not in kind.dtypes:
+    # An EXR of uint32 and float channels is computed in float64, and its writer gives each channel its type back.
+    may_be_mixed = name == "exr" and form.dtype == "float64" and form.channel_names
+    if form.dtype not in kind.dtypes and not may_be_mixed:
         return f"{form.dtype} samples"
     if kind.tensors:
         return None
@@ -143,7 +147,10 @@ def _obstacle(name: str, form: Form) -> str | None:
     pages, rows, columns, channels = form.shape
     if pages > 1 and not kind.pages:
         return f"{pages} pages"
-    if kind.channels and (channels not in kind.channels or form.alpha != (channels in (2, 4))):
+    if kind.bands:
+        if form.alpha and 4 not in kind.channels:
+            return "alpha"
+    elif kind.channels and (channels not in kind.channels or form.alpha != (channels in (2, 4))):
         return "alpha" if form.alpha and channels in (2, 4) else f"{channels} channels of data"
     if channels > 65535:
         return f"{channels} channels"
@@ -159,4 +166,6 @@ def require_fit(name: str, form: Form, output: str) -> None:
 def automatic_format(a: Header, result: Form) -> str:
     """A's format if that is lossless and holds the result; else the first of PNG, TIFF and NPY that does."""
     inherited = [a.format] if a.format and FILE_TYPES[a.format].automatic and not a.form.lossy else []
+    if inherited == ["exr"] and result.dtype == "float64" != a.form.dtype:
+        inherited = []
     return next(name for name in (*inherited, "png", "tif", "npy") if not _obstacle(name, result))

@@ -23,6 +23,10 @@ class SharedFile:
         self.size = file.seek(0, 2)
         self._bytes = memoryview(file.getvalue()) if isinstance(file, io.BytesIO) else None
 
+    @property
+    def in_memory(self) -> bool:
+        return self._bytes is not None
+
     def _read_some(self, offset: int, buffer: memoryview) -> int:
         if self._bytes is not None:
             piece = self._bytes[offset : offset + len(buffer)]

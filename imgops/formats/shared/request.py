@@ -29,7 +29,7 @@ class Request(NamedTuple):
     options: Options
     path: str | None = None  # None for bytes in memory
     member: str | None = None  # the key of one tensor in a container
-    on_pick: Callable[[int], None] = lambda page: None  # is told which page `pick` picked
+    on_pick: Callable[[int], None] = lambda page: None  # is told which page was picked
 
     def read_all(self) -> bytes:
         size = self.file.seek(0, 2)
@@ -49,10 +49,15 @@ class Request(NamedTuple):
                 f"{self.options['max_pixels']}; raise --max-pixels if you trust the file"
             )
 
+    def pick_number(self, count: int) -> int | None:
+        """Which of so many stored pages --page picks, if any. The format's source must then be that page alone."""
+        if (page := asked_page(self.name, count, self.options)) is not None:
+            self.on_pick(page)
+        return page
+
     def pick(self, pages: Sequence[T], kind: Callable[[T], object]) -> Sequence[T]:
         """The page asked for, or all if they are of one kind. A format whose pages are always alike need not ask."""
-        if (page := asked_page(self.name, len(pages), self.options)) is not None:
-            self.on_pick(page)
+        if (page := self.pick_number(len(pages))) is not None:
             return pages[page : page + 1]
         first = kind(pages[0])
         if any(kind(page) != first for page in pages[1:]):

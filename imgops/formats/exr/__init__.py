@@ -1,0 +1,1 @@
+"""OpenEXR, with the extra `exr`."""

@@ -1,0 +1,68 @@
+"""Writes an EXR of ZIP scan lines, band by band."""
+
+from collections.abc import Iterable
+from typing import BinaryIO
+
+import numpy as np
+
+from imgops.errors import WriteError
+from imgops.formats.exr import deflate, meaning, structure
+from imgops.formats.exr.structure import Channel, Chunk, Part
+from imgops.formats.shared.protocol import Target
+from imgops.model import Array, Encoder, Region
+from imgops.spec.dtypes import common_type
+
+
+def _channel_types(target: Target, names: tuple[str, ...]) -> list[str]:
+    """Channels of several types are computed in their common one, and each goes back to its own."""
+    dtype, own = target.form.dtype, target.metadata.exr.types if target.metadata.exr else {}
+    if own and "dtype" not in target.options and dtype == common_type(*set(own.values())):
+        return [own.get(name, dtype if dtype in structure.TYPES else "float32") for name in names]
+    if dtype not in structure.TYPES:
+        raise WriteError(f"{target.name}: EXR cannot hold {dtype} samples; write .tif or .npy instead")
+    return [dtype] * len(names)
+
+
+class ExrEncoder(Encoder):
+    rows = structure.CHUNK_ROWS[structure.ZIP]
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._names = target, meaning.names_to_write(target)
+        channels = tuple(sorted(map(Channel, self._names, _channel_types(target, self._names))))
+        left, top = target.form.place.window or (target.metadata.exr.window if target.metadata.exr else (0, 0))
+        attributes = {**meaning.attributes_to_write(target), **structure.compression_attribute(structure.ZIP)}
+        _, rows, columns, _ = target.form.shape
+        self._part = Part(attributes, channels, left, top, columns, rows, tile=None, deep=False)
+        self._row = deflate.row_type(channels, columns)
+
+    def _stored_rows(self, band: Array) -> Array:
+        rows = np.empty(len(band), self._row)
+        for index, name in enumerate(self._names):
+            with np.errstate(all="ignore"):
+                rows[name] = band[..., index]
+            if rows[name].dtype.kind == "u" and not np.array_equal(rows[name], band[..., index]):
+                raise WriteError(
+                    f"{self._target.name}: the channel {name} is uint32 and cannot hold its result; "
+                    "give --dtype float32, or leave it out with --select c="
+                )
+        return rows
+
+    def pack(self, region: Region, band: Array) -> list[bytes]:
+        rows, chunks = self._stored_rows(band[0]), []
+        for start in range(0, len(rows), self.rows):
+            some, top = rows[start : start + self.rows], region[1].start + start
+            chunk = Chunk(slice(top, top + len(some)), region[2], deflate.compress(some))
+            chunks.append(structure.packed_chunk(self._part, chunk))
+        return chunks
+
+    def write(self, file: BinaryIO, packed: Iterable[list[bytes]]) -> None:
+        header, sizes = structure.packed_header(self._part), list[int]()
+        file.write(header)
+        table_offset = file.tell()
+        file.write(bytes(8 * -(-self._part.rows // self.rows)))
+        for chunks in packed:
+            file.writelines(chunks)
+            sizes.extend(map(len, chunks))
+        file.seek(table_offset)
+        file.write(structure.packed_table(header, sizes))
+        file.seek(0, 2)

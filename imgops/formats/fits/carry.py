@@ -1,0 +1,151 @@
+"""A result's FITS axes, and the cards that are still true of it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from math import fsum, prod
+from typing import NamedTuple
+
+from imgops.formats.fits import cards, meaning
+from imgops.formats.fits.cards import CARD_BYTES, Card, card
+from imgops.formats.fits.meaning import FIRST_OUTER, FitsMetadata
+from imgops.formats.shared.protocol import Target
+
+# World coordinates, whose keywords have one or two axis numbers and perhaps the letter of an alternative system.
+_OF_AXES = [
+    re.compile(r"(?:C(?:TYPE|UNIT|RVAL|DELT|RPIX|ROTA|NAME|RDER|SYER|ZPHS|PERI)|LTV)(\d+)[A-Z]?"),
+    re.compile(r"(?:PC|CD|LTM)(\d+)_(\d+)[A-Z]?"),
+    re.compile(r"(?:PC|CD)(\d\d\d?)(\d\d\d?)"),
+    re.compile(r"(?:PV|PS)(\d+)_\d+[A-Z]?"),
+]
+_CHANNEL_NAME = re.compile(r"CHAN\d{4}")
+_MOST_NAMED_CHANNELS = 9999
+
+
+class ResultAxis(NamedTuple):
+    name: str
+    length: int
+    number: int | None = None  # that of the axis of A whose coordinates it keeps
+    skipped: int = 0  # how many planes were cut from that one's start
+
+
+def _descended(target: Target, own: FitsMetadata, name: str, length: int) -> list[ResultAxis]:
+    """One of the result's axes, as the axes of A that it comes from. Pages may come from several."""
+    before = [(number, axis.length) for number, axis in enumerate(own.axes, FIRST_OUTER) if axis.name == name]
+    count = prod(each for _, each in before)
+    kept = target.kept.get(name)
+    is_run = kept is not None and len(kept) == length and kept == tuple(range(kept[0], kept[0] + length))
+    if count == length and (kept is None or is_run):
+        return [ResultAxis(name, each, number) for number, each in before]
+    if kept and is_run and len(before) == 1:
+        return [ResultAxis(name, length, before[0][0], kept[0])]
+    return [ResultAxis(name, length)]
+
+
+def result_axes(target: Target) -> list[ResultAxis]:
+    """Those after the columns and rows, NAXIS3 first. A's axes of length 1 stay, as radio astronomers' tools need."""
+    own, channels = target.metadata.fits or FitsMetadata((), ()), target.form.shape[-1]
+    wanted = [("c", channels)] * (channels > 1) + list(reversed(target.form.outer_axes))
+    axes = [axis for name, length in wanted for axis in _descended(target, own, name, length)]
+    for index, axis in enumerate(own.axes):
+        if axis.length == 1:
+            axes.insert(index, ResultAxis("", 1, FIRST_OUTER + index))
+    return axes
+
+
+def _renumbered(each: Card, numbers: dict[int, int | None]) -> Card | None:
+    """The card under its axes' new numbers, or None if one of them is gone."""
+    match = next(filter(None, (pattern.fullmatch(each.keyword) for pattern in _OF_AXES)), None)
+    keyword = each.keyword
+    for group in reversed(range(1, match.lastindex + 1)) if match and match.lastindex else ():
+        assert match
+        old = int(match[group])
+        if (new := numbers.get(old, old)) is None:
+            return None
+        if new != old:
+            keyword = keyword[: match.start(group)] + str(new).zfill(len(match[group])) + keyword[match.end(group) :]
+    return each if keyword == each.keyword else each.renamed(keyword)
+
+
+def _with_reference_moved(kept: list[Card], number: int, skipped: int) -> list[Card]:
+    """Cutting planes from an axis's start moves its reference pixel, which is 0 if no card gives it."""
+    of_axis = re.compile(rf"C(?:RVAL|DELT|RPIX){number}([A-Z]?)")
+    systems = {match[1] for each in kept if (match := of_axis.fullmatch(each.keyword))}
+    values = {each.keyword: each.value for each in kept}
+    moved = []
+    for keyword in sorted(f"CRPIX{number}{system}" for system in systems):
+        if isinstance(reference := values.get(keyword, 0), int | float):
+            moved.append(card(keyword, float(reference - skipped)))
+    return _updated(kept, moved)
+
+
+def _updated(kept: Sequence[Card], changes: Sequence[Card]) -> list[Card]:
+    """Each change takes the place of the card with its keyword, or comes last."""
+    by_keyword, present = {each.keyword: each for each in changes}, {each.keyword for each in kept}
+    return [by_keyword.get(each.keyword, each) for each in kept] + [
+        new for new in changes if new.keyword not in present
+    ]
+
+
+def _on_result_axes(kept: Sequence[Card], own: FitsMetadata, axes: Sequence[ResultAxis]) -> list[Card]:
+    numbers: dict[int, int | None] = dict.fromkeys(range(FIRST_OUTER, FIRST_OUTER + max(len(own.axes), len(axes))))
+    numbers |= {axis.number: number for number, axis in enumerate(axes, FIRST_OUTER) if axis.number}
+    if any(old != new for old, new in numbers.items()):
+        kept = [each for each in kept if not each.keyword.startswith(("WCSAXES", "WCSDIM"))]
+    renumbered = [new for each in kept if (new := _renumbered(each, numbers))]
+    for number, axis in enumerate(axes, FIRST_OUTER):
+        if axis.skipped:
+            renumbered = _with_reference_moved(renumbered, number, axis.skipped)
+    return renumbered
+
+
+def _axis_types(target: Target, axes: Sequence[ResultAxis]) -> Iterator[Card]:
+    """The CTYPE cards without which the axes would read back as other ones."""
+    looks_like_rgb = prod(axis.length for axis in axes) == 3 and axes[0].length == 3
+    is_rgb = target.form.shape[-1] == 3 and not target.metadata.bands
+    for number, axis in enumerate(axes, FIRST_OUTER):
+        if axis.name == "c" and not (is_rgb and looks_like_rgb):
+            yield card(f"CTYPE{number}", meaning.RGB if is_rgb else meaning.CHANNEL)
+        elif axis.name not in ("", "c", "page") or (axis.name == "page" and looks_like_rgb):
+            yield card(f"CTYPE{number}", axis.name.upper())
+
+
+def _channel_names(names: Sequence[str]) -> list[Card]:
+    """None unless FITS can hold them all."""
+    named = [card(meaning.channel_keyword(index), name) for index, name in enumerate(names)]
+    fit = all(len(each.text) == CARD_BYTES and each.text.isascii() and each.text.isprintable() for each in named)
+    return named if fit and all(names) and len(names) <= _MOST_NAMED_CHANNELS else []
+
+
+def _total_exposure(target: Target, own: FitsMetadata) -> list[Card]:
+    """A sum's cards of exposure, where every frame has them. Planes of one file are frames unless they are spectral."""
+    frames = [own, *(other.fits for other in target.others)]
+    reduced = [
+        axis.length
+        for number, axis in enumerate(own.axes, FIRST_OUTER)
+        if target.kept.get(axis.name) == ()
+        and axis.name != "c"
+        and str(own.get(f"CTYPE{number}") or "").upper() in ("", "PAGE", "P", "T", "Z", "TIME")
+    ]
+    totals = []
+    for keyword in meaning.EXPOSURES:
+        times = [frame and frame.get(keyword) for frame in frames]
+        if all(isinstance(time, int | float) for time in times):
+            totals.append(card(keyword, fsum(times) * prod(reduced)))  # type: ignore[arg-type]
+    return totals
+
+
+def carried_cards(target: Target, axes: Sequence[ResultAxis]) -> list[Card]:
+    own = target.metadata.fits or FitsMetadata((), ())
+    agreed = cards.agreed(own.cards, (other.fits.cards if other.fits else () for other in target.others))
+    kept = _on_result_axes(agreed, own, axes)
+    if target.total:
+        totals = _total_exposure(target, own)
+        stale = set(meaning.EXPOSURES) - {each.keyword for each in totals}
+        kept = _updated([each for each in kept if each.keyword not in stale], totals)
+    kept = [each for each in kept if not _CHANNEL_NAME.fullmatch(each.keyword)]
+
+    stated = {each.keyword for each in kept if each.value}
+    new = [*_axis_types(target, axes), *_channel_names(target.form.channel_names)]
+    if row_order := target.form.place.row_order:
+        new.append(card("ROWORDER", row_order.upper()))
+    return _updated(kept, [each for each in new if each.keyword not in stated])

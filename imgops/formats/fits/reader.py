@@ -1,0 +1,142 @@
+"""Reads one part of a FITS file: the images that have one name. Uncompressed ones stream."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from imgops.errors import ReadError
+from imgops.formats.fits import hdus, meaning, tiles
+from imgops.formats.fits.hdus import STORED_TYPES, Hdu
+from imgops.formats.fits.meaning import Axis, FitsMetadata
+from imgops.formats.fits.scaling import Scaling
+from imgops.formats.fits.writer import FitsEncoder
+from imgops.formats.shared.parts import selected_parts
+from imgops.formats.shared.regions import SharedFile, read_region
+from imgops.formats.shared.request import Request
+from imgops.model import Array, Reader, Region, Source
+from imgops.spec.header import Form, Header, Metadata, Place
+
+
+def _plane_shape(hdu: Hdu) -> tuple[int, int]:
+    columns, rows, *_ = (*hdu.lengths, 1)
+    return rows, columns
+
+
+class FitsSource(Source):
+    def __init__(self, header: Header, file: SharedFile, images: Sequence[Hdu], first_page: int) -> None:
+        """The images are alike. `first_page` counts from the start of the first."""
+        self.header, self._file, self._images, self._first_page = header, file, images, first_page
+        self._scalings, self._verified = list(map(Scaling.of, images)), set[int]()
+        self._unpacked: tuple[int, Array] | None = None  # the last compressed image that was read, by its index
+        self.streams = not file.in_memory and not any(hdu.is_compressed for hdu in images)
+        self.footprint = 0 if self.streams else 2 * header.form.nbytes
+
+    def _read_image(self, index: int, region: Region) -> Array:
+        """Of pages, channels, rows and columns, as they are stored."""
+        hdu, channels = self._images[index], self.header.form.shape[-1]
+        shape = hdu.planes // channels, channels, *_plane_shape(hdu)
+        if index not in self._verified:
+            hdu.verify(self._file)
+            self._verified.add(index)
+        if hdu.is_compressed:
+            unpacked = self._unpacked
+            if unpacked is None or unpacked[0] != index:
+                unpacked = self._unpacked = index, tiles.decode(self._file, hdu).reshape(shape)
+            stored = unpacked[1][region]
+        else:
+            stored = read_region(self._file, hdu.offset, shape, np.dtype(STORED_TYPES[hdu.bitpix]), region)
+        return self._scalings[index].samples(stored, self.header.name)
+
+    def reader(self, threads: int = 1) -> Reader:
+        pages_each = self._images[0].planes // self.header.form.shape[-1]
+
+        def read(region: Region) -> Array:
+            pages, rows, columns, channels = region
+            start, stop, pieces = pages.start + self._first_page, pages.stop + self._first_page, []
+            while start < stop:
+                index, page = divmod(start, pages_each)
+                count = min(stop - start, pages_each - page)
+                pieces.append(self._read_image(index, (slice(page, page + count), channels, rows, columns)))
+                start += count
+            return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces)).transpose(0, 2, 3, 1)
+
+        return read
+
+
+def _parts(images: Sequence[Hdu]) -> dict[str, list[Hdu]]:
+    """The images by name. Those without one get one only where others have."""
+    names = list(map(meaning.part_name, images))
+    stand_in = "PRIMARY" if images[0].is_primary and not names[0] else "UNNAMED"
+    parts = defaultdict(list)
+    for name, hdu in zip(names, images, strict=True):
+        parts[name or (stand_in if any(names) else "")].append(hdu)
+    return parts
+
+
+def _require_alike(request: Request, part: str, images: Sequence[Hdu]) -> None:
+    def kind(hdu: Hdu) -> object:
+        scaling = Scaling.of(hdu)
+        axes = [axis for axis in meaning.outer_axes(hdu, 1) if axis.length > 1]
+        return _plane_shape(hdu), axes, scaling.sample_type(request.name), str(scaling.nodata), hdu.get("ROWORDER")
+
+    first = kind(images[0])
+    if any(kind(hdu) != first for hdu in images[1:]):
+        flags = f"--select part={part} and --page" if part else "--page"
+        last = sum(hdu.planes for hdu in images) - 1
+        raise ReadError(f"{request.name}: its pages differ in size or type; pick one with {flags} 0 to {last}")
+
+
+def _header(request: Request, hdu: Hdu, own: FitsMetadata, parts: Sequence[str]) -> Header:
+    scaling = Scaling.of(hdu)
+    channels = prod(axis.length for axis in own.axes if axis.name == "c")
+    outer = [axis for axis in reversed(own.axes) if axis.name not in ("", "c")]
+    names = tuple(str(own.get(meaning.channel_keyword(index)) or "") for index in range(min(channels, 9999)))
+    form = Form(
+        (prod(axis.length for axis in outer), *_plane_shape(hdu), channels),
+        scaling.sample_type(request.name),
+        axes=tuple((name, length) for name, length in outer if name != "page"),
+        paged_channels=channels > 1,
+        channel_names=names if all(names) and len(names) == channels else (),
+        parts=tuple(filter(None, parts)),
+        nodata=scaling.nodata,
+        place=Place(row_order=own.row_order),
+    )
+    types = [meaning.axis_type(hdu, meaning.FIRST_OUTER + index) for index in range(len(own.axes))]
+    bands = channels > 1 and (channels != 3 or meaning.CHANNEL in types)
+    return Header(request.name, form, "fits", Metadata(bands=bands, exposure=own.exposure, fits=own))
+
+
+def open_source(request: Request) -> Source:
+    file, units = hdus.find(request)
+    if not (images := [hdu for hdu in units if hdu.has_image]):
+        raise request.unsupported("FITS without an image", "tables are not read")
+    parts = _parts(images)
+    names = selected_parts(request, list(parts))
+    part_of = {hdu: name for name in names for hdu in parts[name]}
+    in_play = [hdu for hdu in images if hdu in part_of]
+    starts = list(accumulate((hdu.planes for hdu in in_play), initial=0))
+    for hdu in in_play:
+        if hdu.is_compressed:
+            tiles.check(request, hdu)
+
+    page = request.pick_number(starts[-1])
+    if page is None:
+        chosen, first_page = parts[names[0]], 0
+        _require_alike(request, names[0], chosen)
+        axes = meaning.outer_axes(chosen[0], len(chosen))
+    else:
+        index = bisect_right(starts, page) - 1
+        chosen, first_page, names = [in_play[index]], page - starts[index], [part_of[in_play[index]]]
+        axes = tuple(Axis("", axis.length) for axis in meaning.outer_axes(chosen[0], 1))
+    own = FitsMetadata(meaning.describing_cards(units[0], chosen), axes)
+    source = FitsSource(_header(request, chosen[0], own, names), file, chosen, first_page)
+    if any(hdu.is_compressed for hdu in chosen):
+        request.limit((prod(source.header.form.shape),))
+    return source
+
+
+encoder = FitsEncoder

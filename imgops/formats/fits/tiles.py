@@ -1,0 +1,58 @@
+"""Tile-compressed images, as fpack writes them. astropy decodes them, with the extra `fits`."""
+
+import io
+import re
+from importlib.util import find_spec
+from itertools import starmap
+from math import prod
+
+from imgops.errors import UsageError
+from imgops.formats.fits import cards
+from imgops.formats.fits.hdus import STORED_TYPES, Hdu
+from imgops.formats.shared.regions import SharedFile
+from imgops.formats.shared.request import Request
+from imgops.model import Array
+
+# The cards that say how the table holds the image.
+KEYWORDS = re.compile(
+    r"TFIELDS|THEAP|T(?:TYPE|FORM|SCAL|ZERO|NULL|UNIT|DIM)\d+"
+    r"|Z(?:IMAGE|CMPTYPE|BITPIX|NAXIS\d*|TILE\d+|NAME\d+|VAL\d+|QUANTIZ|DITHER0|BLANK|SCALE|ZERO|MASKCMP)"
+)
+_COMPRESSIONS = ("RICE_1", "RICE_ONE", "GZIP_1", "GZIP_2", "PLIO_1", "HCOMPRESS_1", "NOCOMPRESS")
+
+
+def check(request: Request, hdu: Hdu) -> None:
+    """Refuse from the header what would be decoded wrongly, or for ever."""
+    if not find_spec("astropy"):
+        raise UsageError(
+            f"{request.name}: tile-compressed FITS needs the extra 'fits'; install imgops[fits], which adds astropy"
+        )
+    if hdu.get("ZCMPTYPE") not in _COMPRESSIONS:
+        raise request.unsupported(f"the tile compression {hdu.get('ZCMPTYPE')}", "unpack it with funpack")
+    columns = [hdu.get(card.keyword) for card in hdu.cards if card.keyword.startswith("TTYPE")]
+    # astropy passes over all of these.
+    if hdu.get("ZMASKCMP") or hdu.get("ZSCALE") is not None or (hdu.bitpix > 0 and {"ZBLANK", "ZSCALE"} & {*columns}):
+        raise request.unsupported("this way of scaling or masking tiles", "unpack it with funpack")
+    request.limit((prod(hdu.lengths),))
+    tile = [hdu.count(f"ZTILE{axis}", length if axis == 1 else 1) for axis, length in enumerate(hdu.lengths, 1)]
+    if 0 in tile or prod(-(-length // side) for length, side in zip(hdu.lengths, tile, strict=True)) != hdu.count(
+        "NAXIS2"
+    ):
+        raise ValueError("it has another number of tiles than its header says")
+
+
+def decode(file: SharedFile, hdu: Hdu) -> Array:
+    """The stored numbers, unscaled."""
+    from astropy.io import fits
+
+    # astropy gets a header of only what it needs, and so has nothing to warn of.
+    primary = [cards.card("SIMPLE", True), cards.card("BITPIX", 8), cards.card("NAXIS", 0), cards.card("EXTEND", True)]
+    stated = [card.keyword for card in hdu.cards if KEYWORDS.fullmatch(card.keyword) and card.value is not None]
+    needed = dict.fromkeys(["XTENSION", "BITPIX", "NAXIS", "NAXIS1", "NAXIS2", "PCOUNT", "GCOUNT", *stated])
+    header = {keyword: hdu.get(keyword) for keyword in needed}
+    for axis, length in enumerate(hdu.lengths, 1):
+        header.setdefault(f"ZTILE{axis}", length if axis == 1 else 1)
+    data = file.read(hdu.offset, hdu.size).ljust(cards.padded(hdu.size), b"\0")
+    alone = cards.packed(primary) + cards.packed(starmap(cards.card, header.items())) + data
+    with fits.open(io.BytesIO(alone), do_not_scale_image_data=True) as units:
+        return units[1].section[...].astype(STORED_TYPES[hdu.bitpix].replace(">", "="), copy=False)
