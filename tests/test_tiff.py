@@ -55,7 +55,7 @@ def test_overviews_are_no_pages_but_other_sizes_need_a_choice():
     same(imgops.read("x.tif", page=1), last)
 
 
-@pytest.mark.parametrize("options", [{"imagej": True}, {}])
+@pytest.mark.parametrize("options", [{"imagej": True, "metadata": {"axes": "ZYX"}}, {}])
 def test_a_stack_behind_one_directory(options):
     stack = save("x.tif", noise((5, 6, 7, 1)), truncate=True, **options)
     same(imgops.read("x.tif"), stack)

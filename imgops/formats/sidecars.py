@@ -2,7 +2,12 @@
 
 from imgops.formats.shared.protocol import Request
 from imgops.model import Source
+from imgops.spec.sidecars import find_sidecars
 
 
 def with_sidecars(source: Source, request: Request) -> Source:
-    return source
+    if request.path is None or not source.header.form.picture or not any(found := find_sidecars(request.path)):
+        return source
+    from imgops.formats.tiff import beside  # only now, as it imports tifffile
+
+    return beside.apply(source, request, found)

@@ -1,144 +1,173 @@
-"""Reading TIFF, page by page and in bands."""
+"""Opens a TIFF: which pages make the picture, what their samples mean, and which of them are missing."""
 
-import logging
-import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tifffile
 
-from imgops.formats.shared.protocol import Request, Target, row_reader
+from imgops.formats.shared.protocol import Request, Target
 from imgops.formats.shared.quiet import captured_logs
 from imgops.formats.shared.regions import SharedFile
 from imgops.formats.shared.samples import orient, upright
-from imgops.formats.tiff import metadata as tiff_metadata
-from imgops.formats.tiff.rows import Layout, Mapper, Page, PageRows
-from imgops.model import Array, Decoded, Encoder, Reader, Source, whole
-from imgops.spec.header import Header, Place
-
-_OVERVIEW_OR_MASK = 0b101
-_ORIENTATION, _PALETTE, _SUB_IFDS, _DNG_VERSION = 274, 320, 330, 50706
-# tifffile only logs some damage. Its other warnings are about metadata, and intact files cause them too.
-_GRAVE_WARNING = re.compile("missing required tags|incompletely written|could not read all values|first page")
-
-
-class TiffSource(Source):
-    streams = True
-
-    def __init__(self, header: Header, pages: Sequence[Page]) -> None:
-        self.header, self._pages = header, pages
-        layout = pages[0].layout
-        self.footprint = 0 if layout.raw else 2 * layout.held_rows * layout.planes * layout.row_bytes
-
-    def reader(self, threads: int = 1) -> Reader:
-        current: tuple[int, PageRows] | None = None
-        mapper: Mapper = map
-        if threads > 1 and self._pages[0].layout.across > 1:
-            from concurrent.futures import ThreadPoolExecutor
-
-            mapper = ThreadPoolExecutor(threads).map  # its threads end with the pass, when it is collected
-
-        def read_rows(index: int, top: int, bottom: int) -> Array:
-            nonlocal current
-            page = self._pages[index]
-            if current is None or current[0] != index:
-                current = index, PageRows(page, mapper)
-            return page.layout.colour.true(current[1].read(top, bottom))
-
-        return row_reader(read_rows)
+from imgops.formats.tiff import gdal, geo, grid, imagej, metadata, tags
+from imgops.formats.tiff.colour import Conventions
+from imgops.formats.tiff.descriptions import is_four_slices, read_stack
+from imgops.formats.tiff.directories import Directory, read_pictures
+from imgops.formats.tiff.metadata import Display, TiffMetadata
+from imgops.formats.tiff.rows import Layout, Page
+from imgops.formats.tiff.source import MaskSource, TiffSource, premultiplied_source
+from imgops.formats.tiff.stack import Stack
+from imgops.model import Decoded, Encoder, Source, whole
+from imgops.spec.dtypes import RANGES
+from imgops.spec.header import Form, Header
 
 
-def _raise_logged(records: list[logging.LogRecord]) -> None:
-    for record in records:
-        if record.levelno >= logging.ERROR or _GRAVE_WARNING.search(record.getMessage()):
-            raise ValueError(re.sub(r"<[^<>]*> ?", "", record.getMessage()))
+class _Layouts:
+    """Makes pages of a file's directories, with one layout for those that are alike."""
 
-
-def _stacked_behind(tiff: Any, page: Any) -> int:
-    """How many images a file with one directory holds. ImageJ and MetaMorph write long stacks like that."""
-    if page.is_imagej and page.is_contiguous:
-        return int((tiff.imagej_metadata or {}).get("images", 1))
-    if page.is_stk or '"truncated": true' in page.description:
-        return int(tiff.series[0].size // page.size)
-    return 1
-
-
-def _directories(request: Request, tiff: Any) -> list[tuple[Any, Sequence[int], Sequence[int], int]]:
-    """Each image: a page that is like it, and its own offsets, byte counts and number."""
-    alike: dict[object, Any] = {}
-    found, visited = [], set()
-    for number, page in enumerate(tiff.pages):
-        if page.offset in visited:  # tifffile would go round for ever
-            raise ValueError("its pages form a loop")
-        visited.add(page.offset)
-        tags = page.keyframe.tags
-        if _DNG_VERSION in tags or (page.subfiletype & 1 and _SUB_IFDS in tags and not number):
-            raise request.unsupported("camera raw", "develop it to TIFF first")
-        palette = tags[_PALETTE].value.tobytes() if _PALETTE in tags else None
-        key = (
-            page.hash,
-            page.subfiletype,
-            tags.valueof(_ORIENTATION),
-            palette,
-            page.jpegtables,
-            tags.valueof(tiff_metadata.NODATA),
+    def __init__(self, request: Request, tiff: Any, file: SharedFile) -> None:
+        first = tiff.pages.first
+        self._request, self._file, self._known = request, file, dict[int, Layout]()
+        self._may_be_sparse = geo.is_geotiff(first)
+        self.imagej_entries = (tiff.imagej_metadata or {}) if first.is_imagej else {}
+        self.conventions = Conventions(
+            first.is_ome or first.is_imagej, first.is_imagej, imagej.is_signed(self.imagej_entries, first)
         )
-        found.append((alike.setdefault(key, page.keyframe), page.dataoffsets, page.databytecounts, number))
-    if not found:
-        raise ValueError("it has no pages")
-    # Overviews are passed over, unless the writer has marked every page as one.
-    found = [each for each in found if not each[0].subfiletype & _OVERVIEW_OR_MASK] or found
-    page, offsets, counts, number = found[0]
-    if len(found) == 1 and (images := _stacked_behind(tiff, page)) > 1:
-        if not page.is_contiguous:
-            raise request.unsupported("a compressed stack in one TIFF directory")
-        if "page" not in request.options and offsets[0] + images * page.nbytes > tiff.filehandle.size:
-            raise ValueError(f"it is too short for the {images} images it describes; --page 0 reads the first")
-        held = min(images, tiff.filehandle.size // page.nbytes + 1)
-        found = [(page, [offset + i * page.nbytes for offset in offsets], counts, number) for i in range(held)]
-    return found
+
+    def layout(self, directory: Directory) -> Layout:
+        if (key := id(directory.page)) not in self._known:
+            self._known[key] = Layout(self._request, directory, self._file, self.conventions)
+        return self._known[key]
+
+    def page(self, directory: Directory) -> Page:
+        return self.layout(directory).place(directory, self._may_be_sparse)
 
 
-def _kind(layout: Layout) -> object:
-    """What must agree for pages to form a stack."""
-    form = layout.colour.form
-    return (
-        form.shape,
-        form.dtype,
-        form.alpha,
-        layout.page.tags.valueof(_ORIENTATION, 1),
-        layout.page.tags.valueof(tiff_metadata.NODATA),
+def _require_one_kind(request: Request, pictures: Sequence[Directory], layouts: _Layouts) -> None:
+    def kind(picture: Directory) -> object:
+        form, stated = layouts.layout(picture).colour.form, picture.page.tags
+        return form.shape, form.dtype, form.alpha, stated.valueof(tags.ORIENTATION, 1), stated.valueof(tags.NODATA)
+
+    unlike = list({id(picture.page): picture for picture in pictures}.values())
+    if len(unlike) == 1:
+        return
+    request.pick(pictures, kind)
+    # Many writers state the grid and the units on the first page alone.
+    grids = {grid.read(picture.page).grid for picture in unlike} - {None}
+    scaled = [picture.page for picture in unlike if tags.GDAL_METADATA in picture.page.tags]
+    if len(grids) > 1 or len({gdal.band_units(gdal.read_items(page), page.samplesperpixel) for page in scaled}) > 1:
+        raise request.unsupported("a stack whose pages differ in grid, scale or offset", "pick one with --page")
+
+
+def _choose(request: Request, tiff: Any, layouts: _Layouts) -> tuple[list[list[Directory]], Stack | None]:
+    """For each page of the picture the stored pages that are its channels, and the stack that they form."""
+    pictures = read_pictures(request, tiff)
+    stack = read_stack(request, tiff, pictures[0].page, [picture.number for picture in pictures])
+    if "page" in request.options and len(pictures) > 1:
+        return [list(request.pick(pictures, id))], stack and stack.only(request.options["page"])
+    _require_one_kind(request, pictures, layouts)
+    if stack is None:
+        return [[picture] for picture in pictures], None
+    order = np.reshape(stack.order, (-1, stack.lengths["c"])).tolist()
+    return [[pictures[number] for number in channels] for channels in order], stack
+
+
+def _nodata(layout: Layout) -> float | None:
+    """The nodata value as it is read, if it still tells missing samples from the rest."""
+    colour, value = layout.colour, layout.nodata
+    if value is None and np.isnan(layout.fill):
+        return np.nan
+    if value is None or not colour.one_to_one:
+        return None
+    if colour.as_stored:
+        low, high = RANGES.get(colour.form.dtype, (value, value))
+        return None if value < low or value > high else value
+    return colour.true(np.full((1, 1, layout.planes * layout.samples), value, layout.dtype))[0, 0, 0].item()
+
+
+def _form(pages: Sequence[Sequence[Page]], stack: Stack | None) -> Form:
+    layout, paged = pages[0][0].layout, len(pages[0])
+    _, rows, columns, samples = layout.colour.form.shape
+    alpha = layout.colour.form.alpha and paged == 1
+    names = stack.channel_names if stack else ()
+    return layout.colour.form._replace(
+        shape=(len(pages), rows, columns, paged * samples),
+        alpha=alpha,
+        doubtful_alpha=alpha and is_four_slices(layout.page),
+        axes=stack.outer_axes if stack else (),
+        paged_channels=paged > 1,
+        channel_names=names if len(names) == paged * samples else (),
+        nodata=_nodata(layout),
     )
+
+
+def _display(pages: Sequence[Sequence[Page]]) -> Display:
+    """How the pages are shown, if that is the same for all channels."""
+    first, *others = {page.layout.colour.display for page in pages[0]}
+    return Display() if others else first
+
+
+def _header(request: Request, pages: Sequence[Sequence[Page]], stack: Stack | None, layouts: _Layouts) -> Header:
+    form, layout = _form(pages, stack), pages[0][0].layout
+    if not layouts.conventions.signed:
+        form = form._replace(units=imagej.intensity_units(request, layouts.imagej_entries, form.shape[-1] - form.alpha))
+    if stack and form.paged_channels and stack.lengths["c"] < form.shape[-1]:
+        stack = stack.narrowed({"c": ()})  # its channels have several samples each, so they are not the form's
+    carried = metadata.read(layout.page, request.file)
+    turned = carried.orientation != 1 and not request.options["no_orient"]
+    own = TiffMetadata(stack, _display(pages), converted=not layout.colour.as_stored, turned=turned)
+    bands = layout.colour.has_bands or form.paged_channels
+    header = Header(request.name, form, "tif", carried._replace(bands=bands, tiff=own))
+    if not geo.is_geotiff(layout.page):
+        return header
+    return geo.with_geo(header, layout.page, layout.colour.stored_order * len(pages[0]), layout.colour.stretch)
+
+
+def _mask(request: Request, header: Header, pages: Sequence[Sequence[Page]], layouts: _Layouts) -> Source | None:
+    masks = [[page.directory.mask for page in channels] for channels in pages]
+    if stated := [mask for channels in masks for mask in channels if mask]:
+        if all(mask.page.samplesperpixel == 1 for mask in stated):
+            return MaskSource(header, [[mask and layouts.page(mask) for mask in each] for each in masks], [0])
+        if not request.options["no_geo"]:
+            raise request.unsupported("a GDAL mask for each band", "give the bands one mask, or use --no-geo")
+    layout = pages[0][0].layout
+    if layout.nodata is not None and not layout.colour.one_to_one:
+        return MaskSource(header, pages, [layout.nodata] * layout.colour.colour_samples)
+    missing = gdal.missing_colour(gdal.read_items(layout.page))
+    return MaskSource(header, pages, missing) if len(missing) == layout.page.samplesperpixel else None
+
+
+def _turned(request: Request, source: Source, orientation: int) -> Source:
+    """A picture can be turned only whole."""
+    shape = source.header.form.shape
+    request.limit(shape)
+    header = source.header._replace(metadata=source.header.metadata._replace(orientation=orientation))
+    turned = Decoded(upright(header, True)[0], lambda: orient(source.reader()(whole(shape)), orientation))
+    turned.mask = source.mask and _turned(request, source.mask, orientation)
+    turned.premultiplied = source.premultiplied and _turned(request, source.premultiplied, orientation)
+    return turned
 
 
 def open_source(request: Request) -> Source:
     file = SharedFile(request.file)
     request.file.seek(0)
-    with captured_logs() as records:
+    with captured_logs(), np.errstate(all="ignore"):
         # OME's and ScanImage's own readers would pull in other files, or guess where pages are.
         tiff = tifffile.TiffFile(request.file, is_ome=False, is_scanimage=False)
-        every = _directories(request, tiff)
-        _raise_logged(records)
-        chosen = request.pick(every, lambda each: None)
-        layouts = {key: Layout(request, page, file) for key, page in {id(page): page for page, *_ in chosen}.items()}
-        kinds = {key: _kind(layout) for key, layout in layouts.items()}
-        request.pick(chosen, lambda each: kinds[id(each[0])])
-        pages = [layouts[id(page)].place(offsets, counts, number) for page, offsets, counts, number in chosen]
-        first, colour = pages[0].layout.page, pages[0].layout.colour
-        metadata = tiff_metadata.read(tiff, first, request.file, len(every))._replace(bands=colour.bands)
-        form = colour.form._replace(
-            shape=(len(pages), *colour.form.shape[1:]),
-            nodata=tiff_metadata.nodata(first, colour.form.dtype)
-            if colour.as_stored or request.options["palette_index"]
-            else None,
-            place=Place(tiff_metadata.grid(first)),
-        )
-    source = TiffSource(Header(request.name, form, "tif", metadata), pages)
-    header, orientation = upright(source.header, not request.options["no_orient"])
-    if orientation == 1:
-        return source
-    request.limit(form.shape)
-    return Decoded(header, lambda: orient(source.reader()(whole(form.shape)), orientation))
+        if not tiff.pages:
+            raise ValueError("it has no pages")
+        layouts = _Layouts(request, tiff, file)
+        chosen, stack = _choose(request, tiff, layouts)
+        pages = [[layouts.page(directory) for directory in channels] for channels in chosen]
+        header = _header(request, pages, stack, layouts)
+        mask = _mask(request, header, pages, layouts)
+    header = header._replace(form=header.form._replace(masked=mask is not None))
+    source = TiffSource(header, pages)
+    source.mask = mask
+    if header.form.alpha and pages[0][0].layout.colour.stores_premultiplied:
+        source.premultiplied = premultiplied_source(header, pages)
+    return _turned(request, source, header.metadata.orientation) if header.metadata.tiff.turned else source
 
 
 def encoder(target: Target) -> Encoder:

@@ -1,0 +1,83 @@
+"""Decodes one strip or tile. tifffile does that, but for the cases here, which it would read wrongly."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import imagecodecs
+import numpy as np
+
+from imgops.formats.shared.protocol import Request
+from imgops.formats.tiff.colour import RGB, YCBCR
+from imgops.model import Array
+
+OLD_JPEG, JPEG, _LERC, _WEBP = 6, 7, 34887, 50001
+Decoder = Callable[[bytes, int], Array]  # given the bytes and the index, it gives rows, columns and samples
+# Asked for the colour space that it is told the stream has, libjpeg converts nothing.
+_UNCONVERTED = {1: "GRAYSCALE", 2: "UNKNOWN", 3: "RGB", 4: "CMYK"}
+
+
+def check_jpeg(data: bytes, page: Any) -> None:
+    """tifffile's JPEG decoder makes up what is missing, so a strict one reads the stream first."""
+    if page.jpegheader:
+        return
+    if not data.rstrip(b"\0").endswith(b"\xff\xd9"):
+        raise ValueError("a JPEG strip or tile has no end")
+    lossless = b"\xff\xc3" in data[:600]
+    if page.bitspersample == 8 and page.shaped[-1] in (1, 3) and not lossless:
+        import simplejpeg
+
+        stream = page.jpegtables[:-2] + data[2:] if page.jpegtables else data
+        try:
+            simplejpeg.decode_jpeg_header(stream)
+        except (ValueError, KeyError):
+            return  # a sampling that it does not know
+        simplejpeg.decode_jpeg(stream, "GRAY", min_height=1, min_width=1, strict=True)
+
+
+def _by_tifffile(page: Any, data: bytes, index: int) -> Array:
+    return page.decode(data, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0][0]
+
+
+def _jpeg(page: Any, data: bytes, index: int) -> Array:
+    check_jpeg(data, page)
+    samples = page.shaped[-1]
+    if samples == 3 and page.photometric in (RGB, YCBCR):
+        return _by_tifffile(page, data, index)
+    space = _UNCONVERTED.get(samples, "UNKNOWN")
+    return np.atleast_3d(imagecodecs.jpeg_decode(data, tables=page.jpegtables, colorspace=space, outcolorspace=space))
+
+
+def _with_alpha(colours: Array, shown: Array | bool) -> Array:
+    alpha = np.where(np.broadcast_to(shown, colours.shape[:2]), np.uint8(255), np.uint8(0))
+    return np.dstack([colours, alpha])
+
+
+def _webp(page: Any, data: bytes, index: int) -> Array:
+    """WebP leaves out an alpha that is all opaque."""
+    samples = imagecodecs.webp_decode(data)
+    return _with_alpha(samples, True) if samples.shape[-1] == page.shaped[-1] - 1 else samples
+
+
+def _lerc(page: Any, data: bytes, index: int) -> Array:
+    """LERC keeps a mask of valid pixels. libtiff uses it for NaN, and for alpha that is only 0 or 255."""
+    samples, valid = imagecodecs.lerc_decode(data, masks=True)
+    if valid is not None and valid.ndim == 3:  # a plane and a mask for each sample
+        samples, valid = np.moveaxis(samples, 0, -1), np.moveaxis(valid, 0, -1)
+    samples = np.atleast_3d(samples)
+    if valid is not None:
+        valid = np.atleast_3d(valid)
+        samples = np.where(valid, samples, samples.dtype.type(np.nan if samples.dtype.kind == "f" else 0))
+    if samples.dtype == np.uint8 and samples.shape[-1] == page.shaped[-1] - 1:
+        return _with_alpha(samples, True if valid is None else valid[..., 0])
+    return samples
+
+
+def decoder(request: Request, page: Any) -> Decoder:
+    try:
+        page.decode(None, 0)  # which also prepares it for threads
+    except (ValueError, NotImplementedError) as error:
+        raise request.unsupported(f"this TIFF's encoding ({error})") from None
+    if page.compression == _LERC and page.parent.byteorder == ">" and page.dtype.itemsize > 1:
+        raise request.unsupported("LERC in a big-endian TIFF", "save it again with GDAL")
+    return partial({JPEG: _jpeg, _WEBP: _webp, _LERC: _lerc}.get(page.compression, _by_tifffile), page)

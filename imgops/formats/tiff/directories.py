@@ -1,0 +1,114 @@
+"""Walks a TIFF's chain of directories, checks that it is whole, and tells pictures from masks and overviews."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from imgops.formats.shared.protocol import Request
+from imgops.formats.tiff import tags
+
+_OVERVIEW, _MASK = 0b001, 0b100
+_UNCOMPRESSED, _BYTE_COUNTS = 1, (279, 325, 514)
+_SQUARE_ROOTS = 2
+
+
+class Directory(NamedTuple):
+    page: Any  # tifffile's, for the first directory that is like this one
+    offsets: Sequence[int]
+    counts: Sequence[int]
+    number: int  # in the file
+    mask: "Directory | None" = None
+
+
+def _number_at(tiff: Any, offset: int, layout: str) -> int:
+    tiff.filehandle.seek(offset)
+    return struct.unpack(layout, tiff.filehandle.read(struct.calcsize(layout)))[0]
+
+
+def _require_whole(tiff: Any, page: Any) -> None:
+    """tifffile passes over what it cannot read of a directory, and trims its lists to fit."""
+    if len(page.tags) != _number_at(tiff, page.offset, tiff.tiff.tagnoformat):
+        raise ValueError("some of its tags cannot be read")
+    strips = page.tags.get(tags.STRIP_OFFSETS)
+    if strips is not None and not page.is_tiled and strips.count > len(page.dataoffsets):
+        raise ValueError("it has more strips than its size needs")
+    if page.compression != _UNCOMPRESSED and not any(code in page.tags for code in _BYTE_COUNTS):
+        raise ValueError("the lengths of its strips or tiles are missing")
+
+
+def _require_developed(request: Request, page: Any, number: int) -> None:
+    if tags.DNG_VERSION in page.tags or (page.subfiletype & _OVERVIEW and tags.SUB_IFDS in page.tags and not number):
+        raise request.unsupported("camera raw", "develop it to TIFF first")
+    if page.tags.valueof(tags.GEL_ENCODING) == _SQUARE_ROOTS:
+        raise request.unsupported("a gel scan stored as square roots", "export it as a linear TIFF")
+
+
+def _likeness(page: Any) -> object:
+    """What decides how a page is read."""
+    table = page.tags[tags.COLOUR_TABLE].value.tobytes() if tags.COLOUR_TABLE in page.tags else None
+    stated = [str(page.tags[code].value) if code in page.tags else None for code in (tags.ORIENTATION, *tags.GEO)]
+    return page.hash, page.subfiletype, page.jpegtables, table, *stated
+
+
+def _walk(request: Request, tiff: Any) -> list[Directory]:
+    alike: dict[object, Any] = {}
+    found, visited = [], set()
+    for number, each in enumerate(tiff.pages):
+        if each.offset in visited:  # tifffile would go round for ever
+            raise ValueError("its pages form a loop")
+        visited.add(each.offset)
+        page = each.keyframe
+        _require_whole(tiff, page)
+        _require_developed(request, page, number)
+        found.append(Directory(alike.setdefault(_likeness(page), page), each.dataoffsets, each.databytecounts, number))
+    entries = _number_at(tiff, each.offset, tiff.tiff.tagnoformat)
+    if _number_at(tiff, each.offset + tiff.tiff.tagnosize + entries * tiff.tiff.tagsize, tiff.tiff.offsetformat):
+        raise ValueError(f"the page after page {number} cannot be read")
+    return found
+
+
+def _stacked_behind(tiff: Any, page: Any) -> int:
+    """How many images a file with one directory holds. ImageJ and MetaMorph write long stacks like that."""
+    if page.is_imagej and page.is_contiguous:
+        return int((tiff.imagej_metadata or {}).get("images", 1))
+    if page.is_stk or '"truncated": true' in page.description:
+        return int(tiff.series[0].size // page.size)
+    return 1
+
+
+def _unstacked(request: Request, tiff: Any, directory: Directory) -> list[Directory]:
+    page, offsets, size = directory.page, directory.offsets, tiff.filehandle.size
+    if (images := _stacked_behind(tiff, page)) <= 1:
+        return [directory]
+    if not page.is_contiguous:
+        raise request.unsupported("a compressed stack in one TIFF directory")
+    if "page" not in request.options and offsets[0] + images * page.nbytes > size:
+        raise ValueError(f"it is too short for the {images} images it describes; --page 0 reads the first")
+    held = min(images, size // page.nbytes + 1)
+    return [directory._replace(offsets=[offset + i * page.nbytes for offset in offsets]) for i in range(held)]
+
+
+def _with_masks(pictures: list[Directory], masks: list[Directory]) -> list[Directory]:
+    """Where there are fewer masks than pictures, each belongs to the picture before it."""
+    if len(masks) == len(pictures):
+        owned = {picture.number: mask for picture, mask in zip(pictures, masks, strict=True)}
+    else:
+        owned = {max((p.number for p in pictures if p.number < mask.number), default=0): mask for mask in masks[::-1]}
+
+    def fitting(picture: Directory) -> Directory | None:
+        mask = owned.get(picture.number)
+        return mask if mask and mask.page.shaped[2:4] == picture.page.shaped[2:4] else None
+
+    return [picture._replace(mask=fitting(picture)) for picture in pictures]
+
+
+def read_pictures(request: Request, tiff: Any) -> list[Directory]:
+    """The pictures in a file, in their stored order."""
+    found = _walk(request, tiff)
+    pictures = [each for each in found if not each.page.subfiletype & (_OVERVIEW | _MASK)]
+    masks = [each for each in found if each.page.subfiletype & (_OVERVIEW | _MASK) == _MASK]
+    if not pictures:  # some writers mark every page as an overview
+        pictures, masks = found, []
+    if masks:
+        pictures = _with_masks(pictures, masks)
+    return _unstacked(request, tiff, pictures[0]) if len(pictures) == 1 else pictures

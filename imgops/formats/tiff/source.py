@@ -1,0 +1,64 @@
+"""A TIFF's pages as a source of bands: its samples, or the mask of those that are missing."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from imgops.formats.shared.protocol import row_reader
+from imgops.formats.tiff.colour import Colour
+from imgops.formats.tiff.rows import Page, PageRows
+from imgops.model import Array, Reader, Source
+from imgops.spec.header import Form, Header
+
+Pages = Sequence[Sequence[Page | None]]  # for each page of the source, the stored pages that are its channels
+Convert = Callable[[Colour, Array], Array]
+
+
+class TiffSource(Source):
+    streams = True
+
+    def __init__(self, header: Header, pages: Pages, convert: Convert = Colour.true) -> None:
+        self.header, self._pages, self._convert = header, pages, convert
+        layouts = [page.layout for page in pages[0] if page]
+        self.footprint = sum(2 * each.held_rows * each.planes * each.row_bytes for each in layouts)
+
+    def _join(self, parts: list[Array], rows: int) -> Array:
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def reader(self, threads: int = 1) -> Reader:
+        current, passes = -1, list[tuple[Colour, PageRows]]()
+
+        def read_rows(index: int, top: int, bottom: int) -> Array:
+            nonlocal current, passes
+            if current != index:
+                current = index
+                passes = [(page.layout.colour, PageRows(page, threads)) for page in self._pages[index] if page]
+            return self._join([self._convert(colour, rows.read(top, bottom)) for colour, rows in passes], bottom - top)
+
+        return row_reader(read_rows)
+
+
+def premultiplied_source(header: Header, pages: Pages) -> Source:
+    header = header._replace(form=header.form._replace(premultiplied=True))
+    return TiffSource(header, pages, partial(Colour.true, premultiplied=True))
+
+
+class MaskSource(TiffSource):
+    """Pixels are missing where the stored samples are all those of `missing`. A page that is None has no gaps."""
+
+    def __init__(self, header: Header, pages: Pages, missing: Sequence[float]) -> None:
+        def shown(colour: Colour, stored: Array) -> Array:
+            differs = stored[..., : len(missing)] != missing
+            if np.isnan(missing).any():
+                differs &= ~np.isnan(stored[..., : len(missing)])
+            return differs.any(axis=-1, keepdims=True)
+
+        form = Form((*header.form.shape[:3], 1), "uint8", axes=header.form.axes)
+        super().__init__(Header(header.name, form, header.format), pages, shown)
+
+    def _join(self, parts: list[Array], rows: int) -> Array:
+        mask = np.full((rows, self.header.form.shape[2], 1), 255, np.uint8)
+        for shown in parts:
+            mask *= shown
+        return mask
