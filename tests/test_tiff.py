@@ -80,7 +80,7 @@ def test_ome_axes_calibration_and_channel_names():
     imgops.run("add", "a.tif", 0, dtype="float32", output="out.tif")
     with tifffile.TiffFile("out.tif") as out:
         pixels = tifffile.xml2dict(out.ome_metadata)["OME"]["Image"]["Pixels"]
-        assert (out.series[0].axes, out.series[0].shape) == ("CZYX", (2, 5, 6, 7))
+        assert (out.series[0].axes, out.series[0].shape) == ("ZCYX", (5, 2, 6, 7))
     assert (pixels["Type"], pixels["PhysicalSizeZ"], [each["Name"] for each in pixels["Channel"]]) == (
         "float",
         2,
