@@ -205,7 +205,9 @@ def test_deep_and_subsampled_files_are_refused_by_name():
     for index in np.ndindex(2, 2):
         deep[index] = np.float32([1, 2])
     save("deep.exr", {"Z": deep}, type=OpenEXR.deepscanline, compression=OpenEXR.ZIPS_COMPRESSION)
-    save("chroma.exr", {"Y": np.zeros((4, 4), "f2"), "Z": OpenEXR.Channel(np.zeros((2, 2), "f2"), 2, 2)})
+    save("chroma.exr", planes(["BY", "Y"]))
+    full, halved = (b"BY\0" + struct.pack("<4i", 1, 0, step, step) for step in (1, 2))
+    Path("chroma.exr").write_bytes(Path("chroma.exr").read_bytes().replace(full, halved))
     for name, cause in {"deep.exr": "deep EXR", "chroma.exr": "subsampled"}.items():
         with pytest.raises(imgops.ReadError, match=cause):
             imgops.read(name)
