@@ -8,6 +8,7 @@ import imagecodecs
 import numpy as np
 
 from imgops.formats.shared.protocol import Request
+from imgops.formats.tiff import tags
 from imgops.formats.tiff.colour import RGB, YCBCR
 from imgops.model import Array
 
@@ -17,22 +18,11 @@ Decoder = Callable[[bytes, int], Array]  # given the bytes and the index, it giv
 _UNCONVERTED = {1: "GRAYSCALE", 2: "UNKNOWN", 3: "RGB", 4: "CMYK"}
 
 
-def check_jpeg(data: bytes, page: Any) -> None:
-    """tifffile's JPEG decoder makes up what is missing, so a strict one reads the stream first."""
-    if page.jpegheader:
-        return
-    if not data.rstrip(b"\0").endswith(b"\xff\xd9"):
-        raise ValueError("a JPEG strip or tile has no end")
-    lossless = b"\xff\xc3" in data[:600]
-    if page.bitspersample == 8 and page.shaped[-1] in (1, 3) and not lossless:
-        import simplejpeg
+def whole_jpeg(page: Any, data: bytes) -> bytes:
+    """A strip or tile as a JPEG of its own, if its pixels are whole. The decoder would make up what is missing."""
+    from imgops.formats.jpeg.stream import whole_stream
 
-        stream = page.jpegtables[:-2] + data[2:] if page.jpegtables else data
-        try:
-            simplejpeg.decode_jpeg_header(stream)
-        except (ValueError, KeyError):
-            return  # a sampling that it does not know
-        simplejpeg.decode_jpeg(stream, "GRAY", min_height=1, min_width=1, strict=True)
+    return whole_stream(data, page.jpegtables)
 
 
 def _by_tifffile(page: Any, data: bytes, index: int) -> Array:
@@ -40,12 +30,13 @@ def _by_tifffile(page: Any, data: bytes, index: int) -> Array:
 
 
 def _jpeg(page: Any, data: bytes, index: int) -> Array:
-    check_jpeg(data, page)
-    samples = page.shaped[-1]
-    if samples == 3 and page.photometric in (RGB, YCBCR):
+    if page.jpegheader:  # the tiles are pieces of one stream
         return _by_tifffile(page, data, index)
+    stream, samples = whole_jpeg(page, data), page.shaped[-1]
+    if samples == 3 and page.photometric in (RGB, YCBCR):
+        return _by_tifffile(page, stream, index)
     space = _UNCONVERTED.get(samples, "UNKNOWN")
-    return np.atleast_3d(imagecodecs.jpeg_decode(data, tables=page.jpegtables, colorspace=space, outcolorspace=space))
+    return np.atleast_3d(imagecodecs.jpeg_decode(stream, colorspace=space, outcolorspace=space))
 
 
 def _with_alpha(colours: Array, shown: Array | bool) -> Array:
@@ -80,4 +71,8 @@ def decoder(request: Request, page: Any) -> Decoder:
         raise request.unsupported(f"this TIFF's encoding ({error})") from None
     if page.compression == _LERC and page.parent.byteorder == ">" and page.dtype.itemsize > 1:
         raise request.unsupported("LERC in a big-endian TIFF", "save it again with GDAL")
+    # GDAL stores such integers in the other byte order than the file states, and only a GeoTIFF shows who wrote it.
+    from_gdal = any(code in page.parent.pages.first.tags for code in tags.GEO)
+    if page.bitspersample == 24 and page.dtype.kind != "f" and from_gdal == (page.parent.byteorder == ">"):
+        raise request.unsupported("this byte order for 24-bit integers", "save it with 32 bits")
     return partial({JPEG: _jpeg, _WEBP: _webp, _LERC: _lerc}.get(page.compression, _by_tifffile), page)

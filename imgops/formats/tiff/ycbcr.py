@@ -6,7 +6,7 @@ import imagecodecs
 from tifffile import TIFF
 
 from imgops.formats.shared.regions import SharedFile
-from imgops.formats.tiff.codecs import JPEG, OLD_JPEG, check_jpeg
+from imgops.formats.tiff.codecs import JPEG, OLD_JPEG, whole_jpeg
 from imgops.formats.tiff.colour import YCBCR
 from imgops.formats.tiff.directories import Directory
 from imgops.model import Array
@@ -33,8 +33,8 @@ def decode(file: SharedFile, directory: Directory) -> Array:
     # libtiff's RGB reader goes on past a strip that it cannot decode.
     for index, (offset, count) in enumerate(zip(directory.offsets, directory.counts, strict=True)):
         data = file.read(offset, count)
-        if page.compression in (OLD_JPEG, JPEG):
-            check_jpeg(data, page)
-        elif len(TIFF.DECOMPRESSORS[page.compression](data)) < _least_bytes(page, index):
+        if page.compression == JPEG:
+            whole_jpeg(page, data)
+        elif page.compression != OLD_JPEG and len(TIFF.DECOMPRESSORS[page.compression](data)) < _least_bytes(page, index):
             raise ValueError("a strip is shorter than its size needs")
     return imagecodecs.tiff_decode(file.read(0, file.size), directory.number, asrgb=True)[..., :3]
