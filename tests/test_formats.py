@@ -277,7 +277,7 @@ def test_unsupported_kinds_are_refused_by_name():
     lab = io.BytesIO()
     Image.new("LAB", (2, 2)).save(lab, "TIFF")
     for data, name in [
-        (b"\0\0\0\x18ftypheic\0\0\0\0", "HEIC"),
+        (b"8BPS\0\1", "Photoshop"),
         (b"version https://git-lfs", "Git LFS"),
         (lab.getvalue(), "CIELAB"),
     ]:

@@ -5,13 +5,18 @@ import struct
 import imagecodecs
 import numpy as np
 
-from imgops.formats.shared.protocol import Request, Target, WholeEncoder
+from imgops.errors import WriteError
+from imgops.formats.shared.colour import SRGB_CHUNKS, gamma_chunks
+from imgops.formats.shared.protocol import Target, WholeEncoder
+from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import Palette
 from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.header import Form, Header, Metadata
 
 _PLAIN, _RLE8, _RLE4, _MASKS = range(4)
-_OS2_HEADER = 12
+_OS2_HEADER, _ALPHA_HEADER, _V4_HEADER, _V5_HEADER = 12, 56, 108, 124  # their sizes
+_BGRA_MASKS = struct.pack("<4I", 0xFF0000, 0xFF00, 0xFF, 0xFF000000)
+_D65 = (0.3127, 0.329)
 
 
 def _indices(data: bytes, start: int, size: int) -> Array:
@@ -34,6 +39,28 @@ def _direct(data: bytes, form: Form, header_size: int, bits: int) -> Array:
     return pillow.decode_frames(data, BmpImageFile, form)
 
 
+def _with_colour(metadata: Metadata, data: bytes, header_size: int) -> Metadata:
+    space = data[70:74] if header_size >= _V4_HEADER else None
+    if space == b"BGRs":
+        return metadata._replace(png_colour=SRGB_CHUNKS)
+    if space == b"DEBM" and header_size >= _V5_HEADER:
+        start, size = struct.unpack_from("<II", data, 126)
+        return metadata._replace(icc=data[14 + start : 14 + start + size] or None)
+    if space == bytes(4):  # calibrated, but most writers leave the numbers 0
+        primaries, gamma = np.frombuffer(data, "<i4", 9, 74).reshape(3, 3), int.from_bytes(data[114:118], "little")
+        if gamma and primaries.sum(axis=1).all():
+            points = primaries[:, :2] / primaries.sum(axis=1, keepdims=True)
+            return metadata._replace(png_colour=gamma_chunks(gamma / 65536, (*_D65, *points.ravel())))
+    return metadata
+
+
+def _has_alpha(data: bytes, offset: int, rows: int, columns: int, bits: int) -> bool:
+    """Many writers state an alpha mask and leave its bits 0, so viewers take that for opaque."""
+    size = bits // 8
+    pixels = np.ndarray((rows, columns), f"<u{size}", data, offset, (-(-columns * size // 4) * 4, size))
+    return bool(int(np.bitwise_or.reduce(pixels, axis=None)) & int.from_bytes(data[66:70], "little"))
+
+
 def open_source(request: Request) -> Source:
     data = request.read_all()
     offset, header_size = struct.unpack_from("<II", data, 10)
@@ -50,8 +77,15 @@ def open_source(request: Request) -> Source:
     if len(data) < (int.from_bytes(data[2:6], "little") if packed else offset + -(-columns * bits // 32) * 4 * rows):
         raise ValueError("it is shorter than its header says")
     metadata = Metadata((across / 100, down / 100), "cm") if min(across, down) > 0 else Metadata()
+    metadata = _with_colour(metadata, data, header_size)
     if bits > 8:
-        alpha = compression == _MASKS and header_size >= 56 and any(data[66:70])
+        if (bits, compression) == (32, _PLAIN) and header_size >= _V4_HEADER and data[66:70] == _BGRA_MASKS[12:]:
+            data, compression = data[:30] + bytes([_MASKS]) + data[31:54] + _BGRA_MASKS + data[70:], _MASKS
+        masks = struct.unpack_from("<3I", data, 54) if compression == _MASKS else ()
+        if any(mask.bit_count() > 8 for mask in masks):
+            raise request.unsupported("BMP with more than 8 bits a channel")
+        states_alpha = bool(masks) and header_size >= _ALPHA_HEADER and bits != 24
+        alpha = states_alpha and _has_alpha(data, offset, rows, columns, bits)
         form = Form((1, rows, columns, 3 + alpha), "uint8", alpha=alpha)
         return Decoded(Header(request.name, form, "bmp", metadata), lambda: _direct(data, form, header_size, bits))
     start, entry = 14 + header_size, 3 if header_size == _OS2_HEADER else 4
@@ -70,6 +104,8 @@ def encoder(target: Target) -> Encoder:
 
     def encode(pages: Array) -> list[bytes | memoryview]:
         samples = pages[0]
+        if target.form.alpha and not samples[..., -1].any():
+            raise WriteError(f"{target.name}: a wholly transparent BMP reads as opaque; write .png or .tif instead")
         if samples.shape[-1] == 2:  # BMP has alpha only with colour
             samples = np.ascontiguousarray(samples[..., [0, 0, 0, 1]])
         data = imagecodecs.bmp_encode(samples[..., 0] if samples.shape[-1] == 1 else samples)

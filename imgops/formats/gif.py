@@ -8,7 +8,7 @@ from PIL import ImageFile
 from PIL.GifImagePlugin import GifImageFile
 
 from imgops.formats.shared import pillow
-from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import has_colours
 from imgops.model import Array, Decoded, Source
 from imgops.spec.header import Form, Header

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from imgops.errors import WriteError
-from imgops.formats.shared.protocol import Request, Target, WholeEncoder
+from imgops.formats.shared.protocol import Target, WholeEncoder
+from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import unpack_bits
 from imgops.model import Array, Decoded, Encoder, Source
-from imgops.spec.header import Form, Header
+from imgops.spec.header import Form, Header, Units
 
 _COMMENT = rb"#[^\r\n]*+"
 _GAP = rb"(?:\s|" + _COMMENT + rb")++"
@@ -44,6 +45,18 @@ class Raster(NamedTuple):
         if self.magic in (b"Pf", b"PF"):
             return "<f4" if self.maxval < 0 else ">f4"
         return "u1" if self.maxval < 256 else ">u2"
+
+    @property
+    def bilevel(self) -> bool:
+        return self.magic in (b"P1", b"P4") or (self.tuple_type.startswith(b"BLACKANDWHITE") and self.maxval == 1)
+
+    @property
+    def units(self) -> Units | None:
+        """What share of white one step of the samples is, as they are read."""
+        if "f" in self.stored:
+            return None
+        colours = self.shape[-1] - self.alpha
+        return Units("pnm", (1 / (255 if self.bilevel else self.maxval),) * colours, (0,) * colours)
 
     @property
     def alpha(self) -> bool:
@@ -114,10 +127,8 @@ def _samples(data: bytes, raster: Raster, dtype: str) -> Array:
     if (raster.magic in _PLAIN or raster.maxval < top) and samples.max() > raster.maxval:
         raise ValueError(f"a sample is above its stated maximum, {raster.maxval}")
     samples = samples.astype(dtype, copy=False)
-    if raster.magic in (b"P1", b"P4"):
-        return (1 - samples) * 255
-    if raster.tuple_type.startswith(b"BLACKANDWHITE") and raster.maxval == 1:
-        return samples * 255
+    if raster.bilevel:
+        return (samples if raster.magic == b"P7" else 1 - samples) * 255
     if raster.alpha and raster.maxval < top:  # opaque is the type's full scale
         return np.dstack([samples[..., :-1], np.rint(samples[..., -1] * (top / raster.maxval)).astype(dtype)])
     return samples
@@ -125,15 +136,28 @@ def _samples(data: bytes, raster: Raster, dtype: str) -> Array:
 
 def open_source(request: Request) -> Source:
     data = request.read_all()
-    rasters = request.pick(_rasters(request, data), lambda each: (each.shape, each.stored[-2:], each.alpha))
+    rasters = request.pick(_rasters(request, data), lambda each: (each.shape, each.stored[-2:], each.alpha, each.units))
     first = rasters[0]
-    form = Form((len(rasters), *first.shape), np.dtype(first.stored).name, alpha=first.alpha)
+    form = Form((len(rasters), *first.shape), np.dtype(first.stored).name, alpha=first.alpha, units=first.units)
 
     def decode() -> Array:
         pages = [_samples(data, raster, form.dtype) for raster in rasters]
         return pages[0] if len(pages) == 1 else np.stack(pages)
 
     return Decoded(Header(request.name, form, request.format), decode)
+
+
+def _with_maximum(samples: Array, form: Form) -> tuple[Array, int]:
+    """The samples to store, and their maximum value: the operands' own, if the result is in its units and within it."""
+    top = int(np.iinfo(samples.dtype).max)
+    if form.units is None or form.units.kind != "pnm":
+        return samples, top
+    maxval, colours = round(1 / form.units.scales[0]), samples[..., : form.shape[-1] - form.alpha]
+    if not top // 256 < maxval < top or colours.max() > maxval:  # the maximum also decides the type
+        return samples, top
+    if form.alpha:
+        samples = np.dstack([colours, np.rint(samples[..., -1] * (maxval / top)).astype(samples.dtype)])
+    return samples, maxval
 
 
 def encoder(target: Target) -> Encoder:
@@ -151,7 +175,7 @@ def encoder(target: Target) -> Encoder:
             if ((samples != 0) & (samples != 255)).any():
                 raise WriteError(f"{target.name}: PBM holds only 0 and 255; write .pgm or .png instead")
             return [f"P4\n{size}".encode(), np.packbits(samples[..., 0] == 0, axis=1).data]
-        maxval = np.iinfo(samples.dtype).max
+        samples, maxval = _with_maximum(samples, target.form)
         if target.format == "pam":
             kind = {1: "GRAYSCALE", 3: "RGB"}.get(channels - target.form.alpha, "BANDS") + "_ALPHA" * target.form.alpha
             head = f"P7\nWIDTH {columns}\nHEIGHT {rows}\nDEPTH {channels}\nMAXVAL {maxval}\nTUPLTYPE {kind}\nENDHDR\n"

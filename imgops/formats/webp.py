@@ -2,27 +2,33 @@
 
 import io
 from collections.abc import Iterator
+from math import prod
 
 import imagecodecs
 from PIL import Image
 from PIL.WebPImagePlugin import WebPImageFile
 
 from imgops.formats.shared import pillow
-from imgops.formats.shared.metadata import exif_block
-from imgops.formats.shared.protocol import Request, Target, WholeEncoder
+from imgops.formats.shared.metadata import exif_block, xmp_packet
+from imgops.formats.shared.protocol import Target, WholeEncoder
+from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, upright
 from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.header import Form, Header
 
+_FRAME_HEADER = 16
+_LOSSLESS_BYTES, _LOSSY_BYTES = 56, 18  # that libwebp and Pillow take for each pixel, at worst
+
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, int]]:
-    """Each chunk's kind, and where its body starts."""
+    """Each chunk's kind, and where its body starts. The chunks inside an animation's frames are among them."""
     position, end = 12, 8 + int.from_bytes(data[4:8], "little")
     if end > len(data):
         raise ValueError("it is shorter than its header says")
     while position + 8 <= end:
-        yield data[position : position + 4], position + 8
-        position += 8 + (int.from_bytes(data[position + 4 : position + 8], "little") + 1) // 2 * 2
+        kind, size = data[position : position + 4], int.from_bytes(data[position + 4 : position + 8], "little")
+        yield kind, position + 8
+        position += 8 + (_FRAME_HEADER if kind == b"ANMF" else size + size % 2)
 
 
 def open_source(request: Request) -> Source:
@@ -33,7 +39,7 @@ def open_source(request: Request) -> Source:
     with pillow.opened(data, WebPImageFile) as image:
         alpha = image.mode == "RGBA"
         form = Form((getattr(image, "n_frames", 1), image.height, image.width, 3 + alpha), "uint8", alpha=alpha)
-        header = Header(request.name, form._replace(lossy=b"VP8L" not in chunks), "webp", pillow.metadata_of(image))
+        header = Header(request.name, form._replace(lossy=b"VP8 " in chunks), "webp", pillow.metadata_of(image))
     request.limit(form.shape)
     header, orientation = upright(header, not request.options["no_orient"])
 
@@ -53,7 +59,10 @@ def encoder(target: Target) -> Encoder:
         profile = metadata.icc if pages.shape[-1] > 2 else None  # grey is stored as RGB
         # Without `exact`, the colour under transparent pixels is lost. For lossless, quality is the effort.
         settings = {"lossless": True, "quality": 25, "method": 1} if quality is None else {"quality": quality}
-        image.save(file, "WEBP", exact=True, icc_profile=profile, exif=exif_block(metadata) or b"", **settings)
+        exif, xmp = exif_block(metadata) or b"", xmp_packet(metadata) or b""
+        image.save(file, "WEBP", exact=True, icc_profile=profile, exif=exif, xmp=xmp, **settings)
         return [file.getbuffer()]
 
-    return WholeEncoder(target.form, encode)
+    whole = WholeEncoder(target.form, encode)
+    whole.footprint = prod(target.form.shape[:3]) * (_LOSSLESS_BYTES if quality is None else _LOSSY_BYTES)
+    return whole

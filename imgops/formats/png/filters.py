@@ -32,7 +32,7 @@ def _stored(*stretches: memoryview) -> list[bytes | memoryview]:
     stream: list[bytes | memoryview] = [b"\x78\x01"]
     adler = 1
     for stretch in stretches:
-        adler = imagecodecs.deflate_adler32(stretch, adler)
+        adler = imagecodecs.deflate_adler32(stretch, adler)  # type: ignore[arg-type]
         for start in range(0, len(stretch), _STORED_BLOCK):
             block = stretch[start : start + _STORED_BLOCK]
             stream += struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block

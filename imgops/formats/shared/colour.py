@@ -83,12 +83,13 @@ def code_point_chunks(primaries: int, curve: int) -> Chunks:
     return SRGB_CHUNKS if codes == (1, 13) else ((b"cICP", bytes([*codes, 0, 1])),)
 
 
-def gamma_chunks(gamma: float, chromaticities: Chromaticities) -> Chunks:
-    """A display's exponent, such as 2.2, and primaries as `Metadata.png_colour`."""
-    numbers = [round(value * 100000) for value in (1 / gamma, *chromaticities)]
+def gamma_chunks(gamma: float | None, chromaticities: Chromaticities) -> Chunks:
+    """A display's exponent, such as 2.2, and primaries as `Metadata.png_colour`. None is sRGB's curve."""
+    numbers = [round(value * 100000) for value in (1 / gamma if gamma else 0, *chromaticities)]
     if not all(0 <= number < 2**31 for number in numbers):
         return ()
-    return (b"gAMA", struct.pack(">I", numbers[0])), (b"cHRM", struct.pack(">8I", *numbers[1:]))
+    primaries = b"cHRM", struct.pack(">8I", *numbers[1:])
+    return ((b"gAMA", numbers[0].to_bytes(4)), primaries) if gamma else (primaries,)
 
 
 def _grid() -> Array:

@@ -131,12 +131,3 @@ def to_block(exif: Exif) -> bytes:
             children += directory_bytes(child, start + len(children), exif.order)
     head = b"II*\0\x08\0\0\0" if exif.order == "<" else b"MM\0*\0\0\0\x08"
     return PREFIX + head + directory_bytes(main, 8, exif.order) + children
-
-
-def parse(block: bytes):  # type: ignore[no-untyped-def]
-    """Pillow's reading, until the TIFF writer takes raw tags."""
-    from PIL import Image
-
-    exif = Image.Exif()
-    exif.load(block)
-    return exif

@@ -42,7 +42,7 @@ def with_exif(metadata: Metadata, block: bytes | None) -> Metadata:
     rule = tags.interoperability.get(1)
     if rule and rule.data.startswith(b"R03") and not metadata.icc and not metadata.png_colour:
         metadata = metadata._replace(icc=_adobe_rgb())
-    return metadata._replace(exif=block, orientation=int(orientation) if orientation in range(1, 9) else 1)
+    return metadata._replace(exif=block, orientation=next((n for n in range(2, 9) if n == orientation), 1))
 
 
 def carried_exif(metadata: Metadata) -> "Exif":

@@ -72,6 +72,17 @@ def unpremultiply(colour: Array, alpha: Array, top: float) -> Array:
     return _scaled(colour, np.array(top), np.where(alpha == 0, top, alpha), top)
 
 
+def with_plain_alpha(samples: Array, bits: int, premultiplied: bool = False) -> Array:
+    """Samples of so many bits, changed in place: alpha is divided out, and opaque is the type's full scale."""
+    floating = samples.dtype.kind == "f"
+    top = 1 if floating else 2**bits - 1
+    if premultiplied:
+        samples[..., :-1] = unpremultiply(samples[..., :-1], samples[..., -1:], top)
+    if not floating and bits < 8 * samples.itemsize:
+        samples[..., -1] = np.rint(samples[..., -1] * (np.iinfo(samples.dtype).max / top))
+    return samples
+
+
 def orient(pages: Array, orientation: int) -> Array:
     """Pages as an EXIF orientation says they are to be seen."""
     if orientation == 1:

@@ -1,0 +1,69 @@
+"""A JPEG 2000 file's boxes. OpenJPEG is given only the codestream: with the boxes, it would apply their profile."""
+
+import struct
+
+import imagecodecs
+
+from imgops.formats.jpeg2000.codestream import START, read_codestream
+from imgops.formats.jpeg2000.samples import SRGB, SYCC, UNKNOWN, Boxes, Samples
+from imgops.formats.shared.boxes import boxes, first_boxes
+from imgops.formats.shared.colour import SRGB_CHUNKS
+from imgops.formats.shared.metadata import with_exif
+from imgops.formats.shared.request import Request
+from imgops.formats.shared.samples import orient, upright
+from imgops.model import Array, Decoded, Source
+from imgops.spec.header import Header, Metadata
+
+_GEOTIFF = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+_XMP = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+_EXIF = b"JpgTiffExif->JP2"
+
+
+def _metadata(header: Boxes, space: int, extras: dict[bytes, bytes]) -> Metadata:
+    icc = bytes(header[b"colr"][3:]) if b"colr" in header and header[b"colr"][0] in (2, 3) else None
+    metadata = Metadata(icc=icc, png_colour=SRGB_CHUNKS if space in (SRGB, SYCC) else (), xmp=extras.get(_XMP))
+    resolutions = first_boxes(header.get(b"res ", b""))
+    if len(stated := resolutions.get(b"resc") or resolutions.get(b"resd") or b"") == 10:
+        down, down_over, across, across_over, down_power, across_power = struct.unpack(">HHHHbb", stated)
+        if min(down, down_over, across, across_over):
+            per_cm = across / across_over * 10.0 ** (across_power - 2), down / down_over * 10.0 ** (down_power - 2)
+            metadata = metadata._replace(resolution=per_cm, unit="cm")
+    return with_exif(metadata, extras.get(_EXIF))
+
+
+def _with_place(request: Request, header: Header, geotiff: bytes | None, associated: list[bytes]) -> Header:
+    if not geotiff and (gml := next((body for body in associated if b"gml.data" in body[:32]), None)):
+        from imgops.formats.jpeg2000.gml import as_geotiff
+
+        if not (geotiff := as_geotiff(gml)) and not request.options["no_geo"]:
+            raise request.unsupported("a GMLJP2 grid that is not UTM", "convert it to GeoTIFF, or use --no-geo")
+    if not geotiff:
+        return header
+    from imgops.formats.tiff.geo import geotiff_meaning
+
+    return geotiff_meaning(header, geotiff)
+
+
+def open_source(request: Request) -> Source:
+    data = request.read_all()
+    found: dict[bytes, list[bytes]] = {}
+    for kind, body in [(b"jp2c", memoryview(data))] if data.startswith(START) else boxes(data):
+        found.setdefault(kind, []).append(bytes(body))
+    if len(found.get(b"jp2c", ())) > 1 or b"ftbl" in found or b"moov" in found:
+        raise request.unsupported("JPEG 2000 with several codestreams or fragments")
+    described = first_boxes(b"".join(found.get(b"jp2h", ())))
+    extras = {body[:16]: body[16:] for body in found.get(b"uuid", ())}
+    colour = bytes(described.get(b"colr", b""))
+    space = int.from_bytes(colour[3:7]) if colour.startswith(b"\1") else UNKNOWN
+    stream = read_codestream(request, b"".join(found.get(b"jp2c", ())), is_ycc=space == SYCC)
+    samples = Samples(request, described, space, stream)
+    bands = samples.form.shape[-1] - samples.form.alpha not in (1, 3)
+    header = Header(request.name, samples.form, "jp2", _metadata(described, space, extras)._replace(bands=bands))
+    header = _with_place(request, header, extras.get(_GEOTIFF), found.get(b"asoc", []))
+    header, orientation = upright(header, not request.options["no_orient"])
+
+    def decode() -> Array:
+        stored = imagecodecs.jpeg2k_decode(stream.data).reshape(1, *stream.shape)
+        return orient(samples.true(stored), orientation)
+
+    return Decoded(header, decode, data)

@@ -1,0 +1,94 @@
+"""From a JPEG XL file to its form, metadata and samples."""
+
+from collections.abc import Iterator
+
+import imagecodecs
+import numpy as np
+
+from imgops.formats.jpegxl.header import ALPHA, BLACK, SPOT_COLOUR, ImageHeader, parse
+from imgops.formats.shared.boxes import boxes
+from imgops.formats.shared.metadata import with_exif
+from imgops.formats.shared.request import Request
+from imgops.formats.shared.samples import orient, scale_bits, upright, with_plain_alpha
+from imgops.model import Array, Decoded, Source
+from imgops.spec.header import Form, Header, Metadata
+
+_LARGEST_METADATA = 16 << 20
+
+
+def _boxes(data: bytes) -> Iterator[tuple[bytes, bytes | memoryview]]:
+    """The boxes, with metadata inflated and a codestream's parts as if each were a whole one."""
+    for kind, body in [(b"jxlc", memoryview(data))] if data.startswith(b"\xff\x0a") else boxes(data):
+        if kind == b"jxlp":
+            yield b"jxlc", body[4:]
+        elif kind == b"brob" and bytes(body[:4]) in (b"Exif", b"xml "):
+            try:
+                yield bytes(body[:4]), bytes(imagecodecs.brotli_decode(bytes(body[4:]), out=_LARGEST_METADATA))
+            except imagecodecs.BrotliError:
+                continue  # the pixels are unaffected
+        else:
+            yield kind, body
+
+
+def _form(request: Request, image: ImageHeader) -> Form:
+    """One page's. The decoder passes over some channels in silence, so files that have them are refused."""
+    kinds, (bits, floating) = [each.kind for each in image.extras], image.depth
+    alpha = kinds == [ALPHA]
+    bands = image.grey and all(
+        each.kind not in (ALPHA, BLACK, SPOT_COLOUR) and each.depth == image.depth for each in image.extras
+    )
+    if kinds and not alpha and not bands:
+        raise request.unsupported("JPEG XL with " + ("CMYK" if BLACK in kinds else "channels besides colour and alpha"))
+    if bits not in (16, 32) if floating else bits > 16:
+        raise request.unsupported(f"JPEG XL of {bits}-bit {'floats' if floating else 'integers'}")
+    if image.xyb and image.colour is None:  # the decoder would give linear light
+        raise request.unsupported("lossy JPEG XL with a colour profile", "convert it to PNG with djxl")
+    dtype = f"float{bits}" if floating else "uint8" if bits <= 8 else "uint16"
+    return Form((1, image.rows, image.columns, (1 if image.grey else 3) + len(kinds)), dtype, alpha=alpha)
+
+
+def _metadata(image: ImageHeader, found: dict[bytes, bytes | memoryview], bands: bool) -> Metadata:
+    exif = bytes(found.get(b"Exif", b""))
+    metadata = Metadata(png_colour=image.colour or (), xmp=bytes(found.get(b"xml ", b"")) or None, bands=bands)
+    # The codestream's orientation counts, not EXIF's.
+    return with_exif(metadata, exif[4 + int.from_bytes(exif[:4]) :])._replace(orientation=image.orientation)
+
+
+def _limit_frames(request: Request, codestream: bytes, form: Form, planar: bool) -> None:
+    """No header counts the frames. Asked for one past the last, the decoder leaves its buffer as it was."""
+    _, rows, columns, channels = form.shape
+    allowed = min(request.options["max_pixels"] // (rows * columns), 2**31)
+    shape = (channels, rows, columns) if planar else (rows, columns, channels)[: 2 + (channels > 1)]
+    pattern = np.resize(np.arange(101, dtype=form.dtype), shape)
+    frame = imagecodecs.jpegxl_decode(codestream, allowed, keeporientation=True, out=pattern.copy())
+    if not np.array_equal(frame, pattern):
+        request.limit((allowed + 1, rows, columns))
+
+
+def open_source(request: Request) -> Source:
+    data = request.read_all()
+    found = list(_boxes(data))
+    codestream = b"".join(body for kind, body in found if kind == b"jxlc")
+    image = parse(codestream)
+    form = _form(request, image)
+    request.limit((max(form.shape[-1] // 4, 1), image.rows, image.columns))
+    bands = bool(image.extras) and not form.alpha
+
+    def decode() -> Array:
+        stored = imagecodecs.jpegxl_decode(codestream, keeporientation=True)
+        if bands:
+            return np.moveaxis(stored.reshape(-1, form.shape[-1], image.rows, image.columns), 1, -1)
+        samples, bits = stored.reshape(-1, *form.shape[1:]), image.depth.bits
+        if bits in (1, 2, 4):
+            samples, bits = scale_bits(samples, bits), 8
+        return with_plain_alpha(samples, bits, image.extras[0].premultiplied) if form.alpha else samples
+
+    frames = None
+    if image.animated:
+        _limit_frames(request, codestream, form, planar=bands)
+        frames = decode()
+    pages = 1 if frames is None else len(frames)
+    form = form._replace(shape=(pages, *form.shape[1:]), lossy=image.xyb or b"jbrd" in dict(found))
+    header = Header(request.name, form, "jxl", _metadata(image, dict(found), bands))
+    header, orientation = upright(header, not request.options["no_orient"])
+    return Decoded(header, lambda: orient(decode() if frames is None else frames, orientation), data)
