@@ -128,6 +128,13 @@ def test_a_packed_image_keeps_its_blank_and_its_own_cards_only():
     assert list(header) == ["SIMPLE", "BITPIX", "NAXIS", "NAXIS1", "NAXIS2", "BLANK", "OBJECT", "ZENITH"]
 
 
+@pytest.mark.parametrize("compression", ["BZIP2_1", "PLIO_1"])
+def test_tiles_that_might_be_misread_are_refused_by_name(compression):
+    save_extensions(fits.CompImageHDU(noise((5, 6), "uint16")))
+    with pytest.raises(imgops.ReadError, match=f"{compression[:4]}.*funpack"):
+        read_bytes(with_card(Path("a.fits").read_bytes(), "ZCMPTYPE", compression))
+
+
 def test_only_tile_compression_needs_the_extra(monkeypatch):
     save_extensions(fits.CompImageHDU(GREY))
     save("plain.fits", GREY)
@@ -254,6 +261,7 @@ def test_axes_and_channels_read_back(lengths, named, bands):
     write_result("out.fits", Header("a", form, metadata=Metadata(bands=bands)), samples)
     back = header_of("out.fits")
     assert (back.form.axes, back.form.channel_names) == (axes, names)
+    assert channels == 1 or header_of("out.fits", page=1).form.channel_names == ()
     assert channels != 3 or back.metadata.bands == bands
     same(samples_of("out.fits"), samples)
     same(load("out.fits")[0].ravel(), np.moveaxis(samples, -1, 1).ravel())

@@ -19,6 +19,7 @@ _OF_AXES = [
 ]
 _CHANNEL_NAME = re.compile(r"CHAN\d{4}")
 _MOST_NAMED_CHANNELS = 9999
+_NO_CARDS = FitsMetadata((), ())
 
 
 class ResultAxis(NamedTuple):
@@ -43,7 +44,7 @@ def _descended(target: Target, own: FitsMetadata, name: str, length: int) -> lis
 
 def result_axes(target: Target) -> list[ResultAxis]:
     """Those after the columns and rows, NAXIS3 first. A's axes of length 1 stay, as radio astronomers' tools need."""
-    own, channels = target.metadata.fits or FitsMetadata((), ()), target.form.shape[-1]
+    own, channels = target.metadata.fits or _NO_CARDS, target.form.shape[-1]
     wanted = [("c", channels)] * (channels > 1) + list(reversed(target.form.outer_axes))
     axes = [axis for name, length in wanted for axis in _descended(target, own, name, length)]
     for index, axis in enumerate(own.axes):
@@ -55,9 +56,10 @@ def result_axes(target: Target) -> list[ResultAxis]:
 def _renumbered(each: Card, numbers: dict[int, int | None]) -> Card | None:
     """The card under its axes' new numbers, or None if one of them is gone."""
     match = next(filter(None, (pattern.fullmatch(each.keyword) for pattern in _OF_AXES)), None)
+    if match is None:
+        return each
     keyword = each.keyword
-    for group in reversed(range(1, match.lastindex + 1)) if match and match.lastindex else ():
-        assert match
+    for group in range(match.re.groups, 0, -1):
         old = int(match[group])
         if (new := numbers.get(old, old)) is None:
             return None
@@ -135,7 +137,7 @@ def _total_exposure(target: Target, own: FitsMetadata) -> list[Card]:
 
 
 def carried_cards(target: Target, axes: Sequence[ResultAxis]) -> list[Card]:
-    own = target.metadata.fits or FitsMetadata((), ())
+    own = target.metadata.fits or _NO_CARDS
     agreed = cards.agreed(own.cards, (other.fits.cards if other.fits else () for other in target.others))
     kept = _on_result_axes(agreed, own, axes)
     if target.total:

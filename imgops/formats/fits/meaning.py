@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from imgops.formats.fits import cards, tiles
@@ -58,6 +59,11 @@ def part_name(hdu: Hdu) -> str:
 
 def channel_keyword(index: int) -> str:
     return f"CHAN{index + 1:04}"
+
+
+def channel_names(hdu: Hdu) -> tuple[str, ...]:
+    stated = (hdu.get(channel_keyword(index)) for index in count())
+    return tuple(map(str, takewhile(bool, stated)))
 
 
 def axis_type(hdu: Hdu, number: int) -> str:

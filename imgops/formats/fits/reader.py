@@ -94,13 +94,13 @@ def _header(request: Request, hdu: Hdu, own: FitsMetadata, parts: Sequence[str])
     scaling = Scaling.of(hdu)
     channels = prod(axis.length for axis in own.axes if axis.name == "c")
     outer = [axis for axis in reversed(own.axes) if axis.name not in ("", "c")]
-    names = tuple(str(own.get(meaning.channel_keyword(index)) or "") for index in range(min(channels, 9999)))
+    names = meaning.channel_names(hdu)
     form = Form(
         (prod(axis.length for axis in outer), *_plane_shape(hdu), channels),
         scaling.sample_type(request.name),
         axes=tuple((name, length) for name, length in outer if name != "page"),
         paged_channels=channels > 1,
-        channel_names=names if all(names) and len(names) == channels else (),
+        channel_names=names if len(names) == channels else (),
         parts=tuple(filter(None, parts)),
         nodata=scaling.nodata,
         place=Place(row_order=own.row_order),

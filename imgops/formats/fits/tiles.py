@@ -49,6 +49,8 @@ def check(request: Request, hdu: Hdu) -> None:
     integers_vary_by_tile = hdu.bitpix > 0 and not columns.isdisjoint(("ZBLANK", "ZSCALE"))
     if integers_vary_by_tile or hdu.get("ZMASKCMP") or hdu.get("ZSCALE") is not None:  # astropy misreads these
         raise request.unsupported("this way of scaling or masking tiles", "unpack it with funpack")
+    if hdu.get("ZCMPTYPE") == "PLIO_1" and hdu.bitpix == 16 and hdu.get("BZERO"):  # fpack and astropy disagree on it
+        raise request.unsupported("PLIO compression of unsigned 16-bit samples", "unpack it with funpack")
     request.limit((prod(hdu.lengths),))
     sides = _tile_lengths(hdu)
     counts = (-(-length // side) for length, side in zip(hdu.lengths, sides, strict=True))
