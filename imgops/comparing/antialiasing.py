@@ -1,13 +1,14 @@
 """Which differences another rasterizer explains, and which are changes to the page.
 
-A rasterizer moves outlines by up to a pixel and shares their ink out differently. It does not paint flat areas
-otherwise, make or lose ink, or recolour what stays in place. Each peak of the difference is examined for those signs,
-in the channel where it is highest: a colour fringe is then only one more shift, of a third of a pixel.
+A rasterizer moves outlines by up to a pixel and shares their ink out differently. It does not repaint flat areas,
+reshape strokes, make or lose ink, or recolour what stays in place. *Probes*, mostly the peaks of the difference, are
+examined for those four signs, each in the channel that differs most: a colour fringe is then only one more shift.
 
-A *patch* holds the samples around many peaks, as rows × columns × peaks. Its sums are whole numbers, so that an answer
-never depends on which peaks are examined together. benchmarks/antialiasing.py measures any change to the constants.
+A *patch* holds the samples around many probes, as rows × columns × probes. Its sums are whole numbers, so that no
+answer depends on which probes are examined together. benchmarks/antialiasing.py measures a change to the constants.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -27,23 +28,26 @@ _SHIFT_X = 1.1  # pixels: a shift of less than one may be snapped to a whole one
 _SHIFT_Y = 1.5  # and hinting then moves the tops of letters by another half
 
 # What a shift may leave unexplained, as a share of the contrast. One lost pixel of full ink leaves 0.25.
-_MISFIT = 0.14  # smoothing a curve otherwise
-_MISFIT_IF_REDRAWN = 0.08  # more where the edges around differ too, as all do under another rasterizer
-_MISFIT_PER_ROW = 0.08  # and more for each row that they moved up or down, since hinting also reshapes letters
+_MISFIT = 0.11  # smoothing a curve otherwise
+_MISFIT_IF_REDRAWN = 0.12  # more where the edges around differ too, as all do under another rasterizer
+_MISFIT_PER_ROW = 0.05  # and more for each row that they moved up or down, since hinting also reshapes letters
 
 _INK = 0.2  # the share of its ink that a thin line may gain or lose: Skia's two rasterizers differ by a sixth
 _RECOLOURED = 0.95  # the share of a difference's variance which, if it follows the picture, makes it a new colour
 
-_PEAKS_AT_ONCE = 512  # their patches fit the processor's cache
+_SPOTS_AT_ONCE, _WORDS_AT_ONCE = 8192, 512  # so many fit the processor's cache
 
 
-class _Peaks(NamedTuple):
+class _Probes(NamedTuple):
     y: Array
     x: Array
     channel: Array
 
-    def only(self, which: Array | slice) -> "_Peaks":
-        return _Peaks(self.y[which], self.x[which], self.channel[which])
+    def only(self, which: Array | slice) -> "_Probes":
+        return _Probes(self.y[which], self.x[which], self.channel[which])
+
+    def in_groups(self, size: int) -> Iterator["_Probes"]:
+        return (self.only(slice(start, start + size)) for start in range(0, len(self.y), size))
 
 
 def forgiven(a: Array, b: Array, differs: Array) -> Array:
@@ -57,11 +61,13 @@ def forgiven(a: Array, b: Array, differs: Array) -> Array:
         b, b_is_colour = _rounded(b)
         differs = differs & a_is_colour & b_is_colour
     a, b = _as_drawn(a), _as_drawn(b)
-    peaks = _find_peaks(a, b, differs)
     changed = np.zeros(differs.shape, bool)
-    for start in range(0, len(peaks.y), _PEAKS_AT_ONCE):
-        some = peaks.only(slice(start, start + _PEAKS_AT_ONCE))
-        changed[some.y, some.x] = _is_change(a, b, some)
+    for many in _choose_probes(a, b, differs).in_groups(_SPOTS_AT_ONCE):
+        repainted, faint = _plain_cases(*_patches(a, b, many, _SPOT))
+        changed[many.y, many.x] = repainted
+        for some in many.only(~repainted & ~faint).in_groups(_WORDS_AT_ONCE):
+            word = _Word.of(*_patches(a, b, some, _WORD))
+            changed[some.y, some.x] = _is_reshaped(word) | _has_other_ink(word) | _is_recoloured(word)
     return differs & ~_largest_within(changed, _SPREAD)
 
 
@@ -92,32 +98,43 @@ def _largest_within(plane: Array, reach: int) -> Array:
     return plane
 
 
-def _find_peaks(a: Array, b: Array, differs: Array) -> _Peaks:
-    """The pixels that differ by more than rounding, and by no less than any of their neighbours."""
+def _choose_probes(a: Array, b: Array, differs: Array) -> _Probes:
+    """The pixels to examine: the peaks of the difference, and those of its slopes that are far from any peak."""
     at = np.flatnonzero(differs)
     in_a, in_b = (picture.reshape(differs.size, -1).take(at, axis=0) for picture in (a, b))
-    gaps = np.ascontiguousarray(abs(in_a.astype(np.int16) - in_b).T)
-    gap = gaps.max(axis=0)
-    plane = np.zeros(differs.shape, np.uint8)
-    plane.ravel()[at] = gap
-    is_peak = (gap > _ROUNDING) & (gap == _largest_within(plane, 1).take(at))
-    y, x = np.divmod(at[is_peak], differs.shape[1])
-    return _Peaks(y, x, gaps[:, is_peak].argmax(axis=0))
+    by_channel = np.ascontiguousarray((np.maximum(in_a, in_b) - np.minimum(in_a, in_b)).T)
+    gap = np.zeros(differs.shape, np.uint8)
+    gap.ravel()[at] = by_channel.max(axis=0)
+
+    peaks = (gap > _ROUNDING) & (gap == _largest_within(gap, 1))
+    chosen = peaks | ((gap > _ROUNDING) & ~_largest_within(peaks, 2))
+    # Inside a run every third pixel is enough, since a probe looks at its neighbours too.
+    inside_run = chosen[:, :-2] & chosen[:, 2:]
+    inside_run[:, ::3] = False
+    chosen[:, 1:-1] &= ~inside_run
+
+    is_probe = chosen.take(at)
+    y, x = np.divmod(at[is_probe], differs.shape[1])
+    return _Probes(y, x, by_channel[:, is_probe].argmax(axis=0))
 
 
-def _patches(a: Array, b: Array, peaks: _Peaks, size: tuple[int, int]) -> tuple[Array, Array]:
-    """Both pictures around each peak. Beyond their edges the last sample repeats."""
+def _patches(a: Array, b: Array, probes: _Probes, size: tuple[int, int]) -> tuple[Array, Array]:
+    """Both pictures around each probe. Beyond their edges the last sample repeats."""
     height, width, channels = a.shape
     down, across = (np.arange(length)[:, None] - length // 2 for length in size)
-    rows = np.clip(peaks.y + down, 0, height - 1) * width * channels
-    columns = np.clip(peaks.x + across, 0, width - 1) * channels + peaks.channel
+    rows = np.clip(probes.y + down, 0, height - 1) * width * channels
+    columns = np.clip(probes.x + across, 0, width - 1) * channels + probes.channel
     index = rows[:, None] + columns
-    return a.take(index).astype(np.int32), b.take(index).astype(np.int32)
+    return a.take(index), b.take(index)
 
 
 def _middle(patch: Array, size: tuple[int, int]) -> Array:
     top, left = (patch.shape[0] - size[0]) // 2, (patch.shape[1] - size[1]) // 2
     return patch[top : top + size[0], left : left + size[1]]
+
+
+def _sum(patch: Array) -> Array:
+    return patch.sum(axis=(0, 1), dtype=np.int32).astype(float)
 
 
 def _dot(p: Array, q: Array) -> Array:
@@ -128,33 +145,29 @@ def _contrast(a: Array, b: Array) -> Array:
     return np.maximum(a, b).max(axis=(0, 1)) - np.minimum(a, b).min(axis=(0, 1))
 
 
-def _is_change(a: Array, b: Array, peaks: _Peaks) -> Array:
-    """Whether each peak is a change to the page. Its spot settles the plain cases, and its word the others."""
-    spot_a, spot_b = _patches(a, b, peaks, _SPOT)
-    gap, contrast = abs(spot_b - spot_a)[_SPOT[0] // 2, _SPOT[1] // 2], _contrast(spot_a, spot_b)
-    changed = (np.ptp(spot_a, axis=(0, 1)) == 0) & (np.ptp(spot_b, axis=(0, 1)) == 0)  # a flat area
-    doubtful = ~changed & (gap > _FAINT * contrast)
-    if doubtful.any():
-        word = _Word.of(*_patches(a, b, peaks.only(doubtful), _WORD))
-        changed[doubtful] = _is_reshaped(word) | _has_other_ink(word) | _is_recoloured(word)
-    return changed
+def _plain_cases(a: Array, b: Array) -> tuple[Array, Array]:
+    """The spots that share no level, as in a flat area of another colour, and those too faint to tell anything."""
+    repainted = (a.min(axis=(0, 1)) > b.max(axis=(0, 1))) | (b.min(axis=(0, 1)) > a.max(axis=(0, 1)))
+    gap = _contrast(_middle(a, (1, 1)), _middle(b, (1, 1)))
+    return repainted, gap <= _FAINT * _contrast(a, b)
 
 
 class _Word(NamedTuple):
-    """The patches of both pictures, and what the tests share. Slopes are per pixel, times 4."""
+    """What the tests share. Slopes are those of the mean of both pictures, times 4."""
 
-    a: Array
-    b: Array
-    difference: Array
+    contrast: Array
+    both: Array  # a + b
+    difference: Array  # b − a
     slope_x: Array
     slope_y: Array
     edges: Array
 
     @classmethod
     def of(cls, a: Array, b: Array) -> "_Word":
-        both = a + b
+        contrast = _contrast(_middle(a, _STROKES), _middle(b, _STROKES))
+        both, difference = np.add(a, b, dtype=np.int32), np.subtract(b, a, dtype=np.int32)
         slope_x, slope_y = both[1:-1, 2:] - both[1:-1, :-2], both[2:, 1:-1] - both[:-2, 1:-1]
-        return cls(a, b, (b - a)[1:-1, 1:-1], slope_x, slope_y, abs(slope_x) + abs(slope_y))
+        return cls(contrast, both[1:-1, 1:-1], difference[1:-1, 1:-1], slope_x, slope_y, abs(slope_x) + abs(slope_y))
 
 
 def _blur_x(patch: Array) -> Array:
@@ -175,9 +188,10 @@ def _is_reshaped(word: _Word) -> Array:
     difference, slope_x, slope_y = (_middle(each, (3, 3)) for each in (difference, slope_x, slope_y))
     misfit = abs(difference - shift_x * slope_x - shift_y * slope_y).max(axis=(0, 1)) / 16
 
-    redrawn = _dot(word.edges, abs(word.difference) > _ROUNDING) / (word.edges.sum(axis=(0, 1)) + 1)
+    differing_edges = _dot(word.edges, abs(word.difference) > _ROUNDING) / (_sum(word.edges) + 1)
+    redrawn = np.minimum(2 * differing_edges, 1)  # a shift along one axis touches only half of the edges
     allowed = _MISFIT + redrawn * (_MISFIT_IF_REDRAWN + _MISFIT_PER_ROW * abs(shift_y))
-    return misfit > 2 * _ROUNDING + allowed * _contrast(_middle(word.a, _STROKES), _middle(word.b, _STROKES))
+    return misfit > 2 * _ROUNDING + allowed * word.contrast
 
 
 def _best_shift(difference: Array, slope_x: Array, slope_y: Array) -> tuple[Array, Array]:
@@ -203,11 +217,10 @@ def _has_other_ink(word: _Word) -> Array:
 
 def _is_recoloured(word: _Word) -> Array:
     """Whether the difference is a faint copy of the picture: the same shapes in the same place, in another colour."""
-    picture, difference = word.a + word.b, word.b - word.a
-
-    def covariance(p: Array, q: Array) -> Array:
-        return _dot(p, q) - p.sum(axis=(0, 1)) * q.sum(axis=(0, 1)) / (_WORD[0] * _WORD[1])
-
-    of_picture, of_difference = covariance(picture, picture), covariance(difference, difference)
-    in_both = 4 * of_difference < of_picture  # not so the faint seam that a shift opens between two table cells
-    return in_both & (covariance(picture, difference) ** 2 > _RECOLOURED * of_picture * of_difference)
+    picture, difference = word.both, word.difference
+    samples, picture_sum, difference_sum = len(picture) * picture.shape[1], _sum(picture), _sum(difference)
+    picture_variance = _dot(picture, picture) - picture_sum**2 / samples
+    difference_variance = _dot(difference, difference) - difference_sum**2 / samples
+    covariance = _dot(picture, difference) - picture_sum * difference_sum / samples
+    in_both = 4 * difference_variance < picture_variance  # not so the seam that a shift opens between table cells
+    return in_both & (covariance**2 > _RECOLOURED * picture_variance * difference_variance)
