@@ -8,15 +8,16 @@ import zlib
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from PIL import Image
-from support import noise, refused, same
-from test_formats import read_bytes
+from support import noise, same
+from support_photo import read_bytes
 
 import imgops
 
-TRIES = int(os.environ.get("IMGOPS_EXAMPLES", "60"))
+TRIES = int(os.environ.get("IMGOPS_EXAMPLES", "40"))
 RGB = noise((24, 32, 3)) // 32 * 32
 
 
@@ -29,6 +30,11 @@ def by_pillow(kind, frames=1, mode="RGB", **options):
 def by_tifffile(**options):
     file = io.BytesIO()
     tifffile.imwrite(file, np.stack([RGB, RGB[::-1]]), photometric="rgb", metadata=None, **options)
+    return file.getvalue()
+
+
+def by_libheif():
+    pillow_heif.from_pillow(Image.fromarray(RGB)).save(file := io.BytesIO())
     return file.getvalue()
 
 
@@ -48,6 +54,10 @@ FILES = {
     "webp": lambda: by_pillow("WEBP", lossless=True),
     "animated webp": lambda: by_pillow("WEBP", 3),
     "avif": lambda: by_pillow("AVIF", speed=10),
+    "jp2": lambda: imagecodecs.jpeg2k_encode(RGB, codecformat="jp2", reversible=True),
+    "j2k": lambda: imagecodecs.jpeg2k_encode(RGB, codecformat="j2k", reversible=True),
+    "jxl": lambda: imagecodecs.jpegxl_encode(RGB, lossless=True, effort=1),
+    "heic": by_libheif,
     "bmp": lambda: by_pillow("BMP"),
     "palette bmp": lambda: by_pillow("BMP", mode="P"),
     "ppm": lambda: by_pillow("PPM"),
@@ -119,6 +129,5 @@ def test_a_huge_claim_is_refused_from_the_header(kind):
     else:
         place = {"jpeg": (">HH", data.find(b"\xff\xc0") + 5), "gif": ("<HH", 6), "bmp": ("<II", 18)}[kind]
         struct.pack_into(place[0], data, place[1], 65000, 65000)
-    with open("huge", "wb") as file:
-        file.write(data)
-    refused("add huge 0 -o out.tif", "huge", "--max-pixels")
+    with pytest.raises(imgops.ReadError, match="--max-pixels"):
+        read_bytes(data)

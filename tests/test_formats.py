@@ -2,16 +2,21 @@
 
 import io
 import struct
-import sys
 
 import cv2
-import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageOps
 from support import cli, load, noise, refused, same, save
+from support_photo import encode, read_bytes, source_of
 
 import imgops
+from imgops import formats
+from imgops.formats.shared.pillow import image_source
+from imgops.formats.shared.protocol import Target
+from imgops.model import whole
+from imgops.spec.header import Form, Metadata, Units
+from imgops.spec.options import Options
 
 u8, u16 = np.uint8, np.uint16
 HOLDS = {
@@ -28,12 +33,6 @@ HOLDS = {
     "exr": (["float16", "float32", "uint32"], [1, 2, 3, 4]),
     "fits": (["uint8", "int8", "uint16", "int16", "uint32", "float32", "float64"], [1]),
 }
-
-
-def read_bytes(data, **options):
-    with open("input", "wb") as file:
-        file.write(data)
-    return imgops.read("input", **options)
 
 
 @pytest.mark.parametrize("extension", HOLDS)
@@ -115,7 +114,8 @@ def test_every_frame_of_an_animation_is_read(extension, options):
     first.save(f"x.{extension}", save_all=True, append_images=rest, **options)
     same(imgops.read(f"x.{extension}")[..., :3], frames)
     same(imgops.read(f"x.{extension}", page=2)[..., :3], frames[2])
-    refused(f"add x.{extension} 0 --page 3 -o out.tif", "--page")
+    with pytest.raises(imgops.ReadError, match="--page"):
+        imgops.read(f"x.{extension}", page=3)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -134,94 +134,65 @@ def test_orientation(extension, orientation):
         same(imgops.read(name), upright)
 
 
-def test_jpeg_with_a_subsampling_that_has_no_name():
-    file, flat = io.BytesIO(), np.full((8, 24, 3), 128, "uint8")
-    Image.fromarray(flat).save(file, "JPEG")
-    data = bytearray(file.getvalue())
-    data[data.index(b"\xff\xc0") + 11] = 0x31  # three blocks of luma, then one of each chroma
-    scan = data.index(b"\xff\xda") + 14
-    # In the standard tables a block of mid grey is 001010 for luma and 0000 for chroma.
-    data[scan:] = int("001010" * 3 + "0000" * 2 + "111111", 2).to_bytes(4) + b"\xff\xd9"
-    same(read_bytes(data), flat)
-    with pytest.raises(imgops.ReadError):
-        read_bytes(data[:-3])
+def bmp(pixels, masks, compression=3, space=b"BGRs"):
+    """One row of 32-bit pixels under a version 4 header."""
+    head = struct.pack("<IiiHHI20x4I", 108, len(pixels), 1, 1, 32, compression, *masks) + space
+    return b"BM" + struct.pack("<I4xI", 0, 122) + head.ljust(108, b"\0") + np.array(pixels, "<u4").tobytes()
 
 
-def test_cmyk_and_12_bit_jpeg():
-    Image.new("CMYK", (8, 8), (255, 0, 51, 51)).save("x.jpg", quality=100)
-    np.testing.assert_allclose(imgops.read("x.jpg")[0, 0], [0, 204, 163], atol=1)
-    deep = imagecodecs.jpeg8_encode(np.full((8, 8), 3000, "uint16"), 100, bitspersample=12)
-    same(read_bytes(deep), np.full((8, 8), 3000, "uint16"))
+BGRA = (0xFF0000, 0xFF00, 0xFF, 0xFF000000)
 
 
-@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3), (8, 8, 4), (2, 8, 8, 3)])
-@pytest.mark.parametrize("bits", [8, 10])
-def test_avif_keeps_its_bits(shape, bits):
-    samples = noise(shape) if bits == 8 else noise(shape, "uint16") >> 6
-    actual = read_bytes(imagecodecs.avif_encode(samples, 100, bitspersample=bits, speed=10))
-    same(actual[..., :3] if shape[-1] == 4 else actual, samples[..., :3] if shape[-1] == 4 else samples)
+@pytest.mark.parametrize("compression", [0, 3])
+def test_a_bmp_whose_alpha_is_zero_everywhere_is_opaque(compression):
+    same(read_bytes(bmp([0x010203, 0x040506], BGRA, compression)), u8([[[1, 2, 3], [4, 5, 6]]]))
+    same(read_bytes(bmp([0x010203, 0x07040506], BGRA, compression)), u8([[[1, 2, 3, 0], [4, 5, 6, 7]]]))
 
 
-def test_fits_cube_scaling_and_a_table():
-    from astropy.io import fits
-
-    cube = fits.PrimaryHDU(np.int16([[[1, 2]], [[3, 4]]]))
-    cube.header.update(BSCALE=0.5, BZERO=10)
-    cube.writeto("x.fits")
-    same(imgops.read("x.fits"), np.float32([10.5, 11, 11.5, 12]).reshape(2, 1, 2, 1))
-    fits.HDUList([fits.PrimaryHDU(), fits.CompImageHDU(noise((9, 9), "int16"))]).writeto("packed.fits")
-    same(imgops.read("packed.fits"), noise((9, 9), "int16"))
-    fits.BinTableHDU.from_columns([fits.Column("a", "J", array=[1])]).writeto("table.fits")
-    refused("info table.fits", "table")
+def test_what_a_bmp_would_lose_is_refused():
+    with pytest.raises(imgops.WriteError, match="transparent"):
+        imgops.write("x.bmp", np.zeros((2, 2, 4), u8))
+    with pytest.raises(imgops.ReadError, match="more than 8 bits"):
+        read_bytes(bmp([1], (0x3FF00000, 0xFFC00, 0x3FF, 0)))
 
 
-@pytest.mark.parametrize(("extension", "package"), [("exr", "OpenEXR"), ("fits", "astropy")])
-def test_a_missing_extra_is_named(extension, package, monkeypatch):
-    imgops.write(f"x.{extension}", noise((4, 4), "float32"))
-    for name in [name for name in sys.modules if name.startswith(package)]:
-        monkeypatch.setitem(sys.modules, name, None)
-    monkeypatch.delitem(sys.modules, f"imgops.formats.{extension}")
-    imgops.formats._import.cache_clear()
-    with pytest.raises(imgops.UsageError, match=rf"imgops\[{extension}\]"):
-        imgops.read(f"x.{extension}")
+def test_a_bmp_states_its_colour_space():
+    stated = [source_of(bmp([1], BGRA, space=space)).header.metadata.png_colour for space in (b"BGRs", bytes(4))]
+    assert stated == [((b"sRGB", b"\0"),), ()]
 
 
-@pytest.mark.parametrize("source", ["png", "jpg", "tif"])
-@pytest.mark.parametrize("output", ["png", "jpg", "tif", "webp"])
-def test_resolution_profile_and_exif_carry_over(source, output):
-    profile, exif = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), Image.Exif()
-    exif.update({271: "Maker", 0x8769: {0x9003: "2020:01:02 03:04:05", 0xA002: 14}, 0x8825: {1: "N"}})
-    save("in.png", noise(), exif=exif)
-    with Image.open("in.png") as image:
-        image.save(f"a.{source}", dpi=(300, 150), icc_profile=profile, exif=image.getexif())
-    imgops.run("add", f"a.{source}", 1, output=f"out.{output}", verify=True)
-    with Image.open(f"out.{output}") as out:
-        tags = out.getexif()
-        assert out.info["icc_profile"] == profile
-        assert (tags[271], tags.get_ifd(0x8769), tags.get_ifd(0x8825)) == (
-            "Maker",
-            {0x9003: "2020:01:02 03:04:05"},
-            {1: "N"},
-        )
-        assert [float(dots) for dots in out.info.get("dpi") or (tags[282], tags[283])] == pytest.approx(
-            [300, 150], abs=0.1
-        )
+@pytest.mark.parametrize(
+    ("data", "scales"),
+    [(b"P5 1 1 20\n\1", (1 / 20,)), (b"P3 1 1 4095 1 2 3", (1 / 4095,) * 3), (b"P1 1 1 0", (1 / 255,))],
+)
+def test_pnm_states_its_maximum_value(data, scales):
+    assert source_of(data).header.form.units == Units("pnm", scales, (0,) * len(scales))
 
 
-def test_exif_keeps_what_describes_the_picture_and_not_its_old_size():
-    exif = Image.Exif()
-    exif.update({256: 999, 270: "A harbour", 18246: 5})
-    save("a.jpg", noise(), exif=exif)
-    imgops.run("add", "a.jpg", 0, output="out.png")
-    with Image.open("out.png") as out:
-        assert dict(out.getexif()) == {270: "A harbour", 18246: 5}
+@pytest.mark.parametrize(
+    ("samples", "maximum", "written"),
+    [(u8([[7, 100]]), 100, b"100\n\7d"), (u8([[7, 101]]), 100, b"255\n\7e"), (u16([[7, 9]]), 100, b"65535\n\0\7\0\t")],
+)
+def test_pnm_keeps_its_maximum_value_if_that_holds_the_result(samples, maximum, written):
+    form = Form((1, 1, 2, 1), samples.dtype.name, units=Units("pnm", (1 / maximum,), (0,)))
+    encoder = formats.open_encoder(Target("x.pgm", "pgm", form, Metadata(), Options()))
+    encoder.write(file := io.BytesIO(), [(whole(form.shape), samples.reshape(form.shape))])
+    assert file.getvalue() == b"P5\n2 1\n" + written
 
 
-def test_a_grey_profile_does_not_go_onto_a_colour_result():
-    save("grey.png", noise((10, 14)), icc_profile=b"\0" * 16 + b"GRAY" + b"\0" * 200)
-    save("rgb.png", noise())
-    imgops.run("add", "grey.png", "rgb.png", output="out.png")
-    assert "icc_profile" not in Image.open("out.png").info
+@pytest.mark.parametrize("lossless", [False, True])
+@pytest.mark.parametrize("frames", [0, 1])
+def test_webp_is_lossy_only_if_it_is(frames, lossless):
+    more = [Image.fromarray(noise(seed=1))] * frames
+    data = encode(noise(), "WEBP", lossless=lossless, save_all=True, append_images=more)
+    assert source_of(data).header.form.lossy != lossless
+
+
+@pytest.mark.parametrize(("palette", "coloured"), [([0, 0, 0, 9, 9, 9], False), ([0, 0, 0, 9, 0, 0], True)])
+def test_a_pillow_image_states_a_coloured_palette(palette, coloured):
+    image = Image.fromarray(u8([[0, 1]]))
+    image.putpalette(palette)
+    assert image_source(image, "a", Options()).header.form.coloured_palette == coloured
 
 
 @pytest.mark.parametrize(

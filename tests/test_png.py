@@ -3,6 +3,8 @@
 import shutil
 import struct
 import subprocess
+import sys
+import threading
 import zlib
 from pathlib import Path
 
@@ -13,11 +15,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import noise, png_chunk, png_file, same
-from test_formats import read_bytes
+from support import ROOT, noise, png_chunk, png_file, same
+from support_photo import encode, exif_of, read_bytes, source_of
 
 import imgops
 from imgops.engine import stream
+from imgops.formats.png import reader, writer
+from imgops.formats.png.intact import pixels_if_intact
 
 u8 = np.uint8
 LAYOUTS = [(0, 1, depth) for depth in (1, 2, 4, 8, 16)] + [
@@ -56,9 +60,128 @@ def test_flat_areas_and_repeated_rows_decode_as_libpng_does(layout, width, densi
     a, b = (imagecodecs.png_decode(data).astype(int) for data in files)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stream, "BAND_BYTES", 8 * rows.shape[1])
-        patch.setattr("imgops.formats.png.rows._PIECE_BYTES", 3 * rows.shape[1])
+        patch.setattr("imgops.formats.png.rows._PIECE_BYTES", 2 * rows.shape[1])
+        patch.setattr(reader, "_ONE_SHOT_BYTES", 0 if seed % 2 else 1 << 30)
         np.testing.assert_array_equal(imgops.read("a"), a)
         np.testing.assert_array_equal(imgops.subtract("a", "b", dtype="int32", alpha_channel="data"), a - b)
+
+
+def rows_of(read, top, bottom):
+    return read((slice(0, 1), slice(top, bottom), slice(None), slice(None)))[0]
+
+
+@given(st.lists(st.tuples(st.integers(0, 39), st.integers(0, 12)), max_size=3), st.integers(0, 999))
+def test_rows_that_are_called_equal_are_and_the_others_read_right(changes, seed):
+    rows = noise((40, 13), seed=seed)
+    rows[:, 0] %= 5
+    other = rows.copy()
+    for place in changes:
+        other[place] = (other[place] + 1 + seed % 4) % 5 if place[1] == 0 else ~other[place]
+    files = [png_file(4, 40, 8, 2, each.tobytes()) for each in (rows, other)]
+    sources, expected = list(map(source_of, files)), list(map(imagecodecs.png_decode, files))
+    sources[0].pair_with(sources[1])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("imgops.formats.png.inflate._LEAST_EQUAL_BYTES", 0)
+        equal = sources[0].equal_rows(sources[1])
+    assert all((expected[0][top:bottom] == expected[1][top:bottom]).all() for top, bottom in equal)
+    first_change = min((row for row, _ in changes), default=40)
+    assert not first_change or equal[0][1] >= first_change
+    edges, readers = [0, *sum(equal, ()), 40], [each.reader() for each in sources]
+    for top, bottom in zip(edges[::2], edges[1::2], strict=True):
+        for read, samples in zip(readers, expected, strict=True) if top < bottom else ():
+            same(rows_of(read, top, bottom), samples[top:bottom])
+
+
+def test_the_same_rows_are_not_equal_under_another_key_or_palette():
+    rows = bytes(301 * 300)
+    plain = source_of(png_file(300, 300, 8, 0, rows))
+    assert plain.equal_rows(source_of(png_file(300, 300, 8, 0, rows, png_chunk(b"tEXt", b"a\0b")))) == [(0, 300)]
+    assert plain.equal_rows(source_of(png_file(300, 300, 8, 0, rows, png_chunk(b"tRNS", b"\0\0")))) == []
+    a, b = (source_of(png_file(300, 300, 8, 3, rows, png_chunk(b"PLTE", colour))) for colour in (b"abc", b"abd"))
+    assert a.equal_rows(b) == []
+
+
+def test_closing_a_source_ends_its_thread():
+    source, before = source_of(png_file(3000, 3000, 8, 0, bytes(3001 * 3000))), set(threading.enumerate())
+    read = source.reader(2)
+    rows_of(read, 0, 1)
+    assert set(threading.enumerate()) - before
+    source.close()
+    assert not set(threading.enumerate()) - before
+
+
+@given(st.sampled_from(LAYOUTS), st.integers(1, 11), st.integers(1, 11), st.integers(0, 999))
+def test_interlaced_pictures_decode_as_libpng_does(layout, width, height, seed):
+    (colour_type, channels, depth), stream = layout, b""
+    for top, left, down, across in zip(
+        *[map(int, row) for row in ("0040201", "0402010", "8884422", "8844221")], strict=True
+    ):
+        columns, rows = len(range(left, width, across)), len(range(top, height, down))
+        filtered = noise((rows * bool(columns), 1 + -(-columns * channels * depth // 8)), seed=seed)
+        filtered[:, 0] %= 5
+        stream += filtered.tobytes()
+    data = png_file(width, height, depth, colour_type, stream, interlaced=True)
+    same(read_bytes(data), imagecodecs.png_decode(data))
+    assert pixels_if_intact(data) == width * height
+
+
+def spoilt(data, name):
+    start = data.index(name)
+    at = start + 4 + int.from_bytes(data[start - 4 : start])
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+FULL = encode(noise(), "PNG", icc_profile=b"profile", dpi=(72, 72), transparency=(1, 2, 3), exif=exif_of({274: 3}))
+
+
+def test_a_file_is_read_without_its_end_or_a_chunk_that_decides_nothing():
+    for data in (FULL[:-12], FULL[:-5], spoilt(FULL, b"IEND"), spoilt(FULL, b"pHYs"), spoilt(FULL, b"iCCP")):
+        same(read_bytes(data)[..., :3], noise()[::-1, ::-1])
+    metadata = source_of(spoilt(FULL, b"iCCP")).header.metadata
+    assert metadata.icc is None and metadata.resolution
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(spoilt(FULL, name) for name in (b"IHDR", b"tRNS", b"eXIf", b"IDAT")),
+        FULL.replace(b"tRNS", b"tRNs"),
+        FULL[:-13],
+    ],
+    ids=["IHDR", "tRNS", "eXIf", "IDAT", "name", "last checksum"],
+)
+def test_damage_to_a_chunk_that_decides_the_samples(data):
+    with pytest.raises(imgops.ReadError, match="damaged"):
+        read_bytes(data)
+    assert pixels_if_intact(data) is None
+
+
+def test_apples_variant_is_not_called_damaged():
+    with pytest.raises(imgops.ReadError, match=r"cannot be read.*CgBI"):
+        read_bytes(FULL[:8] + png_chunk(b"CgBI", bytes(4)) + FULL[8:])
+
+
+def test_a_sound_file_is_known_without_numpy():
+    large = imagecodecs.png_encode(noise((600, 600)), 1)
+    assert [pixels_if_intact(data) for data in (FULL, large)] == [140, 360000]
+    last_chunk = large.rindex(b"IDAT") - 4
+    assert not any(map(pixels_if_intact, (large[:last_chunk], large[:-99], spoilt(large, b"IDAT"), b"")))
+    code = "import sys, imgops.formats.png.intact; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_photograph_takes_the_fixed_code_and_reads_back(channels, monkeypatch):
+    steps = np.random.default_rng(0).laplace(0, 3, (2, 200, 200, channels)).round().astype(int)
+    samples, pieces, by_fixed_code = (
+        u8(steps[0].cumsum(axis=0) + steps[1, :1].cumsum(axis=1)),
+        [],
+        writer._by_fixed_code,
+    )
+    monkeypatch.setattr(writer, "_by_fixed_code", lambda *given: pieces.append(by_fixed_code(*given)) or pieces[-1])
+    imgops.write("x.png", samples)
+    assert pieces[0]
+    same(np.atleast_3d(imagecodecs.png_decode(Path("x.png").read_bytes())), samples)
 
 
 def test_a_picture_of_many_pieces():
@@ -107,6 +230,7 @@ def with_wrong_adler():
 def test_faults_behind_good_checksums(data):
     with pytest.raises(imgops.ReadError, match="damaged"):
         read_bytes(data)
+    assert b"PLTE" in data or pixels_if_intact(data) is None
 
 
 def test_apng_blends_and_disposes():
