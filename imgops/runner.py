@@ -3,54 +3,80 @@
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 
-from imgops.batch.execute import Execution, Progress
+from imgops.batch import verdicts
+from imgops.batch.execute import execute
 from imgops.batch.plan import Plan, make_plan
-from imgops.files.publish import publishing
+from imgops.batch.verdicts import Previewed
+from imgops.batch.workers import Progress, Workers
+from imgops.files.publish import Output
 from imgops.spec.options import Options
+from imgops.spec.preview import Preview
 from imgops.spec.result import Result
-from imgops.spec.verdict import Verdict
 
 
 class Run(ExitStack):
-    """Planned on entering; carried out by going through `results()`."""
+    """Planned when it is made, and carried out by going through `results()`. It must be closed.
 
-    def __init__(self, verb: str, operands: Sequence[str], options: Options) -> None:
+    `verb` is the one that `rules.check` gives, or "accept". `fork` is for a process that is imgops' own.
+    """
+
+    def __init__(
+        self,
+        verb: str,
+        arguments: Sequence[str],
+        options: Options,
+        fork: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
         super().__init__()
-        self._operands, self._options = operands, options
+        self._verb, self._arguments, self._options = verb, arguments, options
         with ExitStack() as resources:
-            self.plan: Plan = make_plan(verb, operands, options, resources)
+            self._workers = resources.enter_context(closing(Workers(options, fork, progress)))
+            if verb == "accept":
+                from imgops.batch import accept
+
+                self.plan: Plan = accept.make_plan(arguments, options, self._workers, resources)
+            else:
+                self.plan = make_plan(verb, arguments, options, self._workers, resources)
             self.enter_context(resources.pop_all())
 
-    def results(self, fork: bool = False, progress: Progress | None = None) -> Generator[Result, None, None]:
-        execution = Execution(self.plan, self, fork, progress)
-        reporting = self.plan.reports and "dry_run" not in self._options
-        kept = []
-        with closing(execution.results()) as results:
-            for result in results:
-                if reporting:
-                    kept.append(result)
+    def results(self) -> Generator[Result, None, None]:
+        """One for each of the plan's jobs, in their order."""
+        if self._verb == "accept":
+            from imgops.batch import accept
+
+            return accept.execute(self.plan, self._workers)
+        if (self.plan.reports or self.plan.junit) and "dry_run" not in self._options:
+            return self._results_and_reports()
+        return self._results(self.plan, {})
+
+    def _results(self, plan: Plan, previews: dict[int, Preview]) -> Generator[Result, None, None]:
+        """The previews that come with the results are put into `previews`."""
+        with closing(execute(plan, self._workers)) as outcomes:
+            for index, outcome in enumerate(outcomes):
+                if isinstance(outcome, Previewed):
+                    outcome, previews[index] = outcome
+                yield outcome
+
+    def _results_and_reports(self) -> Generator[Result, None, None]:
+        from imgops.report.cases import Case
+        from imgops.report.kinds import ReportKind, early_room, kind_of_report
+        from imgops.report.write import write_reports
+
+        batch, jobs = self.plan.batch, self.plan.jobs
+        reports: dict[Output, ReportKind] = {output: kind_of_report(output.name) for output in self.plan.reports}
+        if self.plan.junit:
+            reports[self.plan.junit] = "junit"
+        plan = self.plan._replace(batch=batch._replace(preview_room=early_room(reports.values(), len(jobs))))
+        cases: list[Case] = []
+        previews: dict[int, Preview] = {}
+        with closing(self._results(plan, previews)) as results:
+            for index, (job, result) in enumerate(zip(jobs, results, strict=True)):
+                cases.append(Case(job.title, result, batch.options_of(job), previews.get(index)))
                 yield result
-        if reporting:
-            self._write_reports(execution, kept)
 
-    def _write_reports(self, execution: Execution, results: list[Result]) -> None:
-        entries, reports = self.plan.entries, self.plan.reports
-        titled = [(entry.title, result) for entry, result in zip(entries, results, strict=True)]
-        if "junit" in reports:
-            from imgops.report import junit
+        def make_previews(indices: Sequence[int], room: int) -> Generator[Preview | Result, None, None]:
+            failures = [jobs[index]._replace(known=cases[index].result) for index in indices]
+            return self._workers.map(verdicts.illustrate, batch._replace(preview_room=room), failures, "report")
 
-            with publishing(reports["junit"]) as file:
-                file.write(junit.render(titled))
-        if "report" in reports:
-            from imgops.report import html
-
-            failing = {
-                index: (entry.job, Verdict(False) if result.verdict is None else result.verdict)
-                for status in ("different", "unpaired")
-                for index, (entry, result) in enumerate(zip(entries, results, strict=True))
-                if entry.job and result.status == status
-            }
-            with closing(execution.previews(list(failing.values()), html.pixels_for(len(failing)))) as previews:
-                page = html.render(self._operands, titled, html.within_budget(zip(failing, previews, strict=True)))
-            with publishing(reports["report"]) as file:
-                file.write(page)
+        write_reports(reports, self._arguments, self._options, cases, make_previews)

@@ -1,16 +1,16 @@
 """The same ordered map on a Dask cluster that shares the file system. Paths and results travel, never pixels."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from imgops.errors import UsageError, WorkerError
 from imgops.version import VERSION
 
 _CONNECT_SECONDS = 5
-_WITHOUT_WORKERS_SECONDS = 30
+_PATIENCE_SECONDS = 30  # with a scheduler that is silent, or has no workers
 _CHUNKS_A_THREAD = 3  # the window: at most this many tasks are at the scheduler for each worker thread
 _LARGEST_CHUNK = 16
 
@@ -46,10 +46,7 @@ class Cluster:
             import distributed
         except ImportError:
             raise UsageError("--scheduler needs the extra 'dask'; install imgops[dask]") from None
-        # Every failure becomes a result or an error of ours, so Dask's own account of it is dropped.
-        self._address, self._handlers = address, logging.getLogger("distributed").handlers[:]
-        for handler in self._handlers:
-            handler.addFilter(self._drop)
+        self._address = address
         self._client: Any = None
         try:
             self._connect(distributed, paths)
@@ -58,20 +55,22 @@ class Cluster:
             raise
 
     def _connect(self, distributed: Any, paths: Sequence[str]) -> None:
-        from imgops.formats.shared.quiet import no_warnings
-
         try:
-            with no_warnings():
-                self._client = distributed.Client(self._address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            self._client = distributed.Client(self._address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except Exception as error:
             raise WorkerError(
                 f"--scheduler {self._address}: no scheduler answers ({error}); check the address"
             ) from None
         try:
-            self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-        except TimeoutError:
-            raise WorkerError(f"--scheduler {self._address}: it has no workers; start some with dask worker") from None
-        for worker, answer in self._client.run(_inspector(), paths, on_error="return").items():
+            deadline = time.monotonic() + _CONNECT_SECONDS
+            while not self._threads():
+                if time.monotonic() > deadline:
+                    raise WorkerError(f"--scheduler {self._address}: it has no workers; start some with dask worker")
+                time.sleep(0.1)
+            answers = self._client.run(_inspector(), paths, on_error="return", callback_timeout=_PATIENCE_SECONDS)
+        except OSError as error:
+            raise self._lost(error) from None
+        for worker, answer in answers.items():
             if isinstance(answer, OSError):
                 continue  # it has just died, and will get no jobs
             version, unseen = (None, []) if isinstance(answer, Exception) else answer
@@ -85,17 +84,18 @@ class Cluster:
                     f"the worker {worker} cannot see {unseen[0]}; mount the files at the same path on all"
                 )
 
-    def _drop(self, record: logging.LogRecord) -> bool:
-        return False
+    def _lost(self, error: OSError) -> WorkerError:
+        silent = isinstance(error, TimeoutError)
+        cause = f"there was no answer for {_PATIENCE_SECONDS} seconds" if silent else "the connection was lost"
+        return WorkerError(f"--scheduler {self._address}: {cause}; resume with --skip-existing")
 
     def close(self) -> None:
         if self._client is not None:
-            self._client.close(timeout=_CONNECT_SECONDS)
-        for handler in self._handlers:
-            handler.removeFilter(self._drop)
+            with suppress(OSError):  # a scheduler that is frozen does not say goodbye
+                self._client.close(timeout=_CONNECT_SECONDS)
 
     def _threads(self) -> int:
-        return sum(self._client.nthreads().values())
+        return sum(self._client.nthreads(callback_timeout=_PATIENCE_SECONDS).values())
 
     def _outcomes(self, future: Any) -> list[Any] | Exception:
         """A chunk's outcomes, or why it failed. Raises if the cluster as a whole is gone."""
@@ -114,21 +114,21 @@ class Cluster:
                 raise ConnectionError  # worded by ordered_map, like any other lost connection
             if self._threads():
                 alive = time.monotonic()
-            elif time.monotonic() - alive > _WITHOUT_WORKERS_SECONDS:
+            elif time.monotonic() - alive > _PATIENCE_SECONDS:
                 raise WorkerError(f"--scheduler {self._address}: all its workers are gone; resume with --skip-existing")
 
     def ordered_map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Generator[Any, None, None]:
         """Each item's outcome in order. Dask redoes the tasks of a worker that dies."""
         # As a task's result the function reaches each worker once, and keeps there what its jobs share.
         shared = self._client.submit(_kept, [function], pure=False)
-        threads = max(1, self._threads())
-        size = max(1, min(_LARGEST_CHUNK, len(items) // (4 * _CHUNKS_A_THREAD * threads)))
         window: deque[tuple[Any, Sequence[Any]]] = deque()
 
         def submit(chunk: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
             return self._client.submit(_run_chunk, shared, _Opaque(chunk), VERSION, pure=False), chunk
 
         try:
+            threads = max(1, self._threads())
+            size = max(1, min(_LARGEST_CHUNK, len(items) // (4 * _CHUNKS_A_THREAD * threads)))
             starts = deque(range(0, len(items), size))
             while starts or window:
                 while starts and len(window) < _CHUNKS_A_THREAD * threads:
@@ -144,10 +144,8 @@ class Cluster:
                     window.extendleft(submit([item]) for item in reversed(chunk))
                 if len(starts) % 64 == 0:
                     threads = max(1, self._threads())
-        except OSError:
-            raise WorkerError(
-                f"--scheduler {self._address}: the connection was lost; resume with --skip-existing"
-            ) from None
+        except OSError as error:
+            raise self._lost(error) from None
 
 
 class _Opaque(deque[Any]):

@@ -3,57 +3,51 @@
 import os
 import sys
 
-from imgops.batch.jobs import Task
-from imgops.batch.work import Item, Work
+from imgops import formats
+from imgops.batch.model import Batch, Job
 from imgops.errors import ImgopsError, UsageError
+from imgops.files.pairing import without_containers
 from imgops.files.publish import STANDARD_STREAM
-from imgops.formats import format_of
-from imgops.job.write import result_format
-from imgops.spec.filetypes import FILE_TYPES, split_extension
-from imgops.spec.header import Input
+from imgops.spec.filetypes import FILE_TYPES, has_image_extension, split_extension
 from imgops.spec.options import Options
 
 
-def is_folder_output(name: str | None, work: Work, options: Options) -> bool:
+def is_folder_output(name: str | None, many: bool, options: Options) -> bool:
     if name == STANDARD_STREAM:
-        if work.many or "json" in options or "scheduler" in options:
+        if many or "json" in options or "scheduler" in options:
             raise UsageError("-o - takes one result, and neither --json nor --scheduler; write to a file or folder")
         if sys.stdout is None or sys.stdout.isatty():
             raise UsageError("-o - would print an image on the terminal; pipe it on, or name a file")
         return False
     if name is None or name.endswith(("/", os.sep)) or os.path.isdir(name):
         return name is not None
-    if work.many and (split_extension(name)[1] or os.path.exists(name)):
+    if many and (has_image_extension(name) or os.path.exists(name)):
         raise UsageError(f"{name}: these operands give a folder of results, not one file; name a folder, such as out/")
-    return work.many
+    return many
 
 
-class Namer:
-    """Names the outputs in a folder. Each keeps A's format if it can, which takes the headers to know."""
+def automatic_format(batch: Batch, job: Job) -> str:
+    """The format of a result for which none was asked: A's if it can be, which takes the headers to know."""
+    from imgops.job.write import result_format
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
-
-    def _format(self, a: Input, b: Input | None, quickly: bool) -> str:
-        # These two hold whatever comes of them, and their headers are the slow ones to read.
-        if not split_extension(a.path)[1].lower().startswith(("png", "jp")) and (own := format_of(a)) in ("tif", "npy"):
+    a, *others = job.files
+    # These hold whatever comes of them, and their headers are the slow ones to read.
+    if not a.path.lower().endswith((".png", ".jpg", ".jpeg")):
+        own = formats.format_of(a, batch.options)
+        only_tiffs = all(split_extension(file.path)[1].lower() in FILE_TYPES["tif"].extensions for file in others)
+        if own in ("npy", "bin") or (own == "tif" and only_tiffs and batch.options["dtype"] != "bfloat16"):
             return own
-        task = self._task
-        return result_format(
-            task.verb, task.options, [each for each in (a, b, task.number) if each], task.cache, quickly
-        )
+    try:
+        return result_format(batch.verb, batch.options, job.operands, batch.cache, quickly=True)
+    except ImgopsError:
+        return result_format(batch.verb, batch.options, job.operands, batch.cache, quickly=False)
 
-    def name(self, item: Item) -> tuple[str, str]:
-        """The relative name, and its extension."""
-        assert item.a
-        stem, own = split_extension(item.relative)
-        if self._task.verb == "verdict":
-            return f"{stem}.png", "png"
-        if extension := self._task.extension:
-            return f"{stem}.{extension}", extension
-        try:
-            kind = self._format(item.a, item.b, quickly=True)
-        except ImgopsError:
-            kind = self._format(item.a, item.b, quickly=False)
-        extension = own if own.lower() in FILE_TYPES[kind].extensions else kind
-        return f"{stem}.{extension}", kind
+
+def name_in_folder(job: Job, extension: str, asked: bool) -> str:
+    """The relative name of a result. It keeps A's own spelling of the extension, unless one was `asked` for."""
+    if any(file.member == job.title or job.title.endswith(f"/{file.member}") for file in job.files if file.member):
+        return f"{without_containers(job.title)}.{extension}"  # a key has no extension
+    stem, own = split_extension(job.title)
+    same_format = extension in FILE_TYPES and own.lower() in FILE_TYPES[extension].extensions
+    keeps_own = same_format and (not asked or own.lower().startswith("ome."))
+    return f"{stem}.{own if keeps_own else extension}"

@@ -1,12 +1,11 @@
 """One thin function for each verb: it declares, and hands over."""
 
-import gc
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from imgops.cli.params import VerbCommand, complete_path
+from imgops.cli.params import FormulaCommand, VerbCommand, complete_path
 from imgops.resolve import rules
 from imgops.version import VERSION
 
@@ -22,24 +21,22 @@ def imgops() -> None:
       imgops absdiff before.png after.png -o diff.png --verify
       imgops subtract lights/ dark.tif -o clean/
       imgops compare expected/ actual/ --report report.html
+      imgops calc '(n - r) / (n + r)' n=nir.tif r=red.tif -o ndvi.tif
 
     Exit codes: 0 done or equal, 1 different, 2 error, 3 --verify found a mismatch, 130 interrupted.
     """
 
 
-def _verb(metavar: str) -> Callable[[Callable[..., int]], click.Command]:
+def _verb(metavar: str, kind: type[VerbCommand] = VerbCommand) -> Callable[[Callable[..., int]], click.Command]:
     operands = click.argument("operands", nargs=-1, required=True, metavar=metavar, shell_complete=complete_path)
-    return lambda function: imgops.command(cls=VerbCommand, no_args_is_help=True)(operands(function))
+    return lambda function: imgops.command(cls=kind, no_args_is_help=True)(operands(function))
 
 
 def _run(command: str, operands: tuple[str, ...], given: dict[str, Any]) -> int:
-    verb, options = rules.check(command, given)
-    from imgops.cli import execute  # late, to keep numpy out of --help
+    from imgops.cli.execute import execute  # late, to keep it out of --help
 
-    gc.freeze()
-    gc.set_threshold(20_000)
-    gc.enable()
-    return execute.info(operands, options) if verb == "info" else execute.execute(verb, operands, options)
+    verb, options = rules.check(command, given)
+    return execute(command if command == "accept" else verb, operands, options)
 
 
 @_verb("A... B")
@@ -117,6 +114,50 @@ def compare(operands: tuple[str, ...], **given: Any) -> int:
     return _run("compare", operands, given)
 
 
+@_verb("BASELINE NEW")
+def accept(operands: tuple[str, ...], **given: Any) -> int:
+    """Copy the files of NEW that are added or differ over their baselines.
+
+    It takes two folders and the options of compare, and is the one command that replaces an input.
+
+    \b
+    Examples:
+      imgops accept baseline/ shots/ --include 'billing*'
+      imgops accept baseline/ shots/ --prune --dry-run
+    """
+    return _run("accept", operands, given)
+
+
+@_verb("A...")
+def combine(operands: tuple[str, ...], **given: Any) -> int:
+    """Make one picture of many, sample by sample.
+
+    It reduces all the files to one; with --along, or given one stack, it reduces each along an axis.
+
+    \b
+    Examples:
+      imgops combine darks/ --method median -o master.fits
+      imgops combine stacks/ --method max --along z -o projections/
+    """
+    return _run("combine", operands, given)
+
+
+@_verb("FORMULA NAME=OPERAND...", FormulaCommand)
+def calc(operands: tuple[str, ...], **given: Any) -> int:
+    """Compute a formula over files, folders and numbers.
+
+    The formula has + - * / // % **, comparisons, and, or, not, x[3] or x["nir"] for a channel, the constant nan, and
+    abs, min, max, clip, where, round, floor, sqrt, exp, log, asinh and isnan. Nothing wraps on the way. The first
+    operand that is no number gives the metadata and the outputs' names.
+
+    \b
+    Examples:
+      imgops calc '(n - r) / (n + r)' n=B08.tif r=B04.tif -o ndvi.tif
+      imgops calc 'where(abs(f - bg) > 25, f, 0)' f=frames/ bg=background.png -o moving/
+    """
+    return _run("calc", operands, given)
+
+
 @_verb("A...")
 def normalize(operands: tuple[str, ...], **given: Any) -> int:
     """Stretch, standardize or correct A.
@@ -137,4 +178,6 @@ def info(operands: tuple[str, ...], **given: Any) -> int:
     Example:
       imgops info frame.tif
     """
-    return _run("info", operands, given)
+    from imgops.cli.info import info
+
+    return info(operands, rules.check("info", given)[1])

@@ -6,7 +6,9 @@ from typing import Any
 from imgops.report.text import number, plural, verdict_lines
 from imgops.spec.result import Result
 
-_ORDER = ("ok", "equal", "different", "unpaired", "skipped", "error", "mismatch")
+_WORDS = {"ok": "written", "error": "failed", "mismatch": "failed verification"}
+_CHECKED = "checked, with nothing computed"
+_ORDER = ("written", "equal", "different", "replaced", "added", "removed", "unpaired", "skipped", _CHECKED, "kept")
 
 
 def _operands(result: Result) -> str:
@@ -53,8 +55,8 @@ def in_brief(result: Result) -> str | None:
             if result.verdict.pixels is None
             else f"different: {_operands(result)}: {'; '.join(lines[:2])}"
         )
-    if result.status == "unpaired":
-        return f"unpaired: {result.message}"
+    if result.status in ("unpaired", "added"):
+        return f"{result.status}: {result.message}"
     if result.message == "dry run":
         if result.shape is None:
             return f"would compare {_operands(result)}" if result.b else f"would read {result.a}"
@@ -62,12 +64,41 @@ def in_brief(result: Result) -> str | None:
     return None
 
 
-def summary(statuses: Counter[str], verified: int, dry_run: bool) -> str:
-    words = {"ok": "written", "error": "failed", "mismatch": "failed verification"} | (
-        {"skipped": "checked, with nothing computed"} if dry_run else {}
+def accepted(result: Result) -> str | None:
+    """The line for one file of `accept`, unless it passes."""
+    if not result.output:
+        return None if result.status == "equal" else result.message
+    why = "" if result.verdict is None else f" ({verdict_lines(result.verdict)[0]})"
+    return f"{result.message}: {result.output}{why}"
+
+
+def outcome(verb: str, result: Result) -> str:
+    """What the summary calls a result."""
+    if verb == "accept" and result.status in ("ok", "skipped"):
+        return str(result.message) if result.output else "kept"
+    return _CHECKED if result.message == "dry run" else _WORDS.get(result.status, result.status)
+
+
+def passed_over(files: int) -> str:
+    return f"{plural(files, 'file')} passed over as no image{'s' * (files != 1)}"
+
+
+def summary(outcomes: Counter[str], verified: int, others: int) -> str:
+    """`others` counts the files that are no images."""
+    words = [word for word in _ORDER if word in outcomes] + sorted(outcomes.keys() - _ORDER)
+    parts = [", ".join(f"{outcomes[word]} {word}" for word in words)]
+    if verified:
+        parts.append(f"{verified} verified with OpenCV, every sample")
+    if others:
+        parts.append(passed_over(others))
+    return "; ".join(parts)
+
+
+def giving_way(samples: int) -> str:
+    return (
+        f"{plural(samples, 'valid sample')} came out as the nodata value, and gave way to it by one step; "
+        "choose a value that no result has with --nodata"
     )
-    parts = [f"{statuses[status]} {words.get(status, status)}" for status in _ORDER if statuses[status]]
-    return ", ".join(parts) + (f"; {verified} verified with OpenCV, every sample" if verified else "")
 
 
 def clipping(samples: int, dtype: str, files: int | None) -> str:

@@ -1,5 +1,6 @@
 """click's options, built from the definitions that the API uses too."""
 
+import re
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -11,11 +12,12 @@ from imgops.spec import values
 from imgops.spec.option import Option, flag
 
 _SHIELD = "\0"  # no argument can hold one
-_SECTIONS = {
-    "Output": "output overwrite skip_existing format compression quality strip report junit verify json quiet",
-    "Reading": "layout alpha_channel select page raw palette_index no_orient no_geo max_pixels",
-    "Quantization": "quant_a quant_b quant_out",
-    "Folders": "suffix unpaired lag shared jobs dry_run scheduler",
+_SECTIONS = {  # of --help. An option that is in none comes first, among those particular to the verb.
+    "Output": "output overwrite skip_existing format compression quality strip nodata report junit verify json quiet",
+    "Reading": "select page layout alpha_channel raw palette_index no_orient no_geo max_pixels",
+    "Quantization": "quant_a quant_b quant_out quant_axis",
+    "Folders": "include exclude suffix unpaired lag shared",
+    "Running": "dry_run jobs device scheduler",
 }
 
 
@@ -62,9 +64,8 @@ class VerbCommand(click.Command):
         return super().get_params(ctx)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        rest = super().parse_args(
-            ctx, [_SHIELD + arg if arg[:1] == "-" and values.is_numbers(arg) else arg for arg in args]
-        )
+        shielded = [_SHIELD + arg if arg[:1] == "-" and values.is_numbers(arg) else arg for arg in args]
+        rest = super().parse_args(ctx, shielded)
         ctx.params = {name: _unshielded(value) for name, value in ctx.params.items() if value not in (None, (), False)}
         return rest
 
@@ -79,3 +80,20 @@ class VerbCommand(click.Command):
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
+
+
+class FormulaCommand(VerbCommand):
+    """Its first operand is a formula, which may start with a minus sign."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        values_taken = {name: 0 if each.is_flag else 1 for each in options for name in each.opts}
+        place = 0
+        while place < len(args) and args[place] != "--":
+            if args[place] in values_taken:
+                place += 1 + values_taken[args[place]]
+            elif re.fullmatch(r"--[a-z][\w-]+(=.*)?|-[fq]*(j\d+)?", args[place]):  # a typo, or in a longer spelling
+                place += 1
+            else:
+                return super().parse_args(ctx, [*args[:place], _SHIELD + args[place], *args[place + 1 :]])
+        return super().parse_args(ctx, args)

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from imgops.cli import streams
 from imgops.report.text import printable
 
 _BAR = "{desc}{percentage:3.0f}% |{bar}| {n:.0f}/{total} [{elapsed}, {rate_fmt}, {remaining} left]"
@@ -14,8 +15,12 @@ class Terminal:
         self._bar: Any = None
         self._phase: tuple[str, int] | None = None
 
+    @property
+    def is_interactive(self) -> bool:
+        return streams.messages is not None and streams.messages.isatty()
+
     def say(self, line: str, error: bool = False) -> None:
-        stream = sys.stderr if error else sys.stdout
+        stream = streams.messages if error else sys.stdout
         if stream is None:
             raise BrokenPipeError
         if self._bar is not None:
@@ -37,6 +42,8 @@ class Terminal:
             layout = _BAR if total > 1 else _ONE_FILE_BAR
             self._bar = tqdm(
                 total=total,
+                file=streams.messages,
+                dynamic_ncols=True,  # or tqdm takes the width only for sys.stderr
                 desc=phase and f"{phase} ",
                 unit="file",
                 bar_format=layout,

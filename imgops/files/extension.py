@@ -3,7 +3,7 @@
 import os
 
 from imgops.errors import UsageError, WriteError
-from imgops.spec.filetypes import FILE_TYPES, WRITTEN_EXTENSIONS, split_extension
+from imgops.spec.filetypes import FILE_TYPES, WRITTEN_EXTENSIONS, has_image_extension
 from imgops.spec.options import Options
 
 
@@ -11,7 +11,7 @@ def asked_extension(name: str | None, options: Options) -> str | None:
     """The format that an output file's name or --format asks for."""
     own = os.path.splitext(name)[1][1:].lower() if name else ""
     if name and own not in WRITTEN_EXTENSIONS:
-        if "format" in options and not split_extension(name)[1]:
+        if "format" in options and not has_image_extension(name):
             return options["format"]
         raise WriteError(
             f"{name}: imgops does not write {f'.{own}' if own else 'a file without an extension'}; "

@@ -1,28 +1,34 @@
-"""What each operand is: a file, several, a pattern, a folder, a number or standard input."""
+"""What an argument stands for: a file, a pattern, a folder, a number or standard input."""
 
 import os
 import re
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
 
 from imgops.errors import ReadError, UsageError
+from imgops.files.identity import Identity, identity
 from imgops.files.publish import STANDARD_STREAM
 from imgops.spec import values
-from imgops.spec.filetypes import SIGNATURE_BYTES, recognise, split_extension
+from imgops.spec.filetypes import SIGNATURE_BYTES, has_image_extension, recognise
 from imgops.spec.given import Constant
 from imgops.spec.header import Input
 
 _DIGITS = re.compile(r"(\d+)", re.ASCII)
+_SYSTEM_FOLDERS = {"@eaDir", "__MACOSX", "$RECYCLE.BIN"}
+_SIDECARS = (".msk", ".ovr")  # GDAL's masks and overviews, which are TIFFs inside
 
 
 class Folder(NamedTuple):
+    """What is below a folder, by relative paths with /."""
+
     name: str
     path: str
-    files: list[str]  # relative, with /, in natural order
-    faults: list[tuple[str, str]]  # the subfolders that cannot be walked, and why
+    files: dict[str, Input]  # the images, in natural order
+    faults: dict[str, str]  # what cannot be read, with a message
+    passed_over: list[str]  # the files that are no images
 
     def input(self, relative: str) -> Input:
         return Input(os.path.join(self.name, relative), os.path.join(self.path, relative))
@@ -30,14 +36,18 @@ class Folder(NamedTuple):
 
 def natural_key(relative: str) -> tuple[str, str]:
     """Sorts f2 before f10, and keeps a subfolder's files together."""
-    # Each number is led by its length, so that text order is the numbers' order.
-    folded = _DIGITS.sub(lambda run: f"0{chr(256 + len(digits := run[0].lstrip('0')))}{digits}", relative.casefold())
-    return folded.replace("/", "\0"), relative
+    return _DIGITS.sub(_led_by_length, relative.casefold()).replace("/", "\0"), relative
 
 
-def _is_image(path: str) -> bool:
+def _led_by_length(number: re.Match[str]) -> str:
+    """Text that sorts as the number does."""
+    digits = number[0].lstrip("0")
+    return f"0{chr(256 + len(digits))}{digits}"
+
+
+def _is_image(path: str, raw: bool) -> bool:
     """By its extension, or failing that by its content."""
-    if split_extension(path)[1]:
+    if has_image_extension(path, raw):
         return True
     try:
         if not os.path.isfile(path):
@@ -48,61 +58,85 @@ def _is_image(path: str) -> bool:
         return True  # it may be one, and reading it will say what is wrong
 
 
-def _identity(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+def _is_sidecar(path: str) -> bool:
+    return path.lower().endswith(_SIDECARS) and os.path.isfile(os.path.splitext(path)[0])
 
 
-def list_folder(name: str, output: str | None = None) -> Folder:
-    """Every image below a folder, passing over what is hidden and the output folder."""
-    folder = Folder(name, os.path.realpath(name), [], [])
-    skipped = _identity(output) if output else None
-    pending: list[tuple[str, tuple[object, ...]]] = [("", (_identity(name),))]
+def _is_hidden(entry: os.DirEntry[str]) -> bool:
+    return entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS or _is_sidecar(entry.path)
+
+
+def _walk(root: str, skipped: Identity | None) -> Iterator[tuple[str, str | None]]:
+    """The relative path of each file; or of something that cannot be walked, with the cause."""
+    pending: list[tuple[str, tuple[Identity | None, ...]]] = [("", (identity(root),))]
     while pending:
         prefix, ancestors = pending.pop()
         try:
-            with os.scandir(os.path.join(folder.path, prefix)) as scan:
-                entries = [entry for entry in scan if not entry.name.startswith(".")]
+            with os.scandir(os.path.join(root, prefix)) as scan:
+                entries = [entry for entry in scan if not _is_hidden(entry)]
         except OSError as error:
-            if not prefix:
-                raise ReadError(f"{name}: cannot be read: {error.strerror}") from None
-            folder.faults.append((prefix[:-1], f"cannot be read: {error.strerror}"))
+            yield prefix[:-1], f"cannot be read: {error.strerror}"
             continue
         for entry in entries:
             relative = prefix + entry.name
             try:
                 is_folder = entry.is_dir()
             except OSError as error:
-                folder.faults.append((relative, f"cannot be read: {error.strerror}"))
+                yield relative, f"cannot be read: {error.strerror}"
                 continue
             if not is_folder:
-                if _is_image(entry.path):
-                    folder.files.append(relative)
-            elif (identity := _identity(entry.path)) in ancestors:
-                folder.faults.append((relative, "is a link to a folder that contains it; remove the link"))
-            elif identity != skipped or identity is None:
-                pending.append((f"{relative}/", (*ancestors, identity)))
-    if not folder.files and not folder.faults:
-        raise ReadError(f"{name}: there is no image in this folder")
-    folder.files.sort(key=natural_key)
-    return folder
+                yield relative, None
+            elif (subfolder := identity(entry.path)) and subfolder in ancestors:
+                yield relative, "is a link to a folder that contains it; remove the link"
+            elif subfolder != skipped or skipped is None:
+                pending.append((f"{relative}/", (*ancestors, subfolder)))
+
+
+def list_folder(name: str, output: str | None = None, raw: bool = False) -> Folder:
+    """Everything below a folder but what is hidden and the output folder. With `raw`, dumps are images too."""
+    folder, files = Folder(name, os.path.realpath(name), {}, {}, []), {}
+    for relative, cause in _walk(folder.path, identity(output) if output else None):
+        found = folder.input(relative)
+        if not relative:
+            raise ReadError(f"{name}: {cause}")
+        if cause:
+            folder.faults[relative] = f"{found.name}: {cause}"
+        elif _is_image(found.path, raw):
+            files[relative] = found
+        else:
+            folder.passed_over.append(relative)
+    return folder._replace(files={relative: files[relative] for relative in sorted(files, key=natural_key)})
+
+
+def no_image_error(folder: Folder) -> ReadError:
+    return ReadError(f"{folder.name}: there is no image in this folder")
+
+
+def all_files(folder: Folder) -> tuple[Input, ...]:
+    """A folder's images, where none may be left out."""
+    if folder.faults:
+        raise ReadError(min(folder.faults.values()))
+    if not folder.files:
+        raise no_image_error(folder)
+    return tuple(folder.files.values())
 
 
 def is_pattern(text: str) -> bool:
     return ("*" in text or "?" in text) and not os.path.lexists(text)
 
 
-def expand(text: str) -> list[str]:
+def expand(text: str, raw: bool = False) -> list[str]:
     """The files that an argument stands for. Only * and ? are special."""
     if not is_pattern(text):
         return [text]
     import glob
 
-    matches = glob.glob(text.replace("[", "[[]"), recursive=True)
-    if not (images := [name for name in matches if not os.path.isdir(name) and _is_image(name)]):
+    try:
+        matches = glob.glob(text.replace("[", "[[]"), recursive=True)
+    except RecursionError:
+        raise ReadError(f"{text}: the tree is too deep for a pattern; name its folder instead") from None
+    images = [name for name in matches if not os.path.isdir(name) and not _is_sidecar(name) and _is_image(name, raw)]
+    if not images:
         raise ReadError(f"{text}: no image matches this pattern")
     return sorted(images, key=natural_key)
 
@@ -115,7 +149,7 @@ def as_number(text: str) -> Constant | None:
     try:
         return Constant(values.reals(text))
     except ValueError as error:
-        raise UsageError(f"B is {text}: {error}") from None
+        raise UsageError(f"the operand {text}: {error}") from None
 
 
 def file_input(name: str, temporaries: ExitStack) -> Input:
@@ -145,21 +179,6 @@ def file_input(name: str, temporaries: ExitStack) -> Input:
 
 def files_in(name: str, temporaries: ExitStack) -> tuple[Input, ...]:
     """All the files that one argument stands for, or an error."""
-    if not os.path.isdir(name):
-        return tuple(file_input(each, temporaries) for each in expand(name))
-    folder = list_folder(name)
-    if folder.faults:
-        relative, cause = folder.faults[0]
-        raise ReadError(f"{folder.input(relative).name}: {cause}")
-    return tuple(map(folder.input, folder.files))
-
-
-def refuse_two_patterns(a_names: Sequence[str], b_names: Sequence[str]) -> None:
-    """`a/*.png b/*.png` reaches imgops as many As and one B, which is never what was meant."""
-    beside_b = {
-        os.path.dirname(os.path.abspath(name)) == os.path.dirname(os.path.abspath(b_names[0])) for name in a_names
-    }
-    if len(b_names) > 1 or len(beside_b) == 2:
-        raise UsageError(
-            f"{b_names[0]} looks like one of several Bs, but B is one file; to pair files by name, give two folders"
-        )
+    if os.path.isdir(name):
+        return all_files(list_folder(name))
+    return tuple(file_input(each, temporaries) for each in expand(name))

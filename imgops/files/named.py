@@ -1,11 +1,12 @@
 """The files that options name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 from imgops.files import listing
 from imgops.spec.given import Constant, Frames
+from imgops.spec.header import Input
 from imgops.spec.options import Options
 from imgops.spec.values import Rectangle
 
@@ -35,3 +36,10 @@ def with_files(options: Options, temporaries: ExitStack, in_memory: Callable[[An
     if "ignore" in options:
         found["ignore"] = tuple(map(area, options["ignore"]))
     return Options(options | found)
+
+
+def files_of(options: Options) -> Iterator[Input]:
+    """The files in options that have been through `with_files`."""
+    frames = [each for each in options.values() if isinstance(each, Frames)]
+    origins = (*options["ignore"], *(origin for each in frames for origin in each.origins))
+    return (origin for origin in origins if isinstance(origin, Input))

@@ -2,19 +2,26 @@
 
 import os
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from imgops.errors import UsageError
-from imgops.spec.filetypes import split_extension
+from imgops.spec.filetypes import CONTAINERS, split_extension
 
 Pair = tuple[str, str]
+_CONTAINER = re.compile(rf"\.(?:{'|'.join(CONTAINERS)})/", re.IGNORECASE)
+
+
+def without_containers(relative: str) -> str:
+    """The path of a tensor, as if its container were a folder: run.npz/conv1 gives run/conv1."""
+    return _CONTAINER.sub("/", relative)
 
 
 def _parts(name: str, suffixes: Sequence[str]) -> tuple[str, str]:
     """The stem less any suffix, and the extension, in the form in which they are compared."""
-    stem, extension = split_extension(unicodedata.normalize("NFC", name))
+    stem, extension = split_extension(without_containers(unicodedata.normalize("NFC", name)))
     suffix = max((each for each in suffixes if stem.endswith(each)), key=len, default="")
     return stem.removesuffix(suffix), extension.lower()
 
@@ -45,10 +52,12 @@ def by_name(
     return pairs, [name for name in a if name not in partners], [name for name in b if name not in taken]
 
 
-def sides_in_one_folder(names: Sequence[str], suffixes: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The last suffix marks the Bs, and the other files are the As. Otherwise each would pair with itself."""
-    marked = {name for name in names if _parts(name, ())[0].endswith(unicodedata.normalize("NFC", suffixes[-1]))}
-    return [name for name in names if name not in marked], [name for name in names if name in marked]
+def sides_in_one_folder(names: Sequence[str], suffixes: Sequence[str]) -> list[list[str]]:
+    """The files without any of the suffixes, then those with each. Otherwise each would pair with itself."""
+    sides: dict[str, list[str]] = {unicodedata.normalize("NFC", suffix): [] for suffix in ("", *suffixes)}
+    for name in names:
+        sides[max(filter(_parts(name, ())[0].endswith, sides), key=len)].append(name)
+    return list(sides.values())
 
 
 def likely_suffixes(a: Sequence[str], b: Sequence[str]) -> list[str]:

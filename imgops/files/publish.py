@@ -1,51 +1,63 @@
 """Outputs appear whole or not at all: they are written to a temporary file and then published."""
 
-import ctypes
 import errno
 import os
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, NamedTuple
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple
 
 from imgops.errors import WriteError
 
 STANDARD_STREAM = "-"
 _CHUNK = 1 << 20
 _NAMELESS = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
-_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 _KEEP_SIZE = 1
-_temporaries: set[str] = set()
+_temporaries: dict[str, BinaryIO] = {}  # the files being written that have a name
 
 
 class Output(NamedTuple):
     name: str  # as it is shown
     path: str  # absolute, or STANDARD_STREAM
-    replace: bool = False  # a file is there, and may be replaced
+    replace: bool = False  # a file that is there may be replaced
 
 
-def exists_error(name: str, resumable: bool = False) -> WriteError:
+class ExistsError(WriteError):
+    """Another file is in the output's place."""
+
+
+def exists_error(name: str, resumable: bool = False) -> ExistsError:
     other_way = ", or --skip-existing to keep it" if resumable else ""
-    return WriteError(f"{name}: exists already; use -f/--overwrite to replace it{other_way}")
+    return ExistsError(f"{name}: exists already; use -f/--overwrite to replace it{other_way}")
 
 
 def nearest_folder(path: str) -> str:
     """The output's folder is made only when there is something to put in it."""
     folder = os.path.dirname(path)
-    while not os.path.lexists(folder):
+    while not os.path.lexists(folder) and folder != os.path.dirname(folder):  # on Windows the drive may be missing
         folder = os.path.dirname(folder)
     return folder
 
 
+def _make_folders(existing: str, wanted: str) -> None:
+    """Unlike `os.makedirs`, at any depth."""
+    for name in os.path.relpath(wanted, existing).split(os.sep):
+        existing = os.path.join(existing, name)
+        with suppress(FileExistsError):
+            os.mkdir(existing)
+
+
 def _hidden_name(folder: str) -> str:
-    _temporaries.add(path := os.path.join(folder, f".imgops-{os.urandom(8).hex()}.tmp"))
-    return path
+    return os.path.join(folder, f".imgops-{os.urandom(8).hex()}.tmp")
 
 
 def discard_temporaries() -> None:
     """For a process that is about to end without unwinding."""
-    for path in list(_temporaries):
+    for path, file in list(_temporaries.items()):
+        with suppress(OSError, ValueError):  # Windows removes no file that is open
+            os.close(file.fileno())
         with suppress(OSError):
             os.remove(path)
 
@@ -56,7 +68,8 @@ def _temporary(folder: str) -> tuple[BinaryIO, str | None]:
         with suppress(OSError):  # not every file system has them
             return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b"), None
     path = _hidden_name(folder)
-    return open(path, "x+b"), path
+    _temporaries[path] = open(path, "x+b")  # noqa: SIM115 - _into_file closes it
+    return _temporaries[path], path
 
 
 def _link(file: BinaryIO, temporary: str | None, path: str) -> None:
@@ -86,38 +99,41 @@ def _same_content(file: BinaryIO, path: str) -> bool:
 
 
 @contextmanager
-def _into_file(output: Output) -> Iterator[BinaryIO]:
+def _into_file(output: Output, sync: bool) -> Iterator[BinaryIO]:
     folder = nearest_folder(output.path)
     file, temporary = _temporary(folder)
     try:
         yield file
         file.flush()
-        if folder != os.path.dirname(output.path):
-            os.makedirs(os.path.dirname(output.path), exist_ok=True)
-        if output.replace:
-            if temporary is None:
-                temporary = _hidden_name(folder)
-                _link(file, None, temporary)
-            file.close()
-            with suppress(OSError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(output.path).st_mode))
-            os.replace(temporary, output.path)
-            return
+        if sync:
+            os.fsync(file.fileno())
         if temporary is not None:
             os.close(os.dup(file.fileno()))  # a network file system reports a full disk only on closing
-        try:
+        if folder != os.path.dirname(output.path):
+            _make_folders(folder, os.path.dirname(output.path))
+        with suppress(FileExistsError):
             _link(file, temporary, output.path)
-        except FileExistsError:
+            return
+        if not output.replace:
             # A job that is redone after its worker died may find its own result.
             if not _same_content(file, output.path):
-                raise exists_error(output.name) from None
+                raise exists_error(output.name)
+            return
+        if temporary is None:
+            temporary = _hidden_name(folder)
+            _temporaries[temporary] = file
+            _link(file, None, temporary)
+        file.close()
+        with suppress(OSError):
+            os.chmod(temporary, stat.S_IMODE(os.stat(output.path).st_mode))
+        os.replace(temporary, output.path)
     finally:
         with suppress(OSError):
             file.close()
         if temporary is not None:
             with suppress(FileNotFoundError):
                 os.remove(temporary)
-            _temporaries.discard(temporary)
+            del _temporaries[temporary]
 
 
 @contextmanager
@@ -133,21 +149,34 @@ def _into_standard_output() -> Iterator[BinaryIO]:
         sys.stdout.buffer.flush()
 
 
+@cache
+def _fallocate() -> Any:
+    import ctypes
+
+    function = ctypes.CDLL(None).fallocate
+    function.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long
+    return function
+
+
 def _reserve(file: BinaryIO, size: int) -> None:
-    """Linux writes a third faster into space that is reserved. Python's own call would imitate it slowly."""
-    if _LIBC and size >= _CHUNK:
-        _LIBC.fallocate(file.fileno(), _KEEP_SIZE, ctypes.c_long(0), ctypes.c_long(size))
+    """ext4 writes faster into space that is reserved. `os.posix_fallocate` would imitate that slowly elsewhere."""
+    if sys.platform == "linux":
+        _fallocate()(file.fileno(), _KEEP_SIZE, 0, size)
 
 
 @contextmanager
-def publishing(output: Output, least_size: int = 0) -> Iterator[BinaryIO]:
-    """A file to write, seek in and read back. It becomes the output if the block ends without an error."""
+def publishing(output: Output, least_size: int = 0, *, sync: bool = False) -> Iterator[BinaryIO]:
+    """A file to write, seek in and read back. It becomes the output if the block ends without an error.
+
+    With `sync` it is on the disk by then, so that not even a power cut leaves half of it.
+    """
     try:
-        with _into_standard_output() if output.path == STANDARD_STREAM else _into_file(output) as file:
+        with _into_standard_output() if output.path == STANDARD_STREAM else _into_file(output, sync) as file:
             if isinstance(file.name, int):  # libraries take a file's name for text
                 file.raw.name = output.name  # type: ignore[attr-defined]
             # Before a file replaces another, ext4 flushes it against power cuts, unless its space was reserved.
-            _reserve(file, 0 if output.replace else least_size)
+            if least_size >= _CHUNK and not os.path.lexists(output.path):
+                _reserve(file, least_size)
             yield file
     except BrokenPipeError:
         raise

@@ -15,7 +15,7 @@ class Result(NamedTuple):
     a: str | None
     b: str | None
     output: str | None
-    status: str  # ok, equal, different, unpaired, skipped, error or mismatch
+    status: str  # ok, equal, different, unpaired, added, skipped, error or mismatch
     message: str | None = None
     verified: bool | None = None
     checked: str | None = None  # what verification covered
@@ -24,6 +24,7 @@ class Result(NamedTuple):
     clipped: int | None = None
     measured: dict[str, Any] | None = None
     verdict: Verdict | None = None
+    gave_way: int = 0  # the clipped samples that were valid, but equal to the nodata value
 
 
 def exit_code(statuses: Iterable[str], verdict: bool) -> int:

@@ -1,0 +1,154 @@
+"""`accept`: makes a folder of baselines pass against new pictures. It is the one command that replaces an input."""
+
+import os
+import shutil
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+
+from imgops.batch import folders, verdicts
+from imgops.batch.gather import Gathered, faults_of, in_order, paired
+from imgops.batch.jobs import attempt, with_files
+from imgops.batch.model import Batch, Job
+from imgops.batch.plan import Plan, named_files, start_batch
+from imgops.batch.workers import Workers
+from imgops.errors import ReadError, UsageError, WriteError
+from imgops.files.claims import Claims
+from imgops.files.listing import Folder
+from imgops.files.publish import Output, publishing
+from imgops.spec.filetypes import split_extension
+from imgops.spec.header import Input
+from imgops.spec.options import Options
+from imgops.spec.result import Result
+from imgops.spec.sidecars import has_sidecar
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return os.path.join(path, "").startswith(os.path.join(folder, ""))
+
+
+def _folders(given: Sequence[str], options: Options) -> tuple[Folder, Folder]:
+    if len(given) != 2:
+        raise UsageError("accept takes two folders, BASELINE and NEW")
+    baseline_name, new_name = given
+    is_first_run = not os.path.lexists(baseline_name)
+    for name in given[is_first_run:]:
+        if not os.path.isdir(name):
+            raise UsageError(f"{name}: is no folder; accept takes two folders, BASELINE and NEW")
+    baseline = Folder(baseline_name, os.path.realpath(baseline_name), {}, {}, [])
+    if not is_first_run:
+        baseline = folders.open_folder(baseline_name, options)
+    new = folders.open_folder(new_name, options)
+    if _is_within(baseline.path, new.path) or _is_within(new.path, baseline.path):
+        raise UsageError(f"{baseline_name} and {new_name} are one folder, or one is in the other; keep them apart")
+    folders.require_images(new, options)
+    return folders.with_unreadable_as_faults(baseline), folders.with_unreadable_as_faults(new)
+
+
+def _is_gone(job: Job) -> bool:
+    """Whether it is a baseline that NEW lacks."""
+    return job.known is not None and job.known.status == "unpaired" and job.known.b is None
+
+
+def _with_target(job: Job, baseline: Folder, new: Folder, masks: Claims) -> Job:
+    """The job with the baseline that it may write or remove; or with the reason why it may not."""
+    if job.known and job.known.status == "error":
+        return job
+    name, path, _ = baseline.input(job.title)
+    extensions = {split_extension(file.name)[1].lower() for file in job.files if file.member is None}
+    if len(extensions) > 1:
+        message = f"{job.names[1]}: has another extension than {name}; remove that baseline to accept the new format"
+        return job._replace(known=job.result("error", message))
+    if masks.input_at(path) and _is_gone(job):
+        return job._replace(known=job.result("skipped", f"kept {name}, which is a mask"))
+    # A baseline that is a link is replaced itself: what it leads to may serve other baselines too.
+    real_path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    if _is_within(real_path, new.path):
+        return job._replace(known=job.result("error", f"{name}: a link leads from here into {new.name}; remove it"))
+    if _is_gone(job) and real_path != os.path.normpath(path):
+        return job._replace(known=job.result("skipped", f"kept {name}, which lies behind a link to a folder"))
+    return job._replace(output=Output(name, real_path, replace=job.known is None))
+
+
+def make_plan(given: Sequence[str], options: Options, workers: Workers, resources: ExitStack) -> Plan:
+    baseline, new = _folders(given, options)
+    options = with_files(options, resources)
+    found = in_order(paired([baseline, new], options) + faults_of(baseline, is_a=True) + faults_of(new, is_a=False))
+    gathered = Gathered(found, many=True, folders=[baseline, new])
+    batch, jobs = start_batch("verdict", options, gathered, workers, resources)
+    masks = Claims(lambda: named_files(options, jobs))
+    targeted = [_with_target(job, baseline, new, masks) for job in jobs]
+    return Plan(batch, sorted(targeted, key=_is_gone), many=True, passed_over=gathered.passed_over)
+
+
+def _state(file: Input) -> tuple[int, int, int] | None:
+    """What changes when a file is rewritten."""
+    try:
+        status = os.stat(file.path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _require_one_file(file: Input) -> None:
+    if file.member is not None or has_sidecar(file.path):
+        what = "is one tensor of a container" if file.member is not None else "has a sidecar that says more of it"
+        raise WriteError(f"{file.name}: {what}, and accept handles only whole single files; do this one by hand")
+
+
+def _done(batch: Batch, job: Job, action: str, **details: object) -> Result:
+    assert job.output
+    if "dry_run" in batch.options:
+        return job.result("skipped", f"would be {action}", output=job.output.name, **details)
+    return job.result("ok", action, output=job.output.name, **details)
+
+
+def _copy_unless_equal(batch: Batch, job: Job) -> Result:
+    assert job.output
+    new, verdict = job.files[-1], None
+    judged = _state(new)
+    if not job.known:
+        result = verdicts.compare(batch, job._replace(output=None))
+        assert isinstance(result, Result)
+        if result.status == "equal":
+            return result
+        verdict = result.verdict
+    for file in job.files:
+        _require_one_file(file)
+    verdicts.require_decodable(batch, job, new)  # options such as --page keep a verdict from reading it all
+    if "dry_run" not in batch.options:
+        with publishing(job.output, sync=True) as copy, open(new.path, "rb") as original:
+            shutil.copyfileobj(original, copy)
+            if _state(new) != judged:
+                raise ReadError(f"{new.name}: changed while it was read; run this again once it is complete")
+    return _done(batch, job, "added" if job.known else "replaced", verdict=verdict)
+
+
+def _remove(batch: Batch, job: Job) -> Result:
+    assert job.output
+    _require_one_file(job.files[0])
+    if "dry_run" not in batch.options:
+        try:
+            os.remove(job.output.path)
+        except OSError as error:
+            raise WriteError(f"{job.output.name}: cannot be removed: {error.strerror}") from None
+    return _done(batch, job, "removed")
+
+
+def execute(plan: Plan, workers: Workers) -> Generator[Result, None, None]:
+    """The baselines that NEW lacks come last in the plan, when it is known whether anything went wrong."""
+    batch, had_error = plan.batch, False
+    due = [job for job in plan.jobs if job.output and not _is_gone(job)]
+    with closing(workers.map(_copy_unless_equal, batch, due, warm_up=verdicts.warm_up_for(batch, due))) as outcomes:
+        for job in plan.jobs:
+            if job.known and not job.output:
+                result = job.known
+            elif not _is_gone(job):
+                result = next(outcomes)
+            elif "prune" not in batch.options:
+                result = job.result("skipped", f"kept {job.names[0]}, which is no longer made; --prune removes it")
+            elif had_error:
+                result = job.result("skipped", f"kept {job.names[0]}, as nothing is removed after an error")
+            else:
+                result = attempt(_remove, batch, job)
+            had_error |= result.status in ("error", "mismatch")
+            yield result

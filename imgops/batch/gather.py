@@ -1,0 +1,181 @@
+"""From operands to jobs, before any output is named."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import chain
+from os.path import basename, isdir
+from typing import NamedTuple
+
+from imgops.batch import folders
+from imgops.batch.arguments import Argument
+from imgops.batch.model import Job, Operand
+from imgops.errors import ReadError, UsageError
+from imgops.files import listing, pairing
+from imgops.files.listing import Folder
+from imgops.spec.given import Constant, Frames
+from imgops.spec.header import Input
+from imgops.spec.options import Options
+from imgops.spec.result import Result
+
+
+class Gathered(NamedTuple):
+    jobs: list[Job]
+    many: bool  # the operands could stand for several results, so the output is a folder
+    common: Sequence[Input] = ()  # the files that every job has
+    folders: Sequence[Folder] = ()  # the output mirrors the first one's tree
+
+    @property
+    def passed_over(self) -> int:
+        """How many files in the folders are no images."""
+        return sum({folder.path: len(folder.passed_over) for folder in self.folders}.values())
+
+
+def _alone(relative: str, file: Input, is_a: bool, status: str, message: str) -> Job:
+    a, b = (file.name, None) if is_a else (None, file.name)
+    return Job(relative, (file,), Result(a, b, None, status, message))
+
+
+def faults_of(folder: Folder, is_a: bool) -> list[Job]:
+    return [_alone(place, folder.input(place), is_a, "error", message) for place, message in folder.faults.items()]
+
+
+def in_order(jobs: list[Job]) -> list[Job]:
+    """Only those with a known result can be out of place."""
+    return sorted(jobs, key=lambda job: listing.natural_key(job.title)) if any(job.known for job in jobs) else jobs
+
+
+def _sides(given: Sequence[Folder], suffixes: Sequence[str]) -> list[list[str]]:
+    """The names on each side. Where one folder is given for all, the last suffixes mark all sides but A's."""
+    others = len(given) - 1
+    if not suffixes or not others or len({folder.path for folder in given}) > 1:
+        return [list(folder.files) for folder in given]
+    if len(set(suffixes[-others:])) < others:
+        raise UsageError(f"{given[0].name} is given {len(given)} times; give a --suffix for each, in the same order")
+    return pairing.sides_in_one_folder(list(given[0].files), suffixes[-others:])
+
+
+def paired(given: Sequence[Folder], options: Options) -> list[Job]:
+    """A job for each file of the first folder that has a partner in all the others, and for each file left over."""
+    first, *others = given
+    first_names, *other_names = _sides(given, options["suffix"])
+    rows = {name: [first.files[name]] for name in first_names}
+    left_over = []
+
+    def unpaired(name: str, folder: Folder, lacking: Folder, is_a: bool) -> Job:
+        status = {"skip": "skipped", "allow-added": None if is_a else "added"}.get(options["unpaired"]) or "unpaired"
+        file = folder.files[name]
+        return _alone(name, file, is_a, status, f"{file.name}: has no partner in {lacking.name}")
+
+    for other, names in zip(others, other_names, strict=True):
+        pairs, only_first, only_other = pairing.by_name(first_names, names, options["suffix"])
+        left_over += [unpaired(name, first, other, is_a=True) for name in only_first if rows.pop(name, None)]
+        left_over += [unpaired(name, other, first, is_a=False) for name in only_other]
+        for name, partner in pairs:
+            if name in rows:
+                rows[name].append(other.files[partner])
+    return [Job(name, tuple(files)) for name, files in rows.items()] + left_over
+
+
+def _refuse_without_pairs(given: Sequence[Folder], options: Options) -> None:
+    for folder in given:
+        if folder.faults:
+            raise ReadError(min(folder.faults.values()))
+    endings = pairing.likely_suffixes(*_sides(given, options["suffix"])[:2])
+    hint = " ".join(f"--suffix={each}" for each in endings) or "--suffix"
+    others = " and ".join(folder.name for folder in given[1:])
+    raise UsageError(
+        f"no file in {given[0].name} has a partner in {others}; if their names differ by an ending, use {hint}"
+    )
+
+
+def _lagged(folder: Folder, lag: int) -> list[Job]:
+    if not (pairs := pairing.by_lag(list(folder.files), lag)):
+        raise UsageError(
+            f"{folder.name}: no folder here has more than {lag} frame{'s' * (lag > 1)}, so --lag {lag} leaves none"
+        )
+    return [Job(frame, (folder.files[frame], folder.files[earlier])) for frame, earlier in pairs]
+
+
+def _from_folders(operands: Sequence[Operand | Folder], options: Options) -> Gathered:
+    given = [each for each in operands if isinstance(each, Folder)]
+    # What --include picks may all be new.
+    may_all_be_added = options["unpaired"] == "allow-added" and folders.is_narrowed(options)
+    for folder in given[may_all_be_added:]:
+        folders.require_images(folder, options)
+    jobs = _lagged(given[0], options["lag"]) if "lag" in options else paired(given, options)
+    if len(given) > 1 and all(job.known for job in jobs) and not may_all_be_added:
+        _refuse_without_pairs(given, options)
+
+    def with_the_others(job: Job) -> Job:
+        files = iter(job.operands)
+        return job._replace(operands=tuple(next(files) if isinstance(each, Folder) else each for each in operands))
+
+    if len(given) < len(operands):
+        jobs = [job if job.known else with_the_others(job) for job in jobs]
+    a = next(each for each in operands if not isinstance(each, Constant))
+    jobs += [job for folder in given for job in faults_of(folder, is_a=folder is a)]
+    return Gathered(in_order(jobs), True, [each for each in operands if isinstance(each, Input)], given)
+
+
+def _from_several(arguments: Sequence[Argument], options: Options, temporaries: ExitStack) -> Gathered:
+    """One operand stands for several files, and each other for one."""
+    several, *more = (each for each in arguments if isinstance(each, list) and len(each) > 1)
+    if more:
+        raise UsageError("only one operand can be a pattern; to pair files by name, give folders")
+    if "lag" in options:
+        raise UsageError("--lag takes one folder or one stack, not a pattern")
+    others = [_operand(each, options, temporaries) for each in arguments if each is not several]
+    if folder := next(chain(filter(isdir, several), (each.name for each in others if isinstance(each, Folder))), None):
+        raise UsageError(f"{folder} is a folder, which cannot go with several As; give two folders, or files and one B")
+    fixed = [each for each in others if not isinstance(each, Folder)]
+    place = arguments.index(several)
+    files = folders.open_files(several, options, temporaries)
+    jobs = [Job(title, (*fixed[:place], file, *fixed[place:])) for title, file in files]
+    return Gathered(jobs, True, [each for each in fixed if isinstance(each, Input)])
+
+
+def _operand(argument: Argument, options: Options, temporaries: ExitStack) -> Operand | Folder:
+    return argument if isinstance(argument, Constant) else folders.open_path(argument[0], options, temporaries)
+
+
+def gather(verb: str, arguments: Sequence[Argument], options: Options, temporaries: ExitStack) -> Gathered:
+    if any(isinstance(each, list) and len(each) > 1 for each in arguments):
+        return _from_several(arguments, options, temporaries)
+    operands = [_operand(each, options, temporaries) for each in arguments]
+    if verb == "verdict":
+        operands = [folders.with_unreadable_as_faults(each) if isinstance(each, Folder) else each for each in operands]
+    plain = tuple(each for each in operands if not isinstance(each, Folder))
+    if len(plain) < len(operands):
+        return _from_folders(operands, options)
+    if folders.is_narrowed(options):
+        raise UsageError("--include and --exclude choose among the files of a folder, and no operand is one")
+    job = Job("", plain)
+    return Gathered([job._replace(title=basename(job.names[0]))], many=False)
+
+
+def all_of(paths: Sequence[str], options: Options, temporaries: ExitStack) -> tuple[list[Input], list[Folder]]:
+    """Every file that the paths stand for, where none may be left out; and those of them that are folders."""
+    opened = [folders.open_folder(path, options) for path in paths if isdir(path)]
+    for folder in opened:
+        folders.require_images(folder, options)
+    files = [file for folder in opened for file in listing.all_files(folder)]
+    if names := [path for path in paths if not isdir(path)]:
+        files += [file for _, file in folders.open_files(names, options, temporaries)]
+    return files, opened
+
+
+def name_of_all(paths: Sequence[str]) -> str:
+    return " ".join(paths if len(paths) < 4 else [paths[0], "...", paths[-1]])
+
+
+def gather_frames(arguments: Sequence[Argument], options: Options, temporaries: ExitStack) -> Gathered:
+    """The jobs of `combine`: one for all the files, or with --along one for each."""
+    if "along" in options:
+        gathered = gather("combine", arguments, options, temporaries)
+        jobs = [job._replace(operands=(Frames(job.names[0], job.operands),)) for job in gathered.jobs]
+        return gathered._replace(jobs=jobs)
+    [paths] = arguments
+    assert isinstance(paths, list)
+    files, opened = all_of(paths, options, temporaries)
+    job = Job(basename(files[0].name), (Frames(name_of_all(paths), tuple(files)),))
+    return Gathered([job], many=False, folders=opened)

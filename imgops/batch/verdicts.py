@@ -1,0 +1,109 @@
+"""What is done with one job of a verdict."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from imgops.batch.identical import may_be_identical, verdict_if_identical
+from imgops.batch.jobs import Step, opened, pace_for
+from imgops.batch.model import Batch, Job
+from imgops.errors import ImgopsError
+from imgops.spec.header import Input
+from imgops.spec.options import Options
+from imgops.spec.preview import Preview
+from imgops.spec.result import Result
+from imgops.spec.verdict import Verdict
+
+_SAMPLED_PAIRS = 64
+
+
+class Previewed(NamedTuple):
+    """The result of a pair that failed, with its pictures for the report."""
+
+    result: Result
+    preview: Preview
+
+
+def _result(job: Job, verdict: Verdict, **details: Any) -> Result:
+    return job.result("equal" if verdict.equal else "different", verdict.message, verdict=verdict, **details)
+
+
+def _alone(batch: Batch, job: Job, *files: Input) -> Job:
+    """A job on one file, without the options that are about a pair."""
+    options = Options({name: batch.options[name] for name in ("max_pixels", "layout", "raw") if name in batch.options})
+    is_a = job.result("").a == files[0].name
+    for name in options.keys() & {"layout", "raw"}:  # these may have a value for each side
+        options[name] = options[name][:1] if is_a else options[name][-1:]
+    return job._replace(operands=files, options=options)
+
+
+def require_decodable(batch: Batch, job: Job, file: Input) -> None:
+    """Decode every sample of the file, by holding it against itself."""
+    from imgops.comparing.verdict import judge
+
+    with opened(batch, _alone(batch, job, file, file)) as inputs:
+        judge(inputs, pace_for(batch, inputs))
+
+
+def reads_unpaired(job: Job, options: Options) -> bool:
+    """A file without a partner is decoded if it would pass, or if a report would show it."""
+    status = job.known and job.known.status
+    return status == "added" or (status == "unpaired" and ("report" in options or "junit" in options))
+
+
+def compare(batch: Batch, job: Job) -> Result | Previewed:
+    if job.known:
+        require_decodable(batch, job, job.files[0])
+        return job.known
+    if identical := verdict_if_identical(job, batch.options_of(job)):
+        return _result(job, identical)
+    from imgops.comparing.verdict import judge
+
+    with opened(batch, job) as inputs:
+        pace = pace_for(batch, inputs)
+        if job.output or batch.preview_room:
+            inputs = inputs.for_several_passes(pace.threads)
+        verdict = judge(inputs, pace)
+        result = _result(job, verdict)
+        if "verify" in batch.options:
+            checked = "the figures" if verdict.pixels else "nothing, as the headers decide"
+            result = result._replace(verified=True, checked=checked)
+        if job.output and not verdict.equal:
+            from imgops.comparing.highlight import write_highlight
+
+            write_highlight(inputs, verdict, job.output, job.mark)
+            result = result._replace(output=job.output.name)
+        if batch.preview_room and not verdict.equal:
+            from imgops.comparing.preview import preview
+
+            with suppress(ImgopsError, MemoryError):  # the verdict stands without its pictures
+                return Previewed(result, preview(inputs, verdict, batch.preview_room))
+    return result
+
+
+def check(batch: Batch, job: Job) -> Result:
+    """--dry-run: the verdict, if the headers decide it."""
+    from imgops.comparing.verdict import check_pair
+
+    with opened(batch, job) as inputs:
+        verdict = check_pair(inputs)
+    if verdict is not None:
+        return _result(job, verdict)
+    return job.result("skipped", "dry run", output=job.output and job.output.name)
+
+
+def warm_up_for(batch: Batch, jobs: Sequence[Job]) -> Step[Result] | None:
+    """Nothing, where it looks as if no pair will be decoded. A worker that has to after all imports for itself."""
+    return None if all(may_be_identical(job, batch.options_of(job)) for job in jobs[:_SAMPLED_PAIRS]) else check
+
+
+def illustrate(batch: Batch, job: Job) -> Preview:
+    """The pictures of a job whose result is known: a pair that failed, or a file without a partner."""
+    from imgops.comparing.preview import preview
+
+    assert job.known and batch.preview_room
+    verdict = job.known.verdict
+    if verdict is None:
+        job, verdict = _alone(batch, job, job.files[0]), Verdict(False)
+    with opened(batch, job) as inputs:
+        return preview(inputs.for_several_passes(), verdict, batch.preview_room)
