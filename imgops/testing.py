@@ -1,16 +1,88 @@
-"""Assertions for test suites."""
+"""Assertions for test suites. A failure leaves the actual picture and a highlight, and names their paths."""
 
-from typing import Unpack
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Unpack
 
-from imgops.api import Operand, Second, verdict
+from imgops.api import Operand, Second, verdict, write
+from imgops.errors import ImgopsError, OperandError, ReadError, WriteError
 from imgops.report.text import verdict_lines
-from imgops.spec.options import VerdictOptions
+from imgops.spec.options import VerdictOptions, WriteOptions
+from imgops.spec.verdict import Verdict
+
+_UPDATE = "if the actual image is right, run pytest --imgops-update"
 
 
 def assert_equal(expected: Operand, actual: Second, **options: Unpack[VerdictOptions]) -> None:
     """Fail, with the figures, unless `imgops.verdict(expected, actual, **options)` finds them equal."""
     __tracebackhide__ = True  # pytest then shows the caller's line
-    if not (result := verdict(expected, actual, **options)):
-        raise AssertionError(
-            "\n  ".join(["the actual image (B) differs from the expected (A)", *verdict_lines(result)])
-        )
+    expected, actual = _rereadable(expected), _rereadable(actual)
+    if result := verdict(expected, actual, **options):
+        return
+    folder = Path(tempfile.mkdtemp(prefix="imgops-"))
+    lines = _explain(result, expected, actual, folder, options)
+    with suppress(ImgopsError):  # a number, for one, has no picture
+        lines.append(f"actual: {_save(actual, folder, options)}")
+    raise AssertionError("\n  ".join(lines))
+
+
+def assert_snapshot(
+    actual: Operand, stem: Path, folder: Path, update: bool, /, **options: Unpack[VerdictOptions]
+) -> None:
+    """Hold `actual` against STEM.png or STEM.npy, or under `update` make it that. Only a failure fills `folder`."""
+    __tracebackhide__ = True
+    saved = _save(actual, folder, options)  # as a file, an array meets its baseline as a picture
+    baseline = Path(f"{stem}{saved.suffix}")
+    of_other_kind = Path(f"{stem}{'.npy' if saved.suffix == '.png' else '.png'}")
+    if update:
+        if not _passes(baseline, saved, options):
+            verdict(saved, saved, **options)  # a bad option or mask raises here, and costs no baseline
+            baseline.parent.mkdir(parents=True, exist_ok=True)
+            write(baseline, saved, overwrite=True)
+        of_other_kind.unlink(missing_ok=True)
+    elif problem := _snapshot_problem(baseline, of_other_kind, saved, options):
+        raise AssertionError("\n  ".join([*problem, f"actual: {saved}", _UPDATE]))
+    saved.unlink()
+
+
+def _snapshot_problem(baseline: Path, of_other_kind: Path, saved: Path, options: VerdictOptions) -> list[str]:
+    if not baseline.exists():
+        if of_other_kind.exists():
+            return [f"the actual image is of another type or shape than its baseline {of_other_kind}"]
+        return [f"there is no baseline {baseline}"]
+    if result := verdict(baseline, saved, **options):
+        return []
+    return [*_explain(result, baseline, saved, saved.parent, options), f"baseline: {baseline}"]
+
+
+def _passes(baseline: Path, saved: Path, options: VerdictOptions) -> bool:
+    try:
+        return baseline.exists() and verdict(baseline, saved, **options).equal
+    except (ReadError, OperandError):  # the baseline is damaged, or of a type that cannot be compared
+        return False
+
+
+def _rereadable(operand: Any) -> Any:
+    return operand.read() if hasattr(operand, "read") else operand
+
+
+def _explain(result: Verdict, expected: Operand, actual: Second, folder: Path, options: VerdictOptions) -> list[str]:
+    """The figures of a failed verdict, and the path of its highlight if one can be drawn."""
+    lines = ["the actual image (B) differs from the expected (A)", *verdict_lines(result)]
+    highlight = folder / "highlight.png"
+    with suppress(ImgopsError):  # the failure matters more than its picture
+        verdict(expected, actual, highlight=highlight, **options)
+    return [*lines, f"highlight: {highlight}"] if highlight.exists() else lines
+
+
+def _save(actual: Any, folder: Path, options: VerdictOptions) -> Path:
+    """Write `actual` as a PNG, or as NPY if PNG cannot hold it."""
+    actual, keywords = _rereadable(actual), WriteOptions()
+    if layouts := options.get("layout"):
+        keywords["layout"] = (layouts.split(",") if isinstance(layouts, str) else layouts)[-1]
+    try:
+        write(path := folder / "actual.png", actual, **keywords)
+    except WriteError:
+        write(path := folder / "actual.npy", actual, **keywords)
+    return path

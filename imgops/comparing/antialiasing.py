@@ -74,7 +74,7 @@ def forgiven(a: Array, b: Array, differs: Array) -> Array:
 def _rounded(picture: Array) -> tuple[Array, Array]:
     """A deep picture in 8 bits, and the pixels that this can show: not NaN, and not out of range."""
     in_range = (picture >= 0) & (picture <= 255)
-    return np.rint(np.where(in_range, picture, 0)).astype(np.uint8), in_range.all(axis=-1)
+    return np.rint(np.where(in_range, picture, 0)).astype(np.uint8), np.logical_and.reduce(in_range, axis=-1)
 
 
 def _as_drawn(picture: Array) -> Array:
