@@ -1,9 +1,13 @@
+from pathlib import Path
+
+import cv2
 import imagecodecs
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
 from support import cli, geotags, load, noise, refused, same, save
+from support_tiff import header_of, rewrite, view
 
 import imgops
 
@@ -63,29 +67,6 @@ def test_a_stack_behind_one_directory(options):
         file.truncate(file.seek(0, 2) - 50)
     with pytest.raises(imgops.ReadError):
         imgops.read("x.tif")
-
-
-def test_imagej_axes_and_calibration():
-    described = {"axes": "TCYX", "unit": "um", "finterval": 0.5, "min": 1, "max": 9}
-    tifffile.imwrite("a.tif", noise((3, 2, 6, 7), "uint16"), imagej=True, resolution=(2.5, 2.5), metadata=described)
-    imgops.run("divide", "a.tif", "a.tif", output="out.tif", compression="deflate")
-    with tifffile.TiffFile("out.tif") as out:
-        assert (out.series[0].axes, out.series[0].shape, out.pages[0].resolution) == ("TCYX", (3, 2, 6, 7), (2.5, 2.5))
-        assert out.imagej_metadata["finterval"] == 0.5 and "max" not in out.imagej_metadata
-
-
-def test_ome_axes_calibration_and_channel_names():
-    described = {"axes": "CZYX", "PhysicalSizeZ": 2.0, "PhysicalSizeZUnit": "µm", "Channel": {"Name": ["DAPI", "a<b"]}}
-    tifffile.imwrite("a.tif", noise((2, 5, 6, 7), "uint16"), ome=True, metadata=described)
-    imgops.run("add", "a.tif", 0, dtype="float32", output="out.tif")
-    with tifffile.TiffFile("out.tif") as out:
-        pixels = tifffile.xml2dict(out.ome_metadata)["OME"]["Image"]["Pixels"]
-        assert (out.series[0].axes, out.series[0].shape) == ("ZCYX", (5, 2, 6, 7))
-    assert (pixels["Type"], pixels["PhysicalSizeZ"], [each["Name"] for each in pixels["Channel"]]) == (
-        "float",
-        2,
-        ["DAPI", "a<b"],
-    )
 
 
 def test_lag_shortens_the_described_stack():
@@ -164,3 +145,33 @@ def test_max_pixels_bounds_a_compressed_strip_but_not_a_file_that_streams():
     cli("add raw.tif 0 --max-pixels 100 -o out.tif")
     refused("add strip.tif 0 --max-pixels 100 -o other.tif", "--max-pixels")
     refused("add raw.tif 0 --max-pixels 100 -o other.jpg", "--max-pixels")
+
+
+def test_opencvs_fourth_sample_is_alpha():
+    cv2.imwrite("a.tif", np.ascontiguousarray(noise((4, 6, 4))[..., [2, 1, 0, 3]]))
+    assert header_of("a.tif").form.alpha
+    same(imgops.read("a.tif"), noise((4, 6, 4)))
+
+
+def test_associated_alpha_is_offered_as_stored_and_written():
+    stored = save("a.tif", f32([[[0.25, 0.125, 1, 0.5], [0.5, 0, 0, 0]]]), extrasamples=["assocalpha"])
+    same(view("a.tif", "premultiplied")[0], stored)
+    rewrite("a.tif", "out.tif", stored[None], form={"premultiplied": True})
+    with tifffile.TiffFile("out.tif") as out:
+        assert out.pages[0].extrasamples == (1,)
+        same(out.asarray(), stored)
+
+
+@pytest.mark.parametrize("classic_limit", [2**31, 0], ids=["TIFF", "BigTIFF"])
+def test_exif_and_xmp_carry_over_byte_for_byte(monkeypatch, classic_limit):
+    monkeypatch.setattr("imgops.formats.tiff.writer._CLASSIC_LIMIT", classic_limit)
+    exif, xmp = Image.Exif(), '<x:xmpmeta xmlns:x="adobe:ns:meta/">Grün</x:xmpmeta>'.encode()
+    exif.update({315: b"M\xfcller", 33432: "© Müller".encode(), 34665: {34855: 400}, 34853: {1: "N"}})
+    save("a.jpg", noise(), exif=exif, xmp=xmp)
+    imgops.run("add", "a.jpg", 0, output="once.tif")
+    imgops.run("add", "once.tif", 0, output="twice.tif")
+    assert all(text in Path("twice.tif").read_bytes() for text in (b"M\xfcller\0", "© Müller\0".encode()))
+    with tifffile.TiffFile("twice.tif") as out:
+        tags = out.pages[0].tags
+        assert (tags[700].value, tags[34665].value["ISOSpeedRatings"]) == (xmp, 400)
+        assert tags[34853].value["GPSLatitudeRef"] == "N"

@@ -13,6 +13,7 @@ from support import geotags, noise, same, save
 from support_tiff import GRID, gdal_write, header_of, rewrite, view
 
 import imgops
+from imgops.formats.tiff.geo import geotiff_meaning
 from imgops.spec.header import Grid, Place
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -114,6 +115,15 @@ def test_the_grid_that_is_written_is_the_forms():
     turned = (8.0, 6.0, 100.0, 6.0, -8.0, 200.0)
     rewrite("a.tif", "other.tif", bands_last(GREY), form={"place": Place(Grid(turned, ((1024, 1), (3072, 3857))))})
     assert (tuple(gdal_reads("other.tif", "transform"))[:6], gdal_reads("other.tif", "crs").to_epsg()) == (turned, 3857)
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_turned_raster_stays_in_its_place(orientation):
+    save("a.tif", np.arange(24, dtype=u8).reshape(4, 6), extratags=[*geotags(), (274, "H", 1, orientation, True)])
+    imgops.run("add", "a.tif", 0, output="out.tif")
+    with rasterio.open("a.tif") as stored, rasterio.open("out.tif") as out:
+        places = [stored.xy(row, column) for row, column in [(0, 0), (0, 5), (3, 1)]]
+        assert [int(value[0]) for value in out.sample(places)] == [0, 5, 19]
 
 
 def test_pages_in_different_places_are_no_stack():
@@ -236,6 +246,19 @@ def test_what_gdal_writes_beside_a_jpeg():
     form = header_of("a.jpg").form
     assert (form.nodata, form.units[1:], form.channel_names) == (7, ((0.5,), (-2,)), ("heat",))
     assert (form.place.grid.transform, dict(form.place.grid.keys)[3072]) == (TRANSFORM, 32633)
+
+
+def test_a_missing_colour_beside_a_png_is_a_mask():
+    gdal_write("a.png", u8([[[0, 0]], [[0, 0]], [[0, 1]]]), driver="PNG", nodata=0)
+    assert view("a.png", "mask").ravel().tolist() == gdal_reads("a.png", "read_masks")[0, 0].tolist() == [0, 255]
+
+
+def test_a_geojp2_box():
+    gdal_write("box.tif", GREY[:, :1, :1], nodata=3)
+    save("a.png", noise((4, 6, 3)))
+    form = geotiff_meaning(header_of("a.png"), Path("box.tif").read_bytes()).form
+    assert (form.shape, form.nodata, form.units.scales) == ((1, 4, 6, 3), 3, (1, 1, 1))
+    assert form.place.grid.transform == TRANSFORM
 
 
 ONE_BAND = '<PAMDataset><PAMRasterBand band="1"><NoDataValue>1</NoDataValue></PAMRasterBand></PAMDataset>'

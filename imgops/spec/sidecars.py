@@ -13,7 +13,8 @@ class Sidecars(NamedTuple):
 
 
 def _first_that_exists(*paths: str) -> str | None:
-    return next((path for path in paths if os.access(path, os.F_OK)), None)
+    """An empty file says nothing. `access` comes first as it is the quickest to say no."""
+    return next((p for p in paths if os.access(p, os.F_OK) and os.path.isfile(p) and os.path.getsize(p)), None)
 
 
 def find_sidecars(path: str) -> Sidecars:

@@ -2,13 +2,11 @@
 those outrank a world file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from math import isfinite
 from pathlib import Path
 from typing import BinaryIO
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
 
 import numpy as np
 
@@ -17,10 +15,12 @@ from imgops.formats.file_source import FileSource
 from imgops.formats.shared.guard import Watch, reading
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.protocol import Request
-from imgops.formats.tiff import crs, gdal, grid, reader
+from imgops.formats.tiff import geo, grid, reader
+from imgops.formats.tiff.aux_xml import AuxXml
 from imgops.formats.tiff.metadata import TiffMetadata
+from imgops.formats.tiff.source import differs_from, mask_header
 from imgops.model import Reader, Source
-from imgops.spec.header import Header, Metadata, Units
+from imgops.spec.header import Header, Metadata
 from imgops.spec.options import Options
 from imgops.spec.sidecars import Sidecars
 
@@ -43,6 +43,18 @@ class _WithSidecars(Source):
         if self._own_mask:
             self._own_mask.close()
         self._source.close()
+
+
+class _ColourMask(Source):
+    """Pixels of one colour are missing."""
+
+    def __init__(self, source: Source, colour: Sequence[float]) -> None:
+        self._source, self._colour, self.header = source, colour, mask_header(source.header)
+        self.reads_like(source)
+
+    def reader(self, threads: int = 1) -> Reader:
+        read, bands = self._source.reader(threads), slice(0, len(self._colour))
+        return lambda region: differs_from(read((*region[:3], bands)), self._colour) * np.uint8(255)
 
 
 def _shown(request: Request, path: str) -> str:
@@ -75,24 +87,14 @@ def _require_stored_orientation(header: Header, request: Request, name: str) -> 
 def _is_converted(header: Header, request: Request) -> bool:
     """Whether the samples that are read may be others than the stored ones, of which GDAL speaks."""
     indexed = header.format in ("gif", "bmp") and header.form.shape[-1] == 1
-    if header.format == "png":
-        request.file.seek(_PNG_DEPTH_OFFSET)
-        depth, colour_type = request.file.read(2)
+    if header.format == "png" and request.path:
+        with open(request.path, "rb") as file:
+            file.seek(_PNG_DEPTH_OFFSET)
+            depth, colour_type = file.read(2)
         if depth < 8 and colour_type != _PNG_PALETTE:
             return True
         indexed = colour_type == _PNG_PALETTE
     return _own(header).converted or header.form.coloured_palette or (indexed and not request.options["palette_index"])
-
-
-def _placed(header: Header, transform: grid.Transform | None, keys: crs.Keys | None = None) -> Header:
-    """The header with another transform, coordinate system or both."""
-    own, form = _own(header), header.form
-    if transform and not all(map(isfinite, transform)):
-        raise ValueError("its grid is not finite")
-    transform = transform or (form.place.grid.transform if form.place.grid else None)
-    stated = grid.georeference(transform, keys or own.georeference.keys)
-    form = form._replace(place=form.place._replace(grid=stated.grid))
-    return header._replace(form=form, metadata=header.metadata._replace(tiff=own._replace(georeference=stated)))
 
 
 def _world_transform(path: str) -> grid.Transform:
@@ -103,59 +105,15 @@ def _world_transform(path: str) -> grid.Transform:
     return grid.from_centres((a, b, east, d, e, north))
 
 
-def _aux_transform(root: Element) -> grid.Transform | None:
-    if terms := root.findtext("GeoTransform"):
-        east, a, b, north, d, e = map(float, terms.split(","))
-        return a, b, east, d, e, north
-    points = root.findall("GCPList/GCP")
-    return tuple(float(point.get(key, 0)) for point in points for key in ("Pixel", "Line", "", "X", "Y", "Z")) or None
-
-
-def _with_aux_place(header: Header, root: Element, request: Request, name: str) -> Header:
-    control_points = root.find("GCPList")
-    wkt = root.findtext("SRS") or (control_points.get("Projection") if control_points is not None else None)
-    if transform := _aux_transform(root):
+def _with_aux(header: Header, aux: AuxXml, request: Request, name: str) -> Header:
+    if aux.transform:
         _require_stored_orientation(header, request, name)
-    elif root.find(".//{*}SourceGCPs") is not None and not request.options["no_geo"]:
-        raise ReadError(f"{name}: ArcGIS's control points are not supported; rectify the image, or use --no-geo")
-    return _placed(header, transform, crs.keys_of_wkt(wkt.strip()) if wkt else None) if transform or wkt else header
-
-
-def _stated(root: Element, tag: str) -> dict[int, str]:
-    """An element's text for each band that has it, counted from 0."""
-    bands = root.iterfind("PAMRasterBand")
-    return {int(band.attrib["band"]) - 1: text for band in bands if (text := band.findtext(tag))}
-
-
-def _with_aux_bands(header: Header, root: Element, request: Request, name: str) -> Header:
-    form, colours = header.form, header.form.shape[-1] - header.form.alpha
-    nodata = {} if request.options["no_geo"] else _stated(root, "NoDataValue")
-    scales, offsets, names = (_stated(root, tag) for tag in ("Scale", "Offset", "Description"))
-    if (nodata or scales or offsets) and _is_converted(header, request):
+    if aux.speaks_of_values and _is_converted(header, request):
         raise ReadError(
             f"{name}: its nodata, scale or offset is for stored values, which are converted as they are read; "
-            "use --palette-index for a palette, or save the image as a GeoTIFF"
+            "use --palette-index for a palette, or --no-geo to ignore nodata"
         )
-    by_colour = root.find("Metadata/MDI[@key='NODATA_VALUES']") is not None and not request.options["no_geo"]
-    if by_colour or len({nodata.get(band) for band in range(colours)}) > 1:
-        raise ReadError(
-            f"{name}: nodata that differs from band to band is not supported; set one value, or use --no-geo"
-        )
-    if 0 in nodata:
-        form = form._replace(nodata=gdal.parse_nodata(nodata[0], np.dtype(form.dtype)))
-    if scales or offsets:
-        units = form.units if form.units and form.units.kind == "gdal" else gdal.band_units([], colours)
-        form = form._replace(
-            units=Units(
-                "gdal",
-                tuple(float(scales.get(band, own)) for band, own in enumerate(units.scales)),
-                tuple(float(offsets.get(band, own)) for band, own in enumerate(units.offsets)),
-            )
-        )
-    if names and not form.coloured_palette:
-        own_names = form.channel_names or ("",) * form.shape[-1]
-        form = form._replace(channel_names=tuple(names.get(band, own) for band, own in enumerate(own_names)))
-    return header._replace(form=form)
+    return aux.applied_to(header)
 
 
 def _mask_of(file: BinaryIO, path: str, header: Header, name: str, options: Options) -> Source:
@@ -170,19 +128,23 @@ def _mask_of(file: BinaryIO, path: str, header: Header, name: str, options: Opti
 
 
 def apply(source: Source, request: Request, found: Sidecars) -> Source:
-    header, mask = source.header, None
+    header = source.header
+    mask: Source | None = None
     if found.aux:
         with _understood(name := _shown(request, found.aux)):
-            root = ElementTree.parse(found.aux).getroot()
-            header = _with_aux_bands(_with_aux_place(header, root, request, name), root, request, name)
+            aux = AuxXml(found.aux, name, request.options["no_geo"])
+            header = _with_aux(header, aux, request, name)
+        if 0 < len(aux.missing_colour) <= header.form.shape[-1] and not header.form.masked:
+            mask = _ColourMask(source, aux.missing_colour)
     if found.world and not header.form.place.grid:
         with _understood(name := _shown(request, found.world)):
             _require_stored_orientation(header, request, name)
-            header = _placed(header, _world_transform(found.world))
+            header = geo.placed(header, _world_transform(found.world))
     if found.mask and not header.form.masked and not request.options["no_geo"]:
         with _understood(name := _shown(request, found.mask)), ExitStack() as on_error:
             _require_stored_orientation(header, request, name)
             mask = _mask_of(on_error.enter_context(open(found.mask, "rb")), found.mask, header, name, request.options)
             on_error.pop_all()
+    if mask:
         header = header._replace(form=header.form._replace(masked=True))
     return source if header == source.header else _WithSidecars(source, header, mask)

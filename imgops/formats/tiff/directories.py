@@ -1,6 +1,7 @@
 """Walks a TIFF's chain of directories, checks that it is whole, and tells pictures from masks and overviews."""
 
 import struct
+from bisect import bisect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -93,7 +94,8 @@ def _with_masks(pictures: list[Directory], masks: list[Directory]) -> list[Direc
     if len(masks) == len(pictures):
         owned = {picture.number: mask for picture, mask in zip(pictures, masks, strict=True)}
     else:
-        owned = {max((p.number for p in pictures if p.number < mask.number), default=0): mask for mask in masks[::-1]}
+        numbers = [picture.number for picture in pictures]
+        owned = {numbers[max(bisect(numbers, mask.number) - 1, 0)]: mask for mask in reversed(masks)}
 
     def fitting(picture: Directory) -> Directory | None:
         mask = owned.get(picture.number)

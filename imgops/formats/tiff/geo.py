@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Sequence
+from math import isfinite
 from typing import Any
 
 import numpy as np
 import tifffile
 
 from imgops.formats.shared.quiet import captured_logs
-from imgops.formats.tiff import gdal, grid, tags
+from imgops.formats.tiff import crs, gdal, grid, tags
 from imgops.formats.tiff.metadata import TiffMetadata
 from imgops.spec.header import Header
 
@@ -27,6 +28,17 @@ def with_geo(header: Header, page: Any, bands: Sequence[int], stretch: int = 1) 
     )
     own = (header.metadata.tiff or TiffMetadata())._replace(georeference=georeference, items=gdal.lasting(items))
     return header._replace(form=form, metadata=header.metadata._replace(tiff=own))
+
+
+def placed(header: Header, transform: grid.Transform | None, keys: crs.Keys | None = None) -> Header:
+    """The header with another transform, coordinate system or both."""
+    own, form = header.metadata.tiff or TiffMetadata(), header.form
+    if transform and not all(map(isfinite, transform)):
+        raise ValueError("its grid is not finite")
+    transform = transform or (form.place.grid.transform if form.place.grid else None)
+    stated = grid.georeference(transform, keys or own.georeference.keys)
+    form = form._replace(place=form.place._replace(grid=stated.grid))
+    return header._replace(form=form, metadata=header.metadata._replace(tiff=own._replace(georeference=stated)))
 
 
 def geotiff_meaning(header: Header, tiff_bytes: bytes) -> Header:

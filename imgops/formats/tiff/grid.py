@@ -25,6 +25,18 @@ def from_centres(transform: Transform) -> Transform:
     return a, b, east - (a + b) / 2, d, e, north - (d + e) / 2
 
 
+def turned(transform: Transform, orientation: int, rows: int, columns: int) -> Transform:
+    """An affine transform once its picture is turned upright. The rows and columns are the upright picture's."""
+    a, b, east, d, e, north = transform
+    if orientation > 4:
+        a, b, d, e = b, a, e, d
+    if orientation in (2, 3, 6, 7):
+        a, d, east, north = -a, -d, east + a * columns, north + d * columns
+    if orientation in (3, 4, 7, 8):
+        b, e, east, north = -b, -e, east + b * rows, north + e * rows
+    return a, b, east, d, e, north
+
+
 def _affine(page: Any) -> Transform | None:
     scale, ties, matrix = (tags.numbers(page, code) for code in (tags.PIXEL_SCALE, tags.TIEPOINTS, tags.MATRIX))
     if len(matrix) == 16:

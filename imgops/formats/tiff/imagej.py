@@ -51,7 +51,11 @@ def read(described: Mapping[str, Any], samples: int, count: int) -> Stack:
     stack = stored_along("imagej", [(axis.upper(), lengths[axis]) for axis in reversed(order)], count)
     calibration = {key: _unescaped(described[key]) for key in (*_CALIBRATION, *_DISPLAY, "Info") if key in described}
     tables, labels = _as_list(described.get("LUTs", [])), _as_list(described.get("Labels", []))
-    channels = [{"LUT": table.tobytes()} for table in tables] if [np.shape(table) for table in tables] == [(3, 256)] * stack.lengths["c"] else []
+    channels = (
+        [{"LUT": table.tobytes()} for table in tables]
+        if [np.shape(table) for table in tables] == [(3, 256)] * stack.lengths["c"]
+        else []
+    )
     labelled = zip(np.ndindex(stack.shape), stack.order, strict=True) if len(labels) == count else ()
     planes = {plane: {"Label": labels[page]} for plane, page in labelled}
     return stack._replace(positions=[Position(calibration, channels)], planes=planes)

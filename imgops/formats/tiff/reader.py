@@ -143,7 +143,10 @@ def _turned(request: Request, source: Source, orientation: int) -> Source:
     shape = source.header.form.shape
     request.limit(shape)
     header = source.header._replace(metadata=source.header.metadata._replace(orientation=orientation))
-    turned = Decoded(upright(header, True)[0], lambda: orient(source.reader()(whole(shape)), orientation))
+    stored_grid, header = header.form.place.grid, upright(header, True)[0]
+    if stored_grid and len(stored_grid.transform) == 6:
+        header = geo.placed(header, grid.turned(stored_grid.transform, orientation, *header.form.shape[1:3]))
+    turned = Decoded(header, lambda: orient(source.reader()(whole(shape)), orientation))
     turned.mask = source.mask and _turned(request, source.mask, orientation)
     turned.premultiplied = source.premultiplied and _turned(request, source.premultiplied, orientation)
     return turned

@@ -1,5 +1,6 @@
 """A TIFF page's stored samples, by rows: read straight from the file, or decoded by strip or tile."""
 
+import operator
 from itertools import product
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from imgops.formats.tiff.directories import Directory
 from imgops.model import Array
 
 _UNCOMPRESSED = 1
-_USUAL_BLOCK = 1024 * 1024  # pixels
+_USUAL_BLOCK = 1024 * 1024 * 4  # samples
 
 
 class Page(NamedTuple):
@@ -62,7 +63,7 @@ class Layout:
         offsets, counts = directory.offsets[:chunks], directory.counts[:chunks]
         if min(len(offsets), len(counts)) < chunks:
             raise ValueError("strips or tiles are missing")
-        if max(map(int.__add__, offsets, counts)) > self.file.size:
+        if max(map(operator.add, offsets, counts)) > self.file.size:
             raise ValueError("it ends before its samples do")
         if not (all(offsets) and all(counts)):
             # GDAL leaves out blocks that hold only nodata. Elsewhere a gap is a write that was broken off.
@@ -75,10 +76,10 @@ class Layout:
 
     def _limit_sparse(self, blocks: int) -> None:
         """With huge blocks that are all left out, a few bytes could claim hours of work."""
-        block, limit = self.chunk_rows * self.chunk_columns, self._request.options["max_pixels"]
+        block, limit = self.chunk_rows * self.chunk_columns * self.samples, self._request.options["max_pixels"]
         if block > _USUAL_BLOCK and blocks * block > limit:
             raise ReadError(
-                f"{self._request.name}: its header claims {blocks * block} pixels in large blocks that it leaves out, "
+                f"{self._request.name}: its header claims {blocks * block} samples in large blocks that it leaves out, "
                 f"and the limit is {limit}; raise --max-pixels if you trust the file"
             )
 

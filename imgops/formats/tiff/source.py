@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import isnan
 
 import numpy as np
 
@@ -44,18 +45,24 @@ def premultiplied_source(header: Header, pages: Pages) -> Source:
     return TiffSource(header, pages, partial(Colour.true, premultiplied=True))
 
 
+def mask_header(header: Header) -> Header:
+    return Header(header.name, Form((*header.form.shape[:3], 1), "uint8", axes=header.form.axes), header.format)
+
+
+def differs_from(samples: Array, values: Sequence[float]) -> Array:
+    """Whether any of a pixel's first samples is other than its value. NaN is the same as NaN."""
+    found = np.zeros((*samples.shape[:-1], 1), bool)
+    for band, value in enumerate(values):
+        sample = samples[..., band, None]
+        found |= ~np.isnan(sample) if isnan(value) else sample != value
+    return found
+
+
 class MaskSource(TiffSource):
     """Pixels are missing where the stored samples are all those of `missing`. A page that is None has no gaps."""
 
     def __init__(self, header: Header, pages: Pages, missing: Sequence[float]) -> None:
-        def shown(colour: Colour, stored: Array) -> Array:
-            differs = stored[..., : len(missing)] != missing
-            if np.isnan(missing).any():
-                differs &= ~np.isnan(stored[..., : len(missing)])
-            return differs.any(axis=-1, keepdims=True)
-
-        form = Form((*header.form.shape[:3], 1), "uint8", axes=header.form.axes)
-        super().__init__(Header(header.name, form, header.format), pages, shown)
+        super().__init__(mask_header(header), pages, lambda colour, stored: differs_from(stored, missing))
 
     def _join(self, parts: list[Array], rows: int) -> Array:
         mask = np.full((rows, self.header.form.shape[2], 1), 255, np.uint8)

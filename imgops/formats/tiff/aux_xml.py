@@ -1,0 +1,70 @@
+"""What GDAL or ArcGIS says of an image in an .aux.xml: its grid, nodata, scale, offset and band names."""
+
+from xml.etree import ElementTree
+
+import numpy as np
+
+from imgops.errors import ReadError
+from imgops.formats.tiff import crs, gdal, geo, grid
+from imgops.spec.header import Form, Header, Units
+
+
+def _overridden(own: tuple[float, ...], stated: dict[int, str]) -> tuple[float, ...]:
+    return tuple(float(stated.get(band, value)) for band, value in enumerate(own))
+
+
+class AuxXml:
+    def __init__(self, path: str, name: str, no_geo: bool) -> None:
+        self._root, self._name, self._no_geo = ElementTree.parse(path).getroot(), name, no_geo
+        colour = "" if no_geo else self._root.findtext("Metadata/MDI[@key='NODATA_VALUES']", "")
+        self.missing_colour = [float(value) for value in colour.split()]  # as for `gdal.missing_colour`
+        self._nodata = {} if no_geo or colour else self._of_bands("NoDataValue")
+        self._scales, self._offsets = self._of_bands("Scale"), self._of_bands("Offset")
+        self.speaks_of_values = bool(colour or self._nodata or self._scales or self._offsets)
+        self.transform = self._transform()
+
+    def _of_bands(self, tag: str) -> dict[int, str]:
+        """An element's text for each band that has it, counted from 0."""
+        bands = self._root.iterfind("PAMRasterBand")
+        return {int(band.attrib["band"]) - 1: text for band in bands if (text := band.findtext(tag))}
+
+    def _transform(self) -> grid.Transform:
+        if terms := self._root.findtext("GeoTransform"):
+            east, a, b, north, d, e = map(float, terms.split(","))
+            return a, b, east, d, e, north
+        if len(points := self._root.findall("GCPList/GCP")) > 1:
+            return tuple(float(each.get(key, 0)) for each in points for key in ("Pixel", "Line", "", "X", "Y", "Z"))
+        if self._root.find(".//{*}SourceGCPs") is not None and not self._no_geo:
+            raise ReadError(f"{self._name}: ArcGIS's control points are not supported; rectify it, or use --no-geo")
+        return ()
+
+    def _with_nodata(self, form: Form) -> Form:
+        value, *others = {self._nodata.get(band) for band in range(form.shape[-1] - form.alpha)}
+        if others:
+            raise ReadError(
+                f"{self._name}: nodata that differs from band to band is not supported; set one value, or use --no-geo"
+            )
+        return form._replace(nodata=gdal.parse_nodata(value, np.dtype(form.dtype))) if value else form
+
+    def _with_units(self, form: Form) -> Form:
+        if not (self._scales or self._offsets):
+            return form
+        plain = gdal.band_units([], form.shape[-1] - form.alpha)
+        _, scales, offsets = form.units if form.units and form.units.kind == "gdal" else plain
+        return form._replace(
+            units=Units("gdal", _overridden(scales, self._scales), _overridden(offsets, self._offsets))
+        )
+
+    def _with_names(self, form: Form) -> Form:
+        if form.coloured_palette or not (names := self._of_bands("Description")):
+            return form
+        own = form.channel_names or ("",) * form.shape[-1]
+        return form._replace(channel_names=tuple(names.get(band, name) for band, name in enumerate(own)))
+
+    def applied_to(self, header: Header) -> Header:
+        header = header._replace(form=self._with_names(self._with_units(self._with_nodata(header.form))))
+        points = self._root.find("GCPList")
+        wkt = (self._root.findtext("SRS") or ("" if points is None else points.get("Projection", ""))).strip()
+        if not (self.transform or wkt):
+            return header
+        return geo.placed(header, self.transform, crs.keys_of_wkt(wkt) if wkt else None)

@@ -1,0 +1,188 @@
+"""How a TIFF stores its samples: each codec held against GDAL, gaps, and damage to its structure."""
+
+import logging
+import struct
+import threading
+import warnings
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+from support import geotags, noise, same, save
+from support_tiff import gdal_write, header_of
+
+import imgops
+from imgops.formats import open_source
+from imgops.model import whole
+from imgops.spec.header import Input
+from imgops.spec.options import Options
+
+INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32"]
+FLOATS = ["float32", "float64"]
+CODECS = [
+    *(({"compress": name}, INTEGERS + FLOATS) for name in ("none", "packbits", "lerc", "lerc_deflate", "lerc_zstd")),
+    *(({"compress": name, "predictor": 2}, INTEGERS + FLOATS) for name in ("lzw", "deflate", "zstd")),
+    ({"compress": "lzma", "lzma_preset": 0}, ["uint16", "float32"]),
+    ({"compress": "deflate", "predictor": 3, "endianness": "big"}, FLOATS),
+    ({"compress": "lzw", "predictor": 2, "endianness": "big"}, INTEGERS),
+    ({"compress": "lerc", "max_z_error": 2}, INTEGERS + FLOATS),
+    ({"nbits": 12}, ["uint16"]),
+    ({"nbits": 24}, ["uint32"]),
+]
+LAYOUTS = [
+    (1, {"blockysize": 16}),
+    (3, {"tiled": True, "blockxsize": 16, "blockysize": 16}),
+    (4, {"interleave": "band", "blockysize": 16}),
+    (5, {"interleave": "band", "tiled": True, "blockxsize": 16, "blockysize": 16}),
+    (5, {"blockysize": 16}),
+]
+
+
+def by_gdal(name):
+    with rasterio.open(name) as file:
+        return np.moveaxis(file.read(), 0, -1)
+
+
+def read(name):
+    return np.atleast_3d(imgops.read(name))
+
+
+def overwrite(name, code, value, page=0):
+    with tifffile.TiffFile(name, mode="r+b") as tiff:
+        tiff.pages[page].tags[code].overwrite(value)
+
+
+@pytest.mark.parametrize(("codec", "dtypes"), CODECS, ids=[str(codec) for codec, _ in CODECS])
+def test_codecs_give_gdals_samples(codec, dtypes):
+    for number, dtype in enumerate(dtypes * 2):
+        count, layout = LAYOUTS[number % len(LAYOUTS)]
+        bands, nodata = noise((count, 37, 21), dtype), -3.4e38 if dtype in FLOATS else 127
+        if dtype in FLOATS:
+            bands[bands > 4] = np.nan
+        bands[:, :16] = nodata  # these blocks are left out
+        gdal_write("a.tif", bands, nodata=nodata, sparse_ok=True, photometric="minisblack", **codec, **layout)
+        same(read("a.tif"), by_gdal("a.tif"))
+        assert (read("a.tif")[:16] == header_of("a.tif").form.nodata).all()
+
+
+@pytest.mark.parametrize("interleave", ["pixel", "band"])
+@pytest.mark.parametrize(
+    ("count", "photometric"), [(1, "minisblack"), (2, "minisblack"), (3, "minisblack"), (3, "rgb"), (4, "rgb")]
+)
+def test_jpeg_that_is_not_ycbcr(count, photometric, interleave):
+    gdal_write("a.tif", noise((count, 20, 21)), compress="jpeg", photometric=photometric, interleave=interleave)
+    np.testing.assert_allclose(read("a.tif").astype(int), by_gdal("a.tif"), atol=1)
+
+
+@pytest.mark.parametrize("codec", [{"compress": "lerc"}, {"compress": "webp", "webp_lossless": True}])
+@pytest.mark.parametrize("alpha", [[255, 255], [0, 255], [7, 255]])
+def test_alpha_that_a_codec_keeps_in_its_own_way(codec, alpha):
+    bands = noise((4, 20, 22))
+    bands[3] = np.tile(alpha, 11)
+    gdal_write("a.tif", bands, photometric="rgb", alpha="yes", **codec)
+    same(read("a.tif"), by_gdal("a.tif"))
+
+
+@pytest.mark.parametrize("codec", ["ccittrle", "ccittfax3", "ccittfax4"])
+def test_fax_codecs(codec):
+    bands = gdal_write("a.tif", noise((1, 20, 21)) & 1, nbits=1, compress=codec)
+    same(imgops.read("a.tif"), bands[0] * 255)
+
+
+@pytest.mark.parametrize(("dtype", "options"), [("uint16", {"compress": "lerc"}), ("uint32", {"nbits": 24})])
+def test_what_gdal_stores_in_a_doubtful_byte_order_is_refused(dtype, options):
+    gdal_write("a.tif", noise((1, 4, 6), dtype), endianness="big", **options)
+    with pytest.raises(imgops.ReadError, match="is not supported"):
+        imgops.read("a.tif")
+
+
+def test_only_webp_and_lerc_may_leave_a_sample_out():
+    strip = imagecodecs.png_encode(noise((4, 6, 3)))
+    tifffile.imwrite("a.tif", iter([strip]), shape=(4, 6, 4), dtype="uint8", photometric="rgb", compression="png")
+    with pytest.raises(imgops.ReadError, match="damaged"):
+        imgops.read("a.tif")
+
+
+@pytest.mark.parametrize("planar", [False, True])
+def test_raw_strips_in_any_order(monkeypatch, planar):
+    monkeypatch.setattr("imgops.engine.stream.BAND_BYTES", 250)  # bands that start inside strips
+    a = noise((20, 7, 3), "uint16")
+    stored = np.moveaxis(a, -1, 0) if planar else a
+    tifffile.imwrite("a.tif", stored, photometric="rgb", planarconfig=1 + planar, rowsperstrip=3, byteorder=">")
+    with tifffile.TiffFile("a.tif") as tiff:
+        places = list(zip(tiff.pages[0].dataoffsets, tiff.pages[0].databytecounts, strict=True))
+    data, offsets = bytearray(Path("a.tif").read_bytes()), []
+    for offset, count in reversed(places):
+        offsets.insert(0, len(data))
+        data += data[offset : offset + count] + b"gap"
+        data[offset : offset + count] = bytes(count)
+    Path("a.tif").write_bytes(data)
+    overwrite("a.tif", 273, offsets)
+    same(imgops.add("a.tif", 0), a)
+
+
+def test_a_gap_is_nodata_only_in_a_geotiff():
+    for name, tags in {"map.tif": geotags(-5), "plain.tif": []}.items():
+        save(name, np.int16([[1, 2], [3, 4]]), rowsperstrip=1, extratags=tags)
+        overwrite(name, 279, (0, 4))
+    same(imgops.read("map.tif"), np.int16([[-5, -5], [3, 4]]))
+    with pytest.raises(imgops.ReadError, match="never written"):
+        imgops.read("plain.tif")
+
+
+def test_enormous_blocks_that_are_left_out_count_against_max_pixels():
+    save("a.tif", np.uint8([[0]]), extratags=geotags(0), metadata=None)
+    for code, value in {256: 10**6, 257: 2**31 - 1, 278: 2**31 - 1, 273: 0, 279: 0}.items():
+        overwrite("a.tif", code, value)
+    with pytest.raises(imgops.ReadError, match=r"leaves out.*--max-pixels"):
+        header_of("a.tif")
+    gdal_write("usual.tif", np.zeros((1, 600, 600), "uint8"), tiled=True, sparse_ok=True)
+    assert header_of("usual.tif", max_pixels=256 * 768).form.shape == (1, 600, 600, 1)
+
+
+def patch(name, offset, data):
+    with open(name, "r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+@pytest.mark.parametrize("damage", ["a lost page", "a loop", "a lost tag", "fewer rows", "no first page"])
+def test_damage_is_found_with_logging_switched_off(damage):
+    save("a.tif", noise((3, 8, 6, 1), "int16"), rowsperstrip=2, metadata=None)
+    with tifffile.TiffFile("a.tif") as tiff:
+        first, second = tiff.pages[:2]
+        link = second.offset + 2 + 12 * len(second.tags)
+        offset, value = {
+            "a lost page": (link, 10**6),
+            "a loop": (link, first.offset),
+            "a lost tag": (first.tags[339].offset + 4, 10**6),
+            "fewer rows": (first.tags[257].valueoffset, 4),
+            "no first page": (4, 10**6),
+        }[damage]
+    patch("a.tif", offset, struct.pack("<I", value))
+    logging.disable()
+    try:
+        with pytest.raises(imgops.ReadError, match="damaged"):
+            imgops.read("a.tif", page=0)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def test_no_warning_or_log_line_escapes(caplog):
+    save("a.tif", np.float16([[1, 2]]), extratags=[*geotags("-3.4e38"), (274, "H", 1, 77, True)])
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        same(imgops.read("a.tif"), np.float16([[1, 2]]))
+    assert not seen and not caplog.records
+
+
+def test_decoding_tiles_leaves_no_thread():
+    a, before = save("a.tif", noise((40, 50)), tile=(16, 16), compression="zlib"), threading.enumerate()
+    source = open_source(Input("a.tif", "a.tif"), Options())
+    read_region = source.reader(4)
+    same(read_region(whole((1, 40, 50, 1)))[0, ..., 0], a)
+    source.close()
+    assert set(threading.enumerate()) <= set(before)
