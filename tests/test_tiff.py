@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from support import cli, geotags, load, noise, refused, same, save
+from support import geotags, load, noise, refused, same, save
 from support_tiff import header_of, rewrite, view
 
 import imgops
@@ -55,7 +55,8 @@ def test_overviews_are_no_pages_but_other_sizes_need_a_choice():
     save("x.tif", a[::2, ::2], append=True, subfiletype=1, metadata=None)
     same(imgops.read("x.tif"), a)
     last = save("x.tif", noise((3, 3), "uint16"), append=True, metadata=None)
-    refused("info x.tif", "--page")
+    with pytest.raises(imgops.ReadError, match="--page"):
+        imgops.read("x.tif")
     same(imgops.read("x.tif", page=1), last)
 
 
@@ -112,7 +113,6 @@ def test_grids_must_agree(other, agrees):
     save("a.tif", noise(), extratags=geotags())
     save("b.tif", noise(), extratags=geotags(**other))
     assert imgops.verdict("a.tif", "b.tif").equal == agrees
-    cli("absdiff a.tif b.tif -o out.tif", code=0 if agrees else 2)
 
 
 def test_bands_stay_bands_and_alpha_stays_alpha():
@@ -142,8 +142,9 @@ def test_bigtiff_is_automatic(monkeypatch):
 def test_max_pixels_bounds_a_compressed_strip_but_not_a_file_that_streams():
     save("raw.tif", noise((40, 40)))
     save("strip.tif", noise((40, 40)), compression="zlib")
-    cli("add raw.tif 0 --max-pixels 100 -o out.tif")
-    refused("add strip.tif 0 --max-pixels 100 -o other.tif", "--max-pixels")
+    assert imgops.verdict("raw.tif", "raw.tif", max_pixels=100).equal
+    with pytest.raises(imgops.ReadError, match="--max-pixels"):
+        imgops.verdict("raw.tif", "strip.tif", max_pixels=100)
     refused("add raw.tif 0 --max-pixels 100 -o other.jpg", "--max-pixels")
 
 

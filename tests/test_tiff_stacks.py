@@ -242,6 +242,33 @@ def test_scanimage_channels_are_not_frames():
     same(pages_of("a.tif"), as_bands(TZC[:, 0]))
 
 
+def test_zeiss_lsm():
+    info = np.zeros(1, tifffile.TIFF.CZ_LSMINFO)
+    lengths = {"X": 6, "Y": 5, "Z": 2, "Channels": 3, "Time": 4}
+    for key, value in {"MagicNumber": 67127628, "StructureSize": info.nbytes, "ScanType": 6}.items():
+        info[key] = value
+    for axis, length in lengths.items():
+        info[f"Dimension{axis}"] = length
+    planar = {"photometric": "minisblack", "planarconfig": "separate", "metadata": None}
+    with tifffile.TiffWriter("a.lsm") as tiff:
+        for number, page in enumerate(TZC.reshape(8, 3, 5, 6)):
+            tiff.write(page, extratags=[] if number else [(34412, "B", info.nbytes, info.tobytes(), True)], **planar)
+            tiff.write(noise((3, 2, 2)), subfiletype=1, **planar)
+    assert header_of("a.lsm").form.axes == (("t", 4), ("z", 2))
+    same(pages_of("a.lsm"), as_bands(TZC.reshape(8, 3, 5, 6)))
+
+
+def test_olympus_fluoview():
+    header = np.zeros(1, tifffile.TIFF.MM_HEADER)
+    for number, (name, size) in enumerate([("X", 6), ("Y", 5), ("Z", 3), ("Ch", 2)]):
+        header["Dimensions"]["Name"][0, number], header["Dimensions"]["Size"][0, number] = name, size
+    header["Dimensions"]["Size"][0, 4:] = 1
+    own = [(34361, "B", header.nbytes, header.tobytes(), True), (34362, "d", 8, (0.0,) * 8, False)]
+    tifffile.imwrite("a.tif", TZC[0].swapaxes(0, 1), photometric="minisblack", metadata=None, extratags=own)
+    assert header_of("a.tif").form.axes == (("z", 3),)
+    same(pages_of("a.tif"), as_bands(TZC[0]))
+
+
 @pytest.mark.parametrize(("shape", "doubtful"), [((4, 5, 6), True), ((2, 4, 5, 6), True), ((5, 6, 4), False)])
 def test_four_slices_saved_as_rgba_are_doubtful(shape, doubtful):
     tifffile.imwrite("a.tif", noise(shape), photometric="rgb", planarconfig="separate" if doubtful else "contig")

@@ -171,6 +171,15 @@ def test_damage_is_found_with_logging_switched_off(damage):
         logging.disable(logging.NOTSET)
 
 
+@pytest.mark.parametrize("entry", [struct.pack("<HHII", 65000, 99, 1, 7), struct.pack("<HHII", 34665, 4, 1, 0)])
+def test_a_makers_tag_that_cannot_be_read_is_no_damage(entry):
+    a = save("a.tif", noise(), extratags=[(65000, "I", 1, 7, True)])
+    with tifffile.TiffFile("a.tif") as tiff:
+        offset = tiff.pages[0].tags[65000].offset
+    patch("a.tif", offset, entry)
+    same(imgops.read("a.tif"), a)
+
+
 def test_no_warning_or_log_line_escapes(caplog):
     save("a.tif", np.float16([[1, 2]]), extratags=[*geotags("-3.4e38"), (274, "H", 1, 77, True)])
     with warnings.catch_warnings(record=True) as seen:

@@ -57,7 +57,7 @@ def _kind(target: Target, stack: Stack) -> str | None:
     form = target.form
     has_axes = bool(form.axes) or stack.lengths["c"] > 1
     ome_holds = form.dtype != "float16"
-    if target.name.lower().endswith(_OME_ENDINGS):
+    if any(name.lower().endswith(_OME_ENDINGS) for name in (target.name, f".{target.options.get('format')}")):
         if not ome_holds:
             raise WriteError(f"{target.name}: OME cannot hold float16 samples; use --dtype float32, or write .tif")
         return "ome"

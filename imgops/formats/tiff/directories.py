@@ -5,11 +5,14 @@ from bisect import bisect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tifffile import TIFF
+
 from imgops.formats.shared.protocol import Request
 from imgops.formats.tiff import tags
 
 _OVERVIEW, _MASK = 0b001, 0b100
 _UNCOMPRESSED, _BYTE_COUNTS = 1, (279, 325, 514)
+_FIRST_PRIVATE_TAG = 32768
 _SQUARE_ROOTS = 2
 
 
@@ -26,10 +29,21 @@ def _number_at(tiff: Any, offset: int, layout: str) -> int:
     return struct.unpack(layout, tiff.filehandle.read(struct.calcsize(layout)))[0]
 
 
+def _require_all_tags(tiff: Any, page: Any) -> None:
+    """A maker's own tag may be of no known type, or point nowhere. Any other that tifffile has dropped is damage."""
+    count = _number_at(tiff, page.offset, tiff.tiff.tagnoformat)
+    if count == len(page.tags):
+        return
+    entries = struct.iter_unpack(tiff.tiff.tagheaderformat, tiff.filehandle.read(count * tiff.tiff.tagsize))
+    for code, kind, _, value in entries:
+        private = code >= _FIRST_PRIVATE_TAG and code not in (*tags.GEO, tags.GEO_DOUBLES, tags.GEO_TEXT)
+        if code not in page.tags and not (private and (kind not in TIFF.DATA_FORMATS or not any(value))):
+            raise ValueError(f"its tag {code} cannot be read")
+
+
 def _require_whole(tiff: Any, page: Any) -> None:
     """tifffile passes over what it cannot read of a directory, and trims its lists to fit."""
-    if len(page.tags) != _number_at(tiff, page.offset, tiff.tiff.tagnoformat):
-        raise ValueError("some of its tags cannot be read")
+    _require_all_tags(tiff, page)
     strips = page.tags.get(tags.STRIP_OFFSETS)
     if strips is not None and not page.is_tiled and strips.count > len(page.dataoffsets):
         raise ValueError("it has more strips than its size needs")
