@@ -1,92 +1,123 @@
-"""A failing pair's pictures for the report: small enough to embed, and exact around the change."""
+"""A failing pair's pictures for the report: an overview and sharp crops of its changes, in so many bytes."""
 
-import io
+from collections.abc import Sequence
 from math import ceil, sqrt
 
-import numpy as np
-from PIL import Image
-
-from imgops.comparing.highlight import Painter, rgb_encoder
-from imgops.comparing.paint import paint_red
+from imgops.comparing import embedding, paint
+from imgops.comparing.patches import Painted, Patch, gather, painted
+from imgops.comparing.scene import Scene
+from imgops.comparing.view import NOT_FINITE, View
+from imgops.comparing.windows import Change, changes_of, window
 from imgops.job.inputs import Inputs
-from imgops.model import Array, whole
-from imgops.spec.options import Options
-from imgops.spec.preview import Picture, Preview
+from imgops.spec.preview import Area, Picture, Preview, Side, Values
 from imgops.spec.verdict import Verdict
 
-_BYTES_A_PIXEL = 0.5  # a photograph takes several times this without loss, so it is shown as JPEG
-_LONGEST_SIDE = 16000
+_PANES = "a", "b"
+_MOST_OVERVIEW_PIXELS, _LONGEST_SIDE = 4_200_000, 16000
+_PIXELS_A_BYTE = 8  # what a screenshot compresses to
+_CROPS_SHARE = 0.65  # of the room; the overview has the rest
+_BYTES_A_CROP = 1000
+_MOST_CROP_PIXELS, _READABLE_PIXELS, _LEAST_PIXELS = 200_000, 3000, 64
+_MOST_PATCH_BYTES = 32 << 20
+_MOST_LISTED_PLANES = 24
 
 
-def _encoded(rgb: Array, x: int, y: int, size: tuple[int, int], lossless: bool) -> Picture:
-    kind, options = ("png", Options()) if lossless else ("jpg", Options(quality=85))
-    encoder, file = rgb_encoder("the report", kind, len(rgb), rgb.shape[1], options), io.BytesIO()
-    encoder.write(file, [encoder.pack(whole((1, *rgb.shape[:2])), rgb[None])])
-    return Picture("image/png" if lossless else "image/jpeg", file.getvalue(), x, y, *size)
+def _highlight(scene: Scene, area: Painted) -> dict[str, Picture]:
+    if scene.lone:
+        return {}
+    image = paint.coloured(paint.highlight(area.pictures, area.states), scene.canvas.lined_up)
+    return {"highlight": embedding.as_palette_png(image)}
 
 
-def _reduced(x: Array, factor: int) -> Array:
-    return np.asarray(Image.fromarray(x).reduce(factor)) if factor > 1 else x
+def _values(scene: Scene, patch: Patch) -> dict[str, Values]:
+    found = {side: embedding.values_of(view, patch.samples[side]) for side, view in scene.views.items()}
+    return {_PANES[side]: values for side, values in found.items() if values}
 
 
-def _focus(painter: Painter, verdict: Verdict, side: int) -> tuple[int, int, int, int]:
-    """The area to zoom to: the changes if they are close together, else the surroundings of the worst."""
-    if verdict.bbox and max(verdict.bbox[2:]) <= side * 3 // 4:
-        return verdict.bbox
-    if verdict.worst:
-        x, y = verdict.worst.x, verdict.worst.y
-    else:  # where the smaller picture ends
-        x, y = min(each.columns for each in painter.sides), min(each.rows for each in painter.sides)
-        x, y = x if x < painter.columns else x // 2, y if y < painter.rows else y // 2
-    width, height = min(side // 3, painter.columns), min(side // 3, painter.rows)
-    return (
-        min(max(x - width // 2, 0), painter.columns - width),
-        min(max(y - height // 2, 0), painter.rows - height),
-        width,
-        height,
-    )
+def _crop(scene: Scene, patch: Patch) -> Area:
+    area = painted(scene, patch)
+    pictures = {_PANES[side]: embedding.as_png(picture) for side, picture in area.pictures.items()}
+    return Area(patch.box, pictures | _highlight(scene, area), True, _values(scene, patch))
 
 
-def preview(inputs: Inputs, verdict: Verdict, most_pixels: int) -> Preview:
+def _crops(scene: Scene, patches: Sequence[tuple[Change, Patch]], room: float) -> list[Area]:
+    """Of the first changes. To fit they shrink, and before they are too small to read there are fewer."""
+    pixels = max((patch.states.size for _, patch in patches), default=0)
+    while True:
+        crops = [_crop(scene, patch) for _, patch in patches]
+        size = sum(crop.nbytes for crop in crops)
+        if size <= room or (len(crops) == 1 and pixels <= _LEAST_PIXELS):
+            return crops
+        if len(crops) > 1 and pixels <= _READABLE_PIXELS:
+            patches = patches[: max(1, int(len(crops) * room / size))]
+        else:
+            least = _READABLE_PIXELS if len(crops) > 1 else _LEAST_PIXELS
+            pixels = max(least, int(0.85 * pixels * room / size))
+            patches = [(change, patch.cut(window(change, pixels, patch.box))) for change, patch in patches]
+
+
+def _overview(scene: Scene, area: Painted, factor: int, room: float) -> tuple[Area, int]:
+    """The best that fits, and by how much it is reduced: PNG, else JPEG, else the same at half the size."""
+    while True:
+        highlight, tiny = _highlight(scene, area), area.states.size <= _LEAST_PIXELS
+        png_may_fit = tiny or sum(map(embedding.likely_png_bytes, area.pictures.values())) < 2 * room
+        for lossless in (True, False) if png_may_fit else (False,):
+            encode = embedding.as_png if lossless else embedding.as_jpeg
+            pictures = {_PANES[side]: encode(picture) for side, picture in area.pictures.items()}
+            overview = Area(scene.canvas.box, pictures | highlight, lossless and factor == 1, {})
+            if overview.nbytes <= room or tiny:
+                return overview, factor
+        area, factor = area.reduced(2), factor * 2
+
+
+def _side(view: View) -> Side:
+    form = view.plane.header.form
+    colours = form.shape[-1] - form.alpha
+    names = form.channel_names or (*("RGB" if colours == 3 else [""] * colours), *"A" * form.alpha)
+    return Side(view.plane.columns, tuple(names[view.shown]), plain=not view.stretch)
+
+
+def _legend(scene: Scene, areas: Sequence[Painted | Patch], not_finite: bool) -> list[tuple[str, paint.Colour]]:
+    inks = {} if scene.lone else paint.inks(scene.canvas.lined_up)
+    used = [ink for state, ink in inks.items() if ink.meaning and any((area.states == state).any() for area in areas)]
+    return [(ink.meaning, ink.on_white) for ink in used] + [("NaN, infinite or missing", NOT_FINITE)] * not_finite
+
+
+def preview(inputs: Inputs, verdict: Verdict, room: int) -> Preview:
     """Inputs of one file alone, which was added or removed, give only its picture."""
-    painter = Painter(inputs, verdict)
-    rows, columns = painter.rows, painter.columns
-    factor = max(ceil(sqrt(rows * columns / most_pixels)), ceil(max(rows, columns) / _LONGEST_SIDE))
-    side = int(sqrt(most_pixels) / 2.5)
-    focus = x, y, width, height = _focus(painter, verdict, side)
-    left, top = (
-        max(0, min(x + (width - side) // 2, columns - side)),
-        max(0, min(y + (height - side) // 2, rows - side)),
-    )
-    overviews: list[list[Array]] = [[], [], []]
-    details: list[list[Array]] = [[], [], []]
-    for strip in painter.strips(factor):
-        for view, overview, detail in zip((strip.a, strip.b, strip.highlight), overviews, details, strict=True):
-            if view.size:
-                overview.append(_reduced(view, factor))
-                detail.append(view[max(top - strip.top, 0) : max(top + side - strip.top, 0), left : left + side].copy())
-        if factor > 1 and strip.changed.any():  # a changed pixel is not to be averaged away
-            changed = _reduced(strip.changed.astype(np.float32), factor) > 0
-            overviews[2][-1] = overviews[2][-1].copy()
-            paint_red(overviews[2][-1][: changed.shape[0], : changed.shape[1]], changed)
-    layers, exact = list[tuple[Picture, ...]](), True
-    sizes = [*((each.columns, each.rows) for each in painter.sides), (columns, rows)]
-    for overview, detail, size in zip(overviews, details, sizes, strict=True):
-        if not overview:
-            layers.append(())
-            continue
-        reduced, crop = np.concatenate(overview), np.concatenate(detail)
-        picture = _encoded(reduced, 0, 0, size, lossless=True)
-        too_heavy = len(picture.data) > _BYTES_A_PIXEL * most_pixels
-        if too_heavy:
-            picture = _encoded(reduced, 0, 0, size, lossless=False)
-        needs_detail = too_heavy or factor > 1
-        exact = exact and not needs_detail
-        layers.append(
-            (picture, _encoded(crop, left, top, crop.shape[1::-1], lossless=True))
-            if needs_detail and crop.size
-            else (picture,)
-        )
+    scene = Scene(inputs, verdict)
+    canvas, changes = scene.canvas, changes_of(scene)
+    pixels = canvas.rows * canvas.columns
+    overview_pixels = min(_MOST_OVERVIEW_PIXELS, _PIXELS_A_BYTE * room)
+    factor = ceil(max(sqrt(pixels / overview_pixels), max(canvas.rows, canvas.columns) / _LONGEST_SIDE))
+
+    cropped = changes[: max(1, int(_CROPS_SHARE * room / _BYTES_A_CROP))]
+    patch_pixels = min(2 * room, _MOST_PATCH_BYTES // canvas.pixel_bytes)
+    crop_pixels = max(1, min(_MOST_CROP_PIXELS, patch_pixels // max(1, len(cropped))))
+    boxes = [window(change, crop_pixels, canvas.box) for change in cropped]
+    all_values_may_fit = factor == 1 and pixels <= min(patch_pixels, room // 4)
+    whole, patches = gather(scene, [*boxes, canvas.box] if all_values_may_fit else boxes, factor)
+
+    crops = _crops(scene, list(zip(cropped, patches, strict=False)), _CROPS_SHARE * room)
+    room -= sum(crop.nbytes for crop in crops)
+    overview, factor = _overview(scene, whole, factor, room)
+    if all_values_may_fit and (with_values := overview._replace(values=_values(scene, patches[-1]))).nbytes <= room:
+        overview = with_values
+
+    from_the_top = sorted(range(len(changes)), key=lambda index: (changes[index].box.y, changes[index].box.x))
+    other_planes, unsearched_pages = scene.other_planes()
     return Preview(
-        columns, rows, focus, tuple(layers[:1] if len(inputs.sources) == 1 and not inputs.number else layers), exact
+        overview=overview,
+        reduction=factor,
+        crops=tuple(crops),
+        changes=tuple(changes[index].box for index in from_the_top),
+        crop_of=tuple(index if index < len(crops) else None for index in from_the_top),
+        sides={_PANES[side]: _side(view) for side, view in scene.views.items()},
+        runs=tuple(canvas.runs),
+        legend=tuple(_legend(scene, [whole, *patches], whole.not_finite)),
+        stretch=next(iter(scene.views.values())).stretch,
+        plane=scene.plane_name(canvas.page, canvas.channel),
+        other_planes=tuple(other_planes[:_MOST_LISTED_PLANES]),
+        unlisted_planes=len(other_planes[_MOST_LISTED_PLANES:]),
+        unsearched_pages=unsearched_pages,
     )

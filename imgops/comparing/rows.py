@@ -54,7 +54,7 @@ def _rows_of(plane: Plane, other: Plane) -> _Rows:
             band = plane.as_compared(band)
         if form.shape[-1] != other_form.shape[-1]:
             band = band[..., : min(colours)]
-        checksums += map(crc32, np.ascontiguousarray(band).reshape(len(band), -1).view(np.uint8))
+        checksums += (crc32(row.data) for row in np.ascontiguousarray(band).reshape(len(band), -1).view(np.uint8))
     return _Rows(np.array(checksums), np.concatenate(sketches))
 
 

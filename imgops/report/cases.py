@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from imgops.report.text import printable
 from imgops.spec.options import Options
 from imgops.spec.preview import Preview
 from imgops.spec.result import Result
@@ -19,6 +20,7 @@ class Case(NamedTuple):
     result: Result
     options: Options  # this pair's, with those of its rules
     preview: Preview | None = None
+    no_preview: str | None = None  # why none could be made
 
     @property
     def kind(self) -> str:
@@ -38,7 +40,7 @@ def distinct_titles(titled: Sequence[tuple[str, Result]]) -> list[str]:
     titles: dict[str, None] = {}
     last_number = Counter[str]()
     for given, result in titled:
-        title = stem = given if uses[given] == 1 else result.a or result.b or given
+        title = stem = printable(given if uses[given] == 1 else result.a or result.b or given)
         while title in titles:
             last_number[stem] += 1
             title = f"{stem} ({last_number[stem] + 1})"

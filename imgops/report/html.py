@@ -2,95 +2,114 @@
 
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from importlib.resources import files
-from typing import NamedTuple
+from collections.abc import Sequence
+from math import inf
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import jinja2
 
 from imgops.report import text
-from imgops.spec.preview import Picture, Preview
-from imgops.spec.result import MARK, Result
+from imgops.report.cases import KINDS, Case, headline, worst_first
+from imgops.report.command import command, flags
+from imgops.report.kinds import MOST_FAILURES, MOST_PASSES
+from imgops.report.metrics import Column, columns_of
+from imgops.spec.options import Options
+from imgops.spec.preview import Preview
+from imgops.spec.result import MARK
 
-PICTURE_BYTES = 12 << 20
-MOST_FAILURES, MOST_PASSES = 2000, 1000
-# In the order in which they are listed, with their labels.
-KINDS = {
-    "error": "Error",
-    "different": "Different",
-    "added": "Added",
-    "removed": "Removed",
-    "skipped": "Skipped",
-    "equal": "Equal",
-}
+_PAGE = Path(__file__).with_name("page")
+_SCRIPTS = ("dom.js", "address.js", "list.js", "values.js", "viewer.js", "gestures.js", "controls.js")
+_LARGEST = 1e308  # JSON has no infinity
 
 
-class Case(NamedTuple):
-    title: str
-    kind: str
-    result: Result
-    preview: Preview | None
+def _base64(data: bytes) -> str:
+    return b64encode(data).decode()
 
 
-def pixels_for(failures: int) -> int:
-    """How large each picture may be. The more pairs fail, the less room each gets."""
-    return 4_200_000 if failures <= 6 else 2_100_000 if failures <= 30 else 500_000 if failures <= 150 else 150_000
+def _anchor(title: str) -> str:
+    """A pair is known by its name, so that a link outlives a rerun."""
+    return f"pair={quote(title)}"
 
 
-def within_budget(previews: Iterable[tuple[int, Preview | Result]]) -> dict[int, Preview]:
-    """The first previews, by their result's index, until the page is full. The rest are never made."""
-    kept: dict[int, Preview] = {}
-    room = PICTURE_BYTES
-    for index, preview in previews:
-        if isinstance(preview, Preview):
-            room -= preview.nbytes
-            if (room < 0 and kept) or len(kept) == MOST_FAILURES:
-                break
-            kept[index] = preview
-    return kept
+def _geometry(preview: Preview) -> dict[str, Any]:
+    """What the script needs to know besides the pictures."""
+    return {
+        "whole": preview.overview.box,
+        "reduction": preview.reduction,
+        "changes": preview.changes,
+        "cropOf": preview.crop_of,
+        "sides": {pane: side._asdict() for pane, side in preview.sides.items()},
+        "runs": preview.runs,
+    }
 
 
-def _kind(result: Result) -> str:
-    if result.status == "unpaired":
-        return "removed" if result.a else "added"
-    return "error" if result.status == "mismatch" else result.status
+def _scores(case: Case, columns: Sequence[Column]) -> dict[str, tuple[float, str]]:
+    """For each order of the list: how bad the case is, and its figure."""
+    scores = {}
+    if (verdict := case.result.verdict) is not None and verdict.pixels:
+        scores["share"] = (verdict.differing or 0) / verdict.pixels, text.share(verdict)
+    for column in columns:
+        if case.title in column.values:
+            scores[column.name] = max(-_LARGEST, min(column.badness(case.title), _LARGEST)), column.cell(case.title)
+    return scores
 
 
-def _data_url(picture: Picture) -> str:
-    return f"data:{picture.media_type};base64,{b64encode(picture.data).decode()}"
+def _listed(cases: Sequence[Case], columns: Sequence[Column]) -> list[Case]:
+    """As many as the page holds. Of those that passed, the added ones and the worst by a metric come first."""
+    ordered = worst_first(cases)
+    passes = [case for case in ordered if not case.failed]
+    passes.sort(
+        key=lambda case: inf if case.kind == "added" else columns[0].badness(case.title) if columns else 0, reverse=True
+    )
+    kept = {case.title for case in passes[:MOST_PASSES]}
+    return [case for case in ordered if case.failed][:MOST_FAILURES] + [case for case in ordered if case.title in kept]
 
 
-def render(operands: Sequence[str], results: Sequence[tuple[str, Result]], previews: Mapping[int, Preview]) -> bytes:
-    cases = [Case(title, _kind(result), result, previews.get(index)) for index, (title, result) in enumerate(results)]
-    cases.sort(key=lambda case: list(KINDS).index(case.kind))
-    failing = [case for case in cases if case.kind not in ("equal", "skipped")]
-    passing = cases[len(failing) :]
-    listed = failing[:MOST_FAILURES]
-    assets = files(__package__)
+def _left_out(cases: Sequence[Case], listed: Sequence[Case]) -> list[str]:
+    unlisted = Counter(case.failed for case in cases) - Counter(case.failed for case in listed)
+    previews = [case.preview for case in listed if case.kind in ("different", "added", "removed")]
+    counted = (
+        (unlisted[True], "more failure"),
+        (unlisted[False], "more passing pair"),
+    )
+    parts = [text.plural(count, noun) for count, noun in counted if count]
+    if unpictured := previews.count(None):
+        parts.append(f"the pictures of {text.plural(unpictured, 'file')}")
+    if partly := sum(None in preview.crop_of and not preview.overview.sharp for preview in previews if preview):
+        parts.append(f"sharp crops of some changes in {text.plural(partly, 'pair')}")
+    return parts
+
+
+def render(operands: Sequence[str], options: Options, cases: Sequence[Case]) -> str:
+    columns = columns_of([(case.title, case.result) for case in cases])
+    listed, common_flags = _listed(cases, columns), flags(options)
     environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PAGE),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    return (
-        environment.from_string((assets / "report.html").read_text("utf-8"))
-        .render(
-            mark=MARK,
-            style=(assets / "report.css").read_text("utf-8"),
-            script=(assets / "report.js").read_text("utf-8"),
-            operands=operands if len(operands) < 4 else [operands[0], "…", operands[-1]],
-            kinds=KINDS,
-            counts=Counter(case.kind for case in cases),
-            failures=len(failing),
-            total=len(cases),
-            cases=listed + passing[:MOST_PASSES],
-            unlisted_failures=len(failing) - len(listed),
-            unlisted_passes=len(passing[MOST_PASSES:]),
-            unpictured=sum(case.kind == "different" and not case.preview for case in listed),
-            text=text,
-            data_url=_data_url,
-        )
-        .encode()
+    return environment.get_template("report.html").render(
+        mark=MARK,
+        style=(_PAGE / "report.css").read_text("utf-8"),
+        script="\n".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS),
+        headline=headline(cases),
+        failed=any(case.failed for case in cases),
+        command=command(operands, options),
+        counts={kind: count for kind in KINDS if (count := sum(case.kind == kind for case in cases))},
+        columns=columns if len(cases) > 1 else [],
+        cases=listed,
+        left_out=_left_out(cases, listed),
+        rule_flags=lambda case: (
+            [] if case.options == options else [each for each in flags(case.options) if each not in common_flags]
+        ),
+        scores=lambda case: _scores(case, columns),
+        text=text,
+        anchor=_anchor,
+        geometry=_geometry,
+        base64=_base64,
     )

@@ -31,7 +31,7 @@ def _add_case(suite: ElementTree.Element, title: str, result: Result) -> None:
         ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
 
 
-def render_cases(operands: Sequence[str], cases: Sequence[Case]) -> str:
+def render(operands: Sequence[str], cases: Sequence[Case]) -> str:
     """`printable` takes out the characters that XML forbids."""
     elements = Counter(_ELEMENTS.get(case.result.status) for case in cases)
     counts = {"tests": str(len(cases)), "failures": str(elements["failure"]), "errors": str(elements["error"])}
@@ -42,7 +42,3 @@ def render_cases(operands: Sequence[str], cases: Sequence[Case]) -> str:
         _add_case(suite, case.title, case.result)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {MARK} -->\n{ElementTree.tostring(root, "unicode")}\n'
-
-
-def render(results: Sequence[tuple[str, Result]]) -> bytes:
-    return render_cases([], [Case(title, result, Options()) for title, result in results]).encode()

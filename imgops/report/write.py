@@ -25,6 +25,8 @@ def _with_previews(cases: Sequence[Case], make_previews: MakePreviews) -> list[C
             for index, preview in zip(due, previews, strict=True):
                 if isinstance(preview, Preview):
                     complete[index] = cases[index]._replace(preview=preview)
+                else:
+                    complete[index] = cases[index]._replace(no_preview=preview.message)
     return complete
 
 
@@ -42,7 +44,7 @@ def write_reports(
         if kind == "junit":
             from imgops.report import junit
 
-            text = junit.render_cases(operands, cases)
+            text = junit.render(operands, cases)
         elif kind == "markdown":
             from imgops.report import markdown
 
@@ -50,9 +52,7 @@ def write_reports(
         elif kind == "html":
             from imgops.report import html
 
-            cases = _with_previews(cases, make_previews)
-            previews = {index: case.preview for index, case in enumerate(cases) if case.preview}
-            text = html.render(operands, [case[:2] for case in cases], previews).decode()
+            text = html.render(operands, options, _with_previews(cases, make_previews))
         else:
             assert_never(kind)
         with publishing(output) as file:

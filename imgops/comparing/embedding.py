@@ -1,0 +1,64 @@
+"""Pictures and samples as the bytes that a report embeds."""
+
+import io
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from imgops.comparing.view import View
+from imgops.formats import open_encoder
+from imgops.formats.shared.protocol import Target
+from imgops.model import Array, whole
+from imgops.spec.header import Form, Metadata
+from imgops.spec.options import Options
+from imgops.spec.preview import Picture, Values
+
+_SMALL_PIXELS = 1 << 15  # it takes little time to compress so few well
+_TRIAL_ROWS, _TRIAL_STEP = 8, 128
+_BROWSER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
+
+
+def _encoded(picture: Array, kind: str, options: Options) -> bytes:
+    form = Form((1, *picture.shape), "uint8")
+    encoder, file = open_encoder(Target("the report", kind, form, Metadata(), options)), io.BytesIO()
+    encoder.write(file, [encoder.pack(whole(form.shape[:3]), np.ascontiguousarray(picture)[None])])
+    return file.getvalue()
+
+
+def as_png(picture: Array) -> Picture:
+    small = picture.shape[0] * picture.shape[1] <= _SMALL_PIXELS
+    return Picture("image/png", _encoded(picture, "png", Options(compression="small") if small else Options()))
+
+
+def as_jpeg(picture: Array) -> Picture:
+    return Picture("image/jpeg", _encoded(picture, "jpg", Options(quality=80)))
+
+
+def likely_png_bytes(picture: Array) -> float:
+    """Judged by a few of its rows, so that no time is spent on a photograph that will not fit."""
+    trial = picture[np.arange(len(picture)) % _TRIAL_STEP < _TRIAL_ROWS]
+    return len(_encoded(trial, "png", Options())) * len(picture) / len(trial)
+
+
+def as_palette_png(image: Image.Image) -> Picture:
+    file = io.BytesIO()
+    image.save(file, "png", compress_level=6 if image.width * image.height <= _SMALL_PIXELS else 2)
+    return Picture("image/png", file.getvalue())
+
+
+def _deflated(samples: Array) -> bytes:
+    return zlib.compress(samples.astype(samples.dtype.newbyteorder("<")).tobytes(), 1)
+
+
+def values_of(view: View, samples: Array) -> Values | None:
+    """None if the pixels of their picture are the samples themselves."""
+    if not view.stretch and not view.is_translucent(samples):
+        return None
+    stored = samples[..., view.shown]
+    if stored.dtype.name not in _BROWSER_TYPES:
+        stored = stored.astype(np.float32)
+    with np.errstate(all="ignore"):
+        compared = view.plane.as_compared(samples)[..., view.shown]
+        same = np.array_equal(compared, stored, equal_nan=True)
+        return Values(stored.dtype.name, _deflated(stored), None if same else _deflated(compared.astype(np.float32)))

@@ -1,0 +1,134 @@
+"""A side's samples as 8-bit pictures for people, on one stretch for both sides."""
+
+from collections.abc import Sequence
+from math import ceil, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from imgops.channels import copy_channels, fold
+from imgops.comparing.canvas import Canvas
+from imgops.comparing.pair import Plane
+from imgops.comparing.rows import bands_of
+from imgops.model import Array
+from imgops.spec.dtypes import full_scale
+
+NOT_FINITE = (255, 0, 255)
+_SAMPLED_PIXELS = 1 << 16
+_OUTLIERS = 0.005  # at each end, this share of the samples does not decide the stretch
+_HEADROOM = 0.25
+_CHEQUER = 8
+
+Stretch = tuple[float, float]  # the values, as compared, that are black and white
+
+
+class View(NamedTuple):
+    plane: Plane
+    colours: slice  # the channels that are shown
+    alpha: bool  # the last channel is shown as transparency
+    stretch: Stretch | None = None
+
+    @property
+    def shown(self) -> slice:
+        return slice(self.colours.start, self.colours.stop + self.alpha)
+
+    def is_translucent(self, samples: Array) -> bool:
+        return self.alpha and not samples[..., -1].min() >= full_scale(self.plane.header.form.dtype)
+
+    def values(self, samples: Array) -> Array:
+        return self.plane.as_compared(samples)[..., self.colours]
+
+    def picture(self, samples: Array, top: int = 0, left: int = 0) -> tuple[Array, bool]:
+        """Rows × columns × 1 or 3, and whether any is not finite. Transparency shows a chequerboard."""
+        with np.errstate(all="ignore"):
+            picture, not_finite = samples[..., self.colours], None
+            if self.stretch:
+                picture, not_finite = _stretched(self.values(samples), self.stretch)
+            if self.is_translucent(samples):
+                cover = samples[..., -1:].astype(np.float32) / full_scale(self.plane.header.form.dtype)
+                picture = _over_chequers(picture, np.nan_to_num(cover).clip(0, 1), top, left)
+        if not_finite is not None:
+            picture = as_rgb(picture)
+            picture[not_finite] = NOT_FINITE
+        return picture, not_finite is not None
+
+
+def as_rgb(picture: Array) -> Array:
+    """A copy with three channels."""
+    rgb = np.empty((*picture.shape[:2], 3), np.uint8)
+    copy_channels(picture, rgb)
+    return rgb
+
+
+def _stretched(values: Array, stretch: Stretch) -> tuple[Array, Array | None]:
+    """The picture, and which pixels are not finite, if any."""
+    low, high = stretch[0] / 2, stretch[1] / 2  # halves, whose difference cannot overflow
+    levels = values * 0.5
+    levels -= low
+    levels /= (high - low) / 255 or 1
+    levels += 0.5
+    finite = np.isfinite(values)
+    not_finite = None if finite.all() else ~fold(np.logical_and, finite)[..., 0]
+    return levels.clip(0, 255, out=levels).astype(np.uint8), not_finite
+
+
+def _over_chequers(picture: Array, cover: Array, top: int, left: int) -> Array:
+    rows, columns = np.ogrid[top : top + picture.shape[0], left : left + picture.shape[1]]
+    dark = (rows // _CHEQUER % 2 == 1) ^ (columns // _CHEQUER % 2 == 1)
+    board = np.where(dark, np.float32(215), np.float32(255))[..., None]
+    return ((picture - board) * cover + (board + 0.5)).astype(np.uint8)
+
+
+def _finite(view: View, samples: Array) -> Array:
+    values = view.values(samples)
+    return values[np.isfinite(values)]
+
+
+def _robust_range(view: View) -> Stretch | None:
+    """The range of a sample of the values, less those that lie far outside the rest, as a hot pixel does."""
+    stride = ceil(sqrt(view.plane.rows * view.plane.columns / _SAMPLED_PIXELS)) | 1  # odd, to see all of a mosaic
+    sampled = [_finite(view, band[::stride, ::stride]) for band in bands_of(view.plane)]
+    if not sampled or not (values := np.sort(np.concatenate(sampled))).size:
+        return None
+    outliers = ceil(_OUTLIERS * values.size) if values.size >= 50 else 0
+    low, high = float(values[outliers]), float(values[-1 - outliers])
+    headroom = _HEADROOM * high - _HEADROOM * low
+    return max(float(values[0]), low - headroom), min(float(values[-1]), high + headroom)
+
+
+def _whole_range(views: Sequence[View]) -> Stretch:
+    bands = (_finite(view, band) for view in views for band in bands_of(view.plane))
+    ends = [float(end) for values in bands if values.size for end in (values.min(), values.max())]
+    return min(ends, default=0), max(ends, default=0)
+
+
+def _shared_stretch(views: Sequence[View]) -> Stretch:
+    ends = [end for view in views for end in _robust_range(view) or ()]
+    # In a flat picture the few other values are all there is to see.
+    return (min(ends), max(ends)) if len(set(ends)) > 1 else _whole_range(views)
+
+
+def _needs_no_stretch(view: View) -> bool:
+    """Whether its samples are bytes that mean what they say."""
+    form = view.plane.header.form
+    if form.dtype != "uint8":
+        return False
+    levels = np.broadcast_to(np.arange(256, dtype=np.uint8)[None, :, None], (1, 256, form.shape[-1]))
+    return bool((view.values(levels) == levels[..., view.colours]).all())
+
+
+def views_of(canvas: Canvas) -> dict[int, View]:
+    """A view for each side that has this page."""
+    views = {}
+    for side, plane in canvas.planes.items():
+        form = plane.header.form
+        if canvas.channel is None:
+            views[side] = View(plane, slice(0, form.shape[-1] - form.alpha), form.alpha)
+        else:
+            channel = min(canvas.channel, form.shape[-1] - 1)
+            views[side] = View(plane, slice(channel, channel + 1), alpha=False)
+    if all(map(_needs_no_stretch, views.values())):
+        return views
+    with np.errstate(all="ignore"):
+        stretch = _shared_stretch([view for view in views.values() if view.plane.rows * view.plane.columns])
+    return {side: view._replace(stretch=stretch) for side, view in views.items()}
