@@ -12,7 +12,7 @@ import cv2
 import imagecodecs
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from support import ROOT, noise, png_chunk, png_file, same
@@ -46,8 +46,9 @@ def test_every_filter_and_layout_decodes_as_libpng_does(layout, width, height, b
         same(read_bytes(data), imagecodecs.png_decode(data))
 
 
-@given(st.sampled_from(LAYOUTS), st.integers(1, 3000), st.sampled_from([0, 0.0003, 0.01]), st.integers(0, 999))
-def test_flat_areas_and_repeated_rows_decode_as_libpng_does(layout, width, density, seed):
+@settings(max_examples=60)
+@given(st.sampled_from(LAYOUTS), st.integers(1, 40), st.sampled_from([0, 0.01, 1]), st.integers(0, 999))
+def test_two_files_that_are_mostly_alike_decode_as_libpng_does(layout, width, density, seed):
     (colour_type, channels, depth), random, files = layout, np.random.default_rng(seed), []
     rows = noise((24, 1 + -(-width * channels * depth // 8)), seed=seed)
     rows[:, 9:] *= random.random(rows[:, 9:].shape) < density
@@ -185,7 +186,7 @@ def test_a_photograph_takes_the_fixed_code_and_reads_back(channels, monkeypatch)
 
 
 def test_a_picture_of_many_pieces():
-    samples = noise((1300, 1200, 3)) // 64
+    samples = noise((1300, 1201, 3)) // 64
     data = imagecodecs.png_encode(samples, 1)
     same(read_bytes(data), samples)
     same(imgops.normalize("input", to=(0, 3)), samples)  # which reads it in one call

@@ -13,8 +13,8 @@ from imgops.formats.png.inflate import Compressed, Inflated, Stream, inflate_who
 from imgops.formats.shared.samples import unpack_bits
 from imgops.model import Array
 
-_PIECE_BYTES = 512 << 10  # what is unfiltered at a time stays in the cache
-_SHARED_PIECES = 8
+_PIECE_BYTES = 4 << 20  # are unfiltered at a time, which takes two copies of them
+_SHARED_PIECES = 3
 
 
 class _Piece(NamedTuple):
@@ -49,16 +49,13 @@ class Rows:
         self._step = max(1, _PIECE_BYTES // layout.row_bytes)
         self._above, self.position = b"", 0
 
-    def _piece(self, count: int, out: Array | None = None) -> Array:
+    def _piece(self, count: int) -> Array:
         top, filtered = self.position, self._filtered.rows(self.position, count)
         rows = self._shared.take(top, self._above, filtered) if self._shared else None
         if rows is None:
-            above = np.frombuffer(self._above, np.uint8) if self._above else None
-            rows = unfilter(filtered, above, self._layout.pixel_bytes, out)
+            rows = unfilter(filtered, self._above, self._layout.pixel_bytes)
             if self._shared:
                 self._shared.offer(top, _Piece(self._above, filtered, rows))
-        elif out is not None:
-            out[...] = rows
         self._above, self.position = rows[-1].tobytes(), top + count
         return rows
 
@@ -71,12 +68,12 @@ class Rows:
     def read(self, count: int) -> Array:
         """The next rows."""
         layout = self._layout
-        if count <= 3 * self._step:  # gathering so few pieces costs more than the cache saves
+        if count <= self._step:
             rows = self._piece(count)
         else:
             rows = np.empty((count, layout.row_bytes), np.uint8)
             for top in range(0, count, self._step):
-                self._piece(min(self._step, count - top), rows[top : top + self._step])
+                rows[top : top + self._step] = self._piece(min(self._step, count - top))
         if layout.depth < 8:
             rows = unpack_bits(rows, layout.depth, layout.width)
         elif layout.depth == 16:

@@ -59,7 +59,7 @@ def _trial(rows: Array, pixel_bytes: int) -> tuple[float, int]:
 
 
 def _by_fixed_code(picture: Array, share: float, kind: int) -> Piece | None:
-    """A whole photograph by kornia-rs, whose one Huffman code takes a third less time, if that suits it."""
+    """A whole photograph by kornia-rs, whose one Huffman code takes a fifth less time, if that suits it."""
     least = _DENSE_NOISE if kind == NONE else _DENSE_PHOTOGRAPH
     if not least < share < _INCOMPRESSIBLE or picture.dtype != np.uint8 or picture.shape[-1] == 2:
         return None
