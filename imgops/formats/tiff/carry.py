@@ -34,6 +34,8 @@ def _kept_of(stack: Stack, target: Target, lengths: Sequence[int]) -> dict[str, 
     for (axis, before), after in zip(stack.lengths.items(), lengths, strict=True):
         indices = target.kept.get("page" if axis == "t" and not stack.named else axis, range(before))
         kept[axis] = indices if len(indices) == after and max(indices) < before else ()
+    if stack.channel_names and not target.form.channel_names:
+        kept["c"] = ()
     return kept
 
 
