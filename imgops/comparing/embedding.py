@@ -4,10 +4,10 @@ import io
 import zlib
 
 import numpy as np
-from PIL import Image
 
 from imgops.comparing.view import View
 from imgops.formats import open_encoder
+from imgops.formats.png.chunks import Layout, chunk
 from imgops.formats.shared.protocol import Target
 from imgops.model import Array, whole
 from imgops.spec.header import Form, Metadata
@@ -15,6 +15,7 @@ from imgops.spec.options import Options
 from imgops.spec.preview import Picture, Values
 
 _SMALL_PIXELS = 1 << 15  # it takes little time to compress so few well
+_PALETTE_TYPE = 3
 _TRIAL_ROWS, _TRIAL_STEP = 8, 128
 _BROWSER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 
@@ -41,10 +42,11 @@ def likely_png_bytes(picture: Array) -> float:
     return len(_encoded(trial, "png", Options())) * len(picture) / len(trial)
 
 
-def as_palette_png(image: Image.Image) -> Picture:
-    file = io.BytesIO()
-    image.save(file, "png", compress_level=6 if image.width * image.height <= _SMALL_PIXELS else 2)
-    return Picture("image/png", file.getvalue())
+def as_palette_png(indices: Array, palette: Array) -> Picture:
+    """It is a grey PNG of the indices under another header, with as much of the palette as it uses."""
+    start = Layout(indices.shape[1], len(indices), 8, _PALETTE_TYPE).start()
+    colours = chunk(b"PLTE", palette[: int(indices.max()) + 1].tobytes())
+    return Picture("image/png", start + colours + as_png(indices[..., None]).data[len(start) :])
 
 
 def _deflated(samples: Array) -> bytes:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from imgops.comparing import paint
 from imgops.comparing.canvas import ONLY_B
 from imgops.comparing.scene import Scene
@@ -39,7 +37,7 @@ def write_highlight(inputs: Inputs, verdict: Verdict, output: Output, mark: str 
             pictures = {side: scene.views[side].picture(readers[side](top, bottom), top)[0] for side in sides}
             indices = paint.highlight(pictures, states)
             paint.draw_frames(indices, top, scene.changes.boxes, size)
-            rgb = np.asarray(paint.coloured(indices, canvas.lined_up).convert("RGB"))
+            rgb = paint.palette(canvas.lined_up).take(indices, axis=0)
             yield encoder.pack((slice(0, 1), slice(top, bottom)), rgb[None])
 
     with publishing(output) as file:

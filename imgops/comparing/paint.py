@@ -1,11 +1,11 @@
 """The colours of a highlight: each pixel's state, over a faded picture."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from imgops.comparing.canvas import ELSEWHERE, NEITHER, ONLY_A, ONLY_B
 from imgops.comparing.pair import DIFFERENT, FORGIVEN, IGNORED, SAME
@@ -43,14 +43,13 @@ def inks(lined_up: bool) -> dict[int, Ink]:
     return _LINED_UP_INKS if lined_up else _INKS
 
 
-def _palette(lined_up: bool) -> bytes:
+@cache
+def palette(lined_up: bool) -> Array:
+    """256 colours: the shades of each state in turn."""
     ramps = [np.linspace(ink.on_black or ink.on_white, ink.on_white, _SHADES) for ink in inks(lined_up).values()]
     colours = np.concatenate(ramps).round().astype(np.uint8)
     colours[_FRAME] = _FRAME_COLOUR
-    return colours.tobytes()
-
-
-_PALETTES = {lined_up: _palette(lined_up) for lined_up in (False, True)}
+    return colours
 
 
 def _shades(picture: Array) -> Array:
@@ -90,10 +89,3 @@ def draw_frames(indices: Array, top: int, boxes: Sequence[Box], canvas_size: tup
             first_row, last_row, first_column, last_column = (max(0, end) for end in edge)
             line = indices[first_row:last_row, first_column:last_column]
             line[line < _SHADES] = _FRAME  # over unmarked pixels only
-
-
-def coloured(indices: Array, lined_up: bool) -> Image.Image:
-    """A picture with as much of the palette as it uses."""
-    image = Image.fromarray(indices)
-    image.putpalette(_PALETTES[lined_up][: 3 * (int(indices.max()) + 1)])
-    return image

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from imgops.comparing.canvas import NEITHER, ONLY_A, ONLY_B
 from imgops.comparing.changes import pooled
@@ -44,6 +43,8 @@ class Painted(NamedTuple):
 
 
 def _reduced(picture: Array, factor: int) -> Array:
+    from PIL import Image  # most pictures are not reduced
+
     image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
     return np.atleast_3d(np.asarray(image.reduce(factor)))
 

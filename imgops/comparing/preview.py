@@ -25,8 +25,8 @@ _MOST_LISTED_PLANES = 24
 def _highlight(scene: Scene, area: Painted) -> dict[str, Picture]:
     if scene.lone:
         return {}
-    image = paint.coloured(paint.highlight(area.pictures, area.states), scene.canvas.lined_up)
-    return {"highlight": embedding.as_palette_png(image)}
+    indices = paint.highlight(area.pictures, area.states)
+    return {"highlight": embedding.as_palette_png(indices, paint.palette(scene.canvas.lined_up))}
 
 
 def _values(scene: Scene, patch: Patch) -> dict[str, Values]:

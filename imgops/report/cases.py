@@ -33,6 +33,10 @@ class Case(NamedTuple):
     def failed(self) -> bool:
         return self.result.status not in ("equal", "added", "skipped")
 
+    @property
+    def has_pictures(self) -> bool:
+        return self.kind in ("different", "added", "removed")
+
 
 def distinct_titles(titled: Sequence[tuple[str, Result]]) -> list[str]:
     """The titles, with no two alike: those that clash give way to A's path, and then get a number."""

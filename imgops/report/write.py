@@ -17,7 +17,7 @@ MakePreviews = Callable[[Sequence[int], int], Generator[Preview | Result, None, 
 
 def _with_previews(cases: Sequence[Case], make_previews: MakePreviews) -> list[Case]:
     listed = worst_first(cases)[:MOST_FAILURES]
-    pictured = {case.title for case in listed if case.kind in ("different", "added", "removed")}
+    pictured = {case.title for case in listed if case.has_pictures}
     due = [index for index, case in enumerate(cases) if case.title in pictured and not case.preview]
     complete = list(cases)
     if due:
