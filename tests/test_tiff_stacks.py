@@ -182,7 +182,8 @@ def test_imagej_keeps_calibration_labels_and_tables_but_not_its_display_range():
     rewrite("a.tif", "out.tif", as_bands(TZC[1:3, 0, ::-1]), form={"axes": (("t", 2),)}, kept=kept)
     with tifffile.TiffFile("out.tif") as out:
         found = out.imagej_metadata
-        assert (found["unit"], found["finterval"], found["Labels"]) == ("\\u00B5m", 0.5, list("dcfe"))
+        assert (found["finterval"], found["Labels"]) == (0.5, list("dcfe"))
+        assert "unit=\\u00B5m\n" in out.pages[0].description
         assert "max" not in found and out.pages[0].resolution == (2.5, 2.5)
         same(found["LUTs"], tables[::-1])
 
@@ -273,6 +274,15 @@ def test_olympus_fluoview():
 def test_four_slices_saved_as_rgba_are_doubtful(shape, doubtful):
     tifffile.imwrite("a.tif", noise(shape), photometric="rgb", planarconfig="separate" if doubtful else "contig")
     assert header_of("a.tif").form.doubtful_alpha == doubtful
+
+
+@pytest.mark.parametrize("options", [{"rowsperstrip": 2}, {"compression": "zlib", "tile": (16, 16)}])
+@pytest.mark.parametrize("slices", [3, 4])
+def test_slices_that_are_named_so_are_no_colours(slices, options):
+    planes = noise((2, slices, 21, 18), "uint16")
+    stack("a.tif", planes, "TZ", "shaped", {"photometric": "rgb", "planarconfig": "separate", **options})
+    assert header_of("a.tif").form.axes == (("t", 2), ("z", slices))
+    same(pages_of("a.tif"), planes.reshape(-1, 21, 18, 1))
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])

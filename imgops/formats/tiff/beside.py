@@ -136,7 +136,7 @@ def apply(source: Source, request: Request, found: Sidecars) -> Source:
             header = _with_aux(header, aux, request, name)
         if 0 < len(aux.missing_colour) <= header.form.shape[-1] and not header.form.masked:
             mask = _ColourMask(source, aux.missing_colour)
-    if found.world and not header.form.place.grid:
+    if found.world and not (header.form.place.grid and grid.is_affine(header.form.place.grid.transform)):
         with _understood(name := _shown(request, found.world)):
             _require_stored_orientation(header, request, name)
             header = geo.placed(header, _world_transform(found.world))

@@ -39,6 +39,12 @@ def is_four_slices(page: Any) -> bool:
     return tuple(length for _, length in _tifffile_axes(page)[-3:]) == page.shape
 
 
+def planes_are_pages(page: Any) -> bool:
+    """tifffile stores three or four slices as planar RGB even if it is told that they lie along depth or time."""
+    axes = _tifffile_axes(page)[-3:] if page.is_shaped and page.shaped[0] > 1 else []
+    return tuple(length for _, length in axes) == page.shape and axes[0][0] in "TZ"
+
+
 def _scanimage_channels(page: Any) -> int:
     saved = re.search(r"\.channels?Save = \[?([\d ;,]+)", f"{page.software}\n{page.description}")
     return len(re.findall(r"\d+", saved[1])) if saved else 1

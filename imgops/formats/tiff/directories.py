@@ -3,6 +3,7 @@
 import struct
 from bisect import bisect
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 from tifffile import TIFF
@@ -12,7 +13,7 @@ from imgops.formats.tiff import tags
 
 _OVERVIEW, _MASK = 0b001, 0b100
 _UNCOMPRESSED, _BYTE_COUNTS = 1, (279, 325, 514)
-_FIRST_PRIVATE_TAG = 32768
+_MIN_IS_BLACK, _FIRST_PRIVATE_TAG = 1, 32768
 _SQUARE_ROOTS = 2
 
 
@@ -116,6 +117,17 @@ def _with_masks(pictures: list[Directory], masks: list[Directory]) -> list[Direc
         return mask if mask and mask.page.shaped[2:4] == picture.page.shaped[2:4] else None
 
     return [picture._replace(mask=fitting(picture)) for picture in pictures]
+
+
+def split_planes(pictures: list[Directory]) -> list[Directory]:
+    """Planar pictures that are all alike, with each of their planes as a grey picture of its own."""
+    grey = copy(pictures[0].page)
+    planes = grey.shaped[0]
+    grey.shaped, grey.shape = (1, *grey.shaped[1:]), grey.shape[1:]
+    grey.photometric, grey.samplesperpixel, grey.extrasamples = _MIN_IS_BLACK, 1, ()
+    chunks = len(grey.dataoffsets) // planes
+    parts = [slice(plane * chunks, (plane + 1) * chunks) for plane in range(planes)]
+    return [Directory(grey, each.offsets[part], each.counts[part], each.number) for each in pictures for part in parts]
 
 
 def read_pictures(request: Request, tiff: Any) -> list[Directory]:

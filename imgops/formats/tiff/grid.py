@@ -19,6 +19,10 @@ class Georeference(NamedTuple):
     tags: tuple[Tag, ...] = ()
 
 
+def is_affine(transform: Transform) -> bool:
+    return len(transform) == 6
+
+
 def from_centres(transform: Transform) -> Transform:
     """An affine transform that gives a pixel's centre, as one that gives its corner."""
     a, b, east, d, e, north = transform
@@ -69,7 +73,7 @@ def read(page: Any) -> Georeference:
 
 
 def _transform_tags(transform: Transform) -> list[Tag]:
-    if len(transform) != 6:
+    if not is_affine(transform):
         return [tags.number_tag(tags.RPC if len(transform) == _RPC_TERMS else tags.TIEPOINTS, tags.DOUBLE, transform)]
     a, b, east, d, e, north = transform
     if b or d or e > 0:

@@ -12,8 +12,8 @@ from imgops.formats.shared.regions import SharedFile
 from imgops.formats.shared.samples import orient, upright
 from imgops.formats.tiff import gdal, geo, grid, imagej, metadata, tags
 from imgops.formats.tiff.colour import Conventions
-from imgops.formats.tiff.descriptions import is_four_slices, read_stack
-from imgops.formats.tiff.directories import Directory, read_pictures
+from imgops.formats.tiff.descriptions import is_four_slices, planes_are_pages, read_stack
+from imgops.formats.tiff.directories import Directory, read_pictures, split_planes
 from imgops.formats.tiff.metadata import Display, TiffMetadata
 from imgops.formats.tiff.rows import Layout, Page
 from imgops.formats.tiff.source import MaskSource, TiffSource, premultiplied_source
@@ -63,6 +63,8 @@ def _require_one_kind(request: Request, pictures: Sequence[Directory], layouts: 
 def _choose(request: Request, tiff: Any, layouts: _Layouts) -> tuple[list[list[Directory]], Stack | None]:
     """For each page of the picture the stored pages that are its channels, and the stack that they form."""
     pictures = read_pictures(request, tiff)
+    if planes_are_pages(tiff.pages.first) and len({picture.page.hash for picture in pictures}) == 1:
+        pictures = split_planes(pictures)
     stack = read_stack(request, tiff, pictures[0].page, [picture.number for picture in pictures])
     if "page" in request.options and len(pictures) > 1:
         return [list(request.pick(pictures, id))], stack and stack.only(request.options["page"])
@@ -144,7 +146,7 @@ def _turned(request: Request, source: Source, orientation: int) -> Source:
     request.limit(shape)
     header = source.header._replace(metadata=source.header.metadata._replace(orientation=orientation))
     stored_grid, header = header.form.place.grid, upright(header, True)[0]
-    if stored_grid and len(stored_grid.transform) == 6:
+    if stored_grid and grid.is_affine(stored_grid.transform):
         header = geo.placed(header, grid.turned(stored_grid.transform, orientation, *header.form.shape[1:3]))
     turned = Decoded(header, lambda: orient(source.reader()(whole(shape)), orientation))
     turned.mask = source.mask and _turned(request, source.mask, orientation)
