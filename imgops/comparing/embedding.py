@@ -23,7 +23,8 @@ _BROWSER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float3
 def _encoded(picture: Array, kind: str, options: Options) -> bytes:
     form = Form((1, *picture.shape), "uint8")
     encoder, file = open_encoder(Target("the report", kind, form, Metadata(), options)), io.BytesIO()
-    encoder.write(file, [encoder.pack(whole(form.shape[:3]), np.ascontiguousarray(picture)[None])])
+    packed = picture.ravel().reshape(form.shape)  # the codecs mind even the strides of axes of length 1
+    encoder.write(file, [encoder.pack(whole(form.shape[:3]), packed)])
     return file.getvalue()
 
 

@@ -96,7 +96,8 @@ def _notes(preview: Preview) -> Iterator[str]:
     """How the pictures differ from the files."""
     if preview.stretch:
         black, white = map(text.number, preview.stretch)
-        yield f"Stretched to 8 bits: {black} is black and {white} is white{', on both sides' * (len(preview.sides) > 1)}."
+        where = ", on both sides" if len(preview.sides) > 1 else ""
+        yield f"Stretched to 8 bits: {black} is black and {white} is white{where}."
     if not preview.overview.sharp:
         loss = f"Reduced {preview.reduction} times" if preview.reduction > 1 else "Compressed as JPEG"
         yield f"{loss}, except in the crops around changes." if preview.crops else f"{loss}."
