@@ -66,7 +66,8 @@ async function valuesOfSide(scene, pane, x, y) {
     const values = await (picture.dataset.stored
       ? embeddedValues(picture, (y - top) * width + x - left, side.channels)
       : pixelValues(picture, x - left, y - top, side.channels));
-    return moved + values.map((value, channel) => `${side.channels[channel]} ${value}`.trim()).join(", ");
+    const named = (value, channel) => (side.channels[channel] ? `${side.channels[channel]}=${value}` : value);
+    return moved + values.map(named).join(" ");
   }
   return null;
 }
