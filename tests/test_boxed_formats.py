@@ -99,7 +99,8 @@ def test_what_jpeg_2000_is_refused_by_name():
 
 
 @pytest.mark.parametrize(
-    "samples", [RGB[..., 0], RGBA, noise((8, 8, 2), "uint16"), noise((9, 300, 3), "float32"), np.stack([RGB, ~RGB])]
+    "samples",
+    [RGB[..., 0], RGBA, noise((8, 8, 2), "uint16"), np.float32(noise((9, 300, 3)) / 77), np.stack([RGB, ~RGB])],
 )
 def test_jpeg_xl_keeps_its_values(samples):
     data = imagecodecs.jpegxl_encode(np.ascontiguousarray(samples), lossless=True, effort=1)

@@ -35,6 +35,7 @@ ODDITIES = {
     "zeros before restarts": lambda data: before_restarts(data, bytes(16)),
     "fill before restarts": lambda data: before_restarts(data, b"\xff" * 3),
     "padding before the end": lambda data: data[:-2] + bytes(300) + b"\xff" * 9 + END,
+    "a comment before the end": lambda data: data[:-2] + bytes(30) + b"\xff\xfe\0\3!\xff" + END,
     "JFIF 2": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\2"),
     "no end": lambda data: data[:-2],
     "a trailer for the end": lambda data: data[:-2] + b"\0\0\1\x0aImage_UTC_Data1500000000000SEFT",
@@ -94,6 +95,12 @@ def test_a_broken_scan_is_an_error_in_a_padded_file_too(kind):
     data = encode(RGB, "JPEG", **KINDS[kind])
     with pytest.raises(imgops.ReadError, match="damaged"):
         read_bytes(data[:-200] + b"\x55\x2a" * 80 + data[-200:-2] + bytes(40) + END)
+
+
+def test_junk_before_the_end_marker_is_no_trailer():
+    data = encode(RGB, "JPEG")
+    with pytest.raises(imgops.ReadError, match="damaged"):
+        read_bytes(data[:-20] + b"\x55\x2a" * 80 + b"\xff\x42" + END)
 
 
 def test_a_subsampling_that_has_no_name():

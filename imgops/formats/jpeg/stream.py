@@ -20,6 +20,8 @@ from imgops.model import Array
 
 _END_OF_SCAN = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")
 _RESTART = re.compile(rb"(\xff[\xd0-\xd7])")
+_SEGMENT_AFTER_SCAN = re.compile(rb"\xff++[\xc4\xdb-\xef\xfe](..)", re.DOTALL)
+_FILL = re.compile(rb"(?:\xff(?=\xff))*+")
 _TABLES = {0xC4, 0xCC, 0xDB, segments.RESTART_INTERVAL}
 _MOST_SCANS = 500  # libjpeg-turbo's own limit: each takes a pass over the picture
 _MOST_MENDED_SCANS = 32
@@ -84,10 +86,16 @@ def _scans(data: bytes) -> tuple[Frame, list[_Scan], bool]:
 
 
 def _is_closed(data: bytes, position: int) -> bool:
-    """Whether the end marker comes next, but for comments and the like."""
-    while data[position : position + 1] == b"\xff" and data[position + 1 : position + 2] >= b"\xdb":
-        position += 2 + int.from_bytes(data[position + 2 : position + 4])
-    return data.startswith(END, position)
+    """Whether the end marker comes next, but for comments and the like. If not, a trailer does, or nothing."""
+    while found := _SEGMENT_AFTER_SCAN.match(data, position):
+        position = found.end() - 2 + int.from_bytes(found[1])
+    position = _FILL.match(data, position).end()  # type: ignore[union-attr]
+    if data.startswith(END, position):
+        return True
+    # A trailer does not end in an end marker, unless it holds another picture.
+    if data.rstrip(b"\0").endswith(END) and data.find(START + b"\xff", position) < 0:
+        raise ValueError("its last scan is broken")
+    return False
 
 
 def _stream(scans: list[_Scan]) -> bytes:

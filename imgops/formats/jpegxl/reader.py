@@ -55,12 +55,15 @@ def _metadata(image: ImageHeader, found: dict[bytes, bytes | memoryview], bands:
 
 
 def _limit_frames(request: Request, codestream: bytes, form: Form, planar: bool) -> None:
-    """No header counts the frames. Asked for one past the last, the decoder leaves its buffer as it was."""
+    """No header counts the frames. Asked for one past the last, imagecodecs raises or leaves its buffer as it was."""
     _, rows, columns, channels = form.shape
     allowed = min(request.options["max_pixels"] // (rows * columns), 2**31)
     shape = (channels, rows, columns) if planar else (rows, columns, channels)[: 2 + (channels > 1)]
     pattern = np.resize(np.arange(101, dtype=form.dtype), shape)
-    frame = imagecodecs.jpegxl_decode(codestream, allowed, keeporientation=True, out=pattern.copy())
+    try:
+        frame = imagecodecs.jpegxl_decode(codestream, allowed, keeporientation=True, out=pattern.copy())
+    except IndexError:
+        return
     if not np.array_equal(frame, pattern):
         request.limit((allowed + 1, rows, columns))
 
