@@ -163,9 +163,15 @@ def require_fit(name: str, form: Form, output: str) -> None:
         raise WriteError(f"{output}: {FILE_TYPES[name].title} cannot hold {obstacle}; write {able} instead")
 
 
+def _may_inherit(a: Header, result: Form) -> bool:
+    if a.format == "webp":
+        return not a.form.lossy
+    if a.format == "exr" and result.dtype == "float64":  # it holds that only as A's mix of narrower types
+        return a.form.dtype == "float64"
+    return FILE_TYPES[str(a.format)].automatic
+
+
 def automatic_format(a: Header, result: Form) -> str:
     """A's format if that is lossless and holds the result; else the first of PNG, TIFF and NPY that does."""
-    inherited = [a.format] if a.format and FILE_TYPES[a.format].automatic and not a.form.lossy else []
-    if inherited == ["exr"] and result.dtype == "float64" != a.form.dtype:
-        inherited = []
+    inherited = [a.format] if a.format and _may_inherit(a, result) else []
     return next(name for name in (*inherited, "png", "tif", "npy") if not _obstacle(name, result))
