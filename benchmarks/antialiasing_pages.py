@@ -119,6 +119,8 @@ def shots_of(look: Look) -> dict[str, Shot]:
         "real/digit-under-lcd": Shot(digit, "lcd"),
         "real/digit-under-hinting": Shot(digit, "unhinted"),
         "real/letter": Shot({"title": look["misspelt"]}),
+        "real/e-to-c": Shot({"note": look["note"].replace("e", "c", 1)}),
+        "real/i-to-l": Shot({"sentence": look["sentence"].replace("i", "l", 1)}),
         "real/comma-to-dot": Shot(with_total(total.replace(",", "."))),
         "real/minus-sign": Shot(with_total("-" + total)),
         "real/full-stop-lost": Shot({"stop": ""}),
