@@ -8,7 +8,9 @@ from imgops.version import VERSION
 
 if TYPE_CHECKING:
     from imgops import testing
-    from imgops.api import absdiff, add, compare, divide, multiply, normalize, read, run, subtract, verdict, write
+    from imgops.api.arrays import absdiff, add, compare, divide, multiply, normalize, subtract, verdict
+    from imgops.api.commands import run
+    from imgops.api.files import read, write
     from imgops.spec.result import Result
     from imgops.spec.verdict import Verdict
 
@@ -38,12 +40,15 @@ __all__ = [
 ]
 
 
+_MODULES = {"run": "api.commands", "read": "api.files", "write": "api.files"}  # the rest are in api.arrays
+_MODULES |= {"Result": "spec.result", "Verdict": "spec.verdict", "testing": "testing"}
+
+
 def _load(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'imgops' has no attribute {name!r}")
-    globals()[name] = (
-        import_module("imgops.testing") if name == "testing" else getattr(import_module("imgops.api"), name)
-    )
+    module = import_module(f"imgops.{_MODULES.get(name, 'api.arrays')}")
+    globals()[name] = module if name == "testing" else getattr(module, name)
     return globals()[name]
 
 

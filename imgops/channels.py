@@ -6,16 +6,16 @@ import numpy as np
 
 from imgops.model import Array
 
-_FEW = 4  # numpy loops slowly over an innermost axis this short, so such channels are moved one at a time
+FEW = 4  # numpy loops slowly over an innermost axis this short, so such channels are moved one at a time
 
 
 def _interleaved(x: Array) -> bool:
-    return 1 < x.shape[-1] <= _FEW and x.strides[-1] == x.itemsize
+    return 1 < x.shape[-1] <= FEW and x.strides[-1] == x.itemsize
 
 
 def copy_channels(source: Array, out: Array) -> None:
     """The same as `out[...] = source`."""
-    if not _interleaved(out):
+    if not _interleaved(out) or (source.shape == out.shape and source.flags.c_contiguous and out.flags.c_contiguous):
         out[...] = source
         return
     for channel in range(out.shape[-1]):
@@ -33,7 +33,7 @@ def packed_like(x: Array, out: Array) -> Array:
 
 def fold(function: np.ufunc, x: Array) -> Array:
     """The same as `function.reduce(x, axis=-1, keepdims=True)`. May be a view of x."""
-    if x.shape[-1] > _FEW:
+    if x.shape[-1] > FEW:
         return function.reduce(x, axis=-1, keepdims=True)
     if x.flags.c_contiguous and x.itemsize == 1:  # for bytes, all the windows cost less than one pass in strides
         flat, channels = x.reshape(-1), x.shape[-1]

@@ -13,6 +13,10 @@ class OperandError(ImgopsError, ValueError):
     """The operands do not fit each other or the operation, or can be meant in more than one way."""
 
 
+class Disagreement(OperandError):
+    """The operands differ in size, or in what their numbers mean. To a verdict that is a difference, not an error."""
+
+
 class ReadError(ImgopsError):
     """An input is missing, damaged, too large or of a kind that is not supported."""
 

@@ -1,7 +1,8 @@
 """The seams between the layers: sources give regions, kernels see blocks, encoders take bands."""
 
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from math import prod
 from typing import Any, BinaryIO, NamedTuple, Protocol, Self, TypeVar
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from imgops.errors import OperandError
 from imgops.spec.dtypes import DTYPES, RANGES
 from imgops.spec.header import Form, Header, Shape
+from imgops.spec.options import Options
 from imgops.spec.recipe import Axes, Recipe
 
 Array = NDArray[Any]
@@ -35,6 +37,7 @@ class Source:
     streams: bool = False  # it may be larger than memory; otherwise --max-pixels has bounded it
     mask: "Source | None" = None  # if its form is `masked`: uint8 of its pages, rows and columns; 0 where missing
     premultiplied: "Source | None" = None  # the samples as they are stored, if this source divides their alpha out
+    made_from: "Selection | Reduction | None" = None  # how imgops derived it, so that the verifier can do that again
 
     def reader(self, threads: int = 1) -> Reader:
         """Start a pass. Regions come from one thread at a time, and are cheapest front to back."""
@@ -47,6 +50,10 @@ class Source:
         """Ranges of rows that are known, without decoding them, to be undamaged and the same in both."""
         return []
 
+    def reshaped(self, shape: Shape) -> "Source":
+        """For a form that is `shapeless`: the same samples in this shape."""
+        raise NotImplementedError
+
     def reads_like(self, other: "Source") -> None:
         """Take on the traits of the source that this one wraps."""
         self.footprint, self.band_bytes, self.streams = other.footprint, other.band_bytes, other.streams
@@ -56,10 +63,26 @@ class Source:
         """Let go of the file, if there is one."""
 
 
+class Selection(NamedTuple):
+    """Some of a source's pages and channels."""
+
+    source: Source
+    kept: Mapping[str, tuple[int, ...]]  # for each axis that is narrowed, its indices in the order wanted
+    layout: str  # where a tensor's channels are
+
+
+class Reduction(NamedTuple):
+    """Frames that are reduced to one picture, sample by sample."""
+
+    files: Sequence[Callable[[], AbstractContextManager[Source]]]  # each opens one
+    along: Callable[[Form], tuple[str, ...]]  # the axes along which a file has several frames
+    options: Options
+
+
 class ArraySource(Source):
     def __init__(self, header: Header, samples: Array) -> None:
         self.header, self._samples = header, samples
-        if samples.dtype == header.form.dtype:
+        if samples.dtype == numpy_type(header.form.dtype):
             self.resident = samples
 
     @classmethod
@@ -97,7 +120,8 @@ def held(source: Source, threads: int) -> Source:
         return source
     kept = Decoded(source.header, lambda: source.reader(threads)(whole(source.header.form.shape)))
     kept.footprint = source.footprint + source.header.form.nbytes
-    kept.holds_interpreter = source.holds_interpreter
+    kept.holds_interpreter, kept.made_from = source.holds_interpreter, source.made_from
+    kept.mask, kept.premultiplied = source.mask, source.premultiplied
     return kept
 
 
@@ -118,12 +142,52 @@ class Pages(Source):
         self._source.close()
 
 
+class Scratch:
+    """Buffers for one thread's temporaries. New memory must be faulted in, which takes longer than arithmetic."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[object, Array] = {}
+
+    def array(self, name: object, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        """An array whose samples last until that name is asked for again."""
+        size = prod(shape) * dtype.itemsize
+        if name not in self._buffers or self._buffers[name].size < size:
+            self._buffers[name] = np.empty(size, np.uint8)
+        return np.ndarray(shape, dtype, self._buffers[name])
+
+
 class Block(NamedTuple):
-    """A piece of every operand, on the working axes. An axis of length 1 spreads."""
+    """A piece of every input, on the working axes. An axis of length 1 spreads."""
 
     region: Region  # of the result, less the channel axis
-    arrays: list[Array]
-    inner: Region | None = None  # where the region lies in the arrays, if they have a halo
+    arrays: list[Any]  # None for an input that the pass does not read
+    halo: Region | None = None  # the region with its halo, if the arrays have one
+    scratch: Any = None  # a Scratch, if temporaries are to be reused
+
+    @property
+    def frame(self) -> Region:
+        """What the arrays cover."""
+        return self.halo or self.region
+
+    @property
+    def extent(self) -> Shape:
+        return extent(self.frame)
+
+    @property
+    def inner(self) -> Region:
+        """Where the region lies in the arrays."""
+        return relative(self.region, self.frame)
+
+
+class Computed(NamedTuple):
+    """A band of the result."""
+
+    region: Region
+    samples: Array
+    clipped: int
+    gave_way: int  # valid samples that were moved off the nodata value
+    missing: Array | None  # which pixels are, if the result has a mask
+    packed: Any  # what the encoder made of it
 
 
 class Tally(Protocol):
@@ -132,17 +196,36 @@ class Tally(Protocol):
     def merge(self, other: Self) -> Self: ...
 
 
-class Probe(Protocol):
+class Probe:
     """One pass of a measurement. It pickles, so that workers can make it."""
 
-    @property
-    def halo(self) -> int: ...
+    halo = 0
+    reads: tuple[int, ...] | None = None  # the inputs that it needs, if not all
+    rows: Sequence[tuple[int, int]] | None = None  # the ranges of rows that it needs, if not all
+    sample_bytes: float = 8  # what its temporaries take for each sample, which sets the size of a block
+    large_tallies = False  # too large to keep one for each band
 
-    def tally(self, block: Block, recipe: Recipe) -> Tally: ...
+    def tally(self, block: Block, recipe: Recipe) -> Any:
+        raise NotImplementedError
+
+    def is_settled(self, tally: Any) -> bool:
+        """Whether the rest of the pass could not change what is made of the tally."""
+        return False
 
 
-Survey = Generator[Probe, Any, T]  # asks for passes, is sent each one's Tally, and returns the statistics
-Kernel = Callable[[Block, Array], int]  # fills the array, and says how many samples did not fit
+Passes = Generator[Probe, Any, T]  # asks for passes, is sent each one's Tally, and returns what they found
+
+
+def run_passes(passes: Passes[T], make_pass: Callable[[Probe], Any]) -> T:
+    """Make each pass that a generator asks for, and give what it returns."""
+    tally = None
+    with np.errstate(all="ignore"):
+        while True:
+            try:
+                probe = passes.send(tally)
+            except StopIteration as end:
+                return end.value
+            tally = make_pass(probe)
 
 
 class Encoder:
@@ -193,7 +276,7 @@ def as_samples(array: Array, name: str) -> Array:
         low, high = RANGES[dtype]
         if array.min() < low or array.max() > high:
             raise OperandError(f"{name} holds int64 values that do not fit int32; convert it to float64")
-    return array.astype(dtype, copy=False)
+    return array.astype(numpy_type(dtype), copy=False)
 
 
 def whole(shape: Shape) -> Region:
@@ -202,6 +285,27 @@ def whole(shape: Shape) -> Region:
 
 def extent(region: Region) -> Shape:
     return tuple([part.stop - part.start for part in region])
+
+
+def relative(region: Region, frame: Region) -> Region:
+    """The region, counted from the corner of another that contains it."""
+    return tuple([slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, frame, strict=True)])
+
+
+def read_pages(read: Reader, pages: Sequence[int], rest: Region) -> Array:
+    """These indices along a source's first axis, with one read for each run of them."""
+    runs = [[pages[0], pages[0]]]
+    for page in pages:
+        if page != runs[-1][1]:
+            runs.append([page, page])
+        runs[-1][1] += 1
+    parts = [read((slice(start, stop), *rest)) for start, stop in runs]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def page_numbers(indices: Sequence[Sequence[int]], lengths: Shape) -> list[int]:
+    """The pages at these indices along each of a stack's outer axes."""
+    return np.ravel_multi_index(np.ix_(*indices), lengths).ravel().tolist()
 
 
 def to_working(array: Array, axes: Axes) -> Array:

@@ -3,8 +3,11 @@
 from fractions import Fraction
 
 import numpy as np
+from hypothesis import assume
 from hypothesis import strategies as st
 from support import FLOATS, INTEGERS, ROUND, VERBS, geotags, save
+
+import imgops
 
 ACTIVATIONS = [
     "relu", "bounded-relu:-1.5,6", "leaky-relu:0.1", "linear:-0.3,2.5", "sigmoid", "tanh", "tanh:100,0.02",
@@ -34,6 +37,13 @@ def samples(draw, shape, dtype):
     return np.where(
         random.random(shape) < draw(st.sampled_from([0, 0.3, 1])), random.choice(special, shape), spread
     ).astype(dtype)
+
+
+def call(verb, operands, options, **more):
+    try:
+        return getattr(imgops, verb)(*operands, **options, **more)
+    except (imgops.UsageError, imgops.OperandError):
+        assume(False)
 
 
 def some(**options):

@@ -6,15 +6,15 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from strategies import array_calls, verdict_calls
+from strategies import array_calls, call, verdict_calls
 from support import load, noise, same, save
-from test_verify import call
 
 import imgops
 from imgops.engine import stream
 from imgops.engine.regions import cut
 from imgops.formats.tiff import rows as tiff_rows
-from imgops.job.inputs import Cache, open_shared
+from imgops.job.cache import Cache
+from imgops.job.opening import open_named
 from imgops.spec.header import Input
 from imgops.spec.options import Options
 
@@ -80,7 +80,7 @@ def test_tiffs_of_any_layout_stream_together(layout, rows, tiny_bands):
 def test_halos_and_percentiles_stream(name, options, tiny_bands, monkeypatch):
     a = save(name, noise((70, 50, 3), "uint16"), **({"tile": (16, 16)} if name == "a.tif" else {}))
     expected = imgops.normalize(a, **options)
-    monkeypatch.setattr("imgops.job.passes._SMALL_BYTES", 0)
+    monkeypatch.setattr("imgops.job.inputs._SMALL_BYTES", 0)
     tiny_bands(600, 200)
     assert imgops.run("normalize", name, output="out.tif", verify=True, **options)[0].status == "ok"
     same(load("out.tif"), expected)
@@ -110,7 +110,7 @@ def test_no_tile_or_strip_is_decoded_twice_in_a_pass(tiny_bands, monkeypatch):
 
 def test_flats_too_large_for_memory_are_averaged_on_disk(monkeypatch):
     a, flats = noise((9, 8), "uint16"), save("flats.tif", noise((3, 9, 8, 1), "uint16", 1) | 1024)
-    monkeypatch.setattr("imgops.job.calibration._IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr("imgops.job.reduce._IN_MEMORY_BYTES", 0)
     flat = flats.mean(axis=0)[..., 0]
     np.testing.assert_allclose(
         imgops.normalize(a, method="flatfield", flat="flats.tif", dtype="float64", verify=True), a / flat * flat.mean()
@@ -118,7 +118,7 @@ def test_flats_too_large_for_memory_are_averaged_on_disk(monkeypatch):
 
 
 def test_a_large_mask_is_decoded_before_workers_can_share_its_file(monkeypatch):
-    monkeypatch.setattr("imgops.job.inputs._KEPT_BYTES", 0)
+    monkeypatch.setattr("imgops.job.opening._KEPT_BYTES", 0)
     Image.new("L", (8, 8), 255).save("mask.jpg")
-    [mask] = open_shared(Options(ignore=(Input("mask.jpg", "mask.jpg"),)), Cache())
+    [(_, mask)] = open_named(Options(ignore=(Input("mask.jpg", "mask.jpg"),)), Cache())
     assert mask.resident is not None and (mask.resident == 255).all()

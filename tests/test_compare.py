@@ -106,7 +106,7 @@ def test_json_is_strict_with_nan():
 
 def test_assert_equal_shows_the_figures():
     assert_equal(u8([[1, 2]]), u8([[1, 3]]), tolerance=1)
-    with pytest.raises(AssertionError, match=r"(?s)1 of 2 pixels differ.*index \[0, 1\]: A is 2, B is 9"):
+    with pytest.raises(AssertionError, match=r"(?s)1 of 2 samples differ.*index \[0, 1\]: A is 2, B is 9"):
         assert_equal(u8([[1, 2]]), u8([[1, 9]]))
 
 

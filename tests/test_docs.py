@@ -14,7 +14,7 @@ import pytest
 from support import ROOT, cli, load, noise, same, save, tree
 
 import imgops
-from imgops import api
+from imgops.api import arrays
 from imgops.spec.option import flag
 from imgops.spec.options import OPTIONS
 
@@ -53,7 +53,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_docstrings():
-    failed, attempted = doctest.testmod(api)
+    failed, attempted = doctest.testmod(arrays)
     assert attempted and not failed
 
 

@@ -5,15 +5,16 @@ import pytest
 from support import INTEGERS, load, noise, same, save
 
 import imgops
-from imgops.ops import half, select
+from imgops.job import compute
+from imgops.steps import half, storing, tables
 
 TABLE_CALLS = [
-    ("multiply", {"quant_a": (0.1, 3), "quant_b": (0.07, -2), "quant_out": (0.3, 9)}),
-    ("subtract", {"activation": "tanh:300,0.01"}),
-    ("multiply", {"number": "1.234567"}),
-    ("divide", {"number": "7", "dtype": "float32", "activation": "sqrt"}),
+    ("multiply", "b.npy", {"quant_a": (0.1, 3), "quant_b": (0.07, -2), "quant_out": (0.3, 9)}),
+    ("subtract", "b.npy", {"activation": "tanh:300,0.01"}),
+    ("multiply", "1.234567", {}),
+    ("multiply", "1.234567,0.3", {}),
+    ("divide", "7", {"dtype": "float32", "activation": "sqrt"}),
 ]
-CALLS = {"absdiff": [("absdiff", {})], "subtract": [("subtract", {})], "add": [("add", {})], "table": TABLE_CALLS}
 
 
 def every_pair(dtype):
@@ -22,27 +23,50 @@ def every_pair(dtype):
     values = (
         np.arange(low, high + 1) if high < 256 else [low, low + 1, 0, 1, high // 2, high - 1, high, *noise(249, dtype)]
     )
-    return [np.tile(grid, (4, 1)) for grid in np.meshgrid(*[np.array(values, dtype)] * 2)]
+    return [np.tile(grid, (8, 1)).reshape(-1, len(values) // 2, 2) for grid in np.meshgrid(*[np.array(values, dtype)] * 2)]
 
 
-@pytest.mark.parametrize("name", select.FAST_CASES)
-def test_fast_case_equals_the_exact_path(name, monkeypatch):
-    case, used = select.FAST_CASES[name], []
-    spy = case._replace(build=lambda choice: used.append(choice) or case.build(choice))
-    for dtype in INTEGERS:
-        for side, samples in zip("ab", every_pair(dtype), strict=True):
-            save(f"{side}.npy", samples)
-        for verb, options in CALLS[name]:
-            options, outcomes = dict(options), []
-            b = options.pop("number", "b.npy")
-            for cases in ({}, {name: spy}):
-                monkeypatch.setattr(select, "FAST_CASES", cases)
-                select.fixed_program.cache_clear()
-                [result] = imgops.run(verb, "a.npy", b, output="out.npy", overwrite=True, **options)
-                outcomes.append((load("out.npy"), result.clipped))
-            same(outcomes[1][0], outcomes[0][0])
-            assert outcomes[1][1] == outcomes[0][1] is not None
-    assert len(used) >= 3
+def outcome(dtype, verb, b, options):
+    compute._program.cache_clear()
+    for side, samples in zip("ab", every_pair(dtype), strict=True):
+        save(f"{side}.npy", samples)
+    [result] = imgops.run(verb, "a.npy", b, output="out.npy", overwrite=True, **options)
+    assert result.status == "ok"
+    return load("out.npy"), result.clipped
+
+
+def spy(function, calls):
+    return lambda *arguments: calls.append(arguments) or function(*arguments)
+
+
+@pytest.mark.parametrize("verb", storing.SHORTCUTS)
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32"])
+def test_shortcut_equals_the_exact_path(verb, dtype, monkeypatch):
+    used = []
+    monkeypatch.setitem(storing.SHORTCUTS, verb, spy(storing.SHORTCUTS[verb], used))
+    short = outcome(dtype, verb, "b.npy", {})
+    monkeypatch.delitem(storing.SHORTCUTS, verb)
+    np.testing.assert_equal(short, outcome(dtype, verb, "b.npy", {}))
+    assert used and short[1]
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_absdiff_of_every_pair(dtype):
+    a, b = every_pair(dtype)
+    same(imgops.absdiff(a, b), np.abs(a.astype(int) - b).astype(f"u{a.itemsize}"))
+
+
+@pytest.mark.parametrize(("verb", "b", "options"), TABLE_CALLS)
+def test_table_equals_the_steps(verb, b, options, monkeypatch):
+    for dtype in ["uint8", "int8"] if b == "b.npy" else ["uint8", "int8", "uint16", "int16"]:
+        with monkeypatch.context() as patch:
+            used = []
+            patch.setattr(tables, "_TAKING", 0)
+            patch.setattr(tables, "_looking_up", spy(tables._looking_up, used))
+            looked_up = outcome(dtype, verb, b, options)
+            patch.setattr(tables, "_USES_AN_ENTRY", np.inf)
+            np.testing.assert_equal(looked_up, outcome(dtype, verb, b, options))
+            assert used
 
 
 def test_every_half_widens_as_numpy_does():

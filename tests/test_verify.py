@@ -4,20 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from strategies import arithmetic_calls, array_calls, mask_calls, normalize_calls, verdict_calls
+from strategies import arithmetic_calls, array_calls, call, mask_calls, normalize_calls, verdict_calls
 from support import noise, save, tree
 
 import imgops
-from imgops.comparing import differences as verdict
 from imgops.formats.png import writer as png_writer
-from imgops.ops import measure, select, stats
-
-
-def call(verb, operands, options, **more):
-    try:
-        return getattr(imgops, verb)(*operands, **options, **more)
-    except (imgops.UsageError, imgops.OperandError):
-        assume(False)
+from imgops.job import compute
 
 
 @pytest.mark.parametrize(
@@ -25,28 +17,28 @@ def call(verb, operands, options, **more):
     [arithmetic_calls(), mask_calls(), normalize_calls(), verdict_calls()],
     ids=["arithmetic", "mask", "normalize", "verdict"],
 )
-@given(data=st.data())
-def test_no_false_alarm_and_no_other_result(calls, data):
-    verb, operands, options = data.draw(calls)
-    np.testing.assert_equal(call(verb, operands, options, verify=True), call(verb, operands, options))
+def test_no_false_alarm_and_no_other_result(calls):
+    drawn, computed = [], []
+
+    @given(calls)
+    def check(whole_call):
+        drawn.append(whole_call)
+        np.testing.assert_equal(call(*whole_call, verify=True), call(*whole_call))
+        computed.append(whole_call)
+
+    check()
+    assert len(computed) > len(drawn) / 4, "so many calls were refused that little was tested"
 
 
 def plant(patch, spoil):
-    """Make every kernel spoil its output."""
-    for name in ("fixed_program", "measured_program"):
-        real = getattr(select, name)
+    """Make every block of every result come out spoilt."""
 
-        def faulty(*arguments, build=real):
-            program = build(*arguments)
+    def faulty(program, block, out, real=compute.compute_block):
+        outputs = real(program, block, out)
+        spoil(out)
+        return outputs
 
-            def kernel(block, out):
-                clipped = program.kernel(block, out)
-                spoil(out)
-                return clipped
-
-            return program._replace(kernel=kernel)
-
-        patch.setattr(select, name, faulty)
+    patch.setattr(compute, "compute_block", faulty)
 
 
 @given(array_calls, st.integers(0, 10**6))
@@ -94,35 +86,6 @@ def test_a_mismatch_leaves_out_untouched(monkeypatch):
     with pytest.raises(imgops.MismatchError):
         imgops.add(noise(), 1, out=out, verify=True)
     assert not out.any()
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"percentile": (5, 95)}, *({"method": method} for method in ("zscore", "l1", "l2", "max"))]
-)
-def test_statistics_that_miss_samples_are_caught(options, monkeypatch):
-    real = stats.left_out
-    monkeypatch.setattr(stats, "left_out", lambda *arguments: (real(*arguments)[0][:, 1:], None))
-    a = noise((10, 14, 3), "float32")
-    a[0, 0] = 99
-    with pytest.raises(imgops.MismatchError):
-        imgops.normalize(a, verify=True, **options)
-
-
-def test_a_wrong_mean_gain_is_caught(monkeypatch):
-    monkeypatch.setattr(measure.Gain, "tally", lambda *_: stats.Groups((measure.Gain(1, 5.0),)))
-    with pytest.raises(imgops.MismatchError, match="gain"):
-        imgops.normalize(noise((4, 4)), method="flatfield", flat=noise((4, 4)) | 8, verify=True)
-
-
-@pytest.mark.parametrize("figure", ["differing", "largest", "total", "squares", "pixels"])
-def test_a_wrong_figure_of_a_verdict_is_caught(figure, monkeypatch):
-    def faulty(*arguments, real=verdict.Judge.tally):
-        tally = real(*arguments)
-        return tally._replace(**{figure: getattr(tally, figure) - 1})
-
-    monkeypatch.setattr(verdict.Judge, "tally", faulty)
-    with pytest.raises(imgops.MismatchError):
-        imgops.verdict(noise(), noise(seed=1), verify=True)
 
 
 def test_a_faulty_png_encoder_is_caught(monkeypatch):

@@ -1,19 +1,30 @@
 """The operands of a verdict, page by page, for those who paint them."""
 
 from collections.abc import Sequence
-from math import prod
+from math import nan, prod
 
 import numpy as np
 
-from imgops.comparing.verdict import judge_for
-from imgops.engine.stream import Feed, Pace
+from imgops.comparing.home import VERDICT
+from imgops.comparing.parts import with_part
+from imgops.comparing.sides import sides_of
+from imgops.engine.feed import Feed
+from imgops.engine.regions import pad
+from imgops.engine.stream import Pace
 from imgops.errors import ImgopsError
 from imgops.job.inputs import Inputs
+from imgops.job.passes import over_inputs
 from imgops.model import Array, Block, Reader, Region, Source
-from imgops.spec.geometry import as_picture
+from imgops.operations.samples import Samples
+from imgops.resolve.geometry import as_picture
+from imgops.resolve.recipe import with_valid_masks
+from imgops.spec.given import Given
 from imgops.spec.header import Form, Header
-from imgops.spec.recipe import Operand
+from imgops.spec.recipe import Operand, Recipe
 from imgops.spec.verdict import Sample
+from imgops.steps.expression import where
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
 
 SAME, FORGIVEN, IGNORED, DIFFERENT = range(4)  # what `Pair.changes` says of a sample
 
@@ -24,11 +35,16 @@ class Plane(Source):
     def __init__(self, source: Source, operand: Operand, page: int, size: Sequence[int] | None = None) -> None:
         self._source, self._operand, self._page = source, operand, page
         self.rows, self.columns = size or operand.shape[-3:-1]
-        shape = 1, self.rows, self.columns, operand.colours + operand.alpha
-        self.header = Header(source.header.name, Form(shape, operand.dtype, alpha=operand.alpha, nodata=operand.nodata))
+        own, shape = source.header.form, (1, self.rows, self.columns, operand.colours + operand.alpha)
+        names = own.channel_names[: shape[-1]] if len(own.channel_names) == operand.shape[-1] else ()
+        form = Form(shape, operand.dtype, alpha=operand.alpha, nodata=operand.nodata, channel_names=names)
+        form = form._replace(premultiplied=own.premultiplied, lossy=own.lossy, units=own.units)
+        self.header = Header(source.header.name, form)
 
     def cropped(self, size: Sequence[int]) -> "Plane":
-        return Plane(self._source, self._operand, self._page, size)
+        plane = Plane(self._source, self._operand, self._page, size)
+        plane.mask = self.mask.cropped(size) if isinstance(self.mask, Plane) else None
+        return plane
 
     def reader(self, threads: int = 1) -> Reader:
         feed = Feed(self._source, self._operand, self._operand.shape, threads)
@@ -41,22 +57,29 @@ class Plane(Source):
         return read
 
     def as_compared(self, samples: Array) -> Array:
-        """Samples of this plane in the units in which the verdict compares them, as floats. Missing ones are NaN."""
-        values = samples.astype(np.float64)
-        return values if self._operand.nodata is None else np.where(samples == self._operand.nodata, np.nan, values)
+        """Any of this plane's pixels in the units in which the verdict compares them, as floats. Nodata is NaN."""
+        operand = self._operand._replace(shape=samples.shape, valid=None)
+        if operand.quant and operand.quant.axis != -1:  # these pixels may lie anywhere along that axis
+            operand = operand._replace(quant=None)
+        side = Samples([operand], 0, operand.colours, operand.alpha)
+        values = side.real("float64") if side.missing is None else where(side.missing, nan, side.real("float64"))
+        pixels = samples.reshape(1, 1, -1, samples.shape[-1])
+        with np.errstate(all="ignore"):
+            [real] = run(Formula(values), Block((slice(0, 1), slice(0, 1), slice(0, pixels.shape[2])), [pixels]))
+        return real.reshape(samples.shape)
 
 
 class Pair:
     """A is side 0 and B side 1. If B is a number, or the inputs are one file alone, there is only side 0."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
-        self.sides = 1 if inputs.number or len(inputs.sources) == 1 else 2
-        try:
-            self._operands = list(inputs.recipe().operands) if self.sides == 2 or inputs.number else []
-        except ImgopsError:
-            self._operands = []
-        self._operands = self._operands or [as_picture(each.header.form, inputs.options) for each in inputs.sources]
+    def __init__(self, inputs: Inputs, part: str | None = None) -> None:
+        self._inputs = inputs = with_part(inputs, part).for_several_passes() if part else inputs
+        self.sides = sum(each.role == "operand" for each in inputs.given)
+        self._recipe: Recipe | None = None
+        if self.sides == 2 or any(inputs.numbers):
+            self._recipe = _inspected(inputs)
+        alone = [as_picture(each, inputs.options) for each in inputs.given if each.role != "valid"]
+        self._operands = self._recipe.operands if self._recipe else with_valid_masks(alone, inputs.given)
 
     def pages(self, side: int) -> int:
         return prod(self._operands[side].shape[:-3])
@@ -66,11 +89,20 @@ class Pair:
 
     def page_name(self, page: int) -> str:
         """Such as "page 3" or "t=2, z=0"; empty if there is only one."""
+        if (axes := dict(self._inputs.given[0].header.form.axes)) and page < self.pages(0):
+            indices = np.unravel_index(page, tuple(axes.values()))
+            return ", ".join(f"{name}={index}" for name, index in zip(axes, indices, strict=True))
         return f"page {page}" if max(map(self.pages, range(self.sides))) > 1 else ""
+
+    def _plane(self, index: int, page: int, size: Sequence[int] | None = None) -> Plane:
+        operand = self._operands[index]
+        plane = Plane(self._inputs.sources[index], operand, page % prod(operand.shape[:-3]), size)
+        plane.mask = None if operand.valid is None else self._plane(operand.valid, page, size)
+        return plane
 
     def plane(self, side: int, page: int) -> Plane | None:
         """None if that side has no such page. Its header has the channels' names, if the file does."""
-        return Plane(self._inputs.sources[side], self._operands[side], page) if page < self.pages(side) else None
+        return self._plane(side, page) if page < self.pages(side) else None
 
     def changes(self, planes: Sequence[Source], page: int) -> Reader | None:
         """What the verdict's options make of each sample of these pictures; None if they cannot be compared.
@@ -79,23 +111,52 @@ class Pair:
         lies as it does on A. The reader gives uint8 of 1 × rows × columns × channels.
         """
         size = planes[0].header.form.shape[1:3]
-        masks = [
-            Plane(source, operand, page % prod(operand.shape[:-3]), size)
-            for source, operand in list(zip(self._inputs.sources, self._operands, strict=True))[self.sides :]
-        ]
-        sources = [*planes, *masks]
-        try:
-            recipe = self._inputs.recipe(None, [source.header for source in sources])
-            judge = judge_for(sources, recipe, Pace())
-        except ImgopsError:
+        ignored = [self._plane(i, page, size) for i, each in enumerate(self._inputs.given) if each.role == "ignore"]
+        given = [Given("operand", _masked_header(plane)) for plane in planes]
+        given += [Given("ignore", mask.header) for mask in ignored]
+        masks = [plane.mask for plane in planes if plane.mask]
+        given += [Given("valid", mask.header) for mask in masks]
+        inputs = self._inputs._replace(given=given, sources=[*planes, *ignored, *masks])
+        if (recipe := _inspected(self._for_one_page(inputs, page))) is None:
             return None
-        readers = [source.reader() for source in sources]
+        sides, readers = sides_of(recipe), [source.reader() for source in inputs.sources]
 
+        @np.errstate(all="ignore")
         def read(region: Region) -> Array:
-            block = Block(region[:3], [read(region) for read in readers])
-            with np.errstate(all="ignore"):
-                differs, ignored = judge.changed(block, recipe)
+            frame = pad(region[:3], sides.halo, recipe.shape)
+            block = sides.with_ignored(Block(region[:3], [read((*frame, slice(0, None))) for read in readers], frame))
+            _, differs, _, changed, _ = run(sides.differences, block)
             states = differs * np.uint8(DIFFERENT)
-            return states if ignored is None else np.where(ignored, np.uint8(IGNORED), states)
+            if sides.halo:
+                np.copyto(states, FORGIVEN, where=differs & sides.forgiven(block, changed))
+            if block.arrays[-1] is not None:
+                np.copyto(states, IGNORED, where=block.arrays[-1])
+            return states[block.inner]
 
         return read
+
+    def _for_one_page(self, inputs: Inputs, page: int) -> Inputs:
+        """The inputs with their quantization as it is on this page, whose planes are pictures in nhwc."""
+        options = inputs.options.without("layout")
+        for name, operand in zip(("quant_a", "quant_b"), self._operands, strict=False):
+            if not (quant := operand.quant) or quant.length == 1:
+                continue
+            if quant.axis >= -3:
+                options["quant_axis"] = quant.axis + 3
+                continue
+            index = np.unravel_index(page, operand.shape[:-3])[quant.axis + 3]
+            scale, zero_point = (values[index % len(values)] for values in quant[:2])
+            options[name] = quant._replace(scales=(scale,), zero_points=(int(zero_point),))
+        return inputs._replace(options=options)
+
+
+def _masked_header(plane: Source) -> Header:
+    return plane.header._replace(form=plane.header.form._replace(masked=plane.mask is not None))
+
+
+def _inspected(inputs: Inputs) -> Recipe | None:
+    try:
+        recipe = inputs.recipe(home=VERDICT)
+        return over_inputs(VERDICT.inspect(recipe, inputs.names), inputs, recipe, Pace())[0]
+    except ImgopsError:
+        return None

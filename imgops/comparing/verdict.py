@@ -1,56 +1,151 @@
-"""A verdict on two sources."""
+"""`compare` without --op: whether B equals A, and the figures."""
 
 from collections.abc import Sequence
+from functools import partial
+from math import inf, prod
 
-from imgops.comparing.differences import Judge
-from imgops.engine.stream import Pace, sweep
-from imgops.job.inputs import Inputs, once_if_identical
-from imgops.job.passes import for_several_passes, is_silhouette, measure
-from imgops.model import Source
-from imgops.spec.geometry import ShapeError
-from imgops.spec.options import Options
+from imgops.comparing.differences import DifferenceProbe, Differences, TranslucencyProbe, Worst
+from imgops.comparing.home import VERDICT
+from imgops.comparing.metrics import Metrics
+from imgops.comparing.parts import over_parts, parts_of, with_part
+from imgops.comparing.sides import Sides, sides_of
+from imgops.engine.stream import Cuts, Pace, sweep
+from imgops.errors import Disagreement, OperandError
+from imgops.job.inputs import Inputs
+from imgops.job.passes import measure, over_inputs
+from imgops.resolve.geometry import as_picture
+from imgops.spec.dtypes import full_scale
 from imgops.spec.recipe import Judgement, Recipe
-from imgops.spec.resolve import resolve
-from imgops.spec.verdict import Verdict
-
-
-def judge_for(sources: Sequence[Source], recipe: Recipe, pace: Pace) -> Judge:
-    assert isinstance(recipe.operation, Judgement)
-    masks = list(zip(sources, recipe.operands, strict=True))[1 if recipe.operation.number else 2 :]
-    return Judge(recipe, recipe.operation, [is_silhouette(*mask, recipe, pace) for mask in masks])
-
-
-def _read_through(source: Source, pace: Pace) -> None:
-    for _ in sweep([source], resolve("read", Options(), [source.header]), lambda band: None, pace):
-        pass
+from imgops.spec.values import Requirement
+from imgops.spec.verdict import Sample, Verdict
+from imgops.steps.run import run
 
 
 def check_pair(inputs: Inputs) -> Verdict | None:
     """--dry-run: the verdict, if the headers decide it."""
     try:
-        inputs.recipe()
-    except ShapeError as error:
-        return Verdict(False, message=str(error))
+        for each in [with_part(inputs, part) for part in parts_of(inputs)] or [inputs]:
+            each.recipe(home=VERDICT)
+    except Disagreement as error:
+        return Verdict(False, message=str(error), metrics=inputs.options.metrics)
     return None
 
 
 def judge(inputs: Inputs, pace: Pace) -> Verdict:
     """Whether B equals A. Operands that disagree in size or meaning are different, and damage is an error."""
-    headers, verify = [source.header for source in inputs.sources], "verify" in inputs.options
-    sources = once_if_identical(inputs.sources)
-    if verify:
-        sources = for_several_passes(sources, pace.threads)
     try:
-        recipe = inputs.recipe(None, headers)
-    except ShapeError as error:
-        for source in sources[:2]:  # damage outranks a difference
-            _read_through(source, pace)
-        return Verdict(False, message=str(error))
-    probe = judge_for(sources, recipe, pace)
-    verdict = probe.verdict(measure(probe, sources, recipe, pace), headers[0].name)
-    if verify:
-        from imgops.job import witness
-
-        assert isinstance(recipe.operation, Judgement)
-        witness.recount(verdict, sources, recipe, recipe.operation)
+        if parts := parts_of(inputs):
+            return over_parts(parts, [judge(with_part(inputs, part), pace) for part in parts])
+        recipe = inputs.recipe(home=VERDICT)
+    except Disagreement as error:
+        return Verdict(False, message=_why_not_alike(inputs, pace, str(error)), metrics=inputs.options.metrics)
+    name, operation = inputs.names[0], recipe.operation
+    if not prod(recipe.shape):
+        raise OperandError(f"{name} has no samples, so there is nothing to compare")
+    if "verify" in inputs.options or "ssim" in operation.metrics:
+        inputs = inputs.for_several_passes(pace.threads)
+    recipe, inputs = over_inputs(VERDICT.inspect(recipe, inputs.names), inputs, recipe, pace)
+    sides = sides_of(recipe)
+    metrics = Metrics(sides)
+    tally = _differences(inputs, sides, metrics, pace)
+    if not tally.pixels:
+        raise OperandError(f"--ignore covers every pixel of {name}, so nothing would be compared")
+    figures = metrics.figures(tally, partial(measure, inputs=inputs, recipe=recipe, pace=pace))
+    verdict = _verdict(tally, figures, sides, inputs)
+    if verifier := inputs.verifier():
+        verifier.verdict(verdict, recipe)
     return verdict
+
+
+def _why_not_alike(inputs: Inputs, pace: Pace, cause: str) -> str:
+    """The cause, once both files have been read through: damage outranks a difference."""
+    forms = [each.header.form for each in inputs.given[:2]]
+    other_heights = all(form.picture for form in forms) and forms[0].shape[1] != forms[-1].shape[1]
+    may_align = other_heights and forms[0].shape[2] == forms[-1].shape[2]
+    if may_align:
+        inputs = inputs.for_several_passes(pace.threads)
+    for given, source in zip(inputs.given, inputs.sources, strict=True):
+        if given.role == "operand":
+            operand = as_picture(given, inputs.options)
+            for _ in sweep([source], [operand], operand.shape, lambda band: None, pace, Cuts()):
+                pass
+    if not may_align:
+        return cause
+    from imgops.comparing.pair import Pair
+    from imgops.comparing.rows import describe_shift
+
+    return "; ".join(filter(None, [cause, describe_shift(Pair(inputs))]))
+
+
+def _differences(inputs: Inputs, sides: Sides, metrics: Metrics, pace: Pace) -> Differences:
+    """The pass. It leaves out the rows that the files can show to be the same without decoding them."""
+    recipe, probe, (a, *others) = sides.recipe, DifferenceProbe(sides, metrics.tallies), inputs.sources
+    only_differences = len(others) == 1 and sides.stored_alike and sides.ignored is None and not sides.operation.metrics
+    same = a.equal_rows(others[0]) if only_differences and a is not others[0] else []
+    if not same:
+        return measure(probe, inputs, recipe, pace)
+    edges = [0, *(edge for rows in same for edge in rows), recipe.shape[-3]]
+    probe.rows = [(top, bottom) for top, bottom in zip(edges[::2], edges[1::2], strict=True) if top < bottom]
+    tally = measure(probe, inputs, recipe, pace) or Differences(0)
+    if tally.largest and sides.keeps_alpha and not tally.shows_alpha:
+        translucency = TranslucencyProbe(full_scale(recipe.operands[0].dtype), same)
+        tally = tally._replace(shows_alpha=measure(translucency, inputs, recipe, pace).found)
+    return tally._replace(pixels=prod(recipe.shape[:-1]))
+
+
+def _unmet(requirements: Sequence[Requirement], figures: dict[str, float | None]) -> list[Requirement]:
+    def is_met(metric: str, at_least: bool, limit: float) -> bool:
+        value = inf if metric == "psnr" and figures["max"] == 0 else figures[metric]
+        if value is None or figures["max"] == inf:  # a metric without a value meets nothing
+            return False
+        return value >= limit if at_least else value <= limit
+
+    return [requirement for requirement in requirements if not is_met(*requirement)]
+
+
+def _verdict(tally: Differences, figures: dict[str, float | None], sides: Sides, inputs: Inputs) -> Verdict:
+    operation: Judgement = sides.operation
+    counted = tally.pixels * (sides.channels if operation.counts_samples else 1)
+    amount, percent = operation.allow or (0, False)
+    unmet = _unmet(operation.requirements, figures)
+    equal = not unmet if operation.requirements else tally.differing <= (amount * counted / 100 if percent else amount)
+    only_hidden = 0 < tally.differing == tally.hidden and not operation.counts_samples
+    notes = [
+        f"does not meet {', '.join(map(str, unmet))}" if unmet else None,
+        "only the colour under fully transparent pixels differs" if only_hidden else None,
+        None if equal else operation.advice,
+    ]
+    bbox = None
+    if tally.box:
+        left, top, right, bottom = tally.box
+        bbox = left, top, right - left, bottom - top
+    verdict = Verdict(
+        equal,
+        counted,
+        tally.differing,
+        bbox=bbox,
+        worst=tally.worst and _sample(tally.worst, sides, inputs),
+        message="; ".join(filter(None, notes)) or None,
+        forgiven=tally.forgiven if operation.antialiasing else None,
+        metrics=operation.metrics,
+        unit="sample" if operation.counts_samples else "pixel",
+    )
+    return verdict._replace(**figures)  # type: ignore[arg-type]
+
+
+def _sample(worst: Worst, sides: Sides, inputs: Inputs) -> Sample:
+    recipe: Recipe = sides.recipe
+    found = [None if x is None else x.reshape(-1)[worst.channel].item() for x in run(sides.values, worst.pixel)]
+    stored = [None if missing else value for value, missing in zip(found[::3], found[1::3], strict=True)]
+    reals = [*found[2::3], None]
+    if number := sides.operation.number:
+        value = number[worst.channel % len(number)]
+        stored.append(int(value) if value % 1 == 0 else float(value))
+    place = (*(part.start for part in worst.pixel.region), worst.channel)
+    form, index = inputs.given[0].header.form, None
+    if not recipe.form.picture:
+        index = tuple(place[recipe.array_axes.index(axis)] for axis in range(len(recipe.array_shape)))
+    name = form.channel_names[worst.channel] if worst.channel < len(form.channel_names) else None
+    *page, y, x, channel = place
+    axes = tuple(dict(form.axes))
+    return Sample(x, y, channel, tuple(page), stored[0], stored[1], index, reals[0], reals[1], axes, name or None)

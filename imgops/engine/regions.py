@@ -1,6 +1,6 @@
 """Cuts a shape into regions, and finds each one in an operand. The cuts depend on shapes alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from math import prod
 
@@ -36,17 +36,20 @@ def cut(shape: Shape, samples: int, *, rows: int = 1, whole_rows: bool = False) 
     yield from product(*(_runs(size, 1) for size in sizes[:axis]), _runs(sizes[axis], step), *inner)
 
 
+def within_rows(regions: Iterable[Region], ranges: Sequence[tuple[int, int]]) -> Iterator[Region]:
+    """The parts of the regions that lie in these ranges of rows."""
+    for *outer, rows, columns in regions:
+        for top, bottom in ranges:
+            if top < rows.stop and rows.start < bottom:
+                yield (*outer, slice(max(top, rows.start), min(bottom, rows.stop)), columns)
+
+
 def pad(region: Region, halo: int, shape: Shape) -> Region:
     """The region with so many more rows and columns on every side, as far as the shape reaches."""
     if not halo:
         return region
     plane = zip(region[-2:], shape[-3:-1], strict=True)
     return (*region[:-2], *(slice(max(part.start - halo, 0), min(part.stop + halo, size)) for part, size in plane))
-
-
-def relative(region: Region, frame: Region) -> Region:
-    """The region, counted from the corner of another that contains it."""
-    return tuple([slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, frame, strict=True)])
 
 
 def spread(region: Region, shape: Shape) -> Region:

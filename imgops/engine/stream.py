@@ -1,36 +1,27 @@
-"""Reads ahead, computes on threads and delivers in order, with a bounded number of bands in flight.
+"""Goes through any number of inputs side by side, with a bounded number of bands in flight.
 
 A *band* is what is read and written at a time. It is computed in *blocks* that fit a core's cache.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack
-from functools import cache
+from contextlib import closing
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgops.engine.regions import cut, pad, relative, spread, take
-from imgops.model import Array, Block, Region, Source, T, extent, to_working, whole
+from imgops.engine.feed import Feed
+from imgops.engine.regions import cut, pad, take, within_rows
+from imgops.model import Array, Block, Region, Scratch, Source, T, extent, relative, whole
 from imgops.spec.dtypes import itemsize
 from imgops.spec.header import Shape
-from imgops.spec.recipe import Operand, Recipe
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
+from imgops.spec.recipe import Operand
 
 BAND_BYTES = 2 << 20
-BLOCK_BYTES = 512 << 10
-_KEPT_BYTES = 64 << 20  # an operand that spreads over pages is read only once if it is no larger
-_MOST_STREAM_THREADS = 8  # each holds a band of every operand, and files are seldom read faster
+BLOCK_BYTES = 1 << 20
 _HALO_ROWS = 8  # a region is this many times as tall as its halo, so that little is computed twice
-
-# Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Otherwise it hands every
-# band and temporary back to the system, and faulting them in again takes longer than the arithmetic.
-np.empty(31 << 20, np.uint8)
+_spare_scratch: deque[Scratch] = deque(maxlen=64)  # as many as there have been bands at work at once
 
 
 class Pace(NamedTuple):
@@ -40,168 +31,114 @@ class Pace(NamedTuple):
     progress: Callable[[float], None] | None = None  # told the share of the pass that is done
 
 
+class Cuts(NamedTuple):
+    """What a pass asks of its bands."""
+
+    halo: int = 0  # so many more rows and columns on every side
+    rows: int = 1  # each band but a page's last has a multiple of this many rows
+    whole_rows: bool = False
+    only_rows: Sequence[tuple[int, int]] | None = None  # the ranges of rows to go through, if not all
+    sample_bytes: int = 1  # of its result, if that is wider than the inputs
+    small_results: bool = False  # what is made of the bands may all be kept
+    any_size: bool = False  # the result does not depend on the cuts, so they may suit the threads
+
+
 class Band(NamedTuple):
-    region: Region
-    frame: Region  # what the arrays cover: the region and its halo
-    arrays: list[Array]
+    whole: Block
+    shape: Shape  # of the whole pass
+    halo: int
 
-    def blocks(self, shape: Shape, sample_bytes: float, halo: int = 0) -> Iterator[tuple[Region, Block]]:
-        """Each block, with its place in the band. `sample_bytes` is the size of a kernel's temporaries."""
-        sizes = (*extent(self.region), shape[-1])
-        if not halo and prod(sizes) * sample_bytes <= BLOCK_BYTES:
-            yield whole(sizes[:-1]), Block(self.region, self.arrays)
+    def blocks(self, sample_bytes: float) -> Iterator[tuple[Region, Block]]:
+        """Each block, with its place in the band. `sample_bytes` is what the temporaries take for each sample."""
+        band, sizes = self.whole, (*extent(self.whole.region), self.shape[-1])
+        if prod(sizes) * sample_bytes <= BLOCK_BYTES:
+            yield whole(sizes[:-1]), band
             return
-        for place in cut(sizes, int(BLOCK_BYTES / sample_bytes), rows=_HALO_ROWS * halo or 1):
-            corners = zip(place, self.region, strict=True)
-            region = tuple([slice(a.start + b.start, a.stop + b.start) for a, b in corners])
-            if halo:
-                frame = pad(region, halo, shape)
-                arrays = [take(array, relative(frame, self.frame)) for array in self.arrays]
-                yield place, Block(region, arrays, relative(region, frame))
-            else:
-                yield place, Block(region, [take(array, place) for array in self.arrays])
+        for place in cut(sizes, int(BLOCK_BYTES / sample_bytes), rows=_HALO_ROWS * self.halo or 1):
+            corners = zip(place, band.region, strict=True)
+            region = tuple([slice(part.start + corner.start, part.stop + corner.start) for part, corner in corners])
+            frame = pad(region, self.halo, self.shape) if self.halo else None
+            within = relative(frame, band.frame) if frame else place
+            arrays = [None if array is None else take(array, within) for array in band.arrays]
+            yield place, Block(region, arrays, frame, band.scratch)
 
 
-class Feed:
-    """One pass over a source, on the working axes."""
-
-    def __init__(self, source: Source, operand: Operand, shape: Shape, threads: int) -> None:
-        self._operand, self._form = operand, source.header.form
-        self.kept = None if source.resident is None else to_working(source.resident, operand.axes)
-        self.on_own_thread = self.kept is None and not source.holds_interpreter
-        if self.kept is None:
-            self._read = source.reader(threads)
-            self._repeats = operand.shape[:-3] != shape[:-3] and self._form.nbytes <= _KEPT_BYTES
-
-    def __call__(self, region: Region) -> Array:
-        axes = self._operand.axes
-        if self.kept is None and self._repeats:
-            self.kept = to_working(self._read(whole(self._form.shape)), axes)
-        if self.kept is not None:
-            return take(self.kept, region)
-        stored = list(whole(self._form.shape))
-        for axis, part in zip(axes, spread(region, self._operand.shape), strict=False):
-            if axis is not None:
-                stored[axis] = part
-        return to_working(self._read(tuple(stored)), axes)
+def _feeds(
+    sources: Sequence[Source | None], operands: Sequence[Operand], shape: Shape, threads: int
+) -> tuple[list[Feed], list[int | None]]:
+    """The feeds, and which of them each input takes. A source that is given twice is read once."""
+    feeds, numbers = list[Feed](), dict[object, int]()
+    for source, operand in zip(sources, operands, strict=True):
+        if source and (source, operand.axes) not in numbers:
+            numbers[source, operand.axes] = len(feeds)
+            feeds.append(Feed(source, operand, shape, threads))
+    return feeds, [numbers.get((source, each.axes)) for source, each in zip(sources, operands, strict=True)]
 
 
-@cache
-def _pool(threads: int, process: int) -> "ThreadPoolExecutor":
-    """Threads that stay, for each process: those of a parent do not survive a fork."""
-    from concurrent.futures import ThreadPoolExecutor
+def _band_samples(sources: Sequence[Source], cuts: Cuts) -> int:
+    widest = max([cuts.sample_bytes, *[itemsize(source.header.form.dtype) for source in sources]])
+    return max([BAND_BYTES, *[source.band_bytes for source in sources]]) // widest
 
-    return ThreadPoolExecutor(threads, "imgops")
+
+def _even_turns(samples: int, total: int, threads: int) -> int:
+    """A size of band that gives each thread the same few long turns."""
+    turns = threads * -(-total // (8 * samples * threads))
+    return max(total // max(turns, 1) * 9 // 8, samples // 2)
 
 
 def sweep(
-    sources: Sequence[Source],
-    recipe: Recipe,
+    sources: Sequence[Source | None],
+    operands: Sequence[Operand],
+    shape: Shape,
     work: Callable[[Band], T],
     pace: Pace,
-    *,
-    halo: int = 0,
-    rows: int = 1,
-    whole_rows: bool = False,
-    light: bool = False,
-    any_cut: bool = False,
+    cuts: Cuts,
 ) -> Generator[T, None, None]:
-    """Give what `work` makes of each band, in order. Closing the generator stops all reading.
+    """What `work` makes of each band of the shape, in order. Closing the generator stops all reading.
 
-    `light` says that the outcomes are small enough to keep, and `any_cut` that they do not depend on the cuts.
+    A source that is None is not read.
     """
-    operands, threads = recipe.operands, pace.threads
-    shape = (*recipe.shape[:-1], max([recipe.shape[-1], *[each.shape[-1] for each in operands]]))
-    twins = len(sources) > 1 and sources[0] is sources[1] and operands[0].axes == operands[1].axes
-    feeds = [Feed(*each, shape, threads) for each in zip(sources, operands, strict=True)][twins:]
+    read = [source for source in sources if source]
+    shape = (*shape[:-1], max([shape[-1], *[operand.shape[-1] for operand in operands]]))
+    feeds, numbers = _feeds(sources, operands, shape, pace.threads)
     in_memory = not [feed for feed in feeds if feed.kept is None]
-    widest = max([itemsize(recipe.store.dtype), *[itemsize(each.dtype) for each in operands]])
-    samples = max([BAND_BYTES, *[source.band_bytes for source in sources]]) // widest
-    if in_memory and any_cut and threads > 1:
-        turns = threads * -(-prod(shape) // (8 * samples * threads))  # the same number for each thread
-        samples = max(prod(shape) // max(turns, 1) * 9 // 8, samples // 2)
+    samples = _band_samples(read, cuts)
+    if in_memory and cuts.any_size and pace.threads > 1:
+        samples = _even_turns(samples, prod(shape), pace.threads)
     # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
-    whole_rows = whole_rows or (not in_memory and any(source.header.form.picture for source in sources))
-    regions = cut(shape, samples, rows=rows * max(1, -(-_HALO_ROWS * halo // rows)), whole_rows=whole_rows)
+    whole_rows = cuts.whole_rows or (not in_memory and any(source.header.form.picture for source in read))
+    rows = cuts.rows * max(1, -(-_HALO_ROWS * cuts.halo // cuts.rows))
+    regions = cut(shape, samples, rows=rows, whole_rows=whole_rows)
+    if cuts.only_rows is not None:
+        regions = within_rows(regions, cuts.only_rows)
 
-    def finish(region: Region, reads: Sequence[Callable[[Region], Array]] = feeds) -> tuple[Region, T]:
-        frame = pad(region, halo, shape)
-        arrays = [read(frame) for read in reads]
+    def finish(region: Region, fed: Sequence[Array] | None = None) -> tuple[Region, T]:
+        frame = pad(region, cuts.halo, shape)
+        fed = fed or [feed(frame) for feed in feeds]
+        arrays: list[Any] = [None if number is None else fed[number] for number in numbers]
+        try:
+            scratch = _spare_scratch.pop()
+        except IndexError:
+            scratch = Scratch()
         with np.errstate(all="ignore"):
-            return region, work(Band(region, frame, arrays[:twins] + arrays))
+            result = work(Band(Block(region, arrays, frame if cuts.halo else None, scratch), shape, cuts.halo))
+        _spare_scratch.append(scratch)
+        return region, result
 
-    if threads == 1 or prod(shape) <= samples:
+    if pace.threads == 1 or prod(shape) <= samples:
         finished = (finish(region) for region in regions)
-    elif in_memory and light and not pace.progress:
-        finished = _shared_out(finish, list(regions), threads)
     else:
-        finished = _overlapped(finish, regions, feeds, lambda region: pad(region, halo, shape), threads)
+        from imgops.engine import threads
+
+        if in_memory and cuts.small_results and not pace.progress:
+            finished = threads.shared_out(finish, list(regions), pace.threads)
+        else:
+            framed = ((region, pad(region, cuts.halo, shape)) for region in regions)
+            finished = threads.overlapped(finish, framed, feeds, pace.threads)
     done = 0
-    try:
-        for region, outcome in finished:
-            yield outcome
+    with closing(finished):
+        for region, result in finished:
+            yield result
             if pace.progress:
                 done += prod(extent(region))
                 pace.progress(done / prod(shape[:-1]))
-    finally:
-        finished.close()
-
-
-def _shared_out(finish: Callable[[Region], T], regions: list[Region], threads: int) -> Generator[T, None, None]:
-    """Each thread, this one too, takes the next region when it is free. Nobody waits between regions."""
-    waiting, outcomes = deque(enumerate(regions)), dict[int, T]()
-
-    def take_turns() -> None:
-        try:
-            while True:
-                try:
-                    index, region = waiting.popleft()
-                except IndexError:
-                    return
-                outcomes[index] = finish(region)
-        finally:
-            waiting.clear()  # after an error the others stop too
-
-    helpers = [_pool(threads, os.getpid()).submit(take_turns) for _ in range(min(threads, len(regions)) - 1)]
-    try:
-        take_turns()
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-    yield from (outcomes[index] for index in range(len(regions)))
-
-
-def _overlapped(
-    finish: Callable[..., T],
-    regions: Iterator[Region],
-    feeds: Sequence[Feed],
-    frame_of: Callable[[Region], Region],
-    threads: int,
-) -> Generator[T, None, None]:
-    """Reading, computing and whatever the caller does with an outcome all go on at once."""
-    from concurrent.futures import ThreadPoolExecutor, wait
-
-    threads = min(threads, _MOST_STREAM_THREADS)
-    pool = _pool(threads, os.getpid())
-    pending: deque[Future[T]] = deque()
-
-    def ahead(feed: Feed, reader: ThreadPoolExecutor | None, region: Region) -> Callable[[Region], Array]:
-        if reader is None:
-            samples = feed(frame_of(region))
-            return lambda frame: samples
-        read = reader.submit(feed, frame_of(region))
-        return lambda frame: read.result()
-
-    with ExitStack() as stack:
-        # A file has a thread of its own, which keeps its reads in order.
-        readers = [stack.enter_context(ThreadPoolExecutor(1)) if feed.on_own_thread else None for feed in feeds]
-        stack.callback(wait, pending)
-        for region in regions:
-            pending.append(
-                pool.submit(finish, region, [ahead(*each, region) for each in zip(feeds, readers, strict=True)])
-            )
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -8,7 +8,7 @@ from imgops.files import listing
 from imgops.spec.given import Constant, Frames
 from imgops.spec.header import Input
 from imgops.spec.options import Options
-from imgops.spec.values import Rectangle
+from imgops.spec.values import Quant, Rectangle
 
 _FRAMES = {"flat": "the flat", "dark": "the dark", "flat_dark": "the flat's dark"}
 
@@ -42,4 +42,5 @@ def files_of(options: Options) -> Iterator[Input]:
     """The files in options that have been through `with_files`."""
     frames = [each for each in options.values() if isinstance(each, Frames)]
     origins = (*options["ignore"], *(origin for each in frames for origin in each.origins))
-    return (origin for origin in origins if isinstance(origin, Input))
+    yield from (origin for origin in origins if isinstance(origin, Input))
+    yield from (Input(name, name) for each in options.values() if isinstance(each, Quant) for name in each.files)

@@ -1,159 +1,95 @@
-"""From sources and a recipe to the result's bands. Arrays and files both come here."""
+"""From inputs and a recipe to the result's bands. Arrays and files both come here."""
 
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator
+from functools import lru_cache
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgops.engine.stream import Band, Pace, sweep
-from imgops.errors import OperandError
-from imgops.job.passes import conduct, for_several_passes, is_silhouette, measure
-from imgops.model import Array, ArraySource, Encoder, Region, Source, extent, whole
-from imgops.ops import select
-from imgops.ops.channels import missing_in
-from imgops.ops.local import FloorProbe
-from imgops.ops.measure import survey
-from imgops.spec.dtypes import full_scale
-from imgops.spec.header import Form, Header
-from imgops.spec.recipe import Arithmetic, Comparison, Copy, Lcn, Lrn, Operand, Recipe, Statistics
+from imgops.engine.stream import Band, Cuts, Pace, sweep
+from imgops.job.inputs import Inputs
+from imgops.job.passes import over_inputs
+from imgops.model import Array, Block, Computed, Region, extent, numpy_type
+from imgops.operations.home import Home, Program
+from imgops.spec.dtypes import itemsize
+from imgops.spec.recipe import Recipe, Statistics
+from imgops.spec.values import Real
+from imgops.steps.run import numpy_runner, run
 
-if TYPE_CHECKING:
-    from imgops.verify.check import Checker
-
-_NO_ENCODER = Encoder()
-_NO_ENCODER.whole_rows = False
+_WINDOW_BYTES = 16  # about what a window's temporaries take for each sample
+# Threads queue for the interpreter between calls, so they want longer ones than a core's cache does.
+_LONGER_ON_THREADS = 3
 
 
-class Measured(NamedTuple):
+class Computation(NamedTuple):
+    """All that is decided and measured before the result is computed."""
+
+    inputs: Inputs
+    recipe: Recipe
     statistics: Statistics
-    span: float = 0.0  # what the verifier found the samples to span
+    program: Program | None  # None if the result has no samples
+    pace: Pace
 
 
-def with_floors(sources: Sequence[Source], recipe: Recipe, pace: Pace) -> tuple[Sequence[Source], Recipe]:
-    """For lcn, add each page's smallest sample as a second operand."""
-    if not isinstance(recipe.operation, Lcn):
-        return sources, recipe
-
-    floors = measure(FloorProbe(recipe.operation.per_channel), sources, recipe, pace).as_array(recipe)
-    operand = Operand("float64", tuple(range(floors.ndim)), floors.shape, floors.shape[-1])
-    source = ArraySource(Header("", Form(floors.shape, "float64", picture=False)), floors)
-    return [*sources, source], recipe._replace(operands=(*recipe.operands, operand))
+@lru_cache(maxsize=64)
+def _program(home: Home, recipe: Recipe, figures: tuple[tuple[str, tuple[Real, ...]], ...], count: bool) -> Program:
+    return home.program(recipe, dict(figures), count)
 
 
-class Computation:
-    """Measures what the recipe needs, then streams the result once."""
-
-    def __init__(
-        self,
-        sources: Sequence[Source],
-        recipe: Recipe,
-        pace: Pace,
-        *,
-        verify: bool = False,
-        count: bool = False,
-        measured: Measured | None = None,
-        witnessed: Sequence[Source] = (),
-    ) -> None:
-        """`witnessed` are the verifier's own flat and dark. With `count`, `clipped` is counted."""
-        operation = recipe.operation
-        fixed = isinstance(operation, Arithmetic | Comparison | Copy)
-        masked = isinstance(operation, Arithmetic) and operation.mask and recipe.operands[1].alpha
-        if verify or masked or not (fixed or measured or isinstance(operation, Lrn)):
-            sources = for_several_passes(sources, pace.threads)
-        self._sources, self._recipe, self._pace = sources, recipe, pace
-        self._weighs_a_file = isinstance(operation, Arithmetic) and operation.weight and sources[1].header.format
-        self.clipped, self.measured = 0, measured
-        self.checker: Checker | None = None
-        if not prod(recipe.shape):
-            self._program = select.fixed_program(recipe._replace(operation=Copy()), count)
-            return
-        if fixed:
-            silhouette = masked and is_silhouette(sources[1], recipe.operands[1], recipe, pace)
-            self._program = select.fixed_program(recipe, count, silhouette)
-        else:
-            self._sources, self._recipe = with_floors(sources, recipe, pace)
-            self.measured = measured or self._measure(sources, recipe, verify)
-            self._program = select.measured_program(self._recipe, self.measured.statistics, count)
-        if verify:
-            from imgops.job import witness
-
-            silhouette = masked and witness.is_silhouette(sources[1], recipe.operands[1], recipe)
-            theirs = [sources[0], *witnessed] if witnessed else sources
-            statistics, span = self.measured or (None, 0.0)
-            self.checker = witness.Checker(theirs, recipe, statistics, span, silhouette)
-
-    def _measure(self, sources: Sequence[Source], recipe: Recipe, verify: bool) -> Measured:
-        passes = survey(recipe.operation, recipe.operands[0].dtype, recipe.channels)
-        statistics = conduct(passes, lambda probe: measure(probe, self._sources, self._recipe, self._pace))
-        if not verify:
-            return Measured(statistics)
-        from imgops.job import witness
-
-        return Measured(statistics, witness.audit_statistics(statistics, sources, recipe))
-
-    def _largest_weight(self, band: Band) -> int:
-        operand = self._recipe.operands[1]
-        colours = band.arrays[1][..., : operand.colours]
-        missing = missing_in(colours, operand, operand.colours)
-        return int(colours.max() if missing is None else colours.max(where=~missing, initial=0))
-
-    def bands(
-        self, encoder: Encoder = _NO_ENCODER, into: Array | None = None, buffered: bool = False
-    ) -> Generator[Any, None, None]:
-        """What the encoder packs of each band. `into` takes the whole result, on the working axes.
-
-        With `buffered`, a block is finished before it is stored, so `into` may be one of the inputs.
-        """
-        recipe, (kernel, sample_bytes, halo, lean) = self._recipe, self._program
-        if self._pace.threads > 1:  # threads queue for the interpreter between calls, so they want longer ones
-            sample_bytes /= 2 if into is None or buffered else 32 if lean else 4
-
-        def work(band: Band) -> tuple[Region, Array, Any, int, int]:
-            shape, clipped = (*extent(band.region), recipe.shape[-1]), 0
-            out = np.empty(shape, recipe.store.dtype) if into is None else into[band.region]
-            for place, block in band.blocks(recipe.shape, sample_bytes, halo):
-                target = np.empty_like(out[place]) if buffered else out[place]
-                clipped += kernel(block, target)
-                if buffered:
-                    out[place] = target
-            weight = self._largest_weight(band) if self._weighs_a_file else 0
-            return band.region, out, encoder.pack(band.region, out), clipped, weight
-
-        largest_weight = 0
-        swept = sweep(
-            self._sources,
-            recipe,
-            work,
-            self._pace,
-            halo=halo,
-            rows=encoder.rows,
-            whole_rows=encoder.whole_rows,
-            light=into is not None,
-            any_cut=into is not None,
-        )
-        with closing(swept):
-            for region, out, packed, clipped, weight in swept:
-                self.clipped, largest_weight = self.clipped + clipped, max(largest_weight, weight)
-                if self.checker:
-                    self.checker.check(region, out)
-                yield packed
-        if self.checker:
-            self.checker.finish()
-        if largest_weight:
-            _require_a_weight(self._sources[1].header, largest_weight)
+def prepare(inputs: Inputs, recipe: Recipe, pace: Pace, count: bool, shared: Statistics | None = None) -> Computation:
+    """Make the passes that the recipe needs. With `count`, clipped samples will be counted."""
+    if not prod(recipe.shape):
+        return Computation(inputs, recipe, Statistics({}), None, pace)
+    verify, home, names = "verify" in inputs.options, inputs.home, inputs.names
+    if verify:
+        inputs = inputs.for_several_passes(pace.threads)
+    recipe, inputs = over_inputs(home.inspect(recipe, names), inputs, recipe, pace)
+    statistics, inputs = (shared, inputs) if shared else over_inputs(home.measure(recipe, names), inputs, recipe, pace)
+    program = _program(home, recipe, tuple(statistics.figures.items()), count or verify)
+    return Computation(inputs, recipe, statistics, program, pace)
 
 
-def _require_a_weight(header: Header, largest: int) -> None:
-    full = full_scale(header.form.dtype)
-    if largest * 8 < full:
-        raise OperandError(
-            f"{header.name} reaches only {largest} of {full}, so it looks like labels or shallower data and not a "
-            f"weight; use --mask for on and off, or --scale to say what a step is worth (1/{full} for a weight)"
-        )
+def compute_block(program: Program, block: Block, out: Array) -> list[Any]:
+    """Fill `out`, and give the formula's other outputs."""
+    if program.window:
+        inner = block.inner
+        arrays = [array[inner] for array in block.arrays] if block.halo else block.arrays
+        block = Block(block.region, [*arrays, program.window(block)], None, block.scratch)
+    return run(program.formula, block, out)[1:]
 
 
-def read_whole(source: Source) -> Source:
-    """The source's samples in memory, so that its file can be closed."""
-    return ArraySource(source.header, source.reader()(whole(source.header.form.shape)))
+def bands(
+    computation: Computation,
+    cuts: Cuts = Cuts(),  # noqa: B008 - it cannot change
+    pack: Callable[[Region, Array], Any] | None = None,
+    into: Array | None = None,
+) -> Generator[Computed, None, None]:
+    """The result in order, checked under --verify. `pack` may run on any thread, and `into` takes the whole result."""
+    inputs, recipe, statistics, program, pace = computation
+    if program is None:
+        return (band for band in list[Computed]())
+    dtype = numpy_type(recipe.store.dtype)
+    sample_bytes: float = _WINDOW_BYTES if program.window else numpy_runner(program.formula).sample_bytes
+    if pace.threads > 1:
+        sample_bytes /= _LONGER_ON_THREADS
+
+    def work(band: Band) -> Computed:
+        region, clipped, gave_way = band.whole.region, 0, 0
+        out = np.empty((*extent(region), recipe.shape[-1]), dtype) if into is None else into[region]
+        missing = np.zeros((*extent(region), 1), bool) if recipe.store.masked else None
+        for place, block in band.blocks(sample_bytes):
+            unfit, moved, absent = compute_block(program, block, out[place])
+            clipped += 0 if unfit is None else int(np.count_nonzero(unfit))
+            gave_way += 0 if moved is None else int(np.count_nonzero(moved))
+            if missing is not None and absent is not None:
+                missing[place] = absent
+        return Computed(region, out, clipped, gave_way, missing, pack and pack(region, out))
+
+    in_place = into is not None
+    cuts = cuts._replace(
+        halo=program.halo, sample_bytes=itemsize(dtype.name), small_results=in_place, any_size=in_place
+    )
+    computed = sweep(inputs.sources, recipe.operands, recipe.shape, work, pace, cuts)
+    verifier = inputs.verifier()
+    return verifier.bands(computed, recipe, statistics) if verifier else computed

@@ -1,49 +1,120 @@
 """`imgops info`: what a file holds."""
 
-from contextlib import closing
-from typing import Any
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from imgops.engine.stream import Pace
-from imgops.formats import open_source
-from imgops.job.passes import measure
-from imgops.ops.stats import Range, RangeProbe
+from imgops.job.cache import Cache
+from imgops.job.inputs import open_inputs
+from imgops.job.passes import merged
+from imgops.job.shared import common_kind, kind_of, tally_of
+from imgops.job.write import plain_figures
+from imgops.model import Array, Block, Passes, Probe, run_passes
+from imgops.operations.samples import samples_of
+from imgops.operations.statistics import RangeProbe, in_groups, left_out, mean_and_std
+from imgops.resolve.agreement import has_scale
+from imgops.resolve.geometry import array_shape
+from imgops.resolve.selection import axis_lengths
 from imgops.resources import usable_cores
+from imgops.spec.dtypes import FLOATS
 from imgops.spec.filetypes import FILE_TYPES
-from imgops.spec.geometry import array_shape
 from imgops.spec.header import Header, Input
 from imgops.spec.options import Options
-from imgops.spec.resolve import resolve
+from imgops.spec.recipe import Recipe
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
 
 
-def _metadata(header: Header) -> dict[str, Any]:
-    metadata, form = header.metadata, header.form
+class _Counts(NamedTuple):
+    counts: Array
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.counts + other.counts)
+
+
+class _NonFinite(Probe):
+    """How many samples are NaN or infinite, and neither missing nor fully transparent."""
+
+    def __init__(self, per_channel: bool) -> None:
+        self._per_channel = per_channel
+
+    def tally(self, block: Block, recipe: Recipe) -> _Counts:
+        a = samples_of(recipe, 0)
+        odd, excluded = ~a.stored.astype("float64").test("isfinite"), left_out(a, recipe.alpha == "keep")
+        [found] = run(Formula(odd if excluded is None else odd & ~excluded), block)
+        return _Counts(in_groups(found, self._per_channel).sum(axis=1))
+
+
+def _figures(dtype: str, per_channel: bool) -> Passes[dict[str, tuple[Any, ...]]]:
+    mean, std = yield from mean_and_std(dtype, per_channel)
+    nonfinite = (yield _NonFinite(per_channel)).counts.tolist() if dtype in FLOATS else [0] * len(mean)
+    return {"mean": mean, "std": std, "nonfinite": tuple(nonfinite)}
+
+
+def _meaning(header: Header) -> dict[str, Any]:
+    metadata, form, place = header.metadata, header.form, header.form.place
+    declares_colour = metadata.icc or metadata.png_colour
+    if declares_colour:
+        from imgops.formats.shared.colour import colour_space_name
+    is_pnm = form.units and form.units.kind == "pnm"
     found: dict[str, Any] = {
-        "dpi": metadata.dpi and [round(dots, 1) for dots in metadata.dpi],
-        "colour profile": metadata.icc and f"{len(metadata.icc)} bytes",
-        "exif": metadata.exif and f"{len(metadata.exif)} bytes",
-        "orientation": metadata.orientation if metadata.orientation != 1 else None,
-        "grid": form.place.grid and list(form.place.grid.transform[:6]),
+        "channels": list(form.channel_names) or None,
+        "parts": list(form.parts) or None,
+        "palette": "colours; --palette-index reads its indices" if form.coloured_palette else None,
+        "alpha": "premultiplied" if form.premultiplied else None,
         "nodata": form.nodata,
+        "mask": "some pixels may be missing" if form.masked else None,
+        "units": form.units and has_scale(form) and {"scale": [*form.units.scales], "offset": [*form.units.offsets]},
+        "maximum value": form.units and is_pnm and round(1 / form.units.scales[0]),
+        "grid": place.grid and list(place.grid.transform[:6]),
+        "window": place.window and list(place.window),
+        "row order": place.row_order,
+        "colour space": declares_colour and colour_space_name(metadata),
+        "colour profile": metadata.icc and f"{len(metadata.icc)} bytes",
+        "dpi": metadata.dpi and [round(dots, 1) for dots in metadata.dpi],
+        "exif": metadata.exif and f"{len(metadata.exif)} bytes",
+        "xmp": metadata.xmp and f"{len(metadata.xmp)} bytes",
+        "orientation": metadata.orientation if metadata.orientation != 1 else None,
     }
     for own in (metadata.tiff, metadata.fits, metadata.exr):
         found |= own.describe() if own else {}
-    return {key: value for key, value in found.items() if value is not None}
+    return {key: value for key, value in found.items() if value or (key == "nodata" and value is not None)}
 
 
-def describe(files: list[Input], options: Options) -> dict[str, Any]:
-    """The format, shape, type, metadata, and the range of the finite colour samples."""
-    with closing(open_source(files[0], options)) as source:
-        header = source.header
-        recipe = resolve("max", Options(options, alpha_channel="drop") if header.form.alpha else options, [header])
-        tally = measure(RangeProbe(False), [source], recipe, Pace(usable_cores()))
-    found = tally.tallies[0] if tally else Range()
+def describe(files: Sequence[Input], options: Options) -> dict[str, Any]:
+    """The format, shape, type and metadata of the first file, and the figures of the finite colour samples of all."""
+    per_channel, pace = "per_channel" in options, Pace(usable_cores())
+
+    def of_each(function: Any, options: Options = options) -> Any:
+        for file in files:
+            with ExitStack() as opened:
+                yield function(open_inputs("info", options, [file], opened, Cache()))
+
+    def over_all(probe: Probe, options: Options = options) -> Any:
+        return merged(
+            each for each in of_each(lambda inputs: tally_of(probe, inputs, pace), options) if each is not None
+        )
+
+    headers, kinds = zip(*of_each(lambda inputs: (inputs.given[0].header, kind_of(inputs))), strict=True)
+    kind = common_kind({kind: header.name for kind, header in zip(kinds, headers, strict=True)}, per_channel)
+    header, form = headers[0], headers[0].form
+    has_alpha = any(each.form.alpha for each in headers)  # the range has the colours under transparent pixels too
+    ranges = over_all(RangeProbe(per_channel), Options(options, alpha_channel="drop") if has_alpha else options)
+    figures: dict[str, Any] = dict.fromkeys(("min", "max", "mean", "std", "nonfinite"))
+    if ranges is not None:
+        ends = {"min": ranges.low, "max": ranges.high}
+        found = {name: tuple(np.where(ranges.low <= ranges.high, end, np.nan).tolist()) for name, end in ends.items()}
+        figures = plain_figures(found | run_passes(_figures(kind.dtype, per_channel), over_all))
     return {
         "format": FILE_TYPES[str(header.format)].title,
-        "description": header.form.describe(),
-        "shape": list(array_shape(header.form)),
-        "dtype": header.form.dtype,
-        "alpha": header.form.alpha,
-        "min": None if found.empty else found.low,
-        "max": None if found.empty else found.high,
-        "metadata": _metadata(header),
+        "description": form.describe() if len(files) == 1 else f"{len(files)} files",
+        "shape": list(array_shape(form)),
+        "axes": axis_lengths(form) | ({"part": len(form.parts)} if len(form.parts) > 1 else {}) if form.picture else {},
+        "dtype": kind.dtype,
+        "alpha": form.alpha,
+        **figures,
+        "metadata": _meaning(header) if len(files) == 1 else {},
     }

@@ -1,19 +1,14 @@
-"""Passes that measure: probes over sources, and the surveys that ask for them."""
+"""Passes that measure: a probe over the inputs, and the generators that ask for them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import closing
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
-from imgops.engine.stream import BLOCK_BYTES, Band, Pace, sweep
-from imgops.model import Probe, Source, Survey, T, held
-from imgops.ops.alpha import Coverage
-from imgops.spec.dtypes import itemsize
-from imgops.spec.recipe import Operand, Recipe
-
-_SMALL_BYTES = 64 << 20
-_PIXELS_A_GROUP = 8192
+from imgops.engine.stream import Band, Cuts, Pace, sweep
+from imgops.job.inputs import Inputs
+from imgops.model import Passes, Probe, T, run_passes
+from imgops.spec.recipe import Recipe
 
 
 def merged(tallies: Iterable[Any]) -> Any:
@@ -22,46 +17,45 @@ def merged(tallies: Iterable[Any]) -> Any:
     return reduce(lambda a, b: a.merge(b), remaining, next(remaining, None))
 
 
-def measure(probe: Probe, sources: Sequence[Source], recipe: Recipe, pace: Pace) -> Any:
-    """One pass of one of the core's probes."""
-    sample_bytes: float = max(itemsize(operand.dtype) for operand in recipe.operands)
-    if probe.halo:
-        sample_bytes = 8
-    elif getattr(probe, "per_channel", False):  # each channel is a call of its own, which needs enough to do
-        sample_bytes = min(sample_bytes, BLOCK_BYTES / (_PIXELS_A_GROUP * recipe.channels))
+def measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace) -> Any:
+    """One pass. One that reads only what options name is made once for the whole batch."""
+    if probe.reads is None:
+        return _measure(probe, inputs, recipe, pace)
+    read = [recipe.operands[index] for index in probe.reads]
+    needed = {*probe.reads, *(operand.valid for operand in read)}
+    sources: Any = [source if index in needed else None for index, source in enumerate(inputs.sources)]
+    extent = map(max, zip(*(operand.shape[:-1] for operand in read), strict=True))
+    inputs, recipe = inputs._replace(sources=sources), recipe._replace(shape=(*extent, recipe.shape[-1]))
+    if any(operand.role == "operand" for operand in read):
+        return _measure(probe, inputs, recipe, pace)
+    key = type(probe), *vars(probe).items(), *read, *sources, recipe.colours, recipe.alpha
+    return inputs.cache.once(key, lambda: _measure(probe, inputs, recipe, pace))
 
+
+def _measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace) -> Any:
     def work(band: Band) -> Any:
-        return merged(probe.tally(block, recipe) for _, block in band.blocks(recipe.shape, sample_bytes, probe.halo))
+        return merged(probe.tally(block, recipe) for _, block in band.blocks(probe.sample_bytes))
 
-    return merged(sweep(sources, recipe, work, pace, halo=probe.halo, light=not getattr(probe, "bulky", False)))
-
-
-def conduct(survey: Survey[T], make_pass: Callable[[Probe], Any]) -> T:
-    """Make each pass that a survey asks for, and give its outcome."""
+    may_settle = type(probe).is_settled is not Probe.is_settled
+    cuts = Cuts(probe.halo, only_rows=probe.rows, small_results=not probe.large_tallies)
     tally = None
-    while True:
-        try:
-            with np.errstate(all="ignore"):
-                probe = survey.send(tally)
-        except StopIteration as end:
-            return end.value
-        tally = make_pass(probe)
+    with closing(
+        sweep(inputs.sources, recipe.operands, recipe.shape, work, Pace() if may_settle else pace, cuts)
+    ) as bands:
+        for found in bands:
+            tally = found if tally is None else tally.merge(found)
+            if probe.is_settled(tally):
+                break
+    return tally
 
 
-def for_several_passes(sources: Sequence[Source], threads: int = 1) -> list[Source]:
-    """The sources, each kept in memory unless it is large, or as quick to read again."""
+def over_inputs(passes: Passes[T], inputs: Inputs, recipe: Recipe, pace: Pace) -> tuple[T, Inputs]:
+    """What the passes find in one job's inputs; and those inputs, with what was read of them kept for the next pass."""
 
-    def is_kept(source: Source) -> bool:
-        return not source.streams or (source.footprint > 0 and source.header.form.nbytes <= _SMALL_BYTES)
+    def make_pass(probe: Probe) -> Any:
+        nonlocal inputs
+        inputs = inputs.for_several_passes(pace.threads, probe.reads)
+        return measure(probe, inputs, recipe, pace)
 
-    kept = {source: held(source, threads) if is_kept(source) else source for source in sources}
-    return [kept[source] for source in sources]
-
-
-def alone(recipe: Recipe, operand: Operand) -> Recipe:
-    """A recipe for a pass over just one of the operands."""
-    return recipe._replace(operands=(operand,), shape=operand.shape)
-
-
-def is_silhouette(mask: Source, operand: Operand, recipe: Recipe, pace: Pace) -> bool:
-    return operand.alpha and measure(Coverage(), [mask], alone(recipe, operand), pace).silhouette
+    found = run_passes(passes, make_pass)
+    return found, inputs

@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 
 from imgops.engine.stream import Pace
 from imgops.errors import OperandError
-from imgops.job.compute import Measured, with_floors
 from imgops.job.inputs import Inputs
-from imgops.job.passes import conduct, measure
-from imgops.ops.measure import survey
+from imgops.job.passes import measure, over_inputs
+from imgops.model import Probe, run_passes
+from imgops.operations.homes import home_of
+from imgops.resolve.agreement import same_units
+from imgops.resolve.recipe import resolve
 from imgops.spec.dtypes import common_type, depths_are_mixed
-from imgops.spec.header import Form, Header
+from imgops.spec.given import Given
+from imgops.spec.header import Form, Header, Units
 from imgops.spec.options import Options
-from imgops.spec.resolve import resolve
+from imgops.spec.recipe import Statistics
 
 Measurement = Callable[[Inputs, Pace], Any]  # pickles; gives one file's tally, or None if it has no samples
 
@@ -24,49 +27,66 @@ class Kind(NamedTuple):
 
     dtype: str
     channels: int
+    units: Units | None = None
+    channel_names: tuple[str, ...] = ()
 
 
 def kind_of(inputs: Inputs) -> Kind:
-    recipe = inputs.recipe()
-    return Kind(recipe.operands[0].dtype, recipe.channels)
+    recipe, form = inputs.recipe(), inputs.given[0].header.form
+    return Kind(form.dtype, recipe.channels, form.units, form.channel_names)
 
 
-def _tally(probe: Any, witnessed: bool, inputs: Inputs, pace: Pace) -> Any:
+def tally_of(probe: Probe, inputs: Inputs, pace: Pace) -> Any:
     recipe = inputs.recipe()
     if not prod(recipe.shape):
         return None
-    if witnessed:
-        from imgops.job import witness
-
-        return witness.measure(probe, inputs.sources, recipe)
-    return measure(probe, *with_floors(inputs.sources, recipe, pace), pace)
+    recipe, inputs = over_inputs(inputs.home.inspect(recipe, inputs.names), inputs, recipe, pace)
+    return measure(probe, inputs, recipe, pace)
 
 
-def _common_kind(kinds: Mapping[Kind, str], per_channel: bool) -> Kind:
-    for (dtype, channels), name in kinds.items():
-        for (other_type, other_channels), other in kinds.items():
-            if depths_are_mixed(dtype, other_type):
-                raise OperandError(
-                    f"{name} is {dtype} but {other} is {other_type}, so their units may differ; "
-                    "use --shared on one type at a time"
-                )
-            if per_channel and channels != other_channels:
-                raise OperandError(
-                    f"{name} and {other} have {channels} and {other_channels} channels; "
-                    "--shared --per-channel needs as many in all"
-                )
-    return Kind(common_type(*(dtype for dtype, _ in kinds)), next(iter(kinds)).channels)
+def _verifiers_tally(probe: Probe, inputs: Inputs, pace: Pace) -> Any:
+    recipe, verifier = inputs.recipe(), inputs.verifier()
+    return verifier.measure(probe, recipe) if verifier and prod(recipe.shape) else None
 
 
-def shared_statistics(options: Options, kinds: Mapping[Kind, str], over_all: Callable[[Measurement], Any]) -> Any:
-    """`kinds` names a file of each kind. `over_all` makes a measurement of every file, and merges them in order."""
-    dtype, channels = _common_kind(kinds, "per_channel" in options)
-    stand_in = Header(next(iter(kinds.values())), Form((1, 1, 1, channels), dtype))
-    operation = resolve(options["method"], options, [stand_in]).operation
-    statistics = conduct(survey(operation, dtype, channels), lambda probe: over_all(partial(_tally, probe, False)))
-    span = 0.0
-    if "verify" in options:
-        from imgops.job.witness import audit
+def _obstacle(first: Kind, second: Kind, per_channel: bool) -> tuple[str, str, str] | None:
+    """What each of two kinds is, and the way out, if they cannot share statistics."""
+    if depths_are_mixed(first.dtype, second.dtype):
+        return (
+            f"is {first.dtype}",
+            f"is {second.dtype}, so their units may differ",
+            "use --shared on one type at a time",
+        )
+    if not same_units(first.units, second.units):
+        return "has one scale, offset or maximum", "has another", "convert them to the same units first"
+    if per_channel and first.channels != second.channels:
+        return f"has {first.channels} channels", f"has {second.channels}", "--shared --per-channel needs as many in all"
+    names = first.channel_names, second.channel_names
+    if per_channel and names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
+        return f"has the channels {', '.join(names[0])}", f"has {', '.join(names[1])}", "order them with --select c="
+    return None
 
-        span = conduct(audit(operation, statistics, "--shared"), lambda probe: over_all(partial(_tally, probe, True)))
-    return Measured(statistics, span)
+
+def common_kind(kinds: Mapping[Kind, str], per_channel: bool) -> Kind:
+    """`kinds` names a file of each kind."""
+    for first, name in kinds.items():
+        for second, other in kinds.items():
+            if obstacle := _obstacle(first, second, per_channel):
+                raise OperandError("{} {} but {} {}; {}".format(name, obstacle[0], other, *obstacle[1:]))
+    return Kind(common_type(*(kind.dtype for kind in kinds)), next(iter(kinds)).channels)
+
+
+def shared_statistics(
+    options: Options, kinds: Mapping[Kind, str], over_all: Callable[[Measurement], Any]
+) -> Statistics:
+    """`over_all` makes a measurement of every file, and merges the tallies in order."""
+    kind, home = common_kind(kinds, "per_channel" in options), home_of("normalize", options["method"])
+    stand_in = Given("operand", Header(next(iter(kinds.values())), Form((1, 1, 1, kind.channels), kind.dtype)))
+    recipe = resolve(home, options, [stand_in])
+    statistics = run_passes(home.measure(recipe, ["--shared"]), lambda probe: over_all(partial(tally_of, probe)))
+    if "verify" not in options:
+        return statistics
+    from imgops.verify.statistics import confirmed
+
+    passes = confirmed(statistics, recipe, "--shared")
+    return run_passes(passes, lambda probe: over_all(partial(_verifiers_tally, probe)))

@@ -1,20 +1,23 @@
 """One result, from its inputs to its file."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
-from imgops.engine.stream import Pace
+import numpy as np
+
+from imgops.engine.stream import Cuts, Pace
 from imgops.files.publish import Output, publishing
 from imgops.formats import open_encoder, read_header
-from imgops.formats.shared.protocol import Target
-from imgops.job.carry import carried_over
-from imgops.job.compute import Computation
-from imgops.job.inputs import Cache, Inputs, fields, once_if_identical, open_shared, require_within_limit
-from imgops.spec.filetypes import automatic_format, require_fit, written_format
+from imgops.job.cache import Cache
+from imgops.job.carry import target_for
+from imgops.job.compute import bands, prepare
+from imgops.job.inputs import Inputs, open_inputs
+from imgops.model import Array, Computed, Encoder, Region, Source
+from imgops.spec.filetypes import automatic_format
 from imgops.spec.given import Constant, Frames
-from imgops.spec.header import Input, Shape
+from imgops.spec.header import Header, Input, Shape
 from imgops.spec.options import Options
 from imgops.spec.recipe import Recipe, Statistics
 
@@ -30,84 +33,104 @@ class Written(NamedTuple):
     gave_way: int = 0  # valid samples that were moved off the nodata value; they count as clipped too
 
 
-def _figures(statistics: Statistics) -> dict[str, Any]:
+def plain_figures(figures: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
+    """Each as a number, or as a list with one for each channel."""
+
     def plain(value: Any) -> float:
         return int(value) if isfinite(value) and value == int(value) and abs(value) < 2**53 else float(value)
 
-    return {
-        name: plain(each[0]) if len(each) == 1 else list(map(plain, each)) for name, each in statistics.figures.items()
-    }
+    return {name: plain(each[0]) if len(each) == 1 else list(map(plain, each)) for name, each in figures.items()}
+
+
+class _HeaderOnly(Source):
+    def __init__(self, header: Header) -> None:
+        self.header = header
 
 
 def result_format(
     verb: str, options: Options, operands: Sequence[Input | Frames | Constant], cache: Cache, quickly: bool
 ) -> str:
     """The format that a result gets if none is asked for. `quickly` is as for `read_header`."""
-    headers = [
-        cache.once(("header", each), lambda each=each: read_header(each, options))  # type: ignore[misc]
-        if each in cache.common
-        else read_header(each, options, quickly=quickly)
-        for each in operands
-        if isinstance(each, Input)
-    ]
-    number = next((each.values for each in operands if isinstance(each, Constant)), None)
-    headers = headers * (2 if len(operands) == 1 and "lag" in options else 1)
-    headers += [each.header for each in open_shared(options, cache)]
-    return automatic_format(headers[0], Inputs(verb, options, [], number, cache).recipe(None, headers).form)
+
+    def peeked(operand: Input | Frames | Constant) -> Any:
+        if not isinstance(operand, Input) or options.keys() & {"page", "raw"}:
+            return operand
+        if operand in cache.common:
+            return cache.once(("header", operand), lambda: _HeaderOnly(read_header(operand, options)))
+        return _HeaderOnly(read_header(operand, options, quickly=quickly))
+
+    with ExitStack() as files:
+        return _automatic(open_inputs(verb, options, list(map(peeked, operands)), files, cache))
 
 
-def _target(inputs: Inputs, recipe: Recipe, name: str, extension: str | None) -> Target:
-    a = inputs.sources[0].header
-    kind = written_format(extension, recipe.shape[-1]) if extension else automatic_format(a, recipe.form)
-    require_fit(kind, recipe.form, name)
-    metadata = carried_over(a, recipe, inputs.options)
-    return Target(name, kind, recipe.form, metadata, inputs.options, recipe.array_shape, recipe.array_axes, a.form)
+def _automatic(inputs: Inputs) -> str:
+    return automatic_format(inputs.given[0].header, inputs.recipe().form)
 
 
 def check_result(inputs: Inputs, name: str | None, extension: str | None) -> Written:
     """--dry-run: all that the headers decide."""
+    extension = extension or _automatic(inputs)
     recipe = inputs.recipe(extension)
     if name:
-        open_encoder(_target(inputs, recipe, name, extension))
+        open_encoder(target_for(inputs, recipe, name, extension))
     return Written(recipe.array_shape, recipe.store.dtype)
 
 
-def computation_of(inputs: Inputs, recipe: Recipe, pace: Pace, count: bool, statistics: Any = None) -> Computation:
-    verify = "verify" in inputs.options
-    if "flat" not in inputs.options:
-        return Computation(
-            once_if_identical(inputs.sources), recipe, pace, verify=verify, count=count, measured=statistics
-        )
-    from imgops.job import calibration
-
-    witnessed = fields(inputs.options, inputs.cache, witnessed=True) if verify else []
-    own = calibration.gain_recipe(recipe)
-    gain = inputs.cache.once(own, lambda: calibration.measure_gain(inputs.sources[1:], witnessed, own, pace))
-    return Computation(inputs.sources, recipe, pace, verify=verify, count=count, measured=gain, witnessed=witnessed)
+def _as_pages(region: Region, samples: Array, recipe: Recipe) -> tuple[Region, Array]:
+    """A band with its outer axes folded into one run of pages, as a file has them."""
+    if samples.ndim == 4:
+        return region, samples
+    first = int(np.ravel_multi_index([part.start for part in region[:-2]], recipe.shape[:-3]))
+    pages = samples.reshape(-1, *samples.shape[-3:])
+    return (slice(first, first + len(pages)), *region[-2:]), pages
 
 
-def write_result(inputs: Inputs, output: Output, extension: str | None, pace: Pace, statistics: Any = None) -> Written:
+class _Bands:
+    """The bands on their way to an encoder, and what they add up to."""
+
+    def __init__(self, encoder: Encoder, recipe: Recipe, keeps: bool) -> None:
+        self._encoder, self._recipe, self._keeps = encoder, recipe, keeps
+        self.clipped = self.gave_way = 0
+        self.kept: list[Computed] = []
+
+    def pack(self, region: Region, samples: Array) -> Any:
+        takes_pages = self._encoder.takes_pages
+        return self._encoder.pack(*(_as_pages(region, samples, self._recipe) if takes_pages else (region, samples)))
+
+    def packed(self, computed: Iterator[Computed]) -> Iterator[Any]:
+        for band in computed:
+            self.clipped, self.gave_way = self.clipped + band.clipped, self.gave_way + band.gave_way
+            if band.missing is not None:
+                self._encoder.mark_missing(*_as_pages(band.region, band.missing, self._recipe))
+            if self._keeps:
+                self.kept.append(band)
+            yield band.packed
+
+
+def write_result(
+    inputs: Inputs, output: Output, extension: str | None, pace: Pace, statistics: Statistics | None = None
+) -> Written:
     """Compute, verify if asked, and publish. `statistics` are those of --shared."""
+    extension = extension or _automatic(inputs)
     recipe = inputs.recipe(extension)
-    target = _target(inputs, recipe, output.name, extension)
+    target = target_for(inputs, recipe, output.name, extension)
     encoder = open_encoder(target)
-    reads_back = target.format == "png" and "verify" in inputs.options
-    if encoder.holds_all or reads_back:
-        require_within_limit(inputs.sources[0], inputs.options)
-    computation = computation_of(inputs, recipe, pace, True, statistics)
-    if computation.checker and reads_back:
-        computation.checker.keep_bands()
-    with publishing(output, encoder.least_size) as file, closing(computation.bands(encoder)) as bands:
-        encoder.write(file, bands)
-        if computation.checker and reads_back:
-            from imgops.job import witness
-
-            witness.read_back(computation.checker, file)
-    measured = _figures(computation.measured.statistics) if computation.measured else None
+    png_verifier = inputs.verifier() if target.format == "png" else None
+    if encoder.holds_all or png_verifier:
+        inputs.require_within_limit()
+    computation = prepare(inputs, recipe, pace, True, statistics)
+    sent = _Bands(encoder, recipe, keeps=png_verifier is not None)
+    computed = bands(computation, Cuts(rows=encoder.rows, whole_rows=encoder.whole_rows), sent.pack)
+    with publishing(output, encoder.least_size) as file, closing(computed):
+        encoder.write(file, sent.packed(computed))
+        if png_verifier:
+            file.seek(0)
+            png_verifier.png(file.read(), sent.kept, recipe)
+    measured = plain_figures(computation.statistics.figures) if inputs.verb == "normalize" else None
     covered = [
         f"every sample ({prod(recipe.shape)})",
-        *["the statistics"] * bool(measured),
-        *["the PNG as read back"] * reads_back,
+        measured and "the statistics",
+        png_verifier and "the PNG as read back",
     ]
-    checked = " and ".join(covered) if "verify" in inputs.options else None
-    return Written(recipe.array_shape, recipe.store.dtype, computation.clipped, measured, checked)
+    checked = " and ".join(filter(None, covered)) if "verify" in inputs.options else None  # type: ignore[arg-type]
+    return Written(recipe.array_shape, recipe.store.dtype, sent.clipped, measured, checked, sent.gave_way)

@@ -11,6 +11,8 @@ from imgops.spec.filetypes import FILE_TYPES, written_format
 from imgops.spec.option import Option, flag
 from imgops.spec.options import OPTIONS, Options, parse
 
+_NOT_FOR_ACCEPT = ("output", "report", "junit", "overwrite", "lag", "along", "unpaired")
+_NAMES = {name for name, _ in OPTIONS}
 _OTHER_COMMANDS = ("normalize", "combine", "calc", "info", "read", "write")
 _EXCLUSIVE = [
     ("percentile", "from_"),
@@ -19,6 +21,9 @@ _EXCLUSIVE = [
     ("overwrite", "skip_existing"),
     ("mask", "quant_b"),
     ("mask", "mixed"),
+    ("allow", "require"),
+    ("no_geo", "nodata"),
+    *(("to_alpha", other) for other in ("offset", "activation", "quant_a", "quant_b", "quant_out", "mixed")),
     ("lag", "suffix"),
     ("lag", "unpaired"),
 ]
@@ -32,6 +37,10 @@ def options_of(command: str) -> dict[str, Option]:
         verbs = {command, "arithmetic"}
     elif command == "compare":
         verbs = {"mask", "verdict"}
+    elif command == "accept":
+        verdicts = {name: option for name, option in OPTIONS if "verdict" in option.verbs}
+        own = {name: option for name, option in OPTIONS if command in option.verbs}
+        return {name: option for name, option in verdicts.items() if name not in _NOT_FOR_ACCEPT} | own
     elif command in _OTHER_COMMANDS:
         verbs = {command}
     else:
@@ -43,20 +52,32 @@ def check(command: str, given: Mapping[str, Any]) -> tuple[str, Options]:
     """Parse a command's options and refuse those that are idle or at odds. Give its verb too."""
     known = options_of(command)
     for name, value in given.items():
-        if name not in dict(OPTIONS):
+        if name not in _NAMES:
             raise UsageError(f"there is no option {name!r}")
         if name not in known and value is not None and value is not False:
             raise UsageError(f"{flag(name)} does not apply to {command}")
     options = parse({name: value for name, value in given.items() if name in known}, known)
-    verb = command
+    verb = "verdict" if command == "accept" else command
     if command == "compare":
         verb = "mask" if "op" in options else "verdict"
         _check_comparing(verb, options, known)
     elif command == "normalize":
         _check_method(options, known)
-    if len(options) > 1:
+    if "along" in options and "lag" not in options and command != "combine":
+        raise UsageError("--along says where --lag runs, so it needs --lag")
+    if options:
         _check_combinations(options)
     return verb, options
+
+
+def overridden(options: Options, rule: Options) -> Options:
+    """A verdict's options under a rule, which outranks them. Areas to ignore add up."""
+    replaced = ("allow", "require") if rule.keys() & {"allow", "require"} else ()
+    merged = Options(options.without(*replaced) | rule)
+    if "ignore" in rule:
+        merged["ignore"] = (*options["ignore"], *rule["ignore"])
+    _check_combinations(merged)
+    return merged
 
 
 def _check_comparing(verb: str, options: Options, known: Mapping[str, Option]) -> None:
@@ -86,6 +107,11 @@ def _check_combinations(options: Options) -> None:
         raise UsageError("--overflow wrap does not apply to quantized values, which always saturate")
     if "quant_out" in options and options["dtype"] in FLOATS:
         raise UsageError(f"--quant-out needs an integer result, but --dtype is {options['dtype']}")
+    if options["tolerance"].unit == "ulp" and "rtol" in options:
+        raise UsageError("--rtol cannot widen a --tolerance in ulp, which is relative already; leave one out")
+    if "to_alpha" in options and options["alpha_channel"] == "data":
+        raise UsageError("--to-alpha needs an alpha, which --alpha-channel data takes away; leave one out")
+    _check_quant_axis(options)
     if "mean" in options and "std" in options:
         for name in ("shared", "per_channel"):
             if name in options:
@@ -94,6 +120,12 @@ def _check_combinations(options: Options) -> None:
         raise UsageError("--mixed gives the units of --mean and --std, so it needs one of them")
     if options["overflow"] == "wrap" and options["dtype"] not in (None, *RANGES):
         raise UsageError(f"--overflow wrap needs an integer result, but --dtype is {options['dtype']}")
+
+
+def _check_quant_axis(options: Options) -> None:
+    varying = [name for name in ("quant_a", "quant_b", "quant_out") if name in options and options[name].length > 1]
+    if varying and "quant_axis" not in options:
+        raise UsageError(f"{flag(varying[0])} has a value for each index of an axis; say which with --quant-axis")
 
 
 def check_number(options: Options) -> None:

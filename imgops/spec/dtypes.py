@@ -1,6 +1,7 @@
 """The sample types, by their numpy names."""
 
 from functools import cache
+from math import frexp, isnan, ldexp
 
 RANGES = {
     "uint8": (0, 2**8 - 1),
@@ -12,13 +13,13 @@ RANGES = {
 }
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 DTYPES = (*RANGES, *FLOATS)
-_WORKING_RANGES = RANGES | {"int64": (-(2**63), 2**63 - 1), "uint64": (0, 2**64 - 1)}
-_SIGNIFICAND_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
+WORKING_RANGES = RANGES | {"int64": (-(2**63), 2**63 - 1), "uint64": (0, 2**64 - 1)}
+SIGNIFICAND_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
 
 @cache
 def itemsize(dtype: str) -> int:
-    return int(dtype.lstrip("uintbfloa")) // 8
+    return {"bool": 1, "object": 64}.get(dtype) or int(dtype.lstrip("uintbfloa")) // 8
 
 
 def full_scale(dtype: str) -> int:
@@ -31,14 +32,14 @@ def unsigned(dtype: str) -> str:
 
 def integer_type(low: int, high: int) -> str | None:
     """The smallest integer type of up to 64 bits that holds low to high."""
-    return next((name for name, (lo, hi) in _WORKING_RANGES.items() if lo <= low and high <= hi), None)
+    return next((name for name, (lo, hi) in WORKING_RANGES.items() if lo <= low and high <= hi), None)
 
 
 def _holds(wide: str, narrow: str) -> bool:
     if narrow in FLOATS:
         return wide == narrow or (wide in FLOATS and itemsize(wide) > itemsize(narrow))
     if wide in FLOATS:
-        return _SIGNIFICAND_BITS[wide] >= 8 * itemsize(narrow)
+        return SIGNIFICAND_BITS[wide] >= 8 * itemsize(narrow)
     return RANGES[wide][0] <= RANGES[narrow][0] and RANGES[narrow][1] <= RANGES[wide][1]
 
 
@@ -60,3 +61,18 @@ def nodata_value(dtype: str) -> float:
         return float("nan")
     low, high = RANGES[dtype]
     return low or high
+
+
+def beside_nodata(nodata: float, dtype: str) -> float:
+    """What a valid sample becomes that would be taken for nodata."""
+    if dtype in RANGES:
+        return nodata - 1 if nodata == RANGES[dtype][1] else nodata + 1
+    if isnan(nodata) or not nodata:
+        return 2.0 ** (-14 if dtype == "float16" else -126)
+    fraction, exponent = frexp(nodata)
+    return nodata - ldexp(1 if fraction > 0 else -1, exponent - SIGNIFICAND_BITS[dtype])
+
+
+def real_type(*dtypes: str) -> str:
+    """The type of a result that has fractions: float32, or float64 if an operand is."""
+    return "float64" if "float64" in dtypes else "float32"

@@ -1,8 +1,12 @@
-"""What may be given as an operand, besides a file or samples in memory."""
+"""What a job is given: inputs, each with its role, and numbers."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from imgops.spec.header import Header
 from imgops.spec.values import Real
+
+# "valid" is the mask that a file keeps beside its samples.
+Role = Literal["operand", "ignore", "flat", "dark", "flat_dark", "valid"]
 
 
 class Constant(NamedTuple):
@@ -16,3 +20,11 @@ class Frames(NamedTuple):
 
     name: str
     origins: tuple[Any, ...]  # each an Input, or a Source in memory
+
+
+class Given(NamedTuple):
+    """One input, as far as a recipe depends on it."""
+
+    role: Role
+    header: Header
+    frames: Header | None = None  # if it is reduced from frames, the first one's

@@ -73,6 +73,11 @@ class Form(NamedTuple):
         """A picture's outer axes that are longer than 1. Pages that have no names lie along "page"."""
         return self.axes or ((("page", self.shape[0]),) if self.shape[0] > 1 else ())
 
+    @property
+    def unfolded(self) -> Shape:
+        """The shape, with a stack's pages unfolded into their named axes."""
+        return (*(length for _, length in self.axes), *self.shape[1:]) if self.axes else self.shape
+
     def describe(self) -> str:
         if not self.picture:
             return f"a tensor of shape {self.shape}"

@@ -5,6 +5,7 @@ The API takes these groups as keywords and the command line builds its flags fro
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from numbers import Real
 from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from imgops.errors import UsageError
@@ -12,6 +13,7 @@ from imgops.spec import values
 from imgops.spec.batch_options import BatchOptions, TerminalOptions
 from imgops.spec.dtypes import DTYPES
 from imgops.spec.filetypes import WRITTEN_EXTENSIONS
+from imgops.spec.given import Constant
 from imgops.spec.option import (
     ARITHMETIC,
     COMPARING,
@@ -25,7 +27,8 @@ from imgops.spec.option import (
     choice,
     flag,
 )
-from imgops.spec.values import Number, Numbers
+from imgops.spec.values import Number, Numbers, Tolerance
+from imgops.spec.verdict import METRICS
 
 Method = Literal["minmax", "zscore", "l1", "l2", "max", "lrn", "lcn", "flatfield"]
 Reduction = Literal["mean", "median", "min", "max", "sum", "std"]
@@ -38,6 +41,11 @@ def _quant(verbs: tuple[str, ...], help: str) -> Option:
 
 def _of_method(method: str, help: str, *details: Any) -> Option:
     return Option(_NORMALIZE, f"{method}: {help}", *details)._replace(methods=(method,))
+
+
+def _picture_or_number(value: Any) -> Any:
+    is_number = values.is_numbers(value) if isinstance(value, str) else isinstance(value, Real | tuple | list)
+    return Constant(values.reals(value)) if is_number else values.picture(value)
 
 
 # fmt: off
@@ -75,8 +83,14 @@ class ComputeOptions(ReadOptions, total=False):
         COMPUTING, "Cores to use. By default, all that this process may.", values.whole(1), "N", short="j")]
 
 
-class PairOptions(ComputeOptions, total=False):
+class QuantOptions(TypedDict, total=False):
     quant_a: Annotated[Any, _quant((*PAIRING, "normalize"), "A is quantized, with this scale and zero point.")]
+    quant_axis: Annotated[int, Option(
+        (*PAIRING, "normalize"), "The axis along which a scale or zero point that is an .npy file varies.",
+        values.whole(-32, 32), "N", methods=("lrn",))]
+
+
+class PairOptions(ComputeOptions, QuantOptions, total=False):
     quant_b: Annotated[Any, _quant(PAIRING, "B is quantized, with this scale and zero point.")]
 
 
@@ -86,6 +100,8 @@ class StoreOptions(TypedDict, total=False):
         STORING, "By default even, or away when quantized.", ("even", "up", "away", "zero", "floor"))]
     overflow: Annotated[str, choice(
         STORING, "What becomes of a value that does not fit.", ("saturate", "wrap"), "saturate")]
+    nodata: Annotated[Number, Option(
+        STORING, "The value that marks a missing sample in the result.", values.real, "VALUE")]
 
 
 class ArithmeticOptions(PairOptions, StoreOptions, total=False):
@@ -102,13 +118,15 @@ class ArithmeticOptions(PairOptions, StoreOptions, total=False):
 
 class MultiplyOptions(ArithmeticOptions, total=False):
     mask: Annotated[bool, Option(("multiply",), "Read B as on or off, not as a weight.")]
+    to_alpha: Annotated[bool, Option(("multiply",), "Multiply A's alpha and not its colours: a transparent cut-out.")]
 
 
 class MaskOptions(PairOptions, total=False):
     op: Annotated[str, choice(
         ("mask",), "Write a mask of where A OP B holds, and give no verdict.", ("eq", "ne", "gt", "ge", "lt", "le"))]
     tolerance: Annotated[Number, Option(
-        COMPARING, "Samples this close count as equal.", values.non_negative, "T", Fraction(0))]
+        COMPARING, "Samples this close count as equal. 1step counts quantization steps, and 2ulp representable floats.",
+        values.tolerance, "T", Tolerance(Fraction(0)))]
     true_value: Annotated[int, Option(("mask",), "The mask's value for true.", values.whole(1, 255), "N", 255)]
     reduce: Annotated[str, choice(("mask",), "Fold the mask's channels into one.", ("any", "all"))]
 
@@ -123,11 +141,16 @@ class VerdictOptions(PairOptions, total=False):
         "X,Y,W,H|MASK", (), repeatable=True)]
     antialiasing: Annotated[bool, Option(
         _VERDICT, "Forgive what another rasterizer does to the same page: smoothing, hinting, sub-pixel shifts.")]
+    metrics: Annotated[str | Sequence[str], Option(
+        _VERDICT, f"Add these figures: some of {', '.join(METRICS)}.", values.metrics, "LIST", (), tuple(METRICS))]
+    require: Annotated[str | Sequence[str], Option(
+        _VERDICT, "Pass a pair that meets this, such as 'sqnr>=30', however many pixels differ. Repeatable.",
+        values.requirements, "METRIC>=X", (), repeatable=True)]
+    peak: Annotated[Number, Option(_VERDICT, "The peak of PSNR, and the range of SSIM.", values.positive, "NUMBER")]
 
 
-class NormalizeOptions(ComputeOptions, StoreOptions, total=False):
+class NormalizeOptions(ComputeOptions, QuantOptions, StoreOptions, total=False):
     method: Annotated[str, choice(_NORMALIZE, "How to normalize.", get_args(Method), "minmax")]
-    quant_a: Any
     quant_out: Any
     per_channel: Annotated[bool, Option(
         ("normalize", "info"), "Take statistics of each channel alone.", methods=MEASURING_METHODS)]
@@ -151,6 +174,14 @@ class NormalizeOptions(ComputeOptions, StoreOptions, total=False):
     sigma: Annotated[Number, _of_method("lcn", "the width of the Gaussian.", values.positive, "NUMBER", Fraction(2))]
     flat: Annotated[Any, _of_method("flatfield", "the flat, or a stack or folder to average.", values.picture, "PATH")]
     dark: Annotated[Any, _of_method("flatfield", "the dark, or a stack or folder to average.", values.picture, "PATH")]
+    flat_dark: Annotated[Any, _of_method(
+        "flatfield", "what is taken off the flat in place of --dark; 0 if it is calibrated.", _picture_or_number,
+        "PATH|NUMBER")]
+
+
+class AlongOptions(TypedDict, total=False):
+    along: Annotated[str, choice(
+        (*PAIRING, "combine"), "The axis of a stack to work along.", ("p", "t", "z", "c", "page"))]
 
 
 class WriteOptions(LayoutOptions, total=False):
@@ -166,7 +197,9 @@ class WriteOptions(LayoutOptions, total=False):
 # fmt: on
 
 
-class RunOptions(MultiplyOptions, MaskOptions, VerdictOptions, NormalizeOptions, WriteOptions, BatchOptions):
+class RunOptions(
+    MultiplyOptions, MaskOptions, VerdictOptions, NormalizeOptions, WriteOptions, AlongOptions, BatchOptions
+):
     """All that `imgops.run` takes."""
 
 
@@ -185,6 +218,14 @@ class Options(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         return _DEFAULTS[name]
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """Those that are asked for or required."""
+        return tuple(dict.fromkeys([*self["metrics"], *(requirement.metric for requirement in self["require"])]))
+
+    def without(self, *names: str) -> "Options":
+        return Options({name: value for name, value in self.items() if name not in names})
 
 
 def parse(given: Mapping[str, Any], known: Mapping[str, Option]) -> Options:

@@ -3,68 +3,116 @@
 All work happens on *working axes*: any outer axes (at least one), then rows, columns and channels.
 """
 
+from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from imgops.spec.header import Form, Shape
-from imgops.spec.values import Activation, Allowance, Quant, Real, Rectangle
+from imgops.spec.dtypes import RANGES, common_type
+from imgops.spec.given import Role
+from imgops.spec.header import Form, Shape, Units
+from imgops.spec.values import Activation, Allowance, Quant, Real, Rectangle, Requirement, Tolerance
+
+if TYPE_CHECKING:
+    from imgops.operations.verbs import Verb
 
 Axes = tuple[int | None, ...]  # for each working axis, the stored axis behind it, if any
+Rounding = Literal["even", "up", "away", "zero", "floor"]
+Relation = Literal["eq", "ne", "gt", "ge", "lt", "le"]
 
 
 class Operand(NamedTuple):
-    """How one source's samples enter the work."""
+    """How one input's samples enter the work."""
 
+    role: Role
     dtype: str
+    stored: Shape  # its own shape, with a stack's pages unfolded into their named axes
     axes: Axes
     shape: Shape  # on the working axes; 1 where it spreads
     colours: int  # the channels that are no alpha come first
     alpha: bool = False  # the next channel is an alpha that is used
     nodata: float | None = None
+    valid: int | None = None  # the input that is 0 where this one is missing
     quant: Quant | None = None
-    rescale: str | None = None  # --mixed scale: the type whose full scale it takes on
+    units: Units | None = None  # its real values are meant
+    rescale: str | None = None  # the type whose full scale it takes on
+    premultiply: bool = False  # its colours are multiplied by its alpha, to meet ones that are so already
+    from_file: bool = False
+    lossy: bool = False  # as a mask, it is on only from half of full scale
+    silhouette: bool = False  # as a mask, it is black wherever it shows. Only its samples can tell.
+    factor: float = 1  # as a flat or dark, what brings it to A's full scale. Only its samples can tell.
 
     @property
     def seen_as(self) -> str:
-        return self.rescale or self.dtype
+        """The type in which a formula meets it, unless it is quantized."""
+        dtype = self.rescale or self.dtype
+        if self.units or self.premultiply:
+            return "float64" if dtype == "float64" else "float32"
+        return dtype
+
+    @property
+    def has_missing(self) -> bool:
+        return self.nodata is not None or self.valid is not None
+
+
+def counts_steps(operands: Sequence[Operand]) -> bool:
+    """Whether both sides of a comparison have one quantization, so that differences count its steps."""
+    quants = [each.quant and each.quant[:3] for each in operands]
+    integers = common_type(*(each.dtype for each in operands)) in RANGES
+    return integers and len(operands) == 2 and quants[0] is not None and quants[0] == quants[1]
 
 
 class Store(NamedTuple):
     """How a value becomes a sample of the result."""
 
     dtype: str
-    rounding: str = "even"
+    rounding: Rounding = "even"
     wrap: bool = False
     quant: Quant | None = None
-    nodata: bool = False  # the type's nodata value is reserved
+    nodata: float | None = None  # what a missing sample becomes, and no valid one may be
+    masked: bool = False  # a mask beside the samples says which pixels are missing
+    by_alpha: Literal["multiply", "divide"] | None = None  # what the output's kind of alpha does to the colours
+
+    @property
+    def first(self) -> "Store":
+        """Where the formula's own result goes: into floats, if it has yet to meet its alpha."""
+        return Store("float64") if self.by_alpha else self
 
 
 class Arithmetic(NamedTuple):
-    verb: str
+    verb: "Verb"
     number: tuple[Real, ...] | None  # B: one number, or one for each channel
     scale: Fraction
     offset: Fraction
     work: str | None  # the float type to compute in; None for exact integers
     activation: Activation | None = None
+    activation_work: str | None = None
     weight: bool = False  # the scale is one over B's full scale
     mask: bool = False
+    off_is_missing: bool = False
+    colours_stay: bool = False  # --to-alpha on straight colours
+    alpha: Literal["least", "sum", "scaled", "difference"] = "least"  # what becomes of alpha that is kept
 
 
 class Comparison(NamedTuple):
-    op: str
+    op: Relation
     number: tuple[Real, ...] | None
-    tolerance: Fraction
+    tolerance: Tolerance
     true_value: int
-    reduce: str | None
+    reduce: Literal["any", "all"] | None
 
 
 class Judgement(NamedTuple):
     number: tuple[Real, ...] | None
-    tolerance: Fraction
+    tolerance: Tolerance
     rtol: Fraction
     allow: Allowance | None
     rectangles: tuple[Rectangle, ...]
-    peak: float
+    peak: float | None  # None for A's largest finite magnitude
+    counts_samples: bool  # and not pixels
+    antialiasing: bool
+    advice: str | None  # what a pair that differs is told
+    metrics: tuple[str, ...]
+    requirements: tuple[Requirement, ...]
 
 
 class MinMax(NamedTuple):
@@ -81,7 +129,7 @@ class ZScore(NamedTuple):
 
 
 class Norm(NamedTuple):
-    kind: str
+    kind: Literal["l1", "l2", "max"]
     per_channel: bool
 
 
@@ -99,23 +147,27 @@ class Lcn(NamedTuple):
     size: int
     sigma: Fraction
     per_channel: bool
+    floors: bytes = b""  # each page's smallest sample as float64, once the core has looked
 
 
 class Flatfield(NamedTuple):
-    """Its operands are A, the flat and perhaps the dark."""
+    """Its inputs are A, the flat, and perhaps the dark and the flat's dark."""
+
+    flat_dark: tuple[Real, ...] | None  # if that is a number
+    depths: tuple[str, ...]  # each input's type before it was averaged
+    mixed: str | None
 
 
 class Copy(NamedTuple):
     """The samples as they are, for `read` and `write`."""
 
 
-Normalization = MinMax | ZScore | Norm | Lrn | Lcn | Flatfield
-Operation = Arithmetic | Comparison | Judgement | Normalization | Copy
+Operation = Arithmetic | Comparison | MinMax | ZScore | Norm | Lrn | Lcn | Flatfield | Copy
 
 
 class Recipe(NamedTuple):
-    operation: Operation
-    operands: tuple[Operand, ...]
+    operation: Any  # an Operation, or a Judgement
+    operands: tuple[Operand, ...]  # one for each input
     shape: Shape  # the result on the working axes
     colours: int  # the colour channels that the operands are spread to
     alpha: str | None  # "keep" or "data" if an operand has an alpha that is used
@@ -129,9 +181,19 @@ class Recipe(NamedTuple):
         """How many channels go through the formula."""
         return self.colours + (self.alpha == "data")
 
+    def with_role(self, role: Role) -> list[int]:
+        """The numbers of the inputs that have this role."""
+        return [index for index, operand in enumerate(self.operands) if operand.role == role]
+
+    def with_operand(self, index: int, **changes: Any) -> "Recipe":
+        operands = list(self.operands)
+        operands[index] = operands[index]._replace(**changes)
+        return self._replace(operands=tuple(operands))
+
 
 class Statistics(NamedTuple):
     """What was measured before computing."""
 
     figures: dict[str, tuple[Real, ...]]  # each has one value, or one for each channel; NaN without samples
     ranked: tuple[dict[int, float], ...] = ()  # the samples that percentiles lie between, by rank
+    verified_span: float | None = None  # once the verifier has confirmed them: how much it found the samples to span

@@ -7,9 +7,10 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from imgops.spec.dtypes import DTYPES
+from imgops.spec.verdict import METRICS
 
 Number = int | float | Fraction | str
 Numbers = Number | Sequence[Number]
@@ -21,6 +22,10 @@ _REAL = rf"(?:{_FINITE}|[-+]?(?:inf|nan))"
 _LARGEST = int(sys.float_info.max)
 _FLOAT32_RANGE = (2.0**-126, 3.4e38)
 
+ActivationName = Literal[
+    "relu", "bounded-relu", "leaky-relu", "linear", "sigmoid", "tanh", "soft-relu", "elu", "hard-swish", "abs", "sqrt",
+    "square",
+]  # fmt: skip
 # Each activation's parameters, and their defaults where it may go without.
 ACTIVATIONS: dict[str, tuple[str, tuple[int, ...] | None]] = {
     "relu": ("", ()),
@@ -39,12 +44,42 @@ ACTIVATIONS: dict[str, tuple[str, tuple[int, ...] | None]] = {
 
 
 class Quant(NamedTuple):
-    scale: float
-    zero_point: int
+    """Each has one value, or one for each index along an axis."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = -1  # the working axis, from the end, once the operand is known
+    files: tuple[str, ...] = ()  # those that the values were read from
+
+    @property
+    def length(self) -> int:
+        return max(len(self.scales), len(self.zero_points))
+
+    def __str__(self) -> str:
+        files = iter(self.files)
+        parts = (self.scales, self.zero_points)
+        return ",".join(repr(part[0]) if len(part) == 1 else next(files, f"{len(part)} values") for part in parts)
+
+
+class Tolerance(NamedTuple):
+    amount: Fraction
+    unit: Literal["step", "ulp"] | None = None
+
+    def __str__(self) -> str:
+        return f"{float(self.amount):.15g}{self.unit or ''}"
+
+
+class Requirement(NamedTuple):
+    metric: str
+    at_least: bool  # or else at most
+    limit: float
+
+    def __str__(self) -> str:
+        return f"{self.metric}{'>=' if self.at_least else '<='}{self.limit:.15g}"
 
 
 class Activation(NamedTuple):
-    name: str
+    name: ActivationName
     parameters: tuple[Fraction, ...]
 
 
@@ -171,18 +206,71 @@ def percentiles(value: Any) -> tuple[Fraction, Fraction]:
     return low, high
 
 
+def _quant_part(value: Any) -> tuple[Fraction | float, ...]:
+    """A scale or a zero point: a number, or an array or .npy file of them."""
+    if isinstance(value, str | os.PathLike) and str(value).lower().endswith(".npy"):
+        import numpy as np
+
+        try:
+            value = np.load(value, allow_pickle=False)
+        except (OSError, EOFError) as error:
+            raise ValueError(f"{value} cannot be read: {getattr(error, 'strerror', error)}") from None
+    if not getattr(value, "shape", None):
+        return fractions(value) if isinstance(value, list | tuple) else (fraction(value),)
+    if max(value.shape) != math.prod(value.shape) or not max(value.shape):
+        raise ValueError(f"expected a row of values, not the shape {tuple(value.shape)}")
+    return tuple(map(float, value.reshape(-1).tolist()))
+
+
 def quant(value: Any) -> Quant:
-    scale, zero_point = pair(value)
-    if not _FLOAT32_RANGE[0] <= scale <= _FLOAT32_RANGE[1]:
+    if len(items := _items(value)) != 2:
+        raise ValueError("expected a scale and a zero point, with a comma between them")
+    scales, zero_points = map(_quant_part, items)
+    if not all(_FLOAT32_RANGE[0] <= scale <= _FLOAT32_RANGE[1] for scale in scales):
         raise ValueError("the scale must be above 0 and fit float32")
-    if zero_point.denominator != 1 or abs(zero_point) > 2**32:
+    if not all(abs(float(zero)) <= 2**32 and zero % 1 == 0 for zero in zero_points):
         raise ValueError("the zero point must be a whole number of at most 32 bits")
-    return Quant(float(scale), int(zero_point))
+    if len({len(scales), len(zero_points)} - {1}) > 1:
+        raise ValueError(f"there are {len(scales)} scales but {len(zero_points)} zero points")
+    files = tuple(str(item) for item in items if str(item).lower().endswith(".npy"))
+    return Quant(tuple(map(float, scales)), tuple(map(int, zero_points)), files=files)
+
+
+def tolerance(value: Any) -> Tolerance:
+    for unit in ("step", "ulp"):
+        if isinstance(value, str) and (match := re.fullmatch(rf"(.+?) ?{unit}s?", value.strip().lower())):
+            return Tolerance(non_negative(match[1]), unit)
+    return Tolerance(non_negative(value))
+
+
+def metrics(value: Any) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(name.strip().lower() for text in texts(value) for name in text.split(",")))
+    if unknown := [name for name in names if name not in METRICS]:
+        raise ValueError(f"there is no metric {unknown[0]!r}; expected some of {', '.join(METRICS)}")
+    return names
+
+
+def _requirement(text: str) -> Requirement:
+    if not (match := re.fullmatch(r"\s*(\w+)\s*([<>]=)(.+)", text)):
+        raise ValueError("expected METRIC>=X or METRIC<=X, in quotes, as a shell takes > for a redirection")
+    [limit] = map(float, reals([match[3].strip()]))
+    if math.isnan(limit):
+        raise ValueError("nothing meets nan")
+    return Requirement(metrics(match[1])[0], match[2] == ">=", limit)
+
+
+def requirements(value: Any) -> tuple[Requirement, ...]:
+    return tuple(_requirement(part) for text in texts(value) for part in text.split(","))
+
+
+def real(value: Any) -> Real:
+    [number] = reals([value])
+    return number
 
 
 def activation(value: Any) -> Activation:
-    name, colon, given = str(value).partition(":")
-    if name not in ACTIVATIONS:
+    text, colon, given = str(value).partition(":")
+    if not (name := next((known for known in get_args(ActivationName) if known == text), None)):
         raise ValueError(f"expected one of {', '.join(ACTIVATIONS)}")
     names, defaults = ACTIVATIONS[name]
     parameters = fractions(given) if colon else tuple(map(Fraction, defaults or ()))
@@ -210,7 +298,7 @@ def path(value: Any) -> str:
 
 def picture(value: Any) -> Any:
     """A path, or from Python a picture in memory."""
-    return value if hasattr(value, "__array_interface__") else path(value)
+    return value if hasattr(value, "__array_interface__") or isinstance(value, bytes) else path(value)
 
 
 def _ignored_area(value: Any) -> Any:
@@ -218,7 +306,13 @@ def _ignored_area(value: Any) -> Any:
         return picture(value)
     if len(items := _items(value)) != 4:
         raise ValueError("expected X,Y,W,H or a mask file")
-    return Rectangle(*map(whole(0), items[:2]), *map(whole(1), items[2:]))
+    (x, y), (width, height) = map(fraction, items[:2]), map(positive, items[2:])
+    # A browser gives fractions, and negative corners for what reaches past the page.
+    left, top = max(math.floor(x), 0), max(math.floor(y), 0)
+    right, bottom = math.ceil(x + width), math.ceil(y + height)
+    if right <= left or bottom <= top:
+        raise ValueError("it lies wholly before the picture's top left corner")
+    return Rectangle(left, top, right - left, bottom - top)
 
 
 def ignored_areas(value: Any) -> tuple[Any, ...]:

@@ -1,9 +1,10 @@
 """What a verdict comes to."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+Metric = Literal["mae", "rmse", "psnr", "max", "ssim", "sqnr", "cosine", "ulp"]
 # The metrics, each with whether a higher value is the better one.
-METRICS = {
+METRICS: dict[str, bool] = {
     "mae": False,
     "rmse": False,
     "psnr": True,
@@ -52,6 +53,7 @@ class Verdict(NamedTuple):
     ulp: float | None = None
     metrics: tuple[str, ...] = ()  # those that were asked for or required, in that order
     unit: str = "pixel"  # what is counted: "pixel" or "sample"
+    part: str | None = None  # for files of several parts: the one that the figures are of, but for the counts
 
     def __bool__(self) -> bool:
         # A tuple is always true, which would make `assert verdict(a, b)` a false "equal".

@@ -1,22 +1,24 @@
 """The five verbs and the activations, recomputed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from math import lcm
-from typing import Any
+from typing import TYPE_CHECKING, Any, assert_never
 
 import numpy as np
 
 from imgops.model import Array, Block
-from imgops.spec.dtypes import FLOATS, RANGES, common_type
-from imgops.spec.exact import RATIONAL_ACTIVATIONS, activation_work
-from imgops.spec.recipe import Arithmetic, Operand, Recipe, Store
+from imgops.spec.dtypes import FLOATS, RANGES, common_type, full_scale
+from imgops.spec.recipe import Arithmetic, Recipe, Store
 from imgops.spec.values import Activation, Real
 from imgops.verify import cv
-from imgops.verify.operands import Side, any_missing, is_on, sides_of
+from imgops.verify.sides import Expected, Side, any_of, dequantized, is_on, least_alpha
 from imgops.verify.storing import (
     Bounds,
-    exactly,
+    between,
+    by_channel,
+    channel,
+    channel_store,
     narrow,
     size,
     stored,
@@ -26,16 +28,33 @@ from imgops.verify.storing import (
     whole_numbers,
 )
 
+if TYPE_CHECKING:
+    from imgops.operations.verbs import Verb
+
 ACTIVATION_ULPS = 8
+_TRANSCENDENTAL = ("sigmoid", "tanh", "soft-relu", "elu")
+
+
+def _combined(verb: "Verb", arithmetic: Any, a: Array, b: Any) -> Array:
+    """A op B, by OpenCV's arithmetic or by that of Python's integers."""
+    match verb:
+        case "absdiff":
+            return arithmetic.absdiff(a, b)
+        case "subtract":
+            return arithmetic.subtract(a, b)
+        case "add":
+            return arithmetic.add(a, b)
+        case "multiply":
+            return arithmetic.multiply(a, b)
+        case "divide":
+            return arithmetic.divide(a, b)
+    assert_never(verb)
 
 
 def _exact(operation: Arithmetic, a: Array, b: Array | Fraction, at_least: Array | None, store: Store) -> Bounds:
-    """One fraction for (a op b)·scale + offset, with b as over/under."""
-    verb, (up, down), (plus, per) = (
-        operation.verb,
-        operation.scale.as_integer_ratio(),
-        operation.offset.as_integer_ratio(),
-    )
+    """One fraction for (a op b) × up/down + plus/per, with b as over/under."""
+    verb = operation.verb
+    (up, down), (plus, per) = operation.scale.as_integer_ratio(), operation.offset.as_integer_ratio()
     arrays = [a, *([] if isinstance(b, Fraction) else [b]), *([] if at_least is None else [at_least])]
     over, under = b.as_integer_ratio() if isinstance(b, Fraction) else (size(b), 1)
     reach = (size(a) + 1) * (abs(over) + 1) if verb in ("multiply", "divide") else size(a) + abs(over) + 2**33
@@ -44,27 +63,26 @@ def _exact(operation: Arithmetic, a: Array, b: Array | Fraction, at_least: Array
     if verb == "divide":
         numerator = exact.add(times(exact, a, under * up * per), exact.multiply(second, plus * down))
         return stored_quotient(numerator, exact.multiply(second, down * per), store)
-    combined = getattr(exact, verb)(a if verb == "multiply" else times(exact, a, under), second)
+    combined = _combined(verb, exact, a if verb == "multiply" else times(exact, a, under), second)
     numerator = times(exact, combined if at_least is None else np.maximum(combined, arrays[-1]), up * per)
     if plus:
         numerator = exact.add(numerator, plus * down * under)
     return stored_quotient(numerator, under * down * per, store)
 
 
-def _stepwise(operation: Arithmetic, a: Array, b: Any, at_least: Array | None, recipe: Recipe) -> Bounds:
-    work, store = str(operation.work), recipe.store
+def _stepwise(operation: Arithmetic, a: Array, b: Any, at_least: Array | None, store: Store, plain: bool) -> Bounds:
+    work = str(operation.work)
     a, b = narrow(a, work), narrow(b if isinstance(b, np.ndarray) else float(b), work)
     if operation.weight:
         b = narrow(cv.divide(b, operation.scale.denominator), work)
-    value = getattr(cv, operation.verb)(a, b)
+    value = _combined(operation.verb, cv, a, b)
     value = narrow(value if at_least is None else np.maximum(value, at_least), work)
     if not operation.weight:
         value = narrow(cv.multiply(value, narrow(float(operation.scale), work)), work)
     value = narrow(cv.add(value, narrow(float(operation.offset), work)), work)
-    plain = not (store.quant or any(operand.quant for operand in recipe.operands))
     if operation.verb == "divide" and store.dtype in RANGES and plain:
-        value = np.where(b == 0, 0.0, value)
-    return exactly(stored(value, store))
+        value = np.where(b == 0, np.nan, value)
+    return stored(value, store)
 
 
 def _rational_activation(activation: Activation, x: Array, store: Store) -> Bounds:
@@ -122,68 +140,76 @@ def _real_activation(activation: Activation, x: Array, work: str) -> Array:
     return functions[activation.name]()
 
 
-def _activated(activation: Activation, x: Array, store: Store) -> Bounds:
-    plain_integers = store.dtype in RANGES and not store.quant
-    if plain_integers and activation_work(activation, store.dtype):
+def _activated(activation: Activation, work: str | None, x: Array, store: Store) -> Bounds:
+    if not work:
         return _rational_activation(activation, x, store)
-    work = "float64" if plain_integers or store.dtype == "float64" else "float32"
-    real = Side(x, x, None, Operand(store.dtype, (), (), 1, quant=store.quant)).real
+    real = dequantized(x, store.quant) if store.quant else x
     value = _real_activation(activation, real, work)
-    if activation.name in (*RATIONAL_ACTIVATIONS, "sqrt"):  # IEEE fixes each of their steps
-        return exactly(stored(value, store))
+    if activation.name not in _TRANSCENDENTAL:  # IEEE fixes each of their steps
+        return stored(value, store)
     info = np.finfo(work)
     slack = ACTIVATION_ULPS * float(info.eps) * np.abs(value) + (float(info.tiny) if store.dtype in FLOATS else 0)
     return stored_near(value, np.where(real >= 0, 0, slack) if activation.name == "elu" else slack, store)
 
 
-def _formula(operation: Arithmetic, a: Array, b: Array | Real, at_least: Array | None, recipe: Recipe) -> Bounds:
+def _formula(
+    operation: Arithmetic, a: Array, b: Array | Real, at_least: Array | None, store: Store, recipe: Recipe
+) -> Bounds:
     if operation.work:
-        bounds = _stepwise(operation, a, b, at_least, recipe)
+        plain = not (store.quant or any(operand.quant for operand in recipe.operands))
+        bounds = _stepwise(operation, a, b, at_least, store, plain)
     else:
-        bounds = _exact(operation, a, b if isinstance(b, np.ndarray) else Fraction(b), at_least, recipe.store)
+        bounds = _exact(operation, a, b if isinstance(b, np.ndarray) else Fraction(b), at_least, store)
     if not operation.activation:
         return bounds
-    first = _activated(operation.activation, bounds.low, recipe.store)
-    if bounds.high is bounds.low:
-        return first
-    ends = [*first, *_activated(operation.activation, bounds.high, recipe.store)]
-    return Bounds(np.minimum.reduce(ends), np.maximum.reduce(ends))
+    result = _activated(operation.activation, operation.activation_work, bounds.low, store)
+    if bounds.high is not bounds.low:
+        other = _activated(operation.activation, operation.activation_work, bounds.high, store)
+        ends = [*result[:2], *other[:2]]
+        result = between(result, other)._replace(low=np.minimum.reduce(ends), high=np.maximum.reduce(ends))
+    return result.also_clipped(bounds.clipped, bounds.may_be_clipped)
 
 
-def by_channel(parts: list[Bounds]) -> Bounds:
+def _alpha(operation: Arithmetic, sides: list[Side], factor: Any, dtype: str) -> Array:
+    """The result's alpha, before it is fitted. `factor` is what B multiplies by."""
+    own = least_alpha(sides[:1] if operation.mask else sides, dtype)
+    if operation.alpha == "sum":
+        return cv.multiply(cv.add(*(side.alpha_as("float64") for side in sides)), full_scale(dtype))
+    if operation.alpha != "scaled":
+        return own
+    if operation.mask:
+        return np.where(factor != 0, own, 0)
+    product = cv.multiply(own, factor)
     return (
-        parts[0] if len(parts) == 1 else Bounds(*(np.concatenate(ends, axis=-1) for ends in zip(*parts, strict=True)))
+        cv.divide(product, operation.scale.denominator) if operation.weight else cv.multiply(product, operation.scale)
     )
 
 
-def channel(x: Array, index: int, count: int) -> Array:
-    """All of x if there is only one constant, else the channel that this one is for."""
-    return x if count == 1 else x[..., index : index + 1]
-
-
-def expect(
-    block: Block, recipe: Recipe, operation: Arithmetic, silhouette: bool
-) -> tuple[Bounds, Array | None, list[Side]]:
-    """The bounds, where the result is nodata, and the sides whose alpha counts."""
+def expect(block: Block, recipe: Recipe, operation: Arithmetic, silhouettes: dict[int, bool]) -> Expected:
+    store, at_least = recipe.store.first, None
+    sides = [Side.of(block, recipe, 0)]
+    a, missing = sides[0].real, list[Any]([sides[0].missing])
+    seconds: Sequence[Any] = operation.number or ()
+    if not seconds:
+        one_channel = operation.mask or operation.alpha == "scaled"
+        sides.append(b := Side.own(block, recipe, 1) if one_channel else Side.of(block, recipe, 1))
+        folds = one_channel and b.missing is not None
+        missing.append(np.any(b.missing, axis=-1, keepdims=True) if folds else b.missing)
+        seconds = [b.real[..., :1] if one_channel else b.real]
     if operation.mask:
-        a = Side.of(block.arrays[0], recipe.operands[0], recipe.colours, recipe.alpha == "data")
-        mask = Side.of(block.arrays[1], recipe.operands[1], recipe.operands[1].colours, False)
-        mask = mask._replace(missing=None if mask.missing is None else np.any(mask.missing, axis=-1, keepdims=True))
-        on = is_on(block.arrays[1], recipe.operands[1], silhouette)
-        return (
-            _formula(operation, np.where(on, a.real, 0), on.astype(np.float64), None, recipe),
-            any_missing([a, mask]),
-            [a],
-        )
-    sides = sides_of(block, recipe)
-    if numbers := operation.number:
-        real = sides[0].real
-        parts = [
-            _formula(operation, channel(real, i, len(numbers)), each, None, recipe) for i, each in enumerate(numbers)
-        ]
-        return by_channel(parts), any_missing(sides), sides
-    at_least = None
-    if operation.verb == "absdiff" and recipe.alpha == "keep":
+        on = is_on(block.arrays[1], recipe.operands[1], silhouettes[1])
+        seconds, a = [on.astype(np.float64)], a if operation.colours_stay else np.where(on, a, 0)
+        missing.append(~on if operation.off_is_missing else None)
+    if operation.alpha == "difference":
         common = common_type(*(side.operand.seen_as for side in sides))
         at_least = cv.absdiff(*(side.alpha_as(common) for side in sides))
-    return _formula(operation, sides[0].real, sides[1].real, at_least, recipe), any_missing(sides), sides
+    count = len(seconds)
+    parts = [
+        _formula(operation, channel(a, i, count), b, at_least, channel_store(store, i, count), recipe)
+        for i, b in enumerate(() if operation.colours_stay else seconds)
+    ]
+    bounds = by_channel(parts) if parts else stored(a, store)
+    alpha = _alpha(operation, sides, seconds[0], store.dtype)
+    if operation.alpha in ("sum", "scaled") and not operation.mask:
+        alpha = stored(alpha.clip(0, full_scale(store.dtype)), Store(store.dtype)).low
+    return Expected(bounds, any_of(missing), alpha)

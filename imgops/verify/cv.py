@@ -3,10 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-import cv2
 import numpy as np
 
+from imgops.errors import UsageError
 from imgops.model import Array
+
+try:
+    import cv2
+
+    cv2.sepFilter2D  # noqa: B018 - removing one of two OpenCV packages leaves an empty cv2 behind
+except (ImportError, AttributeError) as error:
+    raise UsageError(
+        f"--verify needs OpenCV, but cv2 is missing or broken ({error}); uninstall every opencv package, "
+        "then install just one, such as opencv-python-headless"
+    ) from None
 
 _SHORTEST = 5  # OpenCV takes a shorter array for a scalar
 
@@ -62,4 +72,11 @@ def filter_planes(x: Array, taps: Array) -> Array:
 
 
 def decode_png(data: bytes) -> Array | None:
-    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    """It is not shown the colour profile, of which libpng would print its opinion."""
+    kept, position = [data[:8]], 8
+    while position < len(data):
+        end = position + 12 + int.from_bytes(data[position : position + 4])
+        if data[position + 4 : position + 8] != b"iCCP":
+            kept.append(data[position:end])
+        position = end
+    return cv2.imdecode(np.frombuffer(b"".join(kept), np.uint8), cv2.IMREAD_UNCHANGED)

@@ -1,18 +1,18 @@
-"""The normalizations, recomputed from statistics that `statistics.audit` has confirmed."""
+"""The normalizations, recomputed from statistics that `statistics.confirmed` has confirmed."""
 
 from fractions import Fraction
 from math import isnan, lcm
+from typing import Any, assert_never
 
 import numpy as np
 
 from imgops.model import Array, Block
 from imgops.spec.dtypes import RANGES
-from imgops.spec.recipe import Flatfield, Lcn, Lrn, MinMax, Recipe, Store
+from imgops.spec.recipe import Flatfield, Lcn, Lrn, MinMax, Norm, Recipe, Store, ZScore
 from imgops.spec.values import Real
 from imgops.verify import cv
-from imgops.verify.arithmetic import by_channel, channel
-from imgops.verify.operands import Side, any_missing, sides_of
-from imgops.verify.storing import EPSILON, EXACT_BELOW, Bounds, stored_near, stored_quotient
+from imgops.verify.sides import Expected, Side, any_of, least_alpha
+from imgops.verify.storing import EPSILON, EXACT_BELOW, Bounds, by_channel, channel, stored_near, stored_quotient
 
 Figures = dict[str, tuple[Real, ...]]
 _FLOAT64_ULPS = 8
@@ -100,39 +100,56 @@ def _lcn(side: Side, operation: Lcn, least: tuple[Real, ...], span: float, store
     )
 
 
-def gain_of(sides: list[Side]) -> tuple[Array, Array | float]:
-    """The flat less the dark, and the dark."""
-    flat, *dark = (
-        side.values if side.missing is None else np.where(side.missing, np.nan, side.values) for side in sides[1:]
-    )
-    return (cv.subtract(flat, dark[0]), dark[0]) if dark else (flat, 0.0)
+def _field(block: Block, recipe: Recipe, role: Any) -> Any:
+    """A flat or dark, with NaN where it is missing; None if there is none."""
+    for side in (Side.of(block, recipe, index) for index in recipe.with_role(role)):
+        values = cv.multiply(side.values, side.operand.factor)
+        return values if side.missing is None else np.where(side.missing, np.nan, values)
+    return None
 
 
-def expect(block: Block, recipe: Recipe, figures: Figures, span: float) -> tuple[Bounds, Array | None, list[Side]]:
-    """The bounds, where the result is nodata, and the sides whose alpha counts. All include the halo."""
-    operation, store, sides = recipe.operation, recipe.store, sides_of(block, recipe)
-    a, missing = sides[0], any_missing(sides)
-    if isinstance(operation, MinMax):
-        ends = [
-            [Fraction(0 if isnan(end) else end) for end in pair]
-            for pair in zip(figures["low"], figures["high"], strict=True)
-        ]
-        parts = [
-            _minmax(channel(a.values, i, len(ends)), a.operand.dtype, low, high, operation.target, store)
-            for i, (low, high) in enumerate(ends)
-        ]
-        bounds = by_channel(parts)
-    elif isinstance(operation, Lrn):
-        bounds = _lrn(a, operation, store)
-    elif isinstance(operation, Lcn):
-        bounds = _lcn(a, operation, figures["contrast"], span, store)
-    elif isinstance(operation, Flatfield):
-        gain, dark = gain_of(sides)
-        value = cv.divide(cv.multiply(cv.subtract(a.values, dark), np.array(figures["gain"], np.float64)), gain)
-        value[gain <= 0] = 0
-        bounds = stored_near(value, 0, store)
-        if store.nodata:
-            missing = np.isnan(value) | (False if a.missing is None else a.missing)
-    else:
-        bounds = _standardized(a.values, figures, store)
-    return bounds, missing, [a]
+def gain_of(block: Block, recipe: Recipe) -> Array:
+    """The flat less its dark."""
+    number = recipe.operation.flat_dark and np.array(recipe.operation.flat_dark, np.float64)
+    candidates = number, _field(block, recipe, "flat_dark"), _field(block, recipe, "dark"), 0.0
+    return cv.subtract(_field(block, recipe, "flat"), next(each for each in candidates if each is not None))
+
+
+def _flatfield(block: Block, recipe: Recipe, a: Side, mean_gain: tuple[Real, ...]) -> Array:
+    gain, dark = gain_of(block, recipe), _field(block, recipe, "dark")
+    less_dark = a.values if dark is None else cv.subtract(a.values, dark)
+    return np.where(gain <= 0, 0, cv.divide(cv.multiply(less_dark, np.array(mean_gain, np.float64)), gain))
+
+
+def expect(
+    block: Block,
+    recipe: Recipe,
+    operation: MinMax | ZScore | Norm | Lrn | Lcn | Flatfield,
+    figures: Figures,
+    span: float,
+) -> Expected:
+    """It includes the halo."""
+    store, a = recipe.store.first, Side.of(block, recipe, 0)
+    missing = a.missing
+    match operation:
+        case MinMax():
+            lows, highs = ([Fraction(0 if isnan(end) else end) for end in figures[name]] for name in ("low", "high"))
+            parts = [
+                _minmax(channel(a.values, i, len(lows)), a.operand.dtype, low, high, operation.target, store)
+                for i, (low, high) in enumerate(zip(lows, highs, strict=True))
+            ]
+            bounds = by_channel(parts)
+        case ZScore() | Norm():
+            bounds = _standardized(a.values, figures, store)
+        case Lrn():
+            bounds = _lrn(a, operation, store)
+        case Lcn():
+            bounds = _lcn(a, operation, figures["contrast"], span, store)
+        case Flatfield():
+            value = _flatfield(block, recipe, a, figures["gain"])
+            bounds = stored_near(value, 0, store)
+            if recipe.store.nodata is not None or recipe.store.masked:
+                missing = any_of([missing, np.isnan(value)])
+        case _:
+            assert_never(operation)
+    return Expected(bounds, missing, least_alpha([a], store.dtype))

@@ -1,19 +1,33 @@
 """Checks what was measured against the samples, in passes of the verifier's own."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import inf, isnan, nan
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
 from imgops.errors import MismatchError
-from imgops.model import Array, Block, Survey
-from imgops.spec.recipe import Flatfield, Lcn, MinMax, Norm, Operation, Recipe, Statistics, ZScore
+from imgops.model import Array, Block, Passes, Probe
+from imgops.spec.recipe import (
+    Arithmetic,
+    Comparison,
+    Copy,
+    Flatfield,
+    Lcn,
+    Lrn,
+    MinMax,
+    Norm,
+    Operation,
+    Recipe,
+    Statistics,
+    ZScore,
+)
 from imgops.spec.values import Real
 from imgops.verify import cv
 from imgops.verify.normalization import Figures, contrast, gain_of, halo, lcn_noise
-from imgops.verify.operands import sides_of
+from imgops.verify.sides import Side
 from imgops.verify.storing import EPSILON
 
 _RELATIVE = 1e-10  # sums in another order agree to this share of their size
@@ -33,7 +47,8 @@ class Table(NamedTuple):
         return Table(rows)
 
 
-class Sums(NamedTuple):
+@dataclass
+class Sums(Probe):
     """A probe. Its columns: least, greatest, count; the sums of y, |y| and y², where y is (x − centre) / unit;
     then, for each mark, how many samples are below it and how many are not above it."""
 
@@ -44,16 +59,14 @@ class Sums(NamedTuple):
     marks: Sequence[Sequence[float]] | None = None
     hidden_too: bool = False  # count fully transparent pixels
 
-    @property
-    def halo(self) -> int:
-        return halo(self.of)
+    def __post_init__(self) -> None:
+        self.halo = halo(self.of)
 
     def _samples(self, block: Block, recipe: Recipe) -> tuple[Array, Array]:
-        sides = sides_of(block, recipe)
         if isinstance(self.of, Flatfield):
-            gain = gain_of(sides)[0]
+            gain = gain_of(block, recipe)
             return gain, np.isfinite(gain)
-        a = sides[0]
+        a = Side.of(block, recipe, 0)
         x = a.values
         counted: Any = np.isfinite(x) if a.missing is None else np.isfinite(x) & ~a.missing
         if isinstance(self.of, Lcn):
@@ -61,7 +74,7 @@ class Sums(NamedTuple):
             counted = counted if self.per_channel else counted.any(axis=-1, keepdims=True)
         if recipe.alpha == "keep" and not self.hidden_too:
             counted = counted & (a.alpha != 0)
-        return x[block.inner or ...], counted[block.inner or ...]
+        return x[block.inner], counted[block.inner]
 
     def _row(self, x: Array, group: int) -> list[float]:
         marks = self.marks[group] if self.marks else ()
@@ -92,7 +105,7 @@ def _agree(
             )
 
 
-def _percentiles(operation: MinMax, statistics: Statistics, name: str) -> Survey[list[list[Real]]]:
+def _percentiles(operation: MinMax, statistics: Statistics, name: str) -> Passes[list[list[Real]]]:
     """A sample has a rank if no more than that many are below it, and more than that many are not above it."""
     marks = [[*ranked.values(), *[0] * (4 - len(ranked))] for ranked in statistics.ranked]
     rows = (yield Sums(operation.per_channel, marks=marks)).rows
@@ -114,7 +127,7 @@ def _percentiles(operation: MinMax, statistics: Statistics, name: str) -> Survey
     return ends
 
 
-def _audit_range(operation: MinMax, statistics: Statistics, name: str) -> Survey[None]:
+def _confirm_range(operation: MinMax, statistics: Statistics, name: str) -> Passes[None]:
     if operation.source:
         ends: Sequence[Sequence[Real]] = [operation.source]
     elif operation.percentile:
@@ -131,7 +144,7 @@ def _reach_and_units(rows: Array) -> tuple[Array, Array]:
     return reach, np.where(reach > 0, np.ldexp(0.5, np.frexp(reach)[1]), 1)
 
 
-def _audit_contrast(operation: Lcn, figures: Figures, name: str) -> Survey[float]:
+def _confirm_contrast(operation: Lcn, figures: Figures, name: str) -> Passes[float]:
     rows = (yield Sums(operation.per_channel, hidden_too=True)).rows
     span, (_, units) = float(np.max(rows[:, 1] - rows[:, 0], initial=0)), _reach_and_units(rows)
     _, _, count, total, _, _ = (yield Sums(operation.per_channel, operation, units=units.tolist())).rows.T
@@ -140,10 +153,10 @@ def _audit_contrast(operation: Lcn, figures: Figures, name: str) -> Survey[float
     return span
 
 
-def _audit_sums(operation: ZScore | Norm | Flatfield, figures: Figures, name: str) -> Survey[None]:
+def _confirm_sums(operation: ZScore | Norm | Flatfield, figures: Figures, name: str) -> Passes[None]:
     probe = Sums(True, operation) if isinstance(operation, Flatfield) else Sums(operation.per_channel)
     reach, units = _reach_and_units((yield probe).rows)
-    probe = probe._replace(units=units.tolist())
+    probe = replace(probe, units=units.tolist())
     least, greatest, count, total, sizes, squares = (yield probe).rows.T
     mean = np.where(least == greatest, least / units, total / count)
     if isinstance(operation, Norm):
@@ -152,7 +165,7 @@ def _audit_sums(operation: ZScore | Norm | Flatfield, figures: Figures, name: st
     elif isinstance(operation, Flatfield):
         _agree(name, "the mean gain", figures["gain"], mean * units, _RELATIVE * reach)
     else:
-        _, _, _, rest, _, squares = (yield probe._replace(centres=np.nan_to_num(mean).tolist())).rows.T
+        _, _, _, rest, _, squares = (yield replace(probe, centres=np.nan_to_num(mean).tolist())).rows.T
         std = np.sqrt(np.maximum(squares / count - (rest / count) ** 2, 0)) * units
         room = np.where(std > 0, _RELATIVE * std + 64 * EPSILON * reach, 0)
         checks = ("mean", operation.mean, (mean + rest / count) * units), ("std", operation.std, std)
@@ -160,12 +173,19 @@ def _audit_sums(operation: ZScore | Norm | Flatfield, figures: Figures, name: st
             _agree(name, f"the {figure}", figures[figure], given or theirs, [0] * len(given) if given else room)
 
 
-def audit(operation: Operation, statistics: Statistics, name: str) -> Survey[float]:
-    """Raise unless the statistics are those of the samples. For lcn, give how much the samples span."""
-    if isinstance(operation, Lcn):
-        return (yield from _audit_contrast(operation, statistics.figures, name))
-    if isinstance(operation, MinMax):
-        yield from _audit_range(operation, statistics, name)
-    elif isinstance(operation, ZScore | Norm | Flatfield):
-        yield from _audit_sums(operation, statistics.figures, name)
-    return 0.0
+def confirmed(statistics: Statistics, recipe: Recipe, name: str) -> Passes[Statistics]:
+    """The statistics, with how much lcn's samples span; or an error, unless they are those of the samples."""
+    operation: Operation = recipe.operation
+    span = 0.0
+    match operation:
+        case Lcn():
+            span = yield from _confirm_contrast(operation, statistics.figures, name)
+        case MinMax():
+            yield from _confirm_range(operation, statistics, name)
+        case ZScore() | Norm() | Flatfield():
+            yield from _confirm_sums(operation, statistics.figures, name)
+        case Arithmetic() | Comparison() | Lrn() | Copy():
+            pass  # they measure nothing
+        case _:
+            assert_never(operation)
+    return statistics._replace(verified_span=span)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgops.model import Array
-from imgops.spec.dtypes import FLOATS, RANGES, nodata_value
+from imgops.model import Array, numpy_type
+from imgops.spec.dtypes import FLOATS, RANGES
 from imgops.spec.recipe import Store
 from imgops.verify import cv
 
@@ -33,15 +33,20 @@ class Bounds(NamedTuple):
 
     low: Array
     high: Array
+    clipped: Any = False  # where the value surely did not fit
+    may_be_clipped: Any = False
 
     def each(self, function: Callable[[Array], Array]) -> "Bounds":
         low = function(self.low)
-        return Bounds(low, low if self.high is self.low else function(self.high))
+        return self._replace(low=low, high=low if self.high is self.low else function(self.high))
+
+    def also_clipped(self, surely: Any, perhaps: Any) -> "Bounds":
+        return self._replace(clipped=self.clipped | surely, may_be_clipped=self.may_be_clipped | perhaps)
 
 
 def narrow(x: Any, dtype: str) -> Any:
     """Rounded to a float type, and still float64. One operation narrowed like this is that type's own."""
-    return x if dtype == "float64" else np.asarray(x, np.float64).astype(dtype).astype(np.float64)
+    return x if dtype == "float64" else np.asarray(x, np.float64).astype(numpy_type(dtype)).astype(np.float64)
 
 
 def whole_numbers(largest: int, *arrays: Array) -> tuple[Any, list[Array]]:
@@ -74,43 +79,47 @@ def _rounded(x: Array, rounding: str) -> Array:
     return toward_zero + np.copysign(outward, x)
 
 
-def _fitted(x: Array, store: Store) -> Array:
+def exactly(x: Array) -> Bounds:
+    return Bounds(x, x)
+
+
+def _fitted(x: Array, store: Store) -> Bounds:
     """Whole numbers, as float64 or as Python's, in the type's range."""
     low, high = RANGES[store.dtype]
+    outside = ~((low <= x) & (x <= high))
     if store.wrap:
         x = (x % (high - low + 1) - low) % (high - low + 1) + low
     x = x.clip(low, high).astype(np.float64, copy=False)
     if np.isnan(x.max()):
         x[np.isnan(x)] = 0
-    if store.nodata:
-        reserved = nodata_value(store.dtype)
-        x[x == reserved] = reserved + (1 if reserved < 0 else -1)
-    return x
+    return Bounds(x, x, outside, outside)
 
 
-def stored(x: Array, store: Store) -> Array:
-    """What a real value is stored as."""
+def stored(x: Array, store: Store) -> Bounds:
+    """What a real value is stored as. A quantization's scales and zero points are arrays that lie as x does."""
     if store.dtype in FLOATS:
-        return narrow(x, store.dtype)
+        return exactly(narrow(x, store.dtype))
     if not store.quant:
         return _fitted(_rounded(x, store.rounding), store)
-    steps = narrow(cv.divide(narrow(x, "float32"), narrow(store.quant.scale, "float32")), "float32")
-    return _fitted(cv.add(_rounded(steps, store.rounding), store.quant.zero_point), store)
+    steps = narrow(cv.divide(narrow(x, "float32"), narrow(store.quant.scales, "float32")), "float32")
+    return _fitted(cv.add(_rounded(steps, store.rounding), store.quant.zero_points), store)
 
 
-def exactly(x: Array) -> Bounds:
-    return Bounds(x, x)
+def between(first: Bounds, second: Bounds) -> Bounds:
+    """What lies from one stored value to another."""
+    both_beyond_one_end = first.clipped & second.clipped & (first.low == second.low)
+    return Bounds(first.low, second.high, both_beyond_one_end, first.may_be_clipped | second.may_be_clipped)
 
 
 def stored_near(x: Array, slack: Any, store: Store) -> Bounds:
     """What the values within `slack` of x are stored as."""
     slack = np.where(np.isfinite(x), np.nan_to_num(slack, nan=np.inf, posinf=np.inf), 0)
-    low, high = stored(x - slack, store), stored(x + slack, store)
-    if store.wrap:  # several steps of doubt may wrap to anything
-        low, high = (
-            np.where(slack < 0.5, end, limit) for end, limit in zip((low, high), RANGES[store.dtype], strict=True)
-        )
-    return Bounds(low, high)
+    bounds = between(stored(x - slack, store), stored(x + slack, store))
+    if not store.wrap:
+        return bounds
+    # Several steps of doubt may wrap to anything.
+    low, high = (np.where(slack < 0.5, end, limit) for end, limit in zip(bounds[:2], RANGES[store.dtype], strict=True))
+    return bounds._replace(low=low, high=high)
 
 
 def stored_quotient(numerator: Array, denominator: Any, store: Store) -> Bounds:
@@ -118,7 +127,7 @@ def stored_quotient(numerator: Array, denominator: Any, store: Store) -> Bounds:
     by_zero = np.broadcast_to(denominator == 0, numerator.shape)
     if store.dtype in FLOATS:
         if numerator.dtype != object:
-            return exactly(stored(cv.divide(numerator, denominator), store))
+            return stored(cv.divide(numerator, denominator), store)
         quotient = cv.divide(numerator.astype(np.float64), np.asarray(denominator).astype(np.float64))
         return stored_near(quotient, 4 * EPSILON * np.abs(quotient), store)
     if numerator.dtype == object:
@@ -129,4 +138,24 @@ def stored_quotient(numerator: Array, denominator: Any, store: Store) -> Bounds:
     else:
         rounded = _rounded(cv.divide(numerator, denominator), store.rounding)
         rounded[by_zero] = 0
-    return exactly(_fitted(rounded, store))
+    return _fitted(rounded, store).also_clipped(by_zero, by_zero)
+
+
+def by_channel(parts: list[Bounds]) -> Bounds:
+    if len(parts) == 1:
+        return parts[0]
+    fields = zip(*([np.broadcast_to(field, part.low.shape) for field in part] for part in parts), strict=True)
+    return Bounds(*(np.concatenate(field, axis=-1) for field in fields))
+
+
+def channel(x: Array, index: int, count: int) -> Array:
+    """All of x if there is only one constant, else the channel that this one is for."""
+    return x if count == 1 or x.shape[-1] == 1 else x[..., index : index + 1]
+
+
+def channel_store(store: Store, index: int, count: int) -> Store:
+    """The store of the channel that one of several constants is for."""
+    if not store.quant:
+        return store
+    scales, zero_points = (channel(np.atleast_1d(values), index, count) for values in store.quant[:2])
+    return store._replace(quant=store.quant._replace(scales=scales, zero_points=zero_points))  # type: ignore[arg-type]

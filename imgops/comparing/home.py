@@ -1,0 +1,60 @@
+"""What a verdict asks of its operands, and the defaults that depend on them."""
+
+from collections.abc import Sequence
+
+from imgops.errors import OperandError
+from imgops.model import Passes
+from imgops.operations.comparison import palette_advice
+from imgops.operations.distance import check_tolerance
+from imgops.operations.home import Call, Decision, Home, Needs
+from imgops.operations.masks import inspect_mask
+from imgops.spec.dtypes import FLOATS, RANGES, common_type, full_scale
+from imgops.spec.header import Form
+from imgops.spec.options import Options
+from imgops.spec.recipe import Judgement, Recipe, Store, counts_steps
+
+
+class VerdictHome(Home):
+    def needs(self, options: Options, forms: Sequence[Form]) -> Needs:
+        return Needs(channels=True, same_size=True, same_colours=True, sure_alpha=False)
+
+    def decide(self, call: Call) -> Decision:
+        options, sides = call.options, range(len(call.sides))
+        forms, names = [call.form(index) for index in sides], [call.name(index) for index in sides]
+        check_tolerance(call)
+        if options["antialiasing"] and (call.number or call.colours not in (1, 3) or any(s.quant for s in call.sides)):
+            raise OperandError(f"--antialiasing is for two grey or RGB pictures, which {names[0]} and B are not")
+        tensors = not any(form.picture for form in forms)
+        operation = Judgement(
+            call.number,
+            options["tolerance"],
+            options["rtol"],
+            options["allow"],
+            options["ignore"],
+            float(options["peak"]) if "peak" in options else _peak(call, tensors),
+            counts_samples=tensors and not options["antialiasing"],
+            antialiasing=bool(options["antialiasing"]),
+            advice=None if options["mixed"] == "raw" else palette_advice(forms, names, call.number),
+            metrics=options.metrics,
+            requirements=options["require"],
+        )
+        # A number says nothing about alpha, unless alpha is data.
+        with_alpha = call.alpha == "data" or (call.alpha == "keep" and call.number is None)
+        return Decision(operation, Store("uint8"), with_alpha)
+
+    def inspect(self, recipe: Recipe, names: Sequence[str]) -> Passes[Recipe]:
+        for index in recipe.with_role("ignore"):
+            recipe = yield from inspect_mask(recipe, index, names[index])
+        return recipe
+
+
+def _peak(call: Call, tensors: bool) -> float | None:
+    """Full scale, in the units that are compared. Float tensors have none."""
+    a, common = call.sides[0], common_type(*(side.seen_as for side in call.sides))
+    if a.quant:
+        steps = RANGES[a.dtype][1] - RANGES[a.dtype][0]
+        return steps if counts_steps(call.sides) else steps * max(a.quant.scales)
+    return None if tensors and common in FLOATS else full_scale(common)
+
+
+VERDICT = VerdictHome()

@@ -1,0 +1,125 @@
+"""The metrics. Each has one home here: what it adds to the verdict's pass, and how its value follows."""
+
+from collections.abc import Callable
+from functools import cached_property
+from math import inf, isfinite, log10, sqrt
+from typing import Any, NamedTuple, Self, assert_never
+
+import numpy as np
+
+from imgops.comparing.differences import Differences
+from imgops.comparing.sides import Sides
+from imgops.model import Array, Block, Probe
+from imgops.operations.distance import ulps
+from imgops.spec.verdict import Metric
+from imgops.steps.expression import either, where
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
+
+
+class Products(NamedTuple):
+    """Σa², Σb², Σab and Σ(a − b)² of the real values: in one row for the colours, and one for alpha that is kept."""
+
+    sums: Array
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.sums + other.sums)
+
+
+class Largest(NamedTuple):
+    value: float
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(max(self.value, other.value))
+
+
+class Metrics:
+    def __init__(self, sides: Sides) -> None:
+        self._sides, asked = sides, sides.operation.metrics
+        wanted = {
+            self._products: "sqnr" in asked or "cosine" in asked,
+            self._ulps: "ulp" in asked,
+            self._reach: sides.operation.peak is None,
+        }
+        self.tallies = tuple(function for function, is_wanted in wanted.items() if is_wanted)
+
+    @cached_property
+    def _finite_reals(self) -> Formula:
+        """NaN or infinity is 0 here. If the other side lacks it, no metric has a value anyway."""
+        a, b = self._sides.reals
+        absent = either(self._sides.absent, ~(a.test("isfinite") & b.test("isfinite")))
+        assert absent is not None
+        return Formula(where(absent, 0, a), where(absent, 0, b))
+
+    def _products(self, block: Block) -> Products:
+        a, b = (x[block.inner] for x in run(self._finite_reals, block))
+        colours = a.shape[-1] - self._sides.keeps_alpha
+
+        def sums(x: Array, y: Array) -> list[float]:
+            x, y = x.reshape(-1), y.reshape(-1)
+            error = x - y
+            return [np.einsum("i,i->", *pair) for pair in ((x, x), (y, y), (x, y), (error, error))]
+
+        return Products(np.array([sums(a[..., part], b[..., part]) for part in np.s_[:colours, colours:]]))
+
+    @cached_property
+    def _ulps_formula(self) -> Formula:
+        apart = ulps(*self._sides.reals, [side.operand for side in self._sides.samples])
+        return Formula(apart if self._sides.absent is None else where(self._sides.absent, 0, apart))
+
+    def _ulps(self, block: Block) -> Largest:
+        return Largest(float(run(self._ulps_formula, block)[0][block.inner].max()))
+
+    @cached_property
+    def _magnitudes(self) -> Formula:
+        a = self._sides.samples[0]
+        size = abs(a.real("float64" if a.operand.seen_as in ("float64", "int32", "uint32") else "float32"))
+        absent = either(self._sides.ignored, a.missing, ~size.test("isfinite"))
+        assert absent is not None
+        return Formula(where(absent, 0, size))
+
+    def _reach(self, block: Block) -> Largest:
+        return Largest(float(run(self._magnitudes, block)[0][block.inner].max()))
+
+    def figures(self, tally: Differences, make_pass: Callable[[Probe], Any]) -> dict[str, float | None]:
+        """The four that every verdict has, and those that were asked for. None where one has no value."""
+        names: tuple[Any, ...] = ("mae", "rmse", "psnr", "max", *self._sides.operation.metrics)
+        return {name: self._value(name, tally, make_pass) for name in dict.fromkeys(names)}
+
+    def _value(self, metric: Metric, tally: Differences, make_pass: Callable[[Probe], Any]) -> float | None:
+        sides, own = self._sides, dict(zip(self.tallies, tally.metrics, strict=True))
+        channels = sides.channels - (sides.keeps_alpha and not tally.shows_alpha)
+        rmse, undefined = sqrt(tally.squares / (tally.pixels * channels)), tally.largest == inf
+        peak = sides.operation.peak or own[self._reach].value
+        match metric:
+            case "max":
+                return tally.largest
+            case "mae":
+                return tally.total / (tally.pixels * channels)
+            case "rmse":
+                return rmse
+            case "psnr":
+                return _decibels(peak, rmse, 20) if 0 < rmse < inf else None
+            case "ulp":
+                return inf if undefined else int(found) if isfinite(found := own[self._ulps].value) else found
+            case "ssim":
+                from imgops.comparing.ssim import SsimProbe
+
+                if undefined or not (peak or tally.largest == 0):
+                    return None
+                windows, total = make_pass(SsimProbe(sides, channels, peak or 1))
+                return total / windows if windows and isfinite(total) else None
+            case "sqnr" | "cosine":
+                aa, bb, ab, errors = own[self._products].sums[: 1 + tally.shows_alpha].sum(axis=0).tolist()
+                if undefined or not isfinite(aa + bb + errors) or (tally.largest and not errors):
+                    return None  # the last two only where squares leave float64's range
+                if metric == "sqnr":
+                    return _decibels(aa, errors, 10) if errors else inf
+                if not (errors and aa and bb):
+                    return float(not errors)
+                return min(max(ab / sqrt(aa) / sqrt(bb), -1.0), 1.0)
+        assert_never(metric)
+
+
+def _decibels(signal: float, noise: float, factor: int) -> float:
+    return factor * (log10(signal) - log10(noise)) if signal else -inf

@@ -1,0 +1,150 @@
+"""A verdict's two sides as formulas: what is ignored, how far apart the samples are, and which of them differ."""
+
+from functools import cached_property, lru_cache
+from math import nan
+
+import numpy as np
+
+from imgops.model import Array, Block
+from imgops.operations.distance import Distance, distance, real_values
+from imgops.operations.masks import own_samples, switched_on
+from imgops.operations.samples import Samples
+from imgops.spec.dtypes import common_type, full_scale
+from imgops.spec.recipe import Judgement, Recipe
+from imgops.steps.expression import Value, constant, either, given, where
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
+from imgops.steps.storing import to_full_scale
+
+
+class Sides:
+    """Its formulas take blocks that have been through `with_ignored`."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.operation: Judgement = recipe.operation
+        self.channels = recipe.shape[-1]
+        self.keeps_alpha = recipe.alpha == "keep" and recipe.form.alpha
+        indices = recipe.with_role("operand")
+        self.samples = [Samples(recipe.operands, index, recipe.colours, recipe.form.alpha) for index in indices]
+        ignores = self.operation.rectangles or recipe.with_role("ignore")
+        self.ignored = given(len(recipe.operands), "bool", 1) if ignores else None
+        self.halo = 0
+        if self.operation.antialiasing:
+            from imgops.comparing.antialiasing import HALO
+
+            self.halo = HALO
+
+    @cached_property
+    def _masks(self) -> Formula | None:
+        masks = [switched_on(own_samples(self.recipe.operands, index)) for index in self.recipe.with_role("ignore")]
+        return Formula(either(*masks)) if masks else None
+
+    def with_ignored(self, block: Block) -> Block:
+        """The block with one more array: which pixels are ignored, or None."""
+        ignored = None
+        if self.ignored is not None:
+            ignored = np.zeros((*block.extent, 1), bool)
+            if self._masks:
+                run(self._masks, block, ignored)
+            top, left = block.frame[-2].start, block.frame[-1].start
+            for x, y, width, height in self.operation.rectangles:
+                rows = slice(max(y - top, 0), max(y + height - top, 0))
+                ignored[..., rows, max(x - left, 0) : max(x + width - left, 0), :] = True
+        return block._replace(arrays=[*block.arrays, ignored])
+
+    def are_same(self, block: Block) -> bool:
+        """Whether both hold the same samples, which mean the same."""
+        a, b = block.arrays[0], block.arrays[1]
+        return self.stored_alike and (a is b or bool((a == b).all()))
+
+    @cached_property
+    def stored_alike(self) -> bool:
+        operands = [side.operand._replace(from_file=False, lossy=False, axes=(), stored=()) for side in self.samples]
+        return len(operands) == 2 and operands[0] == operands[1]
+
+    @cached_property
+    def absent(self) -> Value | None:
+        """The samples that are in no figure: ignored, or missing on either side."""
+        return either(self.ignored, *(side.missing for side in self.samples))
+
+    @cached_property
+    def reals(self) -> tuple[Value, Value]:
+        """Both sides' real values, in float64."""
+        common = common_type(*(side.operand.seen_as for side in self.samples))
+        plain = self.keeps_alpha and not any(side.operand.quant for side in self.samples)
+        a, b = real_values(self.samples, self.operation.number, common if plain else None)
+        return a.spread(self.channels), b.spread(self.channels)
+
+    @cached_property
+    def _distance(self) -> tuple[Distance, Value | None]:
+        """Also where only one side is missing: such a sample differs, and is infinitely far."""
+        operation = self.operation
+        gap, differs = distance(self.samples, operation.number, operation.tolerance, operation.rtol, self.keeps_alpha)
+        missing = [side.missing for side in self.samples if side.missing is not None]
+        lone = missing[0] ^ missing[1] if len(missing) == 2 else either(*missing)
+        if lone is not None and self.ignored is not None:
+            lone = lone & ~self.ignored
+        if self.absent is not None:
+            gap, differs = where(self.absent, 0, gap), differs & ~self.absent
+        if lone is not None:
+            differs, lone = differs | lone, lone.spread(self.channels)
+        return Distance(gap.spread(self.channels), differs.spread(self.channels)), lone
+
+    @cached_property
+    def differences(self) -> Formula:
+        """Each sample's distance; whether it differs; whether only one side has it; whether its pixel differs; and
+        whether it does so only under full transparency."""
+        (gap, differs), lone = self._distance
+        changed, hidden = differs.fold("any"), None
+        if self.recipe.form.alpha and len(self.samples) == 2 and all(side.operand.alpha for side in self.samples):
+            hidden = changed & self.samples[0].alpha.compare("equal", 0) & self.samples[1].alpha.compare("equal", 0)
+        return Formula(gap, differs, lone, changed, hidden)
+
+    @cached_property
+    def _translucent(self) -> Formula:
+        veiled = either(*(side.alpha.compare("not_equal", full_scale(side.operand.dtype)) for side in self.samples))
+        assert veiled is not None
+        return Formula(veiled if self.ignored is None else veiled & ~self.ignored)
+
+    def shows_alpha(self, block: Block) -> bool:
+        """Whether alpha is kept, and is anywhere less than opaque."""
+        return self.keeps_alpha and bool(run(self._translucent, block)[0].any())
+
+    @cached_property
+    def _levels(self) -> Formula:
+        """Both sides from 0 to 255, as the rule on antialiasing takes them. What is ignored is made alike."""
+        plain = all(side.operand.dtype == "uint8" and side.missing is None for side in self.samples)
+        levels = []
+        for side in self.samples:
+            x = side.converted().spread(self.channels)
+            if not plain:
+                x = to_full_scale(x, side.operand.seen_as, "float32") * 255
+            levels.append(x if side.missing is None else where(side.missing, nan, x))
+        return Formula(levels[0], levels[1] if self.ignored is None else where(self.ignored, *levels))
+
+    def forgiven(self, block: Block, changed: Array) -> Array:
+        """Which of the pixels that differ another rasterizer explains."""
+        from imgops.comparing.antialiasing import forgiven
+
+        a, b = run(self._levels, block._replace(scratch=None))
+        found = np.zeros_like(changed)
+        for page in np.ndindex(changed.shape[:-3]):
+            if changed[page].any():
+                found[page][..., 0] = forgiven(a[page], b[page], changed[page][..., 0])
+        return found
+
+    @cached_property
+    def values(self) -> Formula:
+        """For each side: its stored value, whether that is missing, and what it stands for if it is quantized."""
+        outputs: list[Value | None] = []
+        for side in self.samples:
+            real = side.real("float32") if side.operand.quant or side.operand.units else None
+            missing = side.missing or constant(0, "bool")
+            outputs += [each and each.spread(self.channels) for each in (side.stored, missing, real)]
+        return Formula(*outputs)
+
+
+@lru_cache(maxsize=32)
+def sides_of(recipe: Recipe) -> Sides:
+    return Sides(recipe)

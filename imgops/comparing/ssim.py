@@ -1,0 +1,106 @@
+"""SSIM (Wang et al., 2004), in a pass of its own: it needs the peak, and to know whether alpha counts."""
+
+from functools import cache
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from imgops.comparing.sides import Sides
+from imgops.model import Array, Block, Probe
+from imgops.spec.dtypes import RANGES, full_scale
+from imgops.spec.recipe import Recipe, counts_steps
+from imgops.steps.expression import either, where
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
+
+_REACH, _SIGMA = 5, 1.5
+_C1, _C2 = 0.01**2, 0.03**2  # for a range of 1
+_TILE = 32  # so many windows are summed by one matrix product
+
+
+class Windows(NamedTuple):
+    size: int
+    total: float
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.size + other.size, self.total + other.total)
+
+
+@cache
+def _banded(dtype: str) -> Array:
+    """A matrix whose columns are the Gaussian's weights, each one place further down."""
+    weights = np.exp(-0.5 * (np.arange(-_REACH, _REACH + 1) / _SIGMA) ** 2)
+    columns = [np.pad(weights / weights.sum(), (start, _TILE - 1 - start)) for start in range(_TILE)]
+    return np.stack(columns, axis=1).astype(dtype)
+
+
+def _window_means(planes: Array) -> Array:
+    """The weighted mean of every whole window in each of some planes."""
+    matrix, (count, rows, columns) = _banded(planes.dtype.name), planes.shape
+    down = np.empty((count, rows - 2 * _REACH, columns), planes.dtype)
+    for start in range(0, down.shape[1], _TILE):
+        tile = planes[:, start : start + len(matrix)]
+        np.matmul(matrix[: tile.shape[1], : tile.shape[1] - 2 * _REACH].T, tile, out=down[:, start : start + _TILE])
+    lines = down.reshape(-1, columns)
+    across = np.empty((len(lines), columns - 2 * _REACH), planes.dtype)
+    for start in range(0, across.shape[1], _TILE):
+        tile = lines[:, start : start + len(matrix)]
+        np.matmul(tile, matrix[: tile.shape[1], : tile.shape[1] - 2 * _REACH], out=across[:, start : start + _TILE])
+    return across.reshape(count, -1, across.shape[1])
+
+
+def _similarity(a: Array, b: Array, peak: float, dtype: str) -> Array:
+    """Of each whole window in some planes.
+
+    From the sum and the difference it takes four means and not five, and their rounding errors mostly cancel.
+    """
+    moments = np.empty((4, *a.shape), dtype)
+    np.add(a, b, out=moments[0], dtype=dtype)
+    np.subtract(a, b, out=moments[1], dtype=dtype)
+    moments[:2] *= 1 / peak
+    np.square(moments[:2], out=moments[2:])
+    means = _window_means(moments.reshape(-1, *a.shape[-2:]))
+    means = means.reshape(4, -1, *means.shape[1:])
+    squared_means, variances = np.square(means[:2], out=means[:2]), means[2:]
+    variances -= squared_means
+    squared_means[0] += 2 * _C1
+    variances[0] += 2 * _C2
+    (level, shift), (contrast, noise) = squared_means, variances
+    return (level - shift) * (contrast - noise) / ((level + shift) * (contrast + noise))
+
+
+class SsimProbe(Probe):
+    """A window that has an ignored or missing sample, or NaN or infinity on both sides, is left out."""
+
+    halo = _REACH
+    sample_bytes = 6
+
+    def __init__(self, sides: Sides, channels: int, peak: float) -> None:
+        self._sides, self._channels, self._peak = sides, channels, peak
+        operands = [side.operand for side in sides.samples]
+        stored = len(operands) == 2 and operands[0].dtype == operands[1].dtype and operands[0].seen_as in RANGES
+        plain = stored and not any(each.quant for each in operands)
+        a, b = (side.stored.spread(sides.channels) for side in sides.samples) if plain else sides.reals
+        absent = sides.absent if plain else either(sides.absent, ~a.test("isfinite"))
+        if counts_steps(operands) and operands[0].quant:  # the peak counts steps, and these are real values
+            self._peak *= max(operands[0].quant.scales)
+        # float32 is enough while no sample lies far above the peak.
+        self._work = "float32" if plain and full_scale(operands[0].dtype) <= peak else "float64"
+        if absent is None:
+            self._formula = Formula(a, b, None)
+        else:
+            self._formula = Formula(where(absent, 0, a), where(absent, 0, b), absent.spread(sides.channels))
+
+    def tally(self, block: Block, recipe: Recipe) -> Windows:
+        if min(block.extent[-2:]) <= 2 * _REACH:
+            return Windows(0, 0.0)
+        # The halo is the windows' reach, so the whole windows of a block are those centred in its region.
+        a, b, absent = (
+            None if x is None else np.moveaxis(x[..., : self._channels], -1, 0).reshape(-1, *x.shape[-3:-1])
+            for x in run(self._formula, self._sides.with_ignored(block))
+        )
+        assert a is not None and b is not None
+        similarity = _similarity(np.ascontiguousarray(a), np.ascontiguousarray(b), self._peak, self._work)
+        if absent is not None and absent.any():
+            similarity = similarity[_window_means(absent.astype(np.float32)) == 0]
+        return Windows(similarity.size, float(similarity.sum(dtype=np.float64)))

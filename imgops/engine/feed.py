@@ -1,0 +1,43 @@
+"""One pass over a source, seen on the working axes."""
+
+from imgops.engine.regions import spread, take
+from imgops.model import Array, Region, Source, extent, page_numbers, read_pages, to_working, whole
+from imgops.spec.header import Shape
+from imgops.spec.recipe import Operand
+
+_KEPT_BYTES = 64 << 20  # an input that spreads over pages is read only once if it is no larger
+
+
+class Feed:
+    def __init__(self, source: Source, operand: Operand, shape: Shape, threads: int) -> None:
+        self._operand, self._form = operand, source.header.form
+        self.kept: Array | None = None
+        if source.resident is None:
+            self._read = source.reader(threads)
+            self._repeats = operand.shape[:-3] != shape[:-3] and self._form.nbytes <= _KEPT_BYTES
+        else:
+            self._keep(source.resident)
+        self.on_own_thread = self.kept is None and not source.holds_interpreter
+
+    def _keep(self, samples: Array) -> None:
+        stored = self._operand.stored
+        self.kept = to_working(samples if samples.shape == stored else samples.reshape(stored), self._operand.axes)
+
+    def __call__(self, region: Region) -> Array:
+        """What lies under a region of the result."""
+        if self.kept is None and self._repeats:
+            self._keep(self._read(whole(self._form.shape)))
+        if self.kept is not None:
+            return take(self.kept, region)
+        stored = list(whole(self._operand.stored))
+        for axis, part in zip(self._operand.axes, spread(region, self._operand.shape), strict=False):
+            if axis is not None:
+                stored[axis] = part
+        return to_working(self._read_stored(tuple(stored)), self._operand.axes)
+
+    def _read_stored(self, region: Region) -> Array:
+        if len(region) == len(self._form.shape):
+            return self._read(region)
+        # The file has one run of pages, which are unfolded here into their named axes.
+        pages = page_numbers([range(part.start, part.stop) for part in region[:-3]], self._operand.stored[:-3])
+        return read_pages(self._read, pages, region[-3:]).reshape(extent(region))

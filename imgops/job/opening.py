@@ -1,0 +1,150 @@
+"""Opens a job's inputs: its operands, and the pictures that its options name."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+from imgops.errors import OperandError, UsageError
+from imgops.formats import choose_page, open_source
+from imgops.job.cache import Cache
+from imgops.job.selected import select
+from imgops.model import ArraySource, Reduction, Source, held, whole
+from imgops.resolve import selection
+from imgops.resolve.geometry import array_shape
+from imgops.spec.given import Frames, Given, Role
+from imgops.spec.header import Form, Input
+from imgops.spec.options import Options
+from imgops.spec.values import Rectangle
+
+Origin = Input | Source  # a file, or samples in memory
+Opened = tuple[Given, Source]
+FIELDS: tuple[Role, ...] = ("flat", "dark", "flat_dark")
+_KEPT_BYTES = 96 << 20  # a common input that is larger and can stream is read anew for each job
+
+
+def options_for(options: Options, position: int) -> Options:
+    """The options with only this operand's --raw and --layout, of which A and B may have one each."""
+    own = {name: options[name][-1 if position else 0 :][:1] for name in ("raw", "layout") if name in options}
+    return Options(options | own) if own else options
+
+
+def _open(origin: Origin, options: Options) -> Source:
+    return open_source(origin, options) if isinstance(origin, Input) else choose_page(origin, options)
+
+
+def _in_memory(source: Source) -> Source:
+    """All that the source has, so that its file can be closed."""
+    kept = ArraySource(source.header, source.reader()(whole(source.header.form.shape)))
+    kept.mask, kept.premultiplied = (view and _in_memory(view) for view in (source.mask, source.premultiplied))
+    return kept
+
+
+def _kept(origin: Origin, options: Options, cache: Cache, before_workers: bool = False) -> Source:
+    """An input that every job has."""
+
+    def keep() -> Source:
+        source = _open(origin, options)
+        # Workers that are forked share a file's position, so they cannot each decode one that was opened before.
+        if source.header.form.nbytes > _KEPT_BYTES and (source.streams or not before_workers):
+            cache.files.callback(source.close)
+            return source if source.streams else held(source, 1)  # not decoded before its need is weighed
+        with closing(source):
+            return _in_memory(source)
+
+    return cache.once((origin, options["select"], options["raw"]), keep)
+
+
+def _narrowed(source: Source, options: Options, axes: Sequence[str] | None = None) -> Source:
+    """What --select keeps of it, along any axis or only these."""
+    selections = [each for each in options["select"] if axes is None or each.axis in axes]
+    layout = options["layout"][0]
+    return select(source, selection.selected(source.header, selections, layout), layout) if selections else source
+
+
+def require_one_part(source: Source) -> None:
+    if len(parts := source.header.form.parts) > 1:
+        raise OperandError(
+            f"{source.header.name} has the parts {', '.join(parts)}, which are different things; "
+            f"pick one with --select part={parts[0]} or --page"
+        )
+
+
+def _shaped(sources: Sequence[Source], options: Options) -> list[Source]:
+    """A dump without a shape takes that of another operand, in its own layout."""
+    layouts = [options["layout"][-1 if position else 0] for position in range(len(sources))]
+    model = next((i for i, source in enumerate(sources) if not source.header.form.shapeless), None)
+    if model is None:
+        return list(sources)
+    return [
+        source.reshaped(array_shape(sources[model].header.form, layout, layouts[model]))
+        if source.header.form.shapeless
+        else source
+        for source, layout in zip(sources, layouts, strict=True)
+    ]
+
+
+def open_operands(origins: Sequence[Origin], options: Options, files: ExitStack, cache: Cache) -> list[Source]:
+    """The operands that are no numbers, narrowed; and under --lag, a stack as both A and B."""
+    sources = []
+    for position, origin in enumerate(origins):
+        own = options_for(options, position)
+        if not isinstance(origin, Input):
+            sources.append(choose_page(origin, own))
+        elif origin in cache.common and "raw" not in options:
+            sources.append(_kept(origin, own, cache))
+        else:
+            sources.append(files.enter_context(closing(open_source(origin, own))))
+    if "raw" in options:
+        sources = _shaped(sources, options)
+    if options["alpha_channel"] == "keep" and any(source.header.form.premultiplied for source in sources):
+        sources = [source.premultiplied or source for source in sources]  # dividing and multiplying would round twice
+    if "select" in options or "page" in options:
+        selection.require_axes([source.header for source in sources], options)
+        sources = [_narrowed(source, options_for(options, position)) for position, source in enumerate(sources)]
+    if "lag" in options and len(sources) == 1:
+        return [select(sources[0], kept, options["layout"][0]) for kept in selection.lagged(sources[0].header, options)]
+    if "lag" in options and "along" in options:
+        raise UsageError("--along is for a stack; in a folder, --lag runs along the files")
+    return sources
+
+
+@contextmanager
+def _frames_file(origin: Origin, options: Options) -> Iterator[Source]:
+    with closing(_open(origin, options)) as source:
+        require_one_part(source)
+        yield _narrowed(source, options, ["c"])
+
+
+def _axes_to_average(over_channels: bool, form: Form) -> tuple[str, ...]:
+    axes = selection.axis_lengths(form)
+    return tuple(axis for axis in axes if axis != "c" or over_channels)
+
+
+def _averaged(role: Role, frames: Frames, options: Options, cache: Cache, grey: bool) -> Opened:
+    def average(over_channels: bool) -> Opened:
+        from imgops.job.reduce import reduced
+
+        every_page = options.without("page")
+        files = [partial(_frames_file, origin, every_page) for origin in frames.origins]
+        reduction = Reduction(files, partial(_axes_to_average, over_channels), every_page)
+        mean, first = reduced(frames.name, reduction, cache.files)
+        return Given(role, mean.header, first), mean
+
+    given, mean = cache.once(role, partial(average, False))
+    # tifffile calls the pages of any ImageJ stack channels, so beside a grey A those are frames too.
+    if grey and given.header.form.paged_channels:
+        return cache.once((role, "grey"), partial(average, True))
+    return given, mean
+
+
+def open_named(options: Options, cache: Cache, grey: bool = False) -> list[Opened]:
+    """The pictures that options name. `grey` says that A is."""
+    masks = [
+        _narrowed(_kept(area, options, cache, before_workers=True), options, ("p", "t", "z", "page"))
+        for area in options["ignore"]
+        if not isinstance(area, Rectangle)
+    ]
+    fields = [
+        _averaged(role, options[role], options, cache, grey) for role in FIELDS if isinstance(options[role], Frames)
+    ]
+    return [(Given("ignore", mask.header), mask) for mask in masks] + fields

@@ -1,0 +1,120 @@
+"""How far apart two samples are, and whether that is more than the tolerance. Shared by masks and verdicts."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from math import floor, inf, lcm
+from typing import NamedTuple
+
+import numpy as np
+
+from imgops.errors import OperandError
+from imgops.model import numpy_type
+from imgops.operations.home import Call
+from imgops.operations.samples import Samples
+from imgops.spec.dtypes import FLOATS, RANGES, SIGNIFICAND_BITS, common_type, itemsize
+from imgops.spec.recipe import Operand, counts_steps
+from imgops.spec.values import Real, Tolerance, is_finite
+from imgops.steps.expression import Value, constant, step, where
+
+Number = tuple[Real, ...] | None
+
+
+class Distance(NamedTuple):
+    gap: Value  # |a − b|: exact for integers, else float64. It is infinite from NaN or infinity to anything else.
+    differs: Value
+
+
+def number_like(number: Real, a: Operand) -> float:
+    """The number as it is compared with A: rounded to a float A's type, unless that overflows."""
+    value, dtype = float(number), "float32" if a.quant else a.seen_as
+    with np.errstate(over="ignore"):
+        rounded = float(numpy_type(dtype if dtype in FLOATS else "float64").type(value))
+    return value if abs(rounded) == inf else rounded
+
+
+def check_tolerance(call: Call) -> None:
+    """Refuse a unit that the operands do not have."""
+    unit, asks_ulp = call.options["tolerance"].unit, "ulp" in call.options.metrics
+    if unit == "step" and not any(side.quant for side in call.sides):
+        raise OperandError(
+            f"--tolerance counts steps, but {call.name(0)} is not quantized; give --quant-a or --quant-b, or a number"
+        )
+    if (unit == "ulp" or asks_ulp) and all(side.seen_as in RANGES for side in call.sides):
+        raise OperandError(f"ulp counts floats, but {call.name(0)} is {call.sides[0].dtype}; use a plain --tolerance")
+
+
+def real_values(sides: Sequence[Samples], number: Number, alpha_type: str | None = None) -> tuple[Value, Value]:
+    """Both sides in float64. Alpha is at the full scale of `alpha_type`, if that is given."""
+    a, *b = (
+        side.converted(alpha_type, alpha_type).astype("float64") if not side.operand.quant else side.real("float64")
+        for side in sides
+    )
+    return a, b[0] if b else constant(tuple(number_like(each, sides[0].operand) for each in number or ()), "float64")
+
+
+def _alike(a: Value, b: Value) -> Value:
+    return a.compare("equal", b) | (a.test("isnan") & b.test("isnan"))
+
+
+def ulps(a: Value, b: Value, operands: Sequence[Operand]) -> Value:
+    """How many values of the narrower float type lie from a to b, as float64."""
+    dtype = min((each.seen_as for each in operands if each.seen_as in FLOATS), key=SIGNIFICAND_BITS.__getitem__)
+    rounded, integer = (
+        [x.astype(dtype) for x in (a, b.spread(max(a.channels, b.channels)))],
+        f"int{8 * itemsize(dtype)}",
+    )
+    bits = [Value("bits", [x], integer) for x in rounded]
+    # Floats of one sign are in the order of their other bits.
+    largest = bits[0].high
+    x, y = (step("bitwise_and", each, largest, bounds=(0, largest)) for each in bits)
+    apart = where((bits[0] < 0) ^ (bits[1] < 0), x + y, abs(x - y)).astype("float64")
+    finite = rounded[0].astype("float64").test("isfinite") & rounded[1].astype("float64").test("isfinite")
+    return where(finite, apart, where(_alike(a, b), constant(0, "float64"), inf))
+
+
+def _between_floats(a: Value, b: Value, operands: Sequence[Operand], tolerance: Tolerance, rtol: Fraction) -> Distance:
+    gap = abs(a - b)
+    undefined = gap.test("isnan")
+    gap = where(undefined & _alike(a, b), 0, where(undefined, inf, gap))
+    if tolerance.unit == "ulp":
+        return Distance(gap, ulps(a, b, operands) > tolerance.amount)
+    limit = constant(tolerance.amount, "float64")
+    if tolerance.unit == "step" and tolerance.amount:
+        quant = [each.quant for each in operands if each.quant][-1]
+        # Real values are rounded to float32, which can put two neighbours a little more than a step apart.
+        rounding = abs(a).maximum(abs(b)) * 2.0**-23
+        limit = rounding + constant(quant.scales, "float32", quant.axis).astype("float64") * tolerance.amount
+    if rtol:
+        limit = abs(a) * rtol + limit
+    return Distance(gap, gap > limit if limit.op == "constant" else (gap > limit) | gap.compare("equal", inf))
+
+
+def _between_integers(a: Value, b: Value, origin: Value, unit: int, tolerance: Fraction, rtol: Fraction) -> Distance:
+    """Both are in 1/`unit`s, and |a| is counted from `origin`."""
+    gap, tolerance = abs(a - b), tolerance * unit
+    if rtol:
+        common = lcm(tolerance.denominator, rtol.denominator)
+        differs = gap * common > abs(a - origin) * int(rtol * common) + int(tolerance * common)
+    else:
+        differs = gap > min(floor(tolerance), gap.high)
+    return Distance(gap if unit == 1 and not gap.too_wide else gap.astype("float64") / unit, differs)
+
+
+def distance(
+    sides: Sequence[Samples], number: Number, tolerance: Tolerance, rtol: Fraction, keeps_alpha: bool = False
+) -> Distance:
+    """With `keeps_alpha`, the sides' last channel is an alpha, and opaque meets opaque whatever their types."""
+    operands = [side.operand for side in sides]
+    common, quantized = common_type(*(each.seen_as for each in operands)), any(each.quant for each in operands)
+    alpha_type = common if keeps_alpha and not quantized else None
+    finite = all(is_finite(each) and each.denominator < 2**1000 for each in number or ())  # type: ignore[union-attr]
+    if common not in RANGES or (quantized and not counts_steps(operands)) or not finite:
+        return _between_floats(*real_values(sides, number, alpha_type), operands, tolerance, rtol)
+    a, *b = (side.converted(alpha_type, alpha_type) for side in sides)
+    quant = operands[0].quant
+    origin = constant(quant.zero_points, axis=quant.axis) if quant else constant(0)
+    if b:
+        return _between_integers(a, b[0], origin, 1, tolerance.amount, rtol)
+    unit = lcm(*(Fraction(each).denominator for each in number or ()))
+    wholes = constant(tuple(int(each * unit) for each in number or ()))
+    return _between_integers(a * unit, wholes, origin, unit, tolerance.amount, rtol)

@@ -1,0 +1,163 @@
+"""`normalize --method flatfield`: (x − dark) / gain × mean(gain), where the gain is the flat less its dark."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import nan
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from imgops.errors import OperandError
+from imgops.model import Array, Block, Passes, Probe
+from imgops.operations.home import Call, Decision, Program
+from imgops.operations.normalization import NormalizationHome, decision, normalized
+from imgops.operations.samples import samples_of
+from imgops.operations.statistics import RangeProbe, Ranges, in_groups
+from imgops.spec.dtypes import FLOATS, RANGES, depths_are_mixed, full_scale
+from imgops.spec.given import Constant, Role
+from imgops.spec.recipe import Flatfield, Recipe, Statistics
+from imgops.spec.values import Real
+from imgops.steps.expression import Value, where
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
+
+_FIELDS: tuple[Role, ...] = ("flat", "dark", "flat_dark")
+
+
+class FlatfieldHome(NormalizationHome):
+    by_neighbours = True
+
+    def decide(self, call: Call) -> Decision:
+        options, a = call.options, call.sides[0]
+        if a.colours != call.colours:
+            raise OperandError(
+                f"{call.name(0)} is {call.form(0).describe()} but {call.name(1)} is {call.form(1).describe()}; "
+                "the flat and the dark must have A's size"
+            )
+        if "dark" in options and "flat_dark" not in options:
+            _require_same_exposure(call)
+        number = options["flat_dark"].values if isinstance(options["flat_dark"], Constant) else None
+        depths = tuple((each.frames or each.header).form.dtype for each in call.given)
+        return decision(call, Flatfield(number, depths, options["mixed"]), a.dtype)
+
+    def inspect(self, recipe: Recipe, names: Sequence[str]) -> Passes[Recipe]:
+        """Refuse a dark of another depth than A's, or bring it and the flat to A's full scale."""
+        operation: Flatfield = recipe.operation
+        fields = _fields(recipe)
+        if operation.mixed == "raw" or len(fields) == 1:  # a flat's own scale cancels
+            return recipe
+        own = operation.depths[0]
+        for index in fields:
+            depth = operation.depths[index]
+            if not (yield from _is_of_another_depth(recipe, index)):
+                continue
+            if operation.mixed == "scale":
+                recipe = recipe.with_operand(index, factor=full_scale(own) / full_scale(depth))
+            elif recipe.operands[index].role == "dark" or _is_taken_off(recipe, index):
+                a, other = ("floats within 0 to 1" if dtype in FLOATS else dtype for dtype in (own, depth))
+                raise OperandError(
+                    f"{names[0]} is {a} but {names[index]} is {other}, so their units may differ; "
+                    "use --mixed raw for values as stored, or --mixed scale to match full scales"
+                )
+        return recipe
+
+    def measure(self, recipe: Recipe, names: Sequence[str]) -> Passes[Statistics]:
+        size, total, dead = yield GainProbe(_fields(recipe))
+        if 2 * dead.sum() > size.sum() or not size.any():
+            raise OperandError(
+                f"--flat {names[1]} is no brighter than the dark in most samples; check that the two are not swapped"
+            )
+        return Statistics({"gain": tuple((total / size).tolist())})
+
+    def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
+        x, dark, gain = samples_of(recipe, 0).stored.astype("float64"), _field(recipe, "dark"), _gain(recipe)
+        value = (x if dark is None else x - dark) * figures["gain"] / gain  # dividing last keeps exact ties exact
+        value = where(gain <= 0, 0, value)
+        marks_missing = recipe.store.nodata is not None or recipe.store.masked
+        return Program(normalized(recipe, value, count, value.test("isnan") if marks_missing else None))
+
+
+def _require_same_exposure(call: Call) -> None:
+    flat, dark = (each.header for each in call.given if each.role in ("flat", "dark"))
+    first, second = flat.metadata.exposure, dark.metadata.exposure
+    if first is not None and second is not None and abs(first - second) > max(first, second) / 10:
+        raise OperandError(
+            f"{flat.name} was exposed for {first:g} s but {dark.name} for {second:g} s, so that dark does not fit "
+            "the flat; give the flat's own with --flat-dark, or --flat-dark 0 if the flat is calibrated already"
+        )
+
+
+def _fields(recipe: Recipe) -> tuple[int, ...]:
+    return tuple(index for index, operand in enumerate(recipe.operands) if operand.role in _FIELDS)
+
+
+def _is_taken_off(recipe: Recipe, index: int) -> bool:
+    """Whether the flat, or its dark, meets a picture of another depth than its own."""
+    [flat], depths = recipe.with_role("flat"), recipe.operation.depths
+    if recipe.operands[index].role == "flat_dark":
+        return depths_are_mixed(depths[flat], depths[index])
+    return recipe.operation.flat_dark is None and not recipe.with_role("flat_dark")
+
+
+class _UnitRange(RangeProbe):
+    """Whether an input lies wholly within 0 to 1."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(False, index)
+        self.reads = (index,)
+
+    def is_settled(self, tally: Ranges) -> bool:
+        return tally.low[0] < 0 or tally.high[0] > 1
+
+
+def _is_of_another_depth(recipe: Recipe, index: int) -> Passes[bool]:
+    own, depth = recipe.operation.depths[0], recipe.operation.depths[index]
+    if (own in RANGES) == (depth in RANGES):
+        return depths_are_mixed(own, depth)
+    probe = _UnitRange(index if depth in FLOATS else 0)
+    found = yield probe
+    return not probe.is_settled(found) and found.high[0] > 0  # zeros are zeros in any unit
+
+
+def _field(recipe: Recipe, role: Role) -> Value | None:
+    """In float64, with NaN where it is missing."""
+    for index in recipe.with_role(role):
+        samples = samples_of(recipe, index)
+        x, factor = samples.stored.astype("float64"), samples.operand.factor
+        x = x if factor == 1 else x * factor
+        return x if samples.missing is None else where(samples.missing, nan, x)
+    return None
+
+
+def _gain(recipe: Recipe) -> Value:
+    flat = _field(recipe, "flat")
+    assert flat is not None
+    taken_off = recipe.operation.flat_dark or _field(recipe, "flat_dark") or _field(recipe, "dark")
+    return flat if taken_off is None else flat - taken_off
+
+
+class Gains(NamedTuple):
+    """For each channel: how many samples of the gain are finite, their sum, and how many are not above 0."""
+
+    size: Array
+    total: Array
+    dead: Array
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(*map(np.add, self, other))
+
+
+@lru_cache(maxsize=4)
+def _gain_formula(recipe: Recipe) -> Formula:
+    gain = _gain(recipe)
+    finite = gain.test("isfinite")
+    return Formula(where(finite, gain, 0), finite, finite & (gain <= 0))
+
+
+class GainProbe(Probe):
+    def __init__(self, fields: tuple[int, ...]) -> None:
+        self.reads = fields
+
+    def tally(self, block: Block, recipe: Recipe) -> Gains:
+        gain, finite, dead = (in_groups(x, True).sum(axis=1) for x in run(_gain_formula(recipe), block))
+        return Gains(finite, gain, dead)

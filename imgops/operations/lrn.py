@@ -1,0 +1,82 @@
+"""`normalize --method lrn`: x / (k + alpha·Σx²)^beta."""
+
+import numpy as np
+
+from imgops.model import Array, Block
+from imgops.operations.home import Call, Decision, Program
+from imgops.operations.normalization import NormalizationHome, decision, normalized
+from imgops.operations.samples import samples_of
+from imgops.operations.windows import CHANNELS, COLUMNS, ROWS, planar, window_sum
+from imgops.spec.dtypes import RANGES, common_type, real_type
+from imgops.spec.recipe import Lrn, Recipe
+from imgops.spec.values import Real
+from imgops.steps.expression import given, where
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
+
+_SAFE_IN_FLOAT32 = 1e25  # beyond this, or below its inverse, a step on the way would overflow or lose digits
+
+
+class LrnHome(NormalizationHome):
+    by_neighbours = True
+
+    def decide(self, call: Call) -> Decision:
+        options, a = call.options, call.sides[0]
+        if a.quant or "quant_out" in options:
+            work = "float32"
+        elif options["dtype"] in RANGES:
+            work = "float64"
+        else:
+            work = common_type(a.dtype, options["dtype"] or "float32", "float32")
+        constants = options["alpha"], options["beta"], options["k"]
+        operation = Lrn(options["region"] == "within", options["size"] or 5, *constants, "average" in options, work)
+        return decision(call, operation, real_type(a.dtype) if a.dtype in RANGES and not a.quant else a.dtype)
+
+    def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
+        operation: Lrn = recipe.operation
+        a = samples_of(recipe, 0)
+        reals = Formula(a.real(operation.work) if a.missing is None else where(a.missing, 0, a.real(operation.work)))
+
+        def window(block: Block) -> Array:
+            x = block.arrays[0] if len(reals.steps) == 1 else run(reals, block._replace(scratch=None))[0]
+            return _normalized(x, operation)[block.inner]
+
+        values = given(len(recipe.operands), operation.work, recipe.channels)
+        return Program(normalized(recipe, values, count), window, operation.size // 2 if operation.within else 0)
+
+
+def _normalized(x: Array, operation: Lrn) -> Array:
+    """In x's float type; but where float32 would not do, float64 stands in."""
+    axes = (COLUMNS, ROWS) if operation.within else (CHANNELS,)
+    if not operation.within:
+        x = planar(x)
+    base = x * x
+    for axis in axes:
+        base = window_sum(base, axis, [1] * (operation.size // 2))
+    base *= float(operation.alpha / (operation.size ** len(axes) if operation.average else 1))
+    base += float(operation.k)
+    unsafe = _unsafe(base, operation) if x.dtype == np.float32 else None
+    result = np.divide(x, _power(base, float(operation.beta)), out=base)
+    if unsafe is not None:
+        np.copyto(result, _normalized(x.astype(np.float64), operation), casting="same_kind", where=unsafe)
+    return result
+
+
+def _unsafe(base: Array, operation: Lrn) -> Array | None:
+    top = _SAFE_IN_FLOAT32 ** (1 / max(abs(float(operation.beta)), 1))
+    bottom = max(1, float(operation.alpha)) / top
+    tiny_alpha = 0 < operation.alpha < 1 / _SAFE_IN_FLOAT32
+    if base.max() < top and (operation.k > bottom or base.min() > bottom) and not tiny_alpha:
+        return None
+    return ~((base > bottom) & (base < top)) | tiny_alpha
+
+
+def _power(base: Array, beta: float) -> Array:
+    """Changes the base. The usual exponents take roots, which are faster."""
+    if beta in (0.5, 0.75):
+        np.sqrt(base, out=base)
+        if beta == 0.75:
+            base *= np.sqrt(base)
+    elif beta != 1:
+        np.power(base, beta, out=base)
+    return base

@@ -1,0 +1,91 @@
+"""A picture read as a weight, or as on and off: for `multiply` and for --ignore."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from imgops.errors import OperandError
+from imgops.model import Block, Passes, Probe
+from imgops.operations.samples import Samples
+from imgops.spec.dtypes import full_scale
+from imgops.spec.recipe import Operand, Recipe
+from imgops.steps.expression import Value, where
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
+
+
+def own_samples(operands: Sequence[Operand], index: int) -> Samples:
+    return Samples(operands, index, operands[index].colours)
+
+
+def switched_on(mask: Samples) -> Value:
+    """Where a mask is on: it has colour and is not fully transparent. A silhouette needs no colour."""
+    operand, shows = mask.operand, mask.alpha.compare("not_equal", 0)
+    if operand.silhouette:
+        return shows
+    # Lossy compression turns black into noise.
+    lit = mask.colours > full_scale(operand.dtype) // 2 if operand.lossy else mask.colours.compare("not_equal", 0)
+    return lit.fold("any") & shows if operand.alpha else lit.fold("any")
+
+
+class Look(NamedTuple):
+    """What a mask or a weight looks like."""
+
+    largest: float
+    on: bool
+    transparent: bool
+    coloured: bool
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(*map(max, self, other))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=16)
+def _look_formula(operands: tuple[Operand, ...], index: int, checks_grey: bool) -> Formula:
+    mask = own_samples(operands, index)
+    colours = mask.colours if mask.missing is None else where(mask.missing, 0, mask.colours)
+    by_alpha = [switched_on(mask), mask.alpha.compare("equal", 0)] if operands[index].alpha else [None, None]
+    return Formula(colours, *by_alpha, colours.compare("not_equal", colours.pick(0, 1)) if checks_grey else None)
+
+
+class LookProbe(Probe):
+    sample_bytes = 2
+
+    def __init__(self, index: int, bright: float, has_alpha: bool, checks_grey: bool) -> None:
+        self.reads, self._bright, self._has_alpha, self._checks_grey = (index,), bright, has_alpha, checks_grey
+
+    def tally(self, block: Block, recipe: Recipe) -> Look:
+        colours, *truths = run(_look_formula(recipe.operands, (self.reads or ())[0], self._checks_grey), block)
+        return Look(colours.max().item(), *(truth is not None and bool(truth.any()) for truth in truths))
+
+    def is_settled(self, tally: Look) -> bool:
+        return tally.largest >= self._bright and (tally.on or not self._has_alpha) and not self._checks_grey
+
+
+def inspect_mask(recipe: Recipe, index: int, name: str) -> Passes[Recipe]:
+    """Find out whether it is a silhouette, and refuse a lossy one that is too dim to be on anywhere."""
+    operand = recipe.operands[index]
+    if not (operand.alpha or operand.lossy):
+        return recipe
+    half = full_scale(operand.dtype) / 2 if operand.lossy else 0
+    look = yield LookProbe(index, half, operand.alpha, checks_grey=False)
+    silhouette = look.transparent and not look.on
+    if 0 < look.largest < half and not silhouette:
+        raise OperandError(
+            f"{name} is compressed with loss, so it is on only from half of full scale, but it reaches only "
+            f"{look.largest}; save the mask as a PNG, or brighten it with imgops normalize"
+        )
+    return recipe.with_operand(index, silhouette=silhouette)
+
+
+def inspect_weight(recipe: Recipe, index: int, name: str, *, bright: bool, grey: bool) -> Passes[None]:
+    """Refuse a weight that should be `bright` but looks like labels, or should be `grey` but has colours."""
+    full = full_scale(recipe.operands[index].dtype)
+    look = yield LookProbe(index, full / 8 * bright, has_alpha=False, checks_grey=grey)
+    if bright and 0 < look.largest < full / 8:
+        raise OperandError(
+            f"{name} reaches only {look.largest} of {full}, so it looks like labels or shallower data and not a "
+            f"weight; use --mask for on and off, or --scale to say what a step is worth (1/{full} for a weight)"
+        )
+    if look.coloured:
+        raise OperandError(f"{name} has colours, but alpha is one channel; use --mask, or give a grey weight")

@@ -1,0 +1,62 @@
+"""What follows every formula: the output's kind of alpha, missing samples, and the alpha channel."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import isnan, nan, prod
+
+from imgops.operations.samples import Samples
+from imgops.spec.dtypes import FLOATS, beside_nodata
+from imgops.spec.recipe import Recipe, Store
+from imgops.steps.expression import Value, concat, constant, either, where
+from imgops.steps.formula import Formula
+from imgops.steps.storing import Stored, stored, to_full_scale
+
+
+def least_alpha(sides: Sequence[Samples], recipe: Recipe) -> Value | None:
+    """The smallest of their alphas, if the result keeps one."""
+    if recipe.alpha == "data" or not recipe.form.alpha:
+        return None
+    alphas = [side.alpha_as(recipe.store.first.dtype) for side in sides if side.operand.alpha]
+    return reduce(Value.minimum, alphas) if alphas else sides[0].alpha_as(recipe.store.first.dtype)
+
+
+def _met_with_alpha(colours: Value, alpha: Value, store: Store) -> Stored:
+    if store.by_alpha == "multiply":
+        return stored(colours * alpha, store)
+    clear = alpha.compare("equal", 0)
+    samples, clipped = stored(where(clear, 0, colours / alpha), store)
+    return Stored(samples, either(clipped, clear & colours.compare("not_equal", 0)))
+
+
+def _off_nodata(samples: Value, store: Store) -> tuple[Value, Value | None]:
+    """The samples, with any that would be taken for nodata moved beside it; and where those are."""
+    if store.nodata is None or isnan(store.nodata):
+        return samples, None
+    taken = samples.compare("equal", constant(store.nodata, store.dtype))
+    beside = constant(beside_nodata(store.nodata, store.dtype), store.dtype)
+    return where(taken, beside, samples).astype(store.dtype), taken
+
+
+def finished(recipe: Recipe, result: Stored, alpha: Value | None, missing: Value | None, count: bool) -> Formula:
+    """The formula of the whole result, given its colours and its alpha as `recipe.store.first` has them.
+
+    Its outputs: the samples; where they were clipped; where they gave way to nodata; which pixels are missing.
+    """
+    store, channels = recipe.store, recipe.shape[-1] - (alpha is not None)
+    if store.by_alpha and alpha is not None:
+        result = _met_with_alpha(result.samples, alpha, store)
+        alpha = to_full_scale(alpha, store.first.dtype, store.dtype)
+    samples, gave_way = _off_nodata(result.samples, store)
+    clipped = either(result.clipped, gave_way)
+    if gave_way is not None and result.clipped is not None:
+        gave_way = gave_way & ~result.clipped
+    if missing is not None:
+        blank = store.nodata if store.nodata is not None else nan if store.dtype in FLOATS else 0
+        samples = where(missing, constant(blank, store.dtype), samples).astype(store.dtype)
+        clipped, gave_way = (None if each is None else each & ~missing for each in (clipped, gave_way))
+    samples = samples.spread(channels) if alpha is None else concat(samples.spread(channels), alpha.astype(store.dtype))
+    counted = [each.spread(channels) if count and each is not None else None for each in (clipped, gave_way)]
+    masked = None
+    if store.masked and missing is not None:
+        masked = missing.pick(0, min(missing.channels, recipe.colours)).fold("all")
+    return Formula(samples, *counted, masked, samples=prod(recipe.shape))

@@ -1,1 +1,0 @@
-"""The arithmetic: stateless numpy kernels that each see one block."""

@@ -1,0 +1,221 @@
+"""How the inputs' axes and channels line up: pictures meet by their axes' names, and tensors broadcast."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from imgops.errors import Disagreement, OperandError
+from imgops.operations.home import Needs
+from imgops.spec.given import Given
+from imgops.spec.header import Form, Header, Shape
+from imgops.spec.options import Options
+from imgops.spec.recipe import Axes, Operand
+
+_NO_RESIZING = "; nothing is padded, cropped or resized, so make them match"
+_LARGER_FIRST = "; only B spreads over A, so give the larger one first"
+
+
+class Geometry(NamedTuple):
+    operands: tuple[Operand, ...]
+    extent: Shape  # the working axes, less the channels
+    colours: int
+    order: Axes  # for each working axis, the axis of the result as an array
+    layout: str
+    picture: bool  # all operands are pictures, so the result's array has a picture's rank
+
+    def as_array(self, channels: int) -> tuple[Shape, Axes]:
+        """The shape and axes of the result as an array, given how many channels it ends up with."""
+        shape, order = (*self.extent, channels), self.order
+        folded = channels == 1 and _rank(order) == 3 and any(each.shape[-1] > 1 for each in self.operands)
+        gained_channels = channels > 1 and order[-1] is None
+        if self.picture or folded or gained_channels:
+            order = _working_order(len(_picture_axes(shape, self.layout)), self.layout)
+        return tuple(shape[order.index(axis)] for axis in range(_rank(order))), order
+
+
+def mismatch(a: Header, b: Header, advice: str = "") -> Disagreement:
+    return Disagreement(f"{a.name} is {a.form.describe()} but {b.name} is {b.form.describe()}{advice}")
+
+
+def _rank(order: Axes) -> int:
+    return len(order) - order.count(None)
+
+
+def _sizes(shape: Shape, axes: Axes) -> Shape:
+    return tuple([1 if axis is None else shape[axis] for axis in axes])
+
+
+def _picture_axes(shape: Shape, layout: str) -> Axes:
+    """The axes that a picture has as an array: H×W, or H×W×C after any outer axes; with C before H under nchw."""
+    *outer, rows, columns, channels = range(len(shape))
+    outer = [axis for axis in outer if shape[axis] > 1]
+    if not outer and shape[channels] == 1:
+        return rows, columns
+    return (*outer, channels, rows, columns) if layout == "nchw" else (*outer, rows, columns, channels)
+
+
+def array_axes(form: Form, layout: str, own_layout: str | None = None) -> Axes:
+    """Its stored axes in the order of an array of that layout. A tensor may have another layout of its own."""
+    if form.picture:
+        return _picture_axes(form.unfolded, layout)
+    axes = tuple(range(len(form.shape)))
+    if len(axes) < 3 or own_layout in (None, layout):
+        return axes
+    return (*axes[:-3], *((axes[-1], *axes[-3:-1]) if layout == "nchw" else (*axes[-2:], axes[-3])))
+
+
+def array_shape(form: Form, layout: str = "nhwc", own_layout: str | None = None) -> Shape:
+    return _sizes(form.unfolded, array_axes(form, layout, own_layout))
+
+
+def _working_order(rank: int, layout: str, channels: bool = True) -> Axes:
+    order: Axes = tuple(range(rank))
+    if rank < 3 or not channels:
+        order = (*order, None)
+    elif layout == "nchw":
+        order = (*order[:-3], *order[-2:], order[-3])
+    return (None,) * (4 - len(order)) + order
+
+
+def _by_broadcasting(forms: Sequence[Form], layouts: Sequence[str], channels: bool) -> tuple[list[Axes], Axes]:
+    """Each input's working axes, by numpy's rule on their arrays, and the result's order."""
+    layout = layouts[0]
+    arrays = [array_axes(form, layout, own) for form, own in zip(forms, layouts, strict=True)]
+    rank = max(map(len, arrays))
+    order = _working_order(rank, layout, channels)
+    if rank > 2 and layout == "nhwc" and any(form.picture for form in forms):
+        wide = next(_sizes(form.unfolded, axes) for form, axes in zip(forms, arrays, strict=True) if len(axes) == rank)
+        for i in [i for i, axes in enumerate(arrays) if len(axes) == 2]:
+            sizes, plane = _sizes(forms[i].unfolded, arrays[i]), wide[-3:-1]
+            spreads = forms[i].picture and all(n in (1, m) for n, m in zip(sizes, plane, strict=True))
+            if sizes == plane or (spreads and sizes != wide[-2:]):
+                arrays[i] = (*arrays[i], None)  # grey, over the other's channels
+            elif forms[i].picture:
+                order = _working_order(rank, layout, channels=False)  # the tensor is a pile of grey planes
+    padded = [(None,) * (rank - len(axes)) + axes for axes in arrays]
+    return [tuple(None if i is None else axes[i] for i in order) for axes in padded], order
+
+
+def _long_axes(form: Form) -> list[tuple[str, int]]:
+    """The axes along which a file has several pages."""
+    return [*form.outer_axes, *([("c", form.shape[-1])] if form.paged_channels and form.shape[-1] > 1 else [])]
+
+
+def _unnamed_pages(a: Form, b: Form) -> Axes | None:
+    """B's working axes, where one has unnamed pages and they meet the only axis that the other has."""
+    own, theirs = _long_axes(a), _long_axes(b)
+    if len(own) != 1 or len(theirs) != 1 or own[0][1] != theirs[0][1]:
+        return None
+    pages, rows, columns, channels = range(4)
+    match own[0][0], theirs[0][0]:
+        case "c", "page":
+            return (None, rows, columns, pages) if b.shape[-1] == 1 else None
+        case "page", "c":
+            return (channels, rows, columns, None) if a.shape[-1] == 1 else None
+        case ("page", _) | (_, "page"):
+            return pages, rows, columns, channels
+    return None
+
+
+def _by_name(a: Header, b: Header) -> Axes:
+    """A picture's working axes, which are A's."""
+    if axes := _unnamed_pages(a.form, b.form):
+        return axes
+    *outer, rows, columns, channels = range(len(b.form.unfolded))
+    where = dict(zip(dict(b.form.outer_axes), outer, strict=False))
+    if dict(b.form.outer_axes).keys() - dict(a.form.outer_axes).keys():
+        has_stack = a.form.shape[0] > 1 or a.form.paged_channels
+        raise mismatch(
+            a, b, "; stacks meet by their axes' names, so narrow one with --select" if has_stack else _LARGER_FIRST
+        )
+    if b.form.paged_channels and a.form.shape[-1] - a.form.alpha == 1 < b.form.shape[-1]:
+        raise mismatch(
+            a, b, "; grey does not spread over channels that are stored as pages, so pick one with --select c="
+        )
+    return (*(where.get(name) for name in dict(a.form.outer_axes) or [""]), rows, columns, channels)
+
+
+def _operand(given: Given, axes: Axes, tensor_alpha: set[int], options: Options) -> Operand:
+    form = given.header.form
+    shape = _sizes(form.unfolded, axes)
+    alpha = form.alpha if form.picture else shape[-1] in tensor_alpha
+    return Operand(
+        given.role,
+        form.dtype,
+        form.unfolded,
+        axes,
+        shape,
+        colours=shape[-1] - alpha,
+        alpha=alpha and options["alpha_channel"] != "drop",
+        nodata=None if options["no_geo"] else form.nodata,
+        from_file=given.header.format is not None,
+        lossy=form.lossy,
+    )
+
+
+def arrange(inputs: Sequence[Given], options: Options, needs: Needs) -> Geometry:
+    """Line the inputs up, or refuse. Where nothing needs its channels, a tensor is worked through as it is stored."""
+    headers = [each.header for each in inputs]
+    forms = [header.form for header in headers]
+    layouts = [options["layout"][-1 if index and each.role == "operand" else 0] for index, each in enumerate(inputs)]
+    pictures = [form for form in forms if form.picture]
+    tensor_alpha = {form.shape[-1] for form in pictures if form.alpha}
+    if needs.alpha or "alpha_channel" in options:
+        tensor_alpha |= {2, 4}
+    if len(pictures) == len(forms):
+        order: Axes = tuple(range(len(forms[0].unfolded)))
+        all_axes = [order, *(_by_name(headers[0], header) for header in headers[1:])]
+    else:
+        all_axes, order = _by_broadcasting(forms, layouts, needs.channels or bool(pictures or tensor_alpha))
+    operands = [_operand(each, axes, tensor_alpha, options) for each, axes in zip(inputs, all_axes, strict=True)]
+    all_sizes = [(*each.shape[:-1], 1 if i in needs.folded else each.colours) for i, each in enumerate(operands)]
+    sizes = all_sizes[0]
+    for header, own in zip(headers[1:], all_sizes[1:], strict=True):
+        if any(n != m and 1 not in (n, m) for n, m in zip(sizes, own, strict=True)):
+            raise mismatch(headers[0], header, _NO_RESIZING)
+        sizes = tuple(m if n == 1 else n for n, m in zip(sizes, own, strict=True))
+        if forms[0].picture and (sizes[:-1] != all_sizes[0][:-1] or len(sizes) > len(forms[0].unfolded)):
+            raise mismatch(headers[0], header, _LARGER_FIRST)
+    return Geometry(tuple(operands), sizes[:-1], sizes[-1], order, layouts[0], len(pictures) == len(forms))
+
+
+def as_picture(given: Given, options: Options) -> Operand:
+    """One input on its own working axes."""
+    return arrange([given], options, Needs(channels=True)).operands[0]
+
+
+def require_same_size(a: Given, b: Given, options: Options) -> None:
+    """Nothing spreads, but for grey over a picture's channels."""
+    first, second = a.header.form, b.header.form
+    layout, own = options["layout"][0], options["layout"][-1]
+    if not (first.picture or second.picture):
+        same = first.shape == array_shape(second, layout, own)
+    elif first.picture and second.picture:
+        same = _sizes(second.unfolded, _by_name(a.header, b.header))[:-1] == first.unfolded[:-1]
+    else:
+        extents = [as_picture(a, options).shape[:-1], as_picture(b, Options(options, layout=(own,))).shape[:-1]]
+        same = extents[0] == extents[1] and min(len(first.shape), len(second.shape)) >= 2
+    if not same:
+        raise mismatch(a.header, b.header)
+
+
+def as_ignored(mask: Given, geometry: Geometry, a: Header) -> Operand:
+    """A mask of --ignore, which may spread over pages but over nothing else."""
+    options = Options(layout=(geometry.layout,), no_geo=True)
+    own = as_picture(mask, options)
+    if a.form.picture and mask.header.form.picture and mask.header.form.outer_axes:
+        own = arrange([Given("operand", a), mask], options, Needs(folded=(1,))).operands[1]
+    missing = len(geometry.extent) + 1 - len(own.shape)
+    own = own._replace(axes=(None,) * missing + own.axes, shape=(1,) * missing + own.shape)
+    sizes = list(zip(own.shape, geometry.extent, strict=False))
+    if missing < 0 or any(n != m for n, m in sizes[-2:]) or any(n not in (1, m) for n, m in sizes):
+        raise OperandError(
+            f"--ignore {mask.header.name} is {mask.header.form.describe()} but {a.name} is {a.form.describe()}; "
+            "a mask must have the pictures' size"
+        )
+    return own
+
+
+def as_valid(mask: Given, owner: Operand) -> Operand:
+    """The mask that a file keeps beside its samples, which lies as they do."""
+    stored = (*owner.stored[:-1], 1)
+    return Operand("valid", mask.header.form.dtype, stored, owner.axes, _sizes(stored, owner.axes), 1)

@@ -1,0 +1,80 @@
+"""What each operand's stored values are taken to mean: quantized, in real units, rescaled or premultiplied."""
+
+from collections.abc import Sequence
+
+from imgops.errors import OperandError
+from imgops.operations.home import Needs
+from imgops.resolve.agreement import has_scale, same_units
+from imgops.resolve.geometry import array_axes
+from imgops.spec.dtypes import FLOATS, RANGES, common_type, depths_are_mixed
+from imgops.spec.header import Header, Shape
+from imgops.spec.option import flag
+from imgops.spec.options import Options
+from imgops.spec.recipe import Axes, Operand
+from imgops.spec.values import Quant
+
+
+def with_meaning(
+    operands: Sequence[Operand], headers: Sequence[Header], options: Options, needs: Needs
+) -> list[Operand]:
+    """The operands proper, with what is to be done to their samples before they meet."""
+    if options.keys() & {"quant_a", "quant_b", "quant_out"}:
+        return list(map(_quantized, operands, headers, ("quant_a", "quant_b"), [options] * 2))
+    operands, meeting = list(operands), [index for index in range(len(operands)) if index not in needs.weights]
+    if options["mixed"] == "scale":
+        scaled = _in_one_scale([operands[index] for index in meeting], [headers[index] for index in meeting], needs)
+        for index, operand in zip(meeting, scaled, strict=True):
+            operands[index] = operand
+    if options["alpha_channel"] == "keep" and any(headers[index].form.premultiplied for index in meeting):
+        for index in meeting:
+            form = headers[index].form
+            if form.picture and form.alpha and not form.premultiplied:
+                operands[index] = operands[index]._replace(premultiply=True)
+    return operands
+
+
+def _in_one_scale(operands: Sequence[Operand], headers: Sequence[Header], needs: Needs) -> list[Operand]:
+    """--mixed scale: real values where the files state units, and otherwise full scale to full scale."""
+    forms = [header.form for header in headers]
+    if len(forms) < 2 and needs.stored_values:
+        return list(operands)
+    other_maximum = any(not same_units(forms[0].units, form.units) for form in forms)
+    if other_maximum or any(map(has_scale, forms)):
+        return [operand._replace(units=form.units) for operand, form in zip(operands, forms, strict=True)]
+    types = [operand.dtype for operand in operands]
+    if not any(depths_are_mixed(first, second) for first in types for second in types):
+        return list(operands)
+    common = common_type(*types)
+    target = common_type(common, "float32") if common in FLOATS else common
+    return [each._replace(rescale=target) if each.dtype in RANGES.keys() - {target} else each for each in operands]
+
+
+def along_axis(quant: Quant, name: str, options: Options, array: Axes, working: Axes, shape: Shape) -> Quant:
+    """A quantization with its working axis. `array` and `working` list stored axes, and `shape` is the working one."""
+    if quant.length == 1:
+        return quant
+    axis = options["quant_axis"]
+    if not -len(array) <= axis < len(array):
+        raise OperandError(f"--quant-axis {axis}: {name} has only the axes 0 to {len(array) - 1}")
+    place = working.index(array[axis])
+    if shape[place] != quant.length:
+        raise OperandError(
+            f"--quant-axis {axis}: {name} has {shape[place]} indices along it, but {quant} has {quant.length} values"
+        )
+    return quant._replace(axis=place - len(shape))
+
+
+def _quantized(operand: Operand, header: Header, option: str, options: Options) -> Operand:
+    if option in options:
+        if operand.dtype in FLOATS:
+            raise OperandError(f"{header.name} is {operand.dtype}, but {flag(option)} is for integers; leave it out")
+        array = array_axes(header.form, options["layout"][0])
+        return operand._replace(
+            quant=along_axis(options[option], header.name, options, array, operand.axes, operand.shape)
+        )
+    if operand.dtype in RANGES and not (option == "quant_b" and "mask" in options):
+        raise OperandError(
+            f"{header.name} holds plain integers, which cannot meet quantized values; "
+            f"give {flag(option)} too (1,0 takes them as they are)"
+        )
+    return operand

@@ -1,0 +1,124 @@
+"""How the result is stored, and what its header says."""
+
+from collections.abc import Sequence
+from math import isfinite, prod
+
+from imgops.errors import OperandError, UsageError
+from imgops.model import numpy_type
+from imgops.operations.home import Decision
+from imgops.resolve.geometry import Geometry
+from imgops.resolve.meaning import along_axis
+from imgops.spec.dtypes import FLOATS, RANGES, nodata_value
+from imgops.spec.filetypes import FILE_TYPES
+from imgops.spec.header import Form, Header, Shape
+from imgops.spec.options import Options
+from imgops.spec.recipe import Operand, Rounding, Store
+from imgops.spec.values import Quant, Real
+
+
+def _is_premultiplied(sides: Sequence[Operand], headers: Sequence[Header]) -> bool:
+    """Whether the formula's colours are."""
+    return (
+        headers[0].form.premultiplied
+        or any(operand.premultiply for operand in sides)
+        or (not sides[0].alpha and any(header.form.premultiplied for header in headers[: len(sides)]))
+    )
+
+
+def _holds_only(kind: str | None) -> str | None:
+    """The one kind of alpha that a format has. TIFF can say which it holds, and arrays have what they are given."""
+    if kind is None or kind == "tif" or FILE_TYPES[kind].tensors:
+        return None
+    return "premultiplied" if kind == "exr" else "straight"
+
+
+def _fits(value: Real, dtype: str) -> bool:
+    if dtype in RANGES:
+        return isfinite(value) and value % 1 == 0 and RANGES[dtype][0] <= value <= RANGES[dtype][1]
+    return not isfinite(value) or abs(float(value)) <= {"float16": 65504, "float64": 1.79e308}.get(dtype, 3.4028235e38)
+
+
+def _nodata(dtype: str, operands: Sequence[Operand], options: Options, passes_through: bool) -> float:
+    if "nodata" in options:
+        if not _fits(value := options["nodata"], dtype):
+            raise OperandError(f"--nodata {float(value):g}: the result is {dtype}, which cannot hold that; use --dtype")
+    elif passes_through and operands[0].nodata is not None and _fits(operands[0].nodata, dtype):
+        value = operands[0].nodata
+    else:
+        return nodata_value(dtype)
+    return int(value) if dtype in RANGES else float(numpy_type(dtype).type(float(value)))
+
+
+def _quant(dtype: str, a: Operand, geometry: Geometry, options: Options) -> Quant | None:
+    if "quant_out" not in options:
+        return a.quant if dtype in RANGES else None
+    if dtype in FLOATS:
+        raise UsageError("--quant-out needs an integer result; name its type with --dtype")
+    shape, axes = geometry.as_array(geometry.colours)
+    working = (*geometry.extent, geometry.colours)
+    return along_axis(options["quant_out"], "the result", options, tuple(range(len(shape))), axes, working)
+
+
+def store_for(
+    operands: Sequence[Operand],
+    headers: Sequence[Header],
+    geometry: Geometry,
+    options: Options,
+    kind: str | None,
+    dtype: str,
+    has_alpha: bool,
+    passes_through: bool = False,
+) -> Store:
+    """The last three are the operation's: its type unless --dtype gives one; whether the result has alpha; and
+    whether valid samples come out as they went in, so that A's nodata value still serves."""
+    dtype = options["dtype"] or dtype
+    quant = _quant(dtype, operands[0], geometry, options)
+    rounding: Rounding = options["rounding"] or ("away" if quant else "even")
+    store = Store(dtype, rounding, options["overflow"] == "wrap" and dtype in RANGES, quant)
+    by_value, by_mask = (
+        any(each.nodata is not None for each in operands),
+        any(each.valid is not None for each in operands),
+    )
+    masked = by_mask and kind == "tif" and "nodata" not in options
+    # A mask is of whole pixels, so samples that are missing in only some channels still need a value.
+    if "nodata" in options or ((by_value or by_mask) and not masked) or (by_value and geometry.colours > 1):
+        store = store._replace(nodata=_nodata(dtype, operands, options, passes_through))
+    store = store._replace(masked=masked)
+    if has_alpha and headers[0].form.picture and options["alpha_channel"] != "data":
+        premultiplied = _is_premultiplied([each for each in operands if each.role == "operand"], headers)
+        if _holds_only(kind) == ("straight" if premultiplied else "premultiplied"):
+            store = store._replace(by_alpha="divide" if premultiplied else "multiply")
+    return store
+
+
+def form_of(
+    shape: Shape,
+    array_shape: Shape,
+    decision: Decision,
+    sides: Sequence[Operand],
+    headers: Sequence[Header],
+    kind: str | None,
+) -> Form:
+    """The result as a picture if it can be one, else as a tensor; with what of A's form is still true of it."""
+    a, store = headers[0].form, decision.store
+    as_picture = (prod(shape[:-3]), *shape[-3:])
+    if not a.picture:
+        picture = kind is not None and not FILE_TYPES[kind].tensors and 2 <= len(array_shape) <= 4
+        return Form(as_picture if picture else array_shape, store.dtype, picture, decision.alpha, nodata=store.nodata)
+    colours = shape[-1] - decision.alpha
+    has_own_colours = colours == a.shape[-1] - a.alpha and decision.colours is None
+    names = a.channel_names[:colours] + (a.channel_names[colours:] or ("A",)) * decision.alpha
+    keeps_units = decision.same_units and has_own_colours and not sides[0].units
+    return Form(
+        as_picture,
+        store.dtype,
+        alpha=decision.alpha,
+        premultiplied=decision.alpha and _is_premultiplied(sides, headers) != bool(store.by_alpha),
+        axes=a.axes,
+        paged_channels=a.paged_channels and has_own_colours and not decision.alpha,
+        channel_names=names if a.channel_names and has_own_colours else (),
+        nodata=store.nodata,
+        masked=store.masked,
+        units=a.units if keeps_units and a.units and (a.units.kind == "gdal" or store.dtype == a.dtype) else None,
+        place=a.place,
+    )

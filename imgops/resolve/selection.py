@@ -1,0 +1,140 @@
+"""Narrowing an input along its named axes: for --select, --lag and frames."""
+
+import re
+from collections.abc import Mapping, Sequence
+from math import prod
+
+from imgops.errors import OperandError
+from imgops.spec.header import Form, Header
+from imgops.spec.options import Options
+from imgops.spec.values import Selection
+
+Kept = Mapping[str, tuple[int, ...]]  # for each axis that is narrowed, its indices in the order wanted
+
+
+def tensor_axes(rank: int, layout: str) -> dict[str, int]:
+    """Where a tensor has the axes that have names."""
+    channels = {"c": rank - (3 if layout == "nchw" else 1)} if rank >= 3 else {}
+    return ({"page": 0} if rank >= 4 else {}) | channels
+
+
+def axis_lengths(form: Form, layout: str = "nhwc") -> dict[str, int]:
+    """Its axes that are longer than 1, by name."""
+    if form.picture:
+        lengths = dict(form.outer_axes) | {"c": form.shape[-1]}
+    else:
+        lengths = {name: form.shape[axis] for name, axis in tensor_axes(len(form.shape), layout).items()}
+    return {name: length for name, length in lengths.items() if length > 1}
+
+
+def channel_names(header: Header) -> tuple[str, ...]:
+    """What its channels may be called: by the file's names, or else R, G, B and A. Those without a name have ""."""
+    form = header.form
+    if not form.picture:
+        return ()
+    colours = form.shape[-1] - form.alpha
+    is_rgb = colours >= 3 and not header.metadata.bands and (not form.paged_channels or header.format == "fits")
+    letters = (*("RGB" if is_rgb else ""), *[""] * (colours - 3 * is_rgb), *"A" * form.alpha)
+    return tuple(own or letter for own, letter in zip(form.channel_names or letters, letters, strict=True))
+
+
+def _named(which: str, names: Sequence[str]) -> list[int]:
+    """The channel of that name; or all of a layer; or the one channel whose name ends so, as R for diffuse.R."""
+    same = [index for index, name in enumerate(names) if name == which]
+    layer = [index for index, name in enumerate(names) if name.rpartition(".")[0] == which]
+    ending = [index for index, name in enumerate(names) if name.rpartition(".")[2] == which]
+    return same if len(same) == 1 else [] if same else layer or (ending if len(ending) == 1 else [])
+
+
+def indices_of(which: str, length: int, names: Sequence[str]) -> list[int]:
+    """What an index, a range or a name stands for; nothing if it is not there."""
+    if re.fullmatch(r"\d{1,18}", which, re.ASCII) and int(which) < length:
+        return [int(which)]
+    if match := re.fullmatch(r"(\d{0,18}):(\d{0,18})", which, re.ASCII):
+        start, stop = int(match[1] or 0), int(match[2] or length)
+        return list(range(start, stop)) if stop <= length else []
+    return _named(which, names)
+
+
+def selected(header: Header, selections: Sequence[Selection], layout: str) -> Kept:
+    """What --select keeps of the axes that this input has."""
+    lengths, kept = axis_lengths(header.form, layout), {}
+    for axis, items in (each for each in selections if each.axis in lengths):
+        names = channel_names(header) if axis == "c" else ()
+        found = [indices_of(which, lengths[axis], names) for which in items]
+        if not all(found):
+            known = "".join(f", {name}" for name in names[:20] if name)
+            raise OperandError(
+                f"--select {axis}={items[found.index([])]}: {header.name} does not have that; "
+                f"along {axis} it has 0 to {lengths[axis] - 1}{known}"
+            )
+        kept[axis] = tuple(index for indices in found for index in indices)
+    return kept
+
+
+def require_axes(headers: Sequence[Header], options: Options) -> None:
+    """Refuse a --select or --page that no operand has any use for."""
+    for axis, _ in options["select"]:
+        has = [axis in axis_lengths(each.form, layout) for each in headers for layout in options["layout"]]
+        if not any(has) and not (axis == "part" and any(each.form.parts for each in headers)):
+            own = ", ".join(
+                [*axis_lengths(headers[0].form, options["layout"][0]), *["part"] * bool(headers[0].form.parts)]
+            )
+            raise OperandError(
+                f"--select {axis}=: no operand has that axis; {headers[0].name} has {own or 'only rows and columns'}"
+            )
+    if options["page"] and all(each.page is None for each in headers):
+        raise OperandError(f"--page {options['page']}: {headers[0].name} has only one page; leave --page out")
+
+
+def lagged(header: Header, options: Options) -> tuple[Kept, Kept]:
+    """A stack's frames from the lag on, and the frames that many before them."""
+    form, lag = header.form, options["lag"]
+    lengths = axis_lengths(form, options["layout"][0])
+    outer = [name for name in lengths if name != "c"]
+    axis = options["along"] or ("t" if "t" in outer else outer[0] if len(outer) == 1 else None)
+    if axis is None and (outer or form.paged_channels):
+        raise OperandError(f"{header.name} is {form.describe()}; say which axis --lag runs along with --along")
+    frames = lengths.get(str(axis), 1) - (axis == "c" and form.alpha)
+    if frames <= lag:
+        advice = "give a folder or a longer stack" if form.picture else "a stack is a tensor of shape P×H×W×C"
+        along = f" along {axis}" * ("along" in options)
+        raise OperandError(f"{header.name} is {form.describe()}: too few frames{along} for --lag {lag}; {advice}")
+    alpha = tuple(range(frames, lengths[str(axis)]))
+    return {str(axis): (*range(lag, frames), *alpha)}, {str(axis): (*range(frames - lag), *alpha)}
+
+
+def narrowed(header: Header, kept: Kept, layout: str) -> Header:
+    form = header.form
+    if not form.picture:
+        axes = tensor_axes(len(form.shape), layout)
+        lengths = {axes[name]: len(indices) for name, indices in kept.items()}
+        shape = tuple(lengths.get(axis, length) for axis, length in enumerate(form.shape))
+        return header._replace(form=form._replace(shape=shape))
+    outer = {name: len(kept[name]) if name in kept else length for name, length in form.outer_axes}
+    named = tuple((name, length) for name, length in outer.items() if length > 1 and name != "page")
+    form = form._replace(shape=(prod(outer.values()), *form.shape[1:]), axes=named)
+    return header._replace(form=_with_channels(form, kept["c"], header.format == "exr") if "c" in kept else form)
+
+
+def _with_channels(form: Form, channels: Sequence[int], layered: bool) -> Form:
+    """Alpha stays alpha if it comes last, after others; so does the A of one layer that is picked from several."""
+    names = tuple(form.channel_names[index] for index in channels) if form.channel_names else ()
+    alpha = form.alpha and channels[-1] == form.shape[-1] - 1
+    of_layer = layered and len({name.rpartition(".")[0] for name in names}) == 1 and names[-1].endswith(".A")
+    alpha = (alpha or of_layer) and len(channels) > 1
+    units = form.units
+    if units:
+        terms = [(*zip(units.scales, units.offsets, strict=True), (1.0, 0.0))[index] for index in channels]
+        scales, offsets = zip(*terms[: len(channels) - alpha], strict=True)
+        units = units._replace(scales=scales, offsets=offsets)
+    return form._replace(
+        shape=(*form.shape[:-1], len(channels)),
+        alpha=alpha,
+        premultiplied=alpha and (form.premultiplied or of_layer),
+        doubtful_alpha=alpha and form.doubtful_alpha,
+        paged_channels=form.paged_channels and len(channels) > 1,
+        channel_names=names,
+        coloured_palette=form.coloured_palette and len(channels) - alpha == 3,
+        units=units,
+    )

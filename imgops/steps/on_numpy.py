@@ -1,0 +1,160 @@
+"""Runs a formula's steps on numpy: in buffers that are used again, the last step straight into the result."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgops.channels import FEW, copy_channels, fold
+from imgops.model import Array, Block, numpy_type
+from imgops.steps.expression import UNBOUNDED, Numbers
+from imgops.steps.formula import Step, needed
+from imgops.steps.half import narrow_half, widen_half
+
+
+def _cast(x: Array, out: Array) -> None:
+    if x.dtype == np.float16:
+        x = widen_half(x)
+    if out.dtype == np.float16 and x.dtype == np.float32 and x.shape == out.shape:
+        narrow_half(x, out)
+    else:
+        np.copyto(out, x, casting="unsafe")
+
+
+def _where(condition: Array, then: Array, otherwise: Array, out: Array) -> None:
+    if np.may_share_memory(then, out):
+        np.copyto(out, otherwise, where=~condition)
+    else:
+        np.copyto(out, otherwise)
+        np.copyto(out, then, where=condition)
+
+
+def _concat(*parts: Array, out: Array, widths: Sequence[int]) -> None:
+    start = 0
+    for part, width in zip(parts, widths, strict=True):
+        copy_channels(np.atleast_1d(part), out[..., start : start + width])
+        start += width
+
+
+def _function(step: Step, args: Sequence[Step]) -> Callable[..., Any]:
+    """What carries out a step, given its operands and `out`."""
+    against_a_number = step.op in ("maximum", "minimum") and args[1].op == "constant" and "int" in step.dtype
+    if against_a_number:  # for integers, numpy vectorizes that only as a clip
+        limits, typed = np.iinfo(step.dtype), np.dtype(step.dtype).type
+        if step.op == "maximum":
+            return lambda x, low, out: np.clip(x, low, typed(limits.max), out=out)
+        return lambda x, high, out: np.clip(x, typed(limits.min), high, out=out)
+    own: dict[str, Callable[..., Any]] = {
+        "astype": _cast,
+        "where": _where,
+        "round": np.rint,
+        "bits": lambda x, out: np.copyto(out, x.view(out.dtype)),
+        "spread": lambda x, out: copy_channels(np.atleast_1d(x), out),
+        "channels": lambda x, out: copy_channels(x[..., step.detail : step.detail + step.channels], out),
+        "concat": partial(_concat, widths=[arg.channels for arg in args]),
+        "any": lambda x, out: np.copyto(out, fold(np.logical_or, x)),
+        "all": lambda x, out: np.copyto(out, fold(np.logical_and, x)),
+    }
+    return step.detail if callable(step.detail) else own.get(step.op) or getattr(np, step.op)
+
+
+class _Instruction(NamedTuple):
+    number: int  # of its step
+    function: Callable[..., Any]
+    args: tuple[int, ...]
+    buffer: int
+    dtype: np.dtype[Any]
+    channels: int
+
+
+class Runner:
+    """Steps, ready to run. A step whose detail is a function is carried out by that."""
+
+    def __init__(self, steps: Sequence[Step], outputs: Sequence[int | None]) -> None:
+        steps, self._outputs = list(steps), list(outputs)
+        for position, output in enumerate(outputs):
+            if output is not None and steps[output].op in ("input", "constant"):  # it has to take the block's shape
+                self._outputs[position] = len(steps)
+                steps.append(Step("spread", (output,), *steps[output][2:4]))
+        order = needed(steps, self._outputs)
+        self._inputs = [(number, steps[number].detail) for number in order if steps[number].op == "input"]
+        self._values: list[Any] = [None] * len(steps)
+        self._tables: list[tuple[int, Array, int]] = []
+        for number in order:
+            if steps[number].op == "constant":
+                self._keep_constant(number, steps[number].detail, numpy_type(steps[number].dtype))
+        self._instructions = self._in_buffers(steps, [n for n in order if steps[n].op not in ("input", "constant")])
+        buffers = {each.buffer: 0 for each in self._instructions}
+        for each in self._instructions:
+            if each.number != self._outputs[0]:
+                buffers[each.buffer] = max(buffers[each.buffer], each.dtype.itemsize)
+        self.sample_bytes = sum(buffers.values())  # what its temporaries take for each sample
+
+    def _keep_constant(self, number: int, numbers: Numbers, dtype: np.dtype[Any]) -> None:
+        with np.errstate(over="ignore"):
+            values = np.array(numbers.values, dtype)
+        if len(values) == 1:
+            self._values[number] = values.reshape(())
+        else:
+            self._tables.append((number, values, numbers.axis))
+
+    def _in_buffers(self, steps: Sequence[Step], order: Sequence[int]) -> list[_Instruction]:
+        """Give each step a buffer: that of an operand which is not needed again, or else one that is free."""
+        last_use = {arg: number for number in order for arg in steps[number].args}
+        buffers: dict[int, int] = {}
+        free: list[int] = []
+        instructions, count = [], 0
+        for number in order:
+            step = steps[number]
+            done = [
+                arg for arg in {*step.args} & buffers.keys() if last_use[arg] == number and arg not in self._outputs
+            ]
+            alike = [arg for arg in done if steps[arg][2:4] == step[2:4]]
+            if alike:
+                buffers[number] = buffers[max(alike, key=step.args.index)]
+            elif free:
+                buffers[number] = free.pop()
+            else:
+                buffers[number], count = count, count + 1
+            free += [buffers[arg] for arg in done if buffers[arg] != buffers[number]]
+            function = _function(step, [steps[arg] for arg in step.args])
+            instructions.append(
+                _Instruction(number, function, step.args, buffers[number], numpy_type(step.dtype), step.channels)
+            )
+        return instructions
+
+    def __call__(self, block: Block, out: Array | None = None) -> list[Any]:
+        """The outputs, the first in `out` if that is given. In a block with scratch they last until its next use."""
+        extent, arrays, values = block.extent, block.arrays, self._values.copy()
+        like = arrays[self._inputs[0][1] if self._inputs else 0] if out is None else out
+        planar = like.shape[-1] > 1 and abs(like.strides[-1]) > abs(like.strides[-2]) > 0
+        for number, index in self._inputs:
+            values[number] = arrays[index] if planar else _packed(arrays[index], extent[-1])
+        for number, table, axis in self._tables:
+            if axis == -1:
+                values[number] = table if planar or len(table) > FEW else np.tile(table, (extent[-1], 1))
+            else:
+                values[number] = table[block.frame[axis + 1]].reshape(-1, *[1] * (-1 - axis))
+        first = self._outputs[0] if out is not None else None
+        for number, function, args, buffer, dtype, channels in self._instructions:
+            if number == first:
+                target = out
+            else:
+                shape = (*extent[:-2], channels, *extent[-2:]) if planar else (*extent, channels)
+                reused = block.scratch and dtype != UNBOUNDED
+                target = block.scratch.array(buffer, shape, dtype) if reused else np.empty(shape, dtype)
+                target = np.moveaxis(target, -3, -1) if planar else target
+            function(*[values[arg] for arg in args], out=target)
+            values[number] = target
+        return [None if output is None else values[output] for output in self._outputs]
+
+
+def _packed(x: Array, columns: int) -> Array:
+    """x, copied if need be so that numpy can run along whole rows of its few channels."""
+    channels = x.shape[-1]
+    if not 1 < channels <= FEW or (x.shape[-2] == columns and x.strides[-2:] == (channels * x.itemsize, x.itemsize)):
+        return x
+    packed = np.empty((*x.shape[:-2], columns, channels), x.dtype)
+    copy_channels(x, packed)
+    return packed

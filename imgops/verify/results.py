@@ -1,0 +1,89 @@
+"""What a block of any result should be: the operation's twin, then the output's kind of alpha and missing samples."""
+
+from math import isnan
+from typing import Any, NamedTuple, assert_never
+
+import numpy as np
+
+from imgops.model import Array, Block
+from imgops.spec.dtypes import FLOATS, beside_nodata
+from imgops.spec.recipe import (
+    Arithmetic,
+    Comparison,
+    Copy,
+    Flatfield,
+    Lcn,
+    Lrn,
+    MinMax,
+    Norm,
+    Operation,
+    Recipe,
+    Statistics,
+    Store,
+    ZScore,
+)
+from imgops.verify import arithmetic, comparison, cv, normalization
+from imgops.verify.sides import Expected, Side, full_scale_as, placed
+from imgops.verify.storing import Bounds, between, exactly, stored
+
+
+class Result(NamedTuple):
+    low: Array
+    high: Array
+    clipped: tuple[int, int]  # the fewest samples that can have been, and the most
+    missing: Array  # the pixels that a mask marks
+
+
+def _of_operation(block: Block, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]) -> Expected:
+    operation: Operation = recipe.operation
+    match operation:
+        case Arithmetic():
+            return arithmetic.expect(block, recipe, operation, silhouettes)
+        case Comparison():
+            return comparison.expect(block, recipe, operation)
+        case MinMax() | ZScore() | Norm() | Lrn() | Lcn() | Flatfield():
+            return normalization.expect(block, recipe, operation, statistics.figures, statistics.verified_span or 0)
+        case Copy():
+            a = Side.of(block, recipe, 0)
+            return Expected(exactly(a.values), None, a.alpha)
+    assert_never(operation)
+
+
+def _met_with_alpha(colours: Bounds, alpha: Array, store: Store) -> Bounds:
+    if store.by_alpha == "multiply":
+        ends, lost = [cv.multiply(end, alpha) for end in colours[:2]], [np.False_]
+    else:
+        ends = [np.where(alpha == 0, 0, cv.divide(end, alpha)) for end in colours[:2]]
+        lost = [(alpha == 0) & (end != 0) for end in colours[:2]]
+    bounds = between(stored(np.minimum(*ends), store), stored(np.maximum(*ends), store))
+    return bounds.also_clipped(lost[0] & lost[-1], lost[0] | lost[-1] | ((alpha == 0) & (colours.low != colours.high)))
+
+
+def _off_nodata(bounds: Bounds, store: Store) -> Bounds:
+    if store.nodata is None or isnan(store.nodata):
+        return bounds
+    nodata, beside = store.nodata, beside_nodata(store.nodata, store.dtype)
+    surely = (bounds.low == nodata) & (bounds.high == nodata)
+    perhaps = (bounds.low == nodata) | (bounds.high == nodata) | ((bounds.low < nodata) & (nodata < bounds.high))
+    return bounds.each(lambda x: np.where(x == nodata, beside, x)).also_clipped(surely, perhaps)
+
+
+def expected_result(block: Block, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]) -> Result:
+    store = recipe.store._replace(quant=recipe.store.quant and placed(recipe.store.quant, block.frame))
+    bounds, missing, alpha = _of_operation(block, recipe._replace(store=store), statistics, silhouettes)
+    keeps_alpha = recipe.form.alpha and recipe.alpha != "data"
+    if store.by_alpha and alpha is not None:
+        bounds, alpha = _met_with_alpha(bounds, alpha, store), full_scale_as(alpha, "float64", store.dtype)
+    bounds, shape = _off_nodata(bounds, store), (*block.extent, recipe.shape[-1] - keeps_alpha)
+    absent: Any = np.broadcast_to(False if missing is None else missing, shape)
+    if missing is not None:
+        blank = store.nodata if store.nodata is not None else np.nan if store.dtype in FLOATS else 0
+        bounds = bounds.each(lambda x: np.where(absent, blank, x))
+    fewest, most = (
+        int(np.count_nonzero((truth & ~absent)[block.inner])) if np.any(truth) else 0 for truth in bounds[2:]
+    )
+    bounds = bounds.each(lambda x: np.broadcast_to(x, shape))
+    if keeps_alpha and alpha is not None:
+        bounds = bounds.each(lambda x: np.concatenate([x, np.broadcast_to(alpha, (*shape[:-1], 1))], axis=-1))
+    pixels = absent[block.inner][..., : recipe.colours].all(axis=-1, keepdims=True) if store.masked else absent
+    return Result(bounds.low[block.inner], bounds.high[block.inner], (fewest, most), pixels)

@@ -1,0 +1,144 @@
+"""The verifier's own view of an input's channels, and of what they mean."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from imgops.model import Array, Block, Probe, Region
+from imgops.spec.dtypes import full_scale
+from imgops.spec.recipe import Operand, Recipe, Store
+from imgops.spec.values import Quant
+from imgops.verify import cv
+from imgops.verify.storing import Bounds, narrow, stored
+
+
+class Expected(NamedTuple):
+    """What an operation should give for a block, as `recipe.store.first` has it."""
+
+    colours: Bounds
+    missing: Array | None = None
+    alpha: Array | None = None  # used if the result keeps one
+
+
+def placed(quant: Quant, frame: Region) -> Any:
+    """The quantization with its scales and zero points as arrays that lie as a block does."""
+
+    def lying(values: Sequence[float]) -> Array:
+        row = np.array(values, np.float64)
+        if quant.axis == -1 or len(row) == 1:
+            return row
+        return np.expand_dims(row[frame[len(frame) + 1 + quant.axis]], tuple(range(1, -quant.axis)))
+
+    return quant._replace(scales=lying(quant.scales), zero_points=lying(quant.zero_points))  # type: ignore[arg-type]
+
+
+def dequantized(x: Array, quant: Any) -> Array:
+    """The quantization has been `placed`."""
+    steps = narrow(cv.subtract(x, quant.zero_points), "float32")
+    return narrow(cv.multiply(steps, narrow(quant.scales, "float32")), "float32")
+
+
+def full_scale_as(x: Array, old: str, new: str) -> Array:
+    if old == new:
+        return x
+    shares = cv.divide(cv.multiply(x, full_scale(new)), full_scale(old))
+    if new.endswith("float16") and old != "float64" and not old.endswith("int32"):
+        shares = narrow(shares, "float32")
+    return stored(shares, Store(new)).low
+
+
+class Side(NamedTuple):
+    """One input's samples, as float64."""
+
+    values: Array  # the channels that are computed, as stored
+    alpha: Array  # as stored; opaque if there is none
+    missing: Array | None
+    operand: Operand  # with its quantization `placed`
+    colours: int
+
+    @classmethod
+    def of(cls, block: Block, recipe: Recipe, index: int, colours: int = 0, with_alpha: bool | None = None) -> Self:
+        """By default with the channels that go through the recipe's formula."""
+        x, operand, colours = block.arrays[index], recipe.operands[index], colours or recipe.colours
+        opaque = np.full((1,) * x.ndim, float(full_scale(operand.dtype)))
+        alpha = x[..., -1:].astype(np.float64) if operand.alpha else opaque
+        values = np.empty((*x.shape[:-1], colours + (recipe.alpha == "data" if with_alpha is None else with_alpha)))
+        values[..., :colours] = x[..., : operand.colours]
+        values[..., colours:] = alpha
+        missing = np.zeros(values.shape, bool) if operand.has_missing else None
+        if missing is not None and operand.nodata is not None:
+            value = np.array(operand.nodata).astype(x.dtype).astype(np.float64)
+            missing |= np.isnan(values) if np.isnan(value) else values == value
+        if missing is not None:
+            missing |= False if operand.valid is None else block.arrays[operand.valid] == 0
+            missing[..., colours:] = False
+        quant = operand.quant and placed(operand.quant, block.frame)
+        return cls(values, alpha, missing, operand._replace(quant=quant), colours)
+
+    @classmethod
+    def own(cls, block: Block, recipe: Recipe, index: int) -> Self:
+        """With just its own colours."""
+        return cls.of(block, recipe, index, recipe.operands[index].colours, with_alpha=False)
+
+    @property
+    def unrounded(self) -> Array:
+        """The values that the formula is about: dequantized, in real units, or brought to the others' scale."""
+        operand = self.operand
+        if operand.quant:
+            return dequantized(self.values, operand.quant)
+        x = full_scale_as(self.values, operand.dtype, operand.rescale or operand.dtype)
+        if not (operand.units or operand.premultiply):
+            return x
+        colours = x[..., : self.colours]
+        if operand.units:
+            colours = cv.add(cv.multiply(colours, np.array(operand.units.scales)), np.array(operand.units.offsets))
+        if operand.premultiply:
+            colours = cv.multiply(colours, self.alpha_as("float64"))
+        x = np.empty_like(x)
+        x[..., : self.colours], x[..., self.colours :] = colours, self.alpha_as(operand.seen_as)
+        return x
+
+    @property
+    def real(self) -> Array:
+        """The same, in the type in which the formula meets them."""
+        converted = self.operand.units or self.operand.premultiply
+        return narrow(self.unrounded, self.operand.seen_as) if converted else self.unrounded
+
+    def alpha_as(self, dtype: str) -> Array:
+        return full_scale_as(self.alpha, self.operand.dtype, dtype)
+
+
+def least_alpha(sides: Sequence[Side], dtype: str) -> Array:
+    return reduce(
+        np.minimum, [side.alpha_as(dtype) for side in [each for each in sides if each.operand.alpha] or sides]
+    )
+
+
+def any_of(truths: Iterable[Array | None]) -> Array | None:
+    present = [truth for truth in truths if truth is not None]
+    return reduce(np.logical_or, present) if present else None
+
+
+def is_on(x: Array, operand: Operand, silhouette: bool) -> Array:
+    colours = x[..., : operand.colours]
+    lit = cv.compare("ge", colours, full_scale(operand.dtype) / 2) if operand.lossy else cv.compare("ne", colours, 0)
+    on: Any = lit.any(axis=-1, keepdims=True) | silhouette
+    return on & cv.compare("ne", x[..., -1:], 0) if operand.alpha else on
+
+
+class Ink(NamedTuple):
+    """Whether a mask shows any colour, and whether any of it is transparent."""
+
+    shows_colour: bool
+    has_holes: bool
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.shows_colour or other.shows_colour, self.has_holes or other.has_holes)
+
+
+class InkProbe(Probe):
+    def tally(self, block: Block, recipe: Recipe) -> Ink:
+        x = block.arrays[0]
+        return Ink(bool(is_on(x, recipe.operands[0], False).any()), bool(cv.compare("eq", x[..., -1], 0).any()))
