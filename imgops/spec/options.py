@@ -197,8 +197,22 @@ class WriteOptions(LayoutOptions, total=False):
 # fmt: on
 
 
+class DeviceOptions(TypedDict, total=False):
+    device: Annotated[
+        str,
+        Option(COMPUTING, "Compute on this PyTorch device: cuda, cuda:1, mps, npu, xpu or cpu.", values.path, "NAME"),
+    ]
+
+
 class RunOptions(
-    MultiplyOptions, MaskOptions, VerdictOptions, NormalizeOptions, WriteOptions, AlongOptions, BatchOptions
+    MultiplyOptions,
+    MaskOptions,
+    VerdictOptions,
+    NormalizeOptions,
+    WriteOptions,
+    AlongOptions,
+    DeviceOptions,
+    BatchOptions,
 ):
     """All that `imgops.run` takes."""
 
