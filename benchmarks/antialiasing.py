@@ -38,7 +38,7 @@ def count(name: str, passes: Passes, pairs: list[tuple[Path, Path]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("group", choices=FONTS, nargs="?", default="tuning")
-    parser.add_argument("--pages", type=int, default=24)
+    parser.add_argument("--pages", type=int, default=48)
     parser.add_argument("--odiff", metavar="PROGRAM", help="count the wrong verdicts of odiff --antialiasing too")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir(), "imgops-antialiasing"))
     arguments = parser.parse_args()

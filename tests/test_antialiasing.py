@@ -61,6 +61,16 @@ def test_text_of_another_colour_is_not_forgiven(ink, x):
     assert unforgiven(page(rule=False, button=0), page(rule=False, button=0, ink=ink, x=x)).any()
 
 
+def test_small_strokes_that_lean_are_not_forgiven_though_none_moves_by_a_pixel():
+    def strokes(slant):
+        y, x = (np.mgrid[: 20 * FINE, : 60 * FINE] + 0.5) / FINE
+        upright_x = x + slant * (y - 10)
+        inked = (abs(y - 10) < 3) & (abs(upright_x - 30) < 20) & (upright_x % 5 < 1.5)
+        return np.asarray(Image.fromarray(inked * np.uint8(255)).reduce(FINE))[..., None]
+
+    assert unforgiven(strokes(0), strokes(0.2)).any()
+
+
 def test_only_the_change_is_marked_among_noise():
     moved = page(x=0.25)
     moved[28, 108] = 0
