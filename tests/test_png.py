@@ -1,5 +1,6 @@
 """The banded PNG decoder against libpng, and the encoder against three other readers."""
 
+import io
 import shutil
 import struct
 import subprocess
@@ -22,6 +23,8 @@ import imgops
 from imgops.engine import stream
 from imgops.formats.png import reader, writer
 from imgops.formats.png.intact import pixels_if_intact
+from imgops.formats.shared.request import Request
+from imgops.spec.options import Options
 
 u8 = np.uint8
 LAYOUTS = [(0, 1, depth) for depth in (1, 2, 4, 8, 16)] + [
@@ -100,6 +103,19 @@ def test_the_same_rows_are_not_equal_under_another_key_or_palette():
     assert plain.equal_rows(source_of(png_file(300, 300, 8, 0, rows, png_chunk(b"tRNS", b"\0\0")))) == []
     a, b = (source_of(png_file(300, 300, 8, 3, rows, png_chunk(b"PLTE", colour))) for colour in (b"abc", b"abd"))
     assert a.equal_rows(b) == []
+
+
+@pytest.mark.parametrize("kind", ["NONE", "SUB", "UP", "AVG", "PAETH"])
+@pytest.mark.parametrize(("channels", "dtype"), [(2, "uint8"), (4, "uint8"), (4, "uint16")])
+def test_opaque_alpha_is_known_from_the_filtered_rows(kind, channels, dtype):
+    for place in (None, (0, 0), (0, 3), (4, 0), (4, 3)):
+        samples = noise((5, 4, channels), dtype)
+        samples[..., -1] = np.iinfo(dtype).max
+        if place:
+            samples[(*place, -1)] -= 1
+        data = imagecodecs.png_encode(samples, filter=imagecodecs.PNG.FILTER[kind])
+        source = reader.open_source(Request(io.BytesIO(data), "x.png", "png", Options()))
+        assert source.known_opaque() == (place is None)
 
 
 def test_closing_a_source_ends_its_thread():

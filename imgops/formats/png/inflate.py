@@ -15,6 +15,9 @@ from imgops.model import Array
 Compressed = Iterable[bytes | memoryview]
 _INFLATED_BYTES = 2 << 20  # at a time
 _LEAST_EQUAL_BYTES = 64 << 10  # fewer are quicker to read than to pass over
+# What each filter leaves of bytes that are all 255: in a row's first pixel, and in its others.
+_OPAQUE_AT_TOP = np.array([(255, 255), (255, 0), (255, 255), (255, 128), (255, 0)], np.uint8)
+_OPAQUE_LATER = np.array([(255, 255), (255, 0), (0, 0), (128, 0), (0, 0)], np.uint8)
 
 
 def _pieces(compressed: Iterator[bytes | memoryview]) -> Generator[bytes, None, None]:
@@ -96,6 +99,17 @@ class Inflated(NamedTuple):
 
     def rows(self, top: int, count: int) -> Array:
         return self.filtered[top : top + count]
+
+    def opaque(self, layout: Layout) -> bool:
+        """Whether every alpha is at full scale. Each filter then leaves known numbers in alpha's bytes."""
+        kinds, alpha_bytes = self.filtered[:, 0], layout.depth // 8
+        expected = _OPAQUE_LATER[kinds]
+        expected[0] = _OPAQUE_AT_TOP[kinds[0]]
+        for last in range(layout.pixel_bytes, layout.pixel_bytes - alpha_bytes, -1):
+            residue = self.filtered[:, last :: layout.pixel_bytes].copy()  # numpy compares adjacent bytes faster
+            if (residue[:, 0] != expected[:, 0]).any() or (residue[:, 1:] != expected[:, 1:]).any():
+                return False
+        return True
 
     def fresh_start(self, position: int, top: int) -> int:
         """The last row from `position` to `top` that does not depend on the row above; else `position`."""

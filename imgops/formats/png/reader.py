@@ -68,6 +68,10 @@ class PngSource(Source):
             return []  # reading it will say so under its own name
         return equal_ranges(self._whole(), theirs)
 
+    def known_opaque(self) -> bool:
+        layout = self._outline.layout
+        return layout.colour_type in (4, 6) and self._size <= _HELD_BYTES and self._whole().opaque(layout)
+
     def close(self) -> None:
         while self._streams:
             self._streams.pop().close()

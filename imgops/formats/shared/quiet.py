@@ -1,13 +1,10 @@
 """Keeps the warnings and log lines of codec libraries from the user, on the calling thread only."""
 
-import io
 import logging
-import os
-import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 
 
 class _ThisThread(threading.local):
@@ -62,22 +59,3 @@ def no_warnings() -> Iterator[None]:
         _this_thread.ignores_warnings = outer
         with suppress(ValueError):  # the program may have reset its filters meanwhile
             filters.remove(entry)
-
-
-@contextmanager
-def muted() -> Iterator[None]:
-    """Discard what native code prints to standard output and standard error."""
-    with open(os.devnull, "wb") as nowhere:
-        saved = {}
-        for stream, descriptor in ((sys.stdout, 1), (sys.stderr, 2)):
-            with suppress(OSError, AttributeError, ValueError):  # it may be closed
-                stream.flush()
-                saved[descriptor] = os.dup(descriptor)
-                os.dup2(nowhere.fileno(), descriptor)
-        try:
-            with redirect_stdout(io.StringIO()):  # OpenEXR prints through Python too
-                yield
-        finally:
-            for descriptor, copy in saved.items():
-                os.dup2(copy, descriptor)
-                os.close(copy)
