@@ -77,6 +77,12 @@ def test_jpeg_that_is_not_ycbcr(count, photometric, interleave):
     np.testing.assert_allclose(read("a.tif").astype(int), by_gdal("a.tif"), atol=1)
 
 
+def test_the_noise_in_a_jpeg_compressed_mask_is_off():
+    disc = np.hypot(*np.indices((32, 32)) - 15.5) < 11
+    gdal_write("mask.tif", np.uint8(255) * disc[None], compress="jpeg")
+    same(imgops.multiply(np.full((32, 32), 9, "uint8"), "mask.tif", mask=True), np.uint8(9) * disc)
+
+
 @pytest.mark.parametrize("codec", [{"compress": "lerc"}, {"compress": "webp", "webp_lossless": True}])
 @pytest.mark.parametrize("alpha", [[255, 255], [0, 255], [7, 255]])
 def test_alpha_that_a_codec_keeps_in_its_own_way(codec, alpha):

@@ -42,8 +42,6 @@ def _kept_of(stack: Stack, target: Target, lengths: Sequence[int]) -> dict[str, 
 def _result_stack(target: Target, a: Stack | None) -> Stack:
     form = target.form
     outer = dict(form.axes) or {"t": form.shape[0]}
-    if len(outer) == 1:
-        outer = dict.fromkeys(outer, form.shape[0])
     assert prod(outer.values()) == form.shape[0]
     shape = (*(outer.get(axis, 1) for axis in OUTER_AXES), paged_channels(target))
     named = bool(form.axes) or form.shape[0] == 1

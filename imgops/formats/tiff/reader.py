@@ -11,6 +11,7 @@ from imgops.formats.shared.quiet import captured_logs
 from imgops.formats.shared.regions import SharedFile
 from imgops.formats.shared.samples import orient, upright
 from imgops.formats.tiff import gdal, geo, grid, imagej, metadata, tags
+from imgops.formats.tiff.codecs import JPEG, OLD_JPEG
 from imgops.formats.tiff.colour import Conventions
 from imgops.formats.tiff.descriptions import is_four_slices, planes_are_pages, read_stack
 from imgops.formats.tiff.directories import Directory, read_pictures, split_planes
@@ -100,6 +101,7 @@ def _form(pages: Sequence[Sequence[Page]], stack: Stack | None) -> Form:
         axes=stack.outer_axes if stack else (),
         paged_channels=paged > 1,
         channel_names=names if len(names) == paged * samples else (),
+        lossy=layout.page.compression in (OLD_JPEG, JPEG),
         nodata=_nodata(layout),
     )
 
