@@ -1,7 +1,5 @@
 """Moving and folding a few interleaved channels, at which numpy's own loops are slow."""
 
-from functools import reduce
-
 import numpy as np
 
 from imgops.model import Array
@@ -32,14 +30,24 @@ def packed_like(x: Array, out: Array) -> Array:
 
 
 def fold(function: np.ufunc, x: Array) -> Array:
-    """The same as `function.reduce(x, axis=-1, keepdims=True)`. May be a view of x."""
+    """The same as `function.reduce(x, axis=-1, keepdims=True)`, for `and` and `or` if x is bool. May be a view of x."""
     if x.shape[-1] > FEW:
         return function.reduce(x, axis=-1, keepdims=True)
-    if x.flags.c_contiguous and x.itemsize == 1:  # for bytes, all the windows cost less than one pass in strides
-        flat, channels = x.reshape(-1), x.shape[-1]
-        windows = reduce(function, (flat[start : flat.size - channels + 1 + start] for start in range(channels)))
-        return np.ascontiguousarray(windows[::channels]).reshape(*x.shape[:-1], 1)
+    if x.flags.c_contiguous and x.dtype == bool and x.shape[-1] > 1:
+        return _fold_truths(function is np.logical_or, x)
     folded = x[..., :1]
     for channel in range(1, x.shape[-1]):
         folded = function(folded, x[..., channel : channel + 1])
     return folded
+
+
+def _fold_truths(any_of: bool, x: Array) -> Array:
+    channels = x.shape[-1]
+    if channels != 3:  # a pixel is one word
+        words = x.view(f"u{channels}")
+        return words != 0 if any_of else words == int.from_bytes(b"\1" * channels)
+    # Folding every three neighbours, and then picking those that are pixels, costs less than three passes in strides.
+    flat, function = x.reshape(-1).view(np.uint8), np.bitwise_or if any_of else np.bitwise_and
+    windows = function(flat[:-2], flat[1:-1])
+    function(windows, flat[2:], out=windows)
+    return np.ascontiguousarray(windows[::3]).view(bool).reshape(*x.shape[:-1], 1)

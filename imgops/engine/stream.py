@@ -19,7 +19,7 @@ from imgops.spec.header import Shape
 from imgops.spec.recipe import Operand
 
 BAND_BYTES = 2 << 20
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 4 << 20  # of temporaries. Smaller blocks lose more to the interpreter than they gain from the cache.
 _HALO_ROWS = 8  # a region is this many times as tall as its halo, so that little is computed twice
 _spare_scratch: deque[Scratch] = deque(maxlen=64)  # as many as there have been bands at work at once
 

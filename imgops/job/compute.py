@@ -12,14 +12,11 @@ from imgops.job.inputs import Inputs
 from imgops.job.passes import over_inputs
 from imgops.model import Array, Block, Computed, Region, extent, numpy_type
 from imgops.operations.home import Home, Program
-from imgops.spec.dtypes import itemsize
 from imgops.spec.recipe import Recipe, Statistics
 from imgops.spec.values import Real
 from imgops.steps.run import numpy_runner, run
 
 _WINDOW_BYTES = 16  # about what a window's temporaries take for each sample
-# Threads queue for the interpreter between calls, so they want longer ones than a core's cache does.
-_LONGER_ON_THREADS = 3
 
 
 class Computation(NamedTuple):
@@ -71,8 +68,6 @@ def bands(
         return (band for band in list[Computed]())
     dtype = numpy_type(recipe.store.dtype)
     sample_bytes: float = _WINDOW_BYTES if program.window else numpy_runner(program.formula).sample_bytes
-    if pace.threads > 1:
-        sample_bytes /= _LONGER_ON_THREADS
 
     def work(band: Band) -> Computed:
         region, clipped, gave_way = band.whole.region, 0, 0
@@ -87,9 +82,7 @@ def bands(
         return Computed(region, out, clipped, gave_way, missing, pack and pack(region, out))
 
     in_place = into is not None
-    cuts = cuts._replace(
-        halo=program.halo, sample_bytes=itemsize(dtype.name), small_results=in_place, any_size=in_place
-    )
+    cuts = cuts._replace(halo=program.halo, sample_bytes=dtype.itemsize, small_results=in_place, any_size=in_place)
     computed = sweep(inputs.sources, recipe.operands, recipe.shape, work, pace, cuts)
     verifier = inputs.verifier()
     return verifier.bands(computed, recipe, statistics) if verifier else computed

@@ -74,8 +74,8 @@ def ulps(a: Value, b: Value, operands: Sequence[Operand]) -> Value:
 
 def _between_floats(a: Value, b: Value, operands: Sequence[Operand], tolerance: Tolerance, rtol: Fraction) -> Distance:
     gap = abs(a - b)
-    undefined = gap.test("isnan")
-    gap = where(undefined & _alike(a, b), 0, where(undefined, inf, gap))
+    # It is NaN between two NaNs, between two infinities of one sign, and where only one side is NaN.
+    gap = where(a.test("isnan") ^ b.test("isnan"), inf, where(gap.test("isnan"), 0, gap))
     if tolerance.unit == "ulp":
         return Distance(gap, ulps(a, b, operands) > tolerance.amount)
     limit = constant(tolerance.amount, "float64")

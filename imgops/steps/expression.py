@@ -101,7 +101,8 @@ class Value:
         return Value(function, [self], self.dtype)
 
     def test(self, op: Literal["isnan", "isfinite"]) -> "Value":
-        return Value(op, [self], "bool")
+        widened = self.op == "astype" and self.args[0].dtype == "float32" and self.dtype == "float64"
+        return Value(op, [self.args[0] if widened else self], "bool")
 
     def compare(self, relation: Relation, other: Term) -> "Value":
         return Value(relation, _in_one_type(_terms(self, other)), "bool")

@@ -16,6 +16,8 @@ from imgops.steps.half import narrow_half, widen_half
 def _cast(x: Array, out: Array) -> None:
     if x.dtype == np.float16:
         x = widen_half(x)
+    elif x.dtype == bool:
+        x = x.view(np.uint8)
     if out.dtype == np.float16 and x.dtype == np.float32 and x.shape == out.shape:
         narrow_half(x, out)
     else:
@@ -24,9 +26,9 @@ def _cast(x: Array, out: Array) -> None:
 
 def _where(condition: Array, then: Array, otherwise: Array, out: Array) -> None:
     if np.may_share_memory(then, out):
-        np.copyto(out, otherwise, where=~condition)
-    else:
-        np.copyto(out, otherwise)
+        condition, then, otherwise = ~condition, otherwise, then
+    np.copyto(out, otherwise)
+    if condition.any():  # which is far quicker than a copy that does nothing
         np.copyto(out, then, where=condition)
 
 

@@ -20,6 +20,12 @@ _TRANSLATING, _TAKING = 5, 48
 _USES_AN_ENTRY = 4  # a table pays once each entry is looked up so often
 
 
+def _cost(step: Step, steps: Sequence[Step]) -> int:
+    divisor = steps[step.args[-1]] if step.op == "floor_divide" else None
+    by_many = divisor and (divisor.op != "constant" or divisor.channels > 1)  # only one divisor is vectorized
+    return _COSTS.get("remainder" if by_many else step.op, 1) * itemsize(step.dtype)
+
+
 def _origins(steps: Sequence[Step]) -> list[tuple[int, ...] | None]:
     """For each step, the samples that it is a function of, if a table could stand in for it."""
     origins: list[tuple[int, ...] | None] = []
@@ -53,25 +59,40 @@ def _table(steps: Sequence[Step], number: int, origins: Sequence[Step]) -> Array
     return np.ascontiguousarray(table[0, 0].T)
 
 
+def _translate(index: Array, table: Array, out: Array) -> Array:
+    """Look bytes up in a table of bytes, many times faster than numpy does. `out` is contiguous."""
+    import stringzilla
+
+    samples = out.view(np.uint8)
+    samples[...] = index
+    stringzilla.translate(samples.reshape(-1).data, table.tobytes(), inplace=True)
+    return samples
+
+
+def _translate_channels(index: Array, tables: Array, out: Array) -> None:
+    """Each table is applied to all the channels and kept for its own, as picking channels apart takes longer."""
+    own = np.tile(np.eye(len(tables), dtype=np.uint8) * 255, out.shape[-2]).reshape(-1, *out.shape[-2:])
+    joined, part = np.zeros(out.shape, np.uint8), np.empty(out.shape, np.uint8)
+    for table, lanes in zip(tables, own, strict=True):
+        joined |= np.bitwise_and(_translate(index, table, part), lanes, out=part)
+    out.view(np.uint8)[...] = joined
+
+
 def _looking_up(table: Array) -> Callable[..., None]:
     rows, entries = table.shape
-    flat, starts = table.ravel(), np.arange(0, table.size, entries)
+    of_bytes, starts = entries * table.itemsize == 256, np.arange(0, table.size, entries)
 
     def look_up(*origins: Array, out: Array) -> None:
         index, *second = (x.view(f"u{x.itemsize}") for x in origins)
         if second:
             index = index * np.uint16(256) + second[0]
-        if flat.nbytes == 256 and out.flags.c_contiguous:
-            import stringzilla
-
-            out.view(np.uint8)[...] = index
-            stringzilla.translate(out.reshape(-1).view(np.uint8).data, flat.tobytes(), inplace=True)
-        elif 1 < rows <= FEW:
-            for channel, row in enumerate(table):
-                out[..., channel] = row.take(index[..., channel % index.shape[-1]], mode="wrap")
+        if of_bytes and rows == 1 and out.flags.c_contiguous:
+            _translate(index, table, out)
+        elif of_bytes and 1 < rows <= FEW:
+            _translate_channels(index, table, out)
         else:
-            index = index + starts if rows > 1 else index
-            flat.take(np.broadcast_to(index, out.shape), out=out, mode="wrap")
+            index = index + np.tile(starts, (out.shape[-2] if rows <= FEW else 1, 1)) if rows > 1 else index
+            table.take(np.broadcast_to(index, out.shape), out=out, mode="wrap")
 
     return look_up
 
@@ -89,9 +110,9 @@ def with_tables(formula: Formula) -> tuple[list[Step], list[int | None]]:
         own, rows = _alone(formula.steps, number, sources)
         entries = rows * prod(256 ** itemsize(steps[origin].dtype) for origin in sources)
         chain = [own[each] for each in needed(own, [number]) if own[each].op != "input"]
-        cost = sum(_COSTS.get(each.op, 1) * itemsize(each.dtype) for each in chain)
-        look_up = _TRANSLATING if entries * itemsize(step.dtype) == 256 else _TAKING
-        if cost > look_up and formula.samples >= _USES_AN_ENTRY * entries and step.dtype != UNBOUNDED:
+        cost = sum(_cost(each, own) for each in chain)
+        look_up = _TRANSLATING * rows**2 if entries * itemsize(step.dtype) == 256 * rows else _TAKING
+        if cost > min(look_up, _TAKING) and formula.samples >= _USES_AN_ENTRY * entries and step.dtype != UNBOUNDED:
             table = _table(own, number, [steps[origin] for origin in sources])
             if step.dtype == "bool" and not table.any():
                 steps[number] = Step("constant", (), "bool", step.channels, Numbers((False,), -1))
