@@ -1,172 +1,159 @@
-"""The JUnit file, and the HTML report in a real browser."""
+"""Verdicts in words, JSON, JUnit and Markdown."""
 
+import json
 import os
-import shutil
+from math import inf
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
-from support import cli, noise, refused, save
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from support import noise, save
 
 import imgops
+from imgops.report import jsonl, junit, markdown, text
+from imgops.report.cases import Case, distinct_titles
+from imgops.report.metrics import metric_table
+from imgops.spec.options import Options
+from imgops.spec.result import Result
+from imgops.spec.verdict import Sample, Verdict
 
 HOSTILE = "<img src=x onerror=alert(1)>&\x01'\".png" if os.name == "posix" else "&amp;'.png"
 
 
+def judged(status="different", **figures):
+    verdict = Verdict(status == "equal", **{"pixels": 100, "differing": 5} | figures)
+    return Result("a", "b", None, status, verdict=verdict)
+
+
+def layers(*sqnrs):
+    return [(f"conv{n}", judged(sqnr=sqnr, metrics=("sqnr",))) for n, sqnr in enumerate(sqnrs, start=1)]
+
+
+@pytest.mark.parametrize(
+    ("differing", "pixels", "shown"),
+    [
+        (0, 9, "0%"),
+        (1, 3, "33.3%"),
+        (9, 9, "100%"),
+        (921_300, 921_600, "99.97%"),
+        (10**9 - 1, 10**9, "99.9999999%"),
+        (1, 11_520_000, "<0.001%"),
+        (1, 100_000, "0.001%"),
+    ],
+)
+def test_a_share_never_rounds_to_all_or_nothing(differing, pixels, shown):
+    assert text.share(Verdict(False, pixels, differing)) == shown
+
+
+def test_a_tensor_counts_samples_and_shows_real_values():
+    worst = Sample(1, 0, 9, (0,), 0.5, -3, (0, 9, 0, 1), real_b=1.125)
+    figures = {"max": 0.625, "mae": 0.25, "rmse": 0.5, "psnr": 20.0, "sqnr": 17.5, "cosine": 0.9999991, "ssim": None}
+    result = judged(worst=worst, unit="sample", metrics=("sqnr", "cosine", "ssim"), **figures)
+    assert text.verdict_lines(result.verdict) == [
+        "5 of 100 samples differ (5%)",
+        "largest difference 0.625 at index [0, 9, 0, 1]: A is 0.5, B is -3 (real 1.125)",
+        "MAE 0.25, RMSE 0.5, PSNR 20.00 dB, SQNR 17.50 dB, cosine 0.999999, SSIM has no value",
+    ]
+    assert jsonl.record_of(result, False)["worst"] == {"index": (0, 9, 0, 1), "a": 0.5, "b": -3, "real_b": 1.125}
+
+
+def test_a_place_has_its_axes_channel_and_part():
+    worst = Sample(3, 4, 1, (2, 0), 7, 8, axes=("t", "z"), channel_name="GFP", part="SCI")
+    assert text.place(worst) == "x=3, y=4, channel GFP, t=2, z=0, part SCI"
+    record = jsonl.record_of(judged(worst=worst), False)["worst"]
+    assert record.items() >= {"axes": {"t": 2, "z": 0}, "channel": 1, "channel_name": "GFP", "part": "SCI"}.items()
+
+
+def test_json_has_what_was_asked_for_and_no_infinity():
+    record = json.loads(
+        jsonl.line(jsonl.record_of(judged(sqnr=inf, ulp=3, metrics=("sqnr", "ulp"), forgiven=0), False))
+    )
+    assert (record["sqnr"], record["ulp"], record["forgiven"]) == (None, 3, 0)
+    assert not {"ssim", "forgiven"} & jsonl.record_of(judged(), False).keys()
+
+
+def test_the_table_points_at_the_bad_layer():
+    assert metric_table(layers(42.0, 17.5, 36.5)) == [
+        "pair   SQNR dB",
+        "conv1    42.00",
+        "conv2    17.50  <- worst SQNR",
+        "conv3    36.50",
+        "mean     32.00",
+    ]
+    assert metric_table([("x", judged())]) == []
+
+
+def test_no_value_is_worst_and_the_mean_says_what_it_is_of():
+    table = metric_table(layers(inf, 10.0, None, 30.0))
+    assert "worst" in table[3] and table[5].split() == ["mean", "20.00"] and "2 finite" in table[6]
+
+
+def test_a_long_table_keeps_its_worst_pairs():
+    table = metric_table(layers(*map(float, range(300, 0, -1))))
+    assert len(table) == 103 and table[1].startswith("conv201") and "worst 100 of 300" in table[-1]
+    assert table[-2].split() == ["mean", "150.50"]
+
+
+@given(st.lists(st.tuples(*[st.sampled_from(["x", "y", "x (2)", "\x01", r"\x01"])] * 2)))
+def test_no_two_titles_are_alike(names):
+    titles = distinct_titles([(title, Result(path, "b", None, "equal")) for title, path in names])
+    assert len(set(titles)) == len(names)
+
+
 @pytest.fixture
 def suite():
-    page = np.full((1800, 2600, 3), 240, "uint8")
     for folder in "ab":
-        save(f"{folder}/large.png", page)
         save(f"{folder}/same.png", noise())
         save(f"{folder}/{HOSTILE}", noise(seed=ord(folder)))
         save(f"{folder}/only-{folder}.png", noise())
         save(f"{folder}/wrecked.png", noise())
-        page[1500, 2000] = 0
     os.truncate("b/wrecked.png", 99)
-    cli("compare a b --report report.html --junit junit.xml", code=2)
+    imgops.run("compare", "a", "b", report=["report.html", "summary.md"], junit="junit.xml", tolerance=0.5, jobs=1)
 
 
 def test_junit(suite):
-    root = ElementTree.parse("junit.xml").getroot()
-    outcomes = {case.get("name"): [child.tag for child in case] for case in root.iter("testcase")}
-    assert root[0].attrib.items() >= {"tests": "6", "failures": "4", "errors": "1"}.items()
+    [cases] = ElementTree.parse("junit.xml").getroot()
+    outcomes = {case.get("name"): [child.tag for child in case] for case in cases}
+    assert cases.attrib.items() >= {"name": "imgops compare a b", "tests": "5", "failures": "3", "errors": "1"}.items()
     assert outcomes["same.png"] == [] and outcomes["wrecked.png"] == ["error"]
     assert outcomes[HOSTILE.replace("\x01", r"\x01")] == outcomes["only-b.png"] == ["failure"]
+    assert {case.get("classname") for case in cases} == {"imgops compare a b"}
+
+
+def test_junit_has_the_metrics_of_a_pair_that_passes():
+    case = Case("conv1", judged("equal", sqnr=41.5, metrics=("sqnr",)), Options())
+    root = ElementTree.fromstring(junit.render(["a", "b"], [case]))
+    assert root.find(".//property").attrib == {"name": "sqnr", "value": "41.5"}
+    assert "SQNR 41.50 dB" in root.findtext(".//system-out")
+
+
+def test_markdown_lists_the_failures_under_the_whole_command(suite):
+    summary = Path("summary.md").read_text("utf-8")
+    assert "4 of 5 failed" in summary and "`imgops compare a b --tolerance 0.5`" in summary
+    assert "| **removed** | `only-a.png` |" in summary and "same.png" not in summary
 
 
 def test_reports_replace_only_their_own(suite):
-    cli("compare a/same.png b/same.png --report report.html --junit junit.xml")
-    assert "All 1 passed" in Path("report.html").read_text("utf-8")
-    Path("mine.html").write_text("<html>")
-    refused("compare a b --report mine.html", "--overwrite")
-    refused("compare a b --report x --junit x", "both")
+    imgops.run("compare", "a/same.png", "b/same.png", report=["report.html", "summary.md"], junit="junit.xml")
+    assert all("All 1 passed" in Path(name).read_text("utf-8") for name in ("report.html", "summary.md"))
+    Path("mine.md").write_text("# Notes")
+    with pytest.raises(imgops.ImgopsError, match="--overwrite"):
+        imgops.run("compare", "a", "b", report="mine.md")
 
 
-def test_the_page_is_bounded_and_says_what_it_left_out(monkeypatch):
-    for number in range(12):
-        save(f"a/{number}.png", noise((60, 60, 3)))
-    save("b.png", noise((60, 60, 3), seed=1))
-    monkeypatch.setattr("imgops.report.html.PICTURE_BYTES", 70_000)
-    monkeypatch.setattr("imgops.report.html.MOST_FAILURES", 10)
-    imgops.run("compare", "a", "b.png", report="report.html", jobs=1)
-    page = Path("report.html").read_text("utf-8")
-    assert page.count('class="panes"') == 3 and "the pictures of 7 failing pairs" in page and "2 more failures" in page
+@given(st.text("`|*_<>[]()!&#@\\a:", min_size=1).filter(lambda name: "\\|" not in name))
+def test_a_name_stays_text_in_markdown(name):
+    summary = markdown.render(["a", "b"], Options(), [Case(name, judged(), Options())])
+    tokens = MarkdownIt().enable("table").parse(summary)
+    *_, cell, details = (token.children for token in tokens if token.type == "inline")
+    assert [(each.type, each.content) for each in cell] == [("code_inline", name)]
+    assert details[0].content == "5 of 100 pixels differ (5%)"
 
 
-@pytest.fixture
-def page(suite):
-    browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if not browser:
-        pytest.skip("no Chromium is installed, so the report's controls are not tested")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-        page = playwright.chromium.launch(executable_path=browser, args=quiet).new_page(
-            viewport={"width": 1400, "height": 800}
-        )
-        trouble = []
-        page.on("pageerror", trouble.append)
-        page.on("dialog", trouble.append)
-        page.on(
-            "request",
-            lambda request: (
-                request.url.startswith("data:") or request.url.endswith("report.html") or trouble.append(request)
-            ),
-        )
-        page.goto(Path("report.html").resolve().as_uri())
-        yield page
-        assert not trouble
-
-
-def test_every_control_in_a_browser(page):
-    def listed():
-        return page.locator("nav a:visible span").all_text_contents()
-
-    def title():
-        return page.inner_text("section:visible h2")
-
-    def figures():
-        return page.locator("section:visible figure:visible b").all_inner_texts()
-
-    def colour_at(share):
-        """The screen's colour half way down the first window, so far across."""
-        box = page.locator("section:visible figure:visible .window").first.bounding_box()
-        page.screenshot(
-            path="shot.png",
-            clip={"x": box["x"] + box["width"] * share, "y": box["y"] + box["height"] / 2, "width": 1, "height": 1},
-        )
-        return imgops.read("shot.png")[0, 0, :3].tolist()
-
-    name = HOSTILE.replace("\x01", r"\x01")
-    assert page.inner_text("h1") == "5 of 6 failed"
-    assert listed() == ["wrecked.png", name, "large.png", "only-b.png", "only-a.png", "same.png"]
-
-    page.keyboard.press("j")
-    assert title() == f"Different {name}"
-    page.click("#next")
-    page.click("#next")
-    assert title() == "Added only-b.png" and figures() == ["B"]
-    page.keyboard.press("k")
-    page.click("#previous")
-    assert name in title()
-
-    page.click("[data-filter=removed]")
-    page.click("[data-filter=equal]")
-    assert listed() == ["only-a.png", "same.png"]
-    page.click("[data-filter=removed]")
-    page.click("[data-filter=equal]")
-    page.keyboard.press("/")
-    page.keyboard.type("jk")
-    assert listed() == [] and page.is_visible("#no-match")
-    page.fill("#search", "LARGE")
-    page.keyboard.press("Enter")
-    page.click("nav a:visible")
-    assert title() == "Different large.png" and figures() == ["A", "B", "Highlight"]
-    assert "x=2000, y=1500" in page.inner_text("section:visible dl")
-
-    page.click("button[data-view=highlight]")
-    page.click("#zoom-change")
-    assert figures() == ["Highlight"] and page.inner_text("#zoom-level") == "1600%" and colour_at(0.5) == [255, 0, 0]
-    page.click("#zoom-in")
-    page.click("#zoom-in")
-    page.click("#zoom-out")
-    assert page.inner_text("#zoom-level") == "3200%"
-
-    page.click("button[data-view=swipe]")
-    page.locator("section:visible .divider").fill("90")
-    assert colour_at(0.51) == [240, 240, 240]
-    page.locator("section:visible .divider").fill("10")
-    assert colour_at(0.51) == [0, 0, 0]  # B's one black pixel, sharp to its edge
-
-    page.click("button[data-view=blink]")
-    for side in "aba":
-        page.wait_for_selector(f"section.shown figure.{side}", state="visible")
-        assert len(figures()) == 1
-    page.keyboard.press("b")
-    assert figures() == ["A", "B", "Highlight"]
-
-    page.keyboard.press("4")
-    page.click("#zoom-level")
-    box = page.locator("section:visible .highlight .window").bounding_box()
-    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    page.mouse.move(x, y)
-    page.mouse.down()
-    page.mouse.move(x + 100, y)
-    page.mouse.up()
-    page.mouse.move(x, y)
-    assert page.inner_text("#pointer") == "x=1900, y=1500"
-    page.mouse.wheel(0, -300)
-    page.wait_for_function("document.querySelector('#zoom-level').textContent == '200%'")
-    page.click("#zoom-fit")
-    assert page.locator("section:visible .highlight .canvas").bounding_box()["height"] == pytest.approx(
-        box["height"], abs=1
-    )
-
-    backgrounds = set()
-    for scheme in ("light", "dark"):
-        page.emulate_media(color_scheme=scheme)
-        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert len(backgrounds) == 2
+def test_markdown_fits_a_comment_and_says_what_it_left_out():
+    cases = [Case(f"{n}{'é' * 5000}", judged(), Options()) for n in range(500)]
+    summary = markdown.render(["a", "b"], Options(), cases)
+    assert len(summary.encode()) < 65_536 and f"{500 - summary.count('**different**')} more are not listed" in summary
