@@ -5,7 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Unpack
 
-from imgops.api import Operand, Second, verdict, write
+from imgops.api.arrays import verdict
+from imgops.api.calls import Operand, Second
+from imgops.api.files import write
 from imgops.errors import ImgopsError, OperandError, ReadError, WriteError
 from imgops.report.text import verdict_lines
 from imgops.spec.options import VerdictOptions, WriteOptions

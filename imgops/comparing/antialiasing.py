@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgops.comparing.patches import ROUNDING, SPOT, WORD, is_changed, is_faint, is_repainted
+from imgops.comparing.strokes import ROUNDING, SPOT, WORD, is_changed, is_faint, is_repainted
 from imgops.model import Array
 
 _SPREAD = 3  # a change takes the differing pixels this near with it: about half a letter
