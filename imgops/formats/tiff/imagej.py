@@ -76,7 +76,7 @@ def intensity_units(request: Request, described: Mapping[str, Any], colours: int
         return None
     raise request.unsupported(
         "ImageJ's intensity calibration by a curve",
-        "convert it to 32-bit in ImageJ, which applies the curve, or use --mixed raw",
+        "apply it by converting to 32-bit in ImageJ, or remove it there; in arithmetic, --mixed raw ignores it",
     )
 
 
