@@ -9,6 +9,8 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from imgops.devices import HOST, Device, device_of
+from imgops.devices.host import numpy_type as numpy_type
 from imgops.errors import OperandError
 from imgops.spec.dtypes import DTYPES, RANGES
 from imgops.spec.header import Form, Header, Shape
@@ -30,6 +32,7 @@ class Source:
 
     header: Header
     resident: Array | None = None  # all the samples, if they are in memory already
+    on_device: Any = None  # all the samples, if they are an array of another library. Reading copies them to the host.
     footprint: int = 0  # about how many bytes a pass holds at once, besides its bands
     band_bytes: int = 0  # smaller regions than this are slow to read
     content: bytes | None = None  # the file's bytes, if it is read in one piece
@@ -178,6 +181,18 @@ class Block(NamedTuple):
         """Where the region lies in the arrays."""
         return relative(self.region, self.frame)
 
+    @property
+    def device(self) -> Device:
+        """Where the arrays are."""
+        for array in self.arrays:
+            if array is not None:
+                return HOST if type(array) is np.ndarray else device_of(array)
+        return HOST
+
+    def crop(self, x: Any) -> Any:
+        """An array that covers the frame, less the halo."""
+        return x[(*self.inner, ...)] if self.halo else x
+
 
 class Computed(NamedTuple):
     """A band of the result."""
@@ -204,6 +219,7 @@ class Probe:
     rows: Sequence[tuple[int, int]] | None = None  # the ranges of rows that it needs, if not all
     sample_bytes: float = 8  # what its temporaries take for each sample, which sets the size of a block
     large_tallies = False  # too large to keep one for each band
+    formula: Any = None  # its Formula, if a device is to be tried on that first
 
     def tally(self, block: Block, recipe: Recipe) -> Any:
         raise NotImplementedError
@@ -250,21 +266,23 @@ class Encoder:
         raise NotImplementedError
 
 
-def numpy_type(dtype: str) -> np.dtype[Any]:
-    """numpy's type of that name. It knows bfloat16 only once ml_dtypes is imported."""
-    if dtype == "bfloat16":
-        import ml_dtypes  # noqa: F401
-    return np.dtype(dtype)
-
-
 def sample_type(dtype: np.dtype[Any], name: str) -> str:
     """The sample type that an array's type is read as."""
     if known := _SAMPLE_TYPES.get((dtype.kind, dtype.itemsize)):
         return known
     if dtype.name == "bfloat16":
         return "bfloat16"
-    kind = "pickled Python objects" if dtype.hasobject else f"{dtype.name} samples"
-    raise OperandError(f"{name} holds {kind}, which are not supported; convert it to one of {', '.join(DTYPES)}")
+    raise unsupported(name, "pickled Python objects" if dtype.hasobject else f"{dtype.name} samples")
+
+
+def unsupported(name: str, kind: str) -> OperandError:
+    return OperandError(f"{name} holds {kind}, which are not supported; convert it to one of {', '.join(DTYPES)}")
+
+
+def require_int32(low: int, high: int, name: str) -> None:
+    """Refuse 64-bit integers that reach so far."""
+    if low < RANGES["int32"][0] or high > RANGES["int32"][1]:
+        raise OperandError(f"{name} holds int64 values that do not fit int32; convert it to float64")
 
 
 def as_samples(array: Array, name: str) -> Array:
@@ -273,9 +291,7 @@ def as_samples(array: Array, name: str) -> Array:
     if array.dtype.kind == "b":
         return np.asarray((array.view(np.uint8) != 0) * np.uint8(255))
     if array.itemsize == 8 and dtype == "int32" and array.size:
-        low, high = RANGES[dtype]
-        if array.min() < low or array.max() > high:
-            raise OperandError(f"{name} holds int64 values that do not fit int32; convert it to float64")
+        require_int32(array.min(), array.max(), name)
     return array.astype(numpy_type(dtype), copy=False)
 
 
@@ -308,10 +324,19 @@ def page_numbers(indices: Sequence[Sequence[int]], lengths: Shape) -> list[int]:
     return np.ravel_multi_index(np.ix_(*indices), lengths).ravel().tolist()
 
 
-def to_working(array: Array, axes: Axes) -> Array:
+def to_working(array: Any, axes: Axes) -> Any:
     """A view of a stored array on the working axes. Stored axes that `axes` leaves out have length 1."""
     shape = [1 if axis is None else array.shape[axis] for axis in axes]
     order = [axis for axis in axes if axis is not None]
     if len(order) < array.ndim:
         order += [axis for axis in range(array.ndim) if axis not in order]
-    return array.transpose(order).reshape(shape)
+    if isinstance(array, np.ndarray):
+        return array.transpose(order).reshape(shape)
+    xp = device_of(array).xp
+    return xp.reshape(xp.permute_dims(array, tuple(order)), tuple(shape))
+
+
+def from_working(array: Any, axes: Axes, shape: Shape, xp: Any) -> Any:
+    """The reverse of `to_working`: an array of the stored shape."""
+    order = sorted(range(len(axes)), key=lambda working: axes[working] or 0)
+    return xp.reshape(xp.permute_dims(array, tuple(order)), shape)

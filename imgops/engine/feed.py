@@ -1,5 +1,6 @@
 """One pass over a source, seen on the working axes."""
 
+from imgops.devices import HOST, Device, device_of
 from imgops.engine.regions import spread, take
 from imgops.model import Array, Region, Source, extent, page_numbers, read_pages, to_working, whole
 from imgops.spec.header import Shape
@@ -9,10 +10,13 @@ _KEPT_BYTES = 64 << 20  # an input that spreads over pages is read only once if 
 
 
 class Feed:
-    def __init__(self, source: Source, operand: Operand, shape: Shape, threads: int) -> None:
+    def __init__(self, source: Source, operand: Operand, shape: Shape, threads: int, device: Device = HOST) -> None:
+        """It gives numpy arrays, unless the source is on that device already."""
         self._operand, self._form = operand, source.header.form
         self.kept: Array | None = None
-        if source.resident is None:
+        if source.on_device is not None and device_of(source.on_device) is device:
+            self.kept = to_working(device.xp.reshape(source.on_device, operand.stored), operand.axes)
+        elif source.resident is None:
             self._read = source.reader(threads)
             self._repeats = operand.shape[:-3] != shape[:-3] and self._form.nbytes <= _KEPT_BYTES
         else:

@@ -58,4 +58,4 @@ def spread(region: Region, shape: Shape) -> Region:
 
 
 def take(array: Array, region: Region) -> Array:
-    return array[spread(region, array.shape)]
+    return array[(*spread(region, array.shape), ...)]

@@ -1,10 +1,14 @@
 """Runs a formula on a block, with the library that its arrays belong to."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from imgops.devices import HOST
 from imgops.model import Array, Block
 from imgops.steps.formula import Formula
 from imgops.steps.on_numpy import Runner
+
+if TYPE_CHECKING:
+    from imgops.steps.on_array_api import DeviceRunner
 
 _FEWEST_FOR_A_TABLE = 1 << 14
 
@@ -20,6 +24,19 @@ def numpy_runner(formula: Formula) -> Runner:
     return formula.prepared["numpy"]
 
 
+def device_runner(formula: Formula, device: Any) -> "DeviceRunner":
+    if device not in formula.prepared:
+        from imgops.steps.on_array_api import DeviceRunner
+
+        formula.prepared[device] = DeviceRunner(formula, device)
+    return formula.prepared[device]
+
+
 def run(formula: Formula, block: Block, out: Array | None = None) -> list[Any]:
-    """Each output, of the block's shape with its halo. The first is put in `out` if that is given."""
-    return numpy_runner(formula)(block, out)
+    """Each output, of the block's shape with its halo. The first is put in `out`, a numpy array, if that is given."""
+    if (device := block.device) is HOST:
+        return numpy_runner(formula)(block, out)
+    outputs = device_runner(formula, device)(block)
+    if out is not None:
+        out[...] = device.get(outputs[0])
+    return outputs

@@ -1,0 +1,68 @@
+"""numpy on the host. Other devices replace these methods, so numpy's own shortcuts are safe here."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    """numpy's type of that name. It knows bfloat16 only once ml_dtypes is imported."""
+    if dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401
+    return np.dtype(dtype)
+
+
+class Device:
+    """Types go by their numpy names."""
+
+    xp: Any = np  # the Array API namespace
+    name = "numpy"
+
+    def dtype_of(self, x: Any) -> str:
+        return x.dtype.name
+
+    def astype(self, x: Any, dtype: str, copy: bool = False) -> Any:
+        """x in that type; or in a wider one, if the device cannot compute in that."""
+        return x.astype(numpy_type(dtype), copy=copy)
+
+    def widened(self, x: Any) -> Any:
+        """An operand's samples in a type that the device can compute in."""
+        return x
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: str) -> Any:
+        return np.full(shape, value, numpy_type(dtype))
+
+    def put(self, x: Any) -> Any:
+        """A numpy array on this device. One that is here already stays as it is."""
+        return x
+
+    def get(self, x: Any) -> NDArray[Any]:
+        """An array of this device as numpy's, which may share its memory. It waits for the device."""
+        return x
+
+    def count(self, truths: Any) -> int:
+        return int(self.xp.count_nonzero(truths))
+
+    def flat(self, x: Any) -> Any:
+        """All the samples along one axis, in whichever order is cheapest."""
+        return x.ravel("K")
+
+    def packed(self, x: Any) -> Any:
+        """x with its last axis innermost in memory, where that matters."""
+        return np.ascontiguousarray(x)
+
+    def dot(self, x: Any, y: Any) -> Any:
+        """The sums of products along the last axis."""
+        return np.einsum("...i,...i->...", x, y)  # BLAS would start threads of its own
+
+    def bits(self, x: Any) -> Any:
+        """The bits of floats, as the signed integers of their size."""
+        return x.view(f"i{x.itemsize}")
+
+    def histogram(self, places: Any, length: int) -> NDArray[Any]:
+        """How often each number from 0 to `length` − 1 occurs in a flat array."""
+        return np.bincount(places.astype(np.intp, copy=False), minlength=length)
+
+
+HOST = Device()

@@ -1,0 +1,148 @@
+"""A device of any Array API library."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from imgops.devices.host import Device, numpy_type
+from imgops.errors import OperandError
+from imgops.spec.dtypes import FLOATS, SIGNIFICAND_BITS, itemsize
+
+_WIDER = {"uint16": "int32", "uint32": "int64"}
+_FEW_NUMBERS = 16
+
+
+class LibraryDevice(Device):
+    holds_samples = True  # PyTorch's `meta` has only shapes and types
+
+    def __init__(self, xp: Any, where: Any, name: str) -> None:
+        self.xp, self.where, self.name = xp, where, name
+        self._types = self._find_types()
+        self._names = {own: name for name, own in self._types.items()}
+
+    def _find_types(self) -> dict[str, Any]:
+        halves = {name: getattr(self.xp, name) for name in FLOATS[:2] if hasattr(self.xp, name)}  # not in the standard
+        return self.xp.__array_namespace_info__().dtypes(device=self.where) | halves
+
+    def _computes_in(self, dtype: str) -> bool:
+        return dtype in self._types
+
+    def _lacks(self, dtype: str) -> OperandError:
+        needed = "integers of more than 64 bits" if dtype == "object" else dtype
+        return OperandError(
+            f"this work needs {needed}, which {self.name} lacks; choose other types or constants, or compute with numpy"
+        )
+
+    def stored_type(self, dtype: str) -> Any:
+        """The library's type of that name."""
+        if dtype not in self._types:
+            raise self._lacks(dtype)
+        return self._types[dtype]
+
+    def working_type(self, dtype: str) -> Any:
+        """The library's type in which such values are computed. No step wraps, so a wider one gives the same."""
+        for name in (dtype, _WIDER.get(dtype, dtype)):
+            if self._computes_in(name):
+                return self._types[name]
+        raise self._lacks(dtype)
+
+    def dtype_of(self, x: Any) -> str:
+        return self._names.get(x.dtype) or str(x.dtype)
+
+    def astype(self, x: Any, dtype: str, copy: bool = False) -> Any:
+        return self.xp.astype(x, self.working_type(dtype), copy=copy)
+
+    def widened(self, x: Any) -> Any:
+        return self.astype(x, self.dtype_of(x))
+
+    def narrowed(self, x: Any, dtype: str) -> Any:
+        """Values in the type that they were widened from."""
+        return self.xp.astype(x, self.stored_type(dtype), copy=False)
+
+    def adopted(self, x: Any, name: str) -> Any:
+        """The caller's array, as imgops may use it."""
+        return x
+
+    def queue(self) -> Hashable:
+        """The stream on which work is being queued. What was made on one may not be ready on another."""
+        return None
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: str) -> Any:
+        return self.xp.full(shape, value, dtype=self.working_type(dtype), device=self.where)
+
+    def numbers(self, values: Sequence[float], dtype: str) -> Any:
+        """A flat array of them. A few are filled in on the device, since copying to it waits for its queue."""
+        with np.errstate(over="ignore"):
+            rounded = np.array(values, numpy_type(dtype))
+        if len(values) > _FEW_NUMBERS:
+            return self.widened(self.put(rounded))
+        return self.xp.concat([self.full((1,), value, dtype) for value in rounded.tolist()])
+
+    def put(self, x: Any) -> Any:
+        if not isinstance(x, np.ndarray):
+            return x
+        own = self.stored_type(x.dtype.name)
+        # Libraries take numpy's own types only, and some want them writable and with plain strides.
+        plain = x.astype(np.float32 if x.dtype.name == "bfloat16" else x.dtype)
+        return self.xp.astype(self.xp.asarray(plain, device=self.where), own, copy=False)
+
+    def get(self, x: Any) -> NDArray[Any]:
+        if self.dtype_of(x) == "bfloat16":
+            return self._to_numpy(self.astype(x, "float32")).astype(numpy_type("bfloat16"))
+        return self._to_numpy(x)
+
+    def _to_numpy(self, x: Any) -> NDArray[Any]:
+        return np.from_dlpack(x, device="cpu")
+
+    def taken(self, x: Any, indices: Mapping[int, Sequence[int]]) -> Any:
+        """Only these indices along these axes."""
+        for axis, kept in indices.items():
+            if tuple(kept) == tuple(range(kept[0], kept[0] + len(kept))):
+                x = x[(*[slice(None)] * axis, slice(kept[0], kept[0] + len(kept)), ...)]
+            else:
+                wide = self.xp.take(self.widened(x), self.numbers(kept, "int32"), axis=axis)
+                x = self.narrowed(wide, self.dtype_of(x))
+        return x
+
+    def flat(self, x: Any) -> Any:
+        return self.xp.reshape(x, (-1,))
+
+    def packed(self, x: Any) -> Any:
+        return x
+
+    def dot(self, x: Any, y: Any) -> Any:
+        return self.xp.sum(x * y, axis=-1)  # a matrix product may be taken in TF32 or less
+
+    def bits(self, x: Any) -> Any:
+        dtype = self.dtype_of(x)
+        integer = f"int{8 * itemsize(dtype)}"
+        if hasattr(x, "view"):
+            return x.view(self.stored_type(integer))
+        # The standard has no way to see bits, so they are worked out: the exponent, then the steps above its power.
+        xp, limits, fraction_bits = self.xp, np.finfo(dtype), SIGNIFICAND_BITS[dtype] - 1
+        powers = self.put(np.ldexp(np.ones(1, dtype), np.arange(limits.minexp, limits.maxexp)))
+        finite = xp.isfinite(x)
+        size = self.flat(xp.where(finite, xp.abs(x), 0.0))
+        exponents = xp.maximum(xp.searchsorted(powers, size, side="right") - 1, 0)
+        steps = self.astype(size / xp.take(powers, exponents) * 2.0**fraction_bits, integer)
+        bits = xp.reshape((self.astype(exponents, integer) << fraction_bits) + steps, x.shape)
+        bits = xp.where(finite, bits, (powers.shape[0] + 1) << fraction_bits)
+        return xp.where(xp.signbit(x), bits + int(np.iinfo(integer).min), bits)
+
+    def histogram(self, places: Any, length: int) -> NDArray[Any]:
+        values, counts = self.xp.unique_counts(places)
+        histogram = np.zeros(length, np.intp)
+        histogram[self.get(values)] = self.get(counts)
+        return histogram
+
+
+class CupyDevice(LibraryDevice):
+    def queue(self) -> Hashable:
+        import cupy  # type: ignore[import-not-found,unused-ignore]
+
+        return cupy.cuda.get_current_stream().ptr
+
+    def _to_numpy(self, x: Any) -> NDArray[Any]:
+        return x.get()

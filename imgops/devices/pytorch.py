@@ -1,0 +1,61 @@
+"""Where PyTorch departs from the Array API."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from numpy.typing import NDArray
+
+from imgops.devices.library import LibraryDevice
+from imgops.errors import OperandError
+from imgops.spec.dtypes import DTYPES
+
+torch: Any = import_module("torch")  # by name, so that type checking neither needs nor reads it
+
+
+class TorchDevice(LibraryDevice):
+    def __init__(self, where: Any) -> None:
+        super().__init__(import_module("array_api_compat.torch"), where, f"PyTorch's {where}")
+        self.holds_samples = where.type != "meta"
+
+    def _find_types(self) -> dict[str, Any]:
+        found = {}
+        for name in ("bool", "int64", *DTYPES):
+            with suppress(TypeError, RuntimeError):
+                asked = getattr(torch, name)
+                if torch.empty(0, dtype=asked, device=self.where).dtype == asked:
+                    found[name] = asked
+        return found
+
+    def _computes_in(self, dtype: str) -> bool:
+        return dtype in self._types and dtype not in ("uint16", "uint32")  # these it can only copy and cast
+
+    def astype(self, x: Any, dtype: str, copy: bool = False) -> Any:
+        if dtype == "float16" and x.dtype == torch.float64:
+            x = _rounded_to_odd(x)
+        return x.to(self.working_type(dtype), copy=copy)
+
+    def adopted(self, x: Any, name: str) -> Any:
+        if x.layout != torch.strided or x.is_nested:
+            raise OperandError(f"{name} is a sparse or nested tensor; make it a dense one")
+        return x.detach()
+
+    def queue(self) -> Hashable:
+        return None if self.where.type in ("cpu", "meta") else torch.accelerator.current_stream(self.where)
+
+    def _to_numpy(self, x: Any) -> NDArray[Any]:
+        if not self.holds_samples:
+            raise OperandError(f"this work has to read samples, and {self.name} holds none")
+        return x.numpy(force=True)
+
+    def histogram(self, places: Any, length: int) -> NDArray[Any]:
+        return self.get(torch.bincount(places, minlength=length))
+
+
+def _rounded_to_odd(x: Any) -> Any:
+    """float64 as float32 that rounds to the same float16. PyTorch goes by way of float32, and so rounds twice."""
+    near = x.to(torch.float32)
+    back = near.to(torch.float64)
+    towards_zero = near.view(torch.int32) - (back.abs() > x.abs()).to(torch.int32)
+    return (towards_zero | (back != x).to(torch.int32)).view(torch.float32)
