@@ -58,7 +58,7 @@ def test_a_banner_is_found_when_no_other_row_matches_exactly():
     b = np.vstack([page[:100], np.full((17, 40), 200, "uint8"), page[100:]])
     out = highlight(page, b ^ (noise(b.shape) & 1), tolerance=1)[1]
     assert not rows_of(out, RED) and len(out) == len(b)
-    assert np.flatnonzero(out[:, 20, 1].astype(int) > out[:, 20, 0] + np.int16(40)).tolist() == list(range(100, 117))
+    assert np.flatnonzero(out[:, 20, 1].astype(int) - out[:, 20, 2] > 40).tolist() == list(range(100, 117))
 
 
 def test_a_change_below_a_banner_is_red_unless_it_is_ignored_where_it_lies_in_a():

@@ -77,7 +77,6 @@ class Canvas:
         self._widths = a.columns if a else 0, b.columns if b else 0
         self.rows, self.columns = sum(run.rows for run in self.runs), max(1, *self._widths)
         self.box = Box(0, 0, self.columns, self.rows)
-        self.pixel_bytes = sum(_blank_row(plane, 1).nbytes for plane in self.planes.values())
 
     def bands(self, multiple: int = 1) -> Iterator[tuple[int, int]]:
         """Each band's first row and the one past its last. All but the last have a multiple of so many rows."""
@@ -85,11 +84,10 @@ class Canvas:
         step = max(1, band_rows(self.columns, channels) // multiple) * multiple
         return ((top, min(top + step, self.rows)) for top in range(0, self.rows, step))
 
-    def sample_reader(self, side: int) -> RowReader:
-        """Gives rows × columns × channels, with zeros where that side has no pixel."""
-        plane = self.planes[side]
+    def sample_reader(self, side: int, source: Source) -> RowReader:
+        """Lays out a picture of that side's size: rows × columns × channels, with zeros where it has no pixel."""
         pieces = [(run.b if side else run.a, run.rows) for run in self.runs]
-        return _rearranged(plane.reader(), pieces, plane.columns, _blank_row(plane, self.columns))
+        return _rearranged(source.reader(), pieces, self._widths[side], _blank_row(source, self.columns))
 
     def _verdict_reader(self) -> Reader | None:
         """What the verdict makes of each sample that both sides have, on A's rows."""

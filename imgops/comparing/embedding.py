@@ -58,10 +58,10 @@ def values_of(view: View, samples: Array) -> Values | None:
     """None if the pixels of their picture are the samples themselves."""
     if not view.stretch and not view.is_translucent(samples):
         return None
-    stored = samples[..., view.shown]
+    stored = view.stored(samples)[..., view.shown]
     if stored.dtype.name not in _BROWSER_TYPES:
         stored = stored.astype(np.float32)
     with np.errstate(all="ignore"):
-        compared = view.plane.as_compared(samples)[..., view.shown]
+        compared = view.compared(samples)[..., view.shown]
         same = np.array_equal(compared, stored, equal_nan=True)
         return Values(stored.dtype.name, _deflated(stored), None if same else _deflated(compared.astype(np.float32)))

@@ -30,7 +30,7 @@ def write_highlight(inputs: Inputs, verdict: Verdict, output: Output, mark: str 
 
     def packed_bands() -> Iterator[Any]:
         read_states = scene.changes.state_reader()
-        readers = {side: canvas.sample_reader(side) for side in scene.views}
+        readers = scene.sample_readers()
         for top, bottom in canvas.bands():
             states = read_states(top, bottom)
             sides = list(readers) if (states == ONLY_B).any() else list(readers)[:1]

@@ -80,7 +80,7 @@ def _stacked(bands: Sequence[dict[int, Array]]) -> dict[int, Array]:
 def gather(scene: Scene, boxes: Sequence[Box], factor: int) -> tuple[Painted, list[Patch]]:
     """The whole canvas, reduced by the factor, and a patch for each box."""
     canvas, read_states = scene.canvas, scene.changes.state_reader()
-    readers = {side: canvas.sample_reader(side) for side in scene.views}
+    readers = scene.sample_readers()
     bands, pieces = [], [list[Patch]() for _ in boxes]
     for top, bottom in canvas.bands(factor):
         samples = {side: read(top, bottom) for side, read in readers.items()}

@@ -92,7 +92,7 @@ def preview(inputs: Inputs, verdict: Verdict, room: int) -> Preview:
     factor = ceil(max(sqrt(pixels / overview_pixels), max(canvas.rows, canvas.columns) / _LONGEST_SIDE))
 
     cropped = changes[: max(1, int(_CROPS_SHARE * room / _BYTES_A_CROP))]
-    patch_pixels = min(2 * room, _MOST_PATCH_BYTES // canvas.pixel_bytes)
+    patch_pixels = min(2 * room, _MOST_PATCH_BYTES // sum(view.pixel_bytes for view in scene.views.values()))
     crop_pixels = max(1, min(_MOST_CROP_PIXELS, patch_pixels // max(1, len(cropped))))
     boxes = [window(change, crop_pixels, canvas.box) for change in cropped]
     all_values_may_fit = factor == 1 and pixels <= min(patch_pixels, room // 4)

@@ -9,7 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from imgops.comparing.pair import Pair, Plane
-from imgops.model import Array
+from imgops.model import Array, Source
 
 _BAND_SAMPLES = 1 << 21
 _SKETCH_COLUMNS, _SKETCH_SAMPLES = 128, 1 << 22
@@ -35,11 +35,12 @@ def band_rows(columns: int, channels: int) -> int:
     return max(1, _BAND_SAMPLES // max(1, columns * channels))
 
 
-def bands_of(plane: Plane) -> Iterator[Array]:
-    """The whole plane, as rows × columns × channels."""
-    read, step = plane.reader(), band_rows(*plane.header.form.shape[2:])
-    for top in range(0, plane.rows, step):
-        yield read((slice(0, 1), slice(top, min(top + step, plane.rows)), slice(0, plane.columns)))[0]
+def bands_of(picture: Source) -> Iterator[Array]:
+    """All of its one page, as rows × columns × channels."""
+    _, rows, columns, channels = picture.header.form.shape
+    read, step = picture.reader(), band_rows(columns, channels)
+    for top in range(0, rows, step):
+        yield read((slice(0, 1), slice(top, min(top + step, rows)), slice(0, columns)))[0]
 
 
 def _rows_of(plane: Plane, other: Plane) -> _Rows:

@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from imgops.comparing.canvas import Canvas
+from imgops.comparing.canvas import Canvas, RowReader
 from imgops.comparing.changes import Changes
 from imgops.comparing.pair import DIFFERENT, Pair, Plane
 from imgops.comparing.view import views_of
@@ -26,9 +26,9 @@ def _is_viewable(plane: Plane) -> bool:
 
 class Scene:
     def __init__(self, inputs: Inputs, verdict: Verdict) -> None:
-        self._pair = pair = Pair(inputs)
+        self._pair = pair = Pair(inputs, verdict.part)
         worst = verdict.worst
-        self._part = worst and worst.part
+        self._part = verdict.part
         self._page_counts = [pair.pages(side) for side in range(pair.sides)]
         firsts = [plane for side in range(pair.sides) if (plane := pair.plane(side, 0))]
         one_size = len({(plane.rows, plane.columns) for plane in firsts}) == 1
@@ -48,6 +48,9 @@ class Scene:
                 self.canvas = Canvas(pair, page, channel, self._comparable)
                 self.changes, self.worst = Changes(self.canvas), None
         self.views = views_of(self.canvas)
+
+    def sample_readers(self) -> dict[int, RowReader]:
+        return {side: self.canvas.sample_reader(side, view.source) for side, view in self.views.items()}
 
     def _differing_planes(self, pages: Iterable[int]) -> Iterator[tuple[int, int | None, int]]:
         """The page, the channel if they are shown one at a time, and how many pixels differ there."""

@@ -10,8 +10,9 @@ from imgops.channels import copy_channels, fold
 from imgops.comparing.canvas import Canvas
 from imgops.comparing.pair import Plane
 from imgops.comparing.rows import bands_of
-from imgops.model import Array
-from imgops.spec.dtypes import full_scale
+from imgops.model import Array, Reader, Region, Source
+from imgops.spec.dtypes import full_scale, itemsize
+from imgops.spec.header import Form
 
 NOT_FINITE = (255, 0, 255)
 _SAMPLED_PIXELS = 1 << 16
@@ -22,8 +23,30 @@ _CHEQUER = 8
 Stretch = tuple[float, float]  # the values, as compared, that are black and white
 
 
+class _WithValues(Source):
+    """A plane's channels, followed by the same as compared: for where a sample alone does not tell its value."""
+
+    def __init__(self, plane: Plane) -> None:
+        self._plane, form = plane, plane.header.form
+        self.header = plane.header._replace(form=Form((*form.shape[:3], 2 * form.shape[3]), "float64"))
+
+    def reader(self, threads: int = 1) -> Reader:
+        plane = self._plane
+        read_samples, read_mask = plane.reader(threads), plane.mask and plane.mask.reader(threads)
+
+        def read(region: Region) -> Array:
+            samples = read_samples(region)
+            values = plane.as_compared(samples)
+            if read_mask:
+                values = np.where(read_mask(region), values, np.nan)
+            return np.concatenate([samples.astype(np.float64), values], axis=-1)
+
+        return read
+
+
 class View(NamedTuple):
     plane: Plane
+    source: Source  # of the samples that its methods take
     colours: slice  # the channels that are shown
     alpha: bool  # the last channel is shown as transparency
     stretch: Stretch | None = None
@@ -32,11 +55,25 @@ class View(NamedTuple):
     def shown(self) -> slice:
         return slice(self.colours.start, self.colours.stop + self.alpha)
 
+    @property
+    def pixel_bytes(self) -> int:
+        form = self.source.header.form
+        return form.shape[-1] * itemsize(form.dtype)
+
+    def stored(self, samples: Array) -> Array:
+        form = self.plane.header.form
+        return samples if self.source is self.plane else samples[..., : form.shape[-1]].astype(form.dtype)
+
+    def compared(self, samples: Array) -> Array:
+        if self.source is self.plane:
+            return self.plane.as_compared(samples)
+        return samples[..., self.plane.header.form.shape[-1] :]
+
     def is_translucent(self, samples: Array) -> bool:
-        return self.alpha and not samples[..., -1].min() >= full_scale(self.plane.header.form.dtype)
+        return self.alpha and not self.stored(samples)[..., -1].min() >= full_scale(self.plane.header.form.dtype)
 
     def values(self, samples: Array) -> Array:
-        return self.plane.as_compared(samples)[..., self.colours]
+        return self.compared(samples)[..., self.colours]
 
     def picture(self, samples: Array, top: int = 0, left: int = 0) -> tuple[Array, bool]:
         """Rows × columns × 1 or 3, and whether any is not finite. Transparency shows a chequerboard."""
@@ -45,7 +82,7 @@ class View(NamedTuple):
             if self.stretch:
                 picture, not_finite = _stretched(self.values(samples), self.stretch)
             if self.is_translucent(samples):
-                cover = samples[..., -1:].astype(np.float32) / full_scale(self.plane.header.form.dtype)
+                cover = self.stored(samples)[..., -1:].astype(np.float32) / full_scale(self.plane.header.form.dtype)
                 picture = _over_chequers(picture, np.nan_to_num(cover).clip(0, 1), top, left)
         if not_finite is not None:
             picture = as_rgb(picture)
@@ -87,7 +124,7 @@ def _finite(view: View, samples: Array) -> Array:
 def _robust_range(view: View) -> Stretch | None:
     """The range of a sample of the values, less those that lie far outside the rest, as a hot pixel does."""
     stride = ceil(sqrt(view.plane.rows * view.plane.columns / _SAMPLED_PIXELS)) | 1  # odd, to see all of a mosaic
-    sampled = [_finite(view, band[::stride, ::stride]) for band in bands_of(view.plane)]
+    sampled = [_finite(view, band[::stride, ::stride]) for band in bands_of(view.source)]
     if not sampled or not (values := np.sort(np.concatenate(sampled))).size:
         return None
     outliers = ceil(_OUTLIERS * values.size) if values.size >= 50 else 0
@@ -97,7 +134,7 @@ def _robust_range(view: View) -> Stretch | None:
 
 
 def _whole_range(views: Sequence[View]) -> Stretch:
-    bands = (_finite(view, band) for view in views for band in bands_of(view.plane))
+    bands = (_finite(view, band) for view in views for band in bands_of(view.source))
     ends = [float(end) for values in bands if values.size for end in (values.min(), values.max())]
     return min(ends, default=0), max(ends, default=0)
 
@@ -111,7 +148,7 @@ def _shared_stretch(views: Sequence[View]) -> Stretch:
 def _needs_no_stretch(view: View) -> bool:
     """Whether its samples are bytes that mean what they say."""
     form = view.plane.header.form
-    if form.dtype != "uint8":
+    if view.source.header.form.dtype != "uint8":
         return False
     levels = np.broadcast_to(np.arange(256, dtype=np.uint8)[None, :, None], (1, 256, form.shape[-1]))
     return bool((view.values(levels) == levels[..., view.colours]).all())
@@ -121,12 +158,12 @@ def views_of(canvas: Canvas) -> dict[int, View]:
     """A view for each side that has this page."""
     views = {}
     for side, plane in canvas.planes.items():
-        form = plane.header.form
+        form, source = plane.header.form, _WithValues(plane) if plane.mask else plane
         if canvas.channel is None:
-            views[side] = View(plane, slice(0, form.shape[-1] - form.alpha), form.alpha)
+            views[side] = View(plane, source, slice(0, form.shape[-1] - form.alpha), form.alpha)
         else:
             channel = min(canvas.channel, form.shape[-1] - 1)
-            views[side] = View(plane, slice(channel, channel + 1), alpha=False)
+            views[side] = View(plane, source, slice(channel, channel + 1), alpha=False)
     if all(map(_needs_no_stretch, views.values())):
         return views
     with np.errstate(all="ignore"):

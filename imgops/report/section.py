@@ -98,6 +98,8 @@ def _notes(preview: Preview) -> Iterator[str]:
         black, white = map(text.number, preview.stretch)
         where = ", on both sides" if len(preview.sides) > 1 else ""
         yield f"Stretched to 8 bits: {black} is black and {white} is white{where}."
+    if any(values.compared for area in (preview.overview, *preview.crops) for values in area.values.values()):
+        yield "A value in brackets is what the stored one is compared as."
     if not preview.overview.sharp:
         loss = f"Reduced {preview.reduction} times" if preview.reduction > 1 else "Compressed as JPEG"
         yield f"{loss}, except in the crops around changes." if preview.crops else f"{loss}."
