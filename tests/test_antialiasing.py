@@ -110,8 +110,8 @@ def test_a_deep_sample_that_is_no_colour_is_never_forgiven(value):
 def pairs(draw):
     """Blotches, and the same partly moved, dimmed and speckled: some of it is forgiven, and some is not."""
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
-    height, width, channels = draw(st.integers(1, 60)), draw(st.integers(1, 40)), draw(st.integers(1, 4))
-    a = random.choice([20, 90, 255], (20, 14, channels)).repeat(3, axis=0).repeat(3, axis=1)[:height, :width]
+    height, width, channels = draw(st.integers(1, 60)), draw(st.integers(1, 60)), draw(st.integers(1, 4))
+    a = random.choice([20, 90, 255], (20, 20, channels)).repeat(3, axis=0).repeat(3, axis=1)[:height, :width]
     share = random.random((height, 1, 1))
     b = (a * share + np.roll(a, 1, axis=1) * (1 - share)) * draw(st.sampled_from([1, 0.9]))
     b[random.random((height, width)) < 0.01] = 0
@@ -121,14 +121,15 @@ def pairs(draw):
 
 @settings(max_examples=60)
 @given(pairs(), st.data())
-def test_the_answer_depends_on_neither_the_band_nor_the_order(pair, data):
+def test_the_answer_depends_on_neither_the_block_nor_the_order(pair, data):
     a, b, differs = pair
     whole = forgiven(a, b, differs)
     assert not (whole & ~differs).any()
     assert np.array_equal(forgiven(b, a, differs), whole)
 
-    top = data.draw(st.integers(0, len(a) - 1))
-    bottom = data.draw(st.integers(top + 1, len(a)))
-    band = slice(max(top - HALO, 0), bottom + HALO)
-    in_band = forgiven(a[band], b[band], differs[band])
-    assert np.array_equal(in_band[top - band.start : bottom - band.start], whole[top:bottom])
+    corner = [data.draw(st.integers(0, size - 1)) for size in differs.shape]
+    block = tuple(slice(start, start + data.draw(st.integers(1, 20))) for start in corner)
+    framed = tuple(slice(max(part.start - HALO, 0), part.stop + HALO) for part in block)
+    from_frame = np.zeros_like(whole)
+    from_frame[framed] = forgiven(a[framed], b[framed], differs[framed])
+    assert np.array_equal(from_frame[block], whole[block])

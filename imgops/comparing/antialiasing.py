@@ -14,9 +14,9 @@ from imgops.comparing.strokes import ROUNDING, SPOT, WORD, is_changed, is_faint,
 from imgops.model import Array
 
 _SPREAD = 3  # a change takes the differing pixels this near with it: about half a letter
-HALO = WORD[0] // 2 + _SPREAD
+HALO = max(WORD) // 2 + _SPREAD
 
-_SPOTS_AT_ONCE, _WORDS_AT_ONCE = 8192, 512  # so many fit the processor's cache
+_SPOTS_AT_ONCE, _WORDS_AT_ONCE = 4096, 1024  # few enough to stay in the processor's cache
 
 
 class _Probes(NamedTuple):
@@ -35,7 +35,7 @@ def forgiven(a: Array, b: Array, differs: Array) -> Array:
     """Those of the pixels in `differs` that another rasterizer explains.
 
     `a` and `b` are rows × columns × channels from 0 to 255, with any alpha as the second or fourth channel. The answer
-    at a pixel depends only on the rows within HALO of it, and is the same with `a` and `b` swapped.
+    at a pixel depends only on the pixels within HALO of it, and is the same with `a` and `b` swapped.
     """
     if a.dtype != np.uint8:
         a, a_is_colour = _rounded(a)
@@ -88,11 +88,6 @@ def _choose_probes(a: Array, b: Array, differs: Array) -> _Probes:
 
     peaks = (gap > ROUNDING) & (gap == _largest_within(gap, 1))
     chosen = peaks | ((gap > ROUNDING) & ~_largest_within(peaks, 2))
-    # Inside a run every third pixel is enough, since a probe looks at its neighbours too.
-    inside_run = chosen[:, :-2] & chosen[:, 2:]
-    inside_run[:, ::3] = False
-    chosen[:, 1:-1] &= ~inside_run
-
     is_probe = chosen.take(at)
     y, x = np.divmod(at[is_probe], differs.shape[1])
     return _Probes(y, x, by_channel[:, is_probe].argmax(axis=0))

@@ -12,11 +12,11 @@ from imgops.model import Array
 
 # Sizes, as rows and columns. They are wide because text is, and because hinting moves a whole row of it alike.
 SPOT = (5, 5)  # wider than a smoothed edge
-WORD = (13, 29)  # a few letters, over which ink adds up
+WORD = (13, 25)  # a few letters, over which ink adds up
 _STROKES = (7, 13)  # enough to measure a shift by, and few enough to share one
 
 ROUNDING = 1  # levels of 255 by which blending and dithering differ, anywhere
-_FAINT = 0.04  # a difference below this share of the contrast tells nothing
+_FAINT, _FAINT_LEVELS = 0.04, 3  # outside flat areas, so small a share of the contrast or so few levels tell nothing
 _SHIFT_X = 1.1  # pixels: a shift of less than one may be snapped to a whole one
 _SHIFT_Y = 1.5  # and hinting then moves the tops of letters by another half
 
@@ -40,7 +40,7 @@ def is_repainted(a: Array, b: Array) -> Array:
 
 def is_faint(a: Array, b: Array) -> Array:
     """Whether two spots hardly differ at their middle."""
-    return _contrast(_middle(a, (1, 1)), _middle(b, (1, 1))) <= _FAINT * _contrast(a, b)
+    return _contrast(_middle(a, (1, 1)), _middle(b, (1, 1))) <= np.maximum(_FAINT * _contrast(a, b), _FAINT_LEVELS)
 
 
 def is_changed(a: Array, b: Array) -> Array:
