@@ -164,7 +164,7 @@ def test_files_too_large_to_share_memory_run_one_at_a_time(monkeypatch):
     fill("in", "a.jpg b.jpg c.jpg")
     calls = []
 
-    def here(function, items, workers, fork):
+    def here(function, items, workers, fork, meanwhile):
         calls.append((len(items), workers))
         yield from map(function, items)
 

@@ -138,7 +138,7 @@ def execute(plan: Plan, workers: Workers) -> Generator[Result, None, None]:
     """The baselines that NEW lacks come last in the plan, when it is known whether anything went wrong."""
     batch, had_error = plan.batch, False
     due = [job for job in plan.jobs if job.output and not _is_gone(job)]
-    with closing(workers.map(_copy_unless_equal, batch, due, warm_up=verdicts.warm_up_for(batch, due))) as outcomes:
+    with closing(workers.map(_copy_unless_equal, batch, due, warm_up=verdicts.check)) as outcomes:
         for job in plan.jobs:
             if job.known and not job.output:
                 result = job.known

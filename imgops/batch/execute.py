@@ -3,11 +3,10 @@
 import os
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
-from typing import Any
 
 from imgops.batch import jobs, verdicts
 from imgops.batch.jobs import Step
-from imgops.batch.model import Batch, Job
+from imgops.batch.model import Job
 from imgops.batch.plan import Plan
 from imgops.batch.verdicts import Previewed
 from imgops.batch.workers import Workers
@@ -38,14 +37,6 @@ def _seen_here(job: Job, outcome: Result | Previewed) -> Result | Previewed:
     return outcome
 
 
-def _steps(batch: Batch, due: Sequence[Job]) -> tuple[Step[Result | Previewed], Step[Any] | None]:
-    """What is done with each job, and how to warm up for that."""
-    dry_run = "dry_run" in batch.options
-    if batch.verb == "verdict":
-        return verdicts.check if dry_run else verdicts.compare, verdicts.warm_up_for(batch, due)
-    return jobs.check if dry_run else jobs.write, jobs.check
-
-
 def execute(plan: Plan, workers: Workers) -> Generator[Result | Previewed, None, None]:
     batch, planned, dry_run = plan.batch, plan.jobs, "dry_run" in plan.batch.options
     if not dry_run:
@@ -55,11 +46,16 @@ def execute(plan: Plan, workers: Workers) -> Generator[Result | Previewed, None,
 
         batch, planned = with_statistics(batch, planned, workers)
 
+    step: Step[Result | Previewed] = jobs.check if dry_run else jobs.write
+    warm_up: Step[Result] | None = jobs.check
+    if batch.verb == "verdict":
+        step = verdicts.check if dry_run else verdicts.compare
+        planned, warm_up = verdicts.head_start(batch, planned, workers)
+
     def is_due(job: Job) -> bool:
         return not job.known or (not dry_run and verdicts.reads_unpaired(job, batch.options))
 
     due = list(filter(is_due, planned))
-    step, warm_up = _steps(batch, due)
     with closing(workers.map(step, batch, due, warm_up=warm_up)) as outcomes:
         for job in planned:
             if job.known and not is_due(job):

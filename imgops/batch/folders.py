@@ -59,8 +59,9 @@ def open_folder(name: str, options: Options) -> Folder:
         if not matches(relative, options["exclude"]) and not matches(f"{relative}/", options["exclude"])
     }
     files: dict[str, Input] = {}
+    takes_all = not is_narrowed(options)
     for relative, file in folder.files.items():
-        if not is_narrowed(options) and not relative.lower().endswith(_CONTAINER_ENDINGS):
+        if takes_all and not relative.lower().endswith(_CONTAINER_ENDINGS):
             files[relative] = file
             continue
         try:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from imgops.files.publish import Output
-from imgops.job.inputs import Cache
+from imgops.job.cache import Cache
 from imgops.spec.given import Constant, Frames
 from imgops.spec.header import Input
 from imgops.spec.options import Options

@@ -1,11 +1,14 @@
-"""What an output is called: the format that was asked for, or the one that each result gets in a folder."""
+"""What each result is called in a folder of outputs, and what is there already."""
 
 import os
+import stat
 import sys
+from typing import NamedTuple
 
 from imgops import formats
 from imgops.batch.model import Batch, Job
 from imgops.errors import ImgopsError, UsageError
+from imgops.files.claims import Place, locate
 from imgops.files.pairing import without_containers
 from imgops.files.publish import STANDARD_STREAM
 from imgops.spec.filetypes import FILE_TYPES, has_image_extension, split_extension
@@ -26,7 +29,7 @@ def is_folder_output(name: str | None, many: bool, options: Options) -> bool:
     return many
 
 
-def automatic_format(batch: Batch, job: Job) -> str:
+def _automatic_format(batch: Batch, job: Job) -> str:
     """The format of a result for which none was asked: A's if it can be, which takes the headers to know."""
     from imgops.job.write import result_format
 
@@ -43,11 +46,35 @@ def automatic_format(batch: Batch, job: Job) -> str:
         return result_format(batch.verb, batch.options, job.operands, batch.cache, quickly=False)
 
 
-def name_in_folder(job: Job, extension: str, asked: bool) -> str:
+def _relative_name(job: Job, extension: str, asked: bool) -> str:
     """The relative name of a result. It keeps A's own spelling of the extension, unless one was `asked` for."""
-    if any(file.member == job.title or job.title.endswith(f"/{file.member}") for file in job.files if file.member):
+    if any(f"/{job.title}".endswith(f"/{file.member}") for file in job.files if file.member):
         return f"{without_containers(job.title)}.{extension}"  # a key has no extension
     stem, own = split_extension(job.title)
     same_format = extension in FILE_TYPES and own.lower() in FILE_TYPES[extension].extensions
     keeps_own = same_format and (not asked or own.lower().startswith("ome."))
     return f"{stem}.{own if keeps_own else extension}"
+
+
+class Named(NamedTuple):
+    relative: str
+    extension: str
+    place: Place
+    is_kept: bool
+
+
+def is_kept(path: str, options: Options) -> bool:
+    """Whether --skip-existing leaves this file. A power cut may have left it empty or short, and then it is redone."""
+    return "skip_existing" in options and formats.is_whole(path)
+
+
+def name_output(folder: str, batch: Batch, job: Job) -> Named:
+    """All that planning reads for one job, so that workers can do it. `folder` is the output's real path."""
+    extension = batch.extension or _automatic_format(batch, job)
+    relative = _relative_name(job, extension, asked=bool(batch.extension))
+    subfolder, _, base = relative.rpartition("/")
+    if subfolder:
+        folder = batch.cache.once(("folder", subfolder), lambda: os.path.realpath(os.path.join(folder, subfolder)))
+    place = locate(os.path.join(batch.options["output"], relative), os.path.join(folder, base))
+    is_file = place.mode is not None and stat.S_ISREG(place.mode)
+    return Named(relative, extension, place, is_file and is_kept(place.path, batch.options))

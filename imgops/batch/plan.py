@@ -1,8 +1,9 @@
 """The plan: every job with its output, checked before anything is written."""
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import NamedTuple
 
 from imgops import formats
@@ -14,11 +15,11 @@ from imgops.batch.jobs import with_files
 from imgops.batch.model import Batch, Job
 from imgops.batch.workers import Workers
 from imgops.errors import UsageError
-from imgops.files.claims import Claims, NameTooLongError
+from imgops.files.claims import Claims, locate
 from imgops.files.extension import asked_extension
 from imgops.files.named import files_of
 from imgops.files.publish import STANDARD_STREAM, Output, exists_error
-from imgops.job.inputs import Cache
+from imgops.job.cache import Cache
 from imgops.resolve import rules
 from imgops.spec.header import Input
 from imgops.spec.options import Options
@@ -90,11 +91,6 @@ def _extension(verb: str, options: Options, into_folder: bool) -> str | None:
     return "png" if verb == "verdict" and name else extension
 
 
-def _is_whole(batch: Batch, job: Job) -> bool:
-    assert job.output
-    return formats.is_whole(job.output.path)
-
-
 class _Outputs:
     """Gives each job and report its place."""
 
@@ -106,60 +102,48 @@ class _Outputs:
         if batch.verb == "verdict" and into_folder and gathered.folders:
             self._tree = os.path.relpath(gathered.folders[0].path, os.path.realpath(self._options["output"]))
 
-    def _claim(self, name: str, owner: str) -> Output:
-        output = self._claims.claim(name, owner)
+    def _permitted(self, output: Output) -> Output:
+        """Refuse to replace a file unasked."""
         if "overwrite" in self._options:
-            return output._replace(replace=True)  # also a file that another run puts there meanwhile
+            return Output(output.name, output.path, replace=True)  # also a file that another run puts there meanwhile
         is_verdict = self._batch.verb == "verdict"
         if not output.replace or "skip_existing" in self._options or (is_verdict and highlights.mark_of(output.path)):
             return output
         raise exists_error(output.name, resumable=not is_verdict)
 
-    def _place(self, job: Job, extension: str | Result | None) -> Job:
-        if isinstance(extension, Result):
-            return job._replace(known=extension)
-        name = self._options["output"]
-        relative = os.path.basename(name)
-        if self._into_folder:
-            assert extension
-            relative = naming.name_in_folder(job, extension, asked=bool(self._batch.extension))
-            name = os.path.join(name, relative)
-        owner = next(file.name for file in job.files if file not in self._gathered.common)
-        try:
-            output = self._claim(name, owner)
-        except NameTooLongError as error:
-            return job._replace(known=job.result("error", str(error)))
+    def _with_output(self, job: Job, output: Output, relative: str, extension: str | None, is_kept: bool) -> Job:
+        known = job.result("skipped", output=output.name) if is_kept else None
         mark = highlights.highlight_mark(self._tree, relative) if self._batch.verb == "verdict" else None
-        return job._replace(output=output, extension=extension, mark=mark)
+        return Job(job.title, job.operands, known, job.options, self._permitted(output), extension, mark)
 
-    def _skip_whole(self, jobs: list[Job]) -> None:
-        """--skip-existing. A power cut may have left an output empty or short, and that one is redone."""
-        existing = [index for index, job in enumerate(jobs) if job.output and job.output.replace]
-        answers = list(self._workers.map_quick(_is_whole, self._batch, [jobs[index] for index in existing]))
-        for index, whole in zip(existing, answers, strict=True):
-            job = jobs[index]
-            if isinstance(whole, Result):
-                jobs[index] = job._replace(known=whole)
-            elif whole and job.output:
-                jobs[index] = job._replace(known=job.result("skipped", output=job.output.name))
+    def _into_file(self, job: Job) -> Job:
+        output = self._claims.claim(self._options["output"], job.title)
+        is_kept = output.replace and naming.is_kept(output.path, self._options)
+        return self._with_output(job, output, os.path.basename(output.name), self._batch.extension, is_kept)
+
+    def _in_folder(self, job: Job, named: naming.Named | Result) -> Job:
+        if isinstance(named, Result):
+            return job._replace(known=named)
+        owner = next(file.name for file in job.files if file not in self._gathered.common)
+        output = self._claims.claim_place(named.place, owner)
+        return self._with_output(job, output, named.relative, named.extension, named.is_kept)
 
     def placed_jobs(self) -> list[Job]:
-        jobs, batch = self._gathered.jobs, self._batch
-        if "output" not in self._options:
+        jobs, name = self._gathered.jobs, self._options["output"]
+        if name is None:
             return jobs
+        if not self._into_folder:
+            return list(map(self._into_file, jobs))
+        folder = os.path.realpath(name)
+        locate(name, os.path.join(folder, os.curdir))  # what is wrong with the folder itself is said once
         due = [job for job in jobs if not job.known]
-        extensions: Generator[str | Result | None, None, None] = (batch.extension for _ in due)
-        if self._into_folder and not batch.extension:
-            extensions = self._workers.map_quick(naming.automatic_format, batch, due)
-        with closing(extensions):
-            placed = [job if job.known else self._place(job, next(extensions)) for job in jobs]
-        if "skip_existing" in self._options:
-            self._skip_whole(placed)
-        return placed
+        with closing(self._workers.map_quick(partial(naming.name_output, folder), self._batch, due)) as names:
+            return [job if job.known else self._in_folder(job, next(names)) for job in jobs]
 
     def reports(self) -> tuple[list[Output], Output | None]:
-        reports = [self._claim(name, "--report") for name in self._options["report"]]
-        return reports, self._claim(self._options["junit"], "--junit") if "junit" in self._options else None
+        reports = [self._permitted(self._claims.claim(name, "--report")) for name in self._options["report"]]
+        junit = self._options["junit"]
+        return reports, junit and self._permitted(self._claims.claim(junit, "--junit"))
 
     def stale_highlights(self, jobs: Sequence[Job]) -> list[Output]:
         """To be asked once everything is claimed."""

@@ -121,7 +121,7 @@ class _Pool:
         self._waiting = deque(range(len(items)))
         self._finished: dict[int, Any] = {}
 
-    def _hand_out(self, oldest: int) -> None:
+    def hand_out(self, oldest: int) -> None:
         waiting = self._waiting
         while waiting and len(self._workers) < self._size:
             self._workers.append(_Worker(self._function, self._fork))
@@ -148,7 +148,7 @@ class _Pool:
 
     def outcome(self, index: int) -> Any:
         while index not in self._finished:
-            self._hand_out(oldest=index)
+            self.hand_out(oldest=index)
             self._collect()
         return self._finished.pop(index)
 
@@ -160,11 +160,21 @@ class _Pool:
 
 
 def ordered_map(
-    function: Callable[[Any], Any], items: Sequence[Any], workers: int, fork: bool
+    function: Callable[[Any], Any],
+    items: Sequence[Any],
+    workers: int,
+    fork: bool,
+    meanwhile: Callable[[], object] | None = None,
 ) -> Generator[Any, None, None]:
-    """Each item's outcome in order; a WorkerError for one whose worker died. `fork` is safe only without threads."""
+    """Each item's outcome in order; a WorkerError for one whose worker died.
+
+    `fork` is safe only without threads. `meanwhile` is called here, once the workers have their first items.
+    """
     pool = _Pool(function, items, workers, fork)
     try:
+        if meanwhile:
+            pool.hand_out(oldest=0)
+            meanwhile()
         yield from map(pool.outcome, range(len(items)))
     finally:
         pool.close()

@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from imgops.batch.identical import may_be_identical, verdict_if_identical
-from imgops.batch.jobs import Step, opened, pace_for
+from imgops.batch.jobs import Step, attempt, opened, pace_for
 from imgops.batch.model import Batch, Job
+from imgops.batch.workers import Workers
 from imgops.errors import ImgopsError
 from imgops.spec.header import Input
 from imgops.spec.options import Options
@@ -14,7 +15,7 @@ from imgops.spec.preview import Preview
 from imgops.spec.result import Result
 from imgops.spec.verdict import Verdict
 
-_SAMPLED_PAIRS = 64
+_FIRST_PAIRS = 256
 
 
 class Previewed(NamedTuple):
@@ -51,12 +52,17 @@ def reads_unpaired(job: Job, options: Options) -> bool:
     return status == "added" or (status == "unpaired" and ("report" in options or "junit" in options))
 
 
+def _if_identical(batch: Batch, job: Job) -> Result | None:
+    verdict = verdict_if_identical(job, batch.options_of(job))
+    return None if verdict is None else _result(job, verdict)
+
+
 def compare(batch: Batch, job: Job) -> Result | Previewed:
     if job.known:
         require_decodable(batch, job, job.files[0])
         return job.known
-    if identical := verdict_if_identical(job, batch.options_of(job)):
-        return _result(job, identical)
+    if result := _if_identical(batch, job):
+        return result
     from imgops.comparing.verdict import judge
 
     with opened(batch, job) as inputs:
@@ -92,9 +98,18 @@ def check(batch: Batch, job: Job) -> Result:
     return job.result("skipped", "dry run", output=job.output and job.output.name)
 
 
-def warm_up_for(batch: Batch, jobs: Sequence[Job]) -> Step[Result] | None:
-    """Nothing, where it looks as if no pair will be decoded. A worker that has to after all imports for itself."""
-    return None if all(may_be_identical(job, batch.options_of(job)) for job in jobs[:_SAMPLED_PAIRS]) else check
+def head_start(batch: Batch, jobs: Sequence[Job], workers: Workers) -> tuple[list[Job], Step[Result] | None]:
+    """The jobs, some of them settled; and the step that warms up for the rest, unless none seems to need decoding.
+
+    Importing the decoders takes as long as finding a few hundred pairs identical, so the two are done side by side.
+    """
+    first = jobs[:_FIRST_PAIRS]
+    likely = [may_be_identical(job, batch.options_of(job)) for job in first]
+    if all(likely) or not any(likely):
+        return list(jobs), None if all(likely) else check
+    found = workers.map_beside(_if_identical, batch, first, lambda: attempt(check, batch, first[likely.index(False)]))
+    settled = [job._replace(known=result) if result else job for job, result in zip(first, found, strict=True)]
+    return [*settled, *jobs[_FIRST_PAIRS:]], check
 
 
 def illustrate(batch: Batch, job: Job) -> Preview:

@@ -82,10 +82,16 @@ class Workers:
 
         return 0 if multiprocessing.current_process().daemon else processes  # a daemon may have no children
 
-    def _in_pool(self, function: Callable[[Any], Any], tasks: Sequence[Any], size: int) -> Generator[Any, None, None]:
+    def _in_pool(
+        self,
+        function: Callable[[Any], Any],
+        tasks: Sequence[Any],
+        size: int,
+        meanwhile: Callable[[], Any] | None = None,
+    ) -> Generator[Any, None, None]:
         from imgops.batch.pool import ordered_map
 
-        return ordered_map(function, tasks, size, self._fork)
+        return ordered_map(function, tasks, size, self._fork, meanwhile)
 
     def _here(self, step: Step[T], batch: Batch, jobs: Sequence[Job], phase: str) -> Generator[Any, None, None]:
         for done, job in enumerate(jobs):
@@ -154,3 +160,16 @@ class Workers:
                     raise WorkerError(f"while the headers from {chunk[0].names[0]} on were read, {outcome}")
                 self._tell("planning", len(jobs), 1 + number * _QUICK_CHUNK + len(chunk))
                 yield from outcome
+
+    def map_beside(
+        self, step: Step[T], batch: Batch, jobs: Sequence[Job], meanwhile: Callable[[], Any]
+    ) -> list[T | Result | None]:
+        """A step that may be left out, on the cores that `meanwhile` leaves idle. It gives None where it was."""
+        outcomes: list[T | Result | None] = [None] * len(jobs)
+        spare = self._processes(len(jobs)) - 1
+        if spare > 0 and self._fork and not self._isolates and not self._cluster:
+            chunks = [jobs[first::spare] for first in range(spare)]
+            for first, chunk in enumerate(self._in_pool(partial(_attempt_each, step, batch), chunks, spare, meanwhile)):
+                if not isinstance(chunk, WorkerError):
+                    outcomes[first::spare] = chunk
+        return outcomes

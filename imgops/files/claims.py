@@ -1,12 +1,12 @@
 """Guards the places that will be written: no two results in one, no input replaced, nothing replaced unasked."""
 
-import errno
 import os
 import stat
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cached_property
+from typing import NamedTuple
 
 from imgops.errors import WriteError
 from imgops.files.identity import Identity, identity
@@ -14,8 +14,25 @@ from imgops.files.publish import STANDARD_STREAM, Output
 from imgops.spec.header import Input
 
 
-class NameTooLongError(WriteError):
-    """It concerns one output only, so a batch can go on."""
+class Place(NamedTuple):
+    """Where an output's name leads."""
+
+    name: str
+    path: str
+    mode: int | None = None  # of what is there
+
+
+def locate(name: str, path: str) -> Place:
+    """`path` is the name with its folder resolved. A link is written through, as other tools do."""
+    try:
+        if stat.S_ISLNK(mode := os.lstat(path).st_mode):
+            path = os.path.realpath(path)
+            mode = os.stat(path).st_mode
+    except FileNotFoundError:
+        return Place(name, path)
+    except OSError as error:
+        raise WriteError(f"{name}: cannot be written: {error.strerror}; choose another output") from None
+    return Place(name, path, mode)
 
 
 def _key(path: str) -> str:
@@ -27,7 +44,6 @@ class Claims:
     def __init__(self, inputs: Callable[[], Iterable[Input]]) -> None:
         self._inputs = inputs
         self._owners: dict[str, str] = {}
-        self._real_folder = cache(os.path.realpath)
 
     @cached_property
     def _input_names(self) -> dict[Identity | None, str]:
@@ -44,38 +60,29 @@ class Claims:
     def input_at(self, path: str) -> str | None:
         return self._input_names.get(identity(path))
 
-    def _follow(self, name: str) -> tuple[str, os.stat_result | None]:
-        """Where a name leads, and what is there."""
-        folder, base = os.path.split(name)
-        path = os.path.join(self._real_folder(folder), base)
-        try:
-            if stat.S_ISLNK((status := os.lstat(path)).st_mode):
-                path = os.path.realpath(path)  # write through the link, as other tools do
-                status = os.stat(path)
-        except FileNotFoundError:
-            return path, None
-        except OSError as error:
-            kind = NameTooLongError if error.errno == errno.ENAMETOOLONG else WriteError
-            raise kind(f"{name}: cannot be written: {error.strerror}; choose another output") from None
-        return path, status
-
     def claim(self, name: str, owner: str) -> Output:
         """Reserve a path for one result. `replace` says whether a file is there; whether it may go is not judged."""
         if name == STANDARD_STREAM:
             return Output(name, name)
-        path, status = self._follow(name)
+        folder, base = os.path.split(name)
+        return self.claim_place(locate(name, os.path.join(os.path.realpath(folder), base)), owner)
+
+    def claim_place(self, place: Place, owner: str) -> Output:
+        name, path, mode = place
         key = _key(path)
         if key in self._owners:
             raise WriteError(
                 f"{name}: both {self._owners[key]} and {owner} would be written here; rename one, or run them apart"
             )
         self._owners[key] = owner
-        if status and (clash := self.input_at(path)):
+        if mode is None:
+            return Output(name, path)
+        if clash := self.input_at(path):
             also = "" if clash == name else f" ({clash})"
             raise WriteError(f"{name}: is an input{also}, and imgops never replaces one; choose another output")
-        if status and not stat.S_ISREG(status.st_mode):
+        if not stat.S_ISREG(mode):
             raise WriteError(f"{name}: is no regular file; choose another output, or -o - for standard output")
-        return Output(name, path, replace=status is not None)
+        return Output(name, path, replace=True)
 
     def has(self, path: str) -> bool:
         return _key(path) in self._owners
