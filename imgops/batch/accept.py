@@ -9,7 +9,7 @@ from imgops.batch import folders, verdicts
 from imgops.batch.gather import Gathered, faults_of, in_order, paired
 from imgops.batch.jobs import attempt, with_files
 from imgops.batch.model import Batch, Job
-from imgops.batch.plan import Plan, named_files, start_batch
+from imgops.batch.plan import Plan, start_batch
 from imgops.batch.workers import Workers
 from imgops.errors import ReadError, UsageError, WriteError
 from imgops.files.claims import Claims
@@ -74,9 +74,9 @@ def make_plan(given: Sequence[str], options: Options, workers: Workers, resource
     options = with_files(options, resources)
     found = in_order(paired([baseline, new], options) + faults_of(baseline, is_a=True) + faults_of(new, is_a=False))
     gathered = Gathered(found, many=True, folders=[baseline, new])
-    batch, jobs = start_batch("verdict", options, gathered, workers, resources)
-    masks = Claims(lambda: named_files(options, jobs))
-    targeted = [_with_target(job, baseline, new, masks) for job in jobs]
+    batch, gathered = start_batch("verdict", options, gathered, workers, resources)
+    masks = Claims(lambda: gathered.named)
+    targeted = [_with_target(job, baseline, new, masks) for job in gathered.jobs]
     return Plan(batch, sorted(targeted, key=_is_gone), many=True, passed_over=gathered.passed_over)
 
 

@@ -23,6 +23,7 @@ class Gathered(NamedTuple):
     many: bool  # the operands could stand for several results, so the output is a folder
     common: Sequence[Input] = ()  # the files that every job has
     folders: Sequence[Folder] = ()  # the output mirrors the first one's tree
+    named: Sequence[Input] = ()  # the files that options and rules name
 
     @property
     def passed_over(self) -> int:

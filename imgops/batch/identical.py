@@ -1,7 +1,6 @@
 """Most screenshot pairs have the same bytes. Two such PNGs are equal without decoding, and without numpy."""
 
 import os
-from fractions import Fraction
 
 from imgops.batch.model import Job
 from imgops.spec.header import Input
@@ -20,7 +19,7 @@ _HARMLESS = {
 def may_be_identical(job: Job, options: Options) -> bool:
     """Judged by the options, the names and the sizes."""
     pngs = [each for each in job.operands if isinstance(each, Input) and each.name.lower().endswith(".png")]
-    if len(pngs) != 2 or not options.keys() <= _HARMLESS or not isinstance(options["tolerance"], Fraction):
+    if len(pngs) != 2 or not options.keys() <= _HARMLESS or options["tolerance"].unit:
         return False
     try:
         return os.path.getsize(pngs[0].path) == os.path.getsize(pngs[1].path) > 0  # a pipe's size is 0

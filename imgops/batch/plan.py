@@ -1,7 +1,7 @@
 """The plan: every job with its output, checked before anything is written."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import NamedTuple
@@ -37,39 +37,36 @@ class Plan(NamedTuple):
     stale: Sequence[Output] = ()  # old highlights, which go before new ones come
 
 
-def named_files(options: Options, jobs: Sequence[Job]) -> Iterator[Input]:
-    """The files that options and rules name."""
-    if "rules" in options:
-        yield Input(options["rules"], options["rules"])
-    for each in {id(own): own for own in (options, *(job.options for job in jobs if job.options))}.values():
-        yield from files_of(each)
+def _all_inputs(gathered: Gathered) -> set[Input]:
+    in_jobs = (file for job in gathered.jobs for file in job.files)
+    in_folders = (file for folder in gathered.folders for file in folder.files.values())  # --lag leaves some in no job
+    return {*in_jobs, *in_folders, *gathered.named}
 
 
-def _all_inputs(options: Options, gathered: Gathered) -> Iterator[Input]:
-    yield from named_files(options, gathered.jobs)
-    yield from {file for job in gathered.jobs for file in job.files}.union(
-        *(folder.files.values() for folder in gathered.folders)  # --lag may leave some of them in no job
-    )
+def _under_rules(gathered: Gathered, options: Options, resources: ExitStack) -> Gathered:
+    from imgops.batch.rule_file import read_rules, with_rules
+
+    found = read_rules(options, resources)
+    named = [Input(options["rules"], options["rules"]), *(file for rule in found for file in files_of(rule.options))]
+    return gathered._replace(jobs=with_rules(gathered.jobs, options, found), named=[*gathered.named, *named])
 
 
 def start_batch(
     verb: str, options: Options, gathered: Gathered, workers: Workers, resources: ExitStack
-) -> tuple[Batch, list[Job]]:
+) -> tuple[Batch, Gathered]:
     """Open what the jobs share, so that what is wrong with it is said once; and give each job its options."""
     batch = Batch(verb, options, resources.enter_context(closing(Cache(gathered.common))))
-    if any(files_of(options)):
+    gathered = gathered._replace(named=list(files_of(options)))
+    if gathered.named:
         from imgops.job.inputs import open_shared
 
         open_shared(options, batch.cache)
     for file in gathered.common:
         formats.read_header(file, options)
-    jobs = gathered.jobs
     if "rules" in options:
-        from imgops.batch.rule_file import with_rules
-
-        jobs = with_rules(jobs, options, resources)
-    workers.connect(jobs)
-    return batch, jobs
+        gathered = _under_rules(gathered, options, resources)
+    workers.connect(gathered.jobs)
+    return batch, gathered
 
 
 def _check_options(verb: str, options: Options) -> None:
@@ -97,7 +94,7 @@ class _Outputs:
     def __init__(self, batch: Batch, gathered: Gathered, into_folder: bool, workers: Workers) -> None:
         self._batch, self._options, self._workers = batch, batch.options, workers
         self._into_folder, self._gathered = into_folder, gathered
-        self._claims = Claims(lambda: _all_inputs(batch.options, gathered))
+        self._claims = Claims(lambda: _all_inputs(gathered))
         self._tree = ""  # where the folder that highlights are of lies, seen from theirs
         if batch.verb == "verdict" and into_folder and gathered.folders:
             self._tree = os.path.relpath(gathered.folders[0].path, os.path.realpath(self._options["output"]))
@@ -166,10 +163,10 @@ def make_plan(verb: str, given: Sequence[str], options: Options, workers: Worker
         gathered = gather(verb, arguments, options, resources)
     into_folder = naming.is_folder_output(options["output"], gathered.many, options)
     extension = _extension(verb, options, into_folder)
-    batch, jobs = start_batch(verb, options, gathered, workers, resources)
+    batch, gathered = start_batch(verb, options, gathered, workers, resources)
     batch = batch._replace(extension=extension)
 
-    outputs = _Outputs(batch, gathered._replace(jobs=jobs), into_folder, workers)
+    outputs = _Outputs(batch, gathered, into_folder, workers)
     jobs = outputs.placed_jobs()
     reports, junit = outputs.reports()
     stale = outputs.stale_highlights(jobs)

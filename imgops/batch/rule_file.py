@@ -38,33 +38,47 @@ def _tables(path: str) -> list[dict[str, Any]]:
     return tables
 
 
-def _rule(table: dict[str, Any], folder: str, temporaries: ExitStack) -> Rule:
+def _beside(folder: str, quant: Any) -> Any:
+    """A scale and zero point, with the path of any .npy file among them taken from the rules' folder."""
+    parts = quant.split(",") if isinstance(quant, str) else quant
+    if not isinstance(parts, list):
+        return quant
+    return [os.path.join(folder, each) if str(each).lower().endswith(".npy") else each for each in parts]
+
+
+def _rule(table: dict[str, Any], flags: Options, temporaries: ExitStack) -> Rule:
     if unknown := [key for key in table if key not in _KEYS]:
         raise UsageError(f"there is no key {unknown[0]}; the keys are {', '.join(_KEYS)}")
     if not isinstance(glob := table.pop("match", None), str):
         raise UsageError('it needs a glob, such as match = "home*"')
-    _, options = rules.check("compare", table)
+    folder = os.path.dirname(flags["rules"])
+    quantized = {key: _beside(folder, table[key]) for key in ("quant_a", "quant_b") if key in table}
+    axis = {"quant_axis": flags["quant_axis"]} if quantized else {}
+    _, options = rules.check("compare", table | quantized | axis)
     if "ignore" in options:
         areas = options["ignore"]
         options["ignore"] = tuple(os.path.join(folder, each) if isinstance(each, str) else each for each in areas)
     return Rule(glob, with_files(options, temporaries), {key for key, value in table.items() if value is False})
 
 
-def with_rules(jobs: list[Job], options: Options, temporaries: ExitStack) -> list[Job]:
-    """The jobs, each with options of its own if a rule matches it."""
-    path, found = options["rules"], []
-    for number, table in enumerate(_tables(path), start=1):
+def read_rules(flags: Options, temporaries: ExitStack) -> list[Rule]:
+    found = []
+    for number, table in enumerate(_tables(flags["rules"]), start=1):
         try:
-            found.append(_rule(table, os.path.dirname(path), temporaries))
+            found.append(_rule(table, flags, temporaries))
         except UsageError as error:
-            raise UsageError(f"{path}, rule {number}: {error}") from None
+            raise UsageError(f"{flags['rules']}, rule {number}: {error}") from None
+    return found
+
+
+def with_rules(jobs: list[Job], options: Options, found: list[Rule]) -> list[Job]:
+    """The jobs, each with options of its own if a rule matches it."""
 
     @cache
     def under(matching: tuple[int, ...]) -> Options | None:
         own = options
         for rule in (found[index] for index in matching):
-            merged = rules.overridden(own, rule.options)
-            own = Options({name: value for name, value in merged.items() if name not in rule.turned_off})
+            own = rules.overridden(own, rule.options).without(*rule.turned_off)
         return own if matching else None
 
     def ruled(job: Job) -> Job:

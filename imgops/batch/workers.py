@@ -22,7 +22,7 @@ Progress = Callable[[str, float, int], None]  # the phase, how many files are do
 
 _MOST_ON_WINDOWS = 60  # it cannot wait for more pipes at once
 _QUICK_CHUNK = 256  # a quick step takes less time than sending its job
-_FEW_QUICK = 2000  # and so many take less than starting workers
+_FEW_QUICK = 1000  # and so many take less than starting workers
 
 
 class _Deferred:
