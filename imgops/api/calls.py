@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import numpy as np
 
+from imgops.devices import HOST, device_of
 from imgops.engine.stream import Pace
 from imgops.errors import OperandError, UsageError
 from imgops.files import listing
 from imgops.files.named import with_files
 from imgops.job.cache import Cache
-from imgops.job.compute import bands, prepare
+from imgops.job.compute import Computation, bands, prepare, result_on_device
+from imgops.job.device import device_for, require_one_device
 from imgops.job.inputs import Inputs, open_inputs
 from imgops.job.memory import memory_source
 from imgops.model import Array, Source, numpy_type, to_working
@@ -89,6 +91,7 @@ def a_and_b(given: Sequence[Any], options: Options) -> list[Input | Source | Con
 
 @contextmanager
 def opened(verb: str, options: Options, operands: Sequence[Any]) -> Iterator[tuple[Inputs, Pace]]:
+    require_one_device(operands, options)
     with ExitStack() as files, closing(Cache()) as cache:
         inputs = open_inputs(verb, with_files(options, files, memory_source), operands, files, cache)
         yield inputs, Pace(options["jobs"] or usable_cores())
@@ -123,18 +126,45 @@ def _may_fill(out: Array, inputs: Inputs, recipe: Recipe, pointwise: bool) -> bo
     return True
 
 
+def require_device_out(out: Any, recipe: Recipe, device: Any) -> None:
+    shape, dtype = recipe.array_shape, recipe.store.dtype
+    if device_of(out) is not device or (out.shape, device.dtype_of(out)) != (shape, dtype):
+        raise UsageError(f"out= must be a {dtype} array of shape {shape} on {device.name}; dtype= chooses another type")
+
+
+def _computed_on_device(inputs: Inputs, recipe: Recipe, pace: Pace, device: Any, out: Any) -> Any:
+    if out is not None:
+        require_device_out(out, recipe, device)
+    computation = prepare(inputs, recipe, pace, count=False)
+    if "verify" in inputs.options:  # the verifier needs the samples on the host
+        result = device.put(_filled(_new_result(recipe), computation))
+    else:
+        result = result_on_device(computation, device)
+    if out is None:
+        return result
+    device.adopted(out, "out=")[...] = result
+    return out
+
+
+def _filled(result: Array, computation: Computation) -> Array:
+    for _ in bands(computation, into=to_working(result, computation.recipe.array_axes)):
+        pass
+    return result
+
+
 def computed(verb: str, options: Options, operands: Sequence[Any], out: Array | None) -> Array:
     """The result as an array, which is `out` if that is given."""
     with opened(verb, options, operands) as (inputs, pace):
         recipe = inputs.recipe()
         inputs.require_within_limit()
+        if (device := device_for(inputs)) is not HOST:
+            return _computed_on_device(inputs, recipe, pace, device, out)
         if out is not None:
             _require_out(out, recipe)
         computation = prepare(inputs, recipe, pace, count=False)
         pointwise = computation.program is None or computation.program.window is None
         result = out if out is not None and _may_fill(out, inputs, recipe, pointwise) else _new_result(recipe)
-        for _ in bands(computation, into=to_working(result, recipe.array_axes)):
-            pass
+        _filled(result, computation)
     if out is None or out is result:
         return result
     out[...] = result

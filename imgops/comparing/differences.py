@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from imgops.comparing.sides import Sides
+from imgops.devices import device_of
 from imgops.engine.regions import take
 from imgops.model import Array, Block, Probe, Region, extent
 from imgops.spec.recipe import Recipe
@@ -56,33 +57,31 @@ class Differences(NamedTuple):
         )
 
 
-def _sums(gap: Array) -> tuple[float, float]:
-    """The sum of the distances, and of their squares."""
-    flat = gap.ravel("K")
-    if flat.dtype.kind == "u" and flat.itemsize <= 2:
-        import numkong
-
-        total, squares = numkong.moments(flat)
+def _sums(gap: Array, small: bool) -> tuple[float, float]:
+    """The sum of the distances, and of their squares. `small` says that they are integers of up to 16 bits."""
+    device = device_of(gap)
+    if small:
+        total, squares = device.sums(gap)
         return float(total), float(squares)
-    wide = flat.astype(np.float64, copy=False)
-    return float(wide.sum()), float(np.einsum("i,i->", wide, wide))
+    wide = device.astype(device.flat(gap), "float64")
+    return device.number(device.xp.sum(wide)), device.number(device.dot(wide, wide))
 
 
 def _box(changed: Array, region: Region) -> Box:
-    planes = changed.reshape(-1, *changed.shape[-3:-1]).view(np.uint8)
-    plane = planes[0] if len(planes) == 1 else planes.max(axis=0)
-    rows, columns = np.flatnonzero(plane.max(axis=1)), np.flatnonzero(plane.max(axis=0))
+    device = device_of(changed)
+    xp = device.xp
+    planes = xp.reshape(changed, (-1, *changed.shape[-3:-1]))
+    plane = planes[0, ...] if planes.shape[0] == 1 else xp.any(planes, axis=0)
+    rows, columns = (np.flatnonzero(device.get(xp.any(plane, axis=axis))) for axis in (1, 0))
     top, left = region[-2].start, region[-1].start
     return left + int(columns[0]), top + int(rows[0]), left + int(columns[-1]) + 1, top + int(rows[-1]) + 1
 
 
-def _pixel(block: Block, at: tuple[Any, ...]) -> Block:
-    """A copy of the one pixel at these indices of the block's region."""
-    region = tuple(
-        slice(part.start + int(i), part.start + int(i) + 1) for part, i in zip(block.region, at, strict=False)
-    )
+def _pixel(block: Block, at: tuple[int, ...]) -> Block:
+    """A copy on the host of the one pixel at these indices of the block's region."""
+    region = tuple(slice(part.start + i, part.start + i + 1) for part, i in zip(block.region, at, strict=False))
     within = Block(region, [], block.frame).inner
-    return Block(region, [None if array is None else take(array, within).copy() for array in block.arrays])
+    return Block(region, [None if x is None else block.device.get(take(x, within)).copy() for x in block.arrays])
 
 
 class DifferenceProbe(Probe):
@@ -90,7 +89,8 @@ class DifferenceProbe(Probe):
 
     def __init__(self, sides: Sides, metrics: tuple[Any, ...]) -> None:
         """Each of `metrics` gives its tally of a block that has been through `sides.with_ignored`."""
-        self._sides, self._metrics = sides, metrics
+        self._sides, self._metrics, self.formula = sides, metrics, sides.differences
+        self._small_gaps = self.formula.steps[self.formula.outputs[0]].dtype in ("uint8", "int8", "uint16", "int16")
         if sides.halo:
             self.halo, self.sample_bytes = sides.halo, 0.5  # few blocks, so that little is examined twice
         elif metrics or sides.differences.steps[-1].dtype == "float64":
@@ -98,28 +98,28 @@ class DifferenceProbe(Probe):
 
     def tally(self, block: Block, recipe: Recipe) -> Differences:
         sides, block = self._sides, self._sides.with_ignored(block)
-        inner, ignored = block.inner, block.arrays[-1]
-        pixels = prod(extent(block.region)) - (0 if ignored is None else int(np.count_nonzero(ignored[inner])))
+        device, crop, ignored = block.device, block.crop, block.arrays[-1]
+        pixels = prod(extent(block.region)) - (0 if ignored is None else device.count(crop(ignored)))
         tally = Differences(pixels, sides.shows_alpha(block), metrics=tuple(each(block) for each in self._metrics))
         if sides.are_same(block):
             return tally
         gap, differs, lone, changed, hidden = run(sides.differences, block)
         if sides.operation.antialiasing:
             forgiven = sides.forgiven(block, changed)
-            changed, tally = changed & ~forgiven, tally._replace(forgiven=int(np.count_nonzero(forgiven[inner])))
-        gap, changed = gap[inner], changed[inner]
-        if lone is not None and lone[inner].any():
-            gap = np.where(lone[inner], inf, gap)
-        at = np.unravel_index(gap.argmax(), gap.shape)
-        differing = int(np.count_nonzero(differs[inner] if sides.operation.counts_samples else changed))
-        if not (largest := gap[at].item()) and not differing:
+            changed, tally = changed & ~forgiven, tally._replace(forgiven=device.count(crop(forgiven)))
+        gap, changed, small = crop(gap), crop(changed), self._small_gaps
+        if lone is not None and device.count(crop(lone)):
+            gap, small = device.xp.where(crop(lone), inf, device.astype(gap, "float64")), False
+        at = tuple(map(int, np.unravel_index(device.number(device.xp.argmax(gap)), gap.shape)))
+        differing = device.count(crop(differs) if sides.operation.counts_samples else changed)
+        if not (largest := device.number(gap[at])) and not differing:
             return tally
-        total, squares = _sums(gap)
+        total, squares = _sums(gap, small)
         return tally._replace(
             differing=differing,
-            hidden=0 if hidden is None else int(np.count_nonzero(hidden[inner] & changed)),
+            hidden=0 if hidden is None else device.count(crop(hidden) & changed),
             largest=largest,
-            worst=Worst(_pixel(block, at), int(at[-1])),
+            worst=Worst(_pixel(block, at), at[-1]),
             box=_box(changed, block.region) if differing else None,
             total=total,
             squares=squares,
@@ -143,7 +143,8 @@ class TranslucencyProbe(Probe):
         self._opaque, self.rows = opaque, rows
 
     def tally(self, block: Block, recipe: Recipe) -> Translucency:
-        return Translucency(bool(block.arrays[0][..., -1].min() != self._opaque))
+        device = block.device
+        return Translucency(device.number(device.xp.min(device.widened(block.arrays[0][..., -1]))) != self._opaque)
 
     def is_settled(self, tally: Translucency) -> bool:
         return tally.found

@@ -29,6 +29,11 @@ class Products(NamedTuple):
 class Largest(NamedTuple):
     value: float
 
+    @classmethod
+    def of(cls, formula: Formula, block: Block) -> Self:
+        device = block.device
+        return cls(float(device.number(device.xp.max(block.crop(run(formula, block)[0])))))
+
     def merge(self, other: Self) -> Self:
         return type(self)(max(self.value, other.value))
 
@@ -52,15 +57,15 @@ class Metrics:
         return Formula(where(absent, 0, a), where(absent, 0, b))
 
     def _products(self, block: Block) -> Products:
-        a, b = (x[block.inner] for x in run(self._finite_reals, block))
-        colours = a.shape[-1] - self._sides.keeps_alpha
+        a, b = map(block.crop, run(self._finite_reals, block))
+        device, parts = block.device, np.s_[:-1, -1:] if self._sides.keeps_alpha else (np.s_[:],)
 
         def sums(x: Array, y: Array) -> list[float]:
-            x, y = x.reshape(-1), y.reshape(-1)
+            x, y = device.xp.reshape(x, (-1,)), device.xp.reshape(y, (-1,))
             error = x - y
-            return [np.einsum("i,i->", *pair) for pair in ((x, x), (y, y), (x, y), (error, error))]
+            return [device.number(device.dot(*pair)) for pair in ((x, x), (y, y), (x, y), (error, error))]
 
-        return Products(np.array([sums(a[..., part], b[..., part]) for part in np.s_[:colours, colours:]]))
+        return Products(np.array([sums(a[..., part], b[..., part]) for part in parts]))
 
     @cached_property
     def _ulps_formula(self) -> Formula:
@@ -68,7 +73,7 @@ class Metrics:
         return Formula(apart if self._sides.absent is None else where(self._sides.absent, 0, apart))
 
     def _ulps(self, block: Block) -> Largest:
-        return Largest(float(run(self._ulps_formula, block)[0][block.inner].max()))
+        return Largest.of(self._ulps_formula, block)
 
     @cached_property
     def _magnitudes(self) -> Formula:
@@ -79,7 +84,7 @@ class Metrics:
         return Formula(where(absent, 0, size))
 
     def _reach(self, block: Block) -> Largest:
-        return Largest(float(run(self._magnitudes, block)[0][block.inner].max()))
+        return Largest.of(self._magnitudes, block)
 
     def figures(self, tally: Differences, make_pass: Callable[[Probe], Any]) -> dict[str, float | None]:
         """The four that every verdict has, and those that were asked for. None where one has no value."""

@@ -45,18 +45,21 @@ class Sides:
         ignored = None
         if self.ignored is not None:
             ignored = np.zeros((*block.extent, 1), bool)
-            if self._masks:
-                run(self._masks, block, ignored)
             top, left = block.frame[-2].start, block.frame[-1].start
             for x, y, width, height in self.operation.rectangles:
                 rows = slice(max(y - top, 0), max(y + height - top, 0))
                 ignored[..., rows, max(x - left, 0) : max(x + width - left, 0), :] = True
+            ignored = block.device.put(ignored)
+            if self._masks:
+                ignored |= run(self._masks, block)[0]
         return block._replace(arrays=[*block.arrays, ignored])
 
     def are_same(self, block: Block) -> bool:
         """Whether both hold the same samples, which mean the same."""
-        a, b = block.arrays[0], block.arrays[1]
-        return self.stored_alike and (a is b or bool((a == b).all()))
+        if not self.stored_alike:
+            return False
+        a, b, device = block.arrays[0], block.arrays[1], block.device
+        return a is b or device.number(device.xp.all(device.widened(a) == device.widened(b)))
 
     @cached_property
     def stored_alike(self) -> bool:
@@ -109,7 +112,7 @@ class Sides:
 
     def shows_alpha(self, block: Block) -> bool:
         """Whether alpha is kept, and is anywhere less than opaque."""
-        return self.keeps_alpha and bool(run(self._translucent, block)[0].any())
+        return self.keeps_alpha and block.device.count(run(self._translucent, block)[0]) > 0
 
     @cached_property
     def _levels(self) -> Formula:
@@ -127,12 +130,13 @@ class Sides:
         """Which of the pixels that differ another rasterizer explains."""
         from imgops.comparing.antialiasing import forgiven
 
-        a, b = run(self._levels, block._replace(scratch=None))
+        # The rule itself runs on the host.
+        a, b, changed = map(block.device.get, [*run(self._levels, block._replace(scratch=None)), changed])
         found = np.zeros_like(changed)
         for page in np.ndindex(changed.shape[:-3]):
             if changed[page].any():
                 found[page][..., 0] = forgiven(a[page], b[page], changed[page][..., 0])
-        return found
+        return block.device.put(found)
 
     @cached_property
     def values(self) -> Formula:

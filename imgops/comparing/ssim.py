@@ -1,11 +1,14 @@
 """SSIM (Wang et al., 2004), in a pass of its own: it needs the peak, and to know whether alpha counts."""
 
-from functools import cache
+from functools import cache, reduce
+from math import prod
+from operator import add
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from imgops.comparing.sides import Sides
+from imgops.devices import HOST, device_of
 from imgops.model import Array, Block, Probe
 from imgops.spec.dtypes import RANGES, full_scale
 from imgops.spec.recipe import Recipe, counts_steps
@@ -26,16 +29,29 @@ class Windows(NamedTuple):
         return type(self)(self.size + other.size, self.total + other.total)
 
 
+def _weights() -> Array:
+    weights = np.exp(-0.5 * (np.arange(-_REACH, _REACH + 1) / _SIGMA) ** 2)
+    return weights / weights.sum()
+
+
 @cache
 def _banded(dtype: str) -> Array:
     """A matrix whose columns are the Gaussian's weights, each one place further down."""
-    weights = np.exp(-0.5 * (np.arange(-_REACH, _REACH + 1) / _SIGMA) ** 2)
-    columns = [np.pad(weights / weights.sum(), (start, _TILE - 1 - start)) for start in range(_TILE)]
+    columns = [np.pad(_weights(), (start, _TILE - 1 - start)) for start in range(_TILE)]
     return np.stack(columns, axis=1).astype(dtype)
 
 
 def _window_means(planes: Array) -> Array:
     """The weighted mean of every whole window in each of some planes."""
+    if device_of(planes) is HOST:
+        return _by_matrix_products(planes)
+    # A device may take matrix products in TF32 or less, which would drown the variances.
+    weights, (rows, columns) = _weights().tolist(), (size - 2 * _REACH for size in planes.shape[1:])
+    down = reduce(add, (planes[:, i : i + rows, :] * weight for i, weight in enumerate(weights)))
+    return reduce(add, (down[..., i : i + columns] * weight for i, weight in enumerate(weights)))
+
+
+def _by_matrix_products(planes: Array) -> Array:
     matrix, (count, rows, columns) = _banded(planes.dtype.name), planes.shape
     down = np.empty((count, rows - 2 * _REACH, columns), planes.dtype)
     for start in range(0, down.shape[1], _TILE):
@@ -54,19 +70,24 @@ def _similarity(a: Array, b: Array, peak: float, dtype: str) -> Array:
 
     From the sum and the difference it takes four means and not five, and their rounding errors mostly cancel.
     """
-    moments = np.empty((4, *a.shape), dtype)
-    np.add(a, b, out=moments[0], dtype=dtype)
-    np.subtract(a, b, out=moments[1], dtype=dtype)
-    moments[:2] *= 1 / peak
-    np.square(moments[:2], out=moments[2:])
-    means = _window_means(moments.reshape(-1, *a.shape[-2:]))
-    means = means.reshape(4, -1, *means.shape[1:])
-    squared_means, variances = np.square(means[:2], out=means[:2]), means[2:]
-    variances -= squared_means
-    squared_means[0] += 2 * _C1
-    variances[0] += 2 * _C2
-    (level, shift), (contrast, noise) = squared_means, variances
+    device = device_of(a)
+    a, b = device.astype(a, dtype), device.astype(b, dtype)
+    level, contrast = _squared_mean_and_variance(a + b, peak)
+    shift, noise = _squared_mean_and_variance(a - b, peak)
+    level += 2 * _C1
+    contrast += 2 * _C2
     return (level - shift) * (contrast - noise) / ((level + shift) * (contrast + noise))
+
+
+def _squared_mean_and_variance(planes: Array, peak: float) -> tuple[Array, Array]:
+    """Of each whole window, in units of the peak. The planes are changed."""
+    planes *= 1 / peak
+    mean = _window_means(planes)
+    mean *= mean
+    planes *= planes
+    variance = _window_means(planes)
+    variance -= mean
+    return mean, variance
 
 
 class SsimProbe(Probe):
@@ -95,12 +116,13 @@ class SsimProbe(Probe):
         if min(block.extent[-2:]) <= 2 * _REACH:
             return Windows(0, 0.0)
         # The halo is the windows' reach, so the whole windows of a block are those centred in its region.
+        device, xp = block.device, block.device.xp
         a, b, absent = (
-            None if x is None else np.moveaxis(x[..., : self._channels], -1, 0).reshape(-1, *x.shape[-3:-1])
+            None if x is None else xp.reshape(xp.moveaxis(x[..., : self._channels], -1, 0), (-1, *x.shape[-3:-1]))
             for x in run(self._formula, self._sides.with_ignored(block))
         )
         assert a is not None and b is not None
-        similarity = _similarity(np.ascontiguousarray(a), np.ascontiguousarray(b), self._peak, self._work)
-        if absent is not None and absent.any():
-            similarity = similarity[_window_means(absent.astype(np.float32)) == 0]
-        return Windows(similarity.size, float(similarity.sum(dtype=np.float64)))
+        similarity = _similarity(device.packed(a), device.packed(b), self._peak, self._work)
+        if absent is not None and device.count(absent):
+            similarity = similarity[_window_means(device.astype(absent, "float32")) == 0]
+        return Windows(prod(similarity.shape), device.number(xp.sum(similarity)))

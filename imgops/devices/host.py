@@ -17,7 +17,7 @@ class Device:
     """Types go by their numpy names."""
 
     xp: Any = np  # the Array API namespace
-    name = "numpy"
+    name = "the host, in numpy"
 
     def dtype_of(self, x: Any) -> str:
         return x.dtype.name
@@ -44,6 +44,15 @@ class Device:
     def count(self, truths: Any) -> int:
         return int(self.xp.count_nonzero(truths))
 
+    def number(self, x: Any) -> Any:
+        """The one sample of an array, as Python's."""
+        return self.get(x).item()
+
+    def zeroed(self, x: Any, where: Any) -> Any:
+        """x with 0 in those places. x itself may be changed."""
+        np.copyto(x, 0, where=where)
+        return x
+
     def flat(self, x: Any) -> Any:
         """All the samples along one axis, in whichever order is cheapest."""
         return x.ravel("K")
@@ -55,6 +64,13 @@ class Device:
     def dot(self, x: Any, y: Any) -> Any:
         """The sums of products along the last axis."""
         return np.einsum("...i,...i->...", x, y)  # BLAS would start threads of its own
+
+    def sums(self, x: Any) -> tuple[int, int]:
+        """The exact sum of integers from 0 to 65535, and that of their squares."""
+        import numkong
+
+        total, squares = numkong.moments(self.flat(x).view(f"u{x.itemsize}"))
+        return int(total), int(squares)
 
     def bits(self, x: Any) -> Any:
         """The bits of floats, as the signed integers of their size."""

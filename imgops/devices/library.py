@@ -106,6 +106,9 @@ class LibraryDevice(Device):
                 x = self.narrowed(wide, self.dtype_of(x))
         return x
 
+    def zeroed(self, x: Any, where: Any) -> Any:
+        return self.xp.where(where, 0, x)
+
     def flat(self, x: Any) -> Any:
         return self.xp.reshape(x, (-1,))
 
@@ -114,6 +117,10 @@ class LibraryDevice(Device):
 
     def dot(self, x: Any, y: Any) -> Any:
         return self.xp.sum(x * y, axis=-1)  # a matrix product may be taken in TF32 or less
+
+    def sums(self, x: Any) -> tuple[int, int]:
+        wide = self.astype(self.flat(x), "int64")
+        return self.number(self.xp.sum(wide)), self.number(self.dot(wide, wide))
 
     def bits(self, x: Any) -> Any:
         dtype = self.dtype_of(x)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgops.devices import HOST, Device
 from imgops.engine.feed import Feed
 from imgops.engine.regions import cut, pad, take, within_rows
 from imgops.model import Array, Block, Region, Scratch, Source, T, extent, relative, whole
@@ -20,6 +21,7 @@ from imgops.spec.recipe import Operand
 
 BAND_BYTES = 2 << 20
 BLOCK_BYTES = 4 << 20  # of temporaries. Smaller blocks lose more to the interpreter than they gain from the cache.
+_LONGER_ON_DEVICES = 8  # each step costs a launch there, and no cache is to be fitted
 _HALO_ROWS = 8  # a region is this many times as tall as its halo, so that little is computed twice
 _spare_scratch: deque[Scratch] = deque(maxlen=64)  # as many as there have been bands at work at once
 
@@ -51,7 +53,7 @@ class Band(NamedTuple):
     def blocks(self, sample_bytes: float) -> Iterator[tuple[Region, Block]]:
         """Each block, with its place in the band. `sample_bytes` is what the temporaries take for each sample."""
         band, sizes = self.whole, (*extent(self.whole.region), self.shape[-1])
-        if prod(sizes) * sample_bytes <= BLOCK_BYTES:
+        if prod(sizes) * sample_bytes <= BLOCK_BYTES or band.device is not HOST:
             yield whole(sizes[:-1]), band
             return
         for place in cut(sizes, int(BLOCK_BYTES / sample_bytes), rows=_HALO_ROWS * self.halo or 1):
@@ -64,14 +66,14 @@ class Band(NamedTuple):
 
 
 def _feeds(
-    sources: Sequence[Source | None], operands: Sequence[Operand], shape: Shape, threads: int
+    sources: Sequence[Source | None], operands: Sequence[Operand], shape: Shape, threads: int, device: Device
 ) -> tuple[list[Feed], list[int | None]]:
     """The feeds, and which of them each input takes. A source that is given twice is read once."""
     feeds, numbers = list[Feed](), dict[object, int]()
     for source, operand in zip(sources, operands, strict=True):
         if source and (source, operand.axes) not in numbers:
             numbers[source, operand.axes] = len(feeds)
-            feeds.append(Feed(source, operand, shape, threads))
+            feeds.append(Feed(source, operand, shape, threads, device))
     return feeds, [numbers.get((source, each.axes)) for source, each in zip(sources, operands, strict=True)]
 
 
@@ -93,17 +95,21 @@ def sweep(
     work: Callable[[Band], T],
     pace: Pace,
     cuts: Cuts,
+    device: Device = HOST,
 ) -> Generator[T, None, None]:
     """What `work` makes of each band of the shape, in order. Closing the generator stops all reading.
 
-    A source that is None is not read.
+    A source that is None is not read. The bands are on the device, wherever their sources are.
     """
     read = [source for source in sources if source]
     shape = (*shape[:-1], max([shape[-1], *[operand.shape[-1] for operand in operands]]))
-    feeds, numbers = _feeds(sources, operands, shape, pace.threads)
+    feeds, numbers = _feeds(sources, operands, shape, pace.threads, device)
     in_memory = not [feed for feed in feeds if feed.kept is None]
     samples = _band_samples(read, cuts)
-    if in_memory and cuts.any_size and pace.threads > 1:
+    if device is not HOST and any(source.on_device is not None for source in read):
+        pace = pace._replace(threads=1)  # the caller's stream is this thread's alone
+        samples *= _LONGER_ON_DEVICES if cuts.any_size else 1
+    elif in_memory and cuts.any_size and pace.threads > 1:
         samples = _even_turns(samples, prod(shape), pace.threads)
     # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
     whole_rows = cuts.whole_rows or (not in_memory and any(source.header.form.picture for source in read))
@@ -115,6 +121,7 @@ def sweep(
     def finish(region: Region, fed: Sequence[Array] | None = None) -> tuple[Region, T]:
         frame = pad(region, cuts.halo, shape)
         fed = fed or [feed(frame) for feed in feeds]
+        fed = fed if device is HOST else [device.put(array) for array in fed]
         arrays: list[Any] = [None if number is None else fed[number] for number in numbers]
         try:
             scratch = _spare_scratch.pop()

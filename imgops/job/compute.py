@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgops.devices import HOST
 from imgops.engine.stream import Band, Cuts, Pace, sweep
+from imgops.job.device import device_for, try_if_named
 from imgops.job.inputs import Inputs
 from imgops.job.passes import over_inputs
-from imgops.model import Array, Block, Computed, Region, extent, numpy_type
+from imgops.model import Array, Block, Computed, Region, extent, from_working, numpy_type
 from imgops.operations.home import Home, Program
+from imgops.spec.dtypes import itemsize
 from imgops.spec.recipe import Recipe, Statistics
 from imgops.spec.values import Real
 from imgops.steps.run import numpy_runner, run
@@ -44,16 +47,16 @@ def prepare(inputs: Inputs, recipe: Recipe, pace: Pace, count: bool, shared: Sta
     recipe, inputs = over_inputs(home.inspect(recipe, names), inputs, recipe, pace)
     statistics, inputs = (shared, inputs) if shared else over_inputs(home.measure(recipe, names), inputs, recipe, pace)
     program = _program(home, recipe, tuple(statistics.figures.items()), count or verify)
+    try_if_named(program.formula, inputs)
     return Computation(inputs, recipe, statistics, program, pace)
 
 
-def compute_block(program: Program, block: Block, out: Array) -> list[Any]:
-    """Fill `out`, and give the formula's other outputs."""
+def compute_block(program: Program, block: Block, out: Array | None = None) -> list[Any]:
+    """The formula's outputs. The first is put in `out` if that is given."""
     if program.window:
-        inner = block.inner
-        arrays = [array[inner] for array in block.arrays] if block.halo else block.arrays
+        arrays = [block.crop(array) for array in block.arrays]
         block = Block(block.region, [*arrays, program.window(block)], None, block.scratch)
-    return run(program.formula, block, out)[1:]
+    return run(program.formula, block, out)
 
 
 def bands(
@@ -66,23 +69,45 @@ def bands(
     inputs, recipe, statistics, program, pace = computation
     if program is None:
         return (band for band in list[Computed]())
-    dtype = numpy_type(recipe.store.dtype)
-    sample_bytes: float = _WINDOW_BYTES if program.window else numpy_runner(program.formula).sample_bytes
+    dtype, device = numpy_type(recipe.store.dtype), device_for(inputs)
+    sample_bytes = _WINDOW_BYTES if program.window or device is not HOST else numpy_runner(program.formula).sample_bytes
 
     def work(band: Band) -> Computed:
         region, clipped, gave_way = band.whole.region, 0, 0
         out = np.empty((*extent(region), recipe.shape[-1]), dtype) if into is None else into[region]
         missing = np.zeros((*extent(region), 1), bool) if recipe.store.masked else None
         for place, block in band.blocks(sample_bytes):
-            unfit, moved, absent = compute_block(program, block, out[place])
-            clipped += 0 if unfit is None else int(np.count_nonzero(unfit))
-            gave_way += 0 if moved is None else int(np.count_nonzero(moved))
+            _, unfit, moved, absent = compute_block(program, block, out[place])
+            clipped += 0 if unfit is None else device.count(unfit)
+            gave_way += 0 if moved is None else device.count(moved)
             if missing is not None and absent is not None:
-                missing[place] = absent
+                missing[place] = device.get(absent)
         return Computed(region, out, clipped, gave_way, missing, pack and pack(region, out))
 
     in_place = into is not None
     cuts = cuts._replace(halo=program.halo, sample_bytes=dtype.itemsize, small_results=in_place, any_size=in_place)
-    computed = sweep(inputs.sources, recipe.operands, recipe.shape, work, pace, cuts)
+    computed = sweep(inputs.sources, recipe.operands, recipe.shape, work, pace, cuts, device)
     verifier = inputs.verifier()
     return verifier.bands(computed, recipe, statistics) if verifier else computed
+
+
+def result_on_device(computation: Computation, device: Any) -> Any:
+    """The whole result, as an array of that device. Nothing is read from it."""
+    inputs, recipe, _, program, pace = computation
+    xp, dtype = device.xp, recipe.store.dtype
+    if program is None:
+        return xp.empty(recipe.array_shape, dtype=device.stored_type(dtype), device=device.where)
+
+    def work(band: Band) -> tuple[Region, Any]:
+        return band.whole.region, device.narrowed(compute_block(program, band.whole)[0], dtype)
+
+    result = None
+    cuts = Cuts(halo=program.halo, sample_bytes=itemsize(dtype), any_size=True)
+    for region, samples in sweep(inputs.sources, recipe.operands, recipe.shape, work, pace, cuts, device):
+        if samples.shape == recipe.shape:
+            result = samples
+            continue
+        if result is None:
+            result = xp.empty(recipe.shape, dtype=samples.dtype, device=device.where)
+        result[(*region, ...)] = samples
+    return from_working(result, recipe.array_axes, recipe.array_shape, xp)

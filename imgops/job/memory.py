@@ -4,10 +4,33 @@ from typing import Any
 
 import numpy as np
 
+from imgops.devices import HOST, device_of
 from imgops.errors import UsageError
 from imgops.formats import open_bytes
-from imgops.model import ArraySource, Source
+from imgops.model import ArraySource, Reader, Source, require_int32, unsupported
+from imgops.spec.dtypes import DTYPES
+from imgops.spec.header import Form, Header
 from imgops.spec.options import Options
+
+
+class _DeviceSource(Source):
+    """An array of another library, in its sample type: bool as 0 and 255, int64 as int32."""
+
+    def __init__(self, name: str, array: Any, device: Any) -> None:
+        x, xp = device.adopted(array, name), device.xp
+        dtype = device.dtype_of(x)
+        if dtype == "bool":
+            x, dtype = device.astype(x, "uint8") * 255, "uint8"
+        elif dtype == "int64":
+            if 0 not in x.shape:
+                require_int32(device.number(xp.min(x)), device.number(xp.max(x)), name)
+            x, dtype = device.astype(x, "int32"), "int32"
+        elif dtype not in DTYPES:
+            raise unsupported(name, f"{dtype} samples")
+        self.header, self.on_device = Header(name, Form(tuple(x.shape), dtype, picture=False)), x
+
+    def reader(self, threads: int = 1) -> Reader:
+        return lambda region: device_of(self.on_device).get(self.on_device[(*region, ...)])
 
 
 def memory_source(value: Any, name: str, options: Options) -> Source:
@@ -25,6 +48,8 @@ def memory_source(value: Any, name: str, options: Options) -> Source:
             return image_source(value, name, options)
         if hasattr(value, "filled"):
             raise UsageError(f"{name} is a masked array, whose mask would be lost; pass its filled() instead")
+        if (device := device_of(value)) is not HOST:
+            return _DeviceSource(name, value, device)
         try:
             value = np.asarray(value)
         except (TypeError, ValueError) as error:

@@ -5,7 +5,9 @@ from contextlib import closing
 from functools import reduce
 from typing import Any
 
+from imgops.devices import HOST
 from imgops.engine.stream import Band, Cuts, Pace, sweep
+from imgops.job.device import device_for, try_if_named
 from imgops.job.inputs import Inputs
 from imgops.model import Passes, Probe, T, run_passes
 from imgops.spec.recipe import Recipe
@@ -37,10 +39,14 @@ def _measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace) -> Any:
         return merged(probe.tally(block, recipe) for _, block in band.blocks(probe.sample_bytes))
 
     may_settle = type(probe).is_settled is not Probe.is_settled
-    cuts = Cuts(probe.halo, only_rows=probe.rows, small_results=not probe.large_tallies)
+    device = device_for(inputs)
+    try_if_named(probe.formula, inputs)
+    # Sums depend on the cuts, which must therefore not follow the threads. Arrays on a device have only one.
+    on_device = device is not HOST and "device" not in inputs.options
+    cuts = Cuts(probe.halo, only_rows=probe.rows, small_results=not probe.large_tallies, any_size=on_device)
     tally = None
     with closing(
-        sweep(inputs.sources, recipe.operands, recipe.shape, work, Pace() if may_settle else pace, cuts)
+        sweep(inputs.sources, recipe.operands, recipe.shape, work, Pace() if may_settle else pace, cuts, device)
     ) as bands:
         for found in bands:
             tally = found if tally is None else tally.merge(found)

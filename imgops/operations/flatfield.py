@@ -159,5 +159,7 @@ class GainProbe(Probe):
         self.reads = fields
 
     def tally(self, block: Block, recipe: Recipe) -> Gains:
-        gain, finite, dead = (in_groups(x, True).sum(axis=1) for x in run(_gain_formula(recipe), block))
-        return Gains(finite, gain, dead)
+        gain, finite, dead = (in_groups(x, True) for x in run(_gain_formula(recipe), block))
+        xp = block.device.xp
+        sums = xp.count_nonzero(finite, axis=1), xp.sum(gain, axis=1), xp.count_nonzero(dead, axis=1)
+        return Gains(*map(block.device.get, sums))

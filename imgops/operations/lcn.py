@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from imgops.channels import fold
+from imgops.devices import HOST, device_of
 from imgops.model import Array, Block, Passes, Probe, Region
 from imgops.operations.home import Call, Decision, Program
 from imgops.operations.normalization import NormalizationHome, decision, normalized
@@ -45,8 +46,9 @@ class LcnHome(NormalizationHome):
 
         def window(block: Block) -> Array:
             distance, deviation = _contrast(block, recipe)
-            divisor = np.maximum(deviation, least)
-            return distance / (divisor if least.all() else np.where(divisor == 0, inf, divisor))
+            xp = block.device.xp
+            divisor = xp.maximum(deviation, block.device.put(least))
+            return distance / (divisor if least.all() else xp.where(divisor == 0, inf, divisor))
 
         values = given(len(recipe.operands), "float64", recipe.channels)
         return Program(normalized(recipe, values, count), window, _halo(recipe.operation))
@@ -57,31 +59,37 @@ def _halo(operation: Lcn) -> int:
 
 
 @lru_cache(maxsize=16)
-def _samples_formula(operands: tuple[Operand, ...], colours: int, with_alpha: bool) -> Formula:
+def _samples_formula(operands: tuple[Operand, ...], colours: int, with_alpha: bool, blank: float) -> Formula:
     a = Samples(operands, 0, colours, with_alpha)
     x = a.stored.astype("float64")
     absent = either(a.missing, ~x.test("isfinite") if a.stored.is_float else None)
-    return Formula(x if absent is None else where(absent, nan, x))
+    return Formula(x if absent is None else where(absent, blank, x))
 
 
-def _samples(block: Block, recipe: Recipe) -> Array:
-    """A in float64, with NaN for all that the windows leave out."""
+def _samples(block: Block, recipe: Recipe, blank: float) -> Array:
+    """A in float64, with `blank` for all that the windows leave out."""
     block = block._replace(arrays=[planar(block.arrays[0]), *block.arrays[1:]], scratch=None)
-    return run(_samples_formula(recipe.operands, recipe.colours, recipe.alpha == "data"), block)[0]
+    return run(_samples_formula(recipe.operands, recipe.colours, recipe.alpha == "data", blank), block)[0]
+
+
+def _channel_sums(x: Array) -> Array:
+    device = device_of(x)
+    return fold(np.add, x) if device is HOST else device.xp.sum(x, axis=-1, keepdims=True)
 
 
 def _contrast(block: Block, recipe: Recipe) -> tuple[Array, Array]:
     """The block's distance from the local mean, and the local deviation."""
     operation: Lcn = recipe.operation
-    x = _samples(block, recipe)
-    x -= np.frombuffer(operation.floors).reshape(*recipe.shape[:-3], 1, 1, -1)[block.region[:-2]]
+    x, device = _samples(block, recipe, nan), block.device
+    xp = device.xp
+    x -= device.put(np.frombuffer(operation.floors).reshape(*recipe.shape[:-3], 1, 1, -1)[block.region[:-2]])
     spread = 2 * float(operation.sigma) * float(operation.sigma)
     weights = [exp(-(i * i) / spread) if spread else 0.0 for i in range(1, operation.size // 2 + 1)]
-    absent = np.isnan(x)
-    complete = not absent.any()
+    absent = xp.isnan(x)
+    complete = not device.number(xp.any(absent))
 
     def smooth(z: Array) -> Array:
-        summed = z if operation.per_channel else fold(np.add, z)
+        summed = z if operation.per_channel else _channel_sums(z)
         return window_sum(window_sum(summed, COLUMNS, weights), ROWS, weights)
 
     if complete:
@@ -89,17 +97,17 @@ def _contrast(block: Block, recipe: Recipe) -> tuple[Array, Array]:
         rows, reach = x.shape[ROWS], len(weights)
         few = min(rows, 2 * reach + 1)
         stand_ins = np.maximum(np.minimum(np.arange(rows), reach), np.arange(rows) - (rows - few))
-        total = smooth(np.ones((few, *x.shape[COLUMNS:])))[stand_ins]
+        total = xp.take(smooth(device.full((few, *x.shape[COLUMNS:]), 1, "float64")), device.put(stand_ins), axis=0)
     else:
-        total = smooth((~absent).astype(np.float64))
+        total = smooth(device.astype(~absent, "float64"))
 
     def local_mean(z: Array) -> Array:
-        sums = smooth(z if complete else np.where(absent, 0, z))
+        sums = smooth(z if complete else xp.where(absent, 0, z))
         sums /= total
         return sums
 
     x -= local_mean(x)
-    return x[block.inner], np.sqrt(local_mean(x * x)[block.inner])
+    return block.crop(x), xp.sqrt(block.crop(local_mean(x * x)))
 
 
 class Floors(NamedTuple):
@@ -117,7 +125,8 @@ class Floors(NamedTuple):
 class FloorProbe(Probe):
     def tally(self, block: Block, recipe: Recipe) -> Floors:
         axes = (ROWS, COLUMNS) if recipe.operation.per_channel else (ROWS, COLUMNS, CHANNELS)
-        return Floors(((block.region[:-2], np.fmin.reduce(_samples(block, recipe), axes, keepdims=True)),))
+        lows = block.device.xp.min(_samples(block, recipe, inf), axis=axes, keepdims=True)
+        return Floors(((block.region[:-2], block.device.get(lows)),))
 
 
 class ContrastProbe(Probe):
@@ -130,9 +139,11 @@ class ContrastProbe(Probe):
 
     def tally(self, block: Block, recipe: Recipe) -> Moments:
         distance, deviation = _contrast(block, recipe)
-        counted = ~np.isnan(distance)
+        device, xp = block.device, block.device.xp
+        counted = ~xp.isnan(distance)
         if not recipe.operation.per_channel:
-            counted = fold(np.logical_or, counted)
+            counted = fold(np.logical_or, counted) if device is HOST else xp.any(counted, axis=-1, keepdims=True)
         if recipe.alpha == "keep":
-            counted = counted & (block.arrays[0][block.inner][..., -1:] != 0)
-        return Moments.of(in_groups(deviation, True), None if counted.all() else in_groups(counted, True))
+            counted = counted & (device.widened(block.crop(block.arrays[0])[..., -1:]) != 0)
+        complete = device.number(xp.all(counted))
+        return Moments.of(in_groups(deviation, True), None if complete else in_groups(counted, True))

@@ -1,7 +1,6 @@
 """`normalize --method lrn`: x / (k + alpha·Σx²)^beta."""
 
-import numpy as np
-
+from imgops.devices import device_of
 from imgops.model import Array, Block
 from imgops.operations.home import Call, Decision, Program
 from imgops.operations.normalization import NormalizationHome, decision, normalized
@@ -39,7 +38,7 @@ class LrnHome(NormalizationHome):
 
         def window(block: Block) -> Array:
             x = block.arrays[0] if len(reals.steps) == 1 else run(reals, block._replace(scratch=None))[0]
-            return _normalized(x, operation)[block.inner]
+            return block.crop(_normalized(x, operation))
 
         values = given(len(recipe.operands), operation.work, recipe.channels)
         return Program(normalized(recipe, values, count), window, operation.size // 2 if operation.within else 0)
@@ -47,6 +46,7 @@ class LrnHome(NormalizationHome):
 
 def _normalized(x: Array, operation: Lrn) -> Array:
     """In x's float type; but where float32 would not do, float64 stands in."""
+    device = device_of(x)
     axes = (COLUMNS, ROWS) if operation.within else (CHANNELS,)
     if not operation.within:
         x = planar(x)
@@ -55,28 +55,31 @@ def _normalized(x: Array, operation: Lrn) -> Array:
         base = window_sum(base, axis, [1] * (operation.size // 2))
     base *= float(operation.alpha / (operation.size ** len(axes) if operation.average else 1))
     base += float(operation.k)
-    unsafe = _unsafe(base, operation) if x.dtype == np.float32 else None
-    result = np.divide(x, _power(base, float(operation.beta)), out=base)
-    if unsafe is not None:
-        np.copyto(result, _normalized(x.astype(np.float64), operation), casting="same_kind", where=unsafe)
-    return result
+    unsafe = _unsafe(base, operation) if x.dtype == device.xp.float32 else None
+    result = x / _power(base, float(operation.beta))
+    if unsafe is None:
+        return result
+    wide = _normalized(device.astype(x, "float64"), operation)
+    return device.xp.where(unsafe, device.astype(wide, "float32"), result)
 
 
 def _unsafe(base: Array, operation: Lrn) -> Array | None:
     top = _SAFE_IN_FLOAT32 ** (1 / max(abs(float(operation.beta)), 1))
     bottom = max(1, float(operation.alpha)) / top
     tiny_alpha = 0 < operation.alpha < 1 / _SAFE_IN_FLOAT32
-    if base.max() < top and (operation.k > bottom or base.min() > bottom) and not tiny_alpha:
+    device = device_of(base)
+    low_enough = device.number(device.xp.max(base)) < top
+    if low_enough and (operation.k > bottom or device.number(device.xp.min(base)) > bottom) and not tiny_alpha:
         return None
     return ~((base > bottom) & (base < top)) | tiny_alpha
 
 
 def _power(base: Array, beta: float) -> Array:
-    """Changes the base. The usual exponents take roots, which are faster."""
-    if beta in (0.5, 0.75):
-        np.sqrt(base, out=base)
-        if beta == 0.75:
-            base *= np.sqrt(base)
-    elif beta != 1:
-        np.power(base, beta, out=base)
-    return base
+    """The usual exponents take roots, which are faster."""
+    xp = device_of(base).xp
+    if beta not in (0.5, 0.75):
+        return base if beta == 1 else xp.pow(base, beta)
+    power = xp.sqrt(base)
+    if beta == 0.75:
+        power *= xp.sqrt(power)
+    return power

@@ -56,7 +56,9 @@ class LookProbe(Probe):
 
     def tally(self, block: Block, recipe: Recipe) -> Look:
         colours, *truths = run(_look_formula(recipe.operands, (self.reads or ())[0], self._checks_grey), block)
-        return Look(colours.max().item(), *(truth is not None and bool(truth.any()) for truth in truths))
+        device = block.device
+        found = [truth is not None and device.number(device.xp.any(truth)) for truth in truths]
+        return Look(device.number(device.xp.max(colours)), *found)
 
     def is_settled(self, tally: Look) -> bool:
         return tally.largest >= self._bright and (tally.on or not self._has_alpha) and not self._checks_grey

@@ -7,26 +7,24 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from imgops.devices import device_of
 from imgops.model import Array, Passes
 from imgops.operations.statistics import SampleProbe
-from imgops.spec.dtypes import FLOATS
+from imgops.spec.dtypes import FLOATS, WORKING_RANGES, itemsize
 
 
-def _keys(samples: Array) -> Array:
-    """Unsigned integers that sort as the samples do."""
-    bits = samples.view(f"u{samples.itemsize}")
-    sign = bits.dtype.type(1 << (8 * samples.itemsize - 1))
-    if samples.dtype.kind == "f":
-        negative = samples.view(f"i{samples.itemsize}") >> (8 * samples.itemsize - 1)
-        return bits ^ (negative.view(bits.dtype) | sign)
-    return bits ^ sign if samples.dtype.kind == "i" else bits
+def _key_range(dtype: str) -> tuple[int, int]:
+    """A sample's key is an integer that sorts as it does: itself, or one made of a float's bits."""
+    return WORKING_RANGES[f"int{8 * itemsize(dtype)}" if dtype in FLOATS else dtype]
 
 
-def _sample(key: int, dtype: np.dtype[Any]) -> float:
-    sign = 1 << (8 * dtype.itemsize - 1)
-    if dtype.kind != "u":
-        key ^= sign if dtype.kind == "i" or key & sign else 2 * sign - 1
-    return np.array(key, f"u{dtype.itemsize}").view(dtype).item()
+def _flipped(bits: Any, dtype: str) -> Any:
+    """From a float's bits to its key, and back: the other bits of a negative float count the wrong way."""
+    return bits ^ ((bits >> (8 * itemsize(dtype) - 1)) & _key_range(dtype)[1])
+
+
+def _sample(key: int, dtype: str) -> float:
+    return np.array(_flipped(key, dtype), f"i{itemsize(dtype)}").view(dtype).item() if dtype in FLOATS else key
 
 
 class Histograms(NamedTuple):
@@ -42,28 +40,33 @@ class DigitProbe(SampleProbe):
     sample_bytes = 1  # a block must be large beside its histograms
     large_tallies = True
 
-    def __init__(self, per_channel: bool, dtype: np.dtype[Any], bits: int, below: int, prefixes: Array | None) -> None:
+    def __init__(self, per_channel: bool, dtype: str, bits: int, below: int, prefixes: Array | None) -> None:
         super().__init__(per_channel)
         self._dtype, self._bits, self._below, self._prefixes = dtype, bits, below, prefixes
 
     def measure(self, rows: Array, counted: Array | None) -> Histograms:
-        keys, digits = _keys(rows.astype(self._dtype, copy=False)), 2**self._bits
+        device, groups, digits = device_of(rows), rows.shape[0], 2**self._bits
+        xp, keys = device.xp, device.astype(rows, self._dtype)
+        if self._dtype in FLOATS:
+            keys = _flipped(device.bits(keys), self._dtype)
         if self._below:
             keys = keys >> self._below
-        starts = np.arange(len(rows))[:, None] * digits
+        least = _key_range(self._dtype)[0] >> self._below if self._prefixes is None else 0
 
         def histogram(chosen: Array | None) -> Array:
             if chosen is None:
-                places = (keys + starts.astype(np.uint32) if len(rows) > 1 else keys).ravel()
+                places = device.astype(keys, "int64", copy=True)
+                if groups > 1 or least:
+                    places += device.put(np.arange(groups)[:, None] * digits - least)
             else:
-                groups, columns = np.nonzero(chosen)
-                places = (keys[groups, columns] & (digits - 1)).astype(np.intp) + starts[groups, 0]
-            return np.bincount(places.astype(np.intp), minlength=len(rows) * digits).reshape(len(rows), digits)
+                group, column = xp.nonzero(chosen)
+                places = ((device.astype(keys[group, column], "int64") - least) & (digits - 1)) + group * digits
+            return device.histogram(device.flat(places), groups * digits).reshape(groups, digits)
 
         if self._prefixes is None:
             return Histograms(histogram(counted)[None])
         above = keys >> self._bits
-        matches = (above == prefix[:, None].astype(keys.dtype) for prefix in self._prefixes)
+        matches = (above == device.put(prefix[:, None].astype(device.dtype_of(keys))) for prefix in self._prefixes)
         return Histograms(np.stack([histogram(each if counted is None else each & counted) for each in matches]))
 
 
@@ -74,8 +77,8 @@ class Percentiles(NamedTuple):
 
 def percentiles(shares: Sequence[Fraction], dtype: str, groups: int, per_channel: bool) -> Passes[list[Percentiles]]:
     """Each group's percentiles, by numpy's linear rule."""
-    seen = np.dtype("float32" if dtype in FLOATS[:2] else dtype)
-    width = 8 * seen.itemsize
+    seen = "float32" if dtype in FLOATS[:2] else dtype
+    width = 8 * itemsize(seen)
     bits = min(width, 16 if groups <= 4 else 8 if groups <= 512 else 4)  # many groups get smaller histograms
     prefixes = None  # for each rank that is sought, and each group: the leading digits of its key
     for below in range(width - bits, -1, -bits):
@@ -85,9 +88,11 @@ def percentiles(shares: Sequence[Fraction], dtype: str, groups: int, per_channel
             positions = [[share / 100 * last for last in lasts] for share in shares]
             sought = [[floor(position) + step for position in row] for row in positions for step in (0, 1)]
             ranks = np.minimum(sought, lasts).clip(0)
-            prefixes, within = np.zeros(ranks.shape, np.uint64), ranks
+            starts, within = np.full(ranks.shape, _key_range(seen)[0] >> below), ranks
+        else:
+            starts = prefixes << bits
         passed = totals <= within[..., None]
-        prefixes = prefixes << np.uint64(bits) | passed.sum(axis=-1).astype(np.uint64)
+        prefixes = starts + passed.sum(axis=-1)
         within = within - np.max(np.broadcast_to(totals, passed.shape), axis=-1, where=passed, initial=0)
     assert prefixes is not None
     found = []

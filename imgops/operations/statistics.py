@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from imgops.devices import device_of
 from imgops.model import Array, Block, Passes, Probe
 from imgops.operations.samples import Samples
 from imgops.spec.dtypes import FLOATS
@@ -14,6 +15,8 @@ from imgops.spec.recipe import Operand, Recipe
 from imgops.steps.expression import Value, either
 from imgops.steps.formula import Formula
 from imgops.steps.run import run
+
+_LONG_ROW = 4096  # so many samples are worth a call of their own
 
 
 def left_out(samples: Samples, keeps_alpha: bool) -> Value | None:
@@ -32,9 +35,10 @@ def _counted_formula(operands: tuple[Operand, ...], index: int, colours: int, al
 
 def in_groups(x: Array, per_channel: bool) -> Array:
     """A row for each group."""
+    device = device_of(x)
     if not per_channel:
-        return x.reshape(1, -1) if x.flags.c_contiguous else x.ravel("K")[None]
-    return np.ascontiguousarray(np.moveaxis(x, -1, 0)).reshape(x.shape[-1], -1)
+        return device.flat(x)[None, :]
+    return device.xp.reshape(device.packed(device.xp.moveaxis(x, -1, 0)), (x.shape[-1], -1))
 
 
 class SampleProbe(Probe):
@@ -50,14 +54,16 @@ class SampleProbe(Probe):
     def samples(self, block: Block, recipe: Recipe) -> Sequence[Any]:
         """The samples, and which of them count."""
         formula = _counted_formula(recipe.operands, self._index, recipe.colours, recipe.alpha)
-        return [block.arrays[self._index], None] if len(formula.steps) == 1 else run(formula, block)
+        if len(formula.steps) == 1:
+            return block.device.widened(block.arrays[self._index]), None
+        return run(formula, block)
 
     def tally(self, block: Block, recipe: Recipe) -> Any:
-        x, counted = self.samples(block, recipe)
-        if counted is None or counted.all():
+        (x, counted), device = self.samples(block, recipe), block.device
+        if counted is None or device.number(device.xp.all(counted)):
             return self.measure(in_groups(x, self.per_channel), None)
         if not self.per_channel:  # both in one order, whatever their layouts
-            return self.measure(x.reshape(1, -1), counted.reshape(1, -1))
+            return self.measure(device.xp.reshape(x, (1, -1)), device.xp.reshape(counted, (1, -1)))
         return self.measure(in_groups(x, True), in_groups(counted, True))
 
 
@@ -80,10 +86,13 @@ class RangeProbe(SampleProbe):
     sample_bytes = 1
 
     def measure(self, rows: Array, counted: Array | None) -> Ranges:
-        if counted is None:
-            return Ranges(rows.min(axis=1).astype(np.float64), rows.max(axis=1).astype(np.float64))
-        wide = rows.astype(np.float64)
-        return Ranges(np.where(counted, wide, inf).min(axis=1), np.where(counted, wide, -inf).max(axis=1))
+        device = device_of(rows)
+        xp, lows, highs = device.xp, rows, rows
+        if counted is not None:
+            wide = rows if device.dtype_of(rows) in FLOATS else device.astype(rows, "float64")
+            lows, highs = xp.where(counted, wide, inf), xp.where(counted, wide, -inf)
+        ends = xp.min(lows, axis=1), xp.max(highs, axis=1)
+        return Ranges(*(device.get(end).astype(np.float64) for end in ends))
 
 
 class Moments(NamedTuple):
@@ -94,18 +103,31 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, rows: Array, counted: Array | None) -> Self:
         """Of float64 rows, which are changed."""
-        size = np.full(len(rows), rows.shape[1]) if counted is None else counted.sum(axis=1)
+        device = device_of(rows)
+        xp, size, first = device.xp, np.full(rows.shape[0], rows.shape[1]), rows[:, :1]
+        if counted is not None:
+            size = device.get(xp.count_nonzero(counted, axis=1))
+            first = xp.take_along_axis(rows, xp.argmax(device.astype(counted, "uint8"), axis=1, keepdims=True), axis=1)
+
+        def centred(x: Array, centre: Array) -> Array:
+            x -= device.put(centre[:, None])
+            return x if counted is None else device.zeroed(x, ~counted)
+
         # Measured from one of its own samples, a constant picture has a scatter of exactly 0.
-        pivot = rows[:, 0].copy() if counted is None else rows[np.arange(len(rows)), counted.argmax(axis=1)]
-        pivot[size == 0] = 0
-        shift = np.zeros(len(rows))
-        for centre in (pivot, shift):
-            if centre is shift:
-                shift += rows.sum(axis=1) / np.maximum(size, 1)
-            rows -= centre[:, None]
-            if counted is not None:
-                np.copyto(rows, 0, where=~counted)
-        return cls(size, pivot + shift, np.einsum("ij,ij->i", rows, rows))
+        pivot = np.where(size > 0, device.get(first)[:, 0], 0)
+        rows = centred(rows, pivot)
+        shift = device.get(xp.sum(rows, axis=1)) / np.maximum(size, 1)
+        rows = centred(rows, shift)
+        return cls(size, pivot + shift, device.get(device.dot(rows, rows)))
+
+    @classmethod
+    def of_small_integers(cls, rows: Array) -> Self:
+        """From their exact sums."""
+        groups, size = rows.shape
+        sums = [device_of(rows).sums(rows[group, :]) for group in range(groups)]
+        means = [total / size for total, _ in sums]
+        scatters = [(size * squares - total * total) / size for total, squares in sums]
+        return cls(np.full(groups, size), np.array(means), np.array(scatters))
 
     def merge(self, other: Self) -> Self:
         size, shift = self.size + other.size, other.mean - self.mean
@@ -118,13 +140,19 @@ class Moments(NamedTuple):
 class MomentsProbe(SampleProbe):
     """Moments of the samples, or of their magnitudes, in each group's unit."""
 
-    def __init__(self, per_channel: bool, units: Array | None, absolute: bool) -> None:
+    def __init__(self, per_channel: bool, dtype: str, units: Array | None, absolute: bool) -> None:
         super().__init__(per_channel)
-        self._units, self._absolute = units, absolute
+        self._units, self._absolute = units, absolute and not dtype.startswith("uint")
+        self._small = dtype in ("uint8", "uint16")
 
     def measure(self, rows: Array, counted: Array | None) -> Moments:
-        x = rows.astype(np.float64) if self._units is None else rows / self._units[:, None]
-        return Moments.of(np.abs(x, out=x) if self._absolute and rows.dtype.kind != "u" else x, counted)
+        if self._small and counted is None and rows.shape[1] >= _LONG_ROW:
+            return Moments.of_small_integers(rows)
+        device = device_of(rows)
+        x = device.astype(rows, "float64", copy=self._units is None)
+        if self._units is not None:
+            x = x / device.put(self._units[:, None])
+        return Moments.of(device.xp.abs(x) if self._absolute else x, counted)
 
 
 def moments(dtype: str, per_channel: bool, absolute: bool = False) -> Passes[tuple[Array | float, Moments]]:
@@ -132,7 +160,7 @@ def moments(dtype: str, per_channel: bool, absolute: bool = False) -> Passes[tup
     units = None
     if dtype == "float64":  # its squares may overflow or vanish, unless they are taken in a unit near its size
         units = np.ldexp(0.5, np.frexp((yield RangeProbe(per_channel)).reach)[1])
-    return 1.0 if units is None else units, (yield MomentsProbe(per_channel, units, absolute))
+    return 1.0 if units is None else units, (yield MomentsProbe(per_channel, dtype, units, absolute))
 
 
 def mean_and_std(dtype: str, per_channel: bool) -> Passes[tuple[tuple[float, ...], tuple[float, ...]]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from imgops.devices import device_of
 from imgops.model import Array
 
 ROWS, COLUMNS, CHANNELS = -3, -2, -1
@@ -14,17 +15,17 @@ def window_sum(x: Array, axis: int, weights: Sequence[float]) -> Array:
 
     Every sum is taken in the same order, so it does not depend on where a block begins.
     """
-    total = x.copy("K")
-    source, sums = np.moveaxis(x, axis, 0), np.moveaxis(total, axis, 0)
-    for distance, weight in enumerate(weights[: len(source) - 1], start=1):
-        weighted = source if weight == 1 else source * weight
-        sums[distance:] += weighted[:-distance]
-        sums[:-distance] += weighted[distance:]
+    total, inner = device_of(x).xp.asarray(x, copy=True), [slice(None)] * (-1 - axis)
+    for distance, weight in enumerate(weights[: x.shape[axis] - 1], start=1):
+        weighted = x if weight == 1 else x * weight
+        later, earlier = (..., slice(distance, None), *inner), (..., slice(None, -distance), *inner)
+        total[later] += weighted[earlier]
+        total[earlier] += weighted[later]
     return total
 
 
 def planar(x: Array) -> Array:
     """x with each channel contiguous, if it has too few for numpy to loop over them well."""
-    if x.shape[-1] == 1 or x.shape[-1] > 16 or x.strides[-1] != x.itemsize:
+    if not isinstance(x, np.ndarray) or x.shape[-1] == 1 or x.shape[-1] > 16 or x.strides[-1] != x.itemsize:
         return x
     return np.moveaxis(np.ascontiguousarray(np.moveaxis(x, -1, 0)), 0, -1)

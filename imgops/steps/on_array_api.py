@@ -8,7 +8,7 @@ from imgops.devices.library import LibraryDevice
 from imgops.model import Block
 from imgops.spec.dtypes import FLOATS
 from imgops.spec.header import Shape
-from imgops.steps.formula import Formula, Step, needed
+from imgops.steps.formula import Step, needed
 from imgops.steps.inexact import tabulated
 
 
@@ -68,9 +68,9 @@ class _Instruction(NamedTuple):
 class DeviceRunner:
     """Steps, ready to run. Work that needs a type which the device lacks is refused here, before any is queued."""
 
-    def __init__(self, formula: Formula, device: LibraryDevice) -> None:
-        self._device, self._outputs = device, formula.outputs
-        self._steps, self._tables = steps, tables = tabulated(formula.steps)
+    def __init__(self, steps: Sequence[Step], outputs: Sequence[int | None], device: LibraryDevice) -> None:
+        self._device, self._outputs = device, outputs
+        self._steps, self._tables = steps, tables = tabulated(steps)
         order = needed(steps, self._outputs)
         for number in order:
             device.working_type(steps[number].dtype)

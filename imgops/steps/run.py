@@ -28,7 +28,7 @@ def device_runner(formula: Formula, device: Any) -> "DeviceRunner":
     if device not in formula.prepared:
         from imgops.steps.on_array_api import DeviceRunner
 
-        formula.prepared[device] = DeviceRunner(formula, device)
+        formula.prepared[device] = DeviceRunner(formula.steps, formula.outputs, device)
     return formula.prepared[device]
 
 
