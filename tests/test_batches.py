@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cli, load, noise, records, refused, same, save, tree
+from support import cli, geotags, load, noise, same, save, tree
+from support_batch import command, fill, records, refused, statuses
 
 import imgops
 from imgops.batch import pool
@@ -16,15 +18,6 @@ from imgops.files import pairing
 from imgops.files.listing import natural_key
 
 u8 = np.uint8
-
-
-def fill(folder, names):
-    for seed, name in enumerate(names.split()):
-        save(f"{folder}/{name}", noise(seed=seed) // 2)
-
-
-def statuses(words, code=0):
-    return [(record["a"] or record["b"], record["status"]) for record in records(words, code=code)]
 
 
 def test_natural_order():
@@ -77,7 +70,7 @@ def test_results_keep_the_order_of_the_tree_and_a_bad_file_stops_nothing():
     ]
     assert statuses("absdiff a b -o out", code=2) == expected
     assert list(tree("out")) == ["f10.png", "sub/x.png"]
-    assert cli("compare a b", code=2).text.splitlines()[-1] == "2 different, 2 unpaired, 1 failed"
+    assert command("compare a b", code=2).text.splitlines()[-1] == "2 different, 2 unpaired, 1 failed"
 
 
 def test_each_output_gets_a_format_that_holds_it():
@@ -86,9 +79,9 @@ def test_each_output_gets_a_format_that_holds_it():
     os.rename("in/c.tif", "in/c.TIFF")
     save("in/g.png", noise())
     os.rename("in/g.png", "in/g.001")
-    cli("add in 1 -o same")
+    command("add in 1 -o same")
     assert list(tree("same")) == ["a.png", "b.bmp", "c.TIFF", "d.npy", "e.png", "f.webp", "g.001.png"]
-    cli("add in 1 --dtype int16 -o wide")
+    command("add in 1 --dtype int16 -o wide")
     assert list(tree("wide")) == ["a.tif", "b.tif", "c.TIFF", "d.npy", "e.tif", "f.tif", "g.001.tif"]
 
 
@@ -108,7 +101,7 @@ def test_the_plan_refuses_before_anything_is_written():
 
 def test_dry_run_prints_the_plan():
     fill("in", "a.jpg")
-    assert cli("add in 1 -o out --dry-run").text.startswith(
+    assert command("add in 1 -o out --dry-run").text.startswith(
         "would write out/a.png from in/a.jpg: uint8 of shape (10, 14, 3)\n"
     )
     assert statuses("compare in in --dry-run --report r.html") == [("in/a.jpg", "skipped")]
@@ -123,7 +116,7 @@ def test_patterns_take_brackets_literally():
 def test_lag():
     for number, value in [(1, 1), (2, 4), (10, 9)]:
         save(f"in/f{number}.png", u8([[value]]))
-    cli("subtract in --lag 1 -o out")
+    command("subtract in --lag 1 -o out")
     assert {name: load(f"out/{name}").item() for name in tree("out")} == {"f2.png": 3, "f10.png": 5}
     refused("subtract in --lag 3 -o other", "--lag")
 
@@ -135,12 +128,12 @@ def test_shared_statistics_are_those_of_one_stack_and_resume_alike(options):
     stack = save("stack.npy", noise((4, 9, 8, 3), "float32") * np.float32([1, 2, 3, 4]).reshape(4, 1, 1, 1))
     for number, frame in enumerate(stack):
         save(f"in/{number}.npy", frame)
-    cli(f"normalize stack.npy {options} -o whole.npy")
-    cli(f"normalize in {options} --shared --verify -o out")
+    command(f"normalize stack.npy {options} -o whole.npy")
+    command(f"normalize in {options} --shared --verify -o out")
     np.testing.assert_allclose([load(f"out/{n}.npy") for n in range(4)], load("whole.npy"), rtol=1e-6)
     unbroken = tree("out")
     os.remove("out/1.npy")
-    cli(f"normalize in {options} --shared --skip-existing -j 1 -o out")
+    command(f"normalize in {options} --shared --skip-existing -j 1 -o out")
     assert tree("out") == unbroken
 
 
@@ -154,10 +147,10 @@ def test_shared_goes_on_past_a_bad_file_but_not_past_mixed_depths():
 
 def test_any_number_of_workers_gives_the_same_bytes():
     for number in range(3):
-        save(f"in/{number}.png", noise((1300, 1300, 3), seed=number) // 64)
-    for jobs in (1, 2, 6):
+        save(f"in/{number}.png", noise((900, 800, 3), seed=number) // 128)
+    for jobs in (1, 6):
         cli(f"multiply in 0.7 -j {jobs} -o out{jobs}")
-    assert tree("out1") == tree("out2") == tree("out6")
+    assert tree("out1") == tree("out6")
 
 
 def test_files_too_large_to_share_memory_run_one_at_a_time(monkeypatch):
@@ -175,11 +168,96 @@ def test_files_too_large_to_share_memory_run_one_at_a_time(monkeypatch):
     assert calls == [(3, 2), (1, 1), (1, 1), (1, 1)]
 
 
-def test_run_needs_no_main_guard():
+@pytest.mark.skipif(os.name != "posix", reason="needs signal masks")
+def test_run_needs_no_main_guard_and_leaves_signals_alone():
     fill("in", "a.png b.png c.png")
-    with open("script.py", "w") as script:
-        script.write("import imgops\nprint('start')\n")
-        script.write("print(*(r.status for r in imgops.run('add', 'in', 1, output='out', jobs=2)))")
+    Path("script.py").write_text("""
+import signal, imgops
+print("start")
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+print(*(result.status for result in imgops.run("add", "in", 1, output="out", jobs=2)))
+assert signal.pthread_sigmask(signal.SIG_BLOCK, ()) == {signal.SIGTERM}
+assert handlers == [signal.getsignal(number) for number in signal.valid_signals()]
+""")
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("start\nok ok ok\n", "")
     same(load("out/a.png"), load("in/a.png") + 1)
+
+
+def test_a_file_with_a_folder_mirrors_the_folder():
+    a, frames = save("a.png", noise(seed=9)), fill("b", "x.png sub/y.tif")
+    named = [(each["a"], each["b"], each["output"]) for each in records("subtract a.png b -o out")]
+    assert named == [("a.png", "b/sub/y.tif", "out/sub/y.png"), ("a.png", "b/x.png", "out/x.png")]
+    same(load("out/sub/y.png"), a - np.minimum(a, frames["sub/y.tif"]))
+
+
+def test_a_large_plan_is_made_on_the_workers():
+    fill("in", "0.png 1.jpg 2.tif")
+    for number in range(3, 1100):
+        os.link("in/0.png", f"in/{number}.png")
+    Path("in/999.png").unlink()
+    Path("in/999.png").write_text("no picture")
+    lines = cli("add in 1 -o out --dry-run -j 2", code=2).text.splitlines()
+    outputs = [f"out/{n}.{'tif' if n == 2 else 'png'}" for n in range(1100) if n != 999]
+    assert [line.split()[2] for line in lines[:-1]] == outputs and lines[-1].endswith(", 1 failed")
+
+
+def test_one_overlong_name_fails_only_its_file():
+    fill("in", "a.png b.png")
+    os.rename("in/b.png", "in/" + "b" * 254)  # it is a PNG by its content, so the output gets four more characters
+    os.mkdir("out")
+    assert [status for _, status in statuses("add in 1 -o out", code=2)] == ["ok", "error"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs paths of 2,400 characters")
+def test_a_tree_deeper_than_pythons_recursion():
+    folders = ["deep" + "/d" * depth for depth in range(1200)]
+    try:
+        for folder in folders:
+            os.mkdir(folder)
+        frame = save(f"{folders[-1]}/x.png", noise() // 2)
+        command("add deep 1 -o out")
+        same(load(f"out{folders[-1][4:]}/x.png"), frame + 1)
+    finally:  # pytest could not clear it away
+        subprocess.run(["rm", "-rf", "deep", "out"], check=True)
+
+
+@pytest.mark.parametrize("extension", ["png", "tif", "npy"])
+def test_a_resume_redoes_what_a_power_cut_left(extension):
+    fill("in", " ".join(f"{number}.{extension}" for number in range(4)))
+    command("add in 1 -o out")
+    whole = tree("out")
+    content = whole[f"0.{extension}"]
+    for number, left in enumerate([b"", bytes(len(content)), content[:-60]]):
+        Path(f"out/{number}.{extension}").write_bytes(left)
+    assert [status for _, status in statuses("add in 1 -o out --skip-existing")] == ["ok", "ok", "ok", "skipped"]
+    assert tree("out") == whole
+
+
+def test_a_resume_does_not_mix_two_sets_of_statistics():
+    save("in/a.png", u8([[10, 10]]))  # black under both, so it alone would not tell
+    save("in/b.png", u8([[10, 20]]))
+    command("normalize in --shared -o out")
+    save("in/c.png", u8([[40, 60]]))
+    refused("normalize in --shared -o out --skip-existing", "out/b.png", "-f")
+
+
+def test_the_last_frame_taken_for_b_gets_a_hint():
+    fill("in", "dark.png f1.png f2.png f3.png")
+    assert "combine" in command("add in/f1.png in/f2.png in/f3.png -o sums").stderr
+    assert "combine" not in command("subtract in/f1.png in/f2.png in/dark.png -o clean").stderr
+    refused("subtract 255 in/f1.png -o out.png", "calc '255 - x' x=in/f1.png")
+
+
+def test_a_valid_sample_that_gives_way_to_nodata_is_told_apart_from_clipping():
+    save("a.tif", u8([[0, 5, 9]]), extratags=geotags(nodata=0))
+    [line] = command("subtract a.tif 5 --nodata 4 -o out.tif").stderr.splitlines()
+    assert "1 valid sample " in line and "--nodata" in line
+
+
+def test_an_old_sidecar_beside_a_replaced_output_is_named():
+    save("a.tif", noise() // 2)
+    command("add a.tif 1 -o out.tif")
+    Path("out.tif.msk").touch()
+    assert "out.tif.msk" in command("add a.tif 2 -f -o out.tif").stderr

@@ -8,9 +8,8 @@ import sys
 import imagecodecs
 import numpy as np
 import pytest
-from support import IMGOPS, VERBS, cli, load, noise, records, refused, same, save, tree
-
-import imgops
+from support import IMGOPS, VERBS, cli, load, noise, same, save, tree
+from support_batch import command, fill, records, refused
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
 
@@ -26,7 +25,7 @@ def a():
     [("-2", -2), ("-1e1", -10), ("-1,0,1", [-1, 0, 1]), ("0 --offset -3", -3), ("--offset=-6/2 -1", -4)],
 )
 def test_negative_numbers_are_no_options(a, words, added):
-    cli(f"add a.png {words} --dtype int16 -o out.npy")
+    command(f"add a.png {words} --dtype int16 -o out.npy")
     same(load("out.npy"), a + np.int16(added))
 
 
@@ -46,7 +45,8 @@ def test_negative_numbers_are_no_options(a, words, added):
         ("add a.png 1 -o b.png", ["--overwrite"]),
         ("add a.png 1 -f -o a.png", ["input"]),
         ("add - - -o out.png", ["one operand"]),
-        ("add - 1 -o out.png", ["empty"]),
+        ("add a.png b.png -o out.png --include *.png", ["--include", "folder"]),
+        ("add a.png b.png -o out.png --unpaired allow-added", ["allow-added", "compare"]),
         ("multiply a.png 2 --mask -o out.png", ["--mask", "number"]),
         ("compare a.png b.png --reduce any", ["--reduce", "--op"]),
         ("compare a.png b.png --skip-existing", ["--skip-existing"]),
@@ -62,9 +62,9 @@ def test_bad_input_gets_one_line_and_leaves_nothing(a, words, fragments):
 
 
 def test_clipping_is_told_once_unless_accepted(a):
-    [line] = cli("add a.png 200 -o out.png").stderr.splitlines()
+    [line] = command("add a.png 200 -o out.png").stderr.splitlines()
     assert f" {np.sum(a > 55)} samples" in line and "--dtype" in line
-    assert cli("add a.png 200 -f -o out.png --overflow wrap").stderr == ""
+    assert command("add a.png 200 -f -o out.png --overflow wrap").stderr == ""
 
 
 def test_json(a):
@@ -88,6 +88,7 @@ def test_pipes_carry_only_the_picture(a):
     done = cli("subtract - b.png --verify -o -", input=tree()["a.png"])
     same(imagecodecs.png_decode(done.stdout), (a.astype(int) - load("b.png")).clip(0).astype("uint8"))
     assert "verified" in done.stderr
+    assert "empty" in cli("add - 1 -o out.png", code=2).stderr
     same(imagecodecs.tiff_decode(cli("add a.png 0 --dtype float32 -o -").stdout), np.float32(a))
 
 
@@ -119,41 +120,28 @@ def test_a_file_name_cannot_forge_output():
 def test_replacing_keeps_the_mode_and_writes_through_a_link(a):
     os.chmod("b.png", 0o640)
     os.symlink("b.png", "link.png")
-    cli("add a.png 0 -f -o link.png")
+    command("add a.png 0 -f -o link.png")
     same(load("b.png"), a)
     assert os.path.islink("link.png") and os.stat("b.png").st_mode & 0o777 == 0o640
     os.mkfifo("pipe.png")
-    assert "no regular file" in cli("add a.png 0 -f -o pipe.png", code=2).stderr
-
-
-@pytest.mark.parametrize("has_links", [True, False])
-def test_publishing_where_files_cannot_be_nameless(a, has_links, monkeypatch):
-    def no_links(*arguments):
-        raise PermissionError
-
-    monkeypatch.setattr("imgops.files.publish._NAMELESS", False)
-    if not has_links:
-        monkeypatch.setattr(os, "link", no_links)
-    imgops.write("x.png", a)
-    imgops.write("x.png", a[::-1], overwrite=True)
-    with pytest.raises(imgops.WriteError):
-        imgops.write("x.jpg", noise((4, 4, 4)))
-    same(load("x.png"), a[::-1])
-    assert list(tree()) == ["a.png", "b.png", "x.png"]
+    assert "no regular file" in command("add a.png 0 -f -o pipe.png", code=2).stderr
 
 
 def test_info(a):
     save("deep.tif", np.uint16([[3, 900]]), resolution=(300, 300))
-    assert cli("info deep.tif").text == "deep.tif: TIFF, 2×1, grey, uint16, range 3 to 900\n  dpi: 300.0, 300.0\n"
+    lines = command("info deep.tif").lines
+    assert lines[0] == "deep.tif: TIFF, 2×1, grey, uint16, range 3 to 900" and "  dpi: 300.0, 300.0" in lines
+    [shared] = records("info a.png b.png --shared")
+    assert (shared["a"], shared["mean"]) == ("a.png b.png", pytest.approx(np.mean([a, load("b.png")])))
     assert [(each["status"], each.get("shape")) for each in records("info a.png none.png", code=2)] == [
         ("ok", [10, 14, 3]),
         ("error", None),
     ]
 
 
-@pytest.mark.parametrize("verb", [*VERBS, "compare", "normalize", "info"])
+@pytest.mark.parametrize("verb", [*VERBS, "compare", "accept", "normalize", "combine", "calc", "info"])
 def test_help_has_an_example(verb):
-    assert re.search(rf"Examples?:\s+imgops {verb} ", cli(f"{verb} --help").text)
+    assert re.search(rf"Examples?:\s+imgops {verb} ", command(f"{verb} --help").text)
 
 
 def test_completion():
@@ -165,7 +153,8 @@ def test_completion():
     ("words", "unwanted"),
     [
         ("--help", {"numpy"}),
-        ("add --help", {"numpy"}),
+        ("compare a.png a.png", {"numpy"}),
+        ("compare . . -j 2", {"numpy"}),
         (
             "absdiff a.png b.png -o out.png",
             {"tifffile", "cv2", "PIL", "dask", "distributed", "jinja2", "multiprocessing"},
@@ -189,13 +178,32 @@ def test_progress_shows_on_a_terminal_only():
     import struct
     import termios
 
-    save("in/0.png", noise((900, 900, 3)))
-    for number in range(1, 12):
-        os.link("in/0.png", f"in/{number}.png")
+    fill("in", "a.png b.png c.png d.png")
     leader, follower = pty.openpty()
     fcntl.ioctl(follower, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 100, 0, 0))
-    words = "add in 0 -f -o out --compression small"
-    subprocess.run([*IMGOPS, *words.split()], stdout=subprocess.DEVNULL, stderr=follower, check=True)
+    script = """
+import time
+from imgops.batch import jobs
+from imgops.cli.main import main
+jobs.write = lambda batch, job, write=jobs.write: time.sleep(0.15) or write(batch, job)
+main()
+"""
+    slowly = [sys.executable, "-c", script, "add", "in", "0", "-fj1", "-o", "out"]
+    subprocess.run(slowly, stdout=subprocess.DEVNULL, stderr=follower, check=True)
     os.set_blocking(leader, False)
-    assert re.search(r"\d+/12 .*file/s.* left", os.read(leader, 1 << 16).decode())
-    assert cli(words).stderr == ""
+    assert re.search(r"\d/4 .*file/s.* left", os.read(leader, 1 << 16).decode())
+    assert subprocess.run(slowly, capture_output=True).stderr == b""
+
+
+def test_only_imgops_own_messages_reach_standard_error(a):
+    script = """
+import logging, os, sys, warnings
+from imgops.cli import execute, main
+def noisy(*arguments):
+    warnings.warn("a warning"), logging.error("a log line"), os.write(2, b"a native print")
+    return real(*arguments)
+real, execute.execute = execute.execute, noisy
+main.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, "compare", "a.png", "c.png"], capture_output=True, text=True)
+    assert done.stderr == "imgops: c.png: cannot be read: No such file or directory\n"

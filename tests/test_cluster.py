@@ -3,27 +3,29 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import IMGOPS, ROOT, cli, noise, refused, save, tree
-from test_faults import wait_for
+from support import noise, save, tree
+from support_batch import command, refused
 
 import imgops
+from imgops.runner import Run
+from imgops.spec.options import Options
 
 distributed = pytest.importorskip("distributed")
 
 
 @contextmanager
-def cluster(folder, workers, **environment):
+def cluster(folder, workers):
     def start(*words):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        command = [
+        line = [
             sys.executable,
             "-m",
             "dask",
@@ -34,7 +36,7 @@ def cluster(folder, workers, **environment):
             "--dashboard-address",
             "127.0.0.1:0",
         ]
-        processes.append(subprocess.Popen(command, cwd=folder, env=os.environ | environment, **quiet))
+        processes.append(subprocess.Popen(line, cwd=folder, **quiet))
 
     processes, note = [], Path(folder, "scheduler.json")
     try:
@@ -66,12 +68,12 @@ def address(tmp_path_factory):
 )
 def test_bytes_order_and_exit_code_are_those_of_a_local_run(address, words, code):
     save("dark.png", noise())
-    for number in range(30):
+    for number in range(12):
         save(f"a/{number}.png", save(f"b/{number}.png", noise(seed=number)) // 2)
     os.truncate("a/7.png", 90)
     runs = []
     for where in ("", f"--scheduler {address}"):
-        done = cli(f"{words} -o out --json {where}", code=code)
+        done = command(f"{words} -o out --json {where}", code=code)
         runs.append((done.text, done.stderr, tree()))
         shutil.rmtree("out")
     assert runs[0] == runs[1]
@@ -91,48 +93,48 @@ def test_a_worker_that_cannot_see_the_files(address):
         Cluster(address, [f"/proc/self/task/{os.getpid()}"])
 
 
-def test_the_jobs_of_a_killed_worker_are_redone(tmp_path_factory):
-    save("in/0.png", noise((500, 500, 3)) // 2)
-    for number in range(1, 400):
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGSTOP")
+def test_a_worker_is_killed_and_then_the_scheduler_freezes_and_dies(tmp_path_factory, monkeypatch):
+    """One cluster serves all three, as it takes seconds to start."""
+    save("in/0.png", noise((200, 200, 3)) // 2)
+    for number in range(1, 150):
         os.link("in/0.png", f"in/{number}.png")
-    with cluster(tmp_path_factory.mktemp("cluster"), 2) as (address, (_, worker, _)):
-        command = [*IMGOPS, "add", "in", "1", "-o", "out", "--json", "--scheduler", address]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        wait_for(lambda: len(list(Path("out").glob("*"))) > 40)
-        worker.kill()
-        assert len(os.listdir("out")) < 400
-        printed, complaint = process.communicate(timeout=60)
-    assert process.returncode == 0, complaint
-    assert [json.loads(line)["output"] for line in printed.splitlines()] == [f"out/{n}.png" for n in range(400)]
-    assert len(tree("out")) == 400 and len(set(tree("out").values())) == 1
+
+    def run_until(fault, output):
+        with Run("add", ["in", "1"], Options(output=output, scheduler=address)) as run:
+            results = run.results()
+            first = next(results)
+            fault()
+            return [first, *results]
+
+    with cluster(tmp_path_factory.mktemp("cluster"), 2) as (address, (scheduler, worker, _)):
+        results = run_until(worker.kill, "out")
+        assert [(each.status, each.output) for each in results] == [("ok", f"out/{n}.png") for n in range(150)]
+        assert len(tree("out")) == 150 and len(set(tree("out").values())) == 1
+
+        with monkeypatch.context() as patched, pytest.raises(imgops.WorkerError, match="no answer"):
+
+            def freeze():
+                patched.setattr("imgops.batch.cluster._PATIENCE_SECONDS", 0.5)
+                patched.setattr("imgops.batch.cluster._CONNECT_SECONDS", 0.5)
+                scheduler.send_signal(signal.SIGSTOP)
+
+            run_until(freeze, "frozen")
+        scheduler.send_signal(signal.SIGCONT)
+
+        with pytest.raises(imgops.WorkerError, match="connection was lost"):
+            run_until(scheduler.kill, "lost")
 
 
-def test_a_scheduler_that_dies_is_an_error(tmp_path_factory):
-    save("in/0.png", noise((500, 500, 3)) // 2)
-    for number in range(1, 2000):
-        os.link("in/0.png", f"in/{number}.png")
-    with cluster(tmp_path_factory.mktemp("cluster"), 1) as (address, (scheduler, _)):
-        command = [*IMGOPS, "add", "in", "1", "-o", "out", "--scheduler", address]
-        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        wait_for(lambda: list(Path("out").glob("*")))
-        scheduler.kill()
-        complaint = process.communicate(timeout=60)[1]
-    assert process.returncode == 2 and "connection was lost" in complaint and complaint.count("\n") == 1, complaint
-
-
-def test_a_worker_with_another_version(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cluster")
-    shutil.copytree(ROOT / "imgops", folder / "imgops")
-    (folder / "imgops/version.py").write_text("VERSION = '0.0.1'")
+def test_a_worker_with_another_version(address, monkeypatch):
+    monkeypatch.setattr("imgops.batch.cluster.VERSION", "0.0.1")
     save("in/x.png", noise())
-    with cluster(folder, 1, PYTHONPATH=str(folder)) as (address, _):
-        refused(f"add in 1 -o out --scheduler {address}", "0.0.1")
+    refused(f"add in 1 -o out --scheduler {address}", "0.0.1", imgops.__version__)
 
 
-def test_an_unreachable_scheduler():
+def test_an_unreachable_scheduler(monkeypatch):
+    monkeypatch.setattr("imgops.batch.cluster._CONNECT_SECONDS", 0.5)
     save("in/x.png", noise())
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        start = time.monotonic()
         refused(f"add in 1 -o out --scheduler tcp://127.0.0.1:{unused.getsockname()[1]}", "no scheduler answers")
-    assert time.monotonic() - start < 30

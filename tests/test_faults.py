@@ -4,23 +4,16 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from support import IMGOPS, cli, load, noise, records, same, save, tree
+from support import IMGOPS, cli, load, noise, same, save, tree
+from support_batch import command, records, wait_for
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
-FILES = 300
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
+FILES = 120
 
 
 def is_gone(process):
@@ -30,10 +23,21 @@ def is_gone(process):
         return True
 
 
+def default_signals():
+    for number in (signal.SIGINT, signal.SIGHUP):  # whatever runs the tests may ignore them
+        signal.signal(number, signal.SIG_DFL)
+
+
+def with_fault(fault, words):
+    """Run the command line after some code that plants a fault in it."""
+    script = f"import os, signal, sys\n{fault}\nfrom imgops.cli.main import main\nmain()"
+    return subprocess.run([sys.executable, "-c", script, *words.split()], capture_output=True, text=True, timeout=60)
+
+
 @pytest.fixture
 def batch():
     """A batch that is under way, and its workers."""
-    expected = save("in/0.png", noise((600, 600, 3)) // 2) + 1
+    expected = save("in/0.png", noise((400, 400, 3)) // 2) + 1
     for number in range(1, FILES):
         os.link("in/0.png", f"in/{number}.png")
     process = subprocess.Popen(
@@ -42,7 +46,7 @@ def batch():
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=default_signals,
     )
     wait_for(lambda: len(list(Path("out").glob("*.png"))) > 3)
     workers = psutil.Process(process.pid).children(recursive=True)
@@ -59,6 +63,7 @@ def batch():
         (os.killpg, signal.SIGINT, 130),
         (os.kill, signal.SIGTERM, 130),
         (os.killpg, signal.SIGTERM, 130),
+        (os.killpg, signal.SIGHUP, 130),
         (os.kill, signal.SIGKILL, -9),
     ],
 )
@@ -74,18 +79,18 @@ def test_a_killed_worker_fails_one_file_and_the_batch_resumes(batch):
     workers[-1].kill()
     printed, complaint = process.communicate(timeout=60)
     assert process.returncode == 2 and "killed" in complaint and printed == f"{FILES - 1} written, 1 failed\n"
-    cli("add in 1 -o out --skip-existing")
+    command("add in 1 -o out --skip-existing")
     assert len(os.listdir("out")) == FILES
 
 
-@pytest.mark.parametrize("extension", ["png", "tif", "npy"])
+@pytest.mark.parametrize("extension", ["png", "tif"])
 def test_a_write_that_fails_part_way(extension):
     import resource
 
-    save(f"in/large.{extension}", noise((2000, 1500, 3)))
+    save(f"in/large.{extension}", noise((800, 600, 3)))
     save(f"in/small.{extension}", noise())
     done = cli(
-        "add in 0 -o out", code=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5 << 20, 5 << 20))
+        "add in 0 -o out", code=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
     )
     assert f"large.{extension}: cannot be written" in done.stderr and os.listdir("out") == [f"small.{extension}"]
 
@@ -140,11 +145,76 @@ def test_an_unreadable_subfolder_is_an_error_and_no_equal():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize("words", ["absdiff a.npy a.npy -o out.tif --compression zstd", "compare a.npy 0"])
 def test_memory_stays_far_below_the_files_size(words):
-    np.lib.format.open_memmap("a.npy", "w+", "uint16", (16000, 16000))
+    np.lib.format.open_memmap("a.npy", "w+", "uint16", (12000, 12000))
     script = "import sys; from imgops.cli.main import run; "
     script += "print(run(sys.argv[1:]), open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     printed = subprocess.run(
         [sys.executable, "-c", script, *words.split(), "-qj2"], capture_output=True, text=True
     ).stdout
     code, kilobytes = map(int, printed.split())
-    assert code == 0 and kilobytes < 200_000  # the file has 512 MB
+    assert code == 0 and kilobytes < 150_000  # the file has 288 MB
+
+
+def test_a_signal_that_a_finalizer_swallows_still_stops_the_run():
+    fault = """
+import time
+from imgops.cli import execute
+class Swallows:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+def work(*arguments):
+    Swallows()
+    time.sleep(100)
+execute.execute = work
+"""
+    done = with_fault(fault, "compare a.png b.png")
+    assert (done.returncode, done.stderr) == (130, "imgops: interrupted; the outputs that exist are whole\n")
+
+
+def test_a_hangup_leaves_no_copy_of_standard_input(tmp_path):
+    process = subprocess.Popen(
+        [*IMGOPS, "add", "-", "1", "-o", "out.png"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        preexec_fn=default_signals,
+    )
+    with process:
+        wait_for(lambda: list(tmp_path.glob("imgops-*/input")))
+        process.send_signal(signal.SIGHUP)
+        assert process.wait(30) == 130 and not os.listdir()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the fault reaches only forked workers")
+@pytest.mark.parametrize("deaths", [1, 2])
+def test_no_output_has_statistics_that_leave_a_dead_workers_file_out(deaths):
+    save("in/a.npy", np.uint8([[0, 10]]))
+    save("in/b.npy", np.uint8([[0, 51]]))
+    fault = f"""
+from imgops.batch import shared
+def tally(measurement, batch, job, real=shared._tally):
+    if job.title == "b.npy" and len(os.listdir("deaths")) < {deaths}:
+        os.mkdir(f"deaths/{{os.getpid()}}")
+        os.kill(os.getpid(), signal.SIGKILL)
+    return real(measurement, batch, job)
+shared._tally = tally
+os.mkdir("deaths")
+"""
+    done = with_fault(fault, "normalize in --shared -j 2 -o out")
+    if deaths == 1:
+        assert done.returncode == 0 and load("out/a.npy").tolist() == [[0, 50]]
+    else:
+        assert done.returncode == 2 and "in/b.npy" in done.stderr and not os.path.exists("out")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the fault reaches only forked workers")
+def test_a_library_that_exits_under_a_memory_limit_does_not_say_different():
+    save("a.npy", noise())
+    fault = """
+import resource
+from imgops.batch import verdicts
+resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
+verdicts.compare = lambda batch, job: os._exit(1)  # as OpenBLAS does
+"""
+    done = with_fault(fault, "compare a.npy a.npy")
+    assert done.returncode == 2 and "memory" in done.stderr

@@ -5,6 +5,7 @@ The pixel code is imported late, so that a batch that decodes nothing loads no n
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,9 +13,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from imgops.batch.model import Batch, Job
 from imgops.errors import ImgopsError, MismatchError
 from imgops.files import named
+from imgops.files.publish import Output
 from imgops.resources import advice_on_failure, free_memory
 from imgops.spec.options import Options
 from imgops.spec.result import Result
+from imgops.spec.sidecars import find_sidecars
 
 if TYPE_CHECKING:
     from imgops.engine.stream import Pace
@@ -85,13 +88,21 @@ def attempt(step: Step[T], batch: Batch, job: Job) -> T | Result:
         return job.result("error", f"{job.names[0]}: {advice_on_failure(error)}")
 
 
+def _old_sidecar(output: Output) -> str | None:
+    """A warning: what lay beside the file that was replaced would now be applied to the new one."""
+    if not output.replace or not (found := next(filter(None, find_sidecars(output.path)), None)):
+        return None
+    return f"{output.name}: {os.path.basename(found)} lies beside it from before; remove that if it is no longer true"
+
+
 def write(batch: Batch, job: Job) -> Result:
     from imgops.job.write import write_result
 
     assert job.output
     with opened(batch, job) as inputs:
         written = write_result(inputs, job.output, job.extension, pace_for(batch, inputs), batch.statistics)
-    return job.result("ok", output=job.output.name, verified=True if written.checked else None, **written._asdict())
+    verified = True if written.checked else None
+    return job.result("ok", _old_sidecar(job.output), output=job.output.name, verified=verified, **written._asdict())
 
 
 def check(batch: Batch, job: Job) -> Result:

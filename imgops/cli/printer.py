@@ -46,6 +46,8 @@ class Printer:
             from imgops.report import jsonl
 
             self._terminal.say(jsonl.line(jsonl.record_of(result, "verify" in self._options)))
+        if result.status == "ok" and result.message and self._verb != "accept":
+            self._warn(result.message)
         if result.status in ("error", "mismatch"):
             self._terminal.complain(str(result.message))
         elif result.status == "unpaired" and self._verb != "verdict":

@@ -1,0 +1,164 @@
+"""`accept`, and the rules that it shares with a verdict."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import noise, save, tree
+from support_batch import command, records, refused
+
+import imgops
+from imgops.batch import verdicts
+
+GREY = np.full((10, 20, 3), 100, "uint8")
+posix = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+
+
+def changed(*places):
+    """GREY, with the pixels at these x and y three levels brighter."""
+    picture = GREY.copy()
+    for x, y in places:
+        picture[y, x] += 3
+    return picture
+
+
+@pytest.fixture
+def shots():
+    for name in ("gone", "home", "same"):
+        save(f"baseline/{name}.png", GREY)
+    save("shots/home.png", changed((3, 2)))
+    save("shots/same.png", GREY, compress_level=0)
+    save("shots/sub/new.png", noise())
+
+
+def test_it_copies_what_fails_or_is_added_and_prunes_only_if_asked(shots):
+    expected = tree("baseline") | {name: tree("shots")[name] for name in ("home.png", "sub/new.png")}
+    assert command("accept baseline shots").lines == [
+        "replaced: baseline/home.png (1 of 200 pixels differ (0.5%))",
+        "added: baseline/sub/new.png",
+        "kept baseline/gone.png, which is no longer made; --prune removes it",
+        "1 equal, 1 replaced, 1 added, 1 kept",
+    ]
+    assert tree("baseline") == expected
+    results = imgops.run("accept", "baseline", "shots", prune=True, jobs=1)
+    assert [(each.message, each.output) for each in results if each.output] == [("removed", "baseline/gone.png")]
+    command("compare baseline shots")
+
+
+def test_a_dry_run_judges_but_changes_nothing(shots):
+    before = tree()
+    summary = command("accept baseline shots --prune --dry-run --tolerance 3").lines[-1]
+    assert summary == "2 equal, 1 would be added, 1 would be removed" and tree() == before
+
+
+def test_the_first_run_makes_the_baseline(shots):
+    command("accept first shots")
+    assert tree("first") == tree("shots")
+
+
+def test_a_copy_is_synced_before_it_replaces_the_baseline(shots, monkeypatch):
+    old, at_sync = Path("baseline/home.png").read_bytes(), []
+    monkeypatch.setattr(
+        os, "fsync", lambda file: at_sync.append((os.fstat(file).st_size, Path("baseline/home.png").read_bytes()))
+    )
+    command("accept baseline shots --include home*")
+    assert at_sync == [(os.path.getsize("shots/home.png"), old)]
+
+
+@pytest.mark.parametrize("bad", ["home.png", "sub/new.png"])
+def test_a_cut_file_is_not_copied_and_stops_pruning_but_not_the_rest(shots, bad):
+    os.truncate(f"shots/{bad}", 60)
+    expected = tree("baseline") | {name: tree("shots")[name] for name in {"home.png", "sub/new.png"} - {bad}}
+    assert bad in command("accept baseline shots --prune", code=2).stderr
+    assert tree("baseline") == expected
+
+
+def test_a_file_that_changes_after_it_was_judged_is_not_copied(shots, monkeypatch):
+    monkeypatch.setattr(verdicts, "require_decodable", lambda batch, job, file: os.truncate(file.path, 60))
+    before = tree("baseline")
+    assert "changed" in command("accept baseline shots", code=2).stderr and tree("baseline") == before
+
+
+def test_what_is_refused(shots):
+    os.mkdir("empty")
+    refused("accept baseline empty --prune", "no image")
+    refused("accept baseline shots --prune --include gone*", "--include")
+    refused("accept shots shots/sub --prune", "in the other")
+    refused("accept baseline/home.png shots", "no folder")
+    save("tiffs/home.tif", GREY)
+    refused("accept baseline tiffs --prune", "tiffs/home.tif", "extension")
+
+
+@posix
+def test_links_lead_to_no_loss(shots):
+    save("shared/logo.png", GREY)
+    os.symlink("../shared", "baseline/linked")
+    os.remove("baseline/home.png")
+    os.symlink("same.png", "baseline/home.png")
+    kept = tree("shared"), tree("baseline")["same.png"]
+    command("accept baseline shots --prune")
+    assert (tree("shared"), tree("baseline")["same.png"]) == kept
+    command("compare baseline shots --exclude linked/*")
+
+
+def test_a_mask_among_the_baselines_is_not_pruned(shots):
+    save("baseline/clock.png", np.eye(10, 20, dtype="uint8") * 255)
+    Path("rules.toml").write_text('[[rule]]\nmatch = "no such page"\nignore = ["baseline/clock.png"]')
+    command("accept baseline shots --prune --rules rules.toml")
+    assert list(tree("baseline")) == ["clock.png", "home.png", "same.png", "sub/new.png"]
+
+
+def differing(rules, flags="", code=1):
+    """For the pairs `about` and `home`, in which two pixels differ: how many count, and whether each passes."""
+    for name in ("about.png", "pages/home.png"):
+        save(f"a/{name}", GREY)
+        save(f"b/{name}", changed((3, 2), (15, 7)))
+    Path("ci").mkdir(exist_ok=True)
+    Path("ci/rules.toml").write_text("".join(f'[[rule]]\nmatch = "{glob}"\n{keys}\n' for glob, keys in rules))
+    found = records(f"compare a b --rules ci/rules.toml {flags}", code=code)
+    return [(each["differing"], each["status"] == "equal") for each in found]
+
+
+def test_rules_outrank_flags_and_later_ones_win():
+    assert differing([("home*", "tolerance = 2")], "--tolerance 3") == [(0, True), (2, False)]
+    assert differing([("*", "tolerance = 2"), ("pages/*", "tolerance = 3")]) == [(2, False), (0, True)]
+    assert differing([("home*", 'require = ["max<=2"]')], "--allow 2") == [(2, True), (2, False)]
+
+
+def test_a_rule_can_turn_antialiasing_off():
+    differing([("home*", "antialiasing = false")])
+    found = records("compare a b --rules ci/rules.toml --antialiasing", code=1)
+    assert ["forgiven" in each for each in found] == [True, False]
+
+
+def test_ignore_adds_up_and_its_masks_lie_beside_the_rules():
+    save("ci/clock.png", (changed((15, 7)) > 100) * np.uint8(255))
+    assert differing([("home*", 'ignore = ["clock.png"]')], "--ignore 3,2,1,1") == [(1, False), (0, True)]
+    refused("compare a/about.png b/about.png --rules ci/rules.toml -f -o ci/clock.png", "is an input")
+
+
+def test_a_rules_scales_lie_beside_it_too():
+    save("a.npy", np.float32([[1, 20]]))
+    save("b.npy", np.int8([[2, 2]]))
+    save("ci/scales.npy", np.float32([0.5, 10]))
+    Path("ci/rules.toml").write_text('[[rule]]\nmatch = "*"\nquant_b = ["scales.npy", 0]')
+    command("compare a.npy b.npy --rules ci/rules.toml --quant-axis 1")
+
+
+@pytest.mark.parametrize(
+    ("text", "fragment"),
+    [
+        ('[[rule]]\nmatch = "*"\nfuzz = 1', "rule 1: there is no key fuzz"),
+        ("[[rule]]\nallow = 1", "match ="),
+        ('[[rule]]\nmatch = "*"\n[[rule]]\nmatch = "*"\ntolerance = -1', "rule 2"),
+        ('[[rule]]\nmatch = "*"\nignore = 5', "rule 1"),
+        ('[rule]\nmatch = "*"', "[[rule]]"),
+        ("tolerance = 1", "[[rule]]"),
+        ("[[rule", "TOML"),
+    ],
+)
+def test_bad_rules_are_refused(text, fragment):
+    save("a.png", GREY)
+    Path("rules.toml").write_text(text)
+    refused("compare a.png a.png --rules rules.toml", "rules.toml", fragment)
