@@ -259,5 +259,5 @@ def test_a_valid_sample_that_gives_way_to_nodata_is_told_apart_from_clipping():
 def test_an_old_sidecar_beside_a_replaced_output_is_named():
     save("a.tif", noise() // 2)
     command("add a.tif 1 -o out.tif")
-    Path("out.tif.msk").touch()
+    Path("out.tif.msk").write_bytes(Path("a.tif").read_bytes())
     assert "out.tif.msk" in command("add a.tif 2 -f -o out.tif").stderr

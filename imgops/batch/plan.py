@@ -56,6 +56,10 @@ def start_batch(
 ) -> tuple[Batch, Gathered]:
     """Open what the jobs share, so that what is wrong with it is said once; and give each job its options."""
     batch = Batch(verb, options, resources.enter_context(closing(Cache(gathered.common))))
+    if "device" in options and "scheduler" not in options:  # on a cluster it is the workers that have it
+        from imgops.job.device import require_device
+
+        require_device(options)
     gathered = gathered._replace(named=list(files_of(options)))
     if gathered.named:
         from imgops.job.inputs import open_shared
