@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from imgops.api.arrays import absdiff, add, compare, divide, multiply, normalize, subtract, verdict
     from imgops.api.commands import run
     from imgops.api.files import read, write
+    from imgops.api.many import calc
     from imgops.spec.result import Result
     from imgops.spec.verdict import Verdict
 
@@ -27,6 +28,7 @@ __all__ = [
     "WriteError",
     "absdiff",
     "add",
+    "calc",
     "compare",
     "divide",
     "multiply",
@@ -41,6 +43,7 @@ __all__ = [
 
 
 _MODULES = {"run": "api.commands", "read": "api.files", "write": "api.files"}  # the rest are in api.arrays
+_MODULES |= {"calc": "api.many"}
 _MODULES |= {"Result": "spec.result", "Verdict": "spec.verdict", "testing": "testing"}
 
 

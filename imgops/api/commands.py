@@ -1,7 +1,7 @@
 """`imgops.run`: a whole command, from Python."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, Unpack
 
@@ -17,6 +17,8 @@ def _arguments(given: Sequence[Any]) -> Iterator[str]:
     for position, value in enumerate(given):
         if isinstance(value, str | os.PathLike):
             yield as_path(value)
+        elif isinstance(value, Mapping):
+            yield from (f"{name}={_one_argument(name, each)}" for name, each in value.items())
         elif position and (number := as_number(value)):
             sign = "+" if number.values[0] >= 0 else ""  # so that no file of that name gets in the way
             yield sign + ",".join(map(str, number.values))
@@ -26,9 +28,21 @@ def _arguments(given: Sequence[Any]) -> Iterator[str]:
             raise UsageError("imgops.run takes paths and numbers; the other functions take arrays")
 
 
-def run(verb: str, *operands: PathLike | Sequence[PathLike] | Numbers, **options: Unpack[RunOptions]) -> list[Result]:
+def _one_argument(name: str, value: Any) -> str:
+    _, *arguments = _arguments([name, value])
+    if len(arguments) != 1:
+        raise UsageError(f"{name} must be one path or number; for several files, give their folder or a pattern")
+    return arguments[0]
+
+
+def run(
+    verb: str,
+    *operands: PathLike | Sequence[PathLike] | Numbers | Mapping[str, PathLike | Numbers],
+    **options: Unpack[RunOptions],
+) -> list[Result]:
     """Do what `imgops VERB OPERANDS...` does, and give a Result for each file or pair.
 
+    `calc` takes its formula and then a mapping of names, as in run("calc", "a - b", {"a": "x/", "b": 5}, output="y/").
     A plan that is refused raises. A bad file does not: look at each result's `status`.
     """
     if verb in ("info", "read", "write"):

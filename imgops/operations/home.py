@@ -25,6 +25,7 @@ class Needs(NamedTuple):
     same_colours: bool = False
     weights: tuple[int, ...] = ()  # the operands that are weights or masks, and so have no units
     folded: tuple[int, ...] = ()  # the operands whose channels need not match the others'
+    indexed: tuple[int, ...] = ()  # the operands of which single channels are picked
     sure_alpha: bool = True  # what may be a fourth slice is not to be passed through as alpha
     alpha: bool = False  # it makes an alpha, so a tensor's second or fourth channel is one
 

@@ -1,6 +1,7 @@
 """An input as a formula meets it: its colours in the units that are meant, its alpha, and where it is missing."""
 
 from collections.abc import Sequence
+from copy import copy
 from math import isnan
 
 from imgops.spec.dtypes import FLOATS, full_scale
@@ -19,6 +20,19 @@ class Samples:
         self.alpha = constant(full_scale(operand.dtype), operand.dtype)
         if operand.alpha:
             self.alpha = self._all.pick(operand.shape[-1] - 1, operand.shape[-1])
+
+    def channel(self, index: int) -> "Samples":
+        """Only that one of its stored channels, as a colour. An alpha has no units, and is never missing."""
+        one, units = copy(self), self.operand.units
+        one.colours, one._colours, one._with_alpha = self._all.pick(index, index + 1), 1, False
+        if index >= self.operand.colours:
+            one.colours = to_full_scale(one.colours, self.operand.dtype, self.operand.seen_as)
+            one.operand = Operand("operand", one.colours.dtype, (), (), (), colours=1)
+        elif units:
+            one.operand = self.operand._replace(
+                units=units._replace(scales=units.scales[index:][:1], offsets=units.offsets[index:][:1])
+            )
+        return one
 
     def alpha_as(self, dtype: str) -> Value:
         if not self.operand.alpha:

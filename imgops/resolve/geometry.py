@@ -76,18 +76,23 @@ def _working_order(rank: int, layout: str, channels: bool = True) -> Axes:
     return (None,) * (4 - len(order)) + order
 
 
-def _by_broadcasting(forms: Sequence[Form], layouts: Sequence[str], channels: bool) -> tuple[list[Axes], Axes]:
-    """Each input's working axes, by numpy's rule on their arrays, and the result's order."""
+def _by_broadcasting(
+    forms: Sequence[Form], layouts: Sequence[str], channels: bool, indexed: bool
+) -> tuple[list[Axes], Axes]:
+    """Each input's working axes, by numpy's rule on their arrays, and the result's order.
+
+    Beside a picture, or an operand whose channels are `indexed`, a plane is grey.
+    """
     layout = layouts[0]
     arrays = [array_axes(form, layout, own) for form, own in zip(forms, layouts, strict=True)]
     rank = max(map(len, arrays))
     order = _working_order(rank, layout, channels)
-    if rank > 2 and layout == "nhwc" and any(form.picture for form in forms):
+    if rank > 2 and layout == "nhwc" and (indexed or any(form.picture for form in forms)):
         wide = next(_sizes(form.unfolded, axes) for form, axes in zip(forms, arrays, strict=True) if len(axes) == rank)
         for i in [i for i, axes in enumerate(arrays) if len(axes) == 2]:
             sizes, plane = _sizes(forms[i].unfolded, arrays[i]), wide[-3:-1]
             spreads = forms[i].picture and all(n in (1, m) for n, m in zip(sizes, plane, strict=True))
-            if sizes == plane or (spreads and sizes != wide[-2:]):
+            if indexed or sizes == plane or (spreads and sizes != wide[-2:]):
                 arrays[i] = (*arrays[i], None)  # grey, over the other's channels
             elif forms[i].picture:
                 order = _working_order(rank, layout, channels=False)  # the tensor is a pile of grey planes
@@ -134,6 +139,11 @@ def _by_name(a: Header, b: Header) -> Axes:
     return (*(where.get(name) for name in dict(a.form.outer_axes) or [""]), rows, columns, channels)
 
 
+def _interleaved(header: Header) -> Header:
+    """Channels that are only picked from meet nothing, so it does not matter how they are stored."""
+    return header._replace(form=header.form._replace(paged_channels=False))
+
+
 def _operand(given: Given, axes: Axes, tensor_alpha: set[int], options: Options) -> Operand:
     form = given.header.form
     shape = _sizes(form.unfolded, axes)
@@ -163,9 +173,14 @@ def arrange(inputs: Sequence[Given], options: Options, needs: Needs) -> Geometry
         tensor_alpha |= {2, 4}
     if len(pictures) == len(forms):
         order: Axes = tuple(range(len(forms[0].unfolded)))
-        all_axes = [order, *(_by_name(headers[0], header) for header in headers[1:])]
+        a, *others = (
+            _interleaved(header) if index in needs.indexed and index in needs.folded else header
+            for index, header in enumerate(headers)
+        )
+        all_axes = [order, *(_by_name(a, header) for header in others)]
     else:
-        all_axes, order = _by_broadcasting(forms, layouts, needs.channels or bool(pictures or tensor_alpha))
+        channels = needs.channels or bool(pictures or tensor_alpha)
+        all_axes, order = _by_broadcasting(forms, layouts, channels, bool(needs.indexed))
     operands = [_operand(each, axes, tensor_alpha, options) for each, axes in zip(inputs, all_axes, strict=True)]
     all_sizes = [(*each.shape[:-1], 1 if i in needs.folded else each.colours) for i, each in enumerate(operands)]
     sizes = all_sizes[0]

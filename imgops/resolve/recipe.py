@@ -46,7 +46,9 @@ def _nameless(given: Given) -> Given:
     """An input less all that tells it from others of its kind."""
     header, metadata = given.header, given.header.metadata
     if metadata is not _NO_METADATA:
-        metadata = Metadata(icc=metadata.icc, png_colour=metadata.png_colour, exposure=metadata.exposure)
+        metadata = Metadata(
+            icc=metadata.icc, png_colour=metadata.png_colour, bands=metadata.bands, exposure=metadata.exposure
+        )
     frames = given.frames and Header("", given.frames.form)
     return Given(given.role, Header("", header.form, header.format, metadata), frames)
 
@@ -63,6 +65,8 @@ def _cached(
 
 
 def _resolve(home: Home, options: Options, inputs: Sequence[Given], numbers: Numbers, extension: str | None) -> Recipe:
+    if "formula" in options:
+        options["formula"] = options["formula"].with_numbers(numbers)
     headers = [each.header for each in inputs]
     sides = [each for each in inputs if each.role == "operand"]
     meeting = [each for each in inputs if each.role not in ("ignore", "valid")]
@@ -112,7 +116,7 @@ def with_valid_masks(operands: Sequence[Operand], inputs: Sequence[Given]) -> li
 
 
 def _require_one_per_channel(numbers: Numbers, options: Options, channels: int, a: Header) -> None:
-    given = [("B" if len(numbers) == 2 else "an operand", each) for each in numbers]
+    given = [("an operand" if "formula" in options else "B", each) for each in numbers]
     given += [(flag(name), options[name]) for name in ("mean", "std")]
     if isinstance(options["flat_dark"], Constant):
         given.append(("--flat-dark", options["flat_dark"].values))

@@ -68,17 +68,16 @@ def store_for(
     dtype: str,
     has_alpha: bool,
     passes_through: bool = False,
+    makes_missing: bool = False,
 ) -> Store:
-    """The last three are the operation's: its type unless --dtype gives one; whether the result has alpha; and
-    whether valid samples come out as they went in, so that A's nodata value still serves."""
+    """The last four are the operation's: its type unless --dtype gives one; whether the result has alpha; whether
+    valid samples come out as they went in, so that A's nodata value still serves; and whether it makes any missing."""
     dtype = options["dtype"] or dtype
     quant = _quant(dtype, operands[0], geometry, options)
     rounding: Rounding = options["rounding"] or ("away" if quant else "even")
     store = Store(dtype, rounding, options["overflow"] == "wrap" and dtype in RANGES, quant)
-    by_value, by_mask = (
-        any(each.nodata is not None for each in operands),
-        any(each.valid is not None for each in operands),
-    )
+    by_value = any(each.nodata is not None for each in operands) or (makes_missing and kind in ("tif", "fits"))
+    by_mask = any(each.valid is not None for each in operands)
     masked = by_mask and kind == "tif" and "nodata" not in options
     # A mask is of whole pixels, so samples that are missing in only some channels still need a value.
     if "nodata" in options or ((by_value or by_mask) and not masked) or (by_value and geometry.colours > 1):

@@ -1,6 +1,6 @@
 """Which options go together. Judged from the options alone, before any file is opened."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, get_args
 
@@ -68,6 +68,13 @@ def check(command: str, given: Mapping[str, Any]) -> tuple[str, Options]:
     if options:
         _check_combinations(options)
     return verb, options
+
+
+def with_formula(options: Options, text: str, names: Sequence[str]) -> Options:
+    """The options of `calc`, with its formula. `names` are those of the operands, in order."""
+    from imgops.spec import calculation
+
+    return Options(options, formula=calculation.parse(text, tuple(names)))
 
 
 def overridden(options: Options, rule: Options) -> Options:

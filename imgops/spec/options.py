@@ -179,6 +179,10 @@ class NormalizeOptions(ComputeOptions, QuantOptions, StoreOptions, total=False):
         "PATH|NUMBER")]
 
 
+class CalcOptions(ComputeOptions, StoreOptions, total=False):
+    pass
+
+
 class AlongOptions(TypedDict, total=False):
     along: Annotated[str, choice(
         (*PAIRING, "combine"), "The axis of a stack to work along.", ("p", "t", "z", "c", "page"))]

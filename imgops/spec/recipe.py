@@ -162,7 +162,37 @@ class Copy(NamedTuple):
     """The samples as they are, for `read` and `write`."""
 
 
-Operation = Arithmetic | Comparison | MinMax | ZScore | Norm | Lrn | Lcn | Flatfield | Copy
+Function = Literal["abs", "min", "max", "clip", "where", "round", "floor", "sqrt", "exp", "log", "asinh", "isnan"]
+Operator = Literal["+", "-", "*", "/", "//", "%", "**", "negative", "positive", "and", "or", "not"]
+Op = Literal["number", "operand", Relation, Function, Operator]
+CONDITIONS: frozenset[Op] = frozenset({"eq", "ne", "gt", "ge", "lt", "le", "and", "or", "not", "isnan"})
+FRACTIONAL: frozenset[Op] = frozenset({"/", "**", "sqrt", "exp", "log", "asinh"})  # even of whole numbers
+
+
+class Term(NamedTuple):
+    """A part of the formula of `calc`."""
+
+    op: Op
+    args: tuple[int, ...] = ()  # earlier terms
+    number: tuple[Real, ...] = ()  # one, or one for each channel
+    operand: int = 0  # the place of its name
+    channel: Any = None  # the one that is picked, as it was typed; in a recipe, its index
+
+
+class Calculation(NamedTuple):
+    """`calc`. Its inputs are the operands that are no numbers."""
+
+    terms: tuple[Term, ...]  # the last is the result
+    with_alpha: bool  # alpha goes through the formula, as one more channel
+    alphas: tuple[int, ...]  # the inputs whose smallest alpha is the result's
+    exact_to: int | None  # how large a whole number may grow on the way, if the formula is exact
+
+    @property
+    def is_condition(self) -> bool:
+        return self.terms[-1].op in CONDITIONS
+
+
+Operation = Arithmetic | Calculation | Comparison | MinMax | ZScore | Norm | Lrn | Lcn | Flatfield | Copy
 
 
 class Recipe(NamedTuple):

@@ -9,6 +9,7 @@ from imgops.model import Array, Block
 from imgops.spec.dtypes import FLOATS, beside_nodata
 from imgops.spec.recipe import (
     Arithmetic,
+    Calculation,
     Comparison,
     Copy,
     Flatfield,
@@ -22,7 +23,7 @@ from imgops.spec.recipe import (
     Store,
     ZScore,
 )
-from imgops.verify import arithmetic, comparison, cv, normalization
+from imgops.verify import arithmetic, calculation, comparison, cv, normalization
 from imgops.verify.sides import Expected, Side, full_scale_as, placed
 from imgops.verify.storing import Bounds, between, exactly, stored
 
@@ -32,6 +33,7 @@ class Result(NamedTuple):
     high: Array
     clipped: tuple[int, int]  # the fewest samples that can have been, and the most
     missing: Array  # the pixels that a mask marks
+    open: Array | None = None  # the samples that any value passes for
 
 
 def _of_operation(block: Block, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]) -> Expected:
@@ -39,6 +41,8 @@ def _of_operation(block: Block, recipe: Recipe, statistics: Statistics, silhouet
     match operation:
         case Arithmetic():
             return arithmetic.expect(block, recipe, operation, silhouettes)
+        case Calculation():
+            return calculation.expect(block, recipe, operation)
         case Comparison():
             return comparison.expect(block, recipe, operation)
         case MinMax() | ZScore() | Norm() | Lrn() | Lcn() | Flatfield():
@@ -70,7 +74,7 @@ def _off_nodata(bounds: Bounds, store: Store) -> Bounds:
 
 def expected_result(block: Block, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]) -> Result:
     store = recipe.store._replace(quant=recipe.store.quant and placed(recipe.store.quant, block.frame))
-    bounds, missing, alpha = _of_operation(block, recipe._replace(store=store), statistics, silhouettes)
+    bounds, missing, alpha, is_open = _of_operation(block, recipe._replace(store=store), statistics, silhouettes)
     keeps_alpha = recipe.form.alpha and recipe.alpha != "data"
     if store.by_alpha and alpha is not None:
         bounds, alpha = _met_with_alpha(bounds, alpha, store), full_scale_as(alpha, "float64", store.dtype)
@@ -79,11 +83,17 @@ def expected_result(block: Block, recipe: Recipe, statistics: Statistics, silhou
     if missing is not None:
         blank = store.nodata if store.nodata is not None else np.nan if store.dtype in FLOATS else 0
         bounds = bounds.each(lambda x: np.where(absent, blank, x))
+    is_open = np.broadcast_to(is_open, shape) if np.any(is_open) else np.False_
+    surely, perhaps = bounds.clipped & ~is_open, bounds.may_be_clipped
     fewest, most = (
-        int(np.count_nonzero((truth & ~absent)[block.inner])) if np.any(truth) else 0 for truth in bounds[2:]
+        int(np.count_nonzero((truth & ~absent)[block.inner])) if np.any(truth) else 0 for truth in (surely, perhaps)
     )
     bounds = bounds.each(lambda x: np.broadcast_to(x, shape))
     if keeps_alpha and alpha is not None:
         bounds = bounds.each(lambda x: np.concatenate([x, np.broadcast_to(alpha, (*shape[:-1], 1))], axis=-1))
+    open_samples = None
+    if is_open.any():
+        most += int(np.count_nonzero(is_open))
+        open_samples = np.concatenate([is_open, np.zeros((*shape[:-1], int(keeps_alpha)), bool)], axis=-1)
     pixels = absent[block.inner][..., : recipe.colours].all(axis=-1, keepdims=True) if store.masked else absent
-    return Result(bounds.low[block.inner], bounds.high[block.inner], (fewest, most), pixels)
+    return Result(bounds.low[block.inner], bounds.high[block.inner], (fewest, most), pixels, open_samples)

@@ -20,6 +20,7 @@ class Expected(NamedTuple):
     colours: Bounds
     missing: Array | None = None
     alpha: Array | None = None  # used if the result keeps one
+    open: Any = False  # where a function's last digit could make the value anything
 
 
 def placed(quant: Quant, frame: Region) -> Any:

@@ -12,6 +12,7 @@ from imgops.errors import MismatchError
 from imgops.model import Array, Block, Passes, Probe
 from imgops.spec.recipe import (
     Arithmetic,
+    Calculation,
     Comparison,
     Copy,
     Flatfield,
@@ -184,7 +185,7 @@ def confirmed(statistics: Statistics, recipe: Recipe, name: str) -> Passes[Stati
             yield from _confirm_range(operation, statistics, name)
         case ZScore() | Norm() | Flatfield():
             yield from _confirm_sums(operation, statistics.figures, name)
-        case Arithmetic() | Comparison() | Lrn() | Copy():
+        case Arithmetic() | Calculation() | Comparison() | Lrn() | Copy():
             pass  # they measure nothing
         case _:
             assert_never(operation)

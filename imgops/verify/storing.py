@@ -64,7 +64,7 @@ def size(x: Array) -> int:
     return int(max(-x.min(), x.max()))
 
 
-def _rounded(x: Array, rounding: str) -> Array:
+def rounded(x: Array, rounding: str) -> Array:
     toward_zero = np.trunc(x)
     if rounding == "zero":
         return toward_zero
@@ -100,9 +100,9 @@ def stored(x: Array, store: Store) -> Bounds:
     if store.dtype in FLOATS:
         return exactly(narrow(x, store.dtype))
     if not store.quant:
-        return _fitted(_rounded(x, store.rounding), store)
+        return _fitted(rounded(x, store.rounding), store)
     steps = narrow(cv.divide(narrow(x, "float32"), narrow(store.quant.scales, "float32")), "float32")
-    return _fitted(cv.add(_rounded(steps, store.rounding), store.quant.zero_points), store)
+    return _fitted(cv.add(rounded(steps, store.rounding), store.quant.zero_points), store)
 
 
 def between(first: Bounds, second: Bounds) -> Bounds:
@@ -132,13 +132,13 @@ def stored_quotient(numerator: Array, denominator: Any, store: Store) -> Bounds:
         return stored_near(quotient, 4 * EPSILON * np.abs(quotient), store)
     if numerator.dtype == object:
         finish = _ROUND_FRACTION[store.rounding]
-        rounded = np.frompyfunc(lambda n, d: finish(Fraction(n, d)) if d else 0, 2, 1)(numerator, denominator)
+        whole = np.frompyfunc(lambda n, d: finish(Fraction(n, d)) if d else 0, 2, 1)(numerator, denominator)
     elif isinstance(denominator, int) and denominator == 1:
-        rounded = numerator
+        whole = numerator
     else:
-        rounded = _rounded(cv.divide(numerator, denominator), store.rounding)
-        rounded[by_zero] = 0
-    return _fitted(rounded, store).also_clipped(by_zero, by_zero)
+        whole = rounded(cv.divide(numerator, denominator), store.rounding)
+        whole[by_zero] = 0
+    return _fitted(whole, store).also_clipped(by_zero, by_zero)
 
 
 def by_channel(parts: list[Bounds]) -> Bounds:

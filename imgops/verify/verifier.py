@@ -73,7 +73,7 @@ class Verifier:
             raise self._mismatch(f"the result is {band.samples.dtype}")
         fewest = most = 0
         for block in through.blocks(band.region):
-            low, high, clipped, missing = expected_result(block, recipe, statistics, silhouettes)
+            low, high, clipped, missing, is_open = expected_result(block, recipe, statistics, silhouettes)
             place = within(block.region, band.region)
             actual = band.samples[place]
             actual = actual.astype(np.float32) if actual.dtype.kind == "V" else actual
@@ -81,11 +81,11 @@ class Verifier:
             if not right.all():
                 # Under wrap the two ends may lie at opposite ends of the type.
                 right |= (actual == high) | ((low < actual) & (actual < high)) | (np.isnan(low) & np.isnan(actual))
+                right |= is_open is not None and is_open
             self._require(right, block.region, recipe, actual, low, "computes")
             if band.missing is not None:
-                self._require(
-                    band.missing[place] == missing, block.region, recipe, band.missing[place], missing, "masks"
-                )
+                right = (band.missing[place] == missing) | (is_open is not None and is_open.any(-1, keepdims=True))
+                self._require(right, block.region, recipe, band.missing[place], missing, "masks")
             fewest, most = fewest + clipped[0], most + clipped[1]
         if not fewest <= band.clipped <= most:
             raise self._mismatch(f"imgops counts {band.clipped} clipped samples, but OpenCV {fewest}")

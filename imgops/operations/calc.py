@@ -1,0 +1,123 @@
+"""`calc`: a formula from text, over any number of operands."""
+
+from collections.abc import Sequence
+from math import isnan, nan
+
+from imgops.errors import OperandError
+from imgops.operations.calc_terms import FLOAT64_HOLDS, evaluated, reach
+from imgops.operations.home import Call, Decision, Home, Needs, Program
+from imgops.operations.result import finished, least_alpha
+from imgops.operations.samples import Samples
+from imgops.resolve.selection import channel_names, indices_of
+from imgops.spec.dtypes import FLOATS, RANGES, common_type, integer_type, real_type
+from imgops.spec.header import Form
+from imgops.spec.options import Options
+from imgops.spec.recipe import CONDITIONS, FRACTIONAL, Calculation, Operand, Recipe, Store, Term
+from imgops.spec.values import Real
+from imgops.steps.expression import either, where
+from imgops.steps.single import as_float32
+from imgops.steps.storing import Stored, stored
+
+_WIDEST_BITS = 256  # of a whole number on the way to an exact result
+
+
+class CalcHome(Home):
+    def needs(self, options: Options, forms: Sequence[Form]) -> Needs:
+        uses = [term for term in options["formula"].terms if term.op == "operand"]
+        indexed = {term.operand for term in uses if term.channel is not None}
+        only_indexed = indexed - {term.operand for term in uses if term.channel is None}
+        return Needs(channels=bool(indexed), stored_values=False, folded=(*only_indexed,), indexed=(*indexed,))
+
+    def decide(self, call: Call) -> Decision:
+        terms = tuple(_with_index(term, call) for term in call.options["formula"].terms)
+        uses = [term for term in terms if term.op == "operand"]
+        unindexed = {term.operand for term in uses if term.channel is None}
+        with_alpha = call.alpha == "data" and bool(unindexed)
+        operation = Calculation(terms, with_alpha, _with_kept_alpha(terms, call), None)
+        if any(len(term.number) not in (0, 1, call.colours + with_alpha) for term in terms):
+            raise OperandError("the formula gives one channel, so each number in it must be a single one")
+        dtype, exact_to = _type_and_exactness(operation, call)
+        has_alpha, colours = with_alpha or bool(operation.alphas), None if 0 in unindexed else call.colours
+        if operation.is_condition:
+            store = Store(call.options["dtype"] or "uint8")
+            if "nodata" in call.options:
+                raise OperandError("--nodata does not apply to a condition, which is 0 where a sample is missing")
+        else:
+            makes_missing = any(isnan(number) for term in terms for number in term.number)
+            store = call.store(dtype, has_alpha, makes_missing=makes_missing)
+        return Decision(operation._replace(exact_to=exact_to), store, has_alpha, colours)
+
+    def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
+        operation: Calculation = recipe.operation
+        store, sides = recipe.store.first, _sides(operation, recipe.operands, recipe.colours)
+        result = evaluated(operation.terms, sides, operation.exact_to or FLOAT64_HOLDS)
+        value, missing = result.number, result.missing
+        if operation.is_condition:
+            holds = result.truth if missing is None else result.truth & ~missing
+            value, missing = holds * 255, None
+        elif _marks_missing(recipe.store):
+            missing = result.absent
+        elif missing is not None and value.is_float:
+            value, missing = where(missing, nan, value), None
+        elif missing is not None and store.dtype in RANGES and not recipe.store.by_alpha:
+            value, missing = where(missing, nan, value.astype("float64")), None  # which is stored as 0, and counted
+        samples, clipped = stored(as_float32(value) if store.dtype == "float32" else value, store)
+        by_zero = result.by_zero and (result.by_zero & ~result.missing if result.missing else result.by_zero)
+        alpha = least_alpha([sides[index] for index in operation.alphas], recipe)
+        return Program(finished(recipe, Stored(samples, either(clipped, by_zero)), alpha, missing, count))
+
+
+def _marks_missing(store: Store) -> bool:
+    """Whether something other than NaN is to stand for a missing sample."""
+    return store.masked or (store.nodata is not None and not isnan(store.nodata))
+
+
+def _with_index(term: Term, call: Call) -> Term:
+    if term.channel is None:
+        return term
+    header, channels = call.given[term.operand].header, call.operands[term.operand].shape[-1]
+    names = channel_names(header)
+    if header.form.picture and channels != header.form.shape[-1]:
+        raise OperandError(f"{header.name}'s channels would meet the pages of another operand, so none can be picked")
+    if len(found := indices_of(term.channel, channels, names)) != 1:
+        known = "".join(f", {name}" for name in names[:20] if name)
+        raise OperandError(
+            f"the formula picks the channel {term.channel!r}, but {header.name} has no one channel of that name or "
+            f"index; it has {f'0 to {channels - 1}' if channels > 1 else 'only 0'}{known}"
+        )
+    return term._replace(channel=found[0])
+
+
+def _with_kept_alpha(terms: Sequence[Term], call: Call) -> tuple[int, ...]:
+    """The operands whose alpha limits the result's. One of which only the alpha is picked is data."""
+    if call.alpha != "keep" or terms[-1].op in CONDITIONS:
+        return ()
+    uses = [(term, call.operands[term.operand]) for term in terms if term.op == "operand"]
+    return (*sorted({term.operand for term, each in uses if each.alpha and term.channel != each.colours}),)
+
+
+def _sides(operation: Calculation, operands: Sequence[Operand], colours: int) -> list[Samples]:
+    count = sum(each.role == "operand" for each in operands)
+    return [Samples(operands, index, colours, operation.with_alpha) for index in range(count)]
+
+
+def _type_and_exactness(operation: Calculation, call: Call) -> tuple[str, int | None]:
+    """The result's type; and, if the formula is exact, how large a whole number may grow on the way."""
+    types, terms = [each.seen_as for each in call.sides], operation.terms
+    fractions = any(term.op in FRACTIONAL or any(number % 1 != 0 for number in term.number) for term in terms)
+    if fractions or any(dtype in FLOATS for dtype in types):
+        return real_type(*types), None
+    widest = 2**_WIDEST_BITS
+    result = evaluated(terms, _sides(operation, call.operands, call.colours), widest)
+    if not result.inexact and reach(x := result.number) <= FLOAT64_HOLDS:
+        common = common_type(*types)
+        holds = common in FLOATS or (RANGES[common][0] <= x.low and x.high <= RANGES[common][1])
+        smallest = integer_type(x.low, x.high)
+        return common if holds else str(smallest) if smallest in RANGES else "float64", widest
+    if call.options["dtype"] != "float64":
+        limit = f"2**{_WIDEST_BITS} on the way" if result.inexact else "2**53"
+        raise OperandError(
+            f"with {call.name(0)}'s {types[0]} the formula could pass {limit}, and would not be exact; "
+            "use --dtype float64 to let it be rounded"
+        )
+    return "float64", None
