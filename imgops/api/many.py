@@ -13,16 +13,19 @@ from imgops.spec.given import Constant
 from imgops.spec.options import CalcOptions, Options
 
 
-def formula_call(formula: str, operands: Mapping[str, Any], keywords: Mapping[str, Any]) -> tuple[Options, list[Any]]:
-    """The options of `calc` with its formula, and its operands in the mapping's order."""
-    _, options = checked("calc", CalcOptions, keywords)
+Call = tuple[str, Options, list[Any]]  # the verb, its options and its operands
+
+
+def calc_call(formula: str, operands: Mapping[str, Any], keywords: Mapping[str, Any]) -> Call:
+    """The operands are in the mapping's order."""
+    verb, options = checked("calc", CalcOptions, keywords)
     if not isinstance(formula, str) or not isinstance(operands, Mapping) or not operands:
         raise UsageError('give a formula and its operands by name, as in calc("a - b", {"a": first, "b": second})')
     options = rules.with_formula(options, formula, list(map(str, operands)))
     given = [as_number(value) or as_origin(value, name, options) for name, value in operands.items()]
     if all(isinstance(each, Constant) for each in given):
         raise UsageError("the operands are all numbers; at least one must be an array, a path or a Pillow image")
-    return options, given
+    return verb, options, given
 
 
 def calc(
@@ -33,4 +36,4 @@ def calc(
     >>> calc("a - k * b", {"a": np.uint8([1, 200]), "b": np.uint8([5, 100]), "k": 3}).tolist()
     [-14, -100]
     """
-    return computed("calc", *formula_call(formula, operands, options), out)
+    return computed(*calc_call(formula, operands, options), out)

@@ -119,9 +119,8 @@ class _Reader:
                 return node.args
             case ast.IfExp():
                 self._refuse_node(node, "there is no if; use where(condition, a, b)")
-        self._refuse_node(
-            node, "expected only numbers, names, + - * / // % **, comparisons, and, or, not and functions"
-        )
+            case _:
+                self._refuse_node(node, "expected only numbers, names, + - * / // % **, conditions and functions")
 
     def _function(self, call: ast.Call) -> Function:
         typed = self._typed(call.func)
@@ -166,9 +165,7 @@ class _Reader:
             case ast.Subscript(ast.Name() as name, ast.Constant(int() | str() as channel)):
                 return Term("operand", operand=self._operand(name), channel=str(channel))
             case ast.Subscript():
-                self._refuse_node(
-                    node, 'pick one channel of an operand, by its index from 0 or its name: x[3], x["nir"]'
-                )
+                self._refuse_node(node, 'pick one channel of an operand, by its name or index: x[3], x["nir"]')
             case ast.Constant(value) if value == inf:
                 self._refuse_node(node, "the number is too large")
         try:

@@ -69,6 +69,7 @@ class ReadOptions(LayoutOptions, total=False):
         "one for B.", values.dumps, "TYPE[:SHAPE]")]
     palette_index: Annotated[bool, Option(READING, "Read a palette's indices, not its colours.")]
     no_orient: Annotated[bool, Option(READING, "Do not apply EXIF orientation.")]
+    no_geo: Annotated[bool, Option(READING, "Ignore nodata, GDAL's masks, and places that disagree.")]
     max_pixels: Annotated[int, Option(
         READING, "Refuse a file that must be decoded whole and is larger.", values.whole(1), "N", 2**30)]
 
@@ -78,7 +79,6 @@ class ComputeOptions(ReadOptions, total=False):
     mixed: Annotated[str, choice(
         COMPUTING, "Where depths or units differ: values as stored, or brought to one scale.", ("raw", "scale"),
         methods=("zscore", "flatfield"))]
-    no_geo: Annotated[bool, Option(COMPUTING, "Ignore nodata, GDAL's masks, and places that disagree.")]
     jobs: Annotated[int, Option(
         COMPUTING, "Cores to use. By default, all that this process may.", values.whole(1), "N", short="j")]
 
