@@ -50,8 +50,12 @@ def flags(options: Options) -> list[str]:
     return words
 
 
-def command(operands: Sequence[str], options: Options) -> str:
+def command_parts(operands: Sequence[str], options: Options) -> list[str]:
     words = [shlex.quote(operand) for operand in operands]
     if len(words) > _MOST_OPERANDS:
         words[1:-1] = ["…"]
-    return " ".join(["imgops compare", *words, *flags(options)])
+    return ["imgops compare", *words, *flags(options)]
+
+
+def command(operands: Sequence[str], options: Options) -> str:
+    return " ".join(command_parts(operands, options))

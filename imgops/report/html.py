@@ -10,9 +10,9 @@ from markupsafe import Markup
 
 from imgops.report import text
 from imgops.report.cases import KINDS, Case, headline, worst_first
-from imgops.report.command import command, flags
+from imgops.report.command import command_parts
 from imgops.report.kinds import MOST_FAILURES, MOST_PASSES
-from imgops.report.markup import NOTHING, anchor, lines, markup
+from imgops.report.markup import NOTHING, anchor, lines, markup, unbroken
 from imgops.report.metrics import Column, columns_of
 from imgops.report.section import section
 from imgops.spec.options import Options
@@ -79,7 +79,7 @@ def _link(case: Case, columns: Sequence[Column]) -> Markup:
 
 def render(operands: Sequence[str], options: Options, cases: Sequence[Case]) -> str:
     columns = columns_of([(case.title, case.result) for case in cases]) if len(cases) > 1 else []
-    listed, counts, common_flags = _listed(cases, columns), Counter(case.kind for case in cases), flags(options)
+    listed, counts = _listed(cases, columns), Counter(case.kind for case in cases)
     kinds = [kind for kind in KINDS if counts[kind]]
     order = '<option value="{}">Worst {}</option>'
     return markup(
@@ -89,13 +89,11 @@ def render(operands: Sequence[str], options: Options, cases: Sequence[Case]) -> 
         script=lines(map(_asset, _SCRIPTS)),
         headline=headline(cases),
         outcome="failed" if any(case.failed for case in cases) else "passed",
-        command=command(operands, options),
+        command=unbroken(command_parts(operands, options)),
         metrics=lines(markup('<p class="metric">{}</p>', column.summary()) for column in columns),
         filters=lines(markup(_FILTER, kind=kind, label=kind.capitalize(), count=counts[kind]) for kind in kinds),
         orders=lines(markup(order, column.name, text.metric_label(column.name)) for column in columns),
         left_out=_left_out(cases, listed),
         links=lines(_link(case, columns) for case in listed),
-        sections=lines(
-            section(case, [flag for flag in flags(case.options) if flag not in common_flags]) for case in listed
-        ),
+        sections=lines(section(case, options) for case in listed),
     )

@@ -23,6 +23,11 @@ def lines(pieces: Iterable[Markup]) -> Markup:
     return Markup("\n").join(filter(None, pieces))
 
 
+def unbroken(parts: Iterable[str]) -> Markup:
+    """The parts of a command, which a line should not end within."""
+    return Markup(" ").join(markup('<span class="unbroken">{}</span>', part) for part in parts)
+
+
 def anchor(title: str) -> str:
     """A pair is known by its name, so that a link outlives a rerun."""
     return f"pair={quote(title)}"

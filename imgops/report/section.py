@@ -2,13 +2,15 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from markupsafe import Markup
 
 from imgops.report import text
 from imgops.report.cases import Case
-from imgops.report.markup import NOTHING, anchor, lines, markup
+from imgops.report.command import flags
+from imgops.report.markup import NOTHING, anchor, lines, markup, unbroken
+from imgops.spec.options import Options
 from imgops.spec.preview import Area, Preview
 from imgops.spec.result import Result
 from imgops.spec.verdict import Verdict
@@ -130,12 +132,14 @@ def _pictures(preview: Preview, result: Result) -> Markup:
     )
 
 
-def section(case: Case, rule_flags: Sequence[str]) -> Markup:
+def section(case: Case, options: Options) -> Markup:
+    """`options` are the command's."""
     result, parts = case.result, []
     if result.message:
         parts.append(markup('<p class="message">{}</p>', result.message))
-    if rule_flags:
-        parts.append(markup('<p class="command">By its rules: {}</p>', " ".join(rule_flags)))
+    own_flags = flags(case.options.without("rules"))
+    if result.verdict is not None and own_flags != flags(options.without("rules")):
+        parts.append(markup('<p class="command">By its rules: {}</p>', unbroken(own_flags or ["an exact comparison"])))
     if result.verdict is not None and (figures := list(_figures(result.verdict))):
         entries = lines(markup("<div><dt>{}</dt><dd>{} <small>{}</small></dd></div>", *figure) for figure in figures)
         parts.append(markup("<dl>{}</dl>", entries))

@@ -79,7 +79,7 @@ def metric_number(name: str, value: float | None) -> str:
     if metric_unit(name):
         return f"{value:.2f}"
     if name in ("ssim", "cosine"):  # the nines are what tells one from another, and only 1 is perfect
-        texts = (f"{value:.{digits}f}" for digits in (4, 6, 9))
+        texts = (f"{value:.{digits}f}" for digits in (4 if name == "ssim" else 6, 6, 9))
         return next((text for text in texts if value == 1 or float(text) != 1), repr(value))
     return number(value, 4 if name in ("mae", "rmse") else 6)
 

@@ -35,7 +35,7 @@ async function embeddedValues(picture, pixel, channels) {
   return channels.map((_, channel) => {
     const index = pixel * channels.length + channel;
     if (!compared || Object.is(compared[index], Math.fround(stored[index]))) return spelled(stored, index);
-    return `${spelled(stored, index)} (${Number.isNaN(compared[index]) ? "missing" : spelled(compared, index)})`;
+    return `${spelled(stored, index)} (${Number.isNaN(compared[index]) ? "missing" : Number(compared[index].toPrecision(6))})`;
   });
 }
 
