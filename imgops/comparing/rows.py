@@ -11,7 +11,7 @@ import numpy as np
 from imgops.comparing.pair import Pair, Plane
 from imgops.model import Array, Source
 
-_BAND_SAMPLES = 1 << 21
+_BAND_SAMPLES = 1 << 19
 _SKETCH_COLUMNS, _SKETCH_SAMPLES = 128, 1 << 22
 _LEAST_ANCHORS = 3  # fewer rows may match by chance
 _CLEARLY_BETTER = 0.8
