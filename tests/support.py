@@ -56,6 +56,20 @@ def save(name, samples, **options):
     return samples
 
 
+def save_stack(name, planes, axes, **metadata):
+    """Grey planes along these outer axes, such as "TZC", as OME."""
+    tifffile.imwrite(name, planes, ome=True, photometric="minisblack", metadata={"axes": f"{axes}YX", **metadata})
+    return planes
+
+
+def save_exr(name, rgba, left=0):
+    import OpenEXR
+
+    window = np.int32([left, 0]), np.int32([left + rgba.shape[1] - 1, rgba.shape[0] - 1])
+    OpenEXR.File({"dataWindow": window}, {"RGBA": np.ascontiguousarray(rgba)}).write(name)
+    return rgba
+
+
 def load(name):
     path = Path(name)
     if path.suffix == ".npy":

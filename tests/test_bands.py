@@ -43,6 +43,9 @@ def test_tiny_bands_give_the_same(whole_call, size):
         same(actual, expected)
     elif actual.dtype.kind == "f":  # a statistic that is a float sum depends on its order, in the last bits
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-9)
+    else:  # and so a value at a rounding boundary may go either way; a step, or a wrap, apart
+        steps = np.abs(actual.astype(int) - expected)
+        assert ((steps <= 1) | (steps == 256**actual.itemsize - 1)).all()
 
 
 LAYOUTS = {

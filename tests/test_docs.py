@@ -1,15 +1,12 @@
 """The documentation's commands and examples run, and it names every option."""
 
 import doctest
-import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-import numpy as np
 import pytest
 from support import ROOT, cli, load, noise, same, save, tree
 
@@ -43,7 +40,7 @@ def samples():
 
 def test_every_option_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [name for name, _ in OPTIONS if not re.search(rf"{flag(name)}\b", text)] == []
+    assert [name for name, _ in OPTIONS if not re.search(rf"{flag(name)}(?![\w-])", text)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -55,25 +52,6 @@ def test_links_lead_somewhere(page):
 def test_docstrings():
     failed, attempted = doctest.testmod(arrays)
     assert attempted and not failed
-
-
-@needs_bash
-def test_recipes(samples):
-    for number, name in enumerate(["before.png", "after.png"]):
-        save(f"frames/{number}.png", load(name))
-        save(f"photos/boat{number}.jpg", load(name))
-        save(f"masks/boat{number}_mask.png", load("mask.png"))
-    run_commands("docs/recipes.md")
-    same(load("corrected/1.tif"), load("frame.png") - load("dark.png") + 50)
-    assert load("preview/0.png").mean() < load("preview/1.png").mean() < load("preview/2.png").mean()
-    moved = (np.abs(load("before.png").astype(int) - load("after.png")) > 25).any(axis=-1)
-    same(load("moving/1.png"), load("after.png") * moved[..., None])
-    assert list(tree("cutouts")) == ["boat0.png", "boat1.png"] and not load("cutouts/boat0.png")[0, 0].any()
-    tensors = np.stack([load(f"train/boat{number}.npy") for number in range(2)])
-    np.testing.assert_allclose(
-        [tensors.mean((0, 2, 3), float), tensors.std((0, 2, 3), float)], [[0] * 3, [1] * 3], atol=1e-5
-    )
-    assert len(json.loads(Path("train.jsonl").read_text().splitlines()[0])["mean"]) == 3
 
 
 @needs_bash

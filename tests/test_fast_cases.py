@@ -23,7 +23,9 @@ def every_pair(dtype):
     values = (
         np.arange(low, high + 1) if high < 256 else [low, low + 1, 0, 1, high // 2, high - 1, high, *noise(249, dtype)]
     )
-    return [np.tile(grid, (8, 1)).reshape(-1, len(values) // 2, 2) for grid in np.meshgrid(*[np.array(values, dtype)] * 2)]
+    return [
+        np.tile(grid, (8, 1)).reshape(-1, len(values) // 2, 2) for grid in np.meshgrid(*[np.array(values, dtype)] * 2)
+    ]
 
 
 def outcome(dtype, verb, b, options):

@@ -14,7 +14,7 @@ from imgops.engine.stream import Pace
 from imgops.errors import ImgopsError
 from imgops.job.inputs import Inputs
 from imgops.job.passes import over_inputs
-from imgops.model import Array, Block, Reader, Region, Source
+from imgops.model import Array, Block, Reader, Region, Source, whole
 from imgops.operations.samples import Samples
 from imgops.resolve.geometry import as_picture
 from imgops.resolve.recipe import with_valid_masks
@@ -34,6 +34,7 @@ class Plane(Source):
 
     def __init__(self, source: Source, operand: Operand, page: int, size: Sequence[int] | None = None) -> None:
         self._source, self._operand, self._page = source, operand, page
+        self._outer = [slice(int(i), int(i) + 1) for i in np.unravel_index(page, operand.shape[:-3])]
         self.rows, self.columns = size or operand.shape[-3:-1]
         own, shape = source.header.form, (1, self.rows, self.columns, operand.colours + operand.alpha)
         names = own.channel_names[: shape[-1]] if len(own.channel_names) == operand.shape[-1] else ()
@@ -48,25 +49,34 @@ class Plane(Source):
 
     def reader(self, threads: int = 1) -> Reader:
         feed = Feed(self._source, self._operand, self._operand.shape, threads)
-        outer = [slice(int(i), int(i) + 1) for i in np.unravel_index(self._page, self._operand.shape[:-3])]
 
         def read(region: Region) -> Array:
-            samples = feed((*outer, *region[1:3]))
+            samples = feed((*self._outer, *region[1:3]))
             return samples.reshape(1, *samples.shape[-3:])[..., : self.header.form.shape[-1]]
 
         return read
 
-    def as_compared(self, samples: Array) -> Array:
-        """Any of this plane's pixels in the units in which the verdict compares them, as floats. Nodata is NaN."""
+    @property
+    def needs_region(self) -> bool:
+        """Whether what a sample stands for depends on where it lies."""
+        return self._operand.quant is not None and self._operand.quant.axis != -1
+
+    def as_compared(self, samples: Array, region: Region | None = None) -> Array:
+        """Any of this plane's pixels in the units in which the verdict compares them, as floats. Nodata is NaN.
+
+        If it `needs_region`, they stay in steps unless they come as the reader gave them, with their region.
+        """
         operand = self._operand._replace(shape=samples.shape, valid=None)
-        if operand.quant and operand.quant.axis != -1:  # these pixels may lie anywhere along that axis
-            operand = operand._replace(quant=None)
+        if region is None:
+            operand = operand._replace(quant=None) if self.needs_region else operand
+            pixels = samples.reshape(1, 1, -1, samples.shape[-1])
+            block = Block(whole(pixels.shape[:-1]), [pixels])
+        else:
+            block = Block((*self._outer, *region[1:3]), [samples.reshape(*[1] * len(self._outer), *samples.shape[1:])])
         side = Samples([operand], 0, operand.colours, operand.alpha)
         values = side.real("float64") if side.missing is None else where(side.missing, nan, side.real("float64"))
-        pixels = samples.reshape(1, 1, -1, samples.shape[-1])
         with np.errstate(all="ignore"):
-            [real] = run(Formula(values), Block((slice(0, 1), slice(0, 1), slice(0, pixels.shape[2])), [pixels]))
-        return real.reshape(samples.shape)
+            return run(Formula(values), block)[0].reshape(samples.shape)
 
 
 class Pair:

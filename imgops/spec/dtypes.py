@@ -70,7 +70,8 @@ def beside_nodata(nodata: float, dtype: str) -> float:
     if isnan(nodata) or not nodata:
         return 2.0 ** (-14 if dtype == "float16" else -126)
     fraction, exponent = frexp(nodata)
-    return nodata - ldexp(1 if fraction > 0 else -1, exponent - SIGNIFICAND_BITS[dtype])
+    bits = min(SIGNIFICAND_BITS[dtype], 20)  # GDAL takes a float that is any closer for nodata too
+    return nodata - ldexp(1 if fraction > 0 else -1, exponent - bits)
 
 
 def real_type(*dtypes: str) -> str:

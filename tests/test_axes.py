@@ -1,0 +1,144 @@
+"""Named axes: operands meet by them, and --select and --lag run along them."""
+
+import json
+
+import numpy as np
+import pytest
+import tifffile
+from astropy.io import fits
+from hypothesis import given
+from hypothesis import strategies as st
+from support import cli, load, noise, same, save, save_stack
+
+import imgops
+
+TZC = noise((4, 3, 2, 5, 6), "uint16") // 4
+
+
+def as_array(tzc):
+    """A stack as imgops gives it: channels last, and no outer axis of length 1."""
+    x = np.moveaxis(tzc, 2, -1)
+    x = x.reshape(*(n for n in x.shape[:2] if n > 1), *x.shape[2:])
+    return x[..., 0] if x.shape[2:] == (1,) else x
+
+
+@given(st.permutations("TZC"), st.lists(st.sampled_from("TZC"), unique=True), st.sampled_from([40, 200, 2**21]))
+def test_b_meets_a_by_name_and_spreads_along_the_rest(a_order, b_order, band):
+    b = (TZC[::-1] // 2)[tuple(slice(None if axis in b_order else 1) for axis in "TZC")]
+    for name, samples, order in (("a.tif", TZC, a_order), ("b.tif", b, b_order)):
+        stored = samples.transpose(*map("TZC".index, [*order, *(axis for axis in "TZC" if axis not in order)]), 3, 4)
+        save_stack(name, stored.reshape(*stored.shape[: len(order)], 5, 6), "".join(order))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("imgops.engine.stream.BAND_BYTES", band)
+        patch.setattr("imgops.engine.feed._KEPT_BYTES", band)
+        [result] = imgops.run(
+            "subtract", "a.tif", "b.tif", dtype="int32", output="out.tif", overwrite=True, verify=True
+        )
+    assert result.status == "ok"
+    same(imgops.read("out.tif"), as_array(TZC.astype("int32") - b))
+
+
+def test_a_stack_meets_its_own_array():
+    save_stack("a.tif", TZC, "TZC")
+    assert imgops.verdict("a.tif", as_array(TZC), verify=True).equal
+    assert not imgops.absdiff("a.tif", as_array(TZC)[0], verify=True)[0].any()
+
+
+def test_other_axes_of_one_length_do_not_meet():
+    save_stack("times.tif", TZC[0, :, 0], "T")
+    save_stack("slices.tif", TZC[0, :, 0], "Z")
+    assert "t of 3" in imgops.verdict("times.tif", "slices.tif").message
+    with pytest.raises(imgops.OperandError, match="--select"):
+        imgops.subtract("times.tif", "slices.tif")
+
+
+@pytest.mark.parametrize("axis", "TC")
+def test_unnamed_pages_meet_the_only_axis_on_either_side(axis):
+    named, pages = save_stack("named.tif", TZC[0, :, 0], axis), save("pages.tif", TZC[1, :, 0][..., None])[..., 0]
+    expected = np.abs(named.astype(int) - pages).astype("uint16")
+    same(imgops.absdiff("pages.tif", "named.tif", verify=True), expected[..., None])
+    own = np.moveaxis(expected, 0, -1) if axis == "C" else expected[..., None]
+    same(imgops.absdiff("named.tif", "pages.tif", verify=True), own)
+    assert imgops.verdict("named.tif", "pages.tif", verify=True).max == expected.max()
+
+
+def test_the_worst_sample_is_placed_by_name():
+    changed = TZC.copy()
+    changed[2, 1, 1, 3, 4] += 9
+    for name, samples in (("a.tif", TZC), ("b.tif", changed)):
+        save_stack(name, samples, "TZC", Channel={"Name": ["DAPI", "GFP"]})
+    worst = imgops.verdict("a.tif", "b.tif").worst
+    assert (worst.axes, worst.page, worst.channel_name, worst.y, worst.x) == (("t", "z"), (2, 1), "GFP", 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("select", "expected"),
+    [
+        ("t=1:3", TZC[1:3]),
+        (["t=3,0", "c=GFP"], TZC[[3, 0]][:, :, 1:]),
+        ({"z": 2, "c": ["GFP", "DAPI"]}, TZC[:, 2:, ::-1]),
+        ({"t": range(2), "z": slice(1, None)}, TZC[:2, 1:]),
+        (["t=0", "z=1", "c=0"], TZC[:1, 1:2, :1]),
+    ],
+)
+def test_select(select, expected):
+    save_stack("a.tif", TZC, "TZC", Channel={"Name": ["DAPI", "GFP"]})
+    same(imgops.read("a.tif", select=select), as_array(expected))
+    same(imgops.add("a.tif", 1, select=select, verify=True), as_array(expected) + 1)
+
+
+@pytest.mark.parametrize("select", ["t=4", "t=2:9", "t=2:2", "c=RFP", "p=0", "part=SCI"])
+def test_what_is_not_there_cannot_be_selected(select):
+    save_stack("a.tif", TZC, "TZC", Channel={"Name": ["DAPI", "GFP"]})
+    with pytest.raises(imgops.OperandError, match=r"--select .*a\.tif"):
+        imgops.read("a.tif", select=select)
+
+
+def test_select_takes_a_tensors_channels_and_a_pictures_letters():
+    x, rgba = noise((2, 3, 4, 5)), save("a.png", noise((4, 5, 4)) // 2)
+    same(imgops.add(x, 0, select="c=2,0", layout="nchw", verify=True), x[:, [2, 0]])
+    same(imgops.add("a.png", 1, select="c=G,A"), rgba[..., [1, 3]] + np.uint8([1, 0]))
+    same(imgops.add("a.png", 1, select="c=A"), rgba[..., 3] + 1)  # alone it is data
+
+
+@pytest.mark.parametrize(("options", "axis"), [({}, 0), ({"along": "z"}, 1), ({"along": "c"}, 2)])
+def test_lag_runs_along_one_axis(options, axis):
+    save_stack("a.tif", TZC, "TZC")
+    [result] = imgops.run("subtract", "a.tif", lag=1, dtype="int32", output="out.npy", verify=True, **options)
+    assert result.status == "ok"
+    same(load("out.npy"), as_array(np.diff(TZC.astype("int32"), axis=axis)))
+
+
+def test_lag_after_select_keeps_the_right_plane_times():
+    save_stack("a.tif", TZC[:, 0, 0], "T", Plane={"DeltaT": [0.0, 1.0, 4.0, 9.0]})
+    imgops.run("subtract", "a.tif", lag=1, select="t=1:4", output="out.ome.tif")
+    planes = tifffile.xml2dict(tifffile.tiffcomment("out.ome.tif"))["OME"]["Image"]["Pixels"]["Plane"]
+    assert [plane["DeltaT"] for plane in planes] == [4, 9]
+
+
+def test_a_flat_keeps_its_channels_apart_unless_a_is_grey():
+    save_stack("flats.tif", np.float32([[1, 3], [2, 6]]).reshape(2, 1, 2), "C")
+    save_stack("a.tif", np.full((2, 1, 2), 6, "float32"), "C")
+    same(imgops.normalize("a.tif", method="flatfield", flat="flats.tif", verify=True), np.float32([[[12, 12], [4, 4]]]))
+    same(
+        imgops.normalize(np.float32([[3, 9]]), method="flatfield", flat="flats.tif", verify=True), np.float32([[6, 6]])
+    )
+
+
+def test_a_verdict_compares_parts_of_any_type_and_nothing_else_takes_them():
+    for name, flags in (("a.fits", [[0, 1]]), ("b.fits", [[0, 3]])):
+        parts = [fits.ImageHDU(np.float32([[1.5, 2, 3]]), name="SCI"), fits.ImageHDU(np.int16(flags), name="DQ")]
+        fits.HDUList([fits.PrimaryHDU(), *parts]).writeto(name)
+    verdict = imgops.verdict("a.fits", "b.fits", verify=True)
+    assert (verdict.equal, verdict.pixels, verdict.differing, verdict.max, verdict.worst.part) == (False, 5, 1, 2, "DQ")
+    assert imgops.verdict("a.fits", "b.fits", select="part=SCI").equal
+    assert "SCI, DQ" in imgops.verdict("a.fits", np.float32([[1.5, 2, 3]])).message
+    with pytest.raises(imgops.OperandError, match="--select part=SCI"):
+        imgops.add("a.fits", 1)
+
+
+def test_info_gives_axes_and_figures_for_each_channel():
+    save_stack("a.tif", np.float32([[[[1, 3]], [[10, np.nan]]], [[[5, 7]], [[30, np.inf]]]]), "TC")
+    found = json.loads(cli("info a.tif --per-channel --json").text)
+    assert [found[key] for key in ("axes", "min", "mean", "nonfinite")] == [{"t": 2, "c": 2}, [1, 10], [4, 20], [0, 2]]
+    assert found["std"] == pytest.approx([5**0.5, 10])
