@@ -34,7 +34,8 @@ def _is_wanted(options: Options, *names: str) -> bool:
 
 def _tensors(file: Input) -> dict[str, Input]:
     """A container's tensors by key. There are none in any other file, or where one alone stands for the file."""
-    keys = formats.members(file) if file.path.lower().endswith(_CONTAINER_ENDINGS) else None
+    is_container = file.member is None and file.path.lower().endswith(_CONTAINER_ENDINGS)
+    keys = formats.members(file) if is_container else None
     if not keys or len(keys) == 1:
         return {}
     return {key: Input(f"{file.name}/{key}", file.path, key) for key in sorted(keys, key=listing.natural_key)}
@@ -99,31 +100,29 @@ def open_path(name: str, options: Options, temporaries: ExitStack) -> Folder | I
     if os.path.isdir(name):
         return open_folder(name, options)
     file = open_file(name, temporaries)
-    if file.member is not None or not (tensors := _tensors(file)):
+    if not (tensors := _tensors(file)):
         return file
     wanted = {key: tensor for key, tensor in tensors.items() if _is_wanted(options, key)}
     return Folder(name, os.path.realpath(file.path), wanted, {}, [])
 
 
-def open_files(names: Sequence[str], options: Options, temporaries: ExitStack) -> list[tuple[str, Input]]:
-    """Several files, each with the place that its result gets in a folder."""
-    found = []
-    for name in names:
-        file, base = open_file(name, temporaries), os.path.basename(name)
-        if matches(name, options["exclude"]):
-            continue
-        if file.member is None and (tensors := _tensors(file)):
-            found += [(f"{base}/{key}", each) for key, each in tensors.items() if _is_wanted(options, key, name)]
-        elif _is_wanted(options, name):
-            found.append((base, file))
+def listed(name: str, options: Options, temporaries: ExitStack) -> Folder:
+    """One of several paths. A file is a folder that holds it under its own name, unless the filters leave it out."""
+    if os.path.isdir(name):
+        folder = open_folder(name, options)
+        require_images(folder, options)
+        return folder
+    file, base = open_file(name, temporaries), os.path.basename(name)
+    wanted = _wanted_in(name, file, options)
+    return Folder(name, file.path, {base + path.removeprefix(name): each for path, each in wanted.items()}, {}, [])
+
+
+def require_any(found: Sequence[object]) -> None:
     if not found:
         raise ReadError("--include and --exclude leave none of the files")
-    return found
 
 
 def require_images(folder: Folder, options: Options) -> None:
-    if folder.files or folder.faults:
-        return
-    if is_narrowed(options):
+    if is_narrowed(options) and not folder.files and not folder.faults:
         raise ReadError(f"{folder.name}: --include and --exclude leave no image in this folder")
-    raise listing.no_image_error(folder)
+    listing.require_images(folder)

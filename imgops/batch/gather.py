@@ -9,7 +9,7 @@ from typing import NamedTuple
 from imgops.batch import folders
 from imgops.batch.arguments import Argument
 from imgops.batch.model import Job, Operand
-from imgops.errors import ReadError, UsageError
+from imgops.errors import UsageError
 from imgops.files import listing, pairing
 from imgops.files.listing import Folder
 from imgops.spec.given import Constant, Frames
@@ -79,8 +79,7 @@ def paired(given: Sequence[Folder], options: Options) -> list[Job]:
 
 def _refuse_without_pairs(given: Sequence[Folder], options: Options) -> None:
     for folder in given:
-        if folder.faults:
-            raise ReadError(min(folder.faults.values()))
+        listing.refuse_faults(folder)
     endings = pairing.likely_suffixes(*_sides(given, options["suffix"])[:2])
     hint = " ".join(f"--suffix={each}" for each in endings) or "--suffix"
     others = " and ".join(folder.name for folder in given[1:])
@@ -130,7 +129,8 @@ def _from_several(arguments: Sequence[Argument], options: Options, temporaries: 
         raise UsageError(f"{folder} is a folder, which cannot go with several As; give two folders, or files and one B")
     fixed = [each for each in others if not isinstance(each, Folder)]
     place = arguments.index(several)
-    files = folders.open_files(several, options, temporaries)
+    files = [each for path in several for each in folders.listed(path, options, temporaries).files.items()]
+    folders.require_any(files)
     jobs = [Job(title, (*fixed[:place], file, *fixed[place:])) for title, file in files]
     return Gathered(jobs, True, [each for each in fixed if isinstance(each, Input)])
 
@@ -154,15 +154,13 @@ def gather(verb: str, arguments: Sequence[Argument], options: Options, temporari
     return Gathered([job._replace(title=basename(job.names[0]))], many=False)
 
 
-def all_of(paths: Sequence[str], options: Options, temporaries: ExitStack) -> tuple[list[Input], list[Folder]]:
-    """Every file that the paths stand for, where none may be left out; and those of them that are folders."""
-    opened = [folders.open_folder(path, options) for path in paths if isdir(path)]
-    for folder in opened:
-        folders.require_images(folder, options)
-    files = [file for folder in opened for file in listing.all_files(folder)]
-    if names := [path for path in paths if not isdir(path)]:
-        files += [file for _, file in folders.open_files(names, options, temporaries)]
-    return files, opened
+def all_files(listed: Sequence[Folder]) -> list[Input]:
+    """Where none may be left out."""
+    for folder in listed:
+        listing.refuse_faults(folder)
+    files = [file for folder in listed for file in folder.files.values()]
+    folders.require_any(files)
+    return files
 
 
 def name_of_all(paths: Sequence[str]) -> str:
@@ -177,6 +175,6 @@ def gather_frames(arguments: Sequence[Argument], options: Options, temporaries: 
         return gathered._replace(jobs=jobs)
     [paths] = arguments
     assert isinstance(paths, list)
-    files, opened = all_of(paths, options, temporaries)
-    job = Job(basename(files[0].name), (Frames(name_of_all(paths), tuple(files)),))
-    return Gathered([job], many=False, folders=opened)
+    listed = [folders.listed(path, options, temporaries) for path in paths]
+    job = Job(basename(listed[0].path), (Frames(name_of_all(paths), tuple(all_files(listed))),))
+    return Gathered([job], many=False, folders=listed)

@@ -116,9 +116,10 @@ def compare(operands: tuple[str, ...], **given: Any) -> int:
 
 @_verb("BASELINE NEW")
 def accept(operands: tuple[str, ...], **given: Any) -> int:
-    """Copy the files of NEW that are added or differ over their baselines.
+    """Make the new pictures the baselines.
 
-    It takes two folders and the options of compare, and is the one command that replaces an input.
+    Each file of the folder NEW that is added or fails the verdict is copied into the folder BASELINE. It takes the
+    options of compare, and is the one command that replaces an input.
 
     \b
     Examples:

@@ -5,29 +5,43 @@ from contextlib import ExitStack
 from typing import Any
 
 from imgops.batch.arguments import paths_of
-from imgops.batch.gather import all_of, name_of_all
+from imgops.batch.folders import listed
+from imgops.batch.gather import all_files, name_of_all
 from imgops.cli.terminal import Terminal
-from imgops.errors import ImgopsError
+from imgops.errors import ImgopsError, ReadError
 from imgops.job.info import describe
 from imgops.report import jsonl
 from imgops.report.info import info_lines
 from imgops.spec.options import Options
 
+Described = tuple[str, dict[str, Any] | ImgopsError]  # a name, and what was found
 
-def _described(arguments: Sequence[str], options: Options) -> Iterator[tuple[str, dict[str, Any] | ImgopsError]]:
-    together = "shared" in options
-    for group in [arguments] if together else [[argument] for argument in arguments]:
-        with ExitStack() as temporaries:
+
+def _together(arguments: Sequence[str], options: Options, temporaries: ExitStack) -> Iterator[Described]:
+    folders = [listed(path, options, temporaries) for path in paths_of(arguments, options)]
+    yield name_of_all(arguments), describe(all_files(folders), options)
+
+
+def _one_by_one(arguments: Sequence[str], options: Options, temporaries: ExitStack) -> Iterator[Described]:
+    for path in paths_of(arguments, options):
+        folder = listed(path, options, temporaries)
+        for relative, message in folder.faults.items():
+            yield folder.input(relative).name, ReadError(message)
+        for file in folder.files.values():
             try:
-                files, _ = all_of(paths_of(group, options), options, temporaries)
+                yield file.name, describe([file], options)
             except ImgopsError as error:
-                yield name_of_all(group), error
-                continue
-            for name, some in [(name_of_all(group), files)] if together else [(file.name, [file]) for file in files]:
-                try:
-                    yield name, describe(some, options)
-                except ImgopsError as error:
-                    yield name, error
+                yield file.name, error
+
+
+def _described(arguments: Sequence[str], options: Options) -> Iterator[Described]:
+    shared = "shared" in options
+    for group in [arguments] if shared else [[argument] for argument in arguments]:
+        try:
+            with ExitStack() as temporaries:
+                yield from (_together if shared else _one_by_one)(group, options, temporaries)
+        except ImgopsError as error:
+            yield name_of_all(group), error
 
 
 def info(arguments: Sequence[str], options: Options) -> int:

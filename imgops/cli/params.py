@@ -14,7 +14,7 @@ from imgops.spec.option import Option, flag
 _SHIELD = "\0"  # no argument can hold one
 _SECTIONS = {  # of --help. An option that is in none comes first, among those particular to the verb.
     "Output": "output overwrite skip_existing format compression quality strip nodata report junit verify json quiet",
-    "Reading": "select page layout alpha_channel raw palette_index no_orient no_geo max_pixels",
+    "Reading": "select page mixed layout alpha_channel raw palette_index no_orient no_geo max_pixels",
     "Quantization": "quant_a quant_b quant_out quant_axis",
     "Folders": "include exclude suffix unpaired lag shared",
     "Running": "dry_run jobs device scheduler",

@@ -110,17 +110,14 @@ def list_folder(name: str, output: str | None = None, raw: bool = False) -> Fold
     return folder._replace(files={relative: files[relative] for relative in sorted(files, key=natural_key)})
 
 
-def no_image_error(folder: Folder) -> ReadError:
-    return ReadError(f"{folder.name}: there is no image in this folder")
-
-
-def all_files(folder: Folder) -> tuple[Input, ...]:
-    """A folder's images, where none may be left out."""
+def refuse_faults(folder: Folder) -> None:
     if folder.faults:
         raise ReadError(min(folder.faults.values()))
-    if not folder.files:
-        raise no_image_error(folder)
-    return tuple(folder.files.values())
+
+
+def require_images(folder: Folder) -> None:
+    if not folder.files and not folder.faults:
+        raise ReadError(f"{folder.name}: there is no image in this folder")
 
 
 def is_pattern(text: str) -> bool:
@@ -181,6 +178,9 @@ def file_input(name: str, temporaries: ExitStack) -> Input:
 
 def files_in(name: str, temporaries: ExitStack) -> tuple[Input, ...]:
     """All the files that one argument stands for, or an error."""
-    if os.path.isdir(name):
-        return all_files(list_folder(name))
-    return tuple(file_input(each, temporaries) for each in expand(name))
+    if not os.path.isdir(name):
+        return tuple(file_input(each, temporaries) for each in expand(name))
+    folder = list_folder(name)
+    refuse_faults(folder)
+    require_images(folder)
+    return tuple(folder.files.values())
