@@ -60,7 +60,7 @@ class FileSource(Source):
 
     def reshaped(self, shape: Shape) -> Source:
         """A dump that is `shapeless`, in this shape. It shares this source's file."""
-        reshaped = self._source.reshaped(shape)  # type: ignore[attr-defined]
+        reshaped = self._source.reshaped(shape)
         return FileSource(reshaped, self._file, self._title, self._watch, None)
 
     def close(self) -> None:
