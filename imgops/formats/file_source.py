@@ -58,6 +58,10 @@ class FileSource(Source):
         with reading(self.header.name, self._title, self._watch):
             return self._source.equal_rows(_unwrapped(other))
 
+    def known_opaque(self) -> bool:
+        with reading(self.header.name, self._title, self._watch):
+            return hasattr(self._source, "known_opaque") and self._source.known_opaque()
+
     def reshaped(self, shape: Shape) -> Source:
         """A dump that is `shapeless`, in this shape. It shares this source's file."""
         reshaped = self._source.reshaped(shape)
