@@ -324,15 +324,14 @@ def page_numbers(indices: Sequence[Sequence[int]], lengths: Shape) -> list[int]:
     return np.ravel_multi_index(np.ix_(*indices), lengths).ravel().tolist()
 
 
-def to_working(array: Any, axes: Axes) -> Any:
+def to_working(array: Any, axes: Axes, xp: Any = np) -> Any:
     """A view of a stored array on the working axes. Stored axes that `axes` leaves out have length 1."""
     shape = [1 if axis is None else array.shape[axis] for axis in axes]
     order = [axis for axis in axes if axis is not None]
     if len(order) < array.ndim:
         order += [axis for axis in range(array.ndim) if axis not in order]
-    if isinstance(array, np.ndarray):
+    if xp is np:  # its methods are quicker than its functions
         return array.transpose(order).reshape(shape)
-    xp = device_of(array).xp
     return xp.reshape(xp.permute_dims(array, tuple(order)), tuple(shape))
 
 

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np  # noqa: F401 - for the examples
 
-from imgops.api.calls import Operand, Second, a_and_b, checked, computed, opened
+from imgops.api.calls import Call, Operand, Second, a_and_b, checked, computed, opened
 from imgops.errors import UsageError
 from imgops.model import Array
 from imgops.spec.options import ArithmeticOptions, MaskOptions, MultiplyOptions, NormalizeOptions, VerdictOptions
@@ -13,11 +13,15 @@ from imgops.spec.values import PathLike
 from imgops.spec.verdict import Verdict
 
 
-def _compute(command: str, group: type, given: Sequence[Any], out: Array | None, keywords: Mapping[str, Any]) -> Array:
+def array_call(command: str, group: type, given: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
     verb, options = checked(command, group, keywords)
-    if verb == "verdict":
+    if verb == "verdict" and group is not VerdictOptions:
         raise UsageError("compare needs op=; for a verdict on whether two images are equal, use imgops.verdict")
-    return computed(verb, options, a_and_b(given, options), out)
+    return verb, options, a_and_b(given, options)
+
+
+def _compute(command: str, group: type, given: Sequence[Any], out: Array | None, keywords: Mapping[str, Any]) -> Array:
+    return computed(*array_call(command, group, given, keywords), out)
 
 
 def absdiff(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[ArithmeticOptions]) -> Array:
@@ -94,8 +98,7 @@ def verdict(a: Operand, b: Second, *, highlight: PathLike | None = None, **optio
     """
     from imgops.comparing.verdict import judge
 
-    verb, parsed = checked("compare", VerdictOptions, options)
-    with opened(verb, parsed, a_and_b((a, b), parsed)) as (inputs, pace):
+    with opened(*array_call("compare", VerdictOptions, (a, b), options)) as (inputs, pace):
         if highlight is None:
             return judge(inputs, pace)
         from imgops.api.files import claimed

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = "Array | PathLike | Image | bytes | BinaryIO"
 Second: TypeAlias = "Operand | Numbers"
+Call = tuple[str, Options, list[Any]]  # the verb, its options and its operands
 
 
 def checked(command: str, group: type, keywords: Mapping[str, Any]) -> tuple[str, Options]:
@@ -97,7 +98,7 @@ def opened(verb: str, options: Options, operands: Sequence[Any]) -> Iterator[tup
         yield inputs, Pace(options["jobs"] or usable_cores())
 
 
-def _new_result(recipe: Recipe) -> Array:
+def new_result(recipe: Recipe) -> Array:
     try:
         return np.empty(recipe.array_shape, numpy_type(recipe.store.dtype))
     except (MemoryError, ValueError):
@@ -137,13 +138,10 @@ def _computed_on_device(inputs: Inputs, recipe: Recipe, pace: Pace, device: Any,
         require_device_out(out, recipe, device)
     computation = prepare(inputs, recipe, pace, count=False)
     if "verify" in inputs.options:  # the verifier needs the samples on the host
-        result = device.put(_filled(_new_result(recipe), computation))
+        result = device.put(_filled(new_result(recipe), computation))
     else:
         result = result_on_device(computation, device)
-    if out is None:
-        return result
-    device.adopted(out, "out=")[...] = result
-    return out
+    return result if out is None else device.written(result, out)
 
 
 def _filled(result: Array, computation: Computation) -> Array:
@@ -152,20 +150,25 @@ def _filled(result: Array, computation: Computation) -> Array:
     return result
 
 
-def computed(verb: str, options: Options, operands: Sequence[Any], out: Array | None) -> Array:
-    """The result as an array, which is `out` if that is given."""
-    with opened(verb, options, operands) as (inputs, pace):
-        recipe = inputs.recipe()
-        inputs.require_within_limit()
-        if (device := device_for(inputs)) is not HOST:
-            return _computed_on_device(inputs, recipe, pace, device, out)
-        if out is not None:
-            _require_out(out, recipe)
-        computation = prepare(inputs, recipe, pace, count=False)
-        pointwise = computation.program is None or computation.program.window is None
-        result = out if out is not None and _may_fill(out, inputs, recipe, pointwise) else _new_result(recipe)
-        _filled(result, computation)
-    if out is None or out is result:
+def result_of(inputs: Inputs, pace: Pace, out: Any) -> Any:
+    """The result as an array where the operands are, which is `out` if that is given."""
+    recipe = inputs.recipe()
+    inputs.require_within_limit()
+    if (device := device_for(inputs)) is not HOST:
+        return _computed_on_device(inputs, recipe, pace, device, out)
+    if out is not None:
+        _require_out(out, recipe)
+    computation = prepare(inputs, recipe, pace, count=False)
+    pointwise = computation.program is None or computation.program.window is None
+    if out is not None and _may_fill(out, inputs, recipe, pointwise):
+        return _filled(out, computation)
+    result = _filled(new_result(recipe), computation)
+    if out is None:
         return result
     out[...] = result
     return out
+
+
+def computed(verb: str, options: Options, operands: Sequence[Any], out: Any) -> Any:
+    with opened(verb, options, operands) as (inputs, pace):
+        return result_of(inputs, pace, out)

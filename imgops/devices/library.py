@@ -65,6 +65,16 @@ class LibraryDevice(Device):
         """The caller's array, as imgops may use it."""
         return x
 
+    def written(self, result: Any, out: Any) -> Any:
+        """The caller's `out`, with the result in it."""
+        self.adopted(out, "out=")[...] = result
+        return out
+
+    def wait(self) -> None:
+        """Until all that this thread has queued is done."""
+        if self.holds_samples:
+            self.get(self.full((1,), 0, "uint8"))
+
     def queue(self) -> Hashable:
         """The stream on which work is being queued. What was made on one may not be ready on another."""
         return None

@@ -15,7 +15,7 @@ class Feed:
         self._operand, self._form = operand, source.header.form
         self.kept: Array | None = None
         if source.on_device is not None and device_of(source.on_device) is device:
-            self.kept = to_working(device.xp.reshape(source.on_device, operand.stored), operand.axes)
+            self.kept = to_working(device.xp.reshape(source.on_device, operand.stored), operand.axes, device.xp)
         elif source.resident is None:
             self._read = source.reader(threads)
             self._repeats = operand.shape[:-3] != shape[:-3] and self._form.nbytes <= _KEPT_BYTES

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from math import prod
+from typing import Any
 
-from imgops.model import Array, Region, whole
+from imgops.model import Region, whole
 from imgops.spec.header import Shape
 
 
@@ -57,5 +58,5 @@ def spread(region: Region, shape: Shape) -> Region:
     return tuple([slice(0, 1) if size == 1 else part for part, size in zip(region, shape, strict=False)])
 
 
-def take(array: Array, region: Region) -> Array:
+def take(array: Any, region: Region) -> Any:
     return array[(*spread(region, array.shape), ...)]

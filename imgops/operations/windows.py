@@ -1,6 +1,7 @@
 """Sums over a sample's neighbours, for lrn and lcn. Each treats its array as a whole picture."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from imgops.model import Array
 ROWS, COLUMNS, CHANNELS = -3, -2, -1
 
 
-def window_sum(x: Array, axis: int, weights: Sequence[float]) -> Array:
+def window_sum(x: Any, axis: int, weights: Sequence[float]) -> Array:
     """Sum each sample with its neighbours at distance 1, 2, ..., so weighted. Beyond an edge there is nothing.
 
     Every sum is taken in the same order, so it does not depend on where a block begins.

@@ -1,0 +1,93 @@
+"""The short ways of a preloaded formula. Whatever they are not made for, they leave to the `general` call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imgops.api.calls import new_result, require_device_out
+from imgops.devices import device_of
+from imgops.engine.threads import shared_out
+from imgops.model import Array, Block, Region, from_working, numpy_type, to_working, whole
+from imgops.spec.recipe import Recipe
+from imgops.steps.formula import Formula
+from imgops.steps.run import device_runner
+
+_BYTES_FOR_A_THREAD = 4 << 20  # of operands and result. With less, starting it takes longer than it saves.
+_TURNS = 4  # for each thread, so that one that is held up leaves its share to the others
+
+
+def on_device(formula: Formula, recipe: Recipe, examples: Sequence[Any], general: Any) -> Callable[..., Any]:
+    """All the samples at once, in plain array code that `torch.compile` can follow."""
+    device: Any = device_of(examples[0])
+    runner, xp, region = device_runner(formula, device), device.xp, whole(recipe.shape[:-1])
+    kinds = [(type(x), x.shape, x.dtype, x.device) for x in examples]
+    device.stored_type(recipe.store.dtype)
+    constants = runner.constants()
+    device.wait()  # so that they are ready for any stream
+
+    def call(*arrays: Any, out: Any = None) -> Any:
+        if len(arrays) != len(kinds):
+            return general(*arrays, out=out)
+        for x, (library, shape, dtype, where) in zip(arrays, kinds, strict=True):
+            if type(x) is not library or x.shape != shape or x.dtype != dtype or x.device != where:
+                return general(*arrays, out=out)
+        if out is not None:
+            require_device_out(out, recipe, device)
+        working = [
+            to_working(device.adopted(x, "an operand"), operand.axes, xp)
+            for x, operand in zip(arrays, recipe.operands, strict=True)
+        ]
+        samples = device.narrowed(runner(Block(region, working), constants)[0], recipe.store.dtype)
+        result = from_working(samples, recipe.array_axes, recipe.array_shape, xp)
+        return result if out is None else device.written(result, out)
+
+    return call
+
+
+def on_numba(formula: Formula, recipe: Recipe, cores: int, general: Any) -> Callable[..., Any]:
+    """One compiled loop, for contiguous arrays and an `out` that is apart from them."""
+    try:
+        from imgops.steps.on_numba import compiled_loop
+    except ImportError:  # it is an extra
+        return general
+
+    stored = [new_result(recipe), *(np.empty(each.stored, numpy_type(each.dtype)) for each in recipe.operands)]
+    axes = [recipe.array_axes, *(operand.axes for operand in recipe.operands)]
+    if not all(x.ndim for x in stored):
+        return general
+    if (loop := compiled_loop(formula, stored, list(map(to_working, stored, axes)))) is None:
+        return general
+    function, pixels, grid, tables = loop
+    (shape, dtype), *kinds = [(x.shape, x.dtype) for x in stored]
+    threads = min(cores, sum(x.nbytes for x in stored) // _BYTES_FOR_A_THREAD)
+    turn = -(-pixels // (max(threads, 1) * _TURNS))
+    parts = [(slice(first, min(first + turn, pixels)),) for first in range(0, pixels, turn)]
+
+    def suits(out: Any, arrays: Sequence[Array]) -> bool:
+        fits = type(out) is np.ndarray and out.shape == shape and out.dtype == dtype and out.flags.carray
+        return fits and not any([np.may_share_memory(x, out) for x in arrays])  # noqa: C419 - a generator is slower
+
+    def on_threads(arrays: Sequence[Array]) -> None:
+        def work(part: Region) -> None:
+            function(part[0].start, part[0].stop, grid, *arrays, *tables)
+
+        list(shared_out(work, parts, threads))
+
+    def call(*arrays: Any, out: Any = None) -> Any:
+        if len(arrays) != len(kinds):
+            return general(*arrays, out=out)
+        for x, (own_shape, own_type) in zip(arrays, kinds):  # noqa: B905 - `strict` costs a tenth of the call
+            if type(x) is not np.ndarray or x.shape != own_shape or x.dtype != own_type or not x.flags.c_contiguous:
+                return general(*arrays, out=out)
+        if out is None:
+            out = np.empty(shape, dtype)
+        elif not suits(out, arrays):
+            return general(*arrays, out=out)
+        if threads > 1:
+            on_threads((out, *arrays))
+        else:
+            function(0, pixels, grid, out, *arrays, *tables)
+        return out
+
+    return call

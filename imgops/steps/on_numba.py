@@ -1,0 +1,128 @@
+"""Compiles a formula into one loop over contiguous numpy arrays, with numba. It gives numpy's bits, or is not used."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from importlib import import_module
+from math import inf, nan
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgops.channels import FEW
+from imgops.model import Array, Block, whole
+from imgops.spec.dtypes import FLOATS
+from imgops.steps.expression import UNBOUNDED
+from imgops.steps.formula import Formula, Step, needed
+from imgops.steps.inexact import TRANSCENDENTAL
+from imgops.steps.loop_source import loop_source
+from imgops.steps.on_numpy import Runner
+from imgops.steps.trial import disagreeing, hard_samples
+
+numba: Any = import_module("numba")  # by name, so that type checking neither needs nor reads it
+
+_ACROSS_CHANNELS = ("channels", "concat", "any", "all")
+_MOST_VALUES = 1000  # a longer loop would take many seconds to compile
+_TRIAL_ROWS, _TRIAL_LENGTH = 32, 301  # so that a row has whole vectors, and a rest
+
+
+class Loop(NamedTuple):
+    """`function(first, last, grid, result, *inputs, *tables)` computes those pixels. It frees the GIL."""
+
+    function: Callable[..., None]
+    pixels: int
+    grid: Array
+    tables: tuple[Array, ...]
+
+
+@lru_cache(maxsize=64)
+def _compiled(source: str, arrays: tuple[tuple[str, int], ...]) -> Callable[..., None]:
+    """`arrays` has the type and rank of the result, and then of each input."""
+    result, *inputs = (
+        numba.types.Array(numba.from_dtype(np.dtype(dtype)), rank, "C", readonly=position > 0)
+        for position, (dtype, rank) in enumerate(arrays)
+    )
+    scope: dict[str, Any] = {"np": np, "inf": inf, "nan": nan}
+    exec(source, scope)
+    signature = numba.void(numba.intp, numba.intp, numba.intp[:, ::1], result, *inputs)
+    # Not `parallel`: numba's own threads abort the process after a fork, or when two threads call at once.
+    return numba.njit(signature, nogil=True, error_model="numpy")(scope["loop"])
+
+
+def _strides(x: Array, rank: int) -> list[int]:
+    """In samples, and 0 where it spreads."""
+    own = [stride // x.itemsize if size > 1 else 0 for size, stride in zip(x.shape, x.strides, strict=True)]
+    return [0] * (rank - x.ndim) + own
+
+
+def _grid(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> Array:
+    """The axes in the order of the first array's memory, the innermost first. Those that run on are joined."""
+    axes: list[list[int]] = []
+    for axis in sorted((axis for axis, size in enumerate(shape) if size > 1), key=strides[0].__getitem__):
+        along = [each[axis] for each in strides[1:]]
+        if axes and along == [axes[-1][0] * stride for stride in axes[-1][1:]]:
+            axes[-1][0] *= shape[axis]
+        else:
+            axes.append([shape[axis], *along])
+    return np.array(axes or [[1] + [0] * (len(strides) - 1)], np.intp)
+
+
+def _tables_as_inputs(steps: Sequence[Step], inputs: int, by_pixel: bool) -> tuple[list[Step], list[Array]]:
+    """Constants that run along an axis of the loop become further inputs."""
+    changed, tables = list(steps), list[Array]()
+    for number, step in enumerate(steps):
+        if step.op == "constant" and len(step.detail.values) > 1 and not (by_pixel and step.detail.axis == -1):
+            changed[number] = step._replace(op="input", detail=inputs + len(tables))
+            tables.append(np.array(step.detail.values, step.dtype).reshape(-1, *[1] * (-1 - step.detail.axis)))
+    return changed if by_pixel else [step._replace(channels=1) for step in changed], tables
+
+
+def _passes_trial(
+    function: Callable[..., None], steps: Sequence[Step], output: int, arrays: Sequence[Array], moving: Sequence[bool]
+) -> bool:
+    """`arrays` are like those that it takes: the result, and then the inputs."""
+    channels = {step.detail: step.channels for step in steps if step.op == "input"}
+    inputs = [
+        hard_samples((1, _TRIAL_ROWS, _TRIAL_LENGTH if moves else 1, channels.get(index, 1)), x.dtype.name, index)
+        for index, (x, moves) in enumerate(zip(arrays[1:], moving, strict=True))
+    ]
+    [expected] = Runner(steps, [output])(Block(whole((1, _TRIAL_ROWS, _TRIAL_LENGTH)), inputs))
+    found = np.empty(expected.shape, expected.dtype)
+    grid = np.array([[_TRIAL_LENGTH] + [0] * len(inputs), [_TRIAL_ROWS, *(x[0, 0].size for x in inputs)]], np.intp)
+    ranked = [x.reshape(-1, *[1] * (like.ndim - 1)) for x, like in zip([found, *inputs], arrays, strict=True)]
+    function(0, _TRIAL_ROWS * _TRIAL_LENGTH, grid, *ranked)
+    return not disagreeing(found, expected).any()
+
+
+@np.errstate(all="ignore")
+def compiled_loop(formula: Formula, arrays: Sequence[Array], working: Sequence[Array]) -> Loop | None:
+    """The loop for the formula's first output; None where numpy is to do the work.
+
+    `arrays` are a result and the inputs, each C-contiguous, and `working` their views on the working axes.
+    """
+    output, shape = formula.outputs[0], working[0].shape
+    assert output is not None
+    used = [formula.steps[number] for number in needed(formula.steps, [output])]
+    # numba has no 16-bit floats, and its functions would be slower than numpy's and differ in the last bit.
+    dtypes = {step.dtype for step in used} | {x.dtype.name for x in arrays}
+    if dtypes & {*FLOATS[:2], UNBOUNDED} or any(step.op in TRANSCENDENTAL for step in used):
+        return None
+
+    # A pixel's few channels are written out where they are treated differently. Otherwise they are one more axis.
+    mixes = any(step.op in _ACROSS_CHANNELS for step in used)
+    tinted = any(step.op == "constant" and step.channels > 1 for step in used)
+    interleaved = all(x.shape[-1] <= FEW and _strides(x, x.ndim)[-1] <= 1 for x in working)
+    by_pixel = interleaved and (mixes or tinted or len({x.shape[-1] for x in working}) > 1)
+    if (mixes and not by_pixel) or len(used) * (FEW if by_pixel else 1) > _MOST_VALUES:
+        return None
+    steps, tables = _tables_as_inputs(formula.steps[: output + 1], len(arrays) - 1, by_pixel)
+    arrays, working = [*arrays, *tables], [*working, *tables]
+    grid = _grid(shape[:-1] if by_pixel else shape, [_strides(x, len(shape)) for x in working])
+    pixel_sizes = [x.shape[-1] if by_pixel else 1 for x in working[1:]]
+    if any(stride not in (0, size) for stride, size in zip(grid[0, 1:], pixel_sizes, strict=True)):
+        return None  # an input has another layout than the result
+
+    moving = [bool(stride) for stride in grid[0, 1:]]
+    function = _compiled(loop_source(steps, output, moving), tuple((x.dtype.name, x.ndim) for x in arrays))
+    if not _passes_trial(function, steps, output, arrays, moving):
+        return None
+    return Loop(function, int(grid[:, 0].prod()), grid, tuple(tables))
