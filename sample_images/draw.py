@@ -83,8 +83,10 @@ def photograph_report(pictures: dict) -> None:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
         )
-        page = browser.new_page(viewport={"width": 1340, "height": 440})
+        page = browser.new_page(viewport={"width": 1340, "height": 520})
         page.goto(Path("report.html").resolve().as_uri(), wait_until="networkidle")
+        page.locator("#viewer .b .window").hover(position={"x": 266, "y": 98})
+        page.wait_for_selector("#pointer:not(:empty)")
         page.screenshot(path=IMAGES / "report.png")
 
 

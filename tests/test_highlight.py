@@ -15,7 +15,7 @@ from support import load, noise, same, save
 
 import imgops
 
-RED, GREEN, PINK = [255, 0, 0], [140, 225, 165], [255, 140, 150]
+RED, YELLOW, GREEN, PINK = [255, 0, 0], [255, 200, 0], [140, 225, 165], [255, 140, 150]
 
 
 def text_page(lines, seed=0):
@@ -68,6 +68,20 @@ def test_a_change_below_a_banner_is_red_unless_it_is_ignored_where_it_lies_in_a(
     assert np.argwhere((highlight(page, b)[1] == RED).all(-1)).tolist() == [[110, 5]]
     out = highlight(page, b, ignore=(5, 90, 1, 1))[1]
     assert not rows_of(out, RED) and out[110, 5, 2] > out[110, 5, 0] + 40
+
+
+def test_the_message_names_each_shift():
+    page = text_page(9)
+    b = np.vstack([page[:40], np.full((17, 40), 200, "uint8"), page[40:120], page[140:]])
+    assert re.search(r"; 17 rows inserted at y=40, 20 rows removed at y=12[0-7]$", highlight(page, b)[0].message)
+
+
+def test_forgiven_pixels_are_yellow():
+    a = np.tile(np.uint8([0] * 10 + [128] + [255] * 29), (20, 1))
+    b = a.copy()
+    b[:, 10], b[10, 30] = 170, 0
+    out = highlight(a, b, antialiasing=True)[1]
+    assert (out[:, 10] == YELLOW).all() and np.argwhere((out == RED).all(-1)).tolist() == [[10, 30]]
 
 
 def test_rows_line_up_between_rgb_and_rgba():
@@ -129,6 +143,14 @@ def test_nan_has_a_colour_of_its_own():
     holed[0, 1] = np.nan
     page, _, b = report(RAMP.astype("float32"), holed)
     assert b[0, :2].tolist() == [[0, 0, 0], [255, 0, 255]] and "NaN, infinite or missing" in page
+
+
+def test_a_quantized_side_is_drawn_by_its_real_values():
+    steps = np.arange(-50, 50, dtype="int8").reshape(10, 10)
+    real = (steps / 4).astype("float32")
+    real[5, 5] = 0
+    page, a, b = report(real, steps, "npy", quant_b=(0.25, 0))
+    assert np.argwhere(a != b).tolist() == [[5, 5]] and "-12.5 is black and 12.25 is white" in page
 
 
 def test_the_channel_that_changed_is_shown_and_the_others_listed():

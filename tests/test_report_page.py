@@ -96,9 +96,9 @@ def panes(page):
     return page.locator("#viewer figure:visible b").all_inner_texts()
 
 
-def middle(page):
+def middle(page, plus=0):
     box = page.locator(".window:visible").first.bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    return box["x"] + box["width"] / 2 + plus, box["y"] + box["height"] / 2 + plus
 
 
 def colour_in_middle(page):
@@ -146,10 +146,12 @@ def test_values_are_the_files_own(page):
     assert "Stretched to 8 bits" in page.inner_text("section.shown .note")
     visit(page, "banner.png")
     press(page, "f")
-    x, y = middle(page)
-    page.mouse.move(x + 2, y + 2)
+    page.mouse.move(*middle(page, 2))
     pixel = "R={} G={} B={}".format(*noise((40, 30, 3))[15, 15])
     shows(page, "#pointer", f"x=15, y=25 · A: (y=15) {pixel} · B: {pixel}")
+    press(page, "z")
+    page.mouse.move(*middle(page, 2))
+    shows(page, "#pointer", "x=15, y=5 · A: no pixel · B: R={} G={} B={}".format(*noise((10, 30, 3), seed=1)[5, 15]))
 
 
 def test_the_address_follows_what_is_shown(page):

@@ -6,6 +6,8 @@ const CONTEXT = [32, 12]; // pixels beside and above a change, enough for the wo
 const CAPTION_HEIGHT = 34;
 const panes = one("#viewer .panes");
 
+const liveCopy = (img) => Object.assign(img.cloneNode(), { loading: "eager", draggable: false });
+
 // What the page holds of a pair, read from the pictures that it shows without scripts.
 function sceneOf(section) {
   const holder = one(".pictures", section);
@@ -14,7 +16,7 @@ function sceneOf(section) {
     box: area.dataset.box.split(",").map(Number),
     crop: area.dataset.crop,
     isSharp: area.classList.contains("sharp"),
-    pictures: Object.fromEntries(all("img", area).map((img) => [img.dataset.pane, img.cloneNode()])),
+    pictures: Object.fromEntries(all("img", area).map((img) => [img.dataset.pane, liveCopy(img)])),
   }));
   const labels = { a: section.classList.contains("added") ? "B" : "A", b: "B", highlight: "Highlight" };
   return { ...JSON.parse(holder.dataset.geometry), holder, areas, overview: areas.at(-1), labels };
@@ -35,7 +37,6 @@ function layersOf(scene, pane) {
   for (const crop of hasAllValues ? [] : scene.areas.slice(0, -1)) {
     layers.push(placed(crop.pictures[pane], crop.box, "sharp crop"));
   }
-  for (const picture of layers) Object.assign(picture, { loading: "eager", draggable: false });
   const frames = pane === "highlight" ? scene.changes : [];
   return [...layers, ...frames.map((box) => placed(document.createElement("div"), box, "frame"))];
 }
