@@ -53,6 +53,10 @@ class Source:
         """Ranges of rows that are known, without decoding them, to be undamaged and the same in both."""
         return []
 
+    def known_opaque(self) -> bool:
+        """Whether every alpha is known, without decoding, to be full."""
+        return False
+
     def reshaped(self, shape: Shape) -> "Source":
         """For a form that is `shapeless`: the same samples in this shape."""
         raise NotImplementedError

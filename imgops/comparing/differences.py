@@ -19,6 +19,7 @@ Box = tuple[int, int, int, int]  # left, top, right, bottom; the last two are ou
 class Worst(NamedTuple):
     pixel: Block
     channel: int
+    rank: tuple[bool, float]  # whether it still differs after --antialiasing, and its distance
 
 
 class Differences(NamedTuple):
@@ -37,7 +38,9 @@ class Differences(NamedTuple):
     metrics: tuple[Any, ...] = ()  # the tallies of those that need their own
 
     def merge(self, other: Self) -> Self:
-        worse = other if other.largest > self.largest else self
+        worst = self.worst
+        if other.worst and (not worst or other.worst.rank > worst.rank):
+            worst = other.worst
         box = self.box or other.box
         if self.box and other.box:
             (left, top, right, bottom) = zip(self.box, other.box, strict=True)
@@ -48,8 +51,8 @@ class Differences(NamedTuple):
             differing=self.differing + other.differing,
             forgiven=self.forgiven + other.forgiven,
             hidden=self.hidden + other.hidden,
-            largest=worse.largest,
-            worst=worse.worst,
+            largest=max(self.largest, other.largest),
+            worst=worst,
             box=box,
             total=self.total + other.total,
             squares=self.squares + other.squares,
@@ -75,6 +78,13 @@ def _box(changed: Array, region: Region) -> Box:
     rows, columns = (np.flatnonzero(device.get(xp.any(plane, axis=axis))) for axis in (1, 0))
     top, left = region[-2].start, region[-1].start
     return left + int(columns[0]), top + int(rows[0]), left + int(columns[-1]) + 1, top + int(rows[-1]) + 1
+
+
+def _largest(x: Array) -> tuple[tuple[int, ...], float]:
+    """Where the first of the largest samples is, and its value."""
+    device = device_of(x)
+    at = tuple(map(int, np.unravel_index(device.number(device.xp.argmax(x)), x.shape)))
+    return at, device.number(x[at])
 
 
 def _pixel(block: Block, at: tuple[int, ...]) -> Block:
@@ -110,16 +120,20 @@ class DifferenceProbe(Probe):
         gap, changed, small = crop(gap), crop(changed), self._small_gaps
         if lone is not None and device.count(crop(lone)):
             gap, small = device.xp.where(crop(lone), inf, device.astype(gap, "float64")), False
-        at = tuple(map(int, np.unravel_index(device.number(device.xp.argmax(gap)), gap.shape)))
+        at, largest = _largest(gap)
         differing = device.count(crop(differs) if sides.operation.counts_samples else changed)
-        if not (largest := device.number(gap[at])) and not differing:
+        if not largest and not differing:
             return tally
+        rank = False, largest
+        if sides.operation.antialiasing and differing:  # a forgiven pixel would send people to the wrong place
+            at, unforgiven = _largest(device.xp.where(changed, gap, 0))
+            rank = True, unforgiven
         total, squares = _sums(gap, small)
         return tally._replace(
             differing=differing,
             hidden=0 if hidden is None else device.count(crop(hidden) & changed),
             largest=largest,
-            worst=Worst(_pixel(block, at), at[-1]),
+            worst=Worst(_pixel(block, at), at[-1], rank),
             box=_box(changed, block.region) if differing else None,
             total=total,
             squares=squares,

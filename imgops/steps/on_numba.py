@@ -21,7 +21,7 @@ from imgops.steps.trial import disagreeing, hard_samples
 numba: Any = import_module("numba")  # by name, so that type checking neither needs nor reads it
 
 _ACROSS_CHANNELS = ("channels", "concat", "any", "all")
-_MOST_VALUES = 1000  # a longer loop would take many seconds to compile
+_MOST_STEPS = 250  # a longer loop would take many seconds to compile
 _TRIAL_ROWS, _TRIAL_LENGTH = 32, 301  # so that a row has whole vectors, and a rest
 
 
@@ -99,25 +99,30 @@ def compiled_loop(formula: Formula, arrays: Sequence[Array], working: Sequence[A
 
     `arrays` are a result and the inputs, each C-contiguous, and `working` their views on the working axes.
     """
-    output, shape = formula.outputs[0], working[0].shape
-    assert output is not None
-    used = [formula.steps[number] for number in needed(formula.steps, [output])]
+    # One more step, so that the result is a value of its own even if the formula only hands an input on.
+    first, output, shape = formula.outputs[0], len(formula.steps), working[0].shape
+    assert first is not None
+    steps = [*formula.steps, formula.steps[first]._replace(op="spread", args=(first,), detail=None)]
+    used = [steps[number] for number in needed(steps, [output])]
     # numba has no 16-bit floats, and its functions would be slower than numpy's and differ in the last bit.
     dtypes = {step.dtype for step in used} | {x.dtype.name for x in arrays}
     if dtypes & {*FLOATS[:2], UNBOUNDED} or any(step.op in TRANSCENDENTAL for step in used):
         return None
 
-    # A pixel's few channels are written out where they are treated differently. Otherwise they are one more axis.
-    mixes = any(step.op in _ACROSS_CHANNELS for step in used)
-    tinted = any(step.op == "constant" and step.channels > 1 for step in used)
+    # Where a step looks across the channels they are written out. Otherwise they are one more axis.
+    by_pixel = any(step.op in _ACROSS_CHANNELS for step in used)
     interleaved = all(x.shape[-1] <= FEW and _strides(x, x.ndim)[-1] <= 1 for x in working)
-    by_pixel = interleaved and (mixes or tinted or len({x.shape[-1] for x in working}) > 1)
-    if (mixes and not by_pixel) or len(used) * (FEW if by_pixel else 1) > _MOST_VALUES:
+    if (by_pixel and not interleaved) or len(used) > _MOST_STEPS:
         return None
-    steps, tables = _tables_as_inputs(formula.steps[: output + 1], len(arrays) - 1, by_pixel)
+    steps, tables = _tables_as_inputs(steps, len(arrays) - 1, by_pixel)
     arrays, working = [*arrays, *tables], [*working, *tables]
     grid = _grid(shape[:-1] if by_pixel else shape, [_strides(x, len(shape)) for x in working])
     pixel_sizes = [x.shape[-1] if by_pixel else 1 for x in working[1:]]
+    if not by_pixel and len(grid) > 1 and grid[0, 0] <= FEW and grid[0, 1:].max() <= 1:
+        # So short a row is written out too, as if it were a pixel's channels.
+        (channels, *strides), grid = grid[0].tolist(), grid[1:]
+        pixel_sizes = [channels if stride else 1 for stride in strides]
+        steps = [step._replace(channels=pixel_sizes[step.detail] if step.op == "input" else channels) for step in steps]
     if any(stride not in (0, size) for stride, size in zip(grid[0, 1:], pixel_sizes, strict=True)):
         return None  # an input has another layout than the result
 
