@@ -5,7 +5,8 @@ from fractions import Fraction
 import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
-from support import FLOATS, INTEGERS, ROUND, VERBS, geotags, save
+from support import FLOATS, INTEGERS, ROUND, VERBS, geotags, save, save_exr, save_stack
+from support_tiff import gdal_write
 
 import imgops
 
@@ -13,6 +14,12 @@ ACTIVATIONS = [
     "relu", "bounded-relu:-1.5,6", "leaky-relu:0.1", "linear:-0.3,2.5", "sigmoid", "tanh", "tanh:100,0.02",
     "soft-relu", "elu", "elu:20.5", "hard-swish", "abs", "sqrt", "square",
 ]  # fmt: skip
+MEASURING = [
+    {"metrics": "sqnr,cosine,ssim"},
+    {"metrics": "ulp", "tolerance": "3ulp", "rtol": None},
+    {"require": "psnr>=20", "allow": None, "peak": 100},
+    {"tolerance": "1step"},
+]
 dtypes = st.sampled_from(INTEGERS + FLOATS)
 fractions = st.one_of(
     st.sampled_from(
@@ -126,11 +133,8 @@ def mask_calls(draw):
 def verdict_calls(draw):
     given, options = draw(pairs(spreading=False))
     areas = st.just((1, 0, 2, 2))
-    return (
-        "verdict",
-        given,
-        options | draw(some(tolerance=fractions.map(abs), rtol=fractions.map(abs), ignore=areas, allow=st.just("30%"))),
-    )
+    options |= draw(some(tolerance=fractions.map(abs), rtol=fractions.map(abs), ignore=areas, allow=st.just("30%")))
+    return "verdict", given, options | draw(st.sampled_from([{}, {}, *MEASURING]))
 
 
 @st.composite
@@ -159,3 +163,51 @@ def normalize_calls(draw):
 
 
 array_calls = arithmetic_calls() | mask_calls() | normalize_calls()
+
+
+@st.composite
+def meaningful_file(draw, stem):
+    """A picture of 12×13 whose header says more than its size: a mask, units, premultiplied alpha or axes."""
+    kind, dtype = draw(st.sampled_from(["raster", "raster", "exr", "png", "stack"])), draw(dtypes)
+    if kind == "exr":
+        rgba = draw(samples((12, 13, 4), draw(st.sampled_from(["float16", "float32"]))))
+        rgba[..., -1] = np.nan_to_num(rgba[..., -1]).clip(0, 1)
+        save_exr(f"{stem}.exr", rgba)
+        return f"{stem}.exr"
+    if kind == "png":
+        save(f"{stem}.png", draw(samples((12, 13, draw(st.integers(1, 4))), draw(st.sampled_from(INTEGERS[:3:2])))))
+        return f"{stem}.png"
+    dtype = "float32" if dtype == "float16" else dtype
+    if kind == "stack":
+        axes = draw(st.sampled_from(["TZC", "CT", "Z", "C"]))
+        save_stack(f"{stem}.tif", draw(samples((*[3] * len(axes), 12, 13), dtype)), axes)
+        return f"{stem}.tif"
+    bands = draw(samples((draw(st.sampled_from([1, 3])), 12, 13), dtype))
+    units = draw(some(scales=st.just([0.01] * len(bands)), offsets=st.just([-3.0] * len(bands))))
+    valid = draw(st.none() | samples((12, 13), "uint8"))
+    gdal_write(f"{stem}.tif", bands, valid=valid, attributes=units, nodata=draw(st.sampled_from([None, 0, 1])))
+    return f"{stem}.tif"
+
+
+@st.composite
+def commands(draw):
+    """A whole command on such files, for `imgops.run`."""
+    a, verb = draw(meaningful_file("a")), draw(st.sampled_from([*VERBS, "multiply", "compare", "normalize"]))
+    options = draw(
+        some(mixed=st.sampled_from(["raw", "scale", "scale"]), select=st.sampled_from([None, None, "c=2,0"]))
+    )
+    b = draw(st.just(a) | meaningful_file("b") | meaningful_file("b") | fractions)
+    if verb == "compare" and draw(st.booleans()):
+        return verb, [a, b], options | draw(st.sampled_from([{}, {"antialiasing": True}, *MEASURING]))
+    options["output"] = "out." + draw(st.sampled_from(["tif", "tif", "exr", "png", "npy"]))
+    if verb == "compare":
+        return verb, [a, b], options | {"op": draw(st.sampled_from(["eq", "gt"]))}
+    types = {"out.exr": st.just("float32"), "out.png": st.just("uint16")}.get(options["output"], st.none() | dtypes)
+    options |= {"dtype": draw(types)} | draw(some(nodata=st.sampled_from([None, 0, 2])))
+    if verb == "normalize":
+        method = draw(st.sampled_from([{"method": name} for name in ("minmax", "l2", "lrn", "lcn", "flatfield")]))
+        fields = {"flat": a, "dark": draw(meaningful_file("b"))} if "flatfield" in method.values() else {"mixed": None}
+        return verb, [a], options | method | fields
+    if verb == "multiply" and (switches := draw(some(mask=st.just(True), to_alpha=st.just(True)))):
+        options |= switches | {"mixed": None}
+    return verb, [a, b], options | draw(some(scale=fractions))

@@ -1,10 +1,12 @@
 """--verify raises no false alarm, and catches a fault wherever it is planted."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from strategies import arithmetic_calls, array_calls, call, mask_calls, normalize_calls, verdict_calls
+from strategies import arithmetic_calls, array_calls, call, commands, mask_calls, normalize_calls, verdict_calls
 from support import noise, save, tree
 
 import imgops
@@ -28,6 +30,20 @@ def test_no_false_alarm_and_no_other_result(calls):
 
     check()
     assert len(computed) > len(drawn) / 4, "so many calls were refused that little was tested"
+
+
+def test_no_false_alarm_on_what_files_mean():
+    statuses = Counter()
+
+    @given(commands())
+    def check(command):
+        verb, operands, options = command
+        [result] = call("run", [verb, *operands], options, overwrite=True, verify=True)
+        assert result.status != "mismatch" and "please report" not in str(result.message), result.message
+        statuses[result.status] += 1
+
+    check()
+    assert statuses["error"] < statuses.total() * 3 / 4, "so many commands were refused that little was tested"
 
 
 def plant(patch, spoil):

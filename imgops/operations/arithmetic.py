@@ -165,6 +165,8 @@ def _working_type(operation: Arithmetic, call: Call, store: Store) -> str | None
     """A float type; or None, for exact fractions, where there are only integers and 64 bits are enough."""
     constants = (*(operation.number or ()), operation.scale, operation.offset)
     types = [each.seen_as for each in (call.sides[:1] if operation.mask else call.sides)]
+    if operation.alpha == "difference":  # the alphas meet in one type
+        types = [common_type(*types)]
     if any(dtype in FLOATS for dtype in types):
         fit_float32 = all(c == 0 or not is_finite(c) or 1e-37 < abs(float(c)) < 1e38 for c in constants)
         return common_type(*types, store.dtype, "float32") if fit_float32 and store.dtype in FLOATS else "float64"
