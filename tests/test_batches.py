@@ -261,3 +261,15 @@ def test_an_old_sidecar_beside_a_replaced_output_is_named():
     command("add a.tif 1 -o out.tif")
     Path("out.tif.msk").write_bytes(Path("a.tif").read_bytes())
     assert "out.tif.msk" in command("add a.tif 2 -f -o out.tif").stderr
+
+
+def test_b_may_lie_in_the_folder():
+    frames = fill("in", "dark.png light.png")
+    command("add in in/dark.png -o out")
+    same(load("out/dark.png"), 2 * frames["dark.png"])
+
+
+def test_a_dump_that_every_job_has_gets_the_type_of_its_side():
+    save("in/x.npy", np.float32([1, 2, 3]))
+    np.int8([1, 2, 3]).tofile("b.bin")
+    command("compare in b.bin --raw float32,int8 --mixed raw")

@@ -31,7 +31,7 @@ def _folders(given: Sequence[str], options: Options) -> tuple[Folder, Folder]:
         raise UsageError("accept takes two folders, BASELINE and NEW")
     baseline_name, new_name = given
     is_first_run = not os.path.lexists(baseline_name)
-    for name in given[is_first_run:]:
+    for name in [new_name] if is_first_run else given:
         if not os.path.isdir(name):
             raise UsageError(f"{name}: is no folder; accept takes two folders, BASELINE and NEW")
     baseline = Folder(baseline_name, os.path.realpath(baseline_name), {}, {}, [])

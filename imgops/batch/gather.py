@@ -55,6 +55,12 @@ def _sides(given: Sequence[Folder], suffixes: Sequence[str]) -> list[list[str]]:
     return pairing.sides_in_one_folder(list(given[0].files), suffixes[-others:])
 
 
+def _unpaired_status(rule: str, is_a: bool) -> str:
+    if rule == "allow-added" and not is_a:
+        return "added"
+    return "skipped" if rule == "skip" else "unpaired"
+
+
 def paired(given: Sequence[Folder], options: Options) -> list[Job]:
     """A job for each file of the first folder that has a partner in all the others, and for each file left over."""
     first, *others = given
@@ -63,8 +69,7 @@ def paired(given: Sequence[Folder], options: Options) -> list[Job]:
     left_over = []
 
     def unpaired(name: str, folder: Folder, lacking: Folder, is_a: bool) -> Job:
-        status = {"skip": "skipped", "allow-added": None if is_a else "added"}.get(options["unpaired"]) or "unpaired"
-        file = folder.files[name]
+        file, status = folder.files[name], _unpaired_status(options["unpaired"], is_a)
         return _alone(name, file, is_a, status, f"{file.name}: has no partner in {lacking.name}")
 
     for other, names in zip(others, other_names, strict=True):
@@ -98,12 +103,15 @@ def _lagged(folder: Folder, lag: int) -> list[Job]:
 
 def _from_folders(operands: Sequence[Operand | Folder], options: Options) -> Gathered:
     given = [each for each in operands if isinstance(each, Folder)]
-    # What --include picks may all be new.
-    may_all_be_added = options["unpaired"] == "allow-added" and folders.is_narrowed(options)
-    for folder in given[may_all_be_added:]:
+    first, *others = given
+    # What --include picks may all be new. A baseline with no image at all is more likely a wrong path.
+    may_all_be_added = bool(others) and options["unpaired"] == "allow-added" and folders.is_narrowed(options)
+    if may_all_be_added and not first.files and isdir(first.path):
+        listing.require_images(listing.list_folder(first.name, raw="raw" in options))
+    for folder in others if may_all_be_added else given:
         folders.require_images(folder, options)
-    jobs = _lagged(given[0], options["lag"]) if "lag" in options else paired(given, options)
-    if len(given) > 1 and all(job.known for job in jobs) and not may_all_be_added:
+    jobs = _lagged(first, options["lag"]) if "lag" in options else paired(given, options)
+    if others and all(job.known for job in jobs) and not may_all_be_added:
         _refuse_without_pairs(given, options)
 
     def with_the_others(job: Job) -> Job:

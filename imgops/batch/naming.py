@@ -11,8 +11,10 @@ from imgops.errors import ImgopsError, UsageError
 from imgops.files.claims import Place, locate
 from imgops.files.pairing import without_containers
 from imgops.files.publish import STANDARD_STREAM
-from imgops.spec.filetypes import FILE_TYPES, has_image_extension, split_extension
+from imgops.spec.filetypes import DUMP_EXTENSIONS, FILE_TYPES, has_image_extension, split_extension
 from imgops.spec.options import Options
+
+_TENSOR_ENDINGS = (*DUMP_EXTENSIONS, *(name for name, kind in FILE_TYPES.items() if kind.tensors))
 
 
 def is_folder_output(name: str | None, many: bool, options: Options) -> bool:
@@ -34,11 +36,12 @@ def _automatic_format(batch: Batch, job: Job) -> str:
     from imgops.job.write import result_format
 
     a, *others = job.files
-    # These hold whatever comes of them, and their headers are the slow ones to read.
     if not a.path.lower().endswith((".png", ".jpg", ".jpeg")):
+        # These hold whatever comes of them, and their headers are the slow ones to read. Only a tensor can be too
+        # much for a TIFF, by its rank or its type.
         own = formats.format_of(a, batch.options)
-        only_tiffs = all(split_extension(file.path)[1].lower() in FILE_TYPES["tif"].extensions for file in others)
-        if own in ("npy", "bin") or (own == "tif" and only_tiffs and batch.options["dtype"] != "bfloat16"):
+        only_pictures = not any(file.path.lower().endswith(_TENSOR_ENDINGS) for file in others)
+        if own in ("npy", "bin") or (own == "tif" and only_pictures and batch.options["dtype"] != "bfloat16"):
             return own
     try:
         return result_format(batch.verb, batch.options, job.operands, batch.cache, quickly=True)

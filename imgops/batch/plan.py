@@ -66,7 +66,10 @@ def start_batch(
 
         open_shared(options, batch.cache)
     for file in gathered.common:
-        formats.read_header(file, options)
+        if "raw" in options:  # its type may depend on its place among the operands
+            formats.format_of(file, options)
+        else:
+            formats.read_header(file, options)
     if "rules" in options:
         gathered = _under_rules(gathered, options, resources)
     workers.connect(gathered.jobs)
@@ -125,7 +128,7 @@ class _Outputs:
     def _in_folder(self, job: Job, named: naming.Named | Result) -> Job:
         if isinstance(named, Result):
             return job._replace(known=named)
-        owner = next(file.name for file in job.files if file not in self._gathered.common)
+        owner = next((file.name for file in job.files if file not in self._gathered.common), job.names[0])
         output = self._claims.claim_place(named.place, owner)
         return self._with_output(job, output, named.relative, named.extension, named.is_kept)
 
