@@ -87,7 +87,7 @@ def _differences(inputs: Inputs, sides: Sides, metrics: Metrics, pace: Pace) -> 
     edges = [0, *(edge for rows in same for edge in rows), recipe.shape[-3]]
     probe.rows = [(top, bottom) for top, bottom in zip(edges[::2], edges[1::2], strict=True) if top < bottom]
     tally = measure(probe, inputs, recipe, pace) or Differences(0)
-    if tally.largest and sides.keeps_alpha and not tally.shows_alpha:
+    if tally.largest and sides.keeps_alpha and not (tally.shows_alpha or a.known_opaque()):
         translucency = TranslucencyProbe(full_scale(recipe.operands[0].dtype), same)
         tally = tally._replace(shows_alpha=measure(translucency, inputs, recipe, pace).found)
     return tally._replace(pixels=prod(recipe.shape[:-1]))

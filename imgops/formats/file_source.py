@@ -60,7 +60,7 @@ class FileSource(Source):
 
     def known_opaque(self) -> bool:
         with reading(self.header.name, self._title, self._watch):
-            return hasattr(self._source, "known_opaque") and self._source.known_opaque()
+            return self._source.known_opaque()
 
     def reshaped(self, shape: Shape) -> Source:
         """A dump that is `shapeless`, in this shape. It shares this source's file."""

@@ -59,15 +59,13 @@ def _alike(a: Value, b: Value) -> Value:
 def ulps(a: Value, b: Value, operands: Sequence[Operand]) -> Value:
     """How many values of the narrower float type lie from a to b, as float64."""
     dtype = min((each.seen_as for each in operands if each.seen_as in FLOATS), key=SIGNIFICAND_BITS.__getitem__)
-    rounded, integer = (
-        [x.astype(dtype) for x in (a, b.spread(max(a.channels, b.channels)))],
-        f"int{8 * itemsize(dtype)}",
-    )
-    bits = [Value("bits", [x], integer) for x in rounded]
+    rounded = [x.astype(dtype) for x in (a, b.spread(max(a.channels, b.channels)))]
+    bits = [Value("bits", [x], f"int{8 * itemsize(dtype)}") for x in rounded]
     # Floats of one sign are in the order of their other bits.
     largest = bits[0].high
     x, y = (step("bitwise_and", each, largest, bounds=(0, largest)) for each in bits)
-    apart = where((bits[0] < 0) ^ (bits[1] < 0), x + y, abs(x - y)).astype("float64")
+    across_zero = x.astype("float64") + y.astype("float64")  # as integers, it could pass 63 bits
+    apart = where((bits[0] < 0) ^ (bits[1] < 0), across_zero, abs(x - y).astype("float64"))
     finite = rounded[0].astype("float64").test("isfinite") & rounded[1].astype("float64").test("isfinite")
     return where(finite, apart, where(_alike(a, b), constant(0, "float64"), inf))
 
