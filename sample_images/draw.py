@@ -85,7 +85,7 @@ def photograph_report(pictures: dict) -> None:
         )
         page = browser.new_page(viewport={"width": 1340, "height": 520})
         page.goto(Path("report.html").resolve().as_uri(), wait_until="networkidle")
-        page.locator("#viewer .b .window").hover(position={"x": 266, "y": 98})
+        page.locator("#viewer .b .window").hover(position={"x": 266, "y": 88})
         page.wait_for_selector("#pointer:not(:empty)")
         page.screenshot(path=IMAGES / "report.png")
 

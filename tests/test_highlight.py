@@ -121,6 +121,10 @@ def report(a, b, extension="tif", **options):
     return page, *(imagecodecs.png_decode(b64decode(each)) for each in pictures[:2])
 
 
+def geometry(page):
+    return json.loads(unescape(re.search('data-geometry="([^"]*)', page)[1]))
+
+
 RAMP = np.arange(1000, 1400, dtype="uint16").reshape(20, 20)
 
 
@@ -151,6 +155,22 @@ def test_a_quantized_side_is_drawn_by_its_real_values():
     real[5, 5] = 0
     page, a, b = report(real, steps, "npy", quant_b=(0.25, 0))
     assert np.argwhere(a != b).tolist() == [[5, 5]] and "-12.5 is black and 12.25 is white" in page
+
+
+def test_a_scale_for_each_row_is_honoured():
+    steps, scales = np.full((3, 4), 10, "int8"), np.float32([1, 2, 4])
+    real = steps * scales[:, None]
+    real[0, 0] = 40
+    _, a, b = report(real, steps, "npy", quant_b=(scales, 0), quant_axis=0)
+    assert np.argwhere(a != b).tolist() == [[0, 0]] and b[:, 1].tolist() == [0, 85, 255]
+
+
+def test_a_picture_over_a_chequerboard_is_not_taken_for_its_samples():
+    a = np.full((9, 9, 4), 255, "uint8")
+    b = a.copy()
+    b[4, 4, 3] = 9
+    sides = geometry(report(a, b, "png")[0])["sides"]
+    assert (sides["a"]["plain"], sides["b"]["plain"]) == (True, False)
 
 
 def test_the_channel_that_changed_is_shown_and_the_others_listed():
@@ -194,5 +214,4 @@ def test_many_changes_are_joined_and_none_is_lost():
     dots[::50, ::50] = dots[::50, 5::50] = 255
     dots[300:700] = 0
     page = report(0 * dots, dots, "png")[0]
-    changes = json.loads(unescape(re.search('data-geometry="([^"]*)', page)[1]))["changes"]
-    assert changes == [[0, 0, 856, 251], [0, 700, 856, 151]]
+    assert geometry(page)["changes"] == [[0, 0, 856, 251], [0, 700, 856, 151]]

@@ -34,12 +34,13 @@ class Painted(NamedTuple):
     pictures: dict[int, Array]  # by side
     states: Array
     not_finite: bool  # some sample is
+    translucent: set[int]  # the sides whose pictures have a chequerboard mixed in
 
     def reduced(self, factor: int) -> "Painted":
         if factor == 1:
             return self
         pictures = {side: _reduced(picture, factor) for side, picture in self.pictures.items()}
-        return Painted(pictures, pooled(self.states, factor), self.not_finite)
+        return self._replace(pictures=pictures, states=pooled(self.states, factor))
 
 
 def _reduced(picture: Array, factor: int) -> Array:
@@ -64,7 +65,8 @@ def painted(scene: Scene, patch: Patch) -> Painted:
         any_not_finite |= not_finite
         absent = (patch.states == (ONLY_A if side else ONLY_B)) | (patch.states == NEITHER)
         pictures[side] = _hatched(picture, absent, patch.box) if absent.any() else picture
-    return Painted(pictures, patch.states, any_not_finite)
+    translucent = {side for side, view in scene.views.items() if view.is_translucent(patch.samples[side])}
+    return Painted(pictures, patch.states, any_not_finite, translucent)
 
 
 def _stacked(bands: Sequence[dict[int, Array]]) -> dict[int, Array]:
@@ -94,4 +96,5 @@ def gather(scene: Scene, boxes: Sequence[Box], factor: int) -> tuple[Painted, li
         for box, parts in zip(boxes, pieces, strict=True)
     ]
     pictures, states = _stacked([band.pictures for band in bands]), np.concatenate([band.states for band in bands])
-    return Painted(pictures, states, any(band.not_finite for band in bands)), patches
+    translucent = {side for band in bands for side in band.translucent}
+    return Painted(pictures, states, any(band.not_finite for band in bands), translucent), patches

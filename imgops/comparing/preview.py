@@ -70,11 +70,11 @@ def _overview(scene: Scene, area: Painted, factor: int, room: float) -> tuple[Ar
         area, factor = area.reduced(2), factor * 2
 
 
-def _side(view: View) -> Side:
+def _side(view: View, translucent: bool) -> Side:
     form = view.plane.header.form
     colours = form.shape[-1] - form.alpha
     names = form.channel_names or (*("RGB" if colours == 3 else [""] * colours), *"A" * form.alpha)
-    return Side(view.plane.columns, tuple(names[view.shown]), plain=not view.stretch)
+    return Side(view.plane.columns, tuple(names[view.shown]), plain=not (view.stretch or translucent))
 
 
 def _legend(scene: Scene, areas: Sequence[Painted | Patch], not_finite: bool) -> list[tuple[str, paint.Colour]]:
@@ -112,7 +112,7 @@ def preview(inputs: Inputs, verdict: Verdict, room: int) -> Preview:
         crops=tuple(crops),
         changes=tuple(changes[index].box for index in from_the_top),
         crop_of=tuple(index if index < len(crops) else None for index in from_the_top),
-        sides={_PANES[side]: _side(view) for side, view in scene.views.items()},
+        sides={_PANES[side]: _side(view, side in whole.translucent) for side, view in scene.views.items()},
         runs=tuple(canvas.runs),
         legend=tuple(_legend(scene, [whole, *patches], whole.not_finite)),
         stretch=next(iter(scene.views.values())).stretch,

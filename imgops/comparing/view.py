@@ -36,7 +36,7 @@ class _WithValues(Source):
 
         def read(region: Region) -> Array:
             samples = read_samples(region)
-            values = plane.as_compared(samples)
+            values = plane.as_compared(samples, region)
             if read_mask:
                 values = np.where(read_mask(region), values, np.nan)
             return np.concatenate([samples.astype(np.float64), values], axis=-1)
@@ -158,7 +158,7 @@ def views_of(canvas: Canvas) -> dict[int, View]:
     """A view for each side that has this page."""
     views = {}
     for side, plane in canvas.planes.items():
-        form, source = plane.header.form, _WithValues(plane) if plane.mask else plane
+        form, source = plane.header.form, _WithValues(plane) if plane.mask or plane.needs_region else plane
         if canvas.channel is None:
             views[side] = View(plane, source, slice(0, form.shape[-1] - form.alpha), form.alpha)
         else:

@@ -40,7 +40,7 @@ class Area(NamedTuple):
 class Side(NamedTuple):
     columns: int
     channels: tuple[str, ...]  # the names of those that are shown
-    plain: bool  # its pictures' pixels are its samples, unless an area has Values
+    plain: bool  # the pixels of a sharp overview are its samples, as are those of any crop that has no Values
 
 
 class Preview(NamedTuple):

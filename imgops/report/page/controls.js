@@ -52,8 +52,9 @@ function show(newState, isStep = false) {
   address.write(state, isStep);
 }
 
-const go = (changes) => show({ ...state, ...changes }, true);
-const adjust = (changes) => show({ ...state, ...changes });
+const changed = (changes) => ({ ...state, pair: list.chosen?.name ?? "", ...changes });
+const go = (changes) => show(changed(changes), true);
+const adjust = (changes) => show(changed(changes));
 const setView = (view) => adjust({ view: view === VIEWS[0] || (view === "blink" && state.view === view) ? "" : view });
 
 function stepPair(by) {

@@ -59,10 +59,10 @@ async function valuesOfSide(scene, pane, x, y) {
   const row = rowsAt(scene.runs, y)[pane];
   if (row === null || x >= side.columns) return "no pixel";
   const moved = row === y ? "" : `(y=${row}) `;
-  for (const { box: [left, top, width, height], isSharp, pictures } of scene.areas) {
+  for (const { box: [left, top, width, height], crop, isSharp, pictures } of scene.areas) {
     const picture = pictures[pane];
     const isInside = x >= left && x < left + width && y >= top && y < top + height;
-    if (!isInside || !(picture.dataset.stored || (isSharp && side.plain))) continue;
+    if (!isInside || !(picture.dataset.stored || crop || (isSharp && side.plain))) continue;
     const values = await (picture.dataset.stored
       ? embeddedValues(picture, (y - top) * width + x - left, side.channels)
       : pixelValues(picture, x - left, y - top, side.channels));
