@@ -99,6 +99,15 @@ def test_a_tolerated_largest_difference_does_not_hide_the_page_that_fails():
     assert np.argwhere((load("out.png") == RED).all(-1)).tolist() == [[2, 3]]
 
 
+def test_one_long_row_is_folded():
+    flat = save("a.npy", np.zeros(20_500, "float32")).copy()
+    flat[[12_345, -1]] = 1
+    save("b.npy", flat)
+    imgops.run("compare", "a.npy", "b.npy", output="out.png", report="report.html")
+    assert np.argwhere((load("out.png") == RED).all(-1)).tolist() == [[12, 345], [20, 499]]
+    assert "rows of 1000 samples" in Path("report.html").read_text("utf-8")
+
+
 def test_a_canvas_too_large_to_keep_gives_the_same_highlight(monkeypatch):
     page = text_page(20)
     b = np.vstack([page[:140], text_page(1, seed=1), page[140:]])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import ceil, sqrt
 
 from imgops.comparing import embedding, paint
+from imgops.comparing.folding import FoldedPlane
 from imgops.comparing.patches import Painted, Patch, gather, painted
 from imgops.comparing.scene import Scene
 from imgops.comparing.view import NOT_FINITE, View
@@ -74,7 +75,8 @@ def _side(view: View, translucent: bool) -> Side:
     form = view.plane.header.form
     colours = form.shape[-1] - form.alpha
     names = form.channel_names or (*("RGB" if colours == 3 else [""] * colours), *"A" * form.alpha)
-    return Side(view.plane.columns, tuple(names[view.shown]), plain=not (view.stretch or translucent))
+    length = view.plane.length if isinstance(view.plane, FoldedPlane) else None
+    return Side(view.plane.columns, length, tuple(names[view.shown]), plain=not (view.stretch or translucent))
 
 
 def _legend(scene: Scene, areas: Sequence[Painted | Patch], not_finite: bool) -> list[tuple[str, paint.Colour]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from imgops.comparing.canvas import Canvas, RowReader
 from imgops.comparing.changes import Changes
+from imgops.comparing.folding import FoldedPair, should_fold
 from imgops.comparing.pair import DIFFERENT, Pair, Plane
 from imgops.comparing.view import views_of
 from imgops.job.inputs import Inputs
@@ -26,11 +27,13 @@ def _is_viewable(plane: Plane) -> bool:
 
 class Scene:
     def __init__(self, inputs: Inputs, verdict: Verdict) -> None:
-        self._pair = pair = Pair(inputs, verdict.part)
+        pair = Pair(inputs, verdict.part)
         worst = verdict.worst
         self._part = verdict.part
         self._page_counts = [pair.pages(side) for side in range(pair.sides)]
         firsts = [plane for side in range(pair.sides) if (plane := pair.plane(side, 0))]
+        self.folded = should_fold(firsts) and not inputs.options["ignore"]
+        self._pair = pair = FoldedPair(inputs, verdict.part) if self.folded else pair
         one_size = len({(plane.rows, plane.columns) for plane in firsts}) == 1
         only_pages_differ = one_size and len(set(self._page_counts)) > 1
         self.lone = pair.sides == 1 and verdict.pixels is None
@@ -43,6 +46,8 @@ class Scene:
         self.canvas = Canvas(pair, page, channel, self._comparable, self.lone)
         self.changes = Changes(self.canvas)
         self.worst = (worst.x, worst.y) if worst else None
+        if worst and self.folded:
+            self.worst = worst.x % FoldedPair.columns, worst.x // FoldedPair.columns
         if verdict.differing and not self.changes.boxes:  # the largest difference was tolerated, and a smaller one not
             for page, channel, _ in islice(self._differing_planes(range(min(self._page_counts))), 1):
                 self.canvas = Canvas(pair, page, channel, self._comparable)
@@ -88,4 +93,6 @@ class Scene:
         if channel is not None:
             name = self._names[channel] if channel < len(self._names) else ""
             words.append(f"channel {name or channel}")
+        if self.folded:
+            words.append(f"rows of {FoldedPair.columns} samples")
         return ", ".join(filter(None, words))

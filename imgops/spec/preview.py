@@ -39,6 +39,7 @@ class Area(NamedTuple):
 
 class Side(NamedTuple):
     columns: int
+    length: int | None  # if it is one long row that was folded
     channels: tuple[str, ...]  # the names of those that are shown
     plain: bool  # the pixels of a sharp overview are its samples, as are those of any crop that has no Values
 

@@ -57,7 +57,8 @@ function rowsAt(runs, y) {
 async function valuesOfSide(scene, pane, x, y) {
   const side = scene.sides[pane];
   const row = rowsAt(scene.runs, y)[pane];
-  if (row === null || x >= side.columns) return "no pixel";
+  const isPastTheEnd = side.length !== null && row * side.columns + x >= side.length;
+  if (row === null || x >= side.columns || isPastTheEnd) return "no pixel";
   const moved = row === y ? "" : `(y=${row}) `;
   for (const { box: [left, top, width, height], crop, isSharp, pictures } of scene.areas) {
     const picture = pictures[pane];

@@ -1,5 +1,6 @@
 // The chosen pair's pictures, and the camera that all the panes share.
 const LEAST_ZOOM = 0.001, MOST_ZOOM = 64, MOST_AIMED_ZOOM = 16;
+const LONGEST_ELEMENT = 16e6; // browsers misplace anything longer
 const LEAST_USEFUL_FIT = 0.2; // a picture that would be smaller opens at its first change
 const MOST_BLUR = 1.5; // and so does one whose reduced pixels would be larger than this on the screen
 const CONTEXT = [32, 12]; // pixels beside and above a change, enough for the word that it is in
@@ -88,6 +89,7 @@ const viewer = {
   draw() {
     const frame = this.frame();
     const [, , width, height] = this.scene.whole;
+    this.zoom = Math.min(this.zoom, LONGEST_ELEMENT / Math.max(width, height));
     this.x = clamp(this.x, 0, width);
     this.y = clamp(this.y, 0, height);
     const left = Math.round(frame.width / 2 - this.x * this.zoom);
