@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from imgops.api.arrays import absdiff, add, compare, divide, multiply, normalize, subtract, verdict
     from imgops.api.commands import run
     from imgops.api.files import read, write
-    from imgops.api.many import calc
+    from imgops.api.many import calc, combine
     from imgops.spec.result import Result
     from imgops.spec.verdict import Verdict
 
@@ -29,6 +29,7 @@ __all__ = [
     "absdiff",
     "add",
     "calc",
+    "combine",
     "compare",
     "divide",
     "multiply",
@@ -43,7 +44,7 @@ __all__ = [
 
 
 _MODULES = {"run": "api.commands", "read": "api.files", "write": "api.files"}  # the rest are in api.arrays
-_MODULES |= {"calc": "api.many"}
+_MODULES |= {"calc": "api.many", "combine": "api.many"}
 _MODULES |= {"Result": "spec.result", "Verdict": "spec.verdict", "testing": "testing"}
 
 

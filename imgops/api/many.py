@@ -1,17 +1,19 @@
 """The functions of any number of operands."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Unpack
 
 import numpy as np  # noqa: F401 - for the examples
 
-from imgops.api.calls import Second, as_number, as_origin, checked, computed
+from imgops.api.calls import Operand, Second, as_number, as_origin, as_path, checked, computed
 from imgops.errors import UsageError
+from imgops.files import listing
 from imgops.model import Array
 from imgops.resolve import rules
-from imgops.spec.given import Constant
-from imgops.spec.options import CalcOptions, Options
-
+from imgops.spec.given import Constant, Frames
+from imgops.spec.options import CalcOptions, CombineOptions, Options
 
 Call = tuple[str, Options, list[Any]]  # the verb, its options and its operands
 
@@ -37,3 +39,34 @@ def calc(
     [-14, -100]
     """
     return computed(*calc_call(formula, operands, options), out)
+
+
+def _frames(given: Any, options: Options, temporaries: ExitStack) -> Frames:
+    if isinstance(given, list | tuple):
+        if not given or ("along" in options and len(given) > 1):
+            raise UsageError("along= takes one stack, not a list" if given else "the list of frames is empty")
+        origins = tuple(as_origin(each, f"frame {index}", options) for index, each in enumerate(given))
+        return Frames("the frames", origins, listed=True)
+    if not isinstance(given, str | os.PathLike):
+        return Frames("the array", (as_origin(given, "the array", options),))
+    files = listing.files_in(path := as_path(given), temporaries)
+    if "along" in options and len(files) > 1:
+        raise UsageError(f"{path} has several files, and along= gives a result for each; use imgops.run for that")
+    return Frames(path, tuple(files), listed=os.path.isdir(path))
+
+
+def combine_call(frames: Any, keywords: Mapping[str, Any], temporaries: ExitStack) -> Call:
+    verb, options = checked("combine", CombineOptions, keywords)
+    return verb, options, [_frames(frames, options, temporaries)]
+
+
+def combine(
+    frames: "Operand | Sequence[Operand]", *, out: Array | None = None, **options: Unpack[CombineOptions]
+) -> Array:
+    """Reduce frames to one, sample by sample: a list of them, a folder, a stack, or an array along its first axis.
+
+    >>> combine(np.uint8([[1, 200], [2, 250], [9, 100]]), method="median").tolist()
+    [2, 200]
+    """
+    with ExitStack() as temporaries:
+        return computed(*combine_call(frames, options, temporaries), out)

@@ -7,6 +7,7 @@ from imgops.resolve.selection import Kept
 from imgops.spec.filetypes import require_fit, written_format
 from imgops.spec.header import Form, Header, Metadata
 from imgops.spec.recipe import Recipe
+from imgops.spec.reduction import Reduction
 
 _PROFILE_SPACES = {b"GRAY", b"RGB ", b"CMYK", b"Lab ", b"YCbr"}
 
@@ -14,7 +15,7 @@ _PROFILE_SPACES = {b"GRAY", b"RGB ", b"CMYK", b"Lab ", b"YCbr"}
 def _kept_channels(a: Form, result: Form, selected: tuple[int, ...] | None) -> Kept:
     """Which of its file's channels the result's are, unless they are all of them in order."""
     own = selected or tuple(range(a.shape[-1]))
-    if result.shape[-1] - result.alpha != a.shape[-1] - a.alpha:
+    if selected == () or result.shape[-1] - result.alpha != a.shape[-1] - a.alpha:
         return {"c": ()}
     kept = own[: result.shape[-1]]
     return {} if selected is None and kept == own else {"c": kept}
@@ -39,9 +40,15 @@ def target_for(inputs: Inputs, recipe: Recipe, name: str, extension: str) -> Tar
     target = Target(name, kind, result, bands, inputs.options, recipe.array_shape, recipe.array_axes)
     if not a.form.picture:
         return target
-    origin, kept = origin_of(inputs.sources[0])
+    if isinstance(reduction := inputs.sources[0].made_from, Reduction):
+        others = [file.header.metadata for file in reduction.files[1:]]
+        target = target._replace(others=others, total=reduction.method == "sum")
+        source, kept = reduction.first, reduction.kept
+    else:
+        origin, kept = origin_of(inputs.sources[0])
+        source = origin.header.form
     kept = {**kept, **_kept_channels(a.form, result, kept.get("c"))}
-    own = tuple(range(origin.header.form.shape[-1] - origin.header.form.alpha))
+    own = tuple(range(source.shape[-1] - source.alpha))
     same_colours = inputs.verb != "mask" and kept.get("c", own)[: result.shape[-1] - result.alpha] == own
     metadata = _still_true(a, result, same_colours, inputs.options["strip"])
-    return target._replace(metadata=metadata, source=origin.header.form, kept=kept)
+    return target._replace(metadata=metadata, source=source, kept=kept)

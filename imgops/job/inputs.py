@@ -1,13 +1,13 @@
 """A job's inputs, opened and each with its role."""
 
 from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from imgops.errors import ReadError
 from imgops.job.cache import Cache
-from imgops.job.opening import Origin, open_named, open_operands, require_one_part
+from imgops.job.opening import Origin, open_frames, open_named, open_operands, require_one_part
 from imgops.model import Source, held
 from imgops.operations.home import Home, Numbers
 from imgops.operations.homes import home_of
@@ -63,6 +63,8 @@ class Inputs(NamedTuple):
             return None
         from imgops.verify.verifier import Verifier
 
+        if self.verb == "combine":  # its reduction is this job's alone, so the batch must not keep it
+            return Verifier(self.sources, self.files.enter_context(closing(Cache())).once, self.files)
         return Verifier(self.sources, self.cache.once, self.cache.files)
 
     def for_several_passes(self, threads: int = 1, only: Collection[int] | None = None) -> "Inputs":
@@ -109,6 +111,9 @@ def open_inputs(
     verb: str, options: Options, operands: Sequence[Origin | Frames | Constant], files: ExitStack, cache: Cache
 ) -> Inputs:
     """Read the headers. `files` keeps the files open. The options have been through `files.named.with_files`."""
+    if isinstance(operands[0], Frames):
+        frames, source = open_frames(operands[0], options, files)
+        return Inputs(verb, options, [frames], [source], operands, files, cache)
     origins: list[Any] = [each for each in operands if not isinstance(each, Constant)]
     sources = open_operands(origins, options, files, cache)
     given = [Given("operand", source.header) for source in sources]

@@ -8,11 +8,11 @@ from imgops.errors import OperandError, UsageError
 from imgops.formats import choose_page, open_source
 from imgops.job.cache import Cache
 from imgops.job.selected import select
-from imgops.model import ArraySource, Reduction, Source, held, whole
+from imgops.model import ArraySource, Source, held, whole
 from imgops.resolve import selection
 from imgops.resolve.geometry import array_shape
 from imgops.spec.given import Frames, Given, Role
-from imgops.spec.header import Form, Input
+from imgops.spec.header import Input
 from imgops.spec.options import Options
 from imgops.spec.values import Rectangle
 
@@ -109,26 +109,27 @@ def open_operands(origins: Sequence[Origin], options: Options, files: ExitStack,
 
 
 @contextmanager
-def _frames_file(origin: Origin, options: Options) -> Iterator[Source]:
+def _frames_file(origin: Origin, options: Options, axes: Sequence[str] | None = None) -> Iterator[Source]:
     with closing(_open(origin, options)) as source:
         require_one_part(source)
-        yield _narrowed(source, options, ["c"])
+        yield _narrowed(source, options, axes)
 
 
-def _axes_to_average(over_channels: bool, form: Form) -> tuple[str, ...]:
-    axes = selection.axis_lengths(form)
-    return tuple(axis for axis in axes if axis != "c" or over_channels)
+def open_frames(frames: Frames, options: Options, files: ExitStack) -> Opened:
+    """What `combine` is given, as one input."""
+    from imgops.job.survey import combined
+
+    options = options_for(options, 0)
+    openers = [partial(_frames_file, origin, options) for origin in frames.origins]
+    return combined(frames.name, openers, len(openers) == 1 and not frames.listed, options, files)
 
 
 def _averaged(role: Role, frames: Frames, options: Options, cache: Cache, grey: bool) -> Opened:
     def average(over_channels: bool) -> Opened:
-        from imgops.job.reduce import reduced
+        from imgops.job.survey import averaged
 
-        every_page = options.without("page")
-        files = [partial(_frames_file, origin, every_page) for origin in frames.origins]
-        reduction = Reduction(files, partial(_axes_to_average, over_channels), every_page)
-        mean, first = reduced(frames.name, reduction, cache.files)
-        return Given(role, mean.header, first), mean
+        openers = [partial(_frames_file, origin, options.without("page"), ["c"]) for origin in frames.origins]
+        return averaged(role, frames.name, openers, over_channels, options, cache.files)
 
     given, mean = cache.once(role, partial(average, False))
     # tifffile calls the pages of any ImageJ stack channels, so beside a grey A those are frames too.

@@ -118,6 +118,8 @@ def write_result(
     png_verifier = inputs.verifier() if target.format == "png" else None
     if encoder.holds_all or png_verifier:
         inputs.require_within_limit()
+    if inputs.verb == "combine":  # its source does the work, much of which may go into the first band
+        inputs.sources[0].progress, pace = pace.progress, pace._replace(progress=None)  # type: ignore[attr-defined]
     computation = prepare(inputs, recipe, pace, True, statistics)
     sent = _Bands(encoder, recipe, keeps=png_verifier is not None)
     computed = bands(computation, Cuts(rows=encoder.rows, whole_rows=encoder.whole_rows), sent.pack)

@@ -8,7 +8,7 @@ from imgops.operations.home import Home
 from imgops.operations.verbs import Verb
 from imgops.spec.options import Method
 
-OtherVerb = Literal["mask", "normalize", "calc", "info", "read", "write"]
+OtherVerb = Literal["mask", "normalize", "combine", "calc", "info", "read", "write"]
 
 
 def _load(module: str, name: str, *arguments: str) -> Home:
@@ -39,6 +39,8 @@ def home_of(verb: Verb | OtherVerb, method: Method) -> Home:
             return _home_of_method(method)
         case "mask":
             return _load("comparison", "ComparisonHome")
+        case "combine":
+            return _load("combine", "CombineHome")
         case "calc":
             return _load("calc", "CalcHome")
         case "read" | "write" | "info":

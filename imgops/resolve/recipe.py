@@ -90,7 +90,7 @@ def _resolve(home: Home, options: Options, inputs: Sequence[Given], numbers: Num
     with_alpha = any(each.alpha for i, each in enumerate(operands[: len(sides)]) if not (i and "mask" in options))
     alpha = options["alpha_channel"] if with_alpha else None
     _require_one_per_channel(numbers, options, layout.colours + (alpha == "data"), headers[0])
-    store = partial(store_for, operands, headers, layout, options, kind)
+    store = partial(store_for, list(map(_as_in_its_files, operands, inputs)), headers, layout, options, kind)
     decision = home.decide(Call(options, inputs, tuple(operands), numbers, layout.colours, alpha, kind, store))
     if needs.sure_alpha and "alpha_channel" not in options:
         _require_sure_alpha(headers[: len(sides)])
@@ -101,6 +101,13 @@ def _resolve(home: Home, options: Options, inputs: Sequence[Given], numbers: Num
     return Recipe(
         decision.operation, tuple(operands), shape, layout.colours, alpha, decision.store, form, array_shape, array_axes
     )
+
+
+def _as_in_its_files(operand: Operand, given: Given) -> Operand:
+    """Combined frames have NaN where they are missing, but their result marks that as their files did."""
+    if given.frames is None or given.role != "operand":
+        return operand
+    return operand._replace(nodata=given.frames.form.nodata, valid=0 if given.frames.form.masked else None)
 
 
 def with_valid_masks(operands: Sequence[Operand], inputs: Sequence[Given]) -> list[Operand]:

@@ -63,6 +63,10 @@ def check(command: str, given: Mapping[str, Any]) -> tuple[str, Options]:
         _check_comparing(verb, options, known)
     elif command == "normalize":
         _check_method(options, known)
+    elif command == "combine":
+        options.setdefault("method", known["method"].default)
+        if options["method"] == "sum" and "sigma_clip" in options:
+            raise UsageError("--sigma-clip does not apply to --method sum, which would lack what it drops; use mean")
     if "along" in options and "lag" not in options and command != "combine":
         raise UsageError("--along says where --lag runs, so it needs --lag")
     if options:

@@ -101,7 +101,7 @@ class _Reader:
             else:
                 numbers[pending.pop()] = self._add_node(node, [numbers[part] for part in parts])
 
-    def _parts(self, node: ast.expr) -> Sequence[ast.expr]:
+    def _parts(self, node: ast.expr) -> Sequence[ast.expr]:  # noqa: RET503 - a refusal raises
         """What a node is computed from. Whatever is not listed here is refused."""
         match node:
             case ast.Constant() | ast.Name() | ast.Subscript():

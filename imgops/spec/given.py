@@ -20,6 +20,7 @@ class Frames(NamedTuple):
 
     name: str
     origins: tuple[Any, ...]  # each an Input, or a Source in memory
+    listed: bool = False  # they are those of a folder or a list, even if there is only one
 
 
 class Given(NamedTuple):
@@ -27,4 +28,4 @@ class Given(NamedTuple):
 
     role: Role
     header: Header
-    frames: Header | None = None  # if it is reduced from frames, the first one's
+    frames: Header | None = None  # if it is reduced from frames, one that stands for them all

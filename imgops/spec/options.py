@@ -31,7 +31,7 @@ from imgops.spec.values import Number, Numbers, Tolerance
 from imgops.spec.verdict import METRICS
 
 Method = Literal["minmax", "zscore", "l1", "l2", "max", "lrn", "lcn", "flatfield"]
-Reduction = Literal["mean", "median", "min", "max", "sum", "std"]
+Reducing = Literal["mean", "median", "min", "max", "sum", "std"]
 _NORMALIZE, _VERDICT = ("normalize",), ("verdict",)
 
 
@@ -188,6 +188,13 @@ class AlongOptions(TypedDict, total=False):
         (*PAIRING, "combine"), "The axis of a stack to work along.", ("p", "t", "z", "c", "page"))]
 
 
+class CombineOptions(ComputeOptions, StoreOptions, AlongOptions, total=False):
+    method: Annotated[str, choice(("combine",), "How to reduce the frames.", get_args(Reducing), "mean")]
+    sigma_clip: Annotated[Number, Option(
+        ("combine",), "First drop the values that lie more than K robust deviations from their median.",
+        values.positive, "K")]
+
+
 class WriteOptions(LayoutOptions, total=False):
     overwrite: Annotated[bool, Option((*COMPUTING, "write"), "Replace outputs that exist.", short="f")]
     format: Annotated[str, choice(
@@ -212,9 +219,9 @@ class RunOptions(
     MultiplyOptions,
     MaskOptions,
     VerdictOptions,
+    CombineOptions,
     NormalizeOptions,
     WriteOptions,
-    AlongOptions,
     DeviceOptions,
     BatchOptions,
 ):
@@ -227,8 +234,8 @@ def _declared(*groups: type) -> list[tuple[str, Option]]:
     return list(dict.fromkeys((name, hint.__metadata__[0]) for name, hint in hints if hasattr(hint, "__metadata__")))
 
 
-OPTIONS = _declared(ArithmeticOptions, MaskOptions, RunOptions, TerminalOptions)
-_DEFAULTS = {name: option.default for name, option in OPTIONS}
+OPTIONS = _declared(ArithmeticOptions, MaskOptions, CombineOptions, RunOptions, TerminalOptions)
+_DEFAULTS = {name: option.default for name, option in OPTIONS}  # --method's is that of normalize
 
 
 class Options(dict[str, Any]):

@@ -14,6 +14,7 @@ from imgops.spec.values import Activation, Allowance, Quant, Real, Rectangle, Re
 
 if TYPE_CHECKING:
     from imgops.operations.verbs import Verb
+    from imgops.spec.options import Reducing
 
 Axes = tuple[int | None, ...]  # for each working axis, the stored axis behind it, if any
 Rounding = Literal["even", "up", "away", "zero", "floor"]
@@ -158,6 +159,13 @@ class Flatfield(NamedTuple):
     mixed: str | None
 
 
+class Combination(NamedTuple):
+    """`combine`. Its input is the frames' reduction."""
+
+    method: "Reducing"
+    depth: str  # the type that holds all the frames
+
+
 class Copy(NamedTuple):
     """The samples as they are, for `read` and `write`."""
 
@@ -192,7 +200,7 @@ class Calculation(NamedTuple):
         return self.terms[-1].op in CONDITIONS
 
 
-Operation = Arithmetic | Calculation | Comparison | MinMax | ZScore | Norm | Lrn | Lcn | Flatfield | Copy
+Operation = Arithmetic | Calculation | Combination | Comparison | MinMax | ZScore | Norm | Lrn | Lcn | Flatfield | Copy
 
 
 class Recipe(NamedTuple):

@@ -58,6 +58,11 @@ def extremes(x: Array) -> tuple[float, float]:
     return least, greatest
 
 
+def sorted_columns(x: Array) -> Array:
+    """Each column of a matrix without NaNs, in rising order."""
+    return cv2.sort(np.ascontiguousarray(x.T, np.float64), cv2.SORT_EVERY_ROW | cv2.SORT_ASCENDING).T
+
+
 def filter_rows(x: Array, taps: Array) -> Array:
     """Weighted sums along the last axis, with zeros beyond its ends."""
     rows = np.ascontiguousarray(x, np.float64).reshape(-1, x.shape[-1])

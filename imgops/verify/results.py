@@ -10,6 +10,7 @@ from imgops.spec.dtypes import FLOATS, beside_nodata
 from imgops.spec.recipe import (
     Arithmetic,
     Calculation,
+    Combination,
     Comparison,
     Copy,
     Flatfield,
@@ -23,7 +24,7 @@ from imgops.spec.recipe import (
     Store,
     ZScore,
 )
-from imgops.verify import arithmetic, calculation, comparison, cv, normalization
+from imgops.verify import arithmetic, calculation, comparison, cv, normalization, reduction
 from imgops.verify.sides import Expected, Side, full_scale_as, placed
 from imgops.verify.storing import Bounds, between, exactly, stored
 
@@ -43,6 +44,8 @@ def _of_operation(block: Block, recipe: Recipe, statistics: Statistics, silhouet
             return arithmetic.expect(block, recipe, operation, silhouettes)
         case Calculation():
             return calculation.expect(block, recipe, operation)
+        case Combination():
+            return reduction.expect(block, recipe, operation)
         case Comparison():
             return comparison.expect(block, recipe, operation)
         case MinMax() | ZScore() | Norm() | Lrn() | Lcn() | Flatfield():

@@ -62,10 +62,18 @@ class Side(NamedTuple):
     @classmethod
     def of(cls, block: Block, recipe: Recipe, index: int, colours: int = 0, with_alpha: bool | None = None) -> Self:
         """By default with the channels that go through the recipe's formula."""
-        x, operand, colours = block.arrays[index], recipe.operands[index], colours or recipe.colours
+        operand = recipe.operands[index]
+        operand = operand._replace(quant=operand.quant and placed(operand.quant, block.frame))
+        mask = None if operand.valid is None else block.arrays[operand.valid]
+        with_alpha = recipe.alpha == "data" if with_alpha is None else with_alpha
+        return cls.of_samples(block.arrays[index], operand, mask, colours or recipe.colours, with_alpha)
+
+    @classmethod
+    def of_samples(cls, x: Array, operand: Operand, mask: Array | None, colours: int, with_alpha: bool) -> Self:
+        """`mask` is 0 where they are missing."""
         opaque = np.full((1,) * x.ndim, float(full_scale(operand.dtype)))
         alpha = x[..., -1:].astype(np.float64) if operand.alpha else opaque
-        values = np.empty((*x.shape[:-1], colours + (recipe.alpha == "data" if with_alpha is None else with_alpha)))
+        values = np.empty((*x.shape[:-1], colours + with_alpha))
         values[..., :colours] = x[..., : operand.colours]
         values[..., colours:] = alpha
         missing = np.zeros(values.shape, bool) if operand.has_missing else None
@@ -73,10 +81,9 @@ class Side(NamedTuple):
             value = np.array(operand.nodata).astype(x.dtype).astype(np.float64)
             missing |= np.isnan(values) if np.isnan(value) else values == value
         if missing is not None:
-            missing |= False if operand.valid is None else block.arrays[operand.valid] == 0
+            missing |= False if mask is None else mask == 0
             missing[..., colours:] = False
-        quant = operand.quant and placed(operand.quant, block.frame)
-        return cls(values, alpha, missing, operand._replace(quant=quant), colours)
+        return cls(values, alpha, missing, operand, colours)
 
     @classmethod
     def own(cls, block: Block, recipe: Recipe, index: int) -> Self:

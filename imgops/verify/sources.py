@@ -1,21 +1,19 @@
 """The inputs again, made from the files by the verifier's own code wherever the core derived them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import product
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from imgops.model import Array, ArraySource, Reader, Reduction, Region, Selection, Source, whole
+from imgops.model import Array, ArraySource, Reader, Region, Selection, Source
 from imgops.spec.header import Form, Header
-from imgops.verify import cv
-from imgops.verify.passes import halves, page_number
+from imgops.spec.reduction import Reduction
+from imgops.verify.passes import page_number
+from imgops.verify.reduction import Reducer
 
 Once = Callable[[object, Callable[[], Any]], Any]  # makes a thing once for the whole batch
-_IN_MEMORY_BYTES = 96 << 20
-_BAND_SAMPLES = 1 << 18
 
 
 def _places(form: Form, layout: str) -> dict[str, int]:
@@ -51,46 +49,6 @@ class _Narrowed(Source):
         return read
 
 
-def _frames(reduction: Reduction) -> Iterator[tuple[Source, Source | None]]:
-    """Each frame, and its mask."""
-    layout = reduction.options["layout"][0]
-    for opened in reduction.files:
-        with opened() as given:
-            form = given.header.form
-            source, mask = _selected_again(given), given.mask and _selected_again(given.mask)
-            lengths = dict(form.outer_axes if form.picture else ()) | {
-                name: form.shape[axis] for name, axis in _places(form, layout).items() if len(form.shape) > 2
-            }
-            axes = reduction.along(form)
-            for indices in product(*(range(lengths[axis]) for axis in axes)):
-                kept = {axis: (index,) for axis, index in zip(axes, indices, strict=True)}
-                pages = {axis: kept[axis] for axis in kept if axis != "c"}
-                frame = _Narrowed(source, Selection(source, kept, layout)) if kept else source
-                yield frame, mask and _Narrowed(mask, Selection(mask, pages, layout))
-
-
-def _averaged(reduction: Reduction, header: Header, files: ExitStack) -> Source:
-    shape, no_geo = header.form.shape, reduction.options["no_geo"]
-    if header.form.nbytes <= _IN_MEMORY_BYTES:
-        total = np.zeros(shape)
-    else:
-        import tempfile
-
-        total = np.memmap(files.enter_context(tempfile.TemporaryFile()), np.float64, shape=shape)  # noqa: SIM115
-    regions, count = list(halves(whole(shape), 1, _BAND_SAMPLES)) if prod(shape) else [], 0
-    for frame, mask in _frames(reduction):
-        read, read_mask, nodata, count = frame.reader(), mask and mask.reader(), frame.header.form.nodata, count + 1
-        for region in regions:
-            samples = read(region)
-            absent = samples == nodata if nodata is not None and not no_geo else np.False_
-            if read_mask and not no_geo:
-                absent = absent | (read_mask((*region[:3], slice(0, 1))) == 0)
-            total[region] = cv.add(total[region], np.where(absent, np.nan, samples))
-    for region in regions:
-        total[region] = cv.divide(total[region], count)
-    return ArraySource(header, total)
-
-
 def _selected_again(source: Source) -> Source:
     made = source.made_from
     if not isinstance(made, Selection):
@@ -103,5 +61,10 @@ def _selected_again(source: Source) -> Source:
 def made_again(source: Source, once: Once, files: ExitStack) -> Source:
     made = source.made_from
     if isinstance(made, Reduction):
-        return once(("verified", id(made)), lambda: _averaged(made, source.header, files))
+
+        def reduce() -> Source:
+            header = source.header._replace(form=source.header.form._replace(dtype="float64"))
+            return ArraySource(header, Reducer(made, _selected_again, files).reduced())
+
+        return once(("verified", id(made)), reduce)
     return _selected_again(source)

@@ -13,6 +13,7 @@ from imgops.model import Array, Block, Passes, Probe
 from imgops.spec.recipe import (
     Arithmetic,
     Calculation,
+    Combination,
     Comparison,
     Copy,
     Flatfield,
@@ -185,7 +186,7 @@ def confirmed(statistics: Statistics, recipe: Recipe, name: str) -> Passes[Stati
             yield from _confirm_range(operation, statistics, name)
         case ZScore() | Norm() | Flatfield():
             yield from _confirm_sums(operation, statistics.figures, name)
-        case Arithmetic() | Calculation() | Comparison() | Lrn() | Copy():
+        case Arithmetic() | Calculation() | Combination() | Comparison() | Lrn() | Copy():
             pass  # they measure nothing
         case _:
             assert_never(operation)

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -23,8 +23,11 @@ from imgops.verify.statistics import confirmed
 
 class Verifier:
     def __init__(self, sources: Sequence[Source], once: Once, files: ExitStack) -> None:
-        self._sources, self._once = [made_again(source, once, files) for source in sources], once
-        self._name = sources[0].header.name
+        self._given, self._once, self._files, self._name = sources, once, files, sources[0].header.name
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return [made_again(source, self._once, self._files) for source in self._given]
 
     def measure(self, probe: Probe, recipe: Recipe) -> Any:
         return measure(probe, self._sources, recipe)

@@ -1,0 +1,123 @@
+"""Reads a file's frames as piles: arrays with the frames along the first axis, and NaN for what is missing."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import groupby
+from math import nan, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgops.engine.regions import cut
+from imgops.model import Array, Block, Region, Source, extent, read_pages, whole
+from imgops.operations.samples import Samples
+from imgops.resolve.frames import tensor_axis
+from imgops.spec.dtypes import RANGES, common_type
+from imgops.spec.recipe import Operand
+from imgops.spec.reduction import FramesFile, Reduction
+from imgops.steps.expression import where
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
+
+PIECE_SAMPLES = 1 << 19
+
+
+class Piece(NamedTuple):
+    first: int  # the number of its first frame in the file
+    region: Region
+    pile: Array
+
+
+def pile_type(reduction: Reduction) -> str:
+    operands = {file.operand for file in reduction.files}
+    if any(each.units or each.premultiply for each in operands):
+        return "float64"
+    whole_numbers = reduction.depth in RANGES and not any(each.has_missing for each in operands)
+    return reduction.depth if whole_numbers else common_type(reduction.depth, "float32")
+
+
+def parts_of(region: Region, samples: int, picture: bool) -> list[Region]:
+    """The region in order, in parts of about so many samples. A picture's have whole rows."""
+    sizes = extent(region)
+    if prod(sizes) <= samples:
+        return [region]
+    if picture:
+        places = [(*place, slice(0, sizes[-1])) for place in cut(sizes, samples, whole_rows=True)]
+    else:
+        places = [place[2:] for place in cut((1, 1, *sizes, 1), samples)]
+    return [
+        tuple([slice(part.start + own.start, part.stop + own.start) for part, own in zip(place, region, strict=True)])
+        for place in places
+    ]
+
+
+@lru_cache(maxsize=16)
+def _conversion(operand: Operand, dtype: str, depth: str) -> Formula | None:
+    """From a file's samples, and its mask, to those of a pile; unless they are the same."""
+    if operand.dtype == dtype and not (operand.has_missing or operand.units or operand.premultiply):
+        return None
+    samples = Samples([operand], 0, operand.colours, operand.alpha)
+    x = samples.converted(dtype, alpha_type=depth)
+    return Formula(x if samples.missing is None else where(samples.missing, nan, x))
+
+
+class FrameReader:
+    """One open file. Several threads may each go through pieces of it, if its source can be read at random."""
+
+    def __init__(self, source: Source, file: FramesFile, reduction: Reduction, dtype: str) -> None:
+        self._source, self._file, self._form = source, file, source.header.form
+        self._conversion = _conversion(file.operand, dtype, reduction.depth)
+        self._over_channels = self._form.picture and "c" in file.along
+        if self._form.picture:
+            outer = dict(self._form.outer_axes)
+            reduced = [place for place, axis in enumerate(outer) if axis in file.along]
+            numbers = np.arange(self._form.shape[0]).reshape(tuple(outer.values()))
+            # For each run of frames, the page behind each of the result's.
+            self._pages = np.moveaxis(numbers, reduced, range(len(reduced))).reshape(-1, reduction.shape[0])
+            self._length = len(self._pages)
+        else:
+            self._axis = tensor_axis(self._form, file.along[0], reduction.layout) if file.along else None
+            self._length = file.frames
+
+    def pieces(self, region: Region, threads: int = 1) -> Iterator[Piece]:
+        """All its frames over a region, in the order in which the file is cheapest to read."""
+        read = self._source.reader(threads)
+        read_mask = self._source.mask.reader() if self._source.mask and self._file.operand.valid else None
+        a_step = self._file.frames // self._length  # a page whose channels are frames gives several at once
+        bands = parts_of(region, max(PIECE_SAMPLES // a_step, 1), self._form.picture)
+        for _, group in groupby(bands, lambda band: band[:1]):
+            page = list(group)
+            step = 1 if len(page) > 1 else max(PIECE_SAMPLES // (a_step * prod(extent(page[0]))), 1)
+            for start in range(0, self._length, step):
+                frames = slice(start, min(start + step, self._length))
+                for band in page:
+                    if self._form.picture:
+                        yield Piece(start * a_step, band, self._of_picture(read, read_mask, frames, band))
+                    else:
+                        yield Piece(start, band, self._of_tensor(read, frames, band))
+
+    def _converted(self, *arrays: Array) -> Array:
+        if self._conversion is None:
+            return arrays[0]
+        return run(self._conversion, Block(whole(arrays[0].shape[:-1]), list(arrays)))[0]
+
+    def _of_tensor(self, read: Any, frames: slice, band: Region) -> Array:
+        if (axis := self._axis) is None:
+            pile = read(band)[None]
+        else:
+            pile = np.moveaxis(read((*band[:axis], frames, *band[axis:])), axis, 0)
+        return self._converted(pile.reshape(1, 1, -1, 1)).reshape(pile.shape) if self._conversion else pile
+
+    def _of_picture(self, read: Any, read_mask: Any, frames: slice, band: Region) -> Array:
+        pages = self._pages[frames, band[0]].ravel().tolist()
+        arrays = [read_pages(read, pages, (*band[1:3], slice(0, self._form.shape[-1])))]
+        if read_mask:
+            arrays.append(read_pages(read_mask, pages, (*band[1:3], slice(0, 1))))
+        pile = self._converted(*arrays).reshape(-1, *extent(band[:3]), self._form.shape[-1])
+        if not self._over_channels:
+            return pile
+        colours = self._file.operand.colours
+        planes = np.moveaxis(pile[..., :colours], -1, 1)[..., None]
+        if self._form.alpha:
+            planes = np.concatenate([planes, np.broadcast_to(pile[:, None, ..., colours:], planes.shape)], axis=-1)
+        return planes.reshape(-1, *extent(band))

@@ -1,0 +1,198 @@
+"""Opens the frames of a reduction once, to see from their headers what it is to be. No pixel is read."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from fractions import Fraction
+from functools import partial
+from math import nan
+from typing import NamedTuple
+
+from imgops.errors import OperandError
+from imgops.job.frames import PIECE_SAMPLES, parts_of
+from imgops.job.reduce import Reduced
+from imgops.job.selected import origin_of
+from imgops.job.temporary import Temporary
+from imgops.model import ArraySource, Decoded, Reader, Source, to_working, whole
+from imgops.resolve import selection
+from imgops.resolve.frames import Along, Frame, agreed_frames, along_for_averaging, along_for_combine, frame_form
+from imgops.resolve.geometry import array_axes, array_shape, mismatch
+from imgops.spec.dtypes import FLOATS, common_type
+from imgops.spec.given import Given, Role
+from imgops.spec.header import Form, Header, Metadata
+from imgops.spec.options import Options
+from imgops.spec.reduction import FramesFile, Reduction
+
+Opener = Callable[[], AbstractContextManager[Source]]
+_NORMAL_SPREAD = Fraction("1.4826")  # a normal distribution's deviation, in median absolute deviations
+_MOST_OPEN_FILES = 128
+
+
+class _Survey(NamedTuple):
+    openers: Sequence[Opener]
+    headers: list[Header]
+    unselected: list[Header]
+    kept: selection.Kept  # of the first file
+    opened: list[Source]  # all, if they stay open
+    all_stream: bool
+
+
+def _most_open_files() -> int:
+    try:
+        import resource
+    except ImportError:  # Windows has no such limit
+        return _MOST_OPEN_FILES
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return min(limit // 8, _MOST_OPEN_FILES) if limit > 0 else _MOST_OPEN_FILES
+
+
+def _is_in_memory(source: Source) -> bool:
+    return isinstance(source, ArraySource) or source.on_device is not None
+
+
+def _reads_at_random(source: Source) -> bool:
+    return _is_in_memory(source) or (source.streams and not source.footprint)
+
+
+def _slim(header: Header) -> Header:
+    """Of a further frame's metadata, only what writers compare with the first's."""
+    return header._replace(metadata=Metadata(fits=header.metadata.fits, exr=header.metadata.exr))
+
+
+def _surveyed(openers: Sequence[Opener], files: ExitStack) -> _Survey:
+    headers, unselected, opened = list[Header](), list[Header](), list[Source]()
+    held, room, all_stream = files.enter_context(ExitStack()), _most_open_files(), True
+    for opener in openers:
+        source = held.enter_context(opener())
+        origin, kept = origin_of(source)
+        if not headers:
+            first_kept = kept
+        unselected.append(_slim(origin.header) if headers else origin.header)
+        headers.append(_slim(source.header) if headers else source.header)
+        all_stream = all_stream and (origin.streams or _is_in_memory(origin))
+        room -= not _is_in_memory(origin)
+        if room >= 0 and _reads_at_random(origin) and (not origin.mask or _reads_at_random(origin.mask)):
+            opened.append(source)
+        else:
+            room, opened = -1, []
+            held.close()
+    return _Survey(openers, headers, unselected, first_kept, opened, all_stream)
+
+
+@contextmanager
+def _as_picture(opener: Opener, model: Header, layout: str) -> Iterator[Source]:
+    """A tensor among pictures, as one of their shape."""
+    with opener() as source:
+        header, like = source.header, model.form
+        if header.form.picture:
+            yield source
+            return
+        if header.form.shape != array_shape(like, layout):
+            raise mismatch(model, header, "; frames must all have one shape")
+        stored = array_axes(like, layout)
+        axes = tuple(stored.index(axis) if axis in stored else None for axis in range(len(like.unfolded)))
+        form = Form(like.shape, header.form.dtype, alpha=like.alpha, premultiplied=like.premultiplied, axes=like.axes)
+        yield Decoded(header._replace(form=form), lambda: to_working(source.reader()(whole(header.form.shape)), axes))
+
+
+def _of_one_kind(openers: Sequence[Opener], along: Callable[[Header], Along], layout: str, files: ExitStack) -> _Survey:
+    survey = _surveyed(openers, files)
+    pictures = [header for header in survey.headers if header.form.picture]
+    if len(pictures) in (0, len(openers)):
+        return survey
+    model = pictures[0]._replace(form=frame_form(pictures[0], along(pictures[0]), layout)[0])
+    return _surveyed([partial(_as_picture, opener, model, layout) for opener in openers], files)
+
+
+def _alpha_axis(form: Form, options: Options) -> int | None:
+    """Where the alpha is that gets the smallest of the frames'. A premultiplied one is reduced as its colours are."""
+    if options["alpha_channel"] != "keep" or options["method"] == "min":
+        return None
+    if form.picture:
+        return 3 if form.alpha and (not form.premultiplied or options["method"] == "std") else None
+    axis = selection.tensor_axes(len(form.shape), options["layout"][0]).get("c")
+    return axis if "alpha_channel" in options and axis is not None and form.shape[axis] in (2, 4) else None
+
+
+def _stated_form(frames: Sequence[Frame]) -> Form:
+    """One form for all the frames. Only where the first's samples are missing can the result's be."""
+    operands, first = [frame.operand for frame in frames], frames[0]
+    values = [each.nodata for each in operands if each.nodata is not None]
+    has_gaps = first.operand.has_missing
+    return first.form._replace(
+        dtype=common_type(*{each.seen_as for each in operands}),
+        nodata=values[0] if values and has_gaps else None,
+        masked=has_gaps and any(each.valid for each in operands),
+        units=None if any(each.units or each.rescale for each in operands) else first.form.units,
+        premultiplied=first.form.premultiplied or first.operand.premultiply,
+    )
+
+
+def _reduced(
+    name: str, survey: _Survey, along: Callable[[Header], Along], options: Options, files: ExitStack
+) -> tuple[Header, Reduced]:
+    """One header for all the frames, and their reduction."""
+    alongs = list(map(along, survey.headers))
+    frames = agreed_frames(list(zip(survey.headers, alongs, strict=True)), options)
+    if not frames[0].frames:
+        raise OperandError(f"{name} has no frames")
+    stated = survey.headers[0]._replace(form=_stated_form(frames))
+    each_file = zip(survey.openers, survey.headers, alongs, frames, strict=True)
+    reduction = Reduction(
+        [FramesFile(opener, header, axes, frame.frames, frame.operand) for opener, header, axes, frame in each_file],
+        stated.form.shape,
+        options["layout"][0],
+        stated.form.dtype,
+        options["method"],
+        float(options["sigma_clip"] * _NORMAL_SPREAD) if "sigma_clip" in options else None,
+        _alpha_axis(stated.form, options),
+        survey.unselected[0].form,
+        {**survey.kept, **dict.fromkeys(alongs[0], ())},
+    )
+    header = stated._replace(name=name, form=stated.form._replace(nodata=None, masked=False))
+    source = Reduced(header, reduction, survey.opened, survey.all_stream, files)
+    form = source.header.form
+    if form.dtype in FLOATS and ("nodata" in options or frames[0].operand.has_missing):
+        source.header = header._replace(form=form._replace(nodata=nan))
+    return stated, source
+
+
+def combined(
+    name: str, openers: Sequence[Opener], alone: bool, options: Options, files: ExitStack
+) -> tuple[Given, Source]:
+    """The input of `combine`. `alone` says that one file was given, and not a folder or a list."""
+    along = partial(along_for_combine, options=options, alone=alone)
+    survey = _of_one_kind(openers, along, options["layout"][0], files)
+    selection.require_axes(survey.unselected, options)
+    stated, source = _reduced(name, survey, along, options, files)
+    return Given("operand", source.header, stated), source
+
+
+class _Kept(Source):
+    """A source that has been read once, for all the jobs of a batch."""
+
+    def __init__(self, source: Source, files: ExitStack) -> None:
+        self.header, self.made_from, form = source.header, source.made_from, source.header.form
+        self._samples, read = Temporary(form.shape, form.dtype, files, source.header.name), source.reader()
+        for part in parts_of(whole(form.shape), PIECE_SAMPLES, form.picture):
+            self._samples.write(part, read(part))
+        self.resident, self.streams = self._samples.resident, self._samples.resident is None
+
+    def reader(self, threads: int = 1) -> Reader:
+        return self._samples.read
+
+
+def averaged(
+    role: Role, name: str, openers: Sequence[Opener], over_channels: bool, options: Options, files: ExitStack
+) -> tuple[Given, Source]:
+    """A flat or a dark: the mean of all its frames, as they are stored."""
+    own = Options({key: options[key] for key in ("layout", "no_geo") if key in options}, method="mean")
+    own |= {"alpha_channel": "data"} | ({"mixed": "raw"} if options["mixed"] == "raw" else {})
+    along = partial(along_for_averaging, over_channels=over_channels)
+    with ExitStack() as frames:
+        survey = _of_one_kind(openers, along, options["layout"][0], frames)
+        first, *others = survey.headers
+        for other in others:
+            if (types := (first.form.dtype, other.form.dtype))[0] != types[1]:
+                raise mismatch(first, other, f" ({', '.join(types)}); frames to average must be alike")
+        stated, source = _reduced(name, survey, along, own, frames)
+        return Given(role, source.header, stated), _Kept(source, files)

@@ -1,0 +1,119 @@
+"""Which frames a file has, and whether those of several files may be reduced to one picture."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from imgops.errors import OperandError
+from imgops.operations.home import Needs
+from imgops.resolve.agreement import require_agreement
+from imgops.resolve.geometry import mismatch
+from imgops.resolve.meaning import with_meaning
+from imgops.resolve.selection import axis_lengths, narrowed, tensor_axes
+from imgops.spec.given import Given
+from imgops.spec.header import Form, Header
+from imgops.spec.options import Options
+from imgops.spec.recipe import Operand
+
+Along = tuple[str, ...]
+
+
+class Frame(NamedTuple):
+    """What each frame of a file is."""
+
+    form: Form
+    frames: int  # how many the file has
+    operand: Operand  # with the file's own channels
+
+
+def tensor_axis(form: Form, axis: str, layout: str) -> int:
+    return 0 if axis == "page" else tensor_axes(len(form.shape), layout)[axis]
+
+
+def along_for_combine(header: Header, options: Options, alone: bool) -> Along:
+    """The axis that --along names; or else, of a file that is given `alone`, its only outer one."""
+    form, axis = header.form, options["along"]
+    lengths = axis_lengths(form, options["layout"][0]) | ({} if form.picture or not form.shape else {"page": 1})
+    if axis is not None and axis not in lengths:
+        own = ", ".join(lengths) or "only rows and columns"
+        raise OperandError(f"--along {axis}: {header.name} does not have that axis; it has {own}")
+    if axis is not None or not alone:
+        return (axis,) if axis else ()
+    outer = tuple(name for name in lengths if name != "c")
+    may_be_planes = "c" in lengths and (form.paged_channels or form.doubtful_alpha or header.metadata.bands)
+    if len(outer) > 1 or (not outer and may_be_planes):
+        raise OperandError(
+            f"{header.name} is {form.describe()}; say which axis to combine along, with --along {' or '.join(lengths)}"
+        )
+    return outer
+
+
+def along_for_averaging(header: Header, over_channels: bool) -> Along:
+    """A flat or dark is averaged along all its outer axes."""
+    return tuple(axis for axis in axis_lengths(header.form) if axis != "c" or over_channels)
+
+
+def frame_form(header: Header, along: Along, layout: str) -> tuple[Form, int]:
+    """The form of each of a file's frames, and how many it has."""
+    form = header.form
+    if not along:
+        return form, 1
+    if not form.picture:
+        axis = tensor_axis(form, along[0], layout)
+        return form._replace(shape=form.shape[:axis] + form.shape[axis + 1 :]), form.shape[axis]
+    kept = {axis: (0, form.shape[-1] - 1) if axis == "c" and form.alpha else (0,) for axis in along}
+    frame = narrowed(header, kept, layout).form
+    lengths = dict(form.outer_axes) | {"c": form.shape[-1] - form.alpha}
+    return frame._replace(channel_names=()) if "c" in along else frame, prod(lengths[axis] for axis in along)
+
+
+def _require_one_shape(first: Header, second: Header) -> None:
+    a, b = first.form, second.form
+    same_axes = a.axes == b.axes or (not (a.axes and b.axes) and len(a.axes + b.axes) == 1)  # unnamed pages meet one
+    if (a.shape, a.picture, a.alpha) != (b.shape, b.picture, b.alpha) or not same_axes:
+        raise mismatch(first, second, "; frames must all have one shape")
+
+
+def _require_one_unit(header: Header) -> None:
+    units = header.form.units
+    if units and len(set(zip(units.scales, units.offsets, strict=True))) > 1:
+        raise OperandError(
+            f"{header.name}'s bands have different scales or offsets; "
+            "use --mixed raw for values as stored, or --mixed scale for real values"
+        )
+
+
+def _operand(form: Form, options: Options) -> Operand:
+    channels, has_gaps = form.shape[-1] if form.picture else 1, not options["no_geo"]
+    return Operand(
+        "operand",
+        form.dtype,
+        stored=(),
+        axes=(),
+        shape=(channels,),
+        colours=channels - form.alpha,
+        alpha=form.alpha,
+        nodata=form.nodata if has_gaps else None,
+        valid=1 if form.masked and has_gaps else None,
+    )
+
+
+def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options) -> list[Frame]:
+    """The frames of each file. Files that disagree are refused."""
+    keys = [(header.form._replace(place=None) if options["no_geo"] else header.form, along) for header, along in files]  # type: ignore[arg-type]
+    kinds: dict[object, tuple[Header, Along]] = {}  # the first file of each kind stands for the rest
+    for key, file in zip(keys, files, strict=True):
+        kinds.setdefault(key, file)
+    headers = [header for header, _ in kinds.values()]
+    forms = [frame_form(header, along, options["layout"][0]) for header, along in kinds.values()]
+    frames = [header._replace(form=form) for header, (form, _) in zip(headers, forms, strict=True)]
+    for frame in frames:
+        _require_one_shape(frames[0], frame)
+    for header, along in kinds.values():
+        if "c" in along and "mixed" not in options:
+            _require_one_unit(header)
+    needs = Needs(stored_values=options["mixed"] != "scale")
+    require_agreement([Given("operand", frame) for frame in frames], options, needs)
+    operands = with_meaning([_operand(header.form, options) for header in headers], headers, options, needs)
+    found = {key: Frame(*form, operand) for key, form, operand in zip(kinds, forms, operands, strict=True)}
+    return [found[key] for key in keys]
