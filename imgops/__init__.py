@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from imgops.api.commands import run
     from imgops.api.files import read, write
     from imgops.api.many import calc, combine
+    from imgops.api.preload import preload
     from imgops.spec.result import Result
     from imgops.spec.verdict import Verdict
 
@@ -34,6 +35,7 @@ __all__ = [
     "divide",
     "multiply",
     "normalize",
+    "preload",
     "read",
     "run",
     "subtract",
@@ -44,7 +46,7 @@ __all__ = [
 
 
 _MODULES = {"run": "api.commands", "read": "api.files", "write": "api.files"}  # the rest are in api.arrays
-_MODULES |= {"calc": "api.many", "combine": "api.many"}
+_MODULES |= {"calc": "api.many", "combine": "api.many", "preload": "api.preload"}
 _MODULES |= {"Result": "spec.result", "Verdict": "spec.verdict", "testing": "testing"}
 
 

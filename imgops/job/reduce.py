@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from imgops.engine.regions import take
 from imgops.errors import ReadError
 from imgops.job.frames import FrameReader, Piece, parts_of, pile_type
 from imgops.job.temporary import Temporary
@@ -127,7 +128,7 @@ class Reduced(Source):
         @np.errstate(all="ignore")
         def fill(part: Region) -> None:
             results = self._ranked(part) if self._reduction.ranks else self._totalled(part)
-            self._store(out[(*relative(part, region), ...)], part, results)
+            self._store(take(out, relative(part, region)), part, results)
 
         parts = parts_of(region, samples, self._picture and bool(self._readers))
         if threads > 1 and len(parts) > 1:

@@ -1,5 +1,7 @@
 """Some of a source's pages and channels, as a source."""
 
+from typing import Any
+
 from imgops.devices import device_of
 from imgops.model import Array, Reader, Region, Selection, Source, page_numbers, read_pages
 from imgops.resolve.selection import Kept, narrowed, tensor_axes
@@ -19,7 +21,8 @@ class _Selected(Source):
         else:
             self._indices = {tensor_axes(len(form.shape), layout)[name]: indices for name, indices in kept.items()}
         if source.on_device is not None:
-            self.on_device = device_of(source.on_device).taken(source.on_device, self._indices)
+            device: Any = device_of(source.on_device)
+            self.on_device = device.taken(source.on_device, self._indices)
 
     def reader(self, threads: int = 1) -> Reader:
         read_all = self._source.reader(threads)

@@ -72,7 +72,7 @@ _EXACT: dict[Op, Callable[..., Array]] = {
     "and": partial(_holds, lambda x, y: (x != 0) & (y != 0)),
     "or": partial(_holds, lambda x, y: (x != 0) | (y != 0)),
     "not": partial(_holds, lambda x: x == 0),
-    **{op: partial(_holds, partial(cv.compare, op)) for op in ("eq", "ne", "gt", "ge", "lt", "le")},  # type: ignore[dict-item]
+    **{op: partial(_holds, partial(cv.compare, op)) for op in ("eq", "ne", "gt", "ge", "lt", "le")},
 }
 _NEAR: dict[Op, Callable[..., functions.Near]] = {
     "exp": functions.exp,
@@ -94,8 +94,8 @@ _PYTHON: dict[Op, Callable[..., Any]] = {
     "and": lambda x, y: bool(x and y),
     "or": lambda x, y: bool(x or y),
     "not": operator.not_,
-    **dict.fromkeys(("positive", "round", "floor"), int),  # type: ignore[dict-item]
-    **{op: getattr(operator, op) for op in ("eq", "ne", "gt", "ge", "lt", "le")},  # type: ignore[dict-item]
+    **dict.fromkeys(("positive", "round", "floor"), int),
+    **{op: getattr(operator, op) for op in ("eq", "ne", "gt", "ge", "lt", "le")},
 }
 
 

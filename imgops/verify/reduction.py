@@ -55,7 +55,9 @@ def _of_picture(
     outer, channels = dict(form.outer_axes), form.shape[-1]
     reduced, kept = ([axis for axis in outer if (axis in file.along) == wanted] for wanted in (True, False))
     planes = list(halves(whole(form.shape[1:3]), channels, _BAND_SAMPLES))
-    picks = [[own, *[-1] * form.alpha] for own in range(file.operand.colours)] if "c" in file.along else [slice(None)]
+    picks = [list(range(channels))]  # the channels of each frame that a page has
+    if "c" in file.along:
+        picks = [[colour, *[-1] * form.alpha] for colour in range(file.operand.colours)]
     for number, indices in enumerate(product(*(range(outer[axis]) for axis in reduced))):
         for result_page, others in enumerate(product(*(range(outer[axis]) for axis in kept))):
             place = dict(zip(reduced + kept, indices + others, strict=True))
@@ -166,7 +168,7 @@ class Reducer:
         narrow = plain and reduction.depth not in ("uint32", "int32", "float64")
         pile = self._array((count, *reduction.shape), dtype="float32" if narrow else "float64")
         for number, band, values in self._frames():
-            pile[(number, *band)] = values
+            pile[(slice(number, number + 1), *band)] = values
         result = self._array(reduction.shape)
         for band in _bands(reduction.shape, max(_SORTED_SAMPLES // count, 1)):
             columns = pile[(slice(None), *band)].reshape(count, -1).astype(np.float64)
@@ -180,7 +182,7 @@ class Reducer:
         bands = _bands(reduction.shape, _BAND_SAMPLES)
         return self._running(
             reduction.method,
-            lambda: ((n, band, np.asarray(pile[(n, *band)], np.float64)) for n, band in product(range(count), bands)),
+            lambda: ((n, band, np.asarray(pile[n][band], np.float64)) for n, band in product(range(count), bands)),
         )
 
     @np.errstate(all="ignore")
