@@ -63,10 +63,12 @@ def address(tmp_path_factory):
     [
         ("subtract a dark.png --verify", 2),
         ("normalize a --shared --percentile 2,98", 2),
+        ("calc max(x,d)//k x=b d=dark.png k=2", 0),
         ("compare b dark.png --report report.html", 1),
     ],
 )
-def test_bytes_order_and_exit_code_are_those_of_a_local_run(address, words, code):
+def test_bytes_order_and_exit_code_are_those_of_a_local_run(address, words, code, monkeypatch):
+    monkeypatch.setattr("imgops.batch.workers._FEW_QUICK", 0)  # so that the workers plan too
     save("dark.png", noise())
     for number in range(12):
         save(f"a/{number}.png", save(f"b/{number}.png", noise(seed=number)) // 2)

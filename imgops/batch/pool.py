@@ -17,7 +17,6 @@ from imgops.errors import WorkerError
 from imgops.files.publish import discard_temporaries
 from imgops.resources import reuse_freed_memory
 
-_QUEUED = 2  # a worker's next item is waiting for it, so that it never idles
 _AHEAD = 64  # how far each worker may get past the oldest item that is unfinished
 _STOP_SECONDS = 2
 # A terminal sends these to every process, and the parent decides what they do.
@@ -125,8 +124,9 @@ class _Pool:
         waiting = self._waiting
         while waiting and len(self._workers) < self._size:
             self._workers.append(_Worker(self._function, self._fork))
-        # Near the end nothing is queued, or one worker would sit on work while another idles.
-        for depth in range(_QUEUED if len(waiting) > self._size else 1):
+        # A second item waits for each worker, so that it never idles. Not near the end, or one would sit on work that
+        # another could do; and only as an index, since a whole item could fill the pipe and block both ends.
+        for depth in range(2 if self._fork and len(waiting) > self._size else 1):
             for worker in self._workers:
                 if len(worker.items) <= depth and waiting and waiting[0] < oldest + _AHEAD * self._size:
                     index = waiting.popleft()
