@@ -7,8 +7,11 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from support import ROOT, cli, load, noise, same, save, tree
+import rasterio
+import tifffile
+from support import ROOT, cli, load, same, save, tree
 
 import imgops
 from imgops.api import arrays
@@ -23,10 +26,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def run_commands(page):
-    script = 'set -e; imgops() { "$0" -m imgops "$@"; }\n' + "\n".join(blocks(page, "sh"))
-    done = subprocess.run(["bash", "-c", script, sys.executable], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def in_bash(commands):
+    script = 'set -e; exec 2>&1; imgops() { "$0" -m imgops "$@"; }\n' + commands
+    return subprocess.run(["bash", "-c", script, sys.executable], stdout=subprocess.PIPE, encoding="utf-8")
 
 
 @pytest.fixture
@@ -54,16 +56,35 @@ def test_docstrings():
     assert attempted and not failed
 
 
+@pytest.fixture
+def examples(samples):
+    """The files that the pages speak of."""
+    rng = np.random.default_rng(0)
+    names = {"Channel": {"Name": ["DAPI", "GFP"]}}
+    cells = rng.integers(100, 4000, (7, 5, 2, 64, 80), "uint16")
+    tifffile.imwrite("cells.ome.tif", cells, metadata={"axes": "TZCYX", **names})
+    tifffile.imwrite("dark.ome.tif", cells[0, 0] // 40, metadata={"axes": "CYX", **names})
+    os.mkdir("device")
+    for layer in ("conv1", "conv2", "conv3", "fc"):
+        real = save(f"ref/{layer}.npy", rng.normal(0, 0.3, (1, 8, 16, 16)).astype("float32").clip(-1.1, 1.1))
+        steps = np.rint(real / 0.009).astype("int8")
+        steps[0, 5] *= layer != "conv3"
+        steps.tofile(f"device/{layer}.bin")
+    grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 500000, 0, -10, 4000000)}
+    for name, offset in (("2020.tif", 0), ("2025.tif", -0.1)):
+        with rasterio.open(name, "w", "GTiff", 80, 64, 1, dtype="uint16", **grid) as raster:
+            raster.write(cells[0, 0, :1])
+            raster.scales, raster.offsets = [0.0001], [offset]
+
+
 @needs_bash
-def test_compare_page(samples):
-    save("baseline/gone.png", noise())
-    save("screenshots/new.png", noise())
-    x, y = save("x.npy", noise()), save("y.npy", noise(seed=1))
-    save("device.npy", ((x - 128.0) * (y - 120.0) * 0.01 + 128).clip(0, 255).astype("uint8"))
-    run_commands("docs/compare.md")
-    assert list(tree("baseline")) == ["new.png"]
-    command, *printed = blocks("docs/compare.md", "console")[0].splitlines()
-    assert cli(command.removeprefix("$ imgops "), code=1).text.splitlines() == printed
+@pytest.mark.parametrize("page", ["axes", "compare", "meaning", "numerics"])
+def test_a_pages_commands_run_and_print_what_it_shows(examples, page):
+    for session in blocks(f"docs/{page}.md", "console"):
+        command, *shown = session.splitlines()
+        assert in_bash(command.removeprefix("$ ")).stdout.splitlines() == shown
+    done = in_bash("\n".join(blocks(f"docs/{page}.md", "sh")))
+    assert done.returncode == 0, done.stdout
 
 
 def test_python_page(samples):
