@@ -1,5 +1,6 @@
 """What the benchmarks share: pictures to work on, and timing side by side."""
 
+import argparse
 import os
 import shutil
 import statistics
@@ -8,9 +9,11 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 HERE = Path(__file__).resolve().parent
 PYTHON = [sys.executable]
@@ -29,17 +32,33 @@ def scene(seed: int, width: int = 768, height: int = 512) -> np.ndarray:
     return picture.clip(0, 255).astype(np.uint8)
 
 
+def words(random: np.random.Generator, count: int) -> str:
+    return " ".join("".join(random.choice(list("etaoinshrdlu"), random.integers(2, 9))) for _ in range(count))
+
+
 def web_page(changed: bool) -> np.ndarray:
     """A stand-in for a full-page screenshot."""
     random, page = np.random.default_rng(0), np.full((10000, 3400, 3), 250, np.uint8)
     for top in range(200, 9800, 110):
-        words = " ".join("".join(random.choice(list("etaoinshrdlu"), random.integers(2, 9))) for _ in range(12))
-        cv2.putText(
-            page, words.upper() if changed and top % 7 == 0 else words, (600, top), 0, 1.6, (70, 50, 40), 3, cv2.LINE_AA
-        )
+        line = words(random, 12).upper() if changed and top % 7 == 0 else words(random, 12)
+        cv2.putText(page, line, (600, top), 0, 1.6, (70, 50, 40), 3, cv2.LINE_AA)
     for seed in range(3):
         page[1500 + 3000 * seed :][:512, 1300:2068] = scene(seed)
     return page
+
+
+def screenshot(total: int = 1234, shift: float = 0) -> np.ndarray:
+    """A stand-in for a browser's window, of six cards. `total` is a figure in each, and `shift` moves their text."""
+    random, larger = np.random.default_rng(0), 4  # drawn larger and then shrunk, which smooths the edges
+    page, font = Image.new("RGB", (1280 * larger, 900 * larger), "#f4f5f7"), ImageFont.load_default(15 * larger)
+    draw = ImageDraw.Draw(page)
+    for card in range(6):
+        left, top = (20 + card % 2 * 640) * larger, (15 + card // 2 * 300) * larger
+        draw.rounded_rectangle((left, top, left + 600 * larger, top + 270 * larger), 8 * larger, "white")
+        lines = [f"Total: {total}", *(words(random, 8) for _ in range(6))]
+        for number, line in enumerate(lines, start=1):
+            draw.text((left + (20 + shift) * larger, top + 30 * number * larger), line, "#223344", font)
+    return np.asarray(page.reduce(larger))
 
 
 def recompressed(picture: np.ndarray) -> np.ndarray:
@@ -71,14 +90,31 @@ def clear_outputs() -> None:
         os.sync()
 
 
-def command_seconds(command: list[str] | str) -> float:
+class Run(NamedTuple):
+    code: int
+    wall: float
+    cpu: float  # user and system time, of its workers too
+
+
+def run_command(command: list[str] | str) -> Run:
     clear_outputs()
-    start = time.perf_counter()
+    start, before = time.perf_counter(), os.times()
     done = subprocess.run(command, shell=isinstance(command, str), capture_output=True, text=True)
-    seconds = time.perf_counter() - start
+    wall, after = time.perf_counter() - start, os.times()
     if "Traceback" in done.stderr or (command[:3] == IMGOPS and done.returncode > 1):
         sys.exit(f"{command} failed: {done.stderr}")
-    return seconds
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return Run(done.returncode, wall, cpu)
+
+
+def command_seconds(command: list[str] | str, cpu: bool = False) -> float:
+    run = run_command(command)
+    return run.cpu if cpu else run.wall
+
+
+def add_timing_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cpu", action="store_true", help="time commands by CPU time, for a machine that is busy")
 
 
 def call_seconds(call: Callable[[], object]) -> float:
