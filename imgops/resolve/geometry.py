@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from imgops.channels import FEW
 from imgops.errors import Disagreement, OperandError
 from imgops.operations.home import Needs
 from imgops.spec.given import Given
@@ -139,6 +140,12 @@ def _by_name(a: Header, b: Header) -> Axes:
     return (*(where.get(name) for name in dict(a.form.outer_axes) or [""]), rows, columns, channels)
 
 
+def _few_channels_spread(forms: Sequence[Form], layouts: Sequence[str]) -> bool:
+    """Whether a tensor spreads over another's short last axis, which is quick only if that is taken for channels."""
+    lengths = {form.shape[-1] for form in forms if form.shape}
+    return layouts[0] == "nhwc" and len(lengths) > 1 and max(lengths) <= FEW
+
+
 def _interleaved(header: Header) -> Header:
     """Channels that are only picked from meet nothing, so it does not matter how they are stored."""
     return header._replace(form=header.form._replace(paged_channels=False))
@@ -179,7 +186,7 @@ def arrange(inputs: Sequence[Given], options: Options, needs: Needs) -> Geometry
         )
         all_axes = [order, *(_by_name(a, header) for header in others)]
     else:
-        channels = needs.channels or bool(pictures or tensor_alpha)
+        channels = needs.channels or bool(pictures or tensor_alpha) or _few_channels_spread(forms, layouts)
         all_axes, order = _by_broadcasting(forms, layouts, channels, bool(needs.indexed))
     operands = [_operand(each, axes, tensor_alpha, options) for each, axes in zip(inputs, all_axes, strict=True)]
     all_sizes = [(*each.shape[:-1], 1 if i in needs.folded else each.colours) for i, each in enumerate(operands)]

@@ -25,7 +25,7 @@ Frames = Callable[[], Iterator[tuple[int, Region, Array]]]  # goes through each 
 _IN_MEMORY_BYTES = 96 << 20
 _BAND_SAMPLES = 1 << 18
 _SORTED_SAMPLES = 1 << 22
-_STD_DOUBT = 1e-10  # the order of its sums is not fixed
+_STD_DOUBT = 1e-9  # the order of its sums is not fixed
 
 
 def _bands(shape: Shape, most: int) -> list[Region]:
@@ -136,19 +136,19 @@ class Reducer:
         return best
 
     def _std(self, frames: Frames) -> Array:
-        """From the distances to the mean, corrected for what rounding left in that."""
-        mean = self._mean(frames)
+        """From the distances to the smallest value, which keep their digits on a high level."""
+        level = self._extreme(frames, "lt")
 
         def distances(power: int) -> Iterator[tuple[int, Region, Array]]:
             for number, band, values in frames():
-                distance = cv.subtract(values, mean[band])
+                distance = cv.subtract(values, level[band])
                 yield number, band, distance if power == 1 else cv.multiply(distance, distance)
 
         rest, squares = self._mean(lambda: distances(1)), self._mean(lambda: distances(2))
-        for band in _bands(mean.shape, _BAND_SAMPLES):
+        for band in _bands(level.shape, _BAND_SAMPLES):
             variance = cv.subtract(squares[band], cv.multiply(rest[band], rest[band]))
-            mean[band] = cv.sqrt(variance.clip(0, None))
-        return mean
+            level[band] = cv.sqrt(variance.clip(0, None))
+        return level
 
     def _running(self, method: Reducing, frames: Frames) -> Array:
         match method:

@@ -1,0 +1,322 @@
+"""`combine`: each method against Python's own statistics, by every way of reading the frames."""
+
+import math
+import statistics
+import subprocess
+import sys
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from support import FLOATS, IMGOPS, INTEGERS, ROUND, geotags, load, noise, same, save, tree
+
+import imgops
+from imgops.job import frames as frame_reading
+from imgops.job import reduce, survey, temporary
+from imgops.operations import medians, piles
+
+u8, u16, i16, f32, nan = np.uint8, np.uint16, np.int16, np.float32, math.nan
+METHODS = {
+    "mean": statistics.mean,
+    "median": statistics.median,
+    "min": min,
+    "max": max,
+    "sum": sum,
+    "std": statistics.pstdev,
+}
+
+
+def saved(stack, extension="tif", **options):
+    for number, frame in enumerate(stack):
+        save(f"frames/{number}.{extension}", frame, **options)
+    return stack
+
+
+def run(*operands, **options):
+    [result] = imgops.run("combine", *operands, **{"output": "out.tif", "overwrite": True, "verify": True} | options)
+    assert result.status == "ok", result.message
+    return load(result.output)
+
+
+def by_python(column, method, clip, whole):
+    values = [Fraction(value) for value in column if value == value]
+    if values and clip:
+        centre = statistics.median(values)
+        typical = max(statistics.median(abs(value - centre) for value in values), whole)
+        values = [value for value in values if abs(value - centre) <= clip * Fraction("1.4826") * typical]
+    return METHODS[method](values) if values else nan
+
+
+@st.composite
+def stacks(draw):
+    dtype = draw(st.sampled_from(INTEGERS + FLOATS))
+    elements = (st.integers(-400, 400).map(lambda x: x / 4) | st.just(nan)) if dtype in FLOATS else None
+    return draw(arrays(dtype, (draw(st.integers(1, 9)), 3), elements=elements))
+
+
+@given(stacks(), st.sampled_from(list(METHODS)), st.sampled_from([None, 1, 3]), st.sampled_from(list(ROUND)))
+def test_each_method_equals_pythons(stack, method, clip, rounding):
+    clip = None if method == "sum" else clip
+    result = imgops.combine(stack, method=method, sigma_clip=clip, rounding=rounding, verify=True)
+    expected = [by_python(column, method, clip, stack.dtype.kind != "f") for column in stack.T.tolist()]
+    if method == "std":
+        np.testing.assert_allclose(result, expected, rtol=1e-7)
+    else:
+        same(
+            result, np.array(list(map(float if result.dtype.kind == "f" else ROUND[rounding], expected)), result.dtype)
+        )
+    assert result.dtype == stack.dtype or method in ("sum", "std")
+
+
+def test_the_types_of_sum_and_std():
+    totals = {
+        "u1": "u4",
+        "i1": "i4",
+        "u2": "u4",
+        "i2": "i4",
+        "u4": "f8",
+        "i4": "f8",
+        "f2": "f4",
+        "f4": "f4",
+        "f8": "f8",
+    }
+    for dtype, total in totals.items():
+        assert imgops.combine(np.ones((2, 2), dtype), method="sum").dtype == total
+        assert imgops.combine(np.ones((2, 2), dtype), method="std").dtype == ("f8" if dtype == "f8" else "f4")
+
+
+def test_the_median_of_every_count_that_whole_frames_are_compared_for():
+    for count in [*range(1, 67), 127, 128, 129]:
+        pile = noise((count, 1024), seed=count)
+        same(medians.median(pile).astype(float), np.median(pile, axis=0))
+
+
+def test_extreme_floats():
+    largest = sys.float_info.max
+    stack = np.array([[largest, math.inf, -math.inf, 1e9 + 1, 5e-324], [largest, 1, -math.inf, 1e9 + 3, 5e-324]])
+    combine = partial(imgops.combine, stack, verify=True)
+    assert combine(method="median", sigma_clip=3).tolist()[::2] == [largest, -math.inf, 5e-324]
+    assert combine(method="std", dtype="float32").tolist()[3:] == [1, 0]
+
+
+def test_sums_of_very_many_frames_do_not_wrap():
+    assert imgops.combine(np.full((70_000, 2), 65535, u16)).tolist() == [65535] * 2
+    assert imgops.combine(np.full(70_000, -32768, i16)).tolist() == -32768
+
+
+WAYS = {
+    "open files": ("tif", {}, {}),
+    "too many files": ("tif", {}, {(survey, "_MOST_OPEN_FILES"): 2}),
+    "slabs": ("tif", {"compression": "zlib", "rowsperstrip": 2}, {(reduce, "SLAB_BYTES"): 1 << 10}),
+    "a temporary file": ("npy", {}, {(survey, "_MOST_OPEN_FILES"): 0, (temporary, "IN_MEMORY_BYTES"): 0}),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("options", [{"method": "mean"}, {"method": "median"}, {"method": "std"}, {"sigma_clip": 2}])
+def test_the_bytes_are_the_same_however_the_frames_are_read(way, options, monkeypatch, tiny_bands):
+    extension, storage, limits = WAYS[way]
+    stack = noise((6, 9, 7, 3), "float64")
+    stack[stack > 4] = nan
+    expected = imgops.combine(saved(stack, extension, **storage), verify=True, **options)
+    tiny_bands(256)
+    small = {(reduce.Reduced, "band_bytes"): 700, (reduce, "_PART_SAMPLES"): 30, (frame_reading, "PIECE_SAMPLES"): 50}
+    for (owner, name), value in (small | limits).items():
+        monkeypatch.setattr(owner, name, value)
+    for jobs in (1, 3):
+        same(run("frames", jobs=jobs, verify=False, **options), expected)
+
+
+def test_files_stay_few_however_many_frames_there_are():
+    resource = pytest.importorskip("resource")
+    stack = saved(noise((61, 4, 4), "uint16"))
+    limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (24, 24))
+    subprocess.run([*IMGOPS, "combine", "frames", "--method", "median", "-o", "out.tif"], preexec_fn=limit, check=True)
+    same(load("out.tif"), np.median(stack, axis=0).astype(u16))
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize(("along", "axes"), [("t", "ZCYX"), ("z", "TCYX"), ("c", "TZYX")])
+def test_along_an_axis_of_a_stack(along, axes, compression):
+    stack = noise((3, 5, 3, 4, 6), "uint16")
+    tifffile.imwrite("s.tif", stack, imagej=True, metadata={"axes": "TZCYX"}, compression=compression)
+    for method in ("max", "median"):
+        same(run("s.tif", method=method, along=along), getattr(np, method)(stack, "tzc".index(along)).astype(u16))
+    with tifffile.TiffFile("out.tif") as file:
+        assert file.series[0].axes == axes
+    same(run("s.tif", method="min", along="z", select=["z=1:3", "t=2"]), stack[2, 1:3].min(0))
+
+
+def test_one_stack_is_reduced_along_its_axis_but_a_list_of_one_is_not():
+    stack = save("stacks/s.tif", noise((4, 5, 6, 3)))
+    same(imgops.combine("stacks/s.tif", method="max"), stack.max(0))
+    same(imgops.combine(["stacks/s.tif"], method="max"), stack)
+    same(imgops.combine("stacks", method="max"), stack)
+    same(run("stacks", method="max"), stack)
+    same(imgops.combine(stack, method="max", along="c", verify=True), stack.max(-1))
+
+
+def test_arrays_and_pictures_meet():
+    stack = noise((3, 4, 5, 3))
+    save("a.png", stack[1])
+    same(imgops.combine([stack[0], "a.png", stack[2]], method="min", verify=True), stack.min(0))
+    planes = stack.transpose(0, 3, 1, 2)
+    same(imgops.combine([planes[0], "a.png"], method="min", layout="nchw"), planes[:2].min(0))
+
+
+def test_alpha_is_the_smallest():
+    stack = saved(noise((3, 4, 5, 4)), "png")
+    colours, alpha = stack[..., :3], stack[..., 3].min(0)
+    same(run("frames", method="median"), np.dstack([np.median(colours, 0).astype(u8), alpha]))
+    same(run("frames", method="max", dtype="uint16"), np.dstack([colours.max(0), alpha * u16(257)]))
+    same(run("frames", method="max", alpha_channel="data"), stack.max(0))
+    same(run("frames", method="max", alpha_channel="drop"), colours.max(0))
+    same(run("frames/0.png", method="max", along="c"), np.dstack([colours[0].max(-1), stack[0, ..., 3]]))
+    same(imgops.combine(stack, method="max", alpha_channel="keep", verify=True), np.dstack([colours.max(0), alpha]))
+
+
+def test_premultiplied_alpha_is_reduced_as_its_colours_are():
+    for number, pixel in enumerate([[0.5, 0.25, 0, 1], [0, 0, 0, 0], [0.25, 0.5, 0, 0.5]]):
+        imgops.write(f"frames/{number}.exr", f32([[pixel]]))
+    assert imgops.combine("frames", verify=True).tolist() == [[[0.25, 0.25, 0, 0.5]]]
+    assert imgops.combine("frames", method="sum", verify=True).tolist() == [[[0.75, 0.75, 0, 1]]]
+
+
+def nodata_of(name):
+    with tifffile.TiffFile(name) as file:
+        return float(file.pages[0].tags[42113].value)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"method": "max"}, [90, 80, -9999]),
+        ({"method": "mean"}, [40, 60, -32768]),
+        ({"method": "sum"}, [120, 120, -(2**31)]),
+        ({"method": "median", "nodata": -1}, [20, 60, -1]),
+    ],
+)
+def test_missing_samples_are_left_out(options, expected):
+    saved(i16([[[10, -9999, -9999]], [[20, 40, -9999]], [[90, 80, -9999]]]), extratags=geotags(-9999))
+    assert (run("frames", **options).tolist(), nodata_of("out.tif")) == ([expected], expected[-1])
+    assert run("frames", method="min", no_geo=True).tolist() == [[10, -9999, -9999]]
+
+
+def geotiff(name, samples, valid=None, **attributes):
+    rasterio = pytest.importorskip("rasterio")
+    count, height, width = samples.shape
+    place = rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)
+    with rasterio.open(name, "w", "GTiff", width, height, count, "EPSG:32633", place, samples.dtype) as file:
+        file.write(samples)
+        if valid is not None:
+            file.write_mask(np.array(valid, bool))
+        for attribute, value in attributes.items():
+            setattr(file, attribute, value)
+    return rasterio
+
+
+def test_a_gdal_mask_leaves_samples_out_and_carries_over():
+    geotiff("a.tif", u8([[[255, 7, 9]]]), valid=[[1, 0, 0]])
+    rasterio = geotiff("b.tif", u8([[[255, 20, 30]]]), valid=[[1, 1, 0]])
+    run("a.tif", "b.tif")
+    with rasterio.open("out.tif") as file:
+        assert file.read(1, masked=True).tolist() == [[255, 20, None]]
+
+
+def test_frames_in_other_units_are_refused_or_converted():
+    geotiff("a.tif", u16([[[30, 40]]]), scales=[0.5], offsets=[-5])
+    geotiff("b.tif", u16([[[10, 20]]]), scales=[2])
+    geotiff("bands.tif", u16([[[30]], [[10]]]), scales=[0.5, 2])
+    for operands, options in ((["a.tif", "b.tif"], {}), ("bands.tif", {"along": "c"})):
+        with pytest.raises(imgops.OperandError, match="--mixed"):
+            imgops.combine(operands, **options)
+    same(run("a.tif", "b.tif", mixed="scale"), f32([[15, 27.5]]))
+    same(run("a.tif", "b.tif", mixed="raw"), u16([[20, 30]]))
+    same(run("bands.tif", along="c", mixed="scale"), f32([[17.5]]))
+
+
+def test_frames_of_other_depths():
+    frames = [u8([255, 1]), u16([65535, 1])]
+    same(imgops.combine(frames, mixed="scale", verify=True), u16([65535, 129]))
+    same(imgops.combine(frames, mixed="raw", verify=True), u16([32895, 1]))
+
+
+@pytest.mark.parametrize(
+    ("frames", "options", "message"),
+    [
+        ([u8([1]), u16([1])], {}, "--mixed"),
+        ([u8([1]), u8([1, 2])], {}, "one shape"),
+        (["a.tif", u8([[1, 2]])], {}, "one shape"),
+        (["a.tif", "elsewhere.tif"], {}, "--no-geo"),
+        ("tz.tif", {}, "--along t or z"),
+        ("a.tif", {"along": "z"}, "does not have that axis"),
+        (["tz.tif", "tz.tif"], {"along": "z"}, "one stack"),
+        (["a.tif"], {"select": "t=0"}, "no operand has that axis"),
+        ([], {}, "empty"),
+        (np.zeros((0, 3), u8), {}, "no frames"),
+        ([u8([1])], {"method": "sum", "sigma_clip": 3}, "--sigma-clip"),
+        ([u8([1])], {"method": "minmax"}, "expected one of mean"),
+    ],
+)
+def test_refusals(frames, options, message):
+    save("a.tif", u8([[1]]), extratags=geotags()), save("elsewhere.tif", u8([[1]]), extratags=geotags(east=1.0))
+    tifffile.imwrite("tz.tif", noise((2, 2, 5, 5)), imagej=True, metadata={"axes": "TZYX"})
+    with pytest.raises(imgops.ImgopsError, match=message):
+        imgops.combine(frames, **options)
+
+
+def test_one_bad_frame_fails_the_result_but_a_dry_run_reads_no_pixel():
+    saved(noise((3, 64, 64)), compression="zlib")
+    whole = Path("frames/1.tif").read_bytes()
+    Path("frames/1.tif").write_bytes(whole[:-900] + bytes(900))
+    before = tree()
+    [planned] = imgops.run("combine", "frames", method="sum", output="out.tif", dry_run=True)
+    [failed] = imgops.run("combine", "frames", output="out.tif")
+    assert (planned.shape, planned.dtype, failed.status) == ((64, 64), "uint32", "error")
+    assert "1.tif" in failed.message and tree() == before
+
+
+def test_flats_leave_out_missing_samples():
+    saved(f32([[[10, nan]], [[10, 30]]]))
+    same(imgops.normalize(f32([[1, 3]]), method="flatfield", flat="frames", verify=True), f32([[2, 2]]))
+
+
+def one_more_frame(real):
+    return lambda self, method, shape, dtype, frames: real(self, method, shape, dtype, frames + 1)
+
+
+def without_the_first_frame(real):
+    return lambda self, pile, place=(): real(self, pile[1:], place)
+
+
+@pytest.mark.parametrize(
+    ("options", "owner", "name", "spoil"),
+    [
+        ({"method": "mean"}, piles.Running, "__init__", one_more_frame),
+        ({"method": "std"}, piles.Running, "__init__", one_more_frame),
+        *(({"method": each}, piles.Running, "add", without_the_first_frame) for each in ("min", "max", "sum")),
+        ({"method": "median"}, medians, "_between", lambda real: lambda low, high: high),
+        ({"method": "median"}, medians, "_network", lambda real: lambda frames: real(frames)[:-1]),
+        ({"sigma_clip": 1}, piles, "_clipped", lambda real: lambda pile, limit, whole: real(pile, limit * 1.1, whole)),
+        ({}, frame_reading.FrameReader, "_of_tensor", lambda real: lambda *given: real(*given)[:, ::-1]),
+    ],
+)
+def test_verify_catches_a_fault_in_each_reduction(options, owner, name, spoil, monkeypatch):
+    monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
+    with pytest.raises(imgops.MismatchError):
+        imgops.combine(noise((6, 32, 32)), verify=True, **options)
+
+
+def test_verify_catches_a_fault_in_the_mean_of_flats(monkeypatch):
+    saved(noise((3, 4, 5), "uint16") // 2 + 1000)
+    flatfield = partial(imgops.normalize, noise((4, 5), "uint16"), method="flatfield", flat="frames", verify=True)
+    flatfield()
+    monkeypatch.setattr(piles.Running, "__init__", one_more_frame(piles.Running.__init__))
+    with pytest.raises(imgops.MismatchError):
+        flatfield()
