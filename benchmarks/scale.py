@@ -1,11 +1,12 @@
-"""Time and memory on very large files and very many: python benchmarks/scale.py [large] [many] [pair]
+"""Time and memory on very large files and very many: python benchmarks/scale.py [large] [frames] [many] [pair]
 
-`large` needs about 13 GB of disk in the temporary folder. Linux and macOS only.
+`large` and `frames` each need about 17 GB of disk in the temporary folder. Linux and macOS only.
 """
 
 import contextlib
 import importlib.util
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -21,11 +22,13 @@ from common import HERE, IMGOPS, PYTHON, clear_outputs, command_seconds, recompr
 TILE = 256
 
 
-def measured(words):
+def measured(words, open_files=None):
     """Seconds, and the most megabytes that the first process held."""
     clear_outputs()
     start, peak = time.perf_counter(), 0
-    process = psutil.Popen([*IMGOPS, *words.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    limit = open_files and partial(resource.setrlimit, resource.RLIMIT_NOFILE, (open_files, open_files))
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = psutil.Popen([*IMGOPS, *words.split()], preexec_fn=limit, **quiet)
     with contextlib.suppress(psutil.NoSuchProcess):
         while process.poll() is None:
             peak = max(peak, process.memory_info().rss)
@@ -56,6 +59,7 @@ def large():
             for words in (
                 subtract,
                 "compare a.tif b.tif",
+                "calc (a-b)/(a+b) a=a.tif b=b.tif -o out.tif",
                 "normalize a.tif --percentile 1,99 --dtype uint8 -o out.tif",
             ):
                 print(f"  {words}: {measured(words)}", flush=True)
@@ -69,6 +73,17 @@ def large():
                     f"  {seconds['pyvips'] / seconds['imgops']:.2f}x pyvips, which takes {seconds['pyvips']:.2f} s",
                     flush=True,
                 )
+
+
+def frames():
+    level, random = scene(0, 2048, 2048)[..., 1] * np.uint16(15), np.random.default_rng(0)
+    noise = random.integers(0, 500, (4096, 2048), np.uint16)
+    os.mkdir("a")
+    for number in range(1000):
+        tifffile.imwrite(f"a/{number}.tif", level + noise[2 * number : 2 * number + 2048])
+    print("1,000 frames of 2048×2048 uint16, under a limit of 64 open files")
+    for words in ("combine a --method median -o out.tif", "combine a -o out.tif"):
+        print(f"  {words}: {measured(words, open_files=64)}", flush=True)
 
 
 def many():
@@ -98,7 +113,7 @@ def pair():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("large", "many", "pair"):
+    for name in sys.argv[1:] or ("large", "frames", "many", "pair"):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             print(f"{name}, on {os.cpu_count()} cores")
-            {"large": large, "many": many, "pair": pair}[name]()
+            {"large": large, "frames": frames, "many": many, "pair": pair}[name]()

@@ -25,7 +25,7 @@ from imgops.spec.reduction import FramesFile, Reduction
 SLAB_BYTES = 128 << 20  # of running totals; or of the piles that all threads hold
 _PART_SAMPLES = 1 << 17  # of the result, for running totals that stay in the cache
 _PILE_BYTES = 4 << 20
-_LEAST_READ_BYTES = 32 << 10  # of each frame, where there are so many that the pile cannot be small
+_LEAST_READ_BYTES = 256 << 10  # of each frame, where there are so many that the pile cannot be small
 _MOST_THREADS = 8
 
 

@@ -10,6 +10,7 @@ from imgops.operations.samples import Samples
 from imgops.spec.dtypes import RANGES
 from imgops.spec.recipe import CONDITIONS, FRACTIONAL, Op, Term
 from imgops.steps.expression import Value, constant, either, step, where
+from imgops.steps.single import narrowed_alike
 
 FLOAT64_HOLDS = 2**53  # every whole number up to here
 
@@ -26,7 +27,7 @@ class Evaluated(NamedTuple):
         """Where it is missing or NaN."""
         x = self.value
         is_a_number = self.whole or (x.op == "constant" and not any(map(isnan, x.detail.values)))
-        return either(self.missing, None if is_a_number else x.test("isnan"))
+        return either(self.missing, None if is_a_number else narrowed_alike([x])[0].test("isnan"))
 
     @property
     def truth(self) -> Value:
@@ -95,8 +96,9 @@ def _where(condition: Evaluated, then: Evaluated, otherwise: Evaluated) -> Evalu
     def chosen(first: Value | None, second: Value | None) -> Value | None:
         return either(first and holds & first, second and ~holds & second)
 
+    x, y = then.number, otherwise.number
     return Evaluated(
-        where(holds, then.number, otherwise.number),
+        x * holds if y.equals_always(0) and not x.is_float else where(holds, x, y),  # which needs no branch
         then.whole and otherwise.whole,
         either(condition.absent, chosen(then.missing, otherwise.missing)),
         either(condition.by_zero, chosen(then.by_zero, otherwise.by_zero)),
@@ -126,6 +128,8 @@ def _applied(op: Op, args: Sequence[Evaluated]) -> Evaluated:
         return Evaluated(_ON_TRUTHS[op](*(arg.truth for arg in args)), True, missing, by_zero)
     whole = op not in FRACTIONAL and all(arg.whole for arg in args)
     numbers = [arg.number if whole else arg.number.astype("float64") for arg in args]
+    if op in CONDITIONS and not whole:
+        numbers = narrowed_alike(numbers)
     if whole and op in ("//", "%"):
         value, zero = _whole_division(op, *numbers)
         return Evaluated(value, True, missing, either(by_zero, zero))

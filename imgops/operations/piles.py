@@ -13,7 +13,7 @@ from imgops.operations.medians import median
 from imgops.spec.header import Shape
 from imgops.spec.options import Reducing
 
-_RANKED_SAMPLES = 1 << 20  # at a time, which bounds the temporaries
+_RANKED_SAMPLES, _CLIPPED_SAMPLES = 1 << 21, 1 << 19  # at a time, which bounds the temporaries
 _WIDE = 256  # samples, from which a call for each frame costs little
 
 
@@ -107,7 +107,7 @@ def _clipped(pile: Array, deviations: float, whole: bool) -> Array:
 def reduced(pile: Array, method: Reducing, clip: float | None = None, whole: bool = False) -> Array:
     """One frame from a whole pile. `clip` is as in a Reduction, and `whole` says that the samples were integers."""
     columns, parts = pile.reshape(len(pile), -1), []
-    step = max(_RANKED_SAMPLES // len(pile), 1)
+    step = max((_RANKED_SAMPLES if clip is None else _CLIPPED_SAMPLES) // len(pile), 1)
     for start in range(0, columns.shape[1], step):
         part = columns[:, start : start + step]
         part = part if clip is None else _clipped(part, clip, whole)

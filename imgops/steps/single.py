@@ -37,6 +37,12 @@ def _unchanged(x: Value, depth: int) -> Value | None:
     return None if x.dtype == "float64" else x.astype("float32")
 
 
+def narrowed_alike(values: list[Value]) -> list[Value]:
+    """All in float32 if that changes none of them, so that they compare as before."""
+    singles = list(filter(None, (_unchanged(x, _DEPTH) for x in values)))
+    return singles if len(singles) == len(values) else values
+
+
 def as_float32(x: Value, depth: int = _DEPTH) -> Value:
     """The same values as `x.astype("float32")`."""
     if unchanged := _unchanged(x, depth):
