@@ -67,6 +67,14 @@ def test_a_place_has_its_axes_channel_and_part():
     assert record.items() >= {"axes": {"t": 2, "z": 0}, "channel": 1, "channel_name": "GFP", "part": "SCI"}.items()
 
 
+def test_a_forgiven_pixels_difference_is_not_given_another_pixels_place():
+    lines = text.verdict_lines(judged(forgiven=7, max=200, worst=Sample(3, 4, 0, (0,), 10, 30)).verdict)
+    assert lines == [
+        "5 of 100 pixels differ (5%), 7 forgiven",
+        "largest remaining difference at x=3, y=4, channel 0: A is 10, B is 30",
+    ]
+
+
 def test_json_has_what_was_asked_for_and_no_infinity():
     record = json.loads(
         jsonl.line(jsonl.record_of(judged(sqnr=inf, ulp=3, metrics=("sqnr", "ulp"), forgiven=0), False))

@@ -15,6 +15,7 @@ from imgops.spec.options import Options
 from imgops.spec.preview import Picture, Values
 
 _SMALL_PIXELS = 1 << 15  # it takes little time to compress so few well
+_NARROWEST_FILTERED = 16  # in shorter rows filters gain nothing
 _PALETTE_TYPE = 3
 _TRIAL_ROWS, _TRIAL_STEP = 8, 128
 _BROWSER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
@@ -29,7 +30,8 @@ def _encoded(picture: Array, kind: str, options: Options) -> bytes:
 
 
 def as_png(picture: Array) -> Picture:
-    small = picture.shape[0] * picture.shape[1] <= _SMALL_PIXELS
+    rows, columns = picture.shape[:2]
+    small = rows * columns <= _SMALL_PIXELS and columns >= _NARROWEST_FILTERED
     return Picture("image/png", _encoded(picture, "png", Options(compression="small") if small else Options()))
 
 

@@ -42,7 +42,11 @@ def _figures(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
     if verdict.forgiven:
         yield "Forgiven", f"{verdict.forgiven:,}", ""
     if worst := verdict.worst:
-        yield "Largest difference", text.number(verdict.max), f"at {text.place(worst)}: {text.values(worst)}"
+        where = f"at {text.place(worst)}: {text.values(worst)}"
+        if text.worst_is_of_the_rest(verdict):
+            yield "Largest remaining difference", "", where
+        else:
+            yield "Largest difference", text.number(verdict.max), where
     if verdict.bbox:
         x, y, width, height = verdict.bbox
         yield "Bounding box", f"{width}×{height}", f"at {x}, {y}"

@@ -107,6 +107,11 @@ def count_line(verdict: Verdict) -> str:
     return f"{line}, {verdict.forgiven} forgiven" if verdict.forgiven else line
 
 
+def worst_is_of_the_rest(verdict: Verdict) -> bool:
+    """Whether `worst` is among the pixels that were not forgiven, so that `max` may be another pixel's."""
+    return bool(verdict.forgiven and verdict.differing)
+
+
 def verdict_lines(verdict: Verdict) -> list[str]:
     lines = []
     if verdict.pixels is not None:
@@ -114,7 +119,8 @@ def verdict_lines(verdict: Verdict) -> list[str]:
     if verdict.message:
         lines.append(verdict.message)
     if verdict.worst:
-        lines.append(f"largest difference {number(verdict.max)} at {place(verdict.worst)}: {values(verdict.worst)}")
+        largest = "remaining difference" if worst_is_of_the_rest(verdict) else f"difference {number(verdict.max)}"
+        lines.append(f"largest {largest} at {place(verdict.worst)}: {values(verdict.worst)}")
     if verdict.bbox:
         lines.append("bounding box x={}, y={}, width {}, height {}".format(*verdict.bbox))
     if names := shown_metrics(verdict):
