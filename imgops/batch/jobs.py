@@ -89,8 +89,8 @@ def attempt(step: Step[T], batch: Batch, job: Job) -> T | Result:
 
 
 def _old_sidecar(output: Output) -> str | None:
-    """A warning: what was meant for an earlier file of this name would be applied to the new one."""
-    if not (found := next(filter(None, find_sidecars(output.path)), None)):
+    """A warning: what lay beside the file that was replaced would now be applied to the new one."""
+    if not output.replace or not (found := next(filter(None, find_sidecars(output.path)), None)):
         return None
     return f"{output.name}: {os.path.basename(found)} lies beside it from before; remove that if it is no longer true"
 
