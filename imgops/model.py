@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from math import prod
 from typing import Any, BinaryIO, NamedTuple, Protocol, Self, TypeVar
 
@@ -14,8 +13,8 @@ from imgops.devices.host import numpy_type as numpy_type
 from imgops.errors import OperandError
 from imgops.spec.dtypes import DTYPES, RANGES
 from imgops.spec.header import Form, Header, Shape
-from imgops.spec.options import Options
 from imgops.spec.recipe import Axes, Recipe
+from imgops.spec.reduction import Reduction
 
 Array = NDArray[Any]
 Region = tuple[slice, ...]  # each slice has a start and a stop
@@ -76,14 +75,6 @@ class Selection(NamedTuple):
     source: Source
     kept: Mapping[str, tuple[int, ...]]  # for each axis that is narrowed, its indices in the order wanted
     layout: str  # where a tensor's channels are
-
-
-class Reduction(NamedTuple):
-    """Frames that are reduced to one picture, sample by sample."""
-
-    files: Sequence[Callable[[], AbstractContextManager[Source]]]  # each opens one
-    along: Callable[[Form], tuple[str, ...]]  # the axes along which a file has several frames
-    options: Options
 
 
 class ArraySource(Source):

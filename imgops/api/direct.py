@@ -38,7 +38,8 @@ def on_device(formula: Formula, recipe: Recipe, examples: Sequence[Any], general
             to_working(device.adopted(x, "an operand"), operand.axes, xp)
             for x, operand in zip(arrays, recipe.operands, strict=True)
         ]
-        samples = device.narrowed(runner(Block(region, working), constants)[0], recipe.store.dtype)
+        with device.quietly():
+            samples = device.narrowed(runner(Block(region, working), constants)[0], recipe.store.dtype)
         result = from_working(samples, recipe.array_axes, recipe.array_shape, xp)
         return result if out is None else device.written(result, out)
 

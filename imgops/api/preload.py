@@ -11,7 +11,7 @@ import numpy as np
 from imgops.api.arrays import array_call
 from imgops.api.calls import Call, as_number, result_of
 from imgops.api.direct import on_device, on_numba
-from imgops.api.many import calc_call
+from imgops.api.many import calc_call, combine_call
 from imgops.comparing.home import VERDICT
 from imgops.comparing.sides import sides_of
 from imgops.comparing.verdict import judge
@@ -27,7 +27,7 @@ from imgops.job.memory import memory_source
 from imgops.model import numpy_type
 from imgops.operations.home import Program
 from imgops.resources import usable_cores
-from imgops.spec.given import Constant
+from imgops.spec.given import Constant, Frames
 from imgops.spec.header import Shape
 from imgops.spec.options import ArithmeticOptions, MaskOptions, MultiplyOptions, NormalizeOptions, VerdictOptions
 from imgops.spec.recipe import Recipe
@@ -75,9 +75,16 @@ def _call(verb: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> tu
     if verb == "calc":
         if len(operands) != 2 or not isinstance(operands[1], Mapping):
             raise UsageError('give a formula and examples by name, as in preload("calc", "a - b", {"a": a, "b": b})')
-        formula, examples = operands
-        stand_ins = {name: _stand_in(each) for name, each in examples.items()}
-        return calc_call(formula, stand_ins, keywords), list(examples.values())
+        formula, named = operands
+        stand_ins = {name: _stand_in(each) for name, each in named.items()}
+        return calc_call(formula, stand_ins, keywords), list(named.values())
+    if verb == "combine":
+        if len(operands) != 1:
+            raise UsageError("preload of combine takes one example: a stack, or a list of frames")
+        listed = isinstance(operands[0], list | tuple)
+        examples = list(operands[0] if listed else operands)
+        frames = list(map(_stand_in, examples))
+        return combine_call(frames if listed else frames[0], keywords, ExitStack()), examples  # arrays need no files
     if not isinstance(verb, str) or verb not in _GROUPS:
         raise UsageError(f"preload has no verb {verb!r}; choose from {', '.join(_GROUPS)}, calc and combine")
     if len(operands) != 2 - (verb == "normalize"):
@@ -92,6 +99,7 @@ class _Preloaded:
     def __init__(self, call: Call, examples: Sequence[Any]) -> None:
         self._verb, options, self.operands = call
         require_one_device(self.operands, options)
+        self._frames = self.operands[0] if isinstance(self.operands[0], Frames) else None
         self._kinds = [_Kind.of(each) for each in examples]
         self.pace, kept = Pace(options["jobs"] or usable_cores()), ExitStack()
         weakref.finalize(self, kept.close)
@@ -103,10 +111,14 @@ class _Preloaded:
 
     def _bound(self, given: Sequence[Any]) -> list[Any]:
         """The operands, with these arrays in place of the examples. Numbers may be left out."""
+        if self._frames and self._frames.listed:
+            if len(given) != 1 or not isinstance(given[0], list | tuple):
+                raise UsageError("this was preloaded for one list of frames")
+            given = given[0]
         arrays = [position for position, kind in enumerate(self._kinds) if kind]
         if len(given) not in (len(arrays), len(self._kinds)):
             raise UsageError(f"this was preloaded for {len(arrays)} array{'s' * (len(arrays) != 1)}, not {len(given)}")
-        operands = list(self.operands)
+        operands = list(self._frames.origins if self._frames else self.operands)
         for position, value in zip(arrays if len(given) == len(arrays) else range(len(given)), given, strict=True):
             example, kind = operands[position], self._kinds[position]
             if isinstance(example, Constant):
@@ -119,7 +131,7 @@ class _Preloaded:
                 )
             else:
                 operands[position] = memory_source(value, example.header.name, self._options)
-        return operands
+        return [self._frames._replace(origins=tuple(operands))] if self._frames else operands
 
     def __call__(self, *given: Any, out: Any = None) -> Any:
         if self._verb == "verdict" and out is not None:

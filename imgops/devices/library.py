@@ -1,6 +1,7 @@
 """A device of any Array API library."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,10 @@ class LibraryDevice(Device):
         """The caller's `out`, with the result in it."""
         self.adopted(out, "out=")[...] = result
         return out
+
+    def quietly(self) -> AbstractContextManager[Any]:
+        """Without warnings of NaN and overflow, which a library that is built on numpy would give."""
+        return np.errstate(all="ignore")
 
     def wait(self) -> None:
         """Until all that this thread has queued is done."""

@@ -1,7 +1,7 @@
 """Where PyTorch departs from the Array API."""
 
 from collections.abc import Hashable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from typing import Any
 
@@ -40,6 +40,9 @@ class TorchDevice(LibraryDevice):
         if x.layout != torch.strided or x.is_nested:
             raise OperandError(f"{name} is a sparse or nested tensor; make it a dense one")
         return x.detach()
+
+    def quietly(self) -> AbstractContextManager[Any]:
+        return nullcontext()  # which torch.compile can follow
 
     def queue(self) -> Hashable:
         return None if self.where.type in ("cpu", "meta") else torch.accelerator.current_stream(self.where)

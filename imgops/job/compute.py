@@ -9,7 +9,7 @@ import numpy as np
 
 from imgops.devices import HOST
 from imgops.engine.stream import Band, Cuts, Pace, sweep
-from imgops.job.device import device_for, try_if_named
+from imgops.job.device import device_for, tried_device
 from imgops.job.inputs import Inputs
 from imgops.job.passes import over_inputs
 from imgops.model import Array, Block, Computed, Region, extent, from_working, numpy_type
@@ -47,7 +47,8 @@ def prepare(inputs: Inputs, recipe: Recipe, pace: Pace, count: bool, shared: Sta
     recipe, inputs = over_inputs(home.inspect(recipe, names), inputs, recipe, pace)
     statistics, inputs = (shared, inputs) if shared else over_inputs(home.measure(recipe, names), inputs, recipe, pace)
     program = _program(home, recipe, tuple(statistics.figures.items()), count or verify)
-    try_if_named(program.formula, inputs)
+    if "device" in inputs.options:
+        tried_device(program.formula, inputs)
     return Computation(inputs, recipe, statistics, program, pace)
 
 

@@ -5,9 +5,10 @@ from functools import cache
 from typing import Any
 
 from imgops.devices import HOST, Device, device_of
-from imgops.errors import OperandError
+from imgops.errors import MismatchError, OperandError
 from imgops.job.inputs import Inputs
 from imgops.model import ArraySource, Source
+from imgops.spec.given import Frames
 from imgops.spec.options import Options
 from imgops.steps.expression import given
 from imgops.steps.formula import Formula
@@ -32,26 +33,42 @@ def device_for(inputs: Inputs) -> Device:
     if "device" in inputs.options:
         return require_device(inputs.options)
     for each, source in zip(inputs.given, inputs.sources, strict=True):
-        if source and source.on_device is not None and each.role == "operand":
+        if source.on_device is not None and each.role == "operand":
             return device_of(source.on_device)
     return HOST
 
 
-def try_if_named(formula: Formula | None, inputs: Inputs) -> None:
-    """Under --device, refuse a formula that the device computes otherwise than numpy."""
-    if formula and "device" in inputs.options:
+def tried_device(formula: Formula | None, inputs: Inputs) -> Device:
+    """Where a pass with this formula is made. --device is refused if it fails the trial; arrays go to the host then.
+
+    Some devices take a denormal for 0, and would so call different samples equal.
+    """
+    device = device_for(inputs)
+    if formula and device is not HOST:
         from imgops.steps.trial import try_device
 
-        try_device(formula, require_device(inputs.options))
+        try:
+            try_device(formula, device)
+        except MismatchError:
+            if "device" in inputs.options:
+                raise
+            return HOST
+    return device
 
 
 def require_one_device(operands: Sequence[Any], options: Options) -> None:
-    """Arrays are never moved behind the caller's back. Numbers, files and masks go to where they are."""
-    on_devices = [each for each in operands if isinstance(each, Source) and each.on_device is not None]
+    """Arrays are never moved behind the caller's back. Numbers, masks and single files go to where they are."""
+    frames = operands[0].origins if isinstance(operands[0], Frames) else ()
+    on_devices = [each for each in frames or operands if isinstance(each, Source) and each.on_device is not None]
     if not on_devices:
         return
     on_host = [each for each in operands[: 1 if "mask" in options else None] if isinstance(each, ArraySource)]
-    places = {device_of(each.on_device): each for each in on_devices + on_host}
-    if len(places) > 1:
-        first, second, *_ = (f"{source.header.name} is on {device.name}" for device, source in places.items())
+    names = {}
+    for each in frames or [*on_devices, *on_host]:
+        if isinstance(each, Source):
+            names[device_of(each.on_device)] = each.header.name
+        else:
+            names[HOST] = each.name
+    if len(names) > 1:
+        first, second, *_ = (f"{name} is on {device.name}" for device, name in names.items())
         raise OperandError(f"{first} but {second}; move them to one library and device")

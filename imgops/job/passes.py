@@ -5,9 +5,9 @@ from contextlib import closing
 from functools import reduce
 from typing import Any
 
-from imgops.devices import HOST
+from imgops.devices import HOST, Device
 from imgops.engine.stream import Band, Cuts, Pace, sweep
-from imgops.job.device import device_for, try_if_named
+from imgops.job.device import tried_device
 from imgops.job.inputs import Inputs
 from imgops.model import Passes, Probe, T, run_passes
 from imgops.spec.recipe import Recipe
@@ -21,26 +21,25 @@ def merged(tallies: Iterable[Any]) -> Any:
 
 def measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace) -> Any:
     """One pass. One that reads only what options name is made once for the whole batch."""
+    device = tried_device(probe.formula, inputs)
     if probe.reads is None:
-        return _measure(probe, inputs, recipe, pace)
+        return _measure(probe, inputs, recipe, pace, device)
     read = [recipe.operands[index] for index in probe.reads]
     needed = {*probe.reads, *(operand.valid for operand in read)}
     sources: Any = [source if index in needed else None for index, source in enumerate(inputs.sources)]
     extent = map(max, zip(*(operand.shape[:-1] for operand in read), strict=True))
     inputs, recipe = inputs._replace(sources=sources), recipe._replace(shape=(*extent, recipe.shape[-1]))
     if any(operand.role == "operand" for operand in read):
-        return _measure(probe, inputs, recipe, pace)
+        return _measure(probe, inputs, recipe, pace, device)
     key = type(probe), *vars(probe).items(), *read, *sources, recipe.colours, recipe.alpha
-    return inputs.cache.once(key, lambda: _measure(probe, inputs, recipe, pace))
+    return inputs.cache.once(key, lambda: _measure(probe, inputs, recipe, pace, device))
 
 
-def _measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace) -> Any:
+def _measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace, device: Device) -> Any:
     def work(band: Band) -> Any:
         return merged(probe.tally(block, recipe) for _, block in band.blocks(probe.sample_bytes))
 
     may_settle = type(probe).is_settled is not Probe.is_settled
-    device = device_for(inputs)
-    try_if_named(probe.formula, inputs)
     # Sums depend on the cuts, which must therefore not follow the threads. Arrays on a device have only one.
     on_device = device is not HOST and "device" not in inputs.options
     cuts = Cuts(probe.halo, only_rows=probe.rows, small_results=not probe.large_tallies, any_size=on_device)

@@ -38,11 +38,13 @@ def _function(step: Step, args: Sequence[Step], device: LibraryDevice) -> Callab
             return concat
         case "any" | "all":
             return partial(getattr(xp, op), axis=-1, keepdims=True)
-        # Libraries differ in which of 0 and −0 is the larger, so for floats numpy's choice is spelled out.
+        # Libraries differ in the sign of a result of 0, so for floats numpy's choice is spelled out.
         case "maximum" if step.dtype in FLOATS:
             return lambda x, y: xp.where((x > y) | xp.isnan(x), x, y)
         case "minimum" if step.dtype in FLOATS:
             return lambda x, y: xp.where((x < y) | xp.isnan(x), x, y)
+        case "remainder" if step.dtype in FLOATS:
+            return lambda x, y: xp.copysign(xp.remainder(x, y), y)
         case "clip" if step.dtype in FLOATS and args[1].op == args[2].op == "constant":
             return lambda x, low, high: xp.where(x > high, high, xp.where(x < low, low, x))
         case "clip":
