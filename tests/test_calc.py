@@ -273,6 +273,15 @@ def test_missing_samples(formula, options, expected):
     assert (with_nodata("out.tif"), result.clipped) == (expected, 0)
 
 
+def test_a_sample_that_is_missing_in_one_channel_is_marked_beside_a_gdal_mask():
+    rasterio = pytest.importorskip("rasterio")
+    with rasterio.open("a.tif", "w", "GTiff", 2, 1, 3, "EPSG:32633", rasterio.Affine.scale(10), "uint8") as file:
+        file.write(np.full((3, 1, 2), 7, u8))
+        file.write_mask(np.array([[True, False]]))
+    imgops.run("calc", "where(k, a, 5)", {"a": "a.tif", "k": (1, 0, 0)}, output="out.tif", verify=True)
+    assert with_nodata("out.tif") == ([7, 5, 5, 255, 5, 5], "255")
+
+
 def test_nan_makes_samples_missing_where_the_format_can_say_so():
     save("a.png", u8([[1, 255, 3]]))
     run = partial(imgops.run, "calc", "where(a == 3, nan, a)", {"a": "a.png"}, verify=True)

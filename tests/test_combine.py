@@ -20,6 +20,8 @@ import imgops
 from imgops.job import frames as frame_reading
 from imgops.job import reduce, survey, temporary
 from imgops.operations import medians, piles
+from imgops.resolve import rules
+from imgops.runner import Run
 
 u8, u16, i16, f32, nan = np.uint8, np.uint16, np.int16, np.float32, math.nan
 METHODS = {
@@ -280,6 +282,15 @@ def test_one_bad_frame_fails_the_result_but_a_dry_run_reads_no_pixel():
     [failed] = imgops.run("combine", "frames", output="out.tif")
     assert (planned.shape, planned.dtype, failed.status) == ((64, 64), "uint32", "error")
     assert "1.tif" in failed.message and tree() == before
+
+
+@pytest.mark.parametrize(("method", "extension"), [("mean", "png"), ("median", "png"), ("median", "tif")])
+def test_progress_rises_to_the_end(method, extension):
+    saved(noise((4, 8, 8)), extension)
+    shares, (verb, options) = [], rules.check("combine", {"method": method, "output": "out.tif"})
+    with Run(verb, ["frames"], options, progress=lambda phase, done, total: shares.append(done / total)) as planned:
+        list(planned.results())
+    assert shares == sorted(shares) and shares[-1] == 1 and len(set(shares)) >= (4 if extension == "png" else 1)
 
 
 def test_flats_leave_out_missing_samples():

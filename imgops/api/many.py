@@ -7,15 +7,13 @@ from typing import Any, Unpack
 
 import numpy as np  # noqa: F401 - for the examples
 
-from imgops.api.calls import Operand, Second, as_number, as_origin, as_path, checked, computed
+from imgops.api.calls import Call, Operand, Second, as_number, as_origin, as_path, checked, computed
 from imgops.errors import UsageError
 from imgops.files import listing
 from imgops.model import Array
 from imgops.resolve import rules
 from imgops.spec.given import Constant, Frames
 from imgops.spec.options import CalcOptions, CombineOptions, Options
-
-Call = tuple[str, Options, list[Any]]  # the verb, its options and its operands
 
 
 def calc_call(formula: str, operands: Mapping[str, Any], keywords: Mapping[str, Any]) -> Call:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
 from math import nan, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from imgops.engine.regions import cut
-from imgops.model import Array, Block, Region, Source, extent, read_pages, whole
+from imgops.model import Array, Block, Reader, Region, Source, extent, read_pages, whole
 from imgops.operations.samples import Samples
 from imgops.resolve.frames import tensor_axis
 from imgops.spec.dtypes import RANGES, common_type
@@ -52,7 +52,7 @@ def parts_of(region: Region, samples: int, picture: bool) -> list[Region]:
 
 
 @lru_cache(maxsize=16)
-def _conversion(operand: Operand, dtype: str, depth: str) -> Formula | None:
+def conversion_of(operand: Operand, dtype: str, depth: str) -> Formula | None:
     """From a file's samples, and its mask, to those of a pile; unless they are the same."""
     if operand.dtype == dtype and not (operand.has_missing or operand.units or operand.premultiply):
         return None
@@ -61,12 +61,15 @@ def _conversion(operand: Operand, dtype: str, depth: str) -> Formula | None:
     return Formula(x if samples.missing is None else where(samples.missing, nan, x))
 
 
+_conversion = conversion_of
+
+
 class FrameReader:
     """One open file. Several threads may each go through pieces of it, if its source can be read at random."""
 
     def __init__(self, source: Source, file: FramesFile, reduction: Reduction, dtype: str) -> None:
         self._source, self._file, self._form = source, file, source.header.form
-        self._conversion = _conversion(file.operand, dtype, reduction.depth)
+        self._conversion = conversion_of(file.operand, dtype, reduction.depth)
         self._over_channels = self._form.picture and "c" in file.along
         if self._form.picture:
             outer = dict(self._form.outer_axes)
@@ -83,16 +86,16 @@ class FrameReader:
         """All its frames over a region, in the order in which the file is cheapest to read."""
         read = self._source.reader(threads)
         read_mask = self._source.mask.reader() if self._source.mask and self._file.operand.valid else None
-        a_step = self._file.frames // self._length  # a page whose channels are frames gives several at once
-        bands = parts_of(region, max(PIECE_SAMPLES // a_step, 1), self._form.picture)
+        frames_a_page = self._file.frames // self._length  # a page whose channels are frames gives several at once
+        bands = parts_of(region, max(PIECE_SAMPLES // frames_a_page, 1), self._form.picture)
         for _, group in groupby(bands, lambda band: band[:1]):
             page = list(group)
-            step = 1 if len(page) > 1 else max(PIECE_SAMPLES // (a_step * prod(extent(page[0]))), 1)
+            step = 1 if len(page) > 1 else max(PIECE_SAMPLES // (frames_a_page * prod(extent(page[0]))), 1)
             for start in range(0, self._length, step):
                 frames = slice(start, min(start + step, self._length))
                 for band in page:
                     if self._form.picture:
-                        yield Piece(start * a_step, band, self._of_picture(read, read_mask, frames, band))
+                        yield Piece(start * frames_a_page, band, self._of_picture(read, read_mask, frames, band))
                     else:
                         yield Piece(start, band, self._of_tensor(read, frames, band))
 
@@ -101,14 +104,14 @@ class FrameReader:
             return arrays[0]
         return run(self._conversion, Block(whole(arrays[0].shape[:-1]), list(arrays)))[0]
 
-    def _of_tensor(self, read: Any, frames: slice, band: Region) -> Array:
+    def _of_tensor(self, read: Reader, frames: slice, band: Region) -> Array:
         if (axis := self._axis) is None:
             pile = read(band)[None]
         else:
             pile = np.moveaxis(read((*band[:axis], frames, *band[axis:])), axis, 0)
         return self._converted(pile.reshape(1, 1, -1, 1)).reshape(pile.shape) if self._conversion else pile
 
-    def _of_picture(self, read: Any, read_mask: Any, frames: slice, band: Region) -> Array:
+    def _of_picture(self, read: Reader, read_mask: Reader | None, frames: slice, band: Region) -> Array:
         pages = self._pages[frames, band[0]].ravel().tolist()
         arrays = [read_pages(read, pages, (*band[1:3], slice(0, self._form.shape[-1])))]
         if read_mask:

@@ -46,10 +46,6 @@ class Inputs(NamedTuple):
         return tuple([each.values if isinstance(each, Constant) else None for each in self.operands])
 
     @property
-    def number(self) -> Any:
-        return self.numbers[-1]
-
-    @property
     def memory(self) -> int:
         """About how many bytes a job on them needs."""
         return sum(each.footprint + (0 if each.streams else each.header.form.nbytes) for each in self.sources)

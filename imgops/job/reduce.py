@@ -5,10 +5,9 @@ turn: into running totals for a slab of the result or, for a median, into one te
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from imgops.model import Array, Reader, Region, Source, extent, numpy_type, rela
 from imgops.operations import piles
 from imgops.spec.dtypes import RANGES, itemsize
 from imgops.spec.header import Header, Shape
+from imgops.spec.options import Reducing
 from imgops.spec.reduction import FramesFile, Reduction
 
 SLAB_BYTES = 128 << 20  # of running totals; or of the piles that all threads hold
@@ -49,8 +49,8 @@ class _Totals:
 
     def __init__(self, region: Region, reduction: Reduction, dtype: str, frames: int) -> None:
         self.region = region
-        methods = [reduction.method, *["min"] * (reduction.alpha_axis is not None)]
-        self._running = [piles.Running(method, extent(region), numpy_type(dtype), frames) for method in methods]  # type: ignore[arg-type]
+        methods: list[Reducing] = [reduction.method] if reduction.alpha_axis is None else [reduction.method, "min"]
+        self._running = [piles.Running(method, extent(region), numpy_type(dtype), frames) for method in methods]
 
     def add(self, piece: Piece) -> None:
         for running in self._running:
@@ -179,13 +179,13 @@ class Reduced(Source):
                 spilled.write((slice(first, first + len(pile)), *region), pile)
         return spilled
 
-    def _pieces(self, file: FramesFile, region: Region, threads: int) -> Iterator[Piece]:
+    def _pieces(self, file: FramesFile, region: Region, threads: int) -> Generator[Piece, None, None]:
         with file.open() as source:
             if source.header.form != file.header.form:
                 raise ReadError(f"{file.header.name} changed while it was read; run the command again")
             yield from FrameReader(source, file, self._reduction, self._dtype).pieces(region, threads)
 
-    def _in_turn(self, region: Region, threads: int) -> Any:
+    def _in_turn(self, region: Region, threads: int) -> Generator[Piece, None, None]:
         """The pieces of each file in order, their frames counted over all files."""
         before = 0
         with closing(self._files_in_turn(region, threads)) as files:
@@ -195,14 +195,14 @@ class Reduced(Source):
                     self._advance(piece.pile.size)
                 before += file.frames
 
-    def _files_in_turn(self, region: Region, threads: int) -> Any:
+    def _files_in_turn(self, region: Region, threads: int) -> Generator[Iterable[Piece], None, None]:
         """Small files are decoded side by side. A large one has all the threads to itself."""
         files = self._reduction.files
         largest = max(file.frames for file in files) * prod(extent(region)) * itemsize(self._dtype)
         side_by_side = min(threads, len(files), SLAB_BYTES // 2 // largest)
         if side_by_side < 2:
             for file in files:
-                with closing(self._pieces(file, region, threads)) as pieces:  # type: ignore[type-var]
+                with closing(self._pieces(file, region, threads)) as pieces:
                     yield pieces
             return
         from concurrent.futures import Future, ThreadPoolExecutor

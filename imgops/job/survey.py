@@ -151,6 +151,10 @@ def _reduced(
     header = stated._replace(name=name, form=stated.form._replace(nodata=None, masked=False))
     source = Reduced(header, reduction, survey.opened, survey.all_stream, files)
     form = source.header.form
+    if survey.opened and survey.opened[0].on_device is not None:
+        from imgops.job.reduce_on_device import on_device
+
+        source.on_device = on_device(reduction, survey.opened, form.dtype)
     if form.dtype in FLOATS and ("nodata" in options or frames[0].operand.has_missing):
         source.header = header._replace(form=form._replace(nodata=nan))
     return stated, source
@@ -195,4 +199,4 @@ def averaged(
             if (types := (first.form.dtype, other.form.dtype))[0] != types[1]:
                 raise mismatch(first, other, f" ({', '.join(types)}); frames to average must be alike")
         stated, source = _reduced(name, survey, along, own, frames)
-        return Given(role, source.header, stated), _Kept(source, files)
+        return Given(role, source.header, stated), source if source.on_device is not None else _Kept(source, files)

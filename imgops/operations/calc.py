@@ -43,8 +43,7 @@ class CalcHome(Home):
             if "nodata" in call.options:
                 raise OperandError("--nodata does not apply to a condition, which is 0 where a sample is missing")
         else:
-            makes_missing = any(isnan(number) for term in terms for number in term.number)
-            store = call.store(dtype, has_alpha, makes_missing=makes_missing)
+            store = call.store(dtype, has_alpha, makes_missing=_makes_missing(terms, call, exact_to is not None))
         return Decision(operation._replace(exact_to=exact_to), store, has_alpha, colours)
 
     def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
@@ -65,6 +64,13 @@ class CalcHome(Home):
         by_zero = result.by_zero and (result.by_zero & ~result.missing if result.missing else result.by_zero)
         alpha = least_alpha([sides[index] for index in operation.alphas], recipe)
         return Program(finished(recipe, Stored(samples, either(clipped, by_zero)), alpha, missing, count))
+
+
+def _makes_missing(terms: Sequence[Term], call: Call, exact: bool) -> bool:
+    """Whether a sample can be missing in other places than its operands are: in just one channel, for example."""
+    chooses = not exact or any(term.op == "where" for term in terms)
+    has_nan = any(isnan(number) for term in terms for number in term.number)
+    return has_nan or (chooses and any(each.has_missing for each in call.sides))
 
 
 def _marks_missing(store: Store) -> bool:

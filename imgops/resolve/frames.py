@@ -11,7 +11,7 @@ from imgops.resolve.geometry import mismatch
 from imgops.resolve.meaning import with_meaning
 from imgops.resolve.selection import axis_lengths, narrowed, tensor_axes
 from imgops.spec.given import Given
-from imgops.spec.header import Form, Header
+from imgops.spec.header import Form, Header, Place
 from imgops.spec.options import Options
 from imgops.spec.recipe import Operand
 
@@ -100,7 +100,8 @@ def _operand(form: Form, options: Options) -> Operand:
 
 def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options) -> list[Frame]:
     """The frames of each file. Files that disagree are refused."""
-    keys = [(header.form._replace(place=None) if options["no_geo"] else header.form, along) for header, along in files]  # type: ignore[arg-type]
+    anywhere = options["no_geo"]
+    keys = [(header.form._replace(place=Place()) if anywhere else header.form, along) for header, along in files]
     kinds: dict[object, tuple[Header, Along]] = {}  # the first file of each kind stands for the rest
     for key, file in zip(keys, files, strict=True):
         kinds.setdefault(key, file)

@@ -27,7 +27,7 @@ def _unchanged(x: Value, depth: int) -> Value | None:
         return x.astype("float32") if all(map(_is_float32, x.detail.values)) else None
     if not x.is_float and max(-x.low, x.high) > 2**24:
         return None
-    if x.op == "astype" and (x.is_float or not x.args[0].is_float):
+    if x.op == "astype" and (x.dtype == "float64" or not (x.is_float or x.args[0].is_float)):  # which only widens
         return _unchanged(x.args[0], depth)
     # Integers that are added in float32 need not be widened first.
     if depth and (x.op == "spread" or (x.op in ("add", "subtract") and not x.is_float)):
