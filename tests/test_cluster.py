@@ -64,6 +64,7 @@ def address(tmp_path_factory):
         ("subtract a dark.png --verify", 2),
         ("normalize a --shared --percentile 2,98", 2),
         ("calc max(x,d)//k x=b d=dark.png k=2", 0),
+        ("combine b --method median", 0),
         ("compare b dark.png --report report.html", 1),
     ],
 )
@@ -75,7 +76,7 @@ def test_bytes_order_and_exit_code_are_those_of_a_local_run(address, words, code
     os.truncate("a/7.png", 90)
     runs = []
     for where in ("", f"--scheduler {address}"):
-        done = command(f"{words} -o out --json {where}", code=code)
+        done = command(f"{words} -o out/ --json {where}", code=code)
         runs.append((done.text, done.stderr, tree()))
         shutil.rmtree("out")
     assert runs[0] == runs[1]

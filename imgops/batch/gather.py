@@ -184,5 +184,5 @@ def gather_frames(arguments: Sequence[Argument], options: Options, temporaries: 
     [paths] = arguments
     assert isinstance(paths, list)
     listed = [folders.listed(path, options, temporaries) for path in paths]
-    job = Job(basename(listed[0].path), (Frames(name_of_all(paths), tuple(all_files(listed))),))
-    return Gathered([job], many=False, folders=listed)
+    frames = Frames(name_of_all(paths), tuple(all_files(listed)), listed=len(paths) > 1 or isdir(paths[0]))
+    return Gathered([Job(basename(listed[0].path), (frames,))], many=False, folders=listed)

@@ -18,5 +18,5 @@ def execute(verb: str, arguments: Sequence[str], options: Options) -> int:
         printer = Printer(terminal, verb, run.plan)
         with closing(run.results()) as results:
             for job, result in zip(run.plan.jobs, results, strict=True):
-                printer.show(job.title, result)
+                printer.show(job, result)
     return printer.finish()

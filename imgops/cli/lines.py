@@ -1,6 +1,7 @@
 """The lines that a command prints about its results."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from imgops.report.text import number, plural, verdict_lines
@@ -9,10 +10,6 @@ from imgops.spec.result import Result
 _WORDS = {"ok": "written", "error": "failed", "mismatch": "failed verification"}
 _CHECKED = "checked, with nothing computed"
 _ORDER = ("written", "equal", "different", "replaced", "added", "removed", "unpaired", "skipped", _CHECKED, "kept")
-
-
-def _operands(result: Result) -> str:
-    return " and ".join(name for name in (result.a, result.b) if name)
 
 
 def _figure(value: Any) -> str:
@@ -30,7 +27,7 @@ def _written(result: Result) -> str:
     )
 
 
-def in_full(result: Result) -> list[str]:
+def in_full(result: Result, names: Sequence[str]) -> list[str]:
     """The lines for a command's only result."""
     if result.verdict is not None:
         first, *rest = verdict_lines(result.verdict)
@@ -42,25 +39,26 @@ def in_full(result: Result) -> list[str]:
     elif result.status == "ok":
         lines = [f"wrote {result.output}: {_written(result)}"] if result.output != "-" else []
     else:
-        lines = [in_brief(result) or f"skipped: {result.output} exists"]
+        lines = [in_brief(result, names) or f"skipped: {result.output} exists"]
     return [*lines, f"verified with OpenCV: {result.checked}"] if result.checked else lines
 
 
-def in_brief(result: Result) -> str | None:
-    """The line for one result among many, if it is worth one."""
+def in_brief(result: Result, names: Sequence[str]) -> str | None:
+    """The line for one result among many, if it is worth one. `names` are those of its operands."""
+    operands = " and ".join(names)
     if result.status == "different" and result.verdict is not None:
         lines = verdict_lines(result.verdict)
         return (
             f"different: {'; '.join(lines)}"
             if result.verdict.pixels is None
-            else f"different: {_operands(result)}: {'; '.join(lines[:2])}"
+            else f"different: {operands}: {'; '.join(lines[:2])}"
         )
     if result.status in ("unpaired", "added"):
         return f"{result.status}: {result.message}"
     if result.message == "dry run":
         if result.shape is None:
-            return f"would compare {_operands(result)}" if result.b else f"would read {result.a}"
-        return f"would write {result.output} from {_operands(result)}: {_written(result)}"
+            return f"would compare {operands}" if result.b else f"would read {result.a}"
+        return f"would write {result.output} from {operands}: {_written(result)}"
     return None
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from imgops.batch.model import Job
 from imgops.batch.plan import Plan
 from imgops.cli import lines
 from imgops.cli.terminal import Terminal
@@ -40,8 +41,8 @@ class Printer:
         if result.verdict is not None and result.verdict.metrics:
             self._with_metrics.append((title, result))
 
-    def show(self, title: str, result: Result) -> None:
-        self._count(title, result)
+    def show(self, job: Job, result: Result) -> None:
+        self._count(job.title, result)
         if "json" in self._options:
             from imgops.report import jsonl
 
@@ -57,9 +58,9 @@ class Printer:
         elif self._verb == "accept":
             self._tell(lines.accepted(result))
         elif self._plan.many:
-            self._tell(lines.in_brief(result))
+            self._tell(lines.in_brief(result, job.names))
         else:
-            for line in lines.in_full(result):
+            for line in lines.in_full(result, job.names):
                 self._tell(line)
 
     def finish(self) -> int:
