@@ -168,6 +168,7 @@ def test_arrays_and_pictures_meet():
     stack = noise((3, 4, 5, 3))
     save("a.png", stack[1])
     same(imgops.combine([stack[0], "a.png", stack[2]], method="min", verify=True), stack.min(0))
+    same(imgops.combine((each for each in [Path("a.png").read_bytes(), stack[0]]), method="min"), stack[:2].min(0))
     planes = stack.transpose(0, 3, 1, 2)
     same(imgops.combine([planes[0], "a.png"], method="min", layout="nchw"), planes[:2].min(0))
 

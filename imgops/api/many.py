@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from types import GeneratorType
 from typing import Any, Unpack
 
 import numpy as np  # noqa: F401 - for the examples
@@ -40,7 +41,8 @@ def calc(
 
 
 def _frames(given: Any, options: Options, temporaries: ExitStack) -> Frames:
-    if isinstance(given, list | tuple):
+    if isinstance(given, list | tuple | GeneratorType):
+        given = list(given)
         if not given or ("along" in options and len(given) > 1):
             raise UsageError("along= takes one stack, not a list" if given else "the list of frames is empty")
         origins = tuple(as_origin(each, f"frame {index}", options) for index, each in enumerate(given))

@@ -1,7 +1,7 @@
 """Opens a job's inputs: its operands, and the pictures that its options name."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 
 from imgops.errors import OperandError, UsageError
@@ -110,7 +110,8 @@ def open_operands(origins: Sequence[Origin], options: Options, files: ExitStack,
 
 @contextmanager
 def _frames_file(origin: Origin, options: Options, axes: Sequence[str] | None = None) -> Iterator[Source]:
-    with closing(_open(origin, options)) as source:
+    source = _open(origin, options)
+    with closing(source) if isinstance(origin, Input) else nullcontext():  # what is in memory is opened only once
         require_one_part(source)
         yield _narrowed(source, options, axes)
 
