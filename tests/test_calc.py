@@ -180,6 +180,13 @@ def test_only_a_division_by_zero_that_is_chosen_counts():
         assert (load("out.npy").tolist(), result.clipped) == (values, clipped)
 
 
+def test_a_division_by_zero_of_missing_samples_does_not_count():
+    save("a.tif", u8([[0, 1, 2]]), extratags=geotags(0))
+    [result] = imgops.run("calc", "isnan(9 % (a - 1)) + isnan(9 // a)", {"a": "a.tif"}, output="out.tif", verify=True)
+    assert (load("out.tif").tolist(), result.clipped) == ([[2, 0, 0]], 1)
+    assert imgops.calc("x // 0", {"x": f32([1, -1])}, verify=True).tolist() == [math.inf, -math.inf]
+
+
 @pytest.mark.parametrize(
     ("formula", "message"),
     [

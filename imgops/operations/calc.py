@@ -61,9 +61,8 @@ class CalcHome(Home):
         elif missing is not None and store.dtype in RANGES and not recipe.store.by_alpha:
             value, missing = where(missing, nan, value.astype("float64")), None  # which is stored as 0, and counted
         samples, clipped = stored(as_float32(value) if store.dtype == "float32" else value, store)
-        by_zero = result.by_zero and (result.by_zero & ~result.missing if result.missing else result.by_zero)
         alpha = least_alpha([sides[index] for index in operation.alphas], recipe)
-        return Program(finished(recipe, Stored(samples, either(clipped, by_zero)), alpha, missing, count))
+        return Program(finished(recipe, Stored(samples, either(clipped, result.by_zero)), alpha, missing, count))
 
 
 def _makes_missing(terms: Sequence[Term], call: Call, exact: bool) -> bool:

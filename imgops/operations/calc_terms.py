@@ -19,7 +19,7 @@ class Evaluated(NamedTuple):
     value: Value
     whole: bool
     missing: Value | None = None  # where it counts as NaN, whatever the value holds
-    by_zero: Value | None = None  # where a whole number was divided by 0 on the way to it
+    by_zero: Value | None = None  # where a whole number was divided by 0 on the way to it, and it is not missing
     inexact: bool = False  # a whole number on the way to it was too large to keep exact
 
     @property
@@ -56,7 +56,7 @@ _ON_NUMBERS: dict[Op, Callable[..., Value]] = {
     "-": operator.sub,
     "*": operator.mul,
     "/": operator.truediv,
-    "//": operator.floordiv,
+    "//": lambda x, y: step("floor_divide", x, y) if x.is_float or y.is_float else x // y,
     "%": operator.mod,
     "**": _power,
     "negative": operator.neg,
@@ -159,5 +159,7 @@ def evaluated(terms: Sequence[Term], sides: Sequence[Samples], exact_to: int) ->
         if x.is_float and result.whole:
             x = x + 0  # whole numbers have no -0
             result = result._replace(value=x, missing=either(result.missing, x.test("isnan")))
+        if result.by_zero and (absent := result.absent):
+            result = result._replace(by_zero=result.by_zero & ~absent)
         done.append(result)
     return done[-1]._replace(inexact=inexact)

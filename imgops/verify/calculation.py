@@ -163,6 +163,7 @@ def _applied(op: Op, args: Sequence[Span], exact: bool) -> Span:
     if whole and op in ("//", "%"):
         by_zero = by_zero | (args[1].low == 0)
     values = [value for ends in product(*(arg.ends for arg in args)) for value in _values(op, ends, whole, exact)]
+    by_zero = by_zero & (values[0] == values[0]) if np.any(by_zero) else np.False_  # not where it is NaN
     if len(values) == 1:
         return Span(values[0], values[0], whole, is_open, by_zero)
     low, high = reduce(np.minimum, values), reduce(np.maximum, values)
@@ -206,11 +207,10 @@ def expect(block: Block, recipe: Recipe, operation: Calculation) -> Expected:
         ends = [np.where(absent, 0, cv.multiply(end, 255)) for end in ends]
     first, *last = (stored(end, store.first) for end in ends)
     bounds = between(first, last[0]) if last else first
-    by_zero = result.by_zero & ~absent
     marks_missing = not operation.is_condition and (store.masked or store.nodata is not None)
     alphas = [Side.own(block, recipe, index) for index in operation.alphas]
     return Expected(
-        bounds.also_clipped(by_zero, by_zero),
+        bounds.also_clipped(result.by_zero, result.by_zero),
         absent if marks_missing else None,
         least_alpha(alphas, store.first.dtype) if alphas else None,
         result.open,

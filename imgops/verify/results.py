@@ -72,7 +72,9 @@ def _off_nodata(bounds: Bounds, store: Store) -> Bounds:
     nodata, beside = store.nodata, beside_nodata(store.nodata, store.dtype)
     surely = (bounds.low == nodata) & (bounds.high == nodata)
     perhaps = (bounds.low == nodata) | (bounds.high == nodata) | ((bounds.low < nodata) & (nodata < bounds.high))
-    return bounds.each(lambda x: np.where(x == nodata, beside, x)).also_clipped(surely, perhaps)
+    low = np.where(surely | (perhaps & (beside < bounds.low)), beside, bounds.low)
+    high = np.where(surely | (perhaps & (beside > bounds.high)), beside, bounds.high)
+    return bounds._replace(low=low, high=high).also_clipped(surely, perhaps)
 
 
 def expected_result(block: Block, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]) -> Result:
