@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -297,6 +298,31 @@ def test_progress_rises_to_the_end(method, extension):
 def test_flats_leave_out_missing_samples():
     saved(f32([[[10, nan]], [[10, 30]]]))
     same(imgops.normalize(f32([[1, 3]]), method="flatfield", flat="frames", verify=True), f32([[2, 2]]))
+
+
+@pytest.mark.parametrize(
+    ("cards", "message"),
+    [
+        ([{}, {"ROWORDER": "BOTTOM-UP"}], "row orders"),
+        ([{}, {"ROWORDER": "TOP-DOWN"}, {"ROWORDER": "BOTTOM-UP"}], "row orders"),
+        ([{"EXPTIME": 2}, {"EXPTIME": 60}, {"EXPTIME": 61}], "for 41 s"),
+    ],
+)
+def test_every_dark_has_a_say_in_what_their_mean_states(cards, message):
+    Path("darks").mkdir()
+    for number, own in enumerate(cards):
+        fits.writeto(f"darks/{number}.fits", np.ones((2, 2), i16), fits.Header(own))
+    fits.writeto("light.fits", np.full((2, 2), 9, i16), fits.Header({"ROWORDER": "TOP-DOWN", "EXPTIME": 2}))
+    with pytest.raises(imgops.OperandError, match=message):
+        imgops.normalize("light.fits", method="flatfield", flat="light.fits", dark="darks")
+
+
+def test_a_flats_named_channels_are_no_frames():
+    flat = u16([[[10, 30]], [[50, 50]]])
+    tifffile.imwrite("flat.ome.tif", flat, metadata={"axes": "CYX", "Channel": {"Name": ["DAPI", "GFP"]}})
+    save("grey.tif", u16([[10, 30]]))
+    with pytest.raises(imgops.OperandError, match="--select c="):
+        imgops.normalize("grey.tif", method="flatfield", flat="flat.ome.tif")
 
 
 def one_more_frame(real):

@@ -92,7 +92,7 @@ def test_nodata_of_a_later_flat_is_not_averaged_in():
     save("flats/1.tif", f32([[10, 30, 20]]))
     save("flats/2.tif", f32([[10, 30, 100]]), extratags=geotags("100"))
     a = f32([[1, 3, 6]])
-    same(imgops.normalize(a, method="flatfield", flat="flats", verify=True), f32([[2, 2, np.nan]]))
+    same(imgops.normalize(a, method="flatfield", flat="flats", verify=True), f32([[2, 2, 6]]))
 
 
 def test_no_geo_takes_the_nodata_of_a_flat_as_a_value():

@@ -44,6 +44,8 @@ def _kept(origin: Origin, options: Options, cache: Cache, before_workers: bool =
 
     def keep() -> Source:
         source = _open(origin, options)
+        if source.on_device is not None:
+            return source
         # Workers that are forked share a file's position, so they cannot each decode one that was opened before.
         if source.header.form.nbytes > _KEPT_BYTES and (source.streams or not before_workers):
             cache.files.callback(source.close)
@@ -133,8 +135,8 @@ def _averaged(role: Role, frames: Frames, options: Options, cache: Cache, grey: 
         return averaged(role, frames.name, openers, over_channels, options, cache.files)
 
     given, mean = cache.once(role, partial(average, False))
-    # tifffile calls the pages of any ImageJ stack channels, so beside a grey A those are frames too.
-    if grey and given.header.form.paged_channels:
+    # tifffile calls the pages of any ImageJ stack channels, so beside a grey A unnamed ones are frames too.
+    if grey and given.header.form.paged_channels and not any(given.header.form.channel_names):
         return cache.once((role, "grey"), partial(average, True))
     return given, mean
 

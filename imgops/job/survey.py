@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from fractions import Fraction
 from functools import partial
 from math import nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from imgops.errors import OperandError
 from imgops.job.frames import PIECE_SAMPLES, parts_of
@@ -18,7 +18,7 @@ from imgops.resolve.frames import Along, Frame, agreed_frames, along_for_averagi
 from imgops.resolve.geometry import array_axes, array_shape, mismatch
 from imgops.spec.dtypes import FLOATS, common_type
 from imgops.spec.given import Given, Role
-from imgops.spec.header import Form, Header, Metadata
+from imgops.spec.header import Form, Header, Metadata, Place
 from imgops.spec.options import Options
 from imgops.spec.reduction import FramesFile, Reduction
 
@@ -54,8 +54,9 @@ def _reads_at_random(source: Source) -> bool:
 
 
 def _slim(header: Header) -> Header:
-    """Of a further frame's metadata, only what writers compare with the first's."""
-    return header._replace(metadata=Metadata(fits=header.metadata.fits, exr=header.metadata.exr))
+    """Of a further frame's metadata, only what is compared with the first's."""
+    metadata = header.metadata
+    return header._replace(metadata=Metadata(exposure=metadata.exposure, fits=metadata.fits, exr=metadata.exr))
 
 
 def _surveyed(openers: Sequence[Opener], files: ExitStack) -> _Survey:
@@ -113,7 +114,21 @@ def _alpha_axis(form: Form, options: Options) -> int | None:
     return axis if "alpha_channel" in options and axis is not None and form.shape[axis] in (2, 4) else None
 
 
-def _stated_form(frames: Sequence[Frame]) -> Form:
+def _stated_place(frames: Sequence[Frame]) -> Place:
+    """All that any frame states. They have been found to agree."""
+    terms = zip(*(frame.form.place for frame in frames), strict=True)
+    stated: list[Any] = [next(filter(None, each), None) for each in terms]
+    return Place(*stated)
+
+
+def _mean_exposure(headers: Sequence[Header], frames: Sequence[Frame]) -> float | None:
+    """Over the frames that state one. It is the exposure of their mean."""
+    pairs = [(header.metadata.exposure, frame.frames) for header, frame in zip(headers, frames, strict=True)]
+    stated = [(seconds, count) for seconds, count in pairs if seconds is not None]
+    return sum(seconds * count for seconds, count in stated) / sum(count for _, count in stated) if stated else None
+
+
+def _stated_form(frames: Sequence[Frame], options: Options) -> Form:
     """One form for all the frames. Only where the first's samples are missing can the result's be."""
     operands, first = [frame.operand for frame in frames], frames[0]
     values = [each.nodata for each in operands if each.nodata is not None]
@@ -124,6 +139,7 @@ def _stated_form(frames: Sequence[Frame]) -> Form:
         masked=has_gaps and any(each.valid for each in operands),
         units=None if any(each.units or each.rescale for each in operands) else first.form.units,
         premultiplied=first.form.premultiplied or first.operand.premultiply,
+        place=first.form.place if options["no_geo"] else _stated_place(frames),
     )
 
 
@@ -135,7 +151,8 @@ def _reduced(
     frames = agreed_frames(list(zip(survey.headers, alongs, strict=True)), options)
     if not frames[0].frames:
         raise OperandError(f"{name} has no frames")
-    stated = survey.headers[0]._replace(form=_stated_form(frames))
+    metadata = survey.headers[0].metadata._replace(exposure=_mean_exposure(survey.headers, frames))
+    stated = survey.headers[0]._replace(form=_stated_form(frames, options), metadata=metadata)
     each_file = zip(survey.openers, survey.headers, alongs, frames, strict=True)
     reduction = Reduction(
         [FramesFile(opener, header, axes, frame.frames, frame.operand) for opener, header, axes, frame in each_file],

@@ -298,7 +298,8 @@ def path(value: Any) -> str:
 
 def picture(value: Any) -> Any:
     """A path, or from Python a picture in memory."""
-    return value if hasattr(value, "__array_interface__") or isinstance(value, bytes) else path(value)
+    in_memory = isinstance(value, bytes) or hasattr(value, "__array_interface__") or hasattr(value, "__dlpack__")
+    return value if in_memory else path(value)
 
 
 def _ignored_area(value: Any) -> Any:
