@@ -1,4 +1,4 @@
-"""Every verb, method, type and format beside the plain OpenCV or numpy way: python benchmarks/matrix.py [WORD...]
+"""Every verb, method, metric, type and format beside the plain way: python benchmarks/matrix.py [WORD...]
 
 Prints a Markdown table of the plain way's time over imgops', for whole commands and for calls on arrays.
 Only the cases whose title has one of the words are run.
@@ -6,190 +6,144 @@ Only the cases whose title has one of the words are run.
 
 import argparse
 import contextlib
+import re
 import tempfile
 from functools import partial
-from typing import NamedTuple
 
-import cv2
+import ml_dtypes
 import numpy as np
-from common import IMGOPS, PYTHON, call_seconds, command_seconds, recompressed, save, scene, side_by_side
+from common import (
+    IMGOPS,
+    PYTHON,
+    add_timing_options,
+    call_seconds,
+    command_seconds,
+    recompressed,
+    save,
+    scene,
+    side_by_side,
+)
+from matrix_cases import CASES, FORMATS, LIBRARIES
 
 import imgops
 
-SIZES = {"64×64": (64, 64), "1080p": (1920, 1080), "8K": (7680, 4320)}
-SCRIPT = """
-import cv2, numpy as np
-def read(name):
-    if name.endswith("npy"): return np.load(name)
-    return np.stack(cv2.imreadmulti(name, flags=-1)[1]) if {stack} and name[0] == "a" else cv2.imread(name, -1)
-a, b = read("a.{extension}"), read("b.{extension}") if {needs_b} else None
-x = {plain}
-if {output!r} == "npy": np.save("out.npy", x)
-elif {stack}: cv2.imwritemulti("out.tif", list(x), [cv2.IMWRITE_TIFF_COMPRESSION, 1])
-elif {output!r}: cv2.imwrite("out.{output}", x, [cv2.IMWRITE_TIFF_COMPRESSION, 1] * ({output!r} == "tif"))
-"""
+SIZES = {"64": (64, 64), "1080p": (1920, 1080), "8K": (7680, 4320)}
+WAYS = ("command", "call")
+STACKS = {"stack": (5,), "hyperstack": (2, 3, 2)}  # the axes before A's rows
 
 
-class Case(NamedTuple):
-    verb: str
-    plain: str  # an expression of a and b
-    files: str = "png uint8"  # the extension, the type, and perhaps grey, alpha or stack
-    options: dict = {}  # noqa: RUF012
-    number: float | None = None
-    output: str | None = None  # if it is not the inputs' extension; "" for none
-
-    @property
-    def title(self):
-        flags = [
-            f"--{key.replace('_', '-')}" + (f" {value}" if value is not True else "")
-            for key, value in self.options.items()
-        ]
-        return " ".join([self.verb, *([str(self.number)] if self.number else []), *flags]) + f", {self.files}"
+def with_imports(code):
+    named = [library for library in LIBRARIES if f"{library}." in code]
+    return f"import {', '.join(['numpy as np', *named])}\n{code}"
 
 
-ABSDIFF, GREY16 = "cv2.absdiff(a, b)", "tif uint16 grey"
-LCN = (
-    "(v := a - cv2.GaussianBlur(a.astype(float), (9, 9), 2), s := np.sqrt(cv2.GaussianBlur(v * v, (9, 9), 2)),"
-    " np.float32(v / np.maximum(s, s.mean())))[2]"
-)
-QUANTIZED = {"quant_a": "0.1,3", "quant_b": "0.2,5"}
-CASES = [
-    *(
-        Case("absdiff", ABSDIFF, files)
-        for files in ("png uint8", "png uint16", "png uint8 alpha", "jpg uint8", "tif uint8")
-    ),
-    *(Case("absdiff", ABSDIFF, files) for files in ("tif float32", "bmp uint8", "ppm uint8", "webp uint8")),
-    Case("absdiff", "np.abs(a - b)", "npy float16"),
-    Case("absdiff", ABSDIFF, options={"verify": True}),
-    Case("subtract", "cv2.subtract(a, b)", GREY16),
-    Case("subtract", "cv2.subtract(a, b)", "png uint8 alpha"),
-    Case("subtract", "cv2.subtract(a, b)", "npy int16"),
-    Case("subtract", "np.stack([cv2.subtract(page, b) for page in a])", f"{GREY16} stack"),
-    Case("subtract", "cv2.subtract(a, (20, 20, 20, 0))", number=20),
-    Case("add", "cv2.add(a, b)"),
-    Case(
-        "add",
-        "np.rint((a - np.float32(3)) + (b - np.float32(5)) * 2 + 3).clip(0, 255).astype('u1')",
-        "npy uint8",
-        QUANTIZED,
-    ),
-    Case("add", "1 / (1 + np.exp(-(a + b)))", "npy float32", {"activation": "sigmoid"}),
-    Case("multiply", "cv2.multiply(a, b, scale=1 / 255)"),
-    Case("multiply", "cv2.multiply(a, b, scale=1 / 65535)", GREY16),
-    Case("multiply", "cv2.multiply(a, (0.7, 0.7, 0.7, 0))", "tif uint8", number=0.7),
-    Case("multiply", "a * b.any(axis=-1, keepdims=True)", options={"mask": True}),
-    Case("divide", "cv2.divide(a, b, dtype=cv2.CV_32F)", GREY16),
-    Case("compare", "cv2.compare(a, b, cv2.CMP_GT)", options={"op": "gt"}),
-    Case(
-        "compare",
-        f"cv2.compare({ABSDIFF}.max(axis=-1), 5, cv2.CMP_GT)",
-        options={"op": "ne", "tolerance": 5, "reduce": "any"},
-    ),
-    Case("compare", "cv2.norm(a, b, cv2.NORM_INF)", output=""),
-    Case("compare", "cv2.norm(a, b, cv2.NORM_INF)", "tif float32", output=""),
-    Case(
-        "compare",
-        f"np.where({ABSDIFF}.any(axis=-1, keepdims=True), np.uint8([0, 0, 255]), a // 4 + 192)",
-        options={"report": "out.html"},
-    ),
-    Case("normalize", "cv2.normalize(a, None, 0, 255, cv2.NORM_MINMAX)"),
-    Case("normalize", "cv2.normalize(a, None, 0, 65535, cv2.NORM_MINMAX)", GREY16),
-    Case("normalize", "cv2.normalize(a, None, 0, 1, cv2.NORM_MINMAX)", "tif float32"),
-    Case(
-        "normalize",
-        "np.interp(a, np.percentile(a, [1, 99]), [0, 255]).round().astype('u1')",
-        GREY16,
-        {"percentile": "1,99", "dtype": "uint8"},
-    ),
-    Case("normalize", "(a - np.float32(a.mean())) / np.float32(a.std())", options={"method": "zscore"}, output="npy"),
-    *(
-        Case("normalize", f"cv2.normalize(a, None, 1, 0, cv2.NORM_{norm})", "npy float32", {"method": method})
-        for method, norm in (("l1", "L1"), ("l2", "L2"), ("max", "INF"))
-    ),
-    Case(
-        "normalize",
-        "a / (2 + 1e-4 * cv2.boxFilter(a * a, -1, (5, 5), normalize=False, borderType=0)) ** 0.75",
-        "npy float32",
-        {"method": "lrn", "region": "within"},
-    ),
-    Case("normalize", LCN, GREY16, {"method": "lcn"}),
-    Case(
-        "normalize",
-        "np.rint(a / np.maximum(b, 1) * b.mean()).clip(0, 65535).astype('u2')",
-        GREY16,
-        {"method": "flatfield"},
-    ),
-]
+def file_name(stem, kind):
+    return f"{stem}.{FORMATS[kind].extension or kind}"
 
 
 def operands(files, pictures):
-    _, dtype, *traits = files.split()
-    made = []
-    for picture in pictures:
-        if "alpha" in traits:
-            picture = np.dstack([picture, np.full_like(picture[..., 0], 255)])
-        elif "grey" in traits:
-            picture = picture[..., 1]
-        step = np.float32(1 / 255) if "float" in dtype else np.dtype(dtype).type(120 if "16" in dtype else 1)
-        made.append(np.ascontiguousarray(picture * step, dtype))
-    return [np.stack([made[0]] * 4)[..., None], made[1]] if "stack" in traits else made
+    kind, dtype, *traits = files.split()
+    a, b = pictures
+    if "alpha" in traits:
+        a, b = (np.dstack([each, np.full_like(each[..., 0], 255)]) for each in pictures)
+    a = a[..., 1] if "grey" in traits else a
+    b = b[..., 1] if "grey" in traits or "matte" in traits else b
+    step = np.float32(1 / 255) if "float" in dtype else np.dtype(dtype).type(120 if "16" in dtype else 1)
+    a, b = (np.ascontiguousarray(each * step, getattr(ml_dtypes, dtype, dtype)) for each in (a, b))
+    if outer := STACKS.get(kind):
+        a = np.stack([np.roll(a, page, axis=1) for page in range(np.prod(outer))]).reshape(*outer, *a.shape)
+    return a, b
 
 
-def command_lead(case, rounds):
-    extension = case.files.split()[0]
-    output, flat = extension if case.output is None else case.output, case.options.get("method") == "flatfield"
-    second = [] if case.verb == "normalize" else [str(case.number or f"b.{extension}")]
-    flags = case.title.partition(", ")[0].split()[1 + bool(case.number) :] + ["--flat", f"b.{extension}"] * flat
-    ours = [*IMGOPS, case.verb, f"a.{extension}", *second, *flags, *["-o", f"out.{output}"] * bool(output)]
-    needs_b = flat or (bool(second) and not case.number)
-    script = SCRIPT.format(
-        extension=extension, output=output, plain=case.plain, stack="stack" in case.files, needs_b=needs_b
-    )
-    seconds = side_by_side(
-        {"ours": partial(command_seconds, ours), "plain": partial(command_seconds, [*PYTHON, "-c", script])}, rounds
-    )
+def write_operands(kind, a, b):
+    for stem, x in (("a", a), ("b", b)):
+        if kind in ("png", "jpg") or (kind in STACKS and stem == "b"):
+            save(file_name(stem, kind), x)
+        else:
+            exec(with_imports(FORMATS[kind].write), {"name": file_name(stem, kind), "x": x})
+
+
+def plain_script(case, output):
+    kind, dtype = case.files.split()[:2]
+    read = FORMATS[kind].read.replace("DTYPE", "ml_dtypes.bfloat16" if dtype == "bfloat16" else f"np.{dtype}")
+    used = [stem for stem in "ab" if re.search(rf"\b{stem}\b", case.plain)]
+    lines = [f"name = {file_name(stem, kind)!r}; {stem} = {read}" for stem in used] + [f"x = {case.plain}"]
+    if output:
+        lines.append(f"name = {file_name('out', output)!r}; {FORMATS[output].write}")
+    return with_imports("\n".join(lines))
+
+
+def arguments(case, a, b):
+    """The operands that the verb takes: positional ones, and those that options name."""
+    if case.options.get("method") == "flatfield":
+        return [a], {"flat": b}
+    if case.verb in ("normalize", "combine"):
+        return [a], {}
+    if case.verb == "calc":
+        return [case.argument, {"a": a, "b": b}], {}
+    return [a, case.argument or b], {}
+
+
+def command_lead(case, options):
+    kind = case.files.split()[0]
+    output = (FORMATS[kind].result or kind) if case.output is None else case.output
+    given, named = arguments(case, file_name("a", kind), file_name("b", kind))
+    if case.verb == "calc":
+        given = [given[0], *(f"{name}={file}" for name, file in given[1].items())]
+    ours = [*IMGOPS, case.verb, *map(str, given), *case.flags, *(f"--{key}={file}" for key, file in named.items())]
+    ours += ["-o", file_name("out", output)] if output else []
+    commands = {"ours": ours, "plain": [*PYTHON, "-c", plain_script(case, output)]}
+    timers = {name: partial(command_seconds, command, options.cpu) for name, command in commands.items()}
+    seconds = side_by_side(timers, options.rounds)
     return seconds["plain"] / seconds["ours"]
 
 
-def call_lead(case, a, b, rounds):
-    options = {key: value for key, value in case.options.items() if key != "report"}
-    options |= (
-        {"alpha_channel": "keep"}
-        if "alpha" in case.files
-        else {"flat": b}
-        if options.get("method") == "flatfield"
-        else {}
-    )
-    verb = "verdict" if case.verb == "compare" and "op" not in options else case.verb
-    second = [] if verb == "normalize" else [case.number or (b[..., None] if a.ndim == 4 else b)]
-    ours = partial(getattr(imgops, verb), a, *second, **options)
-    plain = partial(eval, compile(case.plain, "plain", "eval"), {"cv2": cv2, "np": np, "a": a, "b": b})
-    seconds = side_by_side({"ours": partial(call_seconds, ours), "plain": partial(call_seconds, plain)}, rounds)
+def call_lead(case, a, b, options):
+    if "along" in case.options:  # an array's axes have no names
+        return None
+    exec(with_imports(f"def plain(): return {case.plain}"), scope := {"a": a, "b": b})
+    if case.files.split()[0] in STACKS or "matte" in case.files:
+        a, b = (a if "matte" in case.files else a[..., None]), b[..., None]
+    given, keywords = arguments(case, list(a) if case.verb == "combine" else a, b)
+    keywords |= {key: value for key, value in case.options.items() if key not in ("report", "raw")}
+    if "alpha" in case.files:
+        keywords["alpha_channel"] = "keep"
+    verb = "verdict" if case.verb == "compare" and "op" not in keywords else case.verb
+    calls = {"ours": partial(getattr(imgops, verb), *given, **keywords), "plain": scope["plain"]}
+    seconds = side_by_side({name: partial(call_seconds, call) for name, call in calls.items()}, options.rounds)
     return seconds["plain"] / seconds["ours"]
+
+
+def leads(case, pictures, options):
+    """The case's lead for each way and size."""
+    found = {}
+    for size in options.sizes:
+        a, b = operands(case.files, pictures[size])
+        if "command" in options.ways:
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                write_operands(case.files.split()[0], a, b)
+                found["command", size] = command_lead(case, options)
+        if "call" in options.ways:
+            found["call", size] = call_lead(case, a, b, options)
+    return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
+    add_timing_options(parser)
     options = parser.parse_args()
-    cases = [case for case in CASES if not options.words or any(word in case.title for word in options.words)]
-    leads = {}
-    for size in options.sizes:
-        pictures = [picture := scene(1, *SIZES[size]), recompressed(picture)]
-        for files in dict.fromkeys(case.files for case in cases):
-            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-                a, b = operands(files, pictures)
-                save(f"a.{files.split()[0]}", a)
-                save(f"b.{files.split()[0]}", b)
-                for case in (each for each in cases if each.files == files):
-                    leads[case.title, "command", size] = command_lead(case, options.rounds)
-                    leads[case.title, "call", size] = call_lead(case, a, b, options.rounds)
-    columns = [(way, size) for way in ("command", "call") for size in options.sizes]
+    pictures = {size: (picture := scene(1, *SIZES[size]), recompressed(picture)) for size in options.sizes}
+    columns = [(way, size) for way in options.ways for size in options.sizes]
     print("| Case | " + " | ".join(f"{way} {size}" for way, size in columns) + " |\n|---|" + "---:|" * len(columns))
-    for case in cases:
-        print(f"| {case.title} | " + " | ".join(f"{leads[case.title, *column]:.2f}" for column in columns) + " |")
+    for case in CASES:
+        if not options.words or any(word in case.title for word in options.words):
+            with np.errstate(all="ignore"):
+                found = leads(case, pictures, options)
+            cells = [f"{found[column]:.2f}" if found[column] else "" for column in columns]
+            print(f"| {case.title} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
