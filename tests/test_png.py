@@ -8,6 +8,7 @@ import sys
 import threading
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import imagecodecs
@@ -21,7 +22,7 @@ from support_photo import encode, exif_of, read_bytes, source_of
 
 import imgops
 from imgops.engine import stream
-from imgops.formats.png import reader, writer
+from imgops.formats.png import chunks, reader, writer
 from imgops.formats.png.intact import pixels_if_intact
 from imgops.formats.shared.request import Request
 from imgops.spec.options import Options
@@ -248,6 +249,23 @@ def test_faults_behind_good_checksums(data):
     with pytest.raises(imgops.ReadError, match="damaged"):
         read_bytes(data)
     assert b"PLTE" in data or pixels_if_intact(data) is None
+
+
+@given(st.lists(st.sampled_from([0, 1, 7, 7, 7, 40]), max_size=40), st.sampled_from([30, 100, 1 << 20]), st.data())
+@settings(max_examples=60)
+def test_pixels_in_many_chunks_are_joined_and_each_chunk_is_checked(lengths, batch, data):
+    samples = noise()
+    rows = b"".join(b"\0" + row.tobytes() for row in samples)
+    stream = io.BytesIO(zlib.compress(rows))
+    pixels = b"".join(png_chunk(b"IDAT", stream.read(length)) for length in [*lengths, -1])
+    start, end = png_file(*samples.shape[1::-1], 8, 2, b"")[:33], png_chunk(b"IEND", b"")
+    at = data.draw(st.integers(0, len(pixels) - 1))
+    flipped = pixels[:at] + bytes([pixels[at] ^ 1]) + pixels[at + 1 :]
+    with mock.patch.object(chunks, "_BATCH_BYTES", batch):
+        same(read_bytes(start + pixels + end), samples)
+        assert pixels_if_intact(start + flipped + end) is None
+        with pytest.raises(imgops.ReadError):
+            read_bytes(start + flipped + end)
 
 
 def test_apng_blends_and_disposes():

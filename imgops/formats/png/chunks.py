@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from itertools import groupby, repeat
 from typing import NamedTuple
 
 from isal import isal_zlib
@@ -15,6 +16,8 @@ _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), 
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
 _BATCH_BYTES = 2 << 20
+_HEAD_BYTES, _FRAME_BYTES = 8, 12  # a chunk's length and kind; and those with its checksum
+_IDAT_CHECKSUM = isal_zlib.crc32(b"IDAT")  # from which that of a body goes on
 _checksum = struct.Struct(">I").unpack_from
 _chunk_head = struct.Struct(">I4s").unpack_from
 
@@ -80,17 +83,34 @@ def chunk(kind: bytes, body: bytes) -> bytes:
     return b"".join(chunk_parts(kind, body))
 
 
+def _count_alike(data: bytes, position: int, length: int) -> int:
+    """How many whole chunks in a row have the length and kind of this one, up to a batch of them."""
+    stride = length + _FRAME_BYTES
+    room = min(len(data) - position, _BATCH_BYTES) // stride
+    if room < 2 or not data.startswith(data[position : position + _HEAD_BYTES], position + stride):
+        return 1
+    heads = struct.iter_unpack(f"{_HEAD_BYTES}s{stride - _HEAD_BYTES}x", memoryview(data)[position:][: room * stride])
+    _, alike = next(groupby(heads))
+    return len(list(alike))
+
+
 def walk(data: bytes) -> Iterator[tuple[bytes, int, int]]:
-    """Each chunk up to IEND, or to where that is missing: its kind, and where its body starts and ends."""
+    """Each chunk up to IEND, or to where that is missing: its kind, and where its body starts and ends.
+
+    Most writers cut the pixels into hundreds of IDAT chunks of one length. Such a run comes as one span, from the
+    start of its first body to the end of its last.
+    """
     position, kind, size = len(SIGNATURE), b"", len(data)
     while kind != b"IEND":
-        length, kind = _chunk_head(data, position) if position + 8 <= size else (0, b"")
-        if position + 12 + length > size or not kind.isalpha():
+        length, kind = _chunk_head(data, position) if position + _HEAD_BYTES <= size else (0, b"")
+        if position + _FRAME_BYTES + length > size or not kind.isalpha():
             if END.startswith(data[position:].rstrip(b"\0")):
                 return
             raise ValueError("it ends inside a chunk" if kind.isalpha() or not kind else "a chunk has no name")
-        yield kind, position + 8, position + 8 + length
-        position += 12 + length
+        count = _count_alike(data, position, length) if kind == b"IDAT" else 1
+        start = position + _HEAD_BYTES
+        position += count * (_FRAME_BYTES + length)
+        yield kind, start, position - 4
 
 
 class Outline(NamedTuple):
@@ -98,7 +118,7 @@ class Outline(NamedTuple):
 
     layout: Layout
     chunks: dict[bytes, bytes]  # the first of each kind; of the iTXt chunks, the one with XMP
-    spans: list[tuple[int, int]]  # where the bodies of the IDAT chunks lie
+    spans: list[tuple[int, int]]  # where the runs of IDAT chunks lie
     animation: list[tuple[bytes, memoryview | None]]  # the fcTL and fdAT chunks, and where IDAT is among them
 
 
@@ -160,18 +180,24 @@ def palette_of(chunks: dict[bytes, bytes]) -> bytes:
     return palette
 
 
+def _checked_bodies(data: bytes, start: int, end: int) -> list[memoryview]:
+    view, (length, _) = memoryview(data), _chunk_head(data, start - _HEAD_BYTES)
+    bodies = [view[first : first + length] for first in range(start, end + 1, length + _FRAME_BYTES)]
+    stated = struct.iter_unpack(f">{_HEAD_BYTES + length}xI", view[start - _HEAD_BYTES : end + 4])
+    if list(map(isal_zlib.crc32, bodies, repeat(_IDAT_CHECKSUM))) != [checksum for (checksum,) in stated]:
+        raise ValueError("a checksum does not match")
+    return bodies
+
+
 def image_data(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
     """The bodies of these chunks, checked, and joined into a few large pieces: files have thousands."""
-    view, crc32, batch, first = memoryview(data), isal_zlib.crc32, [], 0
+    batch, first = list[memoryview](), 0
     for start, end in spans:
-        if crc32(view[start - 4 : end]) != _checksum(data, end)[0]:
-            raise ValueError("a checksum does not match")
-        batch.append(view[start:end])
-        if end - first > _BATCH_BYTES:
+        if batch and end - first > _BATCH_BYTES:
             yield b"".join(batch)
-            batch, first = [], end
-    if batch:
-        yield b"".join(batch)
+            batch, first = [], start
+        batch += _checked_bodies(data, start, end)
+    yield b"".join(batch)
 
 
 def comment_of(start: bytes) -> str | None:

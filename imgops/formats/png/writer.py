@@ -8,7 +8,7 @@ import kornia_rs
 import numpy as np
 from isal import isal_zlib
 
-from imgops.formats.png.chunks import END, Layout, chunk_parts, walk
+from imgops.formats.png.chunks import END, Layout, chunk_parts, image_data, read_outline
 from imgops.formats.png.filters import NONE, SUB, UP
 from imgops.formats.png.metadata import metadata_chunks
 from imgops.formats.shared.protocol import Target, WholeEncoder
@@ -66,7 +66,7 @@ def _by_fixed_code(picture: Array, share: float, kind: int) -> Piece | None:
     data = kornia_rs.image.Image.from_numpy(picture).encode("png", compress_level=1)
     if len(data) > _FIXED_CODE_SLACK * share * picture.size:
         return None
-    stream = b"".join(data[start:end] for kind, start, end in walk(data) if kind == b"IDAT")
+    stream = b"".join(image_data(data, read_outline(data).spans))
     return Piece(memoryview(stream)[2:-4], int.from_bytes(stream[-4:]), picture.size + len(picture))
 
 
@@ -85,13 +85,11 @@ class FastEncoder(Encoder):
         layout = self._layout
         stored = np.ascontiguousarray(band, ">u2" if layout.depth == 16 else np.uint8)
         rows = stored.reshape(band.shape[1], -1).view(np.uint8)
-        pixel_bytes, filtered = (
-            layout.pixel_bytes,
-            np.empty((len(rows), layout.row_bytes + 1), np.uint8),
-        )
+        pixel_bytes = layout.pixel_bytes
         share, kind = _trial(rows, pixel_bytes)
         if len(rows) == layout.height and (piece := _by_fixed_code(stored[0], share, kind)):
             return piece
+        filtered = np.empty((len(rows), layout.row_bytes + 1), np.uint8)
         # The row above a band belongs to another thread.
         _filter(rows[:1], rows[:0], min(kind, SUB), pixel_bytes, filtered[:1])
         _filter(rows[1:], rows[:-1], kind, pixel_bytes, filtered[1:])
