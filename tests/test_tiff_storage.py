@@ -201,3 +201,13 @@ def test_decoding_tiles_leaves_no_thread():
     same(read_region(whole((1, 40, 50, 1)))[0, ..., 0], a)
     source.close()
     assert set(threading.enumerate()) <= set(before)
+
+
+def test_results_in_a_row_each_get_their_own_tags():
+    for name, dpi, value in [("1", 72, 1), ("2", 72, 2), ("3", 300, 3)]:
+        save(f"in/{name}.tif", np.full((2, 3), value, np.uint16), resolution=(dpi, dpi))
+    imgops.run("add", "in", 10, output="out", jobs=1)
+    for name, dpi, value in [("1", 72, 11), ("2", 72, 12), ("3", 300, 13)]:
+        with tifffile.TiffFile(f"out/{name}.tif") as tiff:
+            assert tiff.pages.first.resolution == (dpi, dpi)
+            same(tiff.asarray(), np.full((2, 3), value, np.uint16))

@@ -8,11 +8,10 @@ from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
-import tifffile
 
 from imgops.formats.shared.protocol import Target
-from imgops.formats.shared.quiet import captured_logs
 from imgops.formats.shared.regions import write_region
+from imgops.formats.tiff.blank import tiff_writer, write_blank
 from imgops.formats.tiff.carry import page_settings, paged_channels
 from imgops.formats.tiff.spool import Spool
 from imgops.model import Array, Encoder, Region
@@ -106,9 +105,15 @@ class TiffEncoder(Encoder):
 
     def write(self, file: BinaryIO, packed: Iterable[Any]) -> None:
         common = {"rowsperstrip": self._strip_rows, "software": False, "metadata": None}
-        handle = tifffile.FileHandle(file, name="", offset=0)
-        with captured_logs(), closing(self._masks):
-            writer: Any = tifffile.TiffWriter(handle, bigtiff=self._needs_bigtiff(), ome=False)
+        if self._codec or self._form.masked:
+            self._write_by_tifffile(file, packed, common)
+        else:
+            self._fill(file, write_blank(file, self._needs_bigtiff(), common | self._settings), packed)
+        if self._camera:
+            self._camera.append_directories(file)
+
+    def _write_by_tifffile(self, file: BinaryIO, packed: Iterable[Any], common: dict[str, Any]) -> None:
+        with closing(self._masks), tiff_writer(file, self._needs_bigtiff()) as writer:
             if self._codec:
                 strips = self._in_stored_order(packed)
                 writer.write(strips, compression=self._codec, predictor=self._predicted, **common, **self._settings)
@@ -120,6 +125,3 @@ class TiffEncoder(Encoder):
                 count, rows, columns = self._settings["shape"][:3]
                 strips = (strip for page in range(count) for strip in self._masks.strips(page // self._paged))
                 writer.write(strips, shape=(count, rows, columns), **common, **_MASK)
-            writer.close()
-            if self._camera:
-                self._camera.append_directories(file)
