@@ -308,6 +308,12 @@ def test_what_is_encoded_opens_equal_elsewhere(channels, dtype, compression, tin
         same(np.atleast_3d(Image.open("x.png")), samples)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (400, 1), (20000, 2), (1, 70000)])
+def test_noise_of_any_shape_fits_the_small_encoders_buffer(shape):
+    imgops.write("x.png", noise(shape), compression="small")
+    same(np.asarray(Image.open("x.png")), noise(shape))
+
+
 @pytest.mark.skipif(not shutil.which("pngcheck"), reason="pngcheck is not installed")
 @pytest.mark.parametrize("shape", [(1, 1), (300, 200, 3), (300, 200, 4)])
 @pytest.mark.parametrize("band", [20000, 1 << 20])

@@ -116,7 +116,9 @@ def encoder(target: Target) -> Encoder:
         return FastEncoder(layout, start)
 
     def encode(pages: Array) -> list[bytes | memoryview]:
-        candidates = (imagecodecs.png_encode(pages[0], 7, filter=kind) for kind in (None, imagecodecs.PNG.FILTER.NONE))
+        room = layout.filtered_bytes * 65 // 64 + 1024  # imagecodecs' own guess leaves out each row's filter
+        filters = None, imagecodecs.PNG.FILTER.NONE
+        candidates = (imagecodecs.png_encode(pages[0], 7, filter=kind, out=room) for kind in filters)
         return [start, memoryview(min(candidates, key=len))[len(layout.start()) :]]
 
     return WholeEncoder(target.form, encode)
