@@ -2,10 +2,10 @@
 
 import struct
 import zipfile
-import zlib
 from math import prod
 
 import numpy as np
+from isal import isal_zlib
 
 from imgops.formats.shared.protocol import Request
 from imgops.formats.shared.regions import SharedFile
@@ -27,16 +27,18 @@ def members(request: Request) -> list[str]:
     return list(container.index_of(request, _entries))
 
 
-def _content(file: SharedFile, entry: zipfile.ZipInfo, count: int) -> bytes:
+def _content(file: SharedFile, entry: zipfile.ZipInfo, count: int) -> bytes | memoryview:
     """An entry's first bytes. zipfile's own reader would parse the archive's whole directory for each tensor."""
     name_length, extra_length = _LOCAL_HEADER.unpack(file.read(entry.header_offset, _LOCAL_HEADER.size))
     start = entry.header_offset + _LOCAL_HEADER.size + name_length + extra_length
     if start + entry.compress_size > file.size or entry.file_size > _BEST_DEFLATE_RATIO * entry.compress_size:
         raise ValueError("it is shorter than its directory says")
     if entry.compress_type == zipfile.ZIP_STORED:
-        return file.read(start, min(count, entry.compress_size))
+        file.read_into(start, stored := np.empty(min(count, entry.compress_size), np.uint8))
+        return stored.data
     enough = 2 * count + 1024  # noise grows a little when it is deflated
-    return zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(start, min(enough, entry.compress_size)), count)
+    deflated = file.read(start, min(enough, entry.compress_size))
+    return isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(deflated, count)
 
 
 def open_source(request: Request) -> Source:
@@ -46,12 +48,12 @@ def open_source(request: Request) -> Source:
     if not entry.filename.endswith(".npy"):
         raise request.unsupported("an entry that is no NPY file", "save the arrays with numpy.savez")
     file = SharedFile(request.file)
-    layout = npy.read_layout(request, _content(file, entry, npy.LONGEST_HEADER), entry.file_size)
+    layout = npy.read_layout(request, bytes(_content(file, entry, npy.LONGEST_HEADER)), entry.file_size)
     request.limit((prod(layout.shape) or 1,))
 
     def decode() -> Array:
         content = _content(file, entry, entry.file_size + 1)
-        if len(content) != entry.file_size or zlib.crc32(content) != entry.CRC:
+        if len(content) != entry.file_size or isal_zlib.crc32(content) != entry.CRC:
             raise ValueError("a tensor's length or checksum is not what the directory says")
         samples = np.ndarray(
             layout.shape, layout.dtype, content, layout.offset, order="F" if layout.transposed else "C"
