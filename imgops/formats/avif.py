@@ -8,7 +8,8 @@ from PIL.AvifImagePlugin import AvifImageFile
 from imgops.formats.shared import heif, pillow
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, upright, with_plain_alpha
-from imgops.model import Array, Decoded, Source
+from imgops.formats.shared.threaded import DecodedOnThreads
+from imgops.model import Array, Source
 from imgops.spec.header import Form, Header
 
 
@@ -28,10 +29,10 @@ def open_source(request: Request) -> Source:
     form = Form(shape, "uint8" if bits == 8 else "uint16", alpha=alpha, lossy=True)
     header, orientation = upright(Header(request.name, form, "avif", metadata), not request.options["no_orient"])
 
-    def decode() -> Array:
-        samples = imagecodecs.avif_decode(data).reshape(pages, rows, columns, -1)[:, down, across]
+    def decode(threads: int) -> Array:
+        samples = imagecodecs.avif_decode(data, numthreads=threads).reshape(pages, rows, columns, -1)[:, down, across]
         if samples.shape[-1] > form.shape[-1]:  # grey that came as RGB
             samples = samples[..., 2:]
         return orient(with_plain_alpha(samples, bits) if alpha else samples, orientation)
 
-    return Decoded(header, decode, data)
+    return DecodedOnThreads(header, decode, data)

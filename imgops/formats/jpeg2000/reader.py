@@ -11,7 +11,8 @@ from imgops.formats.shared.colour import SRGB_CHUNKS
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, upright
-from imgops.model import Array, Decoded, Source
+from imgops.formats.shared.threaded import DecodedOnThreads
+from imgops.model import Array, Source
 from imgops.spec.header import Header, Metadata
 
 _GEOTIFF = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
@@ -62,8 +63,8 @@ def open_source(request: Request) -> Source:
     header = _with_place(request, header, extras.get(_GEOTIFF), found.get(b"asoc", []))
     header, orientation = upright(header, not request.options["no_orient"])
 
-    def decode() -> Array:
-        stored = imagecodecs.jpeg2k_decode(stream.data).reshape(1, *stream.shape)
+    def decode(threads: int) -> Array:
+        stored = imagecodecs.jpeg2k_decode(stream.data, numthreads=threads).reshape(1, *stream.shape)
         return orient(samples.true(stored), orientation)
 
-    return Decoded(header, decode, data)
+    return DecodedOnThreads(header, decode, data)

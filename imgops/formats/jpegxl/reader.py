@@ -10,7 +10,8 @@ from imgops.formats.shared.boxes import boxes
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, scale_bits, upright, with_plain_alpha
-from imgops.model import Array, Decoded, Source
+from imgops.formats.shared.threaded import DecodedOnThreads
+from imgops.model import Array, Source
 from imgops.spec.header import Form, Header, Metadata
 
 _LARGEST_METADATA = 16 << 20
@@ -77,8 +78,8 @@ def open_source(request: Request) -> Source:
     request.limit((max(form.shape[-1] // 4, 1), image.rows, image.columns))
     bands = bool(image.extras) and not form.alpha
 
-    def decode() -> Array:
-        stored = imagecodecs.jpegxl_decode(codestream, keeporientation=True)
+    def decode(threads: int) -> Array:
+        stored = imagecodecs.jpegxl_decode(codestream, keeporientation=True, numthreads=threads)
         if bands:
             return np.moveaxis(stored.reshape(-1, form.shape[-1], image.rows, image.columns), 1, -1)
         samples, bits = stored.reshape(-1, *form.shape[1:]), image.depth.bits
@@ -89,9 +90,13 @@ def open_source(request: Request) -> Source:
     frames = None
     if image.animated:
         _limit_frames(request, codestream, form, planar=bands)
-        frames = decode()
+        frames = decode(1)
     pages = 1 if frames is None else len(frames)
     form = form._replace(shape=(pages, *form.shape[1:]), lossy=image.xyb or b"jbrd" in dict(found))
     header = Header(request.name, form, "jxl", _metadata(image, dict(found), bands))
     header, orientation = upright(header, not request.options["no_orient"])
-    return Decoded(header, lambda: orient(decode() if frames is None else frames, orientation), data)
+
+    def upright_samples(threads: int) -> Array:
+        return orient(decode(threads) if frames is None else frames, orientation)
+
+    return DecodedOnThreads(header, upright_samples, data)
