@@ -11,6 +11,7 @@ import os
 import sys
 from functools import cache
 from importlib import import_module
+from math import prod
 from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -19,7 +20,7 @@ from imgops.formats.identify import identify, open_file
 from imgops.formats.shared.guard import Watch, reading
 from imgops.formats.shared.request import Request
 from imgops.spec.filetypes import CONTAINERS, FILE_TYPES, split_extension
-from imgops.spec.header import Header, Input
+from imgops.spec.header import Form, Header, Input
 from imgops.spec.options import Options
 from imgops.spec.values import Dump
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 # The readers of these take a file that lacks its last bytes, or find the lack only in decoding.
 _ENDINGS = {"png": b"IEND\xaeB`\x82", "jpg": b"\xff\xd9"}
 _FITS_BLOCK = 2880
+_WEBP_LOSSLESS_BYTES, _WEBP_LOSSY_BYTES = 56, 18  # that libwebp and Pillow take for each pixel, at worst
 
 
 @cache
@@ -139,6 +141,14 @@ def is_whole(path: str) -> bool:
     except (ImgopsError, OSError):
         return False
     return True
+
+
+def encoding_memory(extension: str | None, form: Form, options: Options) -> int:
+    """About how many bytes it takes to write a result of this form, where that is many times its own size."""
+    if extension != "webp":
+        return 0
+    pixels = prod(form.shape[:-1]) if form.picture else prod(form.shape)
+    return pixels * (_WEBP_LOSSY_BYTES if "quality" in options else _WEBP_LOSSLESS_BYTES)
 
 
 def open_encoder(target: Target) -> Encoder:

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from math import prod
 
 import imagecodecs
 from PIL import Image
@@ -17,7 +16,6 @@ from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.header import Form, Header
 
 _FRAME_HEADER = 16
-_LOSSLESS_BYTES, _LOSSY_BYTES = 56, 18  # that libwebp and Pillow take for each pixel, at worst
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, int]]:
@@ -63,6 +61,4 @@ def encoder(target: Target) -> Encoder:
         image.save(file, "WEBP", exact=True, icc_profile=profile, exif=exif, xmp=xmp, **settings)
         return [file.getbuffer()]
 
-    whole = WholeEncoder(target.form, encode)
-    whole.footprint = prod(target.form.shape[:3]) * (_LOSSLESS_BYTES if quality is None else _LOSSY_BYTES)
-    return whole
+    return WholeEncoder(target.form, encode)
