@@ -48,6 +48,11 @@ class Device:
         """The one sample of an array, as Python's."""
         return self.get(x).item()
 
+    def added(self, x: Any, index: Any, values: Any) -> Any:
+        """x after `x[index] += values`. x itself may be changed."""
+        x[index] += values
+        return x
+
     def zeroed(self, x: Any, where: Any) -> Any:
         """x with 0 in those places. x itself may be changed."""
         np.copyto(x, 0, where=where)

@@ -5,10 +5,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_writeable_array
 from numpy.typing import NDArray
 
 from imgops.devices.host import Device, numpy_type
-from imgops.errors import OperandError
+from imgops.errors import OperandError, UsageError
 from imgops.spec.dtypes import FLOATS, SIGNIFICAND_BITS, itemsize
 
 _WIDER = {"uint16": "int32", "uint32": "int64"}
@@ -68,6 +69,8 @@ class LibraryDevice(Device):
 
     def written(self, result: Any, out: Any) -> Any:
         """The caller's `out`, with the result in it."""
+        if not is_writeable_array(out):
+            raise UsageError(f"out= is on {self.name}, whose arrays cannot be changed; use the result instead")
         self.adopted(out, "out=")[...] = result
         return out
 
@@ -120,6 +123,16 @@ class LibraryDevice(Device):
                 wide = self.xp.take(self.widened(x), self.numbers(kept, "int32"), axis=axis)
                 x = self.narrowed(wide, self.dtype_of(x))
         return x
+
+    def assigned(self, x: Any, index: Any, values: Any) -> Any:
+        """x after `x[index] = values`. JAX's arrays cannot be changed, and give a new one."""
+        if not is_writeable_array(x):
+            return x.at[index].set(values)
+        x[index] = values
+        return x
+
+    def added(self, x: Any, index: Any, values: Any) -> Any:
+        return self.assigned(x, index, x[index] + values)
 
     def zeroed(self, x: Any, where: Any) -> Any:
         return self.xp.where(where, 0, x)

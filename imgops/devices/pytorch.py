@@ -13,6 +13,9 @@ from imgops.spec.dtypes import DTYPES
 
 torch: Any = import_module("torch")  # by name, so that type checking neither needs nor reads it
 
+# PyTorch makes these casts by way of float32, and so would round twice.
+_ROUNDED_TWICE = {torch.float64: ("float16", "bfloat16"), torch.int32: ("bfloat16",), torch.int64: ("bfloat16",)}
+
 
 class TorchDevice(LibraryDevice):
     def __init__(self, where: Any) -> None:
@@ -32,8 +35,8 @@ class TorchDevice(LibraryDevice):
         return dtype in self._types and dtype not in ("uint16", "uint32")  # these it can only copy and cast
 
     def astype(self, x: Any, dtype: str, copy: bool = False) -> Any:
-        if dtype == "float16" and x.dtype == torch.float64:
-            x = _rounded_to_odd(x)
+        if dtype in _ROUNDED_TWICE.get(x.dtype, ()):
+            x = _rounded_to_odd(self.astype(x, "float64"))
         return x.to(self.working_type(dtype), copy=copy)
 
     def adopted(self, x: Any, name: str) -> Any:
@@ -57,7 +60,7 @@ class TorchDevice(LibraryDevice):
 
 
 def _rounded_to_odd(x: Any) -> Any:
-    """float64 as float32 that rounds to the same float16. PyTorch goes by way of float32, and so rounds twice."""
+    """float64 as the float32 that rounds as it does to any narrower float."""
     near = x.to(torch.float32)
     back = near.to(torch.float64)
     towards_zero = near.view(torch.int32) - (back.abs() > x.abs()).to(torch.int32)

@@ -110,5 +110,5 @@ def result_on_device(computation: Computation, device: Any) -> Any:
             continue
         if result is None:
             result = xp.empty(recipe.shape, dtype=samples.dtype, device=device.where)
-        result[(*region, ...)] = samples
+        result = device.assigned(result, (*region, ...), samples)
     return from_working(result, recipe.array_axes, recipe.array_shape, xp)

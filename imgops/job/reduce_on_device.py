@@ -56,5 +56,5 @@ def on_device(reduction: Reduction, sources: Sequence[Source], dtype: str) -> An
         return reduced(regions[0])
     result = xp.empty(reduction.shape, dtype=device.stored_type(dtype), device=device.where)
     for region in regions if 0 not in reduction.shape else ():
-        result[(*region, ...)] = reduced(region)
+        result = device.assigned(result, (*region, ...), reduced(region))
     return result

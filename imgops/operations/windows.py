@@ -16,12 +16,13 @@ def window_sum(x: Any, axis: int, weights: Sequence[float]) -> Array:
 
     Every sum is taken in the same order, so it does not depend on where a block begins.
     """
-    total, inner = device_of(x).xp.asarray(x, copy=True), [slice(None)] * (-1 - axis)
+    device = device_of(x)
+    total, inner = device.xp.asarray(x, copy=True), [slice(None)] * (-1 - axis)
     for distance, weight in enumerate(weights[: x.shape[axis] - 1], start=1):
         weighted = x if weight == 1 else x * weight
         later, earlier = (..., slice(distance, None), *inner), (..., slice(None, -distance), *inner)
-        total[later] += weighted[earlier]
-        total[earlier] += weighted[later]
+        total = device.added(total, later, weighted[earlier])
+        total = device.added(total, earlier, weighted[later])
     return total
 
 
