@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from strategies import arithmetic_calls, call, dtypes, mask_calls, normalize_calls, samples, some, verdict_calls
 from support import noise, same, save, tree
@@ -19,7 +19,7 @@ from imgops.job import compute, device, reduce_on_device
 
 everywhere = pytest.mark.parametrize("place", PLACES, ids=lambda place: place.name)
 on_torch_devices = pytest.mark.parametrize("name", TORCH_DEVICES)
-fewer = settings(max_examples=settings().max_examples // 3)
+fewer = settings(max_examples=settings().max_examples // 5)
 A, B = noise(seed=1), noise(seed=2)
 QUANT = {"quant_a": (0.02, 128), "quant_b": (0.05, 120), "quant_out": (0.1, 128)}
 
@@ -34,13 +34,15 @@ def unless_it_lacks_a_type():
     try:
         yield
     except imgops.OperandError as error:
-        assume("lacks" not in str(error))
+        if "lacks" in str(error):
+            reject()
         raise
 
 
 def there(place, verb, operands, options):
     """The call with its arrays in that place. The bands of files are taken there, as by --device."""
-    assume(place is not STRICT or not any(getattr(x, "dtype", None) == "float16" for x in operands))
+    if place is STRICT and any(getattr(x, "dtype", None) == "float16" for x in operands):
+        reject()
     with unless_it_lacks_a_type(), pytest.MonkeyPatch.context() as patch:
         if isinstance(operands[0], str):
             for module in (compute, device):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from strategies import arithmetic_calls, call, mask_calls
 from support import noise, same, save
 from support_devices import PLACES, Place, back, moved
@@ -34,12 +34,13 @@ def test_docstring():
     assert attempted and not failed
 
 
-@settings(max_examples=settings().max_examples // 15)  # each is compiled
+@settings(max_examples=settings().max_examples // 15, phases=[Phase.generate])  # each is compiled, so shrinking is slow
 @given(arithmetic_calls() | mask_calls())
 def test_it_gives_the_plain_calls_bits(case):
     verb, operands, options = case
     assume(not isinstance(operands[0], str))
-    same(imgops.preload(verb, *operands, **options)(*operands), call(*case))
+    expected = call(*case)
+    same(imgops.preload(verb, *operands, **options)(*operands), expected)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_loops_spread_channels_rows_and_numbers(verb, b, options, only_loops):
 
 
 def test_a_loop_does_not_fuse_a_product_into_a_sum(only_loops):
-    a, b = np.full(99, 1 + 2**-12, "float32"), np.full(99, 1 + 2**-11, "float32")
+    a, b = np.full(99, 1 + 2**-27), np.full(99, 1 + 2**-26)
     same(imgops.preload("calc", "a * a - b", {"a": a, "b": b})(a, b), a * a - b)
 
 

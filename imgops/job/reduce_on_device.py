@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from imgops.devices import device_of
-from imgops.job.frames import _conversion, parts_of, pile_type
+from imgops.job.frames import conversion_of, parts_of, pile_type
 from imgops.model import Block, Region, Source, whole
 from imgops.operations import device_piles
 from imgops.resolve.frames import tensor_axis
@@ -24,7 +24,7 @@ def _pile(x: Any, file: FramesFile, reduction: Reduction, dtype: str, region: Re
     if file.along:
         x = xp.moveaxis(x, tensor_axis(file.header.form, file.along[0], reduction.layout), 0)
     pile = (x if file.along else x[None, ...])[(slice(None), *region, ...)]
-    if (conversion := _conversion(file.operand, dtype, reduction.depth)) is None:
+    if (conversion := conversion_of(file.operand, dtype, reduction.depth)) is None:
         return device.widened(pile)
     row = xp.reshape(pile, (1, 1, -1, 1))
     return xp.reshape(run(conversion, Block(whole(row.shape[:-1]), [row]))[0], pile.shape)
