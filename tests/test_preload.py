@@ -2,6 +2,7 @@
 
 import doctest
 import multiprocessing
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, assume, given, settings
 from strategies import arithmetic_calls, call, mask_calls
-from support import noise, same, save
+from support import ROOT, noise, same, save
 from support_devices import PLACES, Place, back, moved
 
 import imgops
@@ -151,3 +152,11 @@ def test_a_flat_is_read_once():
     corrected = imgops.preload("normalize", x, method="flatfield", flat="flat.png")
     Path("flat.png").unlink()
     same(corrected(x), np.uint8([[15, 15, 30]]))
+
+
+@pytest.mark.parametrize("block", [0, 1])
+def test_the_pages_examples_run(block):
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/devices.md").read_text("utf-8"), re.DOTALL)[block]
+    if "torch" in code:
+        pytest.importorskip("torch")
+    exec(code.replace("1080, 1920", "18, 32"), {})

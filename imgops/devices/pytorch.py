@@ -48,7 +48,9 @@ class TorchDevice(LibraryDevice):
         return nullcontext()  # which torch.compile can follow
 
     def queue(self) -> Hashable:
-        return None if self.where.type in ("cpu", "meta") else torch.accelerator.current_stream(self.where)
+        accelerator = torch.accelerator.current_accelerator()
+        has_streams = accelerator is not None and accelerator.type == self.where.type
+        return torch.accelerator.current_stream(self.where) if has_streams else None
 
     def _to_numpy(self, x: Any) -> NDArray[Any]:
         if not self.holds_samples:
