@@ -66,7 +66,7 @@ def save_exr(name, rgba, left=0):
     import OpenEXR
 
     window = np.int32([left, 0]), np.int32([left + rgba.shape[1] - 1, rgba.shape[0] - 1])
-    OpenEXR.File({"dataWindow": window}, {"RGBA": np.ascontiguousarray(rgba)}).write(name)
+    OpenEXR.File({"dataWindow": window}, {"RGBA"[: rgba.shape[-1]]: np.ascontiguousarray(rgba)}).write(name)
     return rgba
 
 

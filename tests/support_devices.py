@@ -25,7 +25,9 @@ def on_strict(name):
 
 
 def on_torch(name):
-    return Place(f"torch-{name}", lambda x: import_module("torch").from_numpy(x.copy()).to(name), lambda x: x.cpu().numpy())
+    return Place(
+        f"torch-{name}", lambda x: import_module("torch").from_numpy(x.copy()).to(name), lambda x: x.cpu().numpy()
+    )
 
 
 def _torch_devices():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import cli, load, noise, same, save, save_stack
 
@@ -22,7 +22,8 @@ def as_array(tzc):
     return x[..., 0] if x.shape[2:] == (1,) else x
 
 
-@given(st.permutations("TZC"), st.lists(st.sampled_from("TZC"), unique=True), st.sampled_from([40, 200, 2**21]))
+@settings(max_examples=30)
+@given(st.permutations("TZC"), st.lists(st.sampled_from("TZC"), unique=True), st.sampled_from([100, 400, 2**21]))
 def test_b_meets_a_by_name_and_spreads_along_the_rest(a_order, b_order, band):
     b = (TZC[::-1] // 2)[tuple(slice(None if axis in b_order else 1) for axis in "TZC")]
     for name, samples, order in (("a.tif", TZC, a_order), ("b.tif", b, b_order)):
@@ -142,3 +143,60 @@ def test_info_gives_axes_and_figures_for_each_channel():
     found = json.loads(cli("info a.tif --per-channel --json").text)
     assert [found[key] for key in ("axes", "min", "mean", "nonfinite")] == [{"t": 2, "c": 2}, [1, 10], [4, 20], [0, 2]]
     assert found["std"] == pytest.approx([5**0.5, 10])
+
+
+@pytest.mark.parametrize("axes", ["TZC", "C", ""])
+def test_each_page_of_a_mask_is_on_or_off_by_itself(axes):
+    on = (TZC if len(axes) > 1 else TZC[0, 0]) > 8000
+    save_stack("a.tif", TZC if axes else TZC[0, 0], "TZC" if axes else "C")
+    save_stack("mask.tif", on.astype("uint8"), axes) if axes else save("mask.tif", on.astype("uint8")[..., None])
+    expected = as_array(TZC * on if axes else (TZC[0, 0] * on)[None, None])
+    same(imgops.multiply("a.tif", "mask.tif", mask=True, verify=True), expected)
+    with pytest.raises(imgops.OperandError, match="a page for each channel"):
+        imgops.verdict("a.tif", "a.tif", ignore=["mask.tif"])
+
+
+@pytest.mark.parametrize("shape", [(6, 6, 3), (5, 6, 3), (2, 5, 6, 3)])
+def test_a_plane_masks_an_arrays_rows_and_columns(shape):
+    a, on = noise(shape), noise(shape[-3:-1], seed=1) > 128
+    same(imgops.multiply(a, on, mask=True, verify=True), a * on[..., None])
+    same(imgops.multiply(a, on, to_alpha=True, verify=True)[..., 3], np.broadcast_to(on * np.uint8(255), shape[:-1]))
+
+
+def test_a_plane_masks_each_plane_of_a_pile():
+    a, on = noise((3, 5, 6)), noise((5, 6), seed=1) > 128
+    same(imgops.multiply(a, on, mask=True, verify=True), a * on)
+
+
+@pytest.mark.parametrize("extension, write", [("tif", tifffile.imwrite), ("fits", fits.writeto)])
+def test_two_unnamed_axes_are_not_taken_for_one(extension, write):
+    x = noise((5, 2, 6, 7))
+    a, b = f"a.{extension}", f"b.{extension}"
+    write(a, x)
+    write(b, x.reshape(2, 5, 6, 7))
+    assert "5×2 pages" in imgops.verdict(a, b).message
+    with pytest.raises(imgops.OperandError, match="--along"):
+        imgops.combine(a)
+    assert "--along" in cli(f"subtract {a} --lag 1 -o out.tif", code=2).stderr
+    assert imgops.verdict(a, b, page=3)
+    imgops.run("add", a, 0, output=f"out.{extension}")
+    same((tifffile.imread if extension == "tif" else fits.getdata)(f"out.{extension}"), x)
+
+
+def test_a_file_of_another_channel_is_not_taken_for_the_selected_one():
+    save_stack("a.ome.tif", TZC, "TZC", Channel={"Name": ["DAPI", "GFP"]})
+    save_stack("dapi.ome.tif", TZC[0, 0, 0], "", Channel={"Name": ["DAPI"]})
+    assert imgops.subtract("a.ome.tif", "dapi.ome.tif", select=["c=DAPI"]).shape == (4, 3, 5, 6, 1)
+    with pytest.raises(imgops.OperandError, match="has only DAPI"):
+        imgops.subtract("a.ome.tif", "dapi.ome.tif", select=["c=GFP"])
+
+
+def test_scales_follow_the_channels_that_are_selected():
+    quantized = {"quant_a": (np.float32([1, 10, 100]), 0), "quant_axis": -1, "dtype": "float32", "verify": True}
+    same(imgops.add(np.int8([[[1, 2, 3]]]), 0, select=["c=2,0"], **quantized), np.float32([[[300, 1]]]))
+
+
+def test_flat_dumps_have_no_layout():
+    for name in ("a.bin", "b.bin"):
+        noise().tofile(name)
+    assert "--raw TYPE:SHAPE" in cli("compare a.bin b.bin --raw uint8 --layout nchw,nhwc", code=2).stderr

@@ -224,3 +224,97 @@ def test_files_in_other_units_share_no_statistics():
     gdal_write("in/b.tif", u16([[[1, 2]]]))
     with pytest.raises(imgops.OperandError, match="same units"):
         imgops.run("normalize", "in", shared=True, output="out", jobs=1)
+
+
+def scaled(name, bands, scale, offset=0.0):
+    gdal_write(name, bands, attributes={"scales": [scale], "offsets": [offset]})
+
+
+def test_a_raster_with_a_scale_is_no_weight():
+    for name in ("a.tif", "b.tif"):
+        scaled(name, u16([[[2000, 6000]]]), 1e-4, -0.1)
+    with pytest.raises(imgops.OperandError, match="--mixed scale"):
+        imgops.multiply("a.tif", "b.tif")
+    np.testing.assert_allclose(imgops.multiply("a.tif", "b.tif", mixed="scale", verify=True), [[0.01, 0.25]], 1e-6)
+    weighted = imgops.multiply("a.tif", u8([[255, 51]]), mixed="scale", verify=True)
+    np.testing.assert_allclose(weighted, f32([[0.1, 0.1]]), 1e-6, strict=True)
+
+
+def test_real_values_are_told_apart_where_float32_cannot():
+    scaled("a.tif", np.int16([[[1]]]), 1e-5, 1000)
+    scaled("b.tif", np.int16([[[3]]]), 1e-5, 1000)
+    assert not imgops.verdict("a.tif", "b.tif", mixed="scale", verify=True)
+    same(imgops.compare("a.tif", "b.tif", op="lt", mixed="scale", verify=True), u8([[255]]))
+    np.testing.assert_allclose(imgops.subtract("b.tif", "a.tif", mixed="scale", verify=True), f32([[2e-5]]), 1e-6)
+
+
+def test_a_netpbm_weight_is_white_at_its_maximum_value():
+    Path("weight.pgm").write_text("P2 2 1 100 100 50\n")
+    same(imgops.multiply(u8([[200, 200]]), "weight.pgm", verify=True), u8([[200, 100]]))
+
+
+def test_a_masks_nodata_of_0_is_off_and_any_other_is_unknown():
+    gdal_write("a.tif", u8([[[7, 255, 7]]]))
+    gdal_write("zero.tif", u8([[[0, 1, 1]]]), nodata=0)
+    gdal_write("other.tif", u8([[[0, 1, 9]]]), nodata=9)
+    written("multiply", "a.tif", "zero.tif", mask=True)
+    assert by_gdal() == [[0, 255, 7]]
+    written("multiply", "a.tif", "other.tif", mask=True)
+    assert by_gdal()[0][::2] == [0, None]
+    assert imgops.verdict("a.tif", u8([[7, 0, 0]]), ignore=["other.tif"], verify=True).differing == 1
+
+
+def test_a_mask_to_ignore_must_lie_where_a_does():
+    for name, order in (("a.fits", "TOP-DOWN"), ("mask.fits", "BOTTOM-UP")):
+        fits.writeto(name, u8([[1], [0]]), fits.Header({"ROWORDER": order}))
+    with pytest.raises(imgops.OperandError, match=r"--ignore.*row orders"):
+        imgops.verdict("a.fits", "a.fits", ignore=["mask.fits"])
+    assert imgops.verdict("a.fits", "a.fits", ignore=["mask.fits"], no_geo=True)
+
+
+def test_samples_that_both_lack_are_in_no_mean():
+    gdal_write("a.tif", u8([[[0, 0, 10, 20]]]), nodata=0)
+    gdal_write("b.tif", u8([[[0, 0, 14, 24]]]), nodata=0)
+    verdict = imgops.verdict("a.tif", "b.tif", require=["mae<=3"], verify=True)
+    assert (verdict.equal, verdict.mae, verdict.rmse) == (False, 4, 4)
+
+
+def test_nan_equals_nan_though_only_one_file_calls_it_nodata():
+    gdal_write("a.tif", f32([[[nan, nan, 1]]]), nodata=nan)
+    assert imgops.verdict("a.tif", f32([[nan, 0, 1]]), verify=True).differing == 1
+
+
+def test_an_allowance_is_for_all_the_parts_together():
+    for name, value in (("a.fits", 0), ("b.fits", 1)):
+        parts = [fits.ImageHDU(u8([[value, 5]]), name=part) for part in ("SCI", "ERR")]
+        fits.HDUList([fits.PrimaryHDU(), *parts]).writeto(name)
+    passes = [imgops.verdict("a.fits", "b.fits", allow=allow).equal for allow in (1, 2, "49%", "50%")]
+    assert passes == [False, True, False, True]
+
+
+def test_an_opaque_exr_plus_an_element_has_no_holes():
+    save_exr("plate.exr", np.full((1, 2, 3), 0.25, f32))
+    save_exr("element.exr", f32([[[0.5, 0.5, 0.5, 0.5], [0, 0, 0, 0]]]))
+    same(imgops.add("plate.exr", "element.exr", verify=True), f32([[[0.75, 0.75, 0.75, 1], [0.25, 0.25, 0.25, 1]]]))
+
+
+@pytest.mark.parametrize("matte", [[51], [51, 51, 51], [255, 51], [255, 255, 255, 51]], ids=str)
+@pytest.mark.parametrize("to_alpha", [False, True])
+def test_a_matte_scales_an_exrs_colour_and_alpha_however_it_is_saved(matte, to_alpha):
+    save_exr("a.exr", f32([[[0.5, 0.25, 0, 0.5]]]))
+    save("matte.png", u8([[matte]]))
+    result = imgops.multiply("a.exr", "matte.png", to_alpha=to_alpha, verify=True)
+    np.testing.assert_allclose(result, [[[0.1, 0.05, 0, 0.1]]], 1e-6)
+
+
+def test_a_flats_dark_must_have_the_flats_depth():
+    frames = {"flat": u16([[60000, 30000]]), "flat_dark": u8([[10, 10]])}
+    with pytest.raises(imgops.OperandError, match=r"uint16 but .* uint8"):
+        imgops.normalize(u8([[100, 50]]), method="flatfield", **frames)
+
+
+def test_a_dark_must_have_as_units():
+    scaled("a.tif", u16([[[2000, 6000]]]), 1e-4, -0.1)
+    scaled("dark.tif", u16([[[10, 10]]]), 1e-4)
+    with pytest.raises(imgops.OperandError, match="its dark has"):
+        imgops.normalize("a.tif", method="flatfield", flat="a.tif", dark="dark.tif")

@@ -169,3 +169,9 @@ def test_bfloat16_is_computed_in_float32_and_rounded_once():
     a = np.array([1, 256], bfloat16)
     same(imgops.add(a, np.array([2**-8, 1], bfloat16), offset=2**-7, verify=True).astype(f32), f32([1 + 2**-6, 258]))
     assert imgops.add(a, f16([1, 1]), verify=True).dtype == f32
+
+
+def test_under_ulp_integer_tensors_must_be_equal():
+    ids = np.int32([7, 2**24])
+    assert imgops.verdict(ids, ids, tolerance="2ulp", metrics=["ulp"], verify=True).ulp == 0
+    assert imgops.verdict(ids, ids + np.int32([0, 1]), tolerance="2ulp", verify=True).differing == 1

@@ -27,6 +27,7 @@ class Differences(NamedTuple):
 
     pixels: int  # that are not ignored
     shows_alpha: bool = False
+    missing: int = 0  # of those pixels' samples, on either side
     differing: int = 0  # pixels, or samples if those are counted
     forgiven: int = 0
     hidden: int = 0  # differing pixels that are fully transparent on both sides
@@ -48,6 +49,7 @@ class Differences(NamedTuple):
         return type(self)(
             pixels=self.pixels + other.pixels,
             shows_alpha=self.shows_alpha or other.shows_alpha,
+            missing=self.missing + other.missing,
             differing=self.differing + other.differing,
             forgiven=self.forgiven + other.forgiven,
             hidden=self.hidden + other.hidden,
@@ -110,7 +112,8 @@ class DifferenceProbe(Probe):
         sides, block = self._sides, self._sides.with_ignored(block)
         device, crop, ignored = block.device, block.crop, block.arrays[-1]
         pixels = prod(extent(block.region)) - (0 if ignored is None else device.count(crop(ignored)))
-        tally = Differences(pixels, sides.shows_alpha(block), metrics=tuple(each(block) for each in self._metrics))
+        metrics = tuple(each(block) for each in self._metrics)
+        tally = Differences(pixels, sides.shows_alpha(block), sides.count_missing(block), metrics=metrics)
         if sides.are_same(block):
             return tally
         gap, differs, lone, changed, hidden = run(sides.differences, block)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from imgops.errors import OperandError
 from imgops.model import Passes
-from imgops.operations.comparison import palette_advice
 from imgops.operations.distance import check_tolerance
 from imgops.operations.home import Call, Decision, Home, Needs
 from imgops.operations.masks import inspect_mask
@@ -16,15 +15,14 @@ from imgops.spec.recipe import Judgement, Recipe, Store, counts_steps
 
 class VerdictHome(Home):
     def needs(self, options: Options, forms: Sequence[Form]) -> Needs:
-        return Needs(channels=True, same_size=True, same_colours=True, sure_alpha=False)
+        return Needs(channels=True, same_size=True, tells_apart=True, same_colours=True, sure_alpha=False)
 
     def decide(self, call: Call) -> Decision:
-        options, sides = call.options, range(len(call.sides))
-        forms, names = [call.form(index) for index in sides], [call.name(index) for index in sides]
+        options = call.options
         check_tolerance(call)
         if options["antialiasing"] and (call.number or call.colours not in (1, 3) or any(s.quant for s in call.sides)):
-            raise OperandError(f"--antialiasing is for two grey or RGB pictures, which {names[0]} and B are not")
-        tensors = not any(form.picture for form in forms)
+            raise OperandError(f"--antialiasing is for two grey or RGB pictures, which {call.name(0)} and B are not")
+        tensors = not any(call.form(index).picture for index in range(len(call.sides)))
         operation = Judgement(
             call.number,
             options["tolerance"],
@@ -34,7 +32,6 @@ class VerdictHome(Home):
             float(options["peak"]) if "peak" in options else _peak(call, tensors),
             counts_samples=tensors and not options["antialiasing"],
             antialiasing=bool(options["antialiasing"]),
-            advice=None if options["mixed"] == "raw" else palette_advice(forms, names, call.number),
             metrics=options.metrics,
             requirements=options["require"],
         )
@@ -54,6 +51,8 @@ def _peak(call: Call, tensors: bool) -> float | None:
     if a.quant:
         steps = RANGES[a.dtype][1] - RANGES[a.dtype][0]
         return steps if counts_steps(call.sides) else steps * max(a.quant.scales)
+    if a.units and a.dtype in RANGES and a.units.kind == "gdal":
+        return full_scale(a.dtype) * max(map(abs, a.units.scales))
     return None if tensors and common in FLOATS else full_scale(common)
 
 

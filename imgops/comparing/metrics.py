@@ -94,13 +94,14 @@ class Metrics:
     def _value(self, metric: Metric, tally: Differences, make_pass: Callable[[Probe], Any]) -> float | None:
         sides, own = self._sides, dict(zip(self.tallies, tally.metrics, strict=True))
         channels = sides.channels - (sides.keeps_alpha and not tally.shows_alpha)
-        rmse, undefined = sqrt(tally.squares / (tally.pixels * channels)), tally.largest == inf
+        samples = max(tally.pixels * channels - tally.missing, 1)
+        rmse, undefined = sqrt(tally.squares / samples), tally.largest == inf
         peak = sides.operation.peak or own[self._reach].value
         match metric:
             case "max":
                 return tally.largest
             case "mae":
-                return tally.total / (tally.pixels * channels)
+                return tally.total / samples
             case "rmse":
                 return rmse
             case "psnr":

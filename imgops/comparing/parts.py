@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from imgops.errors import Disagreement
 from imgops.job.inputs import Inputs, open_inputs
 from imgops.spec.options import Options
-from imgops.spec.values import Selection
+from imgops.spec.values import Allowance, Selection
 from imgops.spec.verdict import Verdict
 
 
@@ -29,7 +29,7 @@ def with_part(inputs: Inputs, part: str) -> Inputs:
     return open_inputs(inputs.verb, options, inputs.operands, inputs.files, inputs.cache)
 
 
-def over_parts(parts: Sequence[str], verdicts: Sequence[Verdict]) -> Verdict:
+def over_parts(parts: Sequence[str], verdicts: Sequence[Verdict], allow: Allowance | None) -> Verdict:
     """The counts of all the parts, and the other figures of the first that fails, or else differs."""
     part, shown = min(zip(parts, verdicts, strict=True), key=lambda each: (each[1].equal, not each[1].max))
     failing = [name for name, verdict in zip(parts, verdicts, strict=True) if not verdict.equal]
@@ -39,4 +39,5 @@ def over_parts(parts: Sequence[str], verdicts: Sequence[Verdict]) -> Verdict:
     if any(verdict.pixels is None for verdict in verdicts):
         return shown
     pixels, differing = (sum(getattr(verdict, name) for verdict in verdicts) for name in ("pixels", "differing"))
-    return shown._replace(pixels=pixels, differing=differing)
+    equal = shown.equal if allow is None else allow.admits(differing, pixels)  # it is granted once, not to each part
+    return shown._replace(equal=equal, pixels=pixels, differing=differing, message=None if equal else shown.message)

@@ -9,7 +9,7 @@ from imgops.model import Array, Block
 from imgops.operations.distance import Distance, distance, real_values
 from imgops.operations.masks import own_samples, switched_on
 from imgops.operations.samples import Samples
-from imgops.spec.dtypes import common_type, full_scale
+from imgops.spec.dtypes import FLOATS, common_type, full_scale
 from imgops.spec.recipe import Judgement, Recipe
 from imgops.steps.expression import Value, constant, either, given, where
 from imgops.steps.formula import Formula
@@ -63,13 +63,26 @@ class Sides:
 
     @cached_property
     def stored_alike(self) -> bool:
-        operands = [side.operand._replace(from_file=False, lossy=False, axes=(), stored=()) for side in self.samples]
+        operands = [
+            side.operand._replace(from_file=False, paged=False, lossy=False, axes=(), stored=())
+            for side in self.samples
+        ]
         return len(operands) == 2 and operands[0] == operands[1]
 
     @cached_property
     def absent(self) -> Value | None:
         """The samples that are in no figure: ignored, or missing on either side."""
         return either(self.ignored, *(side.missing for side in self.samples))
+
+    @cached_property
+    def _missing(self) -> Formula | None:
+        missing = either(*(side.missing for side in self.samples))
+        if missing is None:
+            return None
+        return Formula((missing if self.ignored is None else missing & ~self.ignored).spread(self.channels))
+
+    def count_missing(self, block: Block) -> int:
+        return block.device.count(block.crop(run(self._missing, block)[0])) if self._missing else 0
 
     @cached_property
     def reals(self) -> tuple[Value, Value]:
@@ -86,6 +99,9 @@ class Sides:
         gap, differs = distance(self.samples, operation.number, operation.tolerance, operation.rtol, self.keeps_alpha)
         missing = [side.missing for side in self.samples if side.missing is not None]
         lone = missing[0] ^ missing[1] if len(missing) == 2 else either(*missing)
+        if lone is not None and all(side.operand.dtype in FLOATS for side in self.samples):
+            a, b = self.reals
+            lone = lone & ~(a.test("isnan") & b.test("isnan"))  # whether or not both files call NaN their nodata
         if lone is not None and self.ignored is not None:
             lone = lone & ~self.ignored
         if self.absent is not None:

@@ -13,6 +13,7 @@ from imgops.engine.stream import Cuts, Pace, sweep
 from imgops.errors import Disagreement, OperandError
 from imgops.job.inputs import Inputs
 from imgops.job.passes import measure, over_inputs
+from imgops.operations.comparison import palette_advice
 from imgops.resolve.geometry import as_picture
 from imgops.spec.dtypes import full_scale
 from imgops.spec.recipe import Judgement, Recipe
@@ -35,7 +36,7 @@ def judge(inputs: Inputs, pace: Pace) -> Verdict:
     """Whether B equals A. Operands that disagree in size or meaning are different, and damage is an error."""
     try:
         if parts := parts_of(inputs):
-            return over_parts(parts, [judge(with_part(inputs, part), pace) for part in parts])
+            return over_parts(parts, [judge(with_part(inputs, part), pace) for part in parts], inputs.options["allow"])
         recipe = inputs.recipe(home=VERDICT)
     except Disagreement as error:
         return Verdict(False, message=_why_not_alike(inputs, pace, str(error)), metrics=inputs.options.metrics)
@@ -80,7 +81,7 @@ def _why_not_alike(inputs: Inputs, pace: Pace, cause: str) -> str:
 def _differences(inputs: Inputs, sides: Sides, metrics: Metrics, pace: Pace) -> Differences:
     """The pass. It leaves out the rows that the files can show to be the same without decoding them."""
     recipe, probe, (a, *others) = sides.recipe, DifferenceProbe(sides, metrics.tallies), inputs.sources
-    only_differences = len(others) == 1 and sides.stored_alike and sides.ignored is None and not sides.operation.metrics
+    only_differences = len(others) == 1 and sides.stored_alike and sides.absent is None and not sides.operation.metrics
     same = a.equal_rows(others[0]) if only_differences and a is not others[0] else []
     if not same:
         return measure(probe, inputs, recipe, pace)
@@ -106,14 +107,15 @@ def _unmet(requirements: Sequence[Requirement], figures: dict[str, float | None]
 def _verdict(tally: Differences, figures: dict[str, float | None], sides: Sides, inputs: Inputs) -> Verdict:
     operation: Judgement = sides.operation
     counted = tally.pixels * (sides.channels if operation.counts_samples else 1)
-    amount, percent = operation.allow or (0, False)
     unmet = _unmet(operation.requirements, figures)
-    equal = not unmet if operation.requirements else tally.differing <= (amount * counted / 100 if percent else amount)
+    few_enough = operation.allow.admits(tally.differing, counted) if operation.allow else not tally.differing
+    equal = not unmet if operation.requirements else few_enough
     only_hidden = 0 < tally.differing == tally.hidden and not operation.counts_samples
+    headers = [each.header for each in inputs.given if each.role == "operand"]
     notes = [
         f"does not meet {', '.join(map(str, unmet))}" if unmet else None,
         "only the colour under fully transparent pixels differs" if only_hidden else None,
-        None if equal else operation.advice,
+        None if equal or inputs.options["mixed"] == "raw" else palette_advice(headers, operation.number),
     ]
     bbox = None
     if tally.box:

@@ -28,6 +28,8 @@ def _still_true(a: Header, result: Form, same_colours: bool, strip: bool) -> Met
         metadata = metadata._replace(icc=None, png_colour=())
     elif metadata.icc and metadata.icc[16:20] in _PROFILE_SPACES - {space}:
         metadata = metadata._replace(icc=None)
+    if [name.rpartition(".")[2] for name in result.channel_names[:colours]] == ["R", "G", "B"]:
+        metadata = metadata._replace(bands=result.paged_channels and metadata.bands)  # picked from many, they are RGB
     return metadata._replace(exif=None, xmp=None) if strip else metadata
 
 

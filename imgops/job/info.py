@@ -15,7 +15,6 @@ from imgops.job.write import plain_figures
 from imgops.model import Array, Block, Passes, Probe, run_passes
 from imgops.operations.samples import samples_of
 from imgops.operations.statistics import RangeProbe, in_groups, left_out, mean_and_std
-from imgops.resolve.agreement import has_scale
 from imgops.resolve.geometry import array_shape
 from imgops.resolve.selection import axis_lengths
 from imgops.resources import usable_cores
@@ -67,7 +66,7 @@ def _meaning(header: Header) -> dict[str, Any]:
         "alpha": "premultiplied" if form.premultiplied else None,
         "nodata": form.nodata,
         "mask": "some pixels may be missing" if form.masked else None,
-        "units": form.units and has_scale(form) and {"scale": [*form.units.scales], "offset": [*form.units.offsets]},
+        "units": form.units and form.has_scale and {"scale": [*form.units.scales], "offset": [*form.units.offsets]},
         "maximum value": form.units and is_pnm and round(1 / form.units.scales[0]),
         "grid": place.grid and list(place.grid.transform[:6]),
         "window": place.window and list(place.window),

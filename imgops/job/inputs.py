@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from imgops.errors import ReadError
 from imgops.job.cache import Cache
-from imgops.job.opening import Origin, open_frames, open_named, open_operands, require_one_part
+from imgops.job.opening import Origin, open_frames, open_named, open_operands, options_for, require_one_part
+from imgops.job.selected import origin_of
 from imgops.model import Source, held
 from imgops.operations.home import Home, Numbers
 from imgops.operations.homes import home_of
 from imgops.resolve.recipe import resolve
+from imgops.resolve.selection import selected_quant
 from imgops.spec.given import Constant, Frames, Given
 from imgops.spec.header import Form, Header
 from imgops.spec.options import Options
@@ -103,6 +105,17 @@ def _side_by_side(sources: list[Source]) -> list[Source]:
     return sources
 
 
+def _with_selected_scales(options: Options, sources: Sequence[Source]) -> Options:
+    """Scales and zero points are those of the whole file, so they are narrowed with it."""
+    narrowed = Options(options)
+    for position, (name, source) in enumerate(zip(("quant_a", "quant_b"), sources, strict=False)):
+        origin, kept = origin_of(source)
+        if kept and name in options and options[name].length > 1:
+            layout = options_for(options, position)["layout"][0]
+            narrowed[name] = selected_quant(options[name], options["quant_axis"], origin.header, kept, layout)
+    return narrowed
+
+
 def open_inputs(
     verb: str, options: Options, operands: Sequence[Origin | Frames | Constant], files: ExitStack, cache: Cache
 ) -> Inputs:
@@ -112,6 +125,8 @@ def open_inputs(
         return Inputs(verb, options, [frames], [source], operands, files, cache)
     origins: list[Any] = [each for each in operands if not isinstance(each, Constant)]
     sources = open_operands(origins, options, files, cache)
+    if "quant_axis" in options:
+        options = _with_selected_scales(options, sources)
     given = [Given("operand", source.header) for source in sources]
     if verb not in ("verdict", "info"):
         for source in sources:

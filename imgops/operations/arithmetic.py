@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from math import nan
+from math import isclose, nan
 from typing import Any, Literal
 
 from imgops.errors import OperandError
@@ -29,7 +29,8 @@ class ArithmeticHome(Home):
 
     def _is_weight(self, options: Options, forms: Sequence[Form]) -> bool:
         plain_b = self._verb == "multiply" and len(forms) == 2 and not options.keys() & {"quant_b", "mask"}
-        return plain_b and forms[1].dtype in ("uint8", "uint16")
+        in_real_values = plain_b and options["mixed"] == "scale" and forms[1].has_scale
+        return plain_b and forms[1].dtype in ("uint8", "uint16") and not in_real_values
 
     def needs(self, options: Options, forms: Sequence[Form]) -> Needs:
         one_channel = bool(options.keys() & {"mask", "to_alpha"})
@@ -37,6 +38,7 @@ class ArithmeticHome(Home):
             channels=one_channel,
             same_units=self._rule.same_units,
             offsets_cancel=self._rule.offsets_cancel,
+            tells_apart=True,
             weights=(1,) if one_channel or self._is_weight(options, forms) else (),
             folded=(1,) if one_channel else (),
             alpha="to_alpha" in options,
@@ -50,15 +52,16 @@ class ArithmeticHome(Home):
         operation = Arithmetic(
             self._verb,
             number,
-            Fraction(1, full_scale(sides[1].dtype)) if weight else options["scale"],
+            Fraction(1, _white(call.form(1))) if weight else options["scale"],
             options["offset"],
             None,
             options["activation"],
             weight=weight,
             mask=mask,
             off_is_missing=mask and sides[0].has_missing and call.format == "tif" and "to_alpha" not in options,
-            colours_stay="to_alpha" in options and not call.form(0).premultiplied,
-            alpha=_alpha_rule(self._verb, call, is_weight),
+            may_cover=is_weight and _is_premultiplied(call) and "to_alpha" not in options,
+            colours_stay="to_alpha" in options and not _is_premultiplied(call),
+            alpha=_alpha_rule(self._verb, call),
         )
         keeps_alpha = call.alpha == "keep" and self._verb != "absdiff"
         has_alpha = keeps_alpha or call.alpha == "data" or "to_alpha" in options
@@ -71,10 +74,7 @@ class ArithmeticHome(Home):
         a = sides[0]
         if a.quant:
             return a.dtype
-        types = [
-            "float32" if each.quant else each.seen_as if each.units or each.premultiply else each.dtype
-            for each in (sides[:1] if takes_a else sides)
-        ]
+        types = list(map(_own_type, sides[:1] if takes_a else sides))
         if self._verb == "divide" and not takes_a and a.dtype in RANGES:
             return common_type(*(common_type(dtype, "float32") for dtype in types))
         return self._rule.result_type(common_type(*types))
@@ -83,11 +83,19 @@ class ArithmeticHome(Home):
         operation: Arithmetic = recipe.operation
         if operation.mask:
             return (yield from masks.inspect_mask(recipe, 1, names[1]))
-        if operation.number is None:
-            b = recipe.operands[1]
-            bright, grey = operation.weight and b.from_file, operation.alpha == "scaled" and b.colours > 1
-            if bright or grey:
-                yield from masks.inspect_weight(recipe, 1, names[1], bright=bright, grey=grey)
+        if operation.number is not None:
+            return recipe
+        b = recipe.operands[1]
+        bright = operation.weight and b.from_file
+        may_cover = operation.may_cover and recipe.alpha == "keep"
+        checks_grey = (operation.alpha == "scaled" or may_cover) and b.colours > 1
+        coloured = False
+        if bright or checks_grey:
+            coloured = (yield from masks.inspect_weight(recipe, 1, names[1], bright, checks_grey)).coloured
+        if coloured and operation.alpha == "scaled":
+            raise OperandError(f"{names[1]} has colours, but alpha is one channel; use --mask, or give a grey weight")
+        if may_cover and not coloured:  # a coloured weight is a tint
+            return recipe._replace(operation=operation._replace(alpha="scaled"))
         return recipe
 
     def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
@@ -95,7 +103,7 @@ class ArithmeticHome(Home):
         sides = _sides(operation, recipe.operands, recipe.colours, recipe.alpha)
         missing = [side.missing for side in sides]
         if len(sides) > 1 and _b_is_one_channel(operation) and missing[1] is not None:
-            missing[1] = missing[1].fold("any")
+            missing[1] = missing[1] if sides[1].operand.paged else missing[1].fold("any")
         if operation.off_is_missing:
             missing.append(~masks.switched_on(sides[1]))
         result = _colours(operation, sides, recipe.store.first)
@@ -112,6 +120,13 @@ def _refuse_likely_mistakes(verb: Verb, call: Call, is_weight: bool) -> None:
                 f"{call.name(1)} has a palette with colours, so it looks like labels and not a weight; "
                 "use --mask for on and off, or --scale 1/255 to multiply by its colours"
             )
+    if is_weight and "mixed" not in options and _states_other_units(call.form(1)):
+        raise OperandError(
+            f"{call.name(1)} has a scale or offset, so it is no plain weight; "
+            "use --mixed scale for real values, or --mixed raw with --scale for values as stored"
+        )
+    if "to_alpha" in options and call.number is None and call.sides[1].paged:
+        raise OperandError(f"{call.name(1)} has a page for each channel, but alpha is one; give a grey weight or mask")
     plain_integers = a.dtype in RANGES and not a.quant
     if verb == "divide" and plain_integers and not options.keys() & {"dtype", "rounding", "scale"}:
         limit = 100 if itemsize(a.dtype) == 1 else 1000
@@ -124,17 +139,42 @@ def _refuse_likely_mistakes(verb: Verb, call: Call, is_weight: bool) -> None:
         raise OperandError("--to-alpha takes one number, as alpha is one channel")
 
 
-def _alpha_rule(verb: Verb, call: Call, is_weight: bool) -> Literal["least", "sum", "scaled", "difference"]:
+def _own_type(operand: Operand) -> str:
+    if operand.quant or operand.units or operand.premultiply:
+        return "float64" if operand.dtype == "float64" else "float32"
+    return operand.dtype
+
+
+def _white(weight: Form) -> int:
+    """The value of a weight that leaves A as it is."""
+    if weight.units and weight.units.kind == "pnm":
+        return round(1 / weight.units.scales[0])
+    return full_scale(weight.dtype)
+
+
+def _states_other_units(weight: Form) -> bool:
+    """Whether its file says that full scale does not mean 1."""
+    if not (weight.units and weight.has_scale):
+        return False
+    shares = all(isclose(scale * full_scale(weight.dtype), 1, rel_tol=1e-4) for scale in weight.units.scales)
+    return not shares or any(weight.units.offsets)
+
+
+def _is_premultiplied(call: Call) -> bool:
+    """Whether A is. An EXR without alpha is opaque, and follows the same rules."""
+    return call.form(0).premultiplied or call.given[0].header.format == "exr"
+
+
+def _alpha_rule(verb: Verb, call: Call) -> Literal["least", "sum", "scaled", "difference"]:
     if "to_alpha" in call.options:
         return "scaled"
     if call.alpha != "keep" or call.number is not None:
         return "least"
     if verb == "absdiff":
         return "difference"
-    if call.form(0).premultiplied and verb == "add":
+    if _is_premultiplied(call) and verb == "add":
         return "sum"
-    covers = "mask" in call.options or (is_weight and call.sides[1].colours == 1)  # a coloured weight is a tint
-    return "scaled" if call.form(0).premultiplied and covers else "least"
+    return "scaled" if _is_premultiplied(call) and "mask" in call.options else "least"
 
 
 def _passes_through(operation: Arithmetic) -> bool:
@@ -228,16 +268,17 @@ def _colours(operation: Arithmetic, sides: Sequence[Samples], store: Store) -> S
 
 def _alpha(operation: Arithmetic, sides: Sequence[Samples], recipe: Recipe) -> Value | None:
     dtype = recipe.store.first.dtype
-    own = least_alpha(sides[:1] if operation.mask else sides, recipe)
+    in_the_weight = operation.alpha == "scaled" and sides[-1].operand.premultiply  # B's alpha is, already
+    own = least_alpha(sides[:1] if operation.mask or in_the_weight else sides, recipe)
     if own is None or operation.alpha == "least":
         return own
     if operation.alpha == "sum":
         value = sides[0].alpha_as("float64") + sides[1].alpha_as("float64")
         value = value * full_scale(dtype)
     elif operation.mask:
-        return where(masks.switched_on(sides[1]), own, 0)
+        return where(masks.switched_on(sides[1]).fold("any"), own, 0)
     else:
-        b = operation.number or sides[1].colours.pick(0, 1).astype("float64")
+        b = operation.number or sides[1].converted().pick(0, 1).astype("float64")
         value = own.astype("float64") * b
         value = value / operation.scale.denominator if operation.weight else value * operation.scale
     return stored(value.clip(0, full_scale(dtype)), Store(dtype)).samples

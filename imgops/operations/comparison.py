@@ -10,7 +10,7 @@ from imgops.operations.home import Call, Decision, Home, Needs, Program
 from imgops.operations.result import finished
 from imgops.operations.samples import Samples, samples_of
 from imgops.spec.dtypes import FLOATS, RANGES, common_type
-from imgops.spec.header import Form
+from imgops.spec.header import Form, Header
 from imgops.spec.options import Options
 from imgops.spec.recipe import Comparison, Recipe, Store
 from imgops.spec.values import Real, is_finite
@@ -28,13 +28,17 @@ _RELATIONS: dict[str, Relation] = {
 _LARGEST_FLOAT32 = 3.4e38
 
 
-def palette_advice(forms: Sequence[Form], names: Sequence[str], number: Sequence[Real] | None) -> str | None:
+def _is_grey(form: Form) -> bool:
+    return form.shape[-1:] == (1 + form.alpha,) or len(form.shape) == 2
+
+
+def palette_advice(headers: Sequence[Header], number: Sequence[Real] | None) -> str | None:
     """Where a palette's colours meet one value a pixel, its indices were probably meant."""
-    meets_one_value = len(number) == 1 if number else any(form.shape[-1:] == (1 + form.alpha,) for form in forms)
-    for form, name in zip(forms, names, strict=True):
-        if form.coloured_palette and meets_one_value:
+    meets_one_value = len(number) == 1 if number else any(_is_grey(header.form) for header in headers)
+    for header in headers:
+        if header.form.coloured_palette and meets_one_value:
             return (
-                f"{name} has a palette with colours, which meet one value a pixel; "
+                f"{header.name} has a palette with colours, which meet one value a pixel; "
                 "use --palette-index for its indices, or --mixed raw for its colours"
             )
     return None
@@ -42,11 +46,11 @@ def palette_advice(forms: Sequence[Form], names: Sequence[str], number: Sequence
 
 class ComparisonHome(Home):
     def needs(self, options: Options, forms: Sequence[Form]) -> Needs:
-        return Needs(channels="reduce" in options)
+        return Needs(channels="reduce" in options, tells_apart=True)
 
     def decide(self, call: Call) -> Decision:
-        options, sides = call.options, range(len(call.sides))
-        advice = palette_advice([call.form(i) for i in sides], [call.name(i) for i in sides], call.number)
+        options = call.options
+        advice = palette_advice([each.header for each in call.given[: len(call.sides)]], call.number)
         if advice and options["mixed"] != "raw":
             raise OperandError(advice)
         check_tolerance(call)

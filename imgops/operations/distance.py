@@ -39,7 +39,9 @@ def check_tolerance(call: Call) -> None:
         raise OperandError(
             f"--tolerance counts steps, but {call.name(0)} is not quantized; give --quant-a or --quant-b, or a number"
         )
-    if (unit == "ulp" or asks_ulp) and all(side.seen_as in RANGES for side in call.sides):
+    # Dumps and files of several parts have integers among their floats. Those must be equal.
+    among_floats = (not call.form(0).picture or call.form(0).parts) and not any(side.quant for side in call.sides)
+    if (unit == "ulp" or asks_ulp) and all(side.seen_as in RANGES for side in call.sides) and not among_floats:
         raise OperandError(f"ulp counts floats, but {call.name(0)} is {call.sides[0].dtype}; use a plain --tolerance")
 
 
@@ -57,8 +59,11 @@ def _alike(a: Value, b: Value) -> Value:
 
 
 def ulps(a: Value, b: Value, operands: Sequence[Operand]) -> Value:
-    """How many values of the narrower float type lie from a to b, as float64."""
-    dtype = min((each.seen_as for each in operands if each.seen_as in FLOATS), key=SIGNIFICAND_BITS.__getitem__)
+    """How many values of the narrower float type lie from a to b, as float64. Integers are equal, or infinitely far."""
+    floats = [each.seen_as for each in operands if each.seen_as in FLOATS]
+    if not floats:
+        return where(_alike(a, b), constant(0, "float64"), inf)
+    dtype = min(floats, key=SIGNIFICAND_BITS.__getitem__)
     rounded = [x.astype(dtype) for x in (a, b.spread(max(a.channels, b.channels)))]
     bits = [Value("bits", [x], f"int{8 * itemsize(dtype)}") for x in rounded]
     # Floats of one sign are in the order of their other bits.
@@ -106,7 +111,8 @@ def distance(
     common, quantized = common_type(*(each.seen_as for each in operands)), any(each.quant for each in operands)
     alpha_type = common if keeps_alpha and not quantized else None
     finite = all(is_finite(each) and each.denominator < 2**1000 for each in number or ())  # type: ignore[union-attr]
-    if common not in RANGES or (quantized and not counts_steps(operands)) or not finite:
+    in_integers = common in RANGES and (not quantized or counts_steps(operands)) and tolerance.unit != "ulp"
+    if not (in_integers and finite):
         return _between_floats(*real_values(sides, number, alpha_type), operands, tolerance, rtol)
     a, *b = (side.converted(alpha_type, alpha_type) for side in sides)
     quant = operands[0].quant

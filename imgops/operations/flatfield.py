@@ -46,26 +46,26 @@ class FlatfieldHome(NormalizationHome):
         fields = _fields(recipe)
         if operation.mixed == "raw" or len(fields) == 1:  # a flat's own scale cancels
             return recipe
-        own = operation.depths[0]
+        own, [flat] = operation.depths[0], recipe.with_role("flat")
+        for index in recipe.with_role("flat_dark"):
+            if operation.mixed is None and (yield from _are_of_other_depths(recipe, flat, index)):
+                raise _other_depths(recipe, names, flat, index)
         for index in fields:
             depth = operation.depths[index]
-            if not (yield from _is_of_another_depth(recipe, index)):
+            if not (yield from _are_of_other_depths(recipe, 0, index)):
                 continue
             if operation.mixed == "scale":
                 recipe = recipe.with_operand(index, factor=full_scale(own) / full_scale(depth))
-            elif recipe.operands[index].role == "dark" or _is_taken_off(recipe, index):
-                a, other = ("floats within 0 to 1" if dtype in FLOATS else dtype for dtype in (own, depth))
-                raise OperandError(
-                    f"{names[0]} is {a} but {names[index]} is {other}, so their units may differ; "
-                    "use --mixed raw for values as stored, or --mixed scale to match full scales"
-                )
+            elif recipe.operands[index].role == "dark" or (index == flat and _takes_the_dark(recipe)):
+                raise _other_depths(recipe, names, 0, index)
         return recipe
 
     def measure(self, recipe: Recipe, names: Sequence[str]) -> Passes[Statistics]:
         size, total, dead = yield GainProbe(_fields(recipe))
         if 2 * dead.sum() > size.sum() or not size.any():
             raise OperandError(
-                f"--flat {names[1]} is no brighter than the dark in most samples; check that the two are not swapped"
+                f"--flat {names[1]} is no brighter than the dark in most samples; "
+                "check that the two are not swapped, and any --flat-dark"
             )
         return Statistics({"gain": tuple((total / size).tolist())})
 
@@ -91,12 +91,18 @@ def _fields(recipe: Recipe) -> tuple[int, ...]:
     return tuple(index for index, operand in enumerate(recipe.operands) if operand.role in _FIELDS)
 
 
-def _is_taken_off(recipe: Recipe, index: int) -> bool:
-    """Whether the flat, or its dark, meets a picture of another depth than its own."""
-    [flat], depths = recipe.with_role("flat"), recipe.operation.depths
-    if recipe.operands[index].role == "flat_dark":
-        return depths_are_mixed(depths[flat], depths[index])
+def _takes_the_dark(recipe: Recipe) -> bool:
+    """Whether the flat has no dark of its own."""
     return recipe.operation.flat_dark is None and not recipe.with_role("flat_dark")
+
+
+def _other_depths(recipe: Recipe, names: Sequence[str], first: int, second: int) -> OperandError:
+    depths = recipe.operation.depths
+    a, b = ("floats within 0 to 1" if depths[index] in FLOATS else depths[index] for index in (first, second))
+    return OperandError(
+        f"{names[first]} is {a} but {names[second]} is {b}, so their units may differ; "
+        "use --mixed raw for values as stored, or --mixed scale to match full scales"
+    )
 
 
 class _UnitRange(RangeProbe):
@@ -110,11 +116,11 @@ class _UnitRange(RangeProbe):
         return tally.low[0] < 0 or tally.high[0] > 1
 
 
-def _is_of_another_depth(recipe: Recipe, index: int) -> Passes[bool]:
-    own, depth = recipe.operation.depths[0], recipe.operation.depths[index]
+def _are_of_other_depths(recipe: Recipe, first: int, second: int) -> Passes[bool]:
+    own, depth = recipe.operation.depths[first], recipe.operation.depths[second]
     if (own in RANGES) == (depth in RANGES):
         return depths_are_mixed(own, depth)
-    probe = _UnitRange(index if depth in FLOATS else 0)
+    probe = _UnitRange(second if depth in FLOATS else first)
     found = yield probe
     return not probe.is_settled(found) and found.high[0] > 0  # zeros are zeros in any unit
 

@@ -22,6 +22,7 @@ class Needs(NamedTuple):
     same_units: bool = True  # mixed depths are refused
     offsets_cancel: bool = True
     stored_values: bool = True  # where the files' units agree, it may compute on the stored values
+    tells_apart: bool = False  # real values are met in float64 where float32 could make two of them one
     same_colours: bool = False
     weights: tuple[int, ...] = ()  # the operands that are weights or masks, and so have no units
     folded: tuple[int, ...] = ()  # the operands whose channels need not match the others'

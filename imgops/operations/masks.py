@@ -25,7 +25,9 @@ def switched_on(mask: Samples) -> Value:
         return shows
     # Lossy compression turns black into noise.
     lit = mask.colours > full_scale(operand.dtype) // 2 if operand.lossy else mask.colours.compare("not_equal", 0)
-    return lit.fold("any") & shows if operand.alpha else lit.fold("any")
+    lit = lit if mask.missing_colours is None else lit & ~mask.missing_colours
+    lit = lit if operand.paged else lit.fold("any")
+    return lit & shows if operand.alpha else lit
 
 
 class Look(NamedTuple):
@@ -80,14 +82,13 @@ def inspect_mask(recipe: Recipe, index: int, name: str) -> Passes[Recipe]:
     return recipe.with_operand(index, silhouette=silhouette)
 
 
-def inspect_weight(recipe: Recipe, index: int, name: str, *, bright: bool, grey: bool) -> Passes[None]:
-    """Refuse a weight that should be `bright` but looks like labels, or should be `grey` but has colours."""
-    full = full_scale(recipe.operands[index].dtype)
-    look = yield LookProbe(index, full / 8 * bright, has_alpha=False, checks_grey=grey)
+def inspect_weight(recipe: Recipe, index: int, name: str, bright: bool, checks_grey: bool) -> Passes[Look]:
+    """Refuse a weight that should be `bright` but looks like labels."""
+    full = recipe.operation.scale.denominator
+    look = yield LookProbe(index, full / 8 * bright, has_alpha=False, checks_grey=checks_grey)
     if bright and 0 < look.largest < full / 8:
         raise OperandError(
             f"{name} reaches only {look.largest} of {full}, so it looks like labels or shallower data and not a "
             f"weight; use --mask for on and off, or --scale to say what a step is worth (1/{full} for a weight)"
         )
-    if look.coloured:
-        raise OperandError(f"{name} has colours, but alpha is one channel; use --mask, or give a grey weight")
+    return look

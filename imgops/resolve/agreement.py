@@ -1,13 +1,14 @@
 """Two numbers meet only if their files say that they mean the same. What a file does not state agrees with anything."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from math import isclose
 
 from imgops.errors import Disagreement, OperandError
 from imgops.operations.home import Needs
 from imgops.spec.dtypes import depths_are_mixed
 from imgops.spec.given import Given
-from imgops.spec.header import Form, Grid, Header, Units
+from imgops.spec.header import Grid, Header, Units
 from imgops.spec.options import Options
 
 _MIXED = "use --mixed raw for values as stored, or --mixed scale"
@@ -15,29 +16,24 @@ _MIXED = "use --mixed raw for values as stored, or --mixed scale"
 
 def require_agreement(inputs: Sequence[Given], options: Options, needs: Needs) -> None:
     """Refuse inputs that disagree in place, channels, units, depth or colour, unless an option settles that."""
-    headers = [each.header for each in inputs]
-    with_units = [each.header for i, each in enumerate(inputs) if each.role == "operand" and i not in needs.weights]
-    for index, a in enumerate(headers):
-        for b in headers[index + 1 :]:
-            if not options["no_geo"]:
-                require_same_place(a, b)
-            require_same_channels(a, b)
-            if a in with_units and b in with_units and "mixed" not in options:
-                require_same_units(a, b, needs.offsets_cancel)
-                if needs.same_units and not options.keys() & {"quant_a", "quant_b", "quant_out"}:
-                    _require_same_depth(a, b)
-            if needs.same_colours and options["mixed"] != "raw":
-                _require_same_colours(a, b)
+    measured = [i for i, each in enumerate(inputs) if each.role == "operand" and i not in needs.weights]
+    for (i, first), (j, second) in combinations(enumerate(inputs), 2):
+        a, b = first.header, second.header
+        if not options["no_geo"]:
+            require_same_place(a, b)
+        require_same_channels(a, b)
+        if i in measured and j in measured and "mixed" not in options:
+            require_same_units(a, b, needs.offsets_cancel)
+            if needs.same_units and not options.keys() & {"quant_a", "quant_b", "quant_out"}:
+                _require_same_depth(a, b)
+        if i in measured and second.role == "dark" and options["mixed"] != "raw":
+            _require_dark_in_same_units(a, second.frames or b)
+        if needs.same_colours and options["mixed"] != "raw":
+            _require_same_colours(a, b)
     if not needs.stored_values and "mixed" not in options:
-        for header in with_units:
-            if has_scale(header.form):
+        for header in (inputs[index].header for index in measured):
+            if header.form.has_scale:
                 raise OperandError(f"{header.name} has {_describe(header.form.units)}; {_MIXED} for real values")
-
-
-def has_scale(form: Form) -> bool:
-    """Whether GDAL says that its real values are not the stored ones."""
-    units = form.units
-    return units is not None and units.kind == "gdal" and (set(units.scales) != {1} or any(units.offsets))
 
 
 def require_same_place(a: Header, b: Header) -> None:
@@ -110,6 +106,14 @@ def require_same_units(a: Header, b: Header, offsets_cancel: bool = True) -> Non
     if first and second and first.kind == second.kind and any(first.offsets) and not offsets_cancel:
         raise OperandError(
             f"{a.name} and {b.name} have {_describe(first)}, and the offset would not cancel; {_MIXED} for real values"
+        )
+
+
+def _require_dark_in_same_units(a: Header, dark: Header) -> None:
+    if not same_units(a.form.units, dark.form.units):
+        raise OperandError(
+            f"{a.name} has {_describe(a.form.units)} but its dark has {_describe(dark.form.units)}; "
+            "convert both with imgops calc and --mixed scale, or use --mixed raw for values as stored"
         )
 
 

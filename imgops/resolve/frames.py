@@ -41,7 +41,7 @@ def along_for_combine(header: Header, options: Options, alone: bool) -> Along:
         return (axis,) if axis else ()
     outer = tuple(name for name in lengths if name != "c")
     may_be_planes = "c" in lengths and (form.paged_channels or form.doubtful_alpha or header.metadata.bands)
-    if len(outer) > 1 or (not outer and may_be_planes):
+    if len(outer) > 1 or form.page_axes or (not outer and may_be_planes):
         raise OperandError(
             f"{header.name} is {form.describe()}; say which axis to combine along, with --along {' or '.join(lengths)}"
         )
@@ -70,6 +70,7 @@ def frame_form(header: Header, along: Along, layout: str) -> tuple[Form, int]:
 def _require_one_shape(first: Header, second: Header) -> None:
     a, b = first.form, second.form
     same_axes = a.axes == b.axes or (not (a.axes and b.axes) and len(a.axes + b.axes) == 1)  # unnamed pages meet one
+    same_axes &= a.page_axes == b.page_axes or not (a.page_axes and b.page_axes)
     if (a.shape, a.picture, a.alpha) != (b.shape, b.picture, b.alpha) or not same_axes:
         raise mismatch(first, second, "; frames must all have one shape")
 

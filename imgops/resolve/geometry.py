@@ -78,24 +78,24 @@ def _working_order(rank: int, layout: str, channels: bool = True) -> Axes:
 
 
 def _by_broadcasting(
-    forms: Sequence[Form], layouts: Sequence[str], channels: bool, indexed: bool
+    forms: Sequence[Form], layouts: Sequence[str], channels: bool, needs: Needs
 ) -> tuple[list[Axes], Axes]:
     """Each input's working axes, by numpy's rule on their arrays, and the result's order.
 
-    Beside a picture, or an operand whose channels are `indexed`, a plane is grey.
+    As a mask, beside a picture, or beside an operand whose channels are indexed, a plane is grey.
     """
-    layout = layouts[0]
+    layout, indexed = layouts[0], bool(needs.indexed)
     arrays = [array_axes(form, layout, own) for form, own in zip(forms, layouts, strict=True)]
     rank = max(map(len, arrays))
     order = _working_order(rank, layout, channels)
-    if rank > 2 and layout == "nhwc" and (indexed or any(form.picture for form in forms)):
+    if rank > 2 and layout == "nhwc" and (indexed or needs.folded or any(form.picture for form in forms)):
         wide = next(_sizes(form.unfolded, axes) for form, axes in zip(forms, arrays, strict=True) if len(axes) == rank)
         for i in [i for i, axes in enumerate(arrays) if len(axes) == 2]:
             sizes, plane = _sizes(forms[i].unfolded, arrays[i]), wide[-3:-1]
             spreads = forms[i].picture and all(n in (1, m) for n, m in zip(sizes, plane, strict=True))
             if indexed or sizes == plane or (spreads and sizes != wide[-2:]):
                 arrays[i] = (*arrays[i], None)  # grey, over the other's channels
-            elif forms[i].picture:
+            elif forms[i].picture or (i in needs.folded and sizes == wide[-2:]):
                 order = _working_order(rank, layout, channels=False)  # the tensor is a pile of grey planes
     padded = [(None,) * (rank - len(axes)) + axes for axes in arrays]
     return [tuple(None if i is None else axes[i] for i in order) for axes in padded], order
@@ -124,6 +124,8 @@ def _unnamed_pages(a: Form, b: Form) -> Axes | None:
 
 def _by_name(a: Header, b: Header) -> Axes:
     """A picture's working axes, which are A's."""
+    if a.form.page_axes and b.form.page_axes and a.form.page_axes != b.form.page_axes:
+        raise mismatch(a, b, _NO_RESIZING)
     if axes := _unnamed_pages(a.form, b.form):
         return axes
     *outer, rows, columns, channels = range(len(b.form.unfolded))
@@ -165,6 +167,7 @@ def _operand(given: Given, axes: Axes, tensor_alpha: set[int], options: Options)
         alpha=alpha and options["alpha_channel"] != "drop",
         nodata=None if options["no_geo"] else form.nodata,
         from_file=given.header.format is not None,
+        paged=form.picture and shape[-1] > 1 and (form.paged_channels or axes[-1] != len(form.unfolded) - 1),
         lossy=form.lossy,
     )
 
@@ -174,6 +177,8 @@ def arrange(inputs: Sequence[Given], options: Options, needs: Needs) -> Geometry
     headers = [each.header for each in inputs]
     forms = [header.form for header in headers]
     layouts = [options["layout"][-1 if index and each.role == "operand" else 0] for index, each in enumerate(inputs)]
+    if len(set(layouts)) > 1 and all(form.shapeless for form in forms):
+        raise OperandError(f"{headers[0].name} is flat, so it has no layout; give its shape with --raw TYPE:SHAPE")
     pictures = [form for form in forms if form.picture]
     tensor_alpha = {form.shape[-1] for form in pictures if form.alpha}
     if needs.alpha or "alpha_channel" in options:
@@ -187,9 +192,10 @@ def arrange(inputs: Sequence[Given], options: Options, needs: Needs) -> Geometry
         all_axes = [order, *(_by_name(a, header) for header in others)]
     else:
         channels = needs.channels or bool(pictures or tensor_alpha) or _few_channels_spread(forms, layouts)
-        all_axes, order = _by_broadcasting(forms, layouts, channels, bool(needs.indexed))
+        all_axes, order = _by_broadcasting(forms, layouts, channels, needs)
     operands = [_operand(each, axes, tensor_alpha, options) for each, axes in zip(inputs, all_axes, strict=True)]
-    all_sizes = [(*each.shape[:-1], 1 if i in needs.folded else each.colours) for i, each in enumerate(operands)]
+    folded = {i for i, each in enumerate(operands) if i in needs.folded and (i in needs.indexed or not each.paged)}
+    all_sizes = [(*each.shape[:-1], 1 if i in folded else each.colours) for i, each in enumerate(operands)]
     sizes = all_sizes[0]
     for header, own in zip(headers[1:], all_sizes[1:], strict=True):
         if any(n != m and 1 not in (n, m) for n, m in zip(sizes, own, strict=True)):
@@ -222,10 +228,15 @@ def require_same_size(a: Given, b: Given, options: Options) -> None:
 
 def as_ignored(mask: Given, geometry: Geometry, a: Header) -> Operand:
     """A mask of --ignore, which may spread over pages but over nothing else."""
-    options = Options(layout=(geometry.layout,), no_geo=True)
+    options = Options(layout=(geometry.layout,))
     own = as_picture(mask, options)
     if a.form.picture and mask.header.form.picture and mask.header.form.outer_axes:
         own = arrange([Given("operand", a), mask], options, Needs(folded=(1,))).operands[1]
+    if own.paged:
+        raise OperandError(
+            f"--ignore {mask.header.name} has a page for each channel, but a pixel is ignored whole; "
+            "give a mask of one channel"
+        )
     missing = len(geometry.extent) + 1 - len(own.shape)
     own = own._replace(axes=(None,) * missing + own.axes, shape=(1,) * missing + own.shape)
     sizes = list(zip(own.shape, geometry.extent, strict=False))

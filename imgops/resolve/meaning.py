@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from imgops.errors import OperandError
 from imgops.operations.home import Needs
-from imgops.resolve.agreement import has_scale, same_units
+from imgops.resolve.agreement import same_units
 from imgops.resolve.geometry import array_axes
 from imgops.spec.dtypes import FLOATS, RANGES, common_type, depths_are_mixed
-from imgops.spec.header import Header, Shape
+from imgops.spec.header import Form, Header, Shape
 from imgops.spec.option import flag
 from imgops.spec.options import Options
 from imgops.spec.recipe import Axes, Operand
@@ -25,28 +25,41 @@ def with_meaning(
         scaled = _in_one_scale([operands[index] for index in meeting], [headers[index] for index in meeting], needs)
         for index, operand in zip(meeting, scaled, strict=True):
             operands[index] = operand
-    if options["alpha_channel"] == "keep" and any(headers[index].form.premultiplied for index in meeting):
-        for index in meeting:
+    a_is_exr = headers[0].format == "exr"
+    if options["alpha_channel"] == "keep" and (a_is_exr or any(headers[index].form.premultiplied for index in meeting)):
+        for index in range(len(operands)) if a_is_exr and "mask" not in options else meeting:  # a weight too
             form = headers[index].form
             if form.picture and form.alpha and not form.premultiplied:
                 operands[index] = operands[index]._replace(premultiply=True)
+    if "mask" in options and operands[1].nodata == 0:  # as gdal_rasterize writes a mask: 0 is off, not unknown
+        operands[1] = operands[1]._replace(nodata=None)
     return operands
 
 
 def _in_one_scale(operands: Sequence[Operand], headers: Sequence[Header], needs: Needs) -> list[Operand]:
     """--mixed scale: real values where the files state units, and otherwise full scale to full scale."""
     forms = [header.form for header in headers]
-    if len(forms) < 2 and needs.stored_values:
+    if len(forms) < 2 and needs.stored_values and not needs.weights:
         return list(operands)
     other_maximum = any(not same_units(forms[0].units, form.units) for form in forms)
-    if other_maximum or any(map(has_scale, forms)):
-        return [operand._replace(units=form.units) for operand, form in zip(operands, forms, strict=True)]
+    if other_maximum or any(form.has_scale for form in forms):
+        fine = needs.tells_apart and not all(map(_float32_tells_apart, forms))
+        return [operand._replace(units=form.units, fine=fine) for operand, form in zip(operands, forms, strict=True)]
     types = [operand.dtype for operand in operands]
     if not any(depths_are_mixed(first, second) for first in types for second in types):
         return list(operands)
     common = common_type(*types)
     target = common_type(common, "float32") if common in FLOATS else common
     return [each._replace(rescale=target) if each.dtype in RANGES.keys() - {target} else each for each in operands]
+
+
+def _float32_tells_apart(form: Form) -> bool:
+    """Whether samples that differ still do as real values in float32."""
+    if form.dtype in FLOATS or not form.units:
+        return not form.has_scale
+    reach = max(map(abs, RANGES[form.dtype]))
+    terms = zip(form.units.scales, form.units.offsets, strict=True)
+    return all(reach * abs(scale) + abs(offset) <= 2**22 * abs(scale) for scale, offset in terms)
 
 
 def along_axis(quant: Quant, name: str, options: Options, array: Axes, working: Axes, shape: Shape) -> Quant:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
-from imgops.errors import ImgopsError, OperandError
+from imgops.errors import Disagreement, ImgopsError, OperandError
 from imgops.operations.home import Call, Home, Numbers
 from imgops.resolve import geometry
-from imgops.resolve.agreement import require_agreement
+from imgops.resolve.agreement import require_agreement, require_same_place
 from imgops.resolve.meaning import with_meaning
 from imgops.resolve.result import form_of, store_for
 from imgops.spec.filetypes import FILE_TYPES, implies_alpha, written_format
@@ -84,7 +84,7 @@ def _resolve(home: Home, options: Options, inputs: Sequence[Given], numbers: Num
     require_agreement(meeting, options, needs)
     operands = with_meaning(layout.operands[: len(sides)], headers, options, needs)
     operands += layout.operands[len(sides) :]
-    operands += [geometry.as_ignored(each, layout, headers[0]) for each in inputs if each.role == "ignore"]
+    operands += [_as_ignored(each, layout, headers[0], options) for each in inputs if each.role == "ignore"]
     operands = with_valid_masks(operands, inputs)
 
     with_alpha = any(each.alpha for i, each in enumerate(operands[: len(sides)]) if not (i and "mask" in options))
@@ -101,6 +101,17 @@ def _resolve(home: Home, options: Options, inputs: Sequence[Given], numbers: Num
     return Recipe(
         decision.operation, tuple(operands), shape, layout.colours, alpha, decision.store, form, array_shape, array_axes
     )
+
+
+def _as_ignored(mask: Given, layout: geometry.Geometry, a: Header, options: Options) -> Operand:
+    try:
+        operand = geometry.as_ignored(mask, layout, a)
+        if options["no_geo"]:
+            return operand._replace(nodata=None)
+        require_same_place(a, mask.header)
+    except Disagreement as error:  # which a verdict would take for a difference between A and B
+        raise OperandError(f"--ignore: {error}") from None
+    return operand
 
 
 def _as_in_its_files(operand: Operand, given: Given) -> Operand:

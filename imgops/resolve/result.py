@@ -20,6 +20,7 @@ def _is_premultiplied(sides: Sequence[Operand], headers: Sequence[Header]) -> bo
     """Whether the formula's colours are."""
     return (
         headers[0].form.premultiplied
+        or headers[0].format == "exr"
         or any(operand.premultiply for operand in sides)
         or (not sides[0].alpha and any(header.form.premultiplied for header in headers[: len(sides)]))
     )
@@ -80,7 +81,12 @@ def store_for(
     by_mask = any(each.valid is not None for each in operands)
     masked = by_mask and kind == "tif" and "nodata" not in options
     # A mask is of whole pixels, so samples that are missing in only some channels still need a value.
-    if "nodata" in options or ((by_value or by_mask) and not masked) or (by_value and geometry.colours > 1):
+    blacked_out = kind not in (None, "tif", "fits") and not FILE_TYPES[str(kind)].tensors  # as GDAL shows a mask
+    if (
+        "nodata" in options
+        or ((by_value or (by_mask and not blacked_out)) and not masked)
+        or (by_value and geometry.colours > 1)
+    ):
         store = store._replace(nodata=_nodata(dtype, operands, options, passes_through))
     store = store._replace(masked=masked)
     if has_alpha and headers[0].form.picture and options["alpha_channel"] != "data":
@@ -114,6 +120,7 @@ def form_of(
         alpha=decision.alpha,
         premultiplied=decision.alpha and _is_premultiplied(sides, headers) != bool(store.by_alpha),
         axes=a.axes,
+        page_axes=a.page_axes,
         paged_channels=a.paged_channels and has_own_colours and not decision.alpha,
         channel_names=names if a.channel_names and has_own_colours else (),
         nodata=store.nodata,

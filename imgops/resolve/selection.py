@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from math import prod
+from typing import Any
 
 from imgops.errors import OperandError
 from imgops.spec.header import Form, Header
 from imgops.spec.options import Options
-from imgops.spec.values import Selection
+from imgops.spec.values import Quant, Selection
 
 Kept = Mapping[str, tuple[int, ...]]  # for each axis that is narrowed, its indices in the order wanted
 
@@ -74,17 +75,34 @@ def selected(header: Header, selections: Sequence[Selection], layout: str) -> Ke
 
 def require_axes(headers: Sequence[Header], options: Options) -> None:
     """Refuse a --select or --page that no operand has any use for."""
-    for axis, _ in options["select"]:
+    for axis, items in options["select"]:
         has = [axis in axis_lengths(each.form, layout) for each in headers for layout in options["layout"]]
-        if not any(has) and not (axis == "part" and any(each.form.parts for each in headers)):
+        has.append(axis == "part" and any(each.form.parts for each in headers))
+        has.append(axis in ("c", "part") and "flat" in options)  # the flats and darks may have it
+        if axis == "c":
+            has += [each.form.channel_names == items for each in headers]
+            _refuse_another_channel(headers, items)
+        if not any(has):
             own = ", ".join(
                 [*axis_lengths(headers[0].form, options["layout"][0]), *["part"] * bool(headers[0].form.parts)]
             )
             raise OperandError(
-                f"--select {axis}=: no operand has that axis; {headers[0].name} has {own or 'only rows and columns'}"
+                f"--select {axis}={','.join(items)}: no operand has that axis; "
+                f"{headers[0].name} has {own or 'only rows and columns'}"
             )
     if options["page"] and all(each.page is None for each in headers):
         raise OperandError(f"--page {options['page']}: {headers[0].name} has only one page; leave --page out")
+
+
+def _refuse_another_channel(headers: Sequence[Header], items: Sequence[str]) -> None:
+    """A file of one channel is not narrowed, so it must not be named as one that --select leaves out of another."""
+    left_out: set[str] = set()
+    for names in (each.form.channel_names for each in headers if len(each.form.channel_names) > 1):
+        kept = {names[index] for which in items for index in indices_of(which, len(names), names)}
+        left_out |= {*names} - kept if kept else set()
+    for header in headers:
+        if len(names := header.form.channel_names) == 1 and names[0] in left_out:
+            raise OperandError(f"--select c={','.join(items)}: {header.name} has only {names[0]}; give another file")
 
 
 def lagged(header: Header, options: Options) -> tuple[Kept, Kept]:
@@ -92,16 +110,34 @@ def lagged(header: Header, options: Options) -> tuple[Kept, Kept]:
     form, lag = header.form, options["lag"]
     lengths = axis_lengths(form, options["layout"][0])
     outer = [name for name in lengths if name != "c"]
-    axis = options["along"] or ("t" if "t" in outer else outer[0] if len(outer) == 1 else None)
+    axis = options["along"] or ("t" if "t" in outer else outer[0] if len(outer) == 1 and not form.page_axes else None)
     if axis is None and (outer or form.paged_channels):
         raise OperandError(f"{header.name} is {form.describe()}; say which axis --lag runs along with --along")
     frames = lengths.get(str(axis), 1) - (axis == "c" and form.alpha)
     if frames <= lag:
         advice = "give a folder or a longer stack" if form.picture else "a stack is a tensor of shape P×H×W×C"
+        advice = f"it has the axes {', '.join(lengths)}" if axis and lengths and axis not in lengths else advice
         along = f" along {axis}" * ("along" in options)
         raise OperandError(f"{header.name} is {form.describe()}: too few frames{along} for --lag {lag}; {advice}")
     alpha = tuple(range(frames, lengths[str(axis)]))
     return {str(axis): (*range(lag, frames), *alpha)}, {str(axis): (*range(frames - lag), *alpha)}
+
+
+def _picked(values: tuple[Any, ...], indices: Sequence[int]) -> tuple[Any, ...]:
+    return tuple(values[index] for index in indices) if len(values) > 1 else values
+
+
+def selected_quant(quant: Quant, axis: int, header: Header, kept: Kept, layout: str) -> Quant:
+    """The scales and zero points of the indices that are kept along the quantization's axis."""
+    form = header.form
+    if form.picture:
+        raise OperandError(f"{header.name} is a picture, whose axes --select renumbers; --quant-axis needs it whole")
+    for name, position in tensor_axes(len(form.shape), layout).items():
+        if name in kept and axis in (position, position - len(form.shape)) and form.shape[axis] == quant.length:
+            return quant._replace(
+                scales=_picked(quant.scales, kept[name]), zero_points=_picked(quant.zero_points, kept[name])
+            )
+    return quant
 
 
 def narrowed(header: Header, kept: Kept, layout: str) -> Header:
@@ -114,6 +150,7 @@ def narrowed(header: Header, kept: Kept, layout: str) -> Header:
     outer = {name: len(kept[name]) if name in kept else length for name, length in form.outer_axes}
     named = tuple((name, length) for name, length in outer.items() if length > 1 and name != "page")
     form = form._replace(shape=(prod(outer.values()), *form.shape[1:]), axes=named)
+    form = form._replace(page_axes=()) if "page" in kept else form
     return header._replace(form=_with_channels(form, kept["c"], header.format == "exr") if "c" in kept else form)
 
 

@@ -53,6 +53,7 @@ class Form(NamedTuple):
     premultiplied: bool = False  # the colours are multiplied by that alpha
     doubtful_alpha: bool = False  # the file's tags say alpha, but its description says four slices
     axes: tuple[tuple[str, int], ...] = ()  # the pages' names and lengths above 1, in the order of OUTER_AXES
+    page_axes: Shape = ()  # the lengths of the unnamed axes that the pages lie along, if there are several
     paged_channels: bool = False  # the file stores each channel as a page
     channel_names: tuple[str, ...] = ()  # one for each channel, alpha too, if the file names any; "" if unnamed
     parts: tuple[str, ...] = ()  # the file's named parts that no option has ruled out; this form is the first's
@@ -67,6 +68,12 @@ class Form(NamedTuple):
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * itemsize(self.dtype)
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether GDAL says that its real values are not the stored ones."""
+        units = self.units
+        return units is not None and units.kind == "gdal" and (set(units.scales) != {1} or any(units.offsets))
 
     @property
     def outer_axes(self) -> tuple[tuple[str, int], ...]:
@@ -84,7 +91,8 @@ class Form(NamedTuple):
         pages, rows, columns, channels = self.shape
         colours = channels - self.alpha
         kind = "grey" if colours == 1 else f"{colours} channels"
-        stack = "".join(f", {name} of {length}" for name, length in self.axes) or f", {pages} pages" * (pages > 1)
+        count = "×".join(map(str, self.page_axes or [pages]))
+        stack = "".join(f", {name} of {length}" for name, length in self.axes) or f", {count} pages" * (pages > 1)
         return f"{columns}×{rows}, {kind}" + " and alpha" * self.alpha + stack
 
 

@@ -35,9 +35,11 @@ class Operand(NamedTuple):
     valid: int | None = None  # the input that is 0 where this one is missing
     quant: Quant | None = None
     units: Units | None = None  # its real values are meant
+    fine: bool = False  # those need float64 to be told apart
     rescale: str | None = None  # the type whose full scale it takes on
     premultiply: bool = False  # its colours are multiplied by its alpha, to meet ones that are so already
     from_file: bool = False
+    paged: bool = False  # its channels are pages of its file. As a mask, each is on or off by itself.
     lossy: bool = False  # as a mask, it is on only from half of full scale
     silhouette: bool = False  # as a mask, it is black wherever it shows. Only its samples can tell.
     factor: float = 1  # as a flat or dark, what brings it to A's full scale. Only its samples can tell.
@@ -47,7 +49,7 @@ class Operand(NamedTuple):
         """The type in which a formula meets it, unless it is quantized."""
         dtype = self.rescale or self.dtype
         if self.units or self.premultiply:
-            return "float64" if dtype == "float64" else "float32"
+            return "float64" if dtype == "float64" or self.fine else "float32"
         return dtype
 
     @property
@@ -90,6 +92,7 @@ class Arithmetic(NamedTuple):
     weight: bool = False  # the scale is one over B's full scale
     mask: bool = False
     off_is_missing: bool = False
+    may_cover: bool = False  # B is a weight on premultiplied colours, so its alpha is "scaled" if B is grey
     colours_stay: bool = False  # --to-alpha on straight colours
     alpha: Literal["least", "sum", "scaled", "difference"] = "least"  # what becomes of alpha that is kept
 
@@ -111,7 +114,6 @@ class Judgement(NamedTuple):
     peak: float | None  # None for A's largest finite magnitude
     counts_samples: bool  # and not pixels
     antialiasing: bool
-    advice: str | None  # what a pair that differs is told
     metrics: tuple[str, ...]
     requirements: tuple[Requirement, ...]
 

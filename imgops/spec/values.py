@@ -87,6 +87,9 @@ class Allowance(NamedTuple):
     amount: Fraction
     percent: bool
 
+    def admits(self, differing: int, counted: int) -> bool:
+        return differing <= (self.amount * counted / 100 if self.percent else self.amount)
+
 
 class Rectangle(NamedTuple):
     x: int

@@ -172,13 +172,14 @@ def _formula(
 
 def _alpha(operation: Arithmetic, sides: list[Side], factor: Any, dtype: str) -> Array:
     """The result's alpha, before it is fitted. `factor` is what B multiplies by."""
-    own = least_alpha(sides[:1] if operation.mask else sides, dtype)
+    b_counts = not operation.mask and not (operation.alpha == "scaled" and sides[-1].operand.premultiply)
+    own = least_alpha(sides if b_counts else sides[:1], dtype)
     if operation.alpha == "sum":
         return cv.multiply(cv.add(*(side.alpha_as("float64") for side in sides)), full_scale(dtype))
     if operation.alpha != "scaled":
         return own
     if operation.mask:
-        return np.where(factor != 0, own, 0)
+        return np.where((factor != 0).any(axis=-1, keepdims=True), own, 0)
     product = cv.multiply(own, factor)
     return (
         cv.divide(product, operation.scale.denominator) if operation.weight else cv.multiply(product, operation.scale)
@@ -193,11 +194,13 @@ def expect(block: Block, recipe: Recipe, operation: Arithmetic, silhouettes: dic
     if not seconds:
         one_channel = operation.mask or operation.alpha == "scaled"
         sides.append(b := Side.own(block, recipe, 1) if one_channel else Side.of(block, recipe, 1))
-        folds = one_channel and b.missing is not None
+        folds = one_channel and b.missing is not None and not b.operand.paged
         missing.append(np.any(b.missing, axis=-1, keepdims=True) if folds else b.missing)
         seconds = [b.real[..., :1] if one_channel else b.real]
     if operation.mask:
         on = is_on(block.arrays[1], recipe.operands[1], silhouettes[1])
+        valid = recipe.operands[1].valid
+        on = on if valid is None or silhouettes[1] else on & (block.arrays[valid] != 0)
         seconds, a = [on.astype(np.float64)], a if operation.colours_stay else np.where(on, a, 0)
         missing.append(~on if operation.off_is_missing else None)
     if operation.alpha == "difference":

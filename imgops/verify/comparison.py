@@ -33,10 +33,11 @@ def _rank(x: Array, dtype: str) -> Array:
 
 
 def ulps_apart(a: Array, b: Any, sides: Sequence[Side]) -> Array:
-    dtype = min(
-        (side.operand.seen_as for side in sides if side.operand.seen_as in FLOATS), key=SIGNIFICAND_BITS.__getitem__
-    )
     a, b = np.broadcast_arrays(a, b)
+    floats = [side.operand.seen_as for side in sides if side.operand.seen_as in FLOATS]
+    if not floats:
+        return np.where(cv.compare("eq", a, b), 0, inf)
+    dtype = min(floats, key=SIGNIFICAND_BITS.__getitem__)
     x, y = (each.astype(numpy_type(dtype)).astype(np.float64) for each in (a, b))
     finite = np.isfinite(x) & np.isfinite(y)
     apart = abs(_rank(np.where(finite, x, 0), dtype) - _rank(np.where(finite, y, 0), dtype)).astype(np.float64)
@@ -61,7 +62,7 @@ def apart(
 ) -> tuple[Array, Array]:
     """The distance, and whether it is beyond the tolerance. Two NaNs are no distance apart."""
     operands = [side.operand for side in sides]
-    integers = common_type(*(each.seen_as for each in operands)) in RANGES
+    integers = common_type(*(each.seen_as for each in operands)) in RANGES and tolerance.unit != "ulp"
     if integers and not isinstance(b, float) and (steps or not any(each.quant for each in operands)):
         return _integers_apart(a, b, tolerance.amount, rtol)
     other = b if isinstance(b, np.ndarray) else number_for(sides[0], b)

@@ -58,12 +58,14 @@ def _of_operation(block: Block, recipe: Recipe, statistics: Statistics, silhouet
 
 def _met_with_alpha(colours: Bounds, alpha: Array, store: Store) -> Bounds:
     if store.by_alpha == "multiply":
-        ends, lost = [cv.multiply(end, alpha) for end in colours[:2]], [np.False_]
+        ends, clear = [cv.multiply(end, alpha) for end in colours[:2]], np.zeros(alpha.shape, bool)
     else:
         ends = [np.where(alpha == 0, 0, cv.divide(end, alpha)) for end in colours[:2]]
-        lost = [(alpha == 0) & (end != 0) for end in colours[:2]]
+        clear = alpha == 0
     bounds = between(stored(np.minimum(*ends), store), stored(np.maximum(*ends), store))
-    return bounds.also_clipped(lost[0] & lost[-1], lost[0] | lost[-1] | ((alpha == 0) & (colours.low != colours.high)))
+    may_be_black = (colours.low <= 0) & (colours.high >= 0)
+    is_black = (colours.low == 0) & (colours.high == 0)
+    return bounds.also_clipped(clear & ~may_be_black, clear & ~is_black)
 
 
 def _off_nodata(bounds: Bounds, store: Store) -> Bounds:

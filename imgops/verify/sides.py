@@ -50,6 +50,11 @@ def full_scale_as(x: Array, old: str, new: str) -> Array:
     return stored(shares, Store(new)).low
 
 
+def _is_nodata(values: Array, nodata: float, stored_as: np.dtype[Any]) -> Array:
+    value = np.array(nodata).astype(stored_as).astype(np.float64)
+    return np.isnan(values) if np.isnan(value) else values == value
+
+
 class Side(NamedTuple):
     """One input's samples, as float64."""
 
@@ -78,8 +83,7 @@ class Side(NamedTuple):
         values[..., colours:] = alpha
         missing = np.zeros(values.shape, bool) if operand.has_missing else None
         if missing is not None and operand.nodata is not None:
-            value = np.array(operand.nodata).astype(x.dtype).astype(np.float64)
-            missing |= np.isnan(values) if np.isnan(value) else values == value
+            missing |= _is_nodata(values, operand.nodata, x.dtype)
         if missing is not None:
             missing |= False if mask is None else mask == 0
             missing[..., colours:] = False
@@ -132,7 +136,9 @@ def any_of(truths: Iterable[Array | None]) -> Array | None:
 def is_on(x: Array, operand: Operand, silhouette: bool) -> Array:
     colours = x[..., : operand.colours]
     lit = cv.compare("ge", colours, full_scale(operand.dtype) / 2) if operand.lossy else cv.compare("ne", colours, 0)
-    on: Any = lit.any(axis=-1, keepdims=True) | silhouette
+    if operand.nodata is not None:
+        lit &= ~_is_nodata(colours.astype(np.float64), operand.nodata, x.dtype)
+    on: Any = (lit if operand.paged else lit.any(axis=-1, keepdims=True)) | silhouette
     return on & cv.compare("ne", x[..., -1:], 0) if operand.alpha else on
 
 

@@ -70,7 +70,8 @@ class Recounter(_BothSides):
         gap, differs = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
         if (missing := any_of(side.missing for side in sides)) is not None:
             absent = np.sum([side.missing for side in sides if side.missing is not None], axis=0)
-            gap[missing], differs[missing] = np.where(absent == 2, 0, inf)[missing], (absent == 1)[missing]
+            lone = (absent == 1) & ~np.logical_and(*map(np.isnan, self.reals(sides, recipe)))
+            gap[missing], differs[missing] = np.where(lone, inf, 0)[missing], lone[missing]
         return gap, differs
 
     def tally(self, block: Block, recipe: Recipe) -> Recount:
@@ -79,8 +80,10 @@ class Recounter(_BothSides):
         gap, differs = gap[counted], differs & counted[..., None]
         *_, rows, columns = np.nonzero(differs.any(axis=-1))
         rows, columns = rows + block.region[-2].start, columns + block.region[-1].start
+        missing = any_of(side.missing for side in sides)
         added: dict[str, Any] = {
             "pixels": len(gap),
+            "missing": 0 if missing is None else np.count_nonzero(missing[counted]),
             "differing": np.count_nonzero(differs) if operation.counts_samples else rows.size,
             "total": cv.total(gap),
             "squares": cv.total(cv.multiply(gap, gap)) if gap.size else 0,
@@ -140,7 +143,8 @@ class Similarity(_BothSides):
 def _metric(
     metric: Metric, found: dict[str, float], channels: int, peak: float, similarity: Callable[[], Recount]
 ) -> float | None:
-    rmse, undefined = sqrt(found["squares"] / found["pixels"] / channels), found["max"] == inf
+    samples = found["pixels"] * channels - found["missing"] or 1
+    rmse, undefined = sqrt(found["squares"] / samples), found["max"] == inf
     aa, bb, ab, errors = (
         found.get(name, 0) + (found.get(f"alpha {name}", 0) if found["shows alpha"] else 0)
         for name in ("aa", "bb", "ab", "errors")
@@ -150,7 +154,7 @@ def _metric(
         case "max":
             return found["max"]
         case "mae":
-            return found["total"] / found["pixels"] / channels
+            return found["total"] / samples
         case "rmse":
             return rmse
         case "psnr":

@@ -94,11 +94,12 @@ def _header(request: Request, hdu: Hdu, own: FitsMetadata, parts: Sequence[str])
     scaling = Scaling.of(hdu)
     channels = prod(axis.length for axis in own.axes if axis.name == "c")
     outer = [axis for axis in reversed(own.axes) if axis.name not in ("", "c")]
-    names = meaning.channel_names(hdu)
+    names, unnamed = meaning.channel_names(hdu), tuple(length for name, length in outer if name == "page")
     form = Form(
         (prod(axis.length for axis in outer), *_plane_shape(hdu), channels),
         scaling.sample_type(request.name),
         axes=tuple((name, length) for name, length in outer if name != "page"),
+        page_axes=unnamed if len(unnamed) > 1 else (),
         paged_channels=channels > 1,
         channel_names=names if len(names) == channels else (),
         parts=tuple(filter(None, parts)),

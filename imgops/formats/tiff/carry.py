@@ -46,10 +46,10 @@ def _result_stack(target: Target, a: Stack | None) -> Stack:
     shape = (*(outer.get(axis, 1) for axis in OUTER_AXES), paged_channels(target))
     named = bool(form.axes) or form.shape[0] == 1
     if a is None:
-        return Stack("other", shape, named, [Position()] * shape[0])
+        return Stack("other", shape, named, [Position()] * shape[0], page_axes=form.page_axes)
     a = a.narrowed(_kept_of(a, target, shape))
     positions = a.positions if len(a.positions) == shape[0] else [a.positions[0]] * shape[0]
-    return Stack(a.kind, shape, named, positions, {} if target.others else a.planes)
+    return Stack(a.kind, shape, named, positions, {} if target.others else a.planes, page_axes=form.page_axes)
 
 
 def _kind(target: Target, stack: Stack) -> str | None:
@@ -65,7 +65,7 @@ def _kind(target: Target, stack: Stack) -> str | None:
         return "imagej"
     if ome_holds and (stack.kind in ("ome", "imagej") or (stack.kind == "other" and has_axes)):
         return "ome"
-    return "tifffile" if has_axes else None
+    return "tifffile" if has_axes or stack.page_axes else None
 
 
 def _description(target: Target, kind: str | None, stack: Stack, page_shape: Sequence[int], units: Units | None) -> Any:

@@ -72,5 +72,7 @@ def read_stack(request: Request, tiff: Any, page: Any, directories: Sequence[int
 def tifffile_description(stack: Stack, page_shape: Sequence[int]) -> bytes:
     letters = "PTZC" if stack.named else "PQZC"
     axes = [(letter, length) for letter, length in zip(letters, stack.shape, strict=True) if length > 1]
+    if stack.page_axes:
+        axes[:1] = [("Q", length) for length in stack.page_axes]
     axes += zip("YXS", page_shape, strict=False)
     return json.dumps({"shape": [n for _, n in axes], "axes": "".join(letter for letter, _ in axes)}).encode()

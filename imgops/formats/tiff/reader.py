@@ -99,6 +99,7 @@ def _form(pages: Sequence[Sequence[Page]], stack: Stack | None) -> Form:
         alpha=alpha,
         doubtful_alpha=alpha and is_four_slices(layout.page),
         axes=stack.outer_axes if stack else (),
+        page_axes=stack.page_axes if stack else (),
         paged_channels=paged > 1,
         channel_names=names if len(names) == paged * samples else (),
         lossy=layout.page.compression in (OLD_JPEG, JPEG),

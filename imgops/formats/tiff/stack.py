@@ -31,6 +31,7 @@ class Stack(NamedTuple):
     positions: Sequence[Position] = (Position(),)
     planes: Mapping[Plane, Mapping[str, Any]] = {}
     order: Sequence[int] = ()  # of a file that is read: the stored page of each plane, with c varying fastest
+    page_axes: Shape = ()  # as a Form has them
 
     @property
     def lengths(self) -> dict[str, int]:
@@ -96,7 +97,9 @@ def stored_along(kind: str, axes: Sequence[tuple[str, int]], count: int) -> Stac
     pages = np.arange(count).reshape(lengths)
     if None in names or len(set(names)) < len(names):
         pages = np.moveaxis(pages, names.index("c"), -1) if "c" in names else pages[..., None]
-        return Stack(kind, (1, count // pages.shape[-1], 1, pages.shape[-1]), named=False, order=pages.ravel().tolist())
+        *outer, channels = pages.shape
+        stack = Stack(kind, (1, count // channels, 1, channels), named=False, order=pages.ravel().tolist())
+        return stack._replace(page_axes=tuple(outer) if len(outer) > 1 else ())
     absent = [axis for axis in AXES if axis not in names]
     pages = pages.reshape(lengths + [1] * len(absent)).transpose([[*names, *absent].index(axis) for axis in AXES])
     return Stack(kind, pages.shape, positions=[Position()] * len(pages), order=pages.ravel().tolist())
