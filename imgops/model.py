@@ -246,7 +246,6 @@ class Encoder:
     rows = 1  # each band but a page's last has a multiple of this many rows
     least_size = 0  # the file will have at least so many bytes
     holds_all = False  # the whole result stays in memory until it is written
-    footprint = 0  # about how many bytes it needs, where that is more than the result
     takes_pages = True  # bands come as pages, rows, columns and channels; otherwise on the working axes
 
     def mark_missing(self, region: Region, missing: Array) -> None:

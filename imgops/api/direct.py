@@ -7,13 +7,13 @@ import numpy as np
 
 from imgops.api.calls import new_result, require_device_out
 from imgops.devices import device_of
-from imgops.engine.threads import shared_out
-from imgops.model import Array, Block, Region, from_working, numpy_type, to_working, whole
+from imgops.engine.crew import Crew
+from imgops.model import Array, Block, from_working, numpy_type, to_working, whole
 from imgops.spec.recipe import Recipe
 from imgops.steps.formula import Formula
 from imgops.steps.run import device_runner
 
-_BYTES_FOR_A_THREAD = 4 << 20  # of operands and result. With less, starting it takes longer than it saves.
+_BYTES_FOR_A_THREAD = 2 << 20  # of operands and result. With less, waking it takes longer than it saves.
 _TURNS = 4  # for each thread, so that one that is held up leaves its share to the others
 
 
@@ -63,17 +63,12 @@ def on_numba(formula: Formula, recipe: Recipe, cores: int, general: Any) -> Call
     (shape, dtype), *kinds = [(x.shape, x.dtype) for x in stored]
     threads = min(cores, sum(x.nbytes for x in stored) // _BYTES_FOR_A_THREAD)
     turn = -(-pixels // (max(threads, 1) * _TURNS))
-    parts = [(slice(first, min(first + turn, pixels)),) for first in range(0, pixels, turn)]
+    parts = [(first, min(first + turn, pixels)) for first in range(0, pixels, turn)]
+    crew = Crew(threads) if threads > 1 else None
 
     def suits(out: Any, arrays: Sequence[Array]) -> bool:
         fits = type(out) is np.ndarray and out.shape == shape and out.dtype == dtype and out.flags.carray
         return fits and not any([np.may_share_memory(x, out) for x in arrays])  # noqa: C419 - a generator is slower
-
-    def on_threads(arrays: Sequence[Array]) -> None:
-        def work(part: Region) -> None:
-            function(part[0].start, part[0].stop, grid, *arrays, *tables)
-
-        list(shared_out(work, parts, threads))
 
     def call(*arrays: Any, out: Any = None) -> Any:
         if len(arrays) != len(kinds):
@@ -85,8 +80,8 @@ def on_numba(formula: Formula, recipe: Recipe, cores: int, general: Any) -> Call
             out = np.empty(shape, dtype)
         elif not suits(out, arrays):
             return general(*arrays, out=out)
-        if threads > 1:
-            on_threads((out, *arrays))
+        if crew:
+            crew.share(lambda part: function(*part, grid, out, *arrays, *tables), parts)
         else:
             function(0, pixels, grid, out, *arrays, *tables)
         return out
