@@ -200,3 +200,12 @@ def test_flat_dumps_have_no_layout():
     for name in ("a.bin", "b.bin"):
         noise().tofile(name)
     assert "--raw TYPE:SHAPE" in cli("compare a.bin b.bin --raw uint8 --layout nchw,nhwc", code=2).stderr
+
+
+def test_a_channel_is_picked_by_its_whole_name():
+    save_stack("dyes.ome.tif", TZC[0, 0], "C", Channel={"Name": ["Cy5.5", "488"]})
+    save_stack("numbered.ome.tif", TZC[0, 0], "C", Channel={"Name": ["1", "2"]})
+    same(imgops.read("dyes.ome.tif", select=["c=488"]), TZC[0, 0, 1])
+    for name, which in (("dyes", "Cy5"), ("dyes", "5"), ("numbered", "2")):
+        with pytest.raises(imgops.OperandError, match="does not have that"):
+            imgops.read(f"{name}.ome.tif", select=[f"c={which}"])

@@ -318,3 +318,10 @@ def test_a_dark_must_have_as_units():
     scaled("dark.tif", u16([[[10, 10]]]), 1e-4)
     with pytest.raises(imgops.OperandError, match="its dark has"):
         imgops.normalize("a.tif", method="flatfield", flat="a.tif", dark="dark.tif")
+
+
+def test_bands_called_b_g_r_are_not_a_plain_pictures():
+    rgb = save("rgb.png", noise())
+    gdal_write("bgr.tif", np.moveaxis(rgb[..., ::-1], -1, 0), attributes={"descriptions": list("BGR")})
+    assert "--select c=B,G,R" in imgops.verdict("bgr.tif", "rgb.png").message
+    assert imgops.verdict("bgr.tif", "rgb.png", select=["c=R,G,B"])

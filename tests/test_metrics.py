@@ -175,3 +175,8 @@ def test_under_ulp_integer_tensors_must_be_equal():
     ids = np.int32([7, 2**24])
     assert imgops.verdict(ids, ids, tolerance="2ulp", metrics=["ulp"], verify=True).ulp == 0
     assert imgops.verdict(ids, ids + np.int32([0, 1]), tolerance="2ulp", verify=True).differing == 1
+
+
+def test_a_verdict_says_what_is_probably_amiss():
+    assert "--quant-b" in imgops.verdict(np.float32([0.5]), np.int8([64])).message
+    assert "11×11" in imgops.verdict(np.zeros((4, 30)), np.zeros((4, 30)), require=["ssim>=0.9"]).message

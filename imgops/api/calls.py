@@ -61,7 +61,7 @@ def as_number(value: Any) -> Constant | None:
     try:
         return Constant(values.reals(scalars))
     except ValueError as error:
-        raise UsageError(f"B is {value!r}: {error}") from None
+        raise UsageError(f"the operand {value!r}: {error}") from None
 
 
 def as_path(value: Any) -> str:

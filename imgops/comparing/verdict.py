@@ -15,7 +15,7 @@ from imgops.job.inputs import Inputs
 from imgops.job.passes import measure, over_inputs
 from imgops.operations.comparison import palette_advice
 from imgops.resolve.geometry import as_picture
-from imgops.spec.dtypes import full_scale
+from imgops.spec.dtypes import FLOATS, full_scale
 from imgops.spec.recipe import Judgement, Recipe
 from imgops.spec.values import Requirement
 from imgops.spec.verdict import Sample, Verdict
@@ -104,6 +104,15 @@ def _unmet(requirements: Sequence[Requirement], figures: dict[str, float | None]
     return [requirement for requirement in requirements if not is_met(*requirement)]
 
 
+def _quantization_advice(recipe: Recipe) -> str | None:
+    """An int8 tensor that meets one of floats is most likely quantized."""
+    types = [None if each.quant else each.dtype for each in recipe.operands if each.role == "operand"]
+    if not recipe.operation.counts_samples or "int8" not in types or not any(dtype in FLOATS for dtype in types):
+        return None
+    side = "ab"[types.index("int8")]
+    return f"{side.upper()} is taken as plain integers; if it is quantized, give --quant-{side}"
+
+
 def _verdict(tally: Differences, figures: dict[str, float | None], sides: Sides, inputs: Inputs) -> Verdict:
     operation: Judgement = sides.operation
     counted = tally.pixels * (sides.channels if operation.counts_samples else 1)
@@ -112,10 +121,14 @@ def _verdict(tally: Differences, figures: dict[str, float | None], sides: Sides,
     equal = not unmet if operation.requirements else few_enough
     only_hidden = 0 < tally.differing == tally.hidden and not operation.counts_samples
     headers = [each.header for each in inputs.given if each.role == "operand"]
+    rows, columns = sides.recipe.shape[-3:-1]
+    lacks_windows = "ssim" in operation.metrics and min(rows, columns) < 11
     notes = [
         f"does not meet {', '.join(map(str, unmet))}" if unmet else None,
         "only the colour under fully transparent pixels differs" if only_hidden else None,
         None if equal or inputs.options["mixed"] == "raw" else palette_advice(headers, operation.number),
+        None if equal else _quantization_advice(sides.recipe),
+        f"SSIM needs 11×11 samples in a plane, and these are {columns}×{rows}" if lacks_windows else None,
     ]
     bbox = None
     if tally.box:

@@ -61,9 +61,6 @@ def conversion_of(operand: Operand, dtype: str, depth: str) -> Formula | None:
     return Formula(x if samples.missing is None else where(samples.missing, nan, x))
 
 
-_conversion = conversion_of
-
-
 class FrameReader:
     """One open file. Several threads may each go through pieces of it, if its source can be read at random."""
 

@@ -8,9 +8,9 @@ from imgops.operations.calc_terms import FLOAT64_HOLDS, evaluated, reach
 from imgops.operations.home import Call, Decision, Home, Needs, Program
 from imgops.operations.result import finished, least_alpha
 from imgops.operations.samples import Samples
-from imgops.resolve.selection import channel_names, indices_of
 from imgops.spec.dtypes import FLOATS, RANGES, common_type, integer_type, real_type
 from imgops.spec.header import Form
+from imgops.spec.naming import channel_names, indices_of
 from imgops.spec.options import Options
 from imgops.spec.recipe import CONDITIONS, FRACTIONAL, Calculation, Operand, Recipe, Store, Term
 from imgops.spec.values import Real
@@ -84,7 +84,7 @@ def _with_index(term: Term, call: Call) -> Term:
     names = channel_names(header)
     if header.form.picture and channels != header.form.shape[-1]:
         raise OperandError(f"{header.name}'s channels would meet the pages of another operand, so none can be picked")
-    if len(found := indices_of(term.channel, channels, names)) != 1:
+    if len(found := indices_of(term.channel, channels, header)) != 1:
         known = "".join(f", {name}" for name in names[:20] if name)
         raise OperandError(
             f"the formula picks the channel {term.channel!r}, but {header.name} has no one channel of that name or "

@@ -9,6 +9,7 @@ from imgops.operations.home import Needs
 from imgops.spec.dtypes import depths_are_mixed
 from imgops.spec.given import Given
 from imgops.spec.header import Grid, Header, Units
+from imgops.spec.naming import channel_names
 from imgops.spec.options import Options
 
 _MIXED = "use --mixed raw for values as stored, or --mixed scale"
@@ -69,13 +70,15 @@ def _same_transform(first: tuple[float, ...], second: tuple[float, ...], side: i
 
 
 def require_same_channels(a: Header, b: Header) -> None:
-    if not (a.form.channel_names and b.form.channel_names):
+    if not (a.form.channel_names or b.form.channel_names):
         return
-    first, second = (each.form.channel_names[: each.form.shape[-1] - each.form.alpha] for each in (a, b))
+    first, second = (channel_names(each)[: each.form.shape[-1] - each.form.alpha] for each in (a, b))
     if first != second and all(first) and sorted(first) == sorted(second):
+        from shlex import quote
+
         raise Disagreement(
             f"{a.name} has the channels {', '.join(first)} but {b.name} has {', '.join(second)}; "
-            f"put them in one order with --select c={','.join(first)}"
+            f"put them in one order with --select {quote('c=' + ','.join(first))}"
         )
 
 

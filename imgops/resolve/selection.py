@@ -1,12 +1,12 @@
 """Narrowing an input along its named axes: for --select, --lag and frames."""
 
-import re
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
 from imgops.errors import OperandError
 from imgops.spec.header import Form, Header
+from imgops.spec.naming import channel_names, indices_of
 from imgops.spec.options import Options
 from imgops.spec.values import Quant, Selection
 
@@ -28,41 +28,12 @@ def axis_lengths(form: Form, layout: str = "nhwc") -> dict[str, int]:
     return {name: length for name, length in lengths.items() if length > 1}
 
 
-def channel_names(header: Header) -> tuple[str, ...]:
-    """What its channels may be called: by the file's names, or else R, G, B and A. Those without a name have ""."""
-    form = header.form
-    if not form.picture:
-        return ()
-    colours = form.shape[-1] - form.alpha
-    is_rgb = colours >= 3 and not header.metadata.bands and (not form.paged_channels or header.format == "fits")
-    letters = (*("RGB" if is_rgb else ""), *[""] * (colours - 3 * is_rgb), *"A" * form.alpha)
-    return tuple(own or letter for own, letter in zip(form.channel_names or letters, letters, strict=True))
-
-
-def _named(which: str, names: Sequence[str]) -> list[int]:
-    """The channel of that name; or all of a layer; or the one channel whose name ends so, as R for diffuse.R."""
-    same = [index for index, name in enumerate(names) if name == which]
-    layer = [index for index, name in enumerate(names) if name.rpartition(".")[0] == which]
-    ending = [index for index, name in enumerate(names) if name.rpartition(".")[2] == which]
-    return same if len(same) == 1 else [] if same else layer or (ending if len(ending) == 1 else [])
-
-
-def indices_of(which: str, length: int, names: Sequence[str]) -> list[int]:
-    """What an index, a range or a name stands for; nothing if it is not there."""
-    if re.fullmatch(r"\d{1,18}", which, re.ASCII) and int(which) < length:
-        return [int(which)]
-    if match := re.fullmatch(r"(\d{0,18}):(\d{0,18})", which, re.ASCII):
-        start, stop = int(match[1] or 0), int(match[2] or length)
-        return list(range(start, stop)) if stop <= length else []
-    return _named(which, names)
-
-
 def selected(header: Header, selections: Sequence[Selection], layout: str) -> Kept:
     """What --select keeps of the axes that this input has."""
     lengths, kept = axis_lengths(header.form, layout), {}
     for axis, items in (each for each in selections if each.axis in lengths):
         names = channel_names(header) if axis == "c" else ()
-        found = [indices_of(which, lengths[axis], names) for which in items]
+        found = [indices_of(which, lengths[axis], header if axis == "c" else None) for which in items]
         if not all(found):
             known = "".join(f", {name}" for name in names[:20] if name)
             raise OperandError(
@@ -97,11 +68,13 @@ def require_axes(headers: Sequence[Header], options: Options) -> None:
 def _refuse_another_channel(headers: Sequence[Header], items: Sequence[str]) -> None:
     """A file of one channel is not narrowed, so it must not be named as one that --select leaves out of another."""
     left_out: set[str] = set()
-    for names in (each.form.channel_names for each in headers if len(each.form.channel_names) > 1):
-        kept = {names[index] for which in items for index in indices_of(which, len(names), names)}
+    for header in (each for each in headers if len(each.form.channel_names) > 1):
+        names = header.form.channel_names
+        kept = {names[index] for which in items for index in indices_of(which, len(names), header)}
         left_out |= {*names} - kept if kept else set()
     for header in headers:
-        if len(names := header.form.channel_names) == 1 and names[0] in left_out:
+        names = header.form.channel_names
+        if len(names) == 1 and names[0] in left_out:
             raise OperandError(f"--select c={','.join(items)}: {header.name} has only {names[0]}; give another file")
 
 
