@@ -120,9 +120,13 @@ class Inflated(NamedTuple):
 def equal_ranges(a: Inflated, b: Inflated) -> list[tuple[int, int]]:
     """Rows that must unfilter to the same bytes: they are filtered alike, and so are the rows that they depend on."""
     height, row_bytes = a.filtered.shape
+    least_rows = _LEAST_EQUAL_BYTES // row_bytes + 1
+    # Any range that is long enough has one of these rows. Photographs that differ have none alike.
+    if not (a.filtered[::least_rows] == b.filtered[::least_rows]).all(axis=1).any():
+        return []
     unlike = (a.filtered != b.filtered).view(np.uint8).max(axis=1) > 0
     # A change passes down until a row that is filtered alike and looks at no row above.
     deciding = unlike | (a.filtered[:, 0] <= SUB)
     changed = unlike[np.maximum.accumulate(np.arange(height) * deciding)]
     edges = np.flatnonzero(np.diff(changed, prepend=True, append=True)).reshape(-1, 2).tolist()
-    return [(top, bottom) for top, bottom in edges if (bottom - top) * row_bytes >= _LEAST_EQUAL_BYTES]
+    return [(top, bottom) for top, bottom in edges if bottom - top >= least_rows]

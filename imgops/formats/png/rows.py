@@ -31,9 +31,9 @@ class SharedPieces:
 
     def take(self, top: int, above: bytes, filtered: Array) -> Array | None:
         known = self._pieces.pop(top, None)
-        if known is None or known.above != above or not np.array_equal(known.filtered, filtered):
-            return None
-        return known.rows
+        if known is None or known.above != above or known.filtered[-1].tobytes() != filtered[-1].tobytes():
+            return None  # one row tells most pieces apart
+        return known.rows if np.array_equal(known.filtered, filtered) else None
 
     def offer(self, top: int, piece: _Piece) -> None:
         self._pieces[top] = piece
