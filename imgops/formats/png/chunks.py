@@ -180,7 +180,8 @@ def palette_of(chunks: dict[bytes, bytes]) -> bytes:
     return palette
 
 
-def _checked_bodies(data: bytes, start: int, end: int) -> list[memoryview]:
+def checked_bodies(data: bytes, start: int, end: int) -> list[memoryview]:
+    """The bodies of one run of IDAT chunks."""
     view, (length, _) = memoryview(data), _chunk_head(data, start - _HEAD_BYTES)
     bodies = [view[first : first + length] for first in range(start, end + 1, length + _FRAME_BYTES)]
     stated = struct.iter_unpack(f">{_HEAD_BYTES + length}xI", view[start - _HEAD_BYTES : end + 4])
@@ -196,7 +197,7 @@ def image_data(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
         if batch and end - first > _BATCH_BYTES:
             yield b"".join(batch)
             batch, first = [], start
-        batch += _checked_bodies(data, start, end)
+        batch += checked_bodies(data, start, end)
     yield b"".join(batch)
 
 

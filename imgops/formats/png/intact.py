@@ -1,12 +1,15 @@
 """Whether a PNG is sound, without numpy and without decoding it. Two such files with the same bytes are equal."""
 
+from itertools import chain
+
 from isal import isal_zlib
 
-from imgops.formats.png.chunks import SIGNATURE, Layout, image_data, palette_of, read_outline, transparency_key
+from imgops.formats.png.chunks import SIGNATURE, Layout, checked_bodies, palette_of, read_outline, transparency_key
 
 _INFLATED_BYTES = 256 << 10  # so small a picture inflates in less time than its pair takes to open and report
 _BEST_RATIO = 1032  # of deflate
 _LAST_FILTER = 4
+_START_BYTES = 4096
 
 
 def _inflates(layout: Layout, stream: bytes) -> bool:
@@ -21,9 +24,10 @@ def _inflates(layout: Layout, stream: bytes) -> bool:
     return True
 
 
-def _starts_well(layout: Layout, stream: bytes, size: int) -> bool:
+def _starts_well(layout: Layout, bodies: list[memoryview]) -> bool:
     """All that is looked at in a large picture, whose checksums show that it is as its writer left it."""
-    first_filter = isal_zlib.decompressobj().decompress(stream[:4096], 1)
+    start = b"".join(body[:_START_BYTES] for body in bodies[:4])  # some writers give zlib's header its own chunk
+    first_filter, size = isal_zlib.decompressobj().decompress(start[:_START_BYTES], 1), sum(map(len, bodies))
     return bool(first_filter) and first_filter[0] <= _LAST_FILTER and size * _BEST_RATIO >= layout.filtered_bytes
 
 
@@ -38,11 +42,11 @@ def pixels_if_intact(data: bytes) -> int | None:
         transparency_key(layout, chunks)
         if layout.colour_type == 3:
             palette_of(chunks)
-        pieces = list(image_data(data, spans))
+        bodies = list(chain.from_iterable(checked_bodies(data, *span) for span in spans))
         if layout.filtered_bytes <= _INFLATED_BYTES:
-            sound = _inflates(layout, b"".join(pieces))
+            sound = _inflates(layout, b"".join(bodies))
         else:
-            sound = _starts_well(layout, pieces[0], sum(map(len, pieces)))
+            sound = _starts_well(layout, bodies)
     except (ValueError, NotImplementedError, isal_zlib.error):  # type: ignore[misc]
         return None
     return (layout.height * layout.width or None) if sound else None
