@@ -263,3 +263,12 @@ def test_write_never_replaces_unasked():
     with pytest.raises(imgops.WriteError, match="input"):
         imgops.write("x.png", "x.png", overwrite=True)
     same(load("x.png"), noise())
+
+
+@pytest.mark.parametrize(("extension", "dtype"), [("ppm", "uint8"), ("ppm", "uint16"), ("pfm", "float32")])
+def test_pnm_is_read_in_bands(extension, dtype, tiny_bands):
+    samples = noise((50, 7, 3), "uint8").astype(dtype)
+    cv2.imwrite(f"a.{extension}", samples[..., ::-1])
+    tiny_bands(100)
+    imgops.run("add", f"a.{extension}", 0, output="out.npy")
+    same(np.load("out.npy"), samples)

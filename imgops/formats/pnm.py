@@ -5,16 +5,18 @@ numbers, and shifts every sample after a header that ends in CR LF.
 """
 
 import re
+from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from imgops.errors import WriteError
-from imgops.formats.shared.protocol import Target, WholeEncoder
+from imgops.formats.shared.protocol import Target, WholeEncoder, row_reader
+from imgops.formats.shared.regions import SharedFile
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import unpack_bits
-from imgops.model import Array, Decoded, Encoder, Source
+from imgops.model import Array, Decoded, Encoder, Reader, Source
 from imgops.spec.header import Form, Header, Units
 
 _COMMENT = rb"#[^\r\n]*+"
@@ -27,6 +29,7 @@ _HEADERS = [
 ]
 _PAM_HEADER = re.compile(rb"P7\s(.*?)^ENDHDR\r?\n", re.DOTALL | re.MULTILINE)
 _PLAIN = (b"P1", b"P2", b"P3")
+_USUAL_HEADER_BYTES = 4096
 _BETWEEN_IMAGES = re.compile(rb"[\s\x1a]*")
 
 
@@ -45,6 +48,15 @@ class Raster(NamedTuple):
         if self.magic in (b"Pf", b"PF"):
             return "<f4" if self.maxval < 0 else ">f4"
         return "u1" if self.maxval < 256 else ">u2"
+
+    @property
+    def row_bytes(self) -> int:
+        """Unless the samples are text."""
+        _, columns, channels = self.shape
+        return -(-columns // 8) if self.magic == b"P4" else columns * channels * int(self.stored[-1])
+
+    def form(self, pages: int) -> Form:
+        return Form((pages, *self.shape), np.dtype(self.stored).name, alpha=self.alpha, units=self.units)
 
     @property
     def bilevel(self) -> bool:
@@ -74,21 +86,24 @@ def _header(data: bytes, position: int) -> Raster:
     return Raster(magic, shape, (float if magic in (b"Pf", b"PF") else int)(match[4] or 1), b"", match.end())
 
 
+def _require_valid(request: Request, raster: Raster, pages: int) -> None:
+    request.limit((pages, *raster.shape[:2]))
+    if min(raster.shape) < 1 or ("f" not in raster.stored and not 0 < raster.maxval < 65536):
+        raise ValueError("its header is invalid")
+    if raster.tuple_type.startswith(b"CMYK"):
+        raise request.unsupported("CMYK in PAM")
+
+
 def _rasters(request: Request, data: bytes) -> list[Raster]:
     rasters, position = list[Raster](), len(data) - len(data.removeprefix(b"\xef\xbb\xbf"))
     while position < len(data):
         raster = _header(data, position)
-        rows, columns, _ = raster.shape
-        request.limit((len(rasters) + 1, rows, columns))
-        if min(raster.shape) < 1 or ("f" not in raster.stored and not 0 < raster.maxval < 65536):
-            raise ValueError("its header is invalid")
-        if raster.tuple_type.startswith(b"CMYK"):
-            raise request.unsupported("CMYK in PAM")
+        _require_valid(request, raster, len(rasters) + 1)
         start = raster.start
         if raster.magic in _PLAIN:
             end = re.compile(rb"(?:[^#P\x1a]++|" + _COMMENT + rb")*+").match(data, start).end()  # type: ignore[union-attr]
         else:
-            size = rows * -(-columns // 8) if raster.magic == b"P4" else prod(raster.shape) * int(raster.stored[-1])
+            size = raster.shape[0] * raster.row_bytes
             # A header saved on Windows ends in two bytes.
             start += data[start - 1 : start + 1] == b"\r\n" and len(data) - start > size
             if (end := start + size) > len(data):
@@ -112,8 +127,7 @@ def _plain_samples(text: bytes, raster: Raster) -> Array:
     return samples
 
 
-def _samples(data: bytes, raster: Raster, dtype: str) -> Array:
-    stored = memoryview(data)[raster.start : raster.end]
+def _samples(stored: memoryview, raster: Raster, dtype: str) -> Array:
     if raster.magic in _PLAIN:
         samples = _plain_samples(bytes(stored), raster)
     elif raster.magic == b"P4":
@@ -134,14 +148,45 @@ def _samples(data: bytes, raster: Raster, dtype: str) -> Array:
     return samples
 
 
+class _Streamed(Source):
+    """The usual file, which is one image of binary samples and nothing else, is read in bands."""
+
+    streams = True
+
+    def __init__(self, request: Request, raster: Raster, file: SharedFile) -> None:
+        _require_valid(request, raster, 1)
+        self.header, self._raster, self._file = Header(request.name, raster.form(1), request.format), raster, file
+
+    def reader(self, threads: int = 1) -> Reader:
+        raster, dtype = self._raster, self.header.form.dtype
+
+        def read_rows(page: int, top: int, bottom: int) -> Array:
+            first = raster.shape[0] - bottom if dtype == "float32" else top  # PFM's rows run upwards
+            stored = np.empty((bottom - top) * raster.row_bytes, np.uint8)
+            self._file.read_into(raster.start + first * raster.row_bytes, stored)
+            return _samples(stored.data, raster._replace(shape=(bottom - top, *raster.shape[1:])), dtype)
+
+        return row_reader(read_rows)
+
+
+def _only_raster(file: SharedFile) -> Raster | None:
+    """The first image, if its samples are binary and end with the file."""
+    with suppress(ValueError, KeyError):  # the whole file will show what is wrong, or that the header is only long
+        raster = _header(file.read(0, min(file.size, _USUAL_HEADER_BYTES)), 0)
+        if raster.magic not in _PLAIN and raster.start + raster.shape[0] * raster.row_bytes == file.size:
+            return raster
+    return None
+
+
 def open_source(request: Request) -> Source:
+    if only := _only_raster(file := SharedFile(request.file)):
+        return _Streamed(request, only, file)
     data = request.read_all()
     rasters = request.pick(_rasters(request, data), lambda each: (each.shape, each.stored[-2:], each.alpha, each.units))
-    first = rasters[0]
-    form = Form((len(rasters), *first.shape), np.dtype(first.stored).name, alpha=first.alpha, units=first.units)
+    form = rasters[0].form(len(rasters))
 
     def decode() -> Array:
-        pages = [_samples(data, raster, form.dtype) for raster in rasters]
+        pages = [_samples(memoryview(data)[each.start : each.end], each, form.dtype) for each in rasters]
         return pages[0] if len(pages) == 1 else np.stack(pages)
 
     return Decoded(Header(request.name, form, request.format), decode)
