@@ -273,3 +273,20 @@ def test_a_dump_that_every_job_has_gets_the_type_of_its_side():
     save("in/x.npy", np.float32([1, 2, 3]))
     np.int8([1, 2, 3]).tofile("b.bin")
     command("compare in b.bin --raw float32,int8 --mixed raw")
+
+
+@pytest.mark.parametrize(("extension", "apart"), [("png", 0), ("webp", 2)])
+def test_the_memory_for_encoding_webp_is_weighed(extension, apart, monkeypatch):
+    for name in "ab":
+        save(f"in/{name}.png", np.zeros((100, 100, 3), np.uint8))
+    sizes = []
+
+    def here(function, items, workers, fork, meanwhile):
+        sizes.append(len(items))
+        yield from map(function, items)
+
+    monkeypatch.setattr(pool, "ordered_map", here)
+    monkeypatch.setattr("imgops.batch.jobs._MODEST_BYTES", 0)
+    monkeypatch.setattr("imgops.batch.jobs.free_memory", lambda: 1_000_000)
+    imgops.run("add", "in", 1, output="out", format=extension, jobs=2)
+    assert sizes == [2] + [1] * apart

@@ -14,6 +14,7 @@ from imgops.batch.model import Batch, Job
 from imgops.errors import ImgopsError, MismatchError
 from imgops.files import named
 from imgops.files.publish import Output
+from imgops.formats import encoding_memory
 from imgops.resources import advice_on_failure, free_memory
 from imgops.spec.options import Options
 from imgops.spec.result import Result
@@ -51,8 +52,9 @@ def opened(batch: Batch, job: Job) -> Iterator[Inputs]:
 
     with ExitStack() as files:
         inputs = open_inputs(batch.verb, batch.options_of(job), job.operands, files, batch.cache)
+        memory = inputs.memory + encoding_memory(job.extension, inputs.sources[0].header.form, inputs.options)
         # Half the memory is for the workers, and half for the one job that runs apart.
-        if batch.workers > 1 and inputs.memory > _MODEST_BYTES and inputs.memory > free_memory() / 2 / batch.workers:
+        if batch.workers > 1 and memory > _MODEST_BYTES and memory > free_memory() / 2 / batch.workers:
             raise NeedsMoreMemory
         yield inputs
 
