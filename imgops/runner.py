@@ -1,17 +1,21 @@
 """A whole command, for the command line and for `imgops.run`: plan, execute, and write the reports."""
 
+from __future__ import annotations
+
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
-from imgops.batch import verdicts
 from imgops.batch.execute import execute
+from imgops.batch.model import Previewed
 from imgops.batch.plan import Plan, make_plan
-from imgops.batch.verdicts import Previewed
 from imgops.batch.workers import Progress, Workers
 from imgops.files.publish import Output
 from imgops.spec.options import Options
-from imgops.spec.preview import Preview
 from imgops.spec.result import Result
+
+if TYPE_CHECKING:
+    from imgops.spec.preview import Preview
 
 
 class Run(ExitStack):
@@ -59,6 +63,7 @@ class Run(ExitStack):
                 yield outcome
 
     def _results_and_reports(self) -> Generator[Result, None, None]:
+        from imgops.batch import verdicts
         from imgops.report.cases import Case
         from imgops.report.kinds import ReportKind, early_room, kind_of_report
         from imgops.report.write import write_reports

@@ -4,14 +4,14 @@ import os
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 
-from imgops.batch import jobs, verdicts
+from imgops.batch import jobs
 from imgops.batch.jobs import Step
-from imgops.batch.model import Job
+from imgops.batch.model import Job, Previewed
 from imgops.batch.plan import Plan
-from imgops.batch.verdicts import Previewed
 from imgops.batch.workers import Workers
 from imgops.errors import WriteError
 from imgops.files.publish import Output
+from imgops.spec.options import Options
 from imgops.spec.result import Result
 
 
@@ -37,6 +37,12 @@ def _seen_here(job: Job, outcome: Result | Previewed) -> Result | Previewed:
     return outcome
 
 
+def _reads_unpaired(job: Job, options: Options) -> bool:
+    """A file without a partner is decoded if it would pass, or if a report would show it."""
+    status = job.known and job.known.status
+    return status == "added" or (status == "unpaired" and ("report" in options or "junit" in options))
+
+
 def execute(plan: Plan, workers: Workers) -> Generator[Result | Previewed, None, None]:
     batch, planned, dry_run = plan.batch, plan.jobs, "dry_run" in plan.batch.options
     if not dry_run:
@@ -49,11 +55,13 @@ def execute(plan: Plan, workers: Workers) -> Generator[Result | Previewed, None,
     step: Step[Result | Previewed] = jobs.check if dry_run else jobs.write
     warm_up: Step[Result] | None = jobs.check
     if batch.verb == "verdict":
+        from imgops.batch import verdicts
+
         step = verdicts.check if dry_run else verdicts.compare
         planned, warm_up = verdicts.head_start(batch, planned, workers)
 
     def is_due(job: Job) -> bool:
-        return not job.known or (not dry_run and verdicts.reads_unpaired(job, batch.options))
+        return not job.known or (not dry_run and _reads_unpaired(job, batch.options))
 
     due = list(filter(is_due, planned))
     with closing(workers.map(step, batch, due, warm_up=warm_up)) as outcomes:

@@ -1,7 +1,7 @@
 """A batch, and its jobs. Both are plain data that travels to the workers."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from imgops.files.publish import Output
 from imgops.job.cache import Cache
@@ -9,6 +9,9 @@ from imgops.spec.given import Constant, Frames
 from imgops.spec.header import Input
 from imgops.spec.options import Options
 from imgops.spec.result import Result
+
+if TYPE_CHECKING:
+    from imgops.spec.preview import Preview
 
 Operand = Input | Constant | Frames
 
@@ -43,6 +46,13 @@ class Job(NamedTuple):
     def result(self, status: str, message: str | None = None, *, output: str | None = None, **details: Any) -> Result:
         a, b, *_ = self.known or (*self.names, None)  # a file that only B has stays on B's side
         return Result(a, b, output, status, message, **details)
+
+
+class Previewed(NamedTuple):
+    """The result of a pair that failed, with its pictures for the report."""
+
+    result: Result
+    preview: "Preview"
 
 
 class Batch(NamedTuple):

@@ -2,27 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from imgops.batch.identical import may_be_identical, verdict_if_identical
 from imgops.batch.jobs import Step, attempt, opened, pace_for
-from imgops.batch.model import Batch, Job
+from imgops.batch.model import Batch, Job, Previewed
 from imgops.batch.workers import Workers
 from imgops.errors import ImgopsError
 from imgops.spec.header import Input
 from imgops.spec.options import Options
-from imgops.spec.preview import Preview
 from imgops.spec.result import Result
 from imgops.spec.verdict import Verdict
 
+if TYPE_CHECKING:
+    from imgops.spec.preview import Preview
+
 _FIRST_PAIRS = 256
-
-
-class Previewed(NamedTuple):
-    """The result of a pair that failed, with its pictures for the report."""
-
-    result: Result
-    preview: Preview
 
 
 def _result(job: Job, verdict: Verdict, **details: Any) -> Result:
@@ -44,12 +39,6 @@ def require_decodable(batch: Batch, job: Job, file: Input) -> None:
 
     with opened(batch, _alone(batch, job, file, file)) as inputs:
         judge(inputs, pace_for(batch, inputs))
-
-
-def reads_unpaired(job: Job, options: Options) -> bool:
-    """A file without a partner is decoded if it would pass, or if a report would show it."""
-    status = job.known and job.known.status
-    return status == "added" or (status == "unpaired" and ("report" in options or "junit" in options))
 
 
 def _if_identical(batch: Batch, job: Job) -> Result | None:
@@ -112,7 +101,7 @@ def head_start(batch: Batch, jobs: Sequence[Job], workers: Workers) -> tuple[lis
     return [*settled, *jobs[_FIRST_PAIRS:]], check
 
 
-def illustrate(batch: Batch, job: Job) -> Preview:
+def illustrate(batch: Batch, job: Job) -> "Preview":
     """The pictures of a job whose result is known: a pair that failed, or a file without a partner."""
     from imgops.comparing.preview import preview
 
