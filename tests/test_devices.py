@@ -115,6 +115,24 @@ def test_a_quantized_activation_has_numpys_bits_on_all_pairs(place):
 
 
 @everywhere
+def test_the_roots_of_lrn_have_numpys_bits(place):
+    x = noise((20, 20, 8), "float32") * 50
+    same(there(place, "normalize", [x], {"method": "lrn"}), imgops.normalize(x, method="lrn"))
+
+
+@pytest.mark.parametrize("band", [40, 4000])
+def test_the_worst_pixel_is_one_that_antialiasing_does_not_forgive(band, tiny_bands):
+    a = np.full((60, 30), 255, "uint8")
+    a[:20, :10], a[:20, 10] = 0, 60
+    b = a.copy()
+    b[:20, 10], b[45:55, 15:25] = 150, 195
+    tiny_bands(band)
+    for operands in ([a, b], moved([a, b], STRICT)):
+        result = imgops.verdict(*operands, antialiasing=True)
+        assert (result.max, result.worst.a, result.worst.b) == (90, 255, 195)
+
+
+@everywhere
 @pytest.mark.parametrize("options", [{"method": "lrn", "region": "within"}, {"percentile": (5, 90)}, {}])
 def test_many_bands_give_what_one_does(place, options, tiny_bands):
     x = noise((2, 40, 9, 3), "uint16")

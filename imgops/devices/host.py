@@ -66,6 +66,9 @@ class Device:
         """x with its last axis innermost in memory, where that matters."""
         return np.ascontiguousarray(x)
 
+    def sqrt(self, x: Any) -> Any:
+        return self.xp.sqrt(x)
+
     def dot(self, x: Any, y: Any) -> Any:
         """The sums of products along the last axis."""
         return np.einsum("...i,...i->...", x, y)  # BLAS would start threads of its own

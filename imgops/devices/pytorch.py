@@ -39,6 +39,11 @@ class TorchDevice(LibraryDevice):
             x = _rounded_to_odd(self.astype(x, "float64"))
         return x.to(self.working_type(dtype), copy=copy)
 
+    def sqrt(self, x: Any) -> Any:
+        if self.where.type == "cpu" and x.dtype == torch.float32:  # its own root is not always the nearest float
+            return x.double().sqrt().float()
+        return x.sqrt()
+
     def adopted(self, x: Any, name: str) -> Any:
         if x.layout != torch.strided or x.is_nested:
             raise OperandError(f"{name} is a sparse or nested tensor; make it a dense one")

@@ -76,10 +76,10 @@ def _unsafe(base: Array, operation: Lrn) -> Array | None:
 
 def _power(base: Array, beta: float) -> Array:
     """The usual exponents take roots, which are faster."""
-    xp = device_of(base).xp
+    device = device_of(base)
     if beta not in (0.5, 0.75):
-        return base if beta == 1 else xp.pow(base, beta)
-    power = xp.sqrt(base)
+        return base if beta == 1 else device.xp.pow(base, beta)
+    power = device.sqrt(base)
     if beta == 0.75:
-        power *= xp.sqrt(power)
+        power *= device.sqrt(power)
     return power

@@ -10,7 +10,7 @@ from imgops.steps.formula import Step
 from imgops.steps.on_numpy import Runner
 
 TRANSCENDENTAL = ("asinh", "exp", "expm1", "log", "log1p", "pow", "tanh")
-INEXACT = (*TRANSCENDENTAL, "sqrt")  # PyTorch's CPU root is not always the nearest float
+INEXACT = (*TRANSCENDENTAL, "sqrt")  # PyTorch's float64 root on the CPU is not always the nearest float
 
 
 def is_inexact(step: Step) -> bool:

@@ -32,6 +32,8 @@ def _function(step: Step, args: Sequence[Step], device: LibraryDevice) -> Callab
             return partial(device.astype, dtype=step.dtype)
         case "bits":
             return device.bits
+        case "sqrt":
+            return device.sqrt
         case "channels":
             return lambda x: with_channels(x)[..., step.detail : step.detail + step.channels]
         case "concat":
@@ -50,7 +52,7 @@ def _function(step: Step, args: Sequence[Step], device: LibraryDevice) -> Callab
         case "clip":
             return lambda x, low, high: xp.minimum(xp.maximum(x, low), high)
         case (
-            "abs" | "asinh" | "exp" | "expm1" | "floor" | "log" | "log1p" | "negative" | "round" | "sqrt" | "tanh"
+            "abs" | "asinh" | "exp" | "expm1" | "floor" | "log" | "log1p" | "negative" | "round" | "tanh"
             | "trunc" | "equal" | "not_equal" | "less" | "less_equal" | "greater" | "greater_equal"
             | "add" | "subtract" | "multiply" | "divide" | "floor_divide" | "remainder" | "pow" | "copysign"
             | "maximum" | "minimum" | "where" | "bitwise_and" | "bitwise_xor"
