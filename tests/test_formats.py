@@ -265,10 +265,17 @@ def test_write_never_replaces_unasked():
     same(load("x.png"), noise())
 
 
-@pytest.mark.parametrize(("extension", "dtype"), [("ppm", "uint8"), ("ppm", "uint16"), ("pfm", "float32")])
-def test_pnm_is_read_in_bands(extension, dtype, tiny_bands):
+@pytest.mark.parametrize(("extension", "dtype"), [("bmp", "u1"), ("ppm", "u1"), ("ppm", "u2"), ("pfm", "f4")])
+def test_plain_rows_are_read_in_bands(extension, dtype, tiny_bands):
     samples = noise((50, 7, 3), "uint8").astype(dtype)
     cv2.imwrite(f"a.{extension}", samples[..., ::-1])
     tiny_bands(100)
     imgops.run("add", f"a.{extension}", 0, output="out.npy")
     same(np.load("out.npy"), samples)
+
+
+def test_a_bmp_whose_top_row_comes_first(tiny_bands):
+    samples = noise((50, 7, 3))
+    data = encode(samples[::-1], "BMP")
+    tiny_bands(100)
+    same(read_bytes(data[:22] + (-50).to_bytes(4, "little", signed=True) + data[26:]), samples)

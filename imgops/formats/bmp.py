@@ -8,13 +8,16 @@ import numpy as np
 from imgops.errors import WriteError
 from imgops.formats.shared.colour import SRGB_CHUNKS, gamma_chunks
 from imgops.formats.shared.protocol import Target, WholeEncoder
+from imgops.formats.shared.raster import RasterSource, StoredRows
+from imgops.formats.shared.regions import SharedFile
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import Palette
 from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.header import Form, Header, Metadata
 
 _PLAIN, _RLE8, _RLE4, _MASKS = range(4)
-_OS2_HEADER, _ALPHA_HEADER, _V4_HEADER, _V5_HEADER = 12, 56, 108, 124  # their sizes
+_OS2_HEADER, _USUAL_HEADER, _ALPHA_HEADER, _V4_HEADER, _V5_HEADER = 12, 40, 56, 108, 124  # their sizes
+_FILE_HEADER = 14  # comes before any of those
 _BGRA_MASKS = struct.pack("<4I", 0xFF0000, 0xFF00, 0xFF, 0xFF000000)
 _D65 = (0.3127, 0.329)
 
@@ -45,7 +48,7 @@ def _with_colour(metadata: Metadata, data: bytes, header_size: int) -> Metadata:
         return metadata._replace(png_colour=SRGB_CHUNKS)
     if space == b"DEBM" and header_size >= _V5_HEADER:
         start, size = struct.unpack_from("<II", data, 126)
-        return metadata._replace(icc=data[14 + start : 14 + start + size] or None)
+        return metadata._replace(icc=data[_FILE_HEADER + start :][:size] or None)
     if space == bytes(4):  # calibrated, but most writers leave the numbers 0
         primaries, gamma = np.frombuffer(data, "<i4", 9, 74).reshape(3, 3), int.from_bytes(data[114:118], "little")
         if gamma and primaries.sum(axis=1).all():
@@ -61,22 +64,39 @@ def _has_alpha(data: bytes, offset: int, rows: int, columns: int, bits: int) -> 
     return bool(int(np.bitwise_or.reduce(pixels, axis=None)) & int.from_bytes(data[66:70], "little"))
 
 
+def _in_bands(header: Header, file: SharedFile, stored: StoredRows) -> Source:
+    """For 24 bits a pixel. Each band is decoded as a BMP of its own."""
+
+    def decode(rows: Array) -> Array:
+        offset, height = _FILE_HEADER + _USUAL_HEADER, len(rows) if stored.upwards else -len(rows)
+        start = struct.pack("<2sI4xI", b"BM", offset + rows.size, offset)
+        layout = struct.pack("<IiiHH24x", _USUAL_HEADER, header.form.shape[2], height, 1, 24)
+        return imagecodecs.bmp_decode(b"".join([start, layout, rows.data]))
+
+    return RasterSource(header, file, stored, decode)
+
+
 def open_source(request: Request) -> Source:
-    data = request.read_all()
+    file = SharedFile(request.file)
+    data = file.read(0, min(file.size, _FILE_HEADER + _USUAL_HEADER))
     offset, header_size = struct.unpack_from("<II", data, 10)
     compression = across = down = used = 0
     if header_size == _OS2_HEADER:
         columns, rows, bits = struct.unpack_from("<HHxxH", data, 18)
     else:
         columns, rows, bits, compression, across, down, used = struct.unpack_from("<iixxHIxxxxiiI", data, 18)
-    rows = abs(rows)
+    rows, upwards, row_bytes = abs(rows), rows > 0, -(-columns * bits // 32) * 4
     request.limit((1, rows, max(columns, 0)))
     if compression > _MASKS or bits not in (1, 4, 8, 16, 24, 32):
         raise request.unsupported(f"BMP of {bits} bits with compression {compression}")
     packed = compression in (_RLE8, _RLE4)
-    if len(data) < (int.from_bytes(data[2:6], "little") if packed else offset + -(-columns * bits // 32) * 4 * rows):
+    if file.size < (int.from_bytes(data[2:6], "little") if packed else offset + row_bytes * rows):
         raise ValueError("it is shorter than its header says")
     metadata = Metadata((across / 100, down / 100), "cm") if min(across, down) > 0 else Metadata()
+    if (header_size, bits, compression) == (_USUAL_HEADER, 24, _PLAIN) and offset >= len(data):
+        header = Header(request.name, Form((1, rows, columns, 3), "uint8"), "bmp", metadata)
+        return _in_bands(header, file, StoredRows(offset, row_bytes, upwards))
+    data = request.read_all()
     metadata = _with_colour(metadata, data, header_size)
     if bits > 8:
         if (bits, compression) == (32, _PLAIN) and header_size >= _V4_HEADER and data[66:70] == _BGRA_MASKS[12:]:
@@ -88,7 +108,7 @@ def open_source(request: Request) -> Source:
         alpha = states_alpha and _has_alpha(data, offset, rows, columns, bits)
         form = Form((1, rows, columns, 3 + alpha), "uint8", alpha=alpha)
         return Decoded(Header(request.name, form, "bmp", metadata), lambda: _direct(data, form, header_size, bits))
-    start, entry = 14 + header_size, 3 if header_size == _OS2_HEADER else 4
+    start, entry = _FILE_HEADER + header_size, 3 if header_size == _OS2_HEADER else 4
     size = min(used or 2**bits, (offset - start) // entry) * entry
     if request.options["palette_index"]:
         form = Form((1, rows, columns, 1), "uint8")

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from imgops.errors import WriteError
-from imgops.formats.shared.protocol import Target, WholeEncoder, row_reader
+from imgops.formats.shared.protocol import Target, WholeEncoder
+from imgops.formats.shared.raster import RasterSource, StoredRows
 from imgops.formats.shared.regions import SharedFile
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import unpack_bits
-from imgops.model import Array, Decoded, Encoder, Reader, Source
+from imgops.model import Array, Decoded, Encoder, Source
 from imgops.spec.header import Form, Header, Units
 
 _COMMENT = rb"#[^\r\n]*+"
@@ -148,29 +149,19 @@ def _samples(stored: memoryview, raster: Raster, dtype: str) -> Array:
     return samples
 
 
-class _Streamed(Source):
-    """The usual file, which is one image of binary samples and nothing else, is read in bands."""
+def _in_bands(request: Request, raster: Raster, file: SharedFile) -> Source:
+    _require_valid(request, raster, 1)
+    form = raster.form(1)
 
-    streams = True
+    def decode(rows: Array) -> Array:
+        return _samples(rows.reshape(-1).data, raster._replace(shape=(len(rows), *raster.shape[1:])), form.dtype)
 
-    def __init__(self, request: Request, raster: Raster, file: SharedFile) -> None:
-        _require_valid(request, raster, 1)
-        self.header, self._raster, self._file = Header(request.name, raster.form(1), request.format), raster, file
-
-    def reader(self, threads: int = 1) -> Reader:
-        raster, dtype = self._raster, self.header.form.dtype
-
-        def read_rows(page: int, top: int, bottom: int) -> Array:
-            first = raster.shape[0] - bottom if dtype == "float32" else top  # PFM's rows run upwards
-            stored = np.empty((bottom - top) * raster.row_bytes, np.uint8)
-            self._file.read_into(raster.start + first * raster.row_bytes, stored)
-            return _samples(stored.data, raster._replace(shape=(bottom - top, *raster.shape[1:])), dtype)
-
-        return row_reader(read_rows)
+    stored = StoredRows(raster.start, raster.row_bytes, upwards=form.dtype == "float32")
+    return RasterSource(Header(request.name, form, request.format), file, stored, decode)
 
 
 def _only_raster(file: SharedFile) -> Raster | None:
-    """The first image, if its samples are binary and end with the file."""
+    """The usual file's one image, whose samples are binary and end with the file."""
     with suppress(ValueError, KeyError):  # the whole file will show what is wrong, or that the header is only long
         raster = _header(file.read(0, min(file.size, _USUAL_HEADER_BYTES)), 0)
         if raster.magic not in _PLAIN and raster.start + raster.shape[0] * raster.row_bytes == file.size:
@@ -180,7 +171,7 @@ def _only_raster(file: SharedFile) -> Raster | None:
 
 def open_source(request: Request) -> Source:
     if only := _only_raster(file := SharedFile(request.file)):
-        return _Streamed(request, only, file)
+        return _in_bands(request, only, file)
     data = request.read_all()
     rasters = request.pick(_rasters(request, data), lambda each: (each.shape, each.stored[-2:], each.alpha, each.units))
     form = rasters[0].form(len(rasters))
