@@ -7,7 +7,6 @@ from typing import Any, assert_never
 
 import numpy as np
 
-from imgops.engine.regions import take
 from imgops.model import Array, Region
 from imgops.operations.medians import median
 from imgops.spec.header import Shape
@@ -51,7 +50,7 @@ class Running:
 
     def add(self, pile: Array, place: Region = ()) -> None:
         """Take in frames that cover this part of the shape."""
-        total = take(self._total, place)
+        total = self._total[(*place, ...)]
         if self._method in ("min", "max"):
             self._extreme(total, pile[0] if len(pile) == 1 else self._extreme.reduce(pile, axis=0), out=total)
             return
@@ -61,23 +60,23 @@ class Running:
         if absent.any():
             if self._left_out is None:
                 self._left_out = np.zeros(self._total.shape, np.min_scalar_type(self._frames))
-            left_out = take(self._left_out, place)
+            left_out = self._left_out[(*place, ...)]
             left_out += absent.sum(axis=0, dtype=left_out.dtype)
             pile = np.where(absent, 0, pile)
         _add_in_order(total, pile)
         if self._method == "std":
-            _add_in_order(take(self._squares, place), np.square(pile, out=pile))
+            _add_in_order(self._squares[(*place, ...)], np.square(pile, out=pile))
 
     def _first_values(self, pile: Array, absent: Any, place: Region) -> Array:
-        first = take(self._first, place)
+        first = self._first[(*place, ...)]
         if (unknown := np.isnan(first)).any():
             found = np.take_along_axis(pile, absent.argmin(axis=0, keepdims=True), 0) if absent.any() else pile
             np.copyto(first, found[0], where=unknown)
         return first
 
     def result(self, place: Region = ()) -> Array:
-        total = take(self._total, place)
-        count: Any = self._frames if self._left_out is None else self._frames - take(self._left_out, place)
+        total = self._total[(*place, ...)]
+        count: Any = self._frames if self._left_out is None else self._frames - self._left_out[(*place, ...)]
         match self._method:
             case "min" | "max":
                 return total
@@ -86,7 +85,7 @@ class Running:
             case "mean":
                 return total / count
             case "std":
-                squares = take(self._squares, place) / count
+                squares = self._squares[(*place, ...)] / count
                 variance = np.maximum(squares - np.square(total / count), 0)
                 return np.sqrt(np.where(np.isinf(squares) & np.isfinite(total), np.inf, variance))
             case "median":
