@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import INTEGERS, load, noise, same, save
 
 import imgops
@@ -14,6 +16,16 @@ TABLE_CALLS = [
     ("multiply", "1.234567", {}),
     ("multiply", "1.234567,0.3", {}),
     ("divide", "7", {"dtype": "float32", "activation": "sqrt"}),
+]
+
+
+SMALL_CALLS = [
+    ("absdiff", "uint8", "uint8", {}),
+    ("subtract", "int16", "uint8", {"dtype": "int8", "overflow": "wrap"}),
+    ("multiply", "uint16", "uint8", {"mask": True}),
+    ("multiply", "float32", 0.1, {"activation": "relu"}),
+    ("divide", "uint8", 3, {}),
+    ("compare", "uint8", "uint8", {"op": "gt", "reduce": "any"}),
 ]
 
 
@@ -69,6 +81,23 @@ def test_table_equals_the_steps(verb, b, options, monkeypatch):
             patch.setattr(tables, "_USES_AN_ENTRY", np.inf)
             np.testing.assert_equal(looked_up, outcome(dtype, verb, b, options))
             assert used
+
+
+@given(st.data())
+def test_a_small_call_equals_the_general_one(data):
+    verb, a, b, options = data.draw(st.sampled_from(SMALL_CALLS))
+    layout = data.draw(st.sampled_from([np.ascontiguousarray, np.asfortranarray, np.flip]))
+    a = layout(noise((4, 5, 3), a, seed=data.draw(st.integers(0, 9))))
+    b = noise(data.draw(st.sampled_from([(4, 5, 3), (3,), (4, 5, 1)])), b, seed=10) if isinstance(b, str) else b
+    short = getattr(imgops, verb)(a, b, **options)
+    same(short, getattr(imgops, verb)(a, b, out=np.empty_like(short), verify=True, **options))
+
+
+def test_small_calls_tell_numbers_apart_that_python_calls_equal():
+    x = np.uint8([200])
+    assert imgops.add(x, 0, scale=1).tolist() == [200]
+    with pytest.raises(imgops.UsageError):
+        imgops.add(x, 0, scale=True)
 
 
 def test_every_half_widens_as_numpy_does():

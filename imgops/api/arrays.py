@@ -5,7 +5,8 @@ from typing import Any, Unpack
 
 import numpy as np  # noqa: F401 - for the examples
 
-from imgops.api.calls import Call, Operand, Second, a_and_b, checked, computed, opened
+from imgops.api.calls import Operand, Second, array_call, computed, opened
+from imgops.api.repeated import short_way
 from imgops.errors import UsageError
 from imgops.model import Array
 from imgops.spec.options import ArithmeticOptions, MaskOptions, MultiplyOptions, NormalizeOptions, VerdictOptions
@@ -13,14 +14,9 @@ from imgops.spec.values import PathLike
 from imgops.spec.verdict import Verdict
 
 
-def array_call(command: str, group: type, given: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
-    verb, options = checked(command, group, keywords)
-    if verb == "verdict" and group is not VerdictOptions:
-        raise UsageError("compare needs op=; for a verdict on whether two images are equal, use imgops.verdict")
-    return verb, options, a_and_b(given, options)
-
-
 def _compute(command: str, group: type, given: Sequence[Any], out: Array | None, keywords: Mapping[str, Any]) -> Array:
+    if out is None and command != "normalize" and (function := short_way(command, group, given, keywords)):
+        return function(*given)
     return computed(*array_call(command, group, given, keywords), out)
 
 

@@ -26,7 +26,7 @@ from imgops.spec import values
 from imgops.spec.given import Constant
 from imgops.spec.header import Input
 from imgops.spec.option import flag
-from imgops.spec.options import Options, RunOptions
+from imgops.spec.options import Options, RunOptions, VerdictOptions
 from imgops.spec.recipe import Recipe
 from imgops.spec.values import Numbers, PathLike
 
@@ -88,6 +88,13 @@ def a_and_b(given: Sequence[Any], options: Options) -> list[Input | Source | Con
             rules.check_number(options)
         operands.append(number or as_origin(b, "B", options))
     return operands
+
+
+def array_call(command: str, group: type, given: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+    verb, options = checked(command, group, keywords)
+    if verb == "verdict" and group is not VerdictOptions:
+        raise UsageError("compare needs op=; for a verdict on whether two images are equal, use imgops.verdict")
+    return verb, options, a_and_b(given, options)
 
 
 @contextmanager

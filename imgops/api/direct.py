@@ -1,4 +1,4 @@
-"""The short ways of a preloaded formula. Whatever they are not made for, they leave to the `general` call."""
+"""The short ways of an elementwise formula. Whatever they are not made for, they leave to the `general` call."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,14 +7,33 @@ import numpy as np
 
 from imgops.api.calls import new_result, require_device_out
 from imgops.devices import device_of
-from imgops.engine.crew import Crew
+from imgops.job.device import device_for
+from imgops.job.inputs import Inputs
 from imgops.model import Array, Block, from_working, numpy_type, to_working, whole
+from imgops.spec.given import Constant
 from imgops.spec.recipe import Recipe
 from imgops.steps.formula import Formula
 from imgops.steps.run import device_runner
 
 _BYTES_FOR_A_THREAD = 2 << 20  # of operands and result. With less, waking it takes longer than it saves.
 _TURNS = 4  # for each thread, so that one that is held up leaves its share to the others
+
+
+def is_elementwise(inputs: Inputs, recipe: Recipe, arrays: Sequence[Any]) -> bool:
+    """Whether the formula is all there is to the call, and meets the caller's arrays as they are."""
+    home, names = inputs.home, inputs.names
+    looks_first = any(next(passes(recipe, names), None) for passes in (home.inspect, home.measure))
+    if looks_first or "verify" in inputs.options:
+        return False
+    as_given = list(inputs.sources) == [each for each in inputs.operands if not isinstance(each, Constant)]
+    return as_given and all(
+        (device_of(x), x.shape) == (device_for(inputs), operand.stored) and _has_type(x, operand.dtype)
+        for x, operand in zip(arrays, recipe.operands, strict=True)
+    )
+
+
+def _has_type(x: Any, dtype: str) -> bool:
+    return x.dtype == numpy_type(dtype) if isinstance(x, np.ndarray) else device_of(x).dtype_of(x) == dtype
 
 
 def on_device(formula: Formula, recipe: Recipe, examples: Sequence[Any], general: Any) -> Callable[..., Any]:
@@ -49,6 +68,7 @@ def on_device(formula: Formula, recipe: Recipe, examples: Sequence[Any], general
 def on_numba(formula: Formula, recipe: Recipe, cores: int, general: Any) -> Callable[..., Any]:
     """One compiled loop, for contiguous arrays and an `out` that is apart from them."""
     try:
+        from imgops.engine.crew import Crew
         from imgops.steps.on_numba import compiled_loop
     except ImportError:  # it is an extra
         return general

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgops.api.arrays import array_call
-from imgops.api.calls import Call, as_number, result_of
-from imgops.api.direct import on_device, on_numba
+from imgops.api.calls import Call, array_call, as_number, result_of
+from imgops.api.direct import is_elementwise, on_device, on_numba
 from imgops.api.many import calc_call, combine_call
 from imgops.comparing.home import VERDICT
 from imgops.comparing.sides import sides_of
@@ -24,13 +23,11 @@ from imgops.job.compute import prepare
 from imgops.job.device import device_for, require_one_device
 from imgops.job.inputs import Inputs, open_inputs
 from imgops.job.memory import memory_source
-from imgops.model import numpy_type
 from imgops.operations.home import Program
 from imgops.resources import usable_cores
 from imgops.spec.given import Constant, Frames
 from imgops.spec.header import Shape
 from imgops.spec.options import ArithmeticOptions, MaskOptions, MultiplyOptions, NormalizeOptions, VerdictOptions
-from imgops.spec.recipe import Recipe
 from imgops.steps.trial import try_device
 
 _GROUPS: dict[str, type] = dict.fromkeys(("absdiff", "subtract", "add", "divide"), ArithmeticOptions)
@@ -141,23 +138,6 @@ class _Preloaded:
             return judge(inputs, self.pace) if self._verb == "verdict" else result_of(inputs, self.pace, out)
 
 
-def _is_elementwise(inputs: Inputs, recipe: Recipe, program: Program, arrays: Sequence[Any]) -> bool:
-    """Whether the formula is all there is to the call, and meets the caller's arrays as they are."""
-    home, names = inputs.home, inputs.names
-    looks_first = any(next(passes(recipe, names), None) for passes in (home.inspect, home.measure))
-    if looks_first or program.window or "verify" in inputs.options:
-        return False
-    as_given = list(inputs.sources) == [each for each in inputs.operands if not isinstance(each, Constant)]
-    return as_given and all(
-        (device_of(x), x.shape) == (device_for(inputs), operand.stored) and _has_type(x, operand.dtype)
-        for x, operand in zip(arrays, recipe.operands, strict=True)
-    )
-
-
-def _has_type(x: Any, dtype: str) -> bool:
-    return x.dtype == numpy_type(dtype) if isinstance(x, np.ndarray) else device_of(x).dtype_of(x) == dtype
-
-
 def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
     """The array function of that name, for operands with the shape, type and device of these examples.
 
@@ -184,7 +164,7 @@ def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
         if device is not HOST:
             try_device(program.formula, device)
         arrays = [each for each in examples if _Kind.of(each)]
-        if verb == "verdict" or not _is_elementwise(inputs, recipe, program, arrays):
+        if verb == "verdict" or program.window or not is_elementwise(inputs, recipe, arrays):
             return general
     if device is not HOST:
         return on_device(program.formula, recipe, arrays, general)

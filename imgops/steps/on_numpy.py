@@ -12,6 +12,8 @@ from imgops.steps.expression import UNBOUNDED, Numbers
 from imgops.steps.formula import Step, needed
 from imgops.steps.half import narrow_half, widen_half
 
+_SELDOM = 32  # a condition that holds in fewer than one of so many samples
+
 
 def _cast(x: Array, out: Array) -> None:
     if x.dtype == np.float16:
@@ -25,11 +27,18 @@ def _cast(x: Array, out: Array) -> None:
 
 
 def _where(condition: Array, then: Array, otherwise: Array, out: Array) -> None:
-    if np.may_share_memory(then, out):
-        condition, then, otherwise = ~condition, otherwise, then
-    np.copyto(out, otherwise)
-    if condition.any():  # which is far quicker than a copy that does nothing
-        np.copyto(out, then, where=condition)
+    chosen = np.count_nonzero(condition)
+    alike = then.dtype == otherwise.dtype == out.dtype != UNBOUNDED
+    if alike and chosen > condition.size // _SELDOM:
+        # A masked copy branches for each sample, and takes up to twenty times as long where the choice is noisy.
+        first, second, bits = (x.view(f"u{out.itemsize}") for x in (then, otherwise, out))
+        np.bitwise_xor((first ^ second) * condition.view(np.uint8), second, out=bits)
+    elif np.may_share_memory(then, out):
+        np.copyto(out, otherwise, where=~condition)
+    else:
+        np.copyto(out, otherwise)
+        if chosen:  # a copy that does nothing still takes time
+            np.copyto(out, then, where=condition)
 
 
 def _concat(*parts: Array, out: Array, widths: Sequence[int]) -> None:
