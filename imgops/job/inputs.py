@@ -22,7 +22,6 @@ from imgops.spec.recipe import Recipe
 if TYPE_CHECKING:
     from imgops.verify.verifier import Verifier
 
-__all__ = ["Cache", "Inputs", "open_inputs", "open_shared"]
 _SMALL_BYTES = 64 << 20
 
 

@@ -78,12 +78,21 @@ def _refuse_another_channel(headers: Sequence[Header], items: Sequence[str]) -> 
             raise OperandError(f"--select c={','.join(items)}: {header.name} has only {names[0]}; give another file")
 
 
+def unnamed_axes(header: Header) -> OperandError:
+    return OperandError(
+        f"{header.name} is {header.form.describe()}, along axes without names; save it with their names, "
+        "or use --along page to take all its pages as one series"
+    )
+
+
 def lagged(header: Header, options: Options) -> tuple[Kept, Kept]:
     """A stack's frames from the lag on, and the frames that many before them."""
     form, lag = header.form, options["lag"]
     lengths = axis_lengths(form, options["layout"][0])
     outer = [name for name in lengths if name != "c"]
     axis = options["along"] or ("t" if "t" in outer else outer[0] if len(outer) == 1 and not form.page_axes else None)
+    if axis is None and form.page_axes:
+        raise unnamed_axes(header)
     if axis is None and (outer or form.paged_channels):
         raise OperandError(f"{header.name} is {form.describe()}; say which axis --lag runs along with --along")
     frames = lengths.get(str(axis), 1) - (axis == "c" and form.alpha)
