@@ -129,7 +129,7 @@ def test_the_bytes_are_the_same_however_the_frames_are_read(way, options, monkey
     stack[stack > 4] = nan
     expected = imgops.combine(saved(stack, extension, **storage), verify=True, **options)
     tiny_bands(256)
-    small = {(reduce.Reduced, "band_bytes"): 700, (reduce, "_PART_SAMPLES"): 30, (frame_reading, "PIECE_SAMPLES"): 50}
+    small = {(reduce.Reduced, "band_bytes"): 700, (reduce, "_PART_BYTES"): 240, (frame_reading, "PIECE_SAMPLES"): 50}
     for (owner, name), value in (small | limits).items():
         monkeypatch.setattr(owner, name, value)
     for jobs in (1, 3):
@@ -326,7 +326,7 @@ def test_a_flats_named_channels_are_no_frames():
 
 
 def one_more_frame(real):
-    return lambda self, method, shape, dtype, frames: real(self, method, shape, dtype, frames + 1)
+    return lambda self, method, shape, dtype, frames, *rest: real(self, method, shape, dtype, frames + 1, *rest)
 
 
 def without_the_first_frame(real):
@@ -358,3 +358,14 @@ def test_verify_catches_a_fault_in_the_mean_of_flats(monkeypatch):
     monkeypatch.setattr(piles.Running, "__init__", one_more_frame(piles.Running.__init__))
     with pytest.raises(imgops.MismatchError):
         flatfield()
+
+
+def test_a_path_in_python_stands_for_what_it_does_on_the_command_line():
+    np.savez("run.npz", first=u16([[1, 8], [3, 2]]), second=u16([[5, 2], [7, 0]]))
+    same(imgops.combine("run.npz", method="max"), u16([[5, 8], [7, 2]]))
+    same(imgops.combine("run.npz/second", method="max"), u16([7, 2]))
+    Path("dumps").mkdir()
+    u16([1, 8]).tofile("dumps/a.bin")
+    u16([5, 2]).tofile("dumps/b.bin")
+    for path in ("dumps", "dumps/*.bin"):
+        same(imgops.combine(path, method="max", raw="uint16"), u16([5, 8]))

@@ -49,7 +49,12 @@ def _frames(given: Any, options: Options, temporaries: ExitStack) -> Frames:
         return Frames("the frames", origins, listed=True)
     if not isinstance(given, str | os.PathLike):
         return Frames("the array", (as_origin(given, "the array", options),))
-    files = listing.files_in(path := as_path(given), temporaries)
+    from imgops.batch import folders, gather
+
+    path = as_path(given)
+    files = gather.all_files(
+        [folders.listed(each, options, temporaries) for each in listing.expand(path, "raw" in options)]
+    )
     if "along" in options and len(files) > 1:
         raise UsageError(f"{path} has several files, and along= gives a result for each; use imgops.run for that")
     return Frames(path, tuple(files), listed=os.path.isdir(path))

@@ -30,8 +30,16 @@ class Device:
         """An operand's samples in a type that the device can compute in."""
         return x
 
+    def narrowed(self, x: Any, dtype: str) -> Any:
+        """Values in the type that they were widened from."""
+        return x
+
     def full(self, shape: tuple[int, ...], value: float, dtype: str) -> Any:
         return np.full(shape, value, numpy_type(dtype))
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
+        """For a result: in that very type, even if the device cannot compute in it."""
+        return np.empty(shape, numpy_type(dtype))
 
     def put(self, x: Any) -> Any:
         """A numpy array on this device. One that is here already stays as it is."""
@@ -48,6 +56,11 @@ class Device:
         """The one sample of an array, as Python's."""
         return self.get(x).item()
 
+    def assigned(self, x: Any, index: Any, values: Any) -> Any:
+        """x after `x[index] = values`. x itself may be changed."""
+        x[index] = values
+        return x
+
     def added(self, x: Any, index: Any, values: Any) -> Any:
         """x after `x[index] += values`. x itself may be changed."""
         x[index] += values
@@ -57,6 +70,15 @@ class Device:
         """x with 0 in those places. x itself may be changed."""
         np.copyto(x, 0, where=where)
         return x
+
+    def nans(self, x: Any) -> Any:
+        """Where x is NaN; or None, if it is known to be nowhere."""
+        return np.isnan(x) if x.dtype.kind == "f" and np.isnan(x.max()) else None
+
+    def extreme(self, which: str, x: Any, pile: Any) -> Any:
+        """The "min" or "max" of x and all along the pile's first axis, without NaN. x itself may be changed."""
+        function = np.fmin if which == "min" else np.fmax
+        return function(x, pile[0] if len(pile) == 1 else function.reduce(pile, axis=0), out=x)
 
     def flat(self, x: Any) -> Any:
         """All the samples along one axis, in whichever order is cheapest."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,6 @@ class LibraryDevice(Device):
         return self.astype(x, self.dtype_of(x))
 
     def narrowed(self, x: Any, dtype: str) -> Any:
-        """Values in the type that they were widened from."""
         return self.xp.astype(x, self.stored_type(dtype), copy=False)
 
     def adopted(self, x: Any, name: str) -> Any:
@@ -89,6 +89,9 @@ class LibraryDevice(Device):
 
     def full(self, shape: tuple[int, ...], value: float, dtype: str) -> Any:
         return self.xp.full(shape, value, dtype=self.working_type(dtype), device=self.where)
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
+        return self.xp.empty(shape, dtype=self.stored_type(dtype), device=self.where)
 
     def numbers(self, values: Sequence[float], dtype: str) -> Any:
         """A flat array of them. A few are filled in on the device, since copying to it waits for its queue."""
@@ -125,8 +128,7 @@ class LibraryDevice(Device):
         return x
 
     def assigned(self, x: Any, index: Any, values: Any) -> Any:
-        """x after `x[index] = values`. JAX's arrays cannot be changed, and give a new one."""
-        if not is_writeable_array(x):
+        if not is_writeable_array(x):  # as JAX's
             return x.at[index].set(values)
         x[index] = values
         return x
@@ -136,6 +138,17 @@ class LibraryDevice(Device):
 
     def zeroed(self, x: Any, where: Any) -> Any:
         return self.xp.where(where, 0, x)
+
+    def nans(self, x: Any) -> Any:
+        return self.xp.isnan(x) if self.dtype_of(x) in FLOATS else None  # to know more would be to read
+
+    def extreme(self, which: str, x: Any, pile: Any) -> Any:
+        xp = self.xp
+        of_two, of_all = (xp.minimum, xp.min) if which == "min" else (xp.maximum, xp.max)
+        if (absent := self.nans(pile)) is None:
+            return of_two(x, of_all(pile, axis=0))
+        found = of_all(xp.where(absent, inf if which == "min" else -inf, pile), axis=0)
+        return xp.where(xp.all(absent, axis=0), x, xp.where(xp.isnan(x), found, of_two(x, found)))
 
     def flat(self, x: Any) -> Any:
         return self.xp.reshape(x, (-1,))

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
 from math import nan, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgops.devices import device_of
 from imgops.engine.regions import cut
 from imgops.model import Array, Block, Reader, Region, Source, extent, read_pages, whole
 from imgops.operations.samples import Samples
@@ -52,7 +53,7 @@ def parts_of(region: Region, samples: int, picture: bool) -> list[Region]:
 
 
 @lru_cache(maxsize=16)
-def conversion_of(operand: Operand, dtype: str, depth: str) -> Formula | None:
+def _conversion(operand: Operand, dtype: str, depth: str) -> Formula | None:
     """From a file's samples, and its mask, to those of a pile; unless they are the same."""
     if operand.dtype == dtype and not (operand.has_missing or operand.units or operand.premultiply):
         return None
@@ -66,7 +67,7 @@ class FrameReader:
 
     def __init__(self, source: Source, file: FramesFile, reduction: Reduction, dtype: str) -> None:
         self._source, self._file, self._form = source, file, source.header.form
-        self._conversion = conversion_of(file.operand, dtype, reduction.depth)
+        self._conversion = _conversion(file.operand, dtype, reduction.depth)
         self._over_channels = self._form.picture and "c" in file.along
         if self._form.picture:
             outer = dict(self._form.outer_axes)
@@ -96,17 +97,23 @@ class FrameReader:
                     else:
                         yield Piece(start, band, self._of_tensor(read, frames, band))
 
+    def pile_on_device(self, region: Region) -> Any:
+        """All the frames of another library's array over a region, where they are."""
+        samples = self._source.on_device
+        pile = self._of_tensor(lambda part: samples[(*part, ...)], slice(0, self._length), region)
+        return device_of(samples).widened(pile)
+
     def _converted(self, *arrays: Array) -> Array:
         if self._conversion is None:
             return arrays[0]
         return run(self._conversion, Block(whole(arrays[0].shape[:-1]), list(arrays)))[0]
 
     def _of_tensor(self, read: Reader, frames: slice, band: Region) -> Array:
-        if (axis := self._axis) is None:
-            pile = read(band)[None]
-        else:
-            pile = np.moveaxis(read((*band[:axis], frames, *band[axis:])), axis, 0)
-        return self._converted(pile.reshape(1, 1, -1, 1)).reshape(pile.shape) if self._conversion else pile
+        axis = self._axis
+        pile = read(band)[None, ...] if axis is None else read((*band[:axis], frames, *band[axis:]))
+        xp = device_of(pile).xp
+        pile = xp.moveaxis(pile, axis, 0) if axis else pile
+        return xp.reshape(self._converted(xp.reshape(pile, (1, 1, -1, 1))), pile.shape) if self._conversion else pile
 
     def _of_picture(self, read: Reader, read_mask: Reader | None, frames: slice, band: Region) -> Array:
         pages = self._pages[frames, band[0]].ravel().tolist()

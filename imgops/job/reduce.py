@@ -4,27 +4,27 @@ A few files that can be read at random stay open, and each region is made straig
 turn: into running totals for a slab of the result or, for a median, into one temporary pile.
 """
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from imgops.engine.regions import take
-from imgops.errors import ReadError
+from imgops.devices import HOST, Device, device_of
 from imgops.job.frames import FrameReader, Piece, parts_of, pile_type
+from imgops.job.frames_in_turn import in_turn
 from imgops.job.temporary import Temporary
 from imgops.model import Array, Reader, Region, Source, extent, numpy_type, relative, whole
 from imgops.operations import piles
 from imgops.spec.dtypes import RANGES, itemsize
 from imgops.spec.header import Header, Shape
-from imgops.spec.options import Reducing
-from imgops.spec.reduction import FramesFile, Reduction
+from imgops.spec.reduction import Reduction
 
 SLAB_BYTES = 128 << 20  # of running totals; or of the piles that all threads hold
-_PART_SAMPLES = 1 << 17  # of the result, for running totals that stay in the cache
+_PART_BYTES = 1 << 20  # of running totals, so that they stay in the cache
 _PILE_BYTES = 4 << 20
+_DEVICE_SAMPLES = 1 << 24  # of a pile on a device, which bounds the temporaries
 _LEAST_READ_BYTES = 256 << 10  # of each frame, where there are so many that the pile cannot be small
 _MOST_THREADS = 8
 
@@ -44,24 +44,47 @@ def _covers(slab: Region, region: Region) -> bool:
     return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(slab, region, strict=True))
 
 
+def _alpha_in(region: Region, reduction: Reduction) -> tuple[Any, ...] | None:
+    """The index of the alpha in an array of this region, if it has one that gets the smallest of the frames'."""
+    axis = reduction.alpha_axis
+    if axis is None or region[axis].stop < reduction.shape[axis]:
+        return None
+    return (*[slice(None)] * axis, slice(-1, None), ...)
+
+
+def _from_pile(pile: Any, region: Region, reduction: Reduction) -> Any:
+    """The result over a region, from all the frames there."""
+    result = piles.reduced(pile, reduction.method, reduction.clip, reduction.depth in RANGES)
+    if (alpha := _alpha_in(region, reduction)) is None:
+        return result
+    device, least = device_of(pile), piles.reduced(pile[(slice(None), *alpha)], "min")
+    return device.assigned(result, alpha, device.astype(least, device.dtype_of(result)))
+
+
 class _Totals:
     """The running reduction of a region, and of its alpha."""
 
     def __init__(self, region: Region, reduction: Reduction, dtype: str, frames: int) -> None:
-        self.region = region
-        methods: list[Reducing] = [reduction.method] if reduction.alpha_axis is None else [reduction.method, "min"]
-        self._running = [piles.Running(method, extent(region), numpy_type(dtype), frames) for method in methods]
+        self.region, self._reduction = region, reduction
+        self._samples = piles.Running(reduction.method, extent(region), dtype, frames)
+        self._least = piles.Running("min", extent(region), dtype, frames) if _alpha_in(region, reduction) else None
 
     def add(self, piece: Piece) -> None:
-        for running in self._running:
-            running.add(piece.pile, relative(piece.region, self.region))
+        place = relative(piece.region, self.region)
+        self._samples.add(piece.pile, place)
+        if self._least:
+            self._least.add(piece.pile, place)
 
-    def results(self, region: Region) -> list[Array]:
-        return [running.result(relative(region, self.region)) for running in self._running]
+    def result(self, region: Region) -> Array:
+        place = relative(region, self.region)
+        result = self._samples.result(place)
+        if self._least and (alpha := _alpha_in(region, self._reduction)):
+            result[alpha] = self._least.result(place)[alpha]
+        return result
 
 
 class Reduced(Source):
-    """The frames' reduction, unrounded. Nothing is computed until it is read."""
+    """The frames' reduction, unrounded. Nothing is computed until it is read, unless they are on a device."""
 
     streams = True
     holds_interpreter = True  # it has threads of its own, and a long read must be open to Ctrl-C
@@ -88,6 +111,9 @@ class Reduced(Source):
         self.footprint = min(self._slab_samples, self._samples) * total_bytes
         self._slab: _Totals | None = None
         self._spilled: Temporary | None = None
+        devices = {device_of(source.on_device) for source in opened}
+        if len(devices) == 1 and HOST not in devices:
+            self.on_device = self._computed_on(*devices)
 
     def reader(self, threads: int = 1) -> Reader:
         @np.errstate(all="ignore")
@@ -99,7 +125,7 @@ class Reduced(Source):
             if out.size and (self._readers or self._reduction.ranks):
                 self._fill_at_random(out, region, min(threads, _MOST_THREADS))
             elif out.size:
-                self._store(out, region, self._slab_with(region, min(threads, _MOST_THREADS)).results(region))
+                out[...] = self._slab_with(region, min(threads, _MOST_THREADS)).result(region)
             return out[..., asked[3]] if self._picture else out
 
         return read
@@ -110,14 +136,21 @@ class Reduced(Source):
             passes = 2 if self._reduction.ranks and not self._readers else 1
             self.progress(min(self._done / (passes * self._frames * self._samples), 1))
 
-    def _store(self, out: Array, region: Region, results: Sequence[Array]) -> None:
-        """The first of the results; but alpha, if the region has it, from the second."""
-        out[...], axis = results[0], self._reduction.alpha_axis
-        if axis is not None and region[axis].stop == self._reduction.shape[axis]:
-            np.moveaxis(out, axis, 0)[-1] = np.moveaxis(results[1], axis, 0)[-1]
+    @np.errstate(all="ignore")
+    def _computed_on(self, device: Device) -> Any:
+        """The whole result, where the frames are. Nothing is read from there."""
+        shape, dtype = self._reduction.shape, self.header.form.dtype
+        result = device.empty(shape, dtype)
+        for part in parts_of(whole(shape), max(_DEVICE_SAMPLES // self._frames, 1), False) if self._samples else ():
+            of_each = [reader.pile_on_device(part) for reader in self._readers]
+            pile = of_each[0] if len(of_each) == 1 else device.xp.concat(of_each)
+            result = device.assigned(
+                result, (*part, ...), device.narrowed(_from_pile(pile, part, self._reduction), dtype)
+            )
+        return result
 
     def _fill_at_random(self, out: Array, region: Region, threads: int) -> None:
-        samples = _PART_SAMPLES
+        samples = _PART_BYTES // itemsize(self.header.form.dtype)
         if self._reduction.ranks:
             if not self._readers and self._spilled is None:
                 self._spilled = self._spill(threads)
@@ -127,8 +160,7 @@ class Reduced(Source):
 
         @np.errstate(all="ignore")
         def fill(part: Region) -> None:
-            results = self._ranked(part) if self._reduction.ranks else self._totalled(part)
-            self._store(take(out, relative(part, region)), part, results)
+            out[relative(part, region)] = self._ranked(part) if self._reduction.ranks else self._totalled(part)
 
         parts = parts_of(region, samples, self._picture and bool(self._readers))
         if threads > 1 and len(parts) > 1:
@@ -140,14 +172,14 @@ class Reduced(Source):
                 fill(part)
         self._advance(out.size * self._frames)
 
-    def _totalled(self, region: Region) -> list[Array]:
+    def _totalled(self, region: Region) -> Array:
         totals = _Totals(region, self._reduction, self._dtype, self._frames)
         for reader in self._readers:
             for piece in reader.pieces(region):
                 totals.add(piece)
-        return totals.results(region)
+        return totals.result(region)
 
-    def _ranked(self, region: Region) -> list[Array]:
+    def _ranked(self, region: Region) -> Array:
         reduction = self._reduction
         if self._spilled:
             pile = self._spilled.read((slice(0, self._frames), *region))
@@ -157,8 +189,7 @@ class Reduced(Source):
                 for first, band, frames in reader.pieces(region):
                     pile[(slice(before + first, before + first + len(frames)), *relative(band, region))] = frames
                 before += file.frames
-        result = piles.reduced(pile, reduction.method, reduction.clip, reduction.depth in RANGES)
-        return [result] if reduction.alpha_axis is None else [result, piles.reduced(pile, "min")]
+        return _from_pile(pile, region, reduction)
 
     def _slab_with(self, region: Region, threads: int) -> _Totals:
         if self._slab is None or not _covers(self._slab.region, region):
@@ -179,39 +210,8 @@ class Reduced(Source):
                 spilled.write((slice(first, first + len(pile)), *region), pile)
         return spilled
 
-    def _pieces(self, file: FramesFile, region: Region, threads: int) -> Generator[Piece, None, None]:
-        with file.open() as source:
-            if source.header.form != file.header.form:
-                raise ReadError(f"{file.header.name} changed while it was read; run the command again")
-            yield from FrameReader(source, file, self._reduction, self._dtype).pieces(region, threads)
-
     def _in_turn(self, region: Region, threads: int) -> Generator[Piece, None, None]:
-        """The pieces of each file in order, their frames counted over all files."""
-        before = 0
-        with closing(self._files_in_turn(region, threads)) as files:
-            for file, pieces in zip(self._reduction.files, files, strict=True):
-                for piece in pieces:
-                    yield piece._replace(first=before + piece.first)
-                    self._advance(piece.pile.size)
-                before += file.frames
-
-    def _files_in_turn(self, region: Region, threads: int) -> Generator[Iterable[Piece], None, None]:
-        """Small files are decoded side by side. A large one has all the threads to itself."""
-        files = self._reduction.files
-        largest = max(file.frames for file in files) * prod(extent(region)) * itemsize(self._dtype)
-        side_by_side = min(threads, len(files), SLAB_BYTES // 2 // largest)
-        if side_by_side < 2:
-            for file in files:
-                with closing(self._pieces(file, region, threads)) as pieces:
-                    yield pieces
-            return
-        from concurrent.futures import Future, ThreadPoolExecutor
-
-        pending = deque[Future[list[Piece]]]()
-        with ThreadPoolExecutor(side_by_side, "imgops") as pool:
-            for file in files:
-                pending.append(pool.submit(np.errstate(all="ignore")(list), self._pieces(file, region, 1)))
-                if len(pending) > side_by_side:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        with closing(in_turn(self._reduction, self._dtype, region, threads)) as pieces:
+            for piece in pieces:
+                yield piece
+                self._advance(piece.pile.size)

@@ -168,10 +168,6 @@ def _reduced(
     header = stated._replace(name=name, form=stated.form._replace(nodata=None, masked=False))
     source = Reduced(header, reduction, survey.opened, survey.all_stream, files)
     form = source.header.form
-    if survey.opened and survey.opened[0].on_device is not None:
-        from imgops.job.reduce_on_device import on_device
-
-        source.on_device = on_device(reduction, survey.opened, form.dtype)
     if form.dtype in FLOATS and ("nodata" in options or frames[0].operand.has_missing):
         source.header = header._replace(form=form._replace(nodata=nan))
     return stated, source

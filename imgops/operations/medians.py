@@ -1,9 +1,12 @@
 """The median of each column of a pile of frames."""
 
 from functools import lru_cache
+from math import inf, nan
+from typing import Any
 
 import numpy as np
 
+from imgops.devices import HOST, device_of
 from imgops.model import Array
 
 _NETWORK_BYTES = 128  # in one column. Up to here, comparing whole frames is faster than sorting each column.
@@ -57,22 +60,39 @@ def _middles_by_sorting(pile: Array, counts: Array | None) -> tuple[Array, Array
     return rows[:, half] if len(pile) % 2 else rows[:, :half].max(axis=1), rows[:, half]
 
 
-def _between(low: Array, high: Array) -> Array:
-    low, high = low.astype(np.float64), high.astype(np.float64)
-    return np.where(low == high, low, low / 2 + high / 2)  # their sum could overflow
-
-
-def median(pile: Array) -> Array:
-    """Of an even count, the mean of the middle two. NaN is left out."""
+def _middles_on_host(pile: Array, counts: Array | None) -> tuple[Array, Array]:
     frames, columns = pile.shape
-    absent = np.isnan(pile) if pile.dtype.kind == "f" else np.False_
-    counts = frames - absent.sum(axis=0) if absent.any() else None
     if counts is None and frames * pile.itemsize <= _NETWORK_BYTES and columns >= _NETWORK_COLUMNS:
-        low, high = _middles_by_network(pile)
-    else:
-        step = max(_SORTED_SAMPLES // frames, 1)
-        parts = [slice(start, start + step) for start in range(0, columns, step)]
-        low, high = np.empty((2, columns), pile.dtype)
-        for part in parts:
-            low[part], high[part] = _middles_by_sorting(pile[:, part], None if counts is None else counts[part])
+        return _middles_by_network(pile)
+    low, high = np.empty((2, columns), pile.dtype)
+    step = max(_SORTED_SAMPLES // frames, 1)
+    for start in range(0, columns, step):
+        part = slice(start, start + step)
+        low[part], high[part] = _middles_by_sorting(pile[:, part], None if counts is None else counts[part])
+    return low, high
+
+
+def _middles_on_device(pile: Any, counts: Any) -> tuple[Any, Any]:
+    xp, frames = device_of(pile).xp, pile.shape[0]
+    if counts is None:
+        ranked = xp.sort(pile, axis=0, stable=False)
+        return ranked[(frames - 1) // 2, :], ranked[frames // 2, :]
+    ranked = xp.sort(xp.where(xp.isnan(pile), inf, pile), axis=0, stable=False)  # the standard gives NaN no place
+    ranks = xp.stack([xp.maximum(counts - 1, 0) // 2, counts // 2])
+    middles = xp.where(counts > 0, xp.take_along_axis(ranked, ranks, axis=0), nan)
+    return middles[0, :], middles[1, :]
+
+
+def _between(low: Any, high: Any) -> Any:
+    device = device_of(low)
+    low, high = device.astype(low, "float64"), device.astype(high, "float64")
+    return device.xp.where(low == high, low, low * 0.5 + high * 0.5)  # their sum could overflow
+
+
+def median(pile: Any) -> Any:
+    """Of an even count, the mean of the middle two. NaN is left out."""
+    device, frames = device_of(pile), pile.shape[0]
+    absent = device.nans(pile)
+    counts = None if absent is None else frames - device.xp.count_nonzero(absent, axis=0)
+    low, high = _middles_on_host(pile, counts) if device is HOST else _middles_on_device(pile, counts)
     return high if counts is None and frames % 2 else _between(low, high)
