@@ -20,15 +20,6 @@ def copy_channels(source: Array, out: Array) -> None:
         out[..., channel] = source[..., channel % source.shape[-1]]
 
 
-def packed_like(x: Array, out: Array) -> Array:
-    """x, copied if need be so that numpy can run along whole rows of it and of out."""
-    if not _interleaved(out) or (x.shape[-2:] == out.shape[-2:] and x.strides[-2] == x.shape[-1] * x.itemsize):
-        return x
-    packed = np.empty(x.shape[:-2] + out.shape[-2:], x.dtype)
-    copy_channels(x, packed)
-    return packed
-
-
 def fold(function: np.ufunc, x: Array) -> Array:
     """The same as `function.reduce(x, axis=-1, keepdims=True)`, for `and` and `or` if x is bool. May be a view of x."""
     if x.shape[-1] > FEW:

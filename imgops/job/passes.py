@@ -9,13 +9,13 @@ from imgops.devices import HOST, Device
 from imgops.engine.stream import Band, Cuts, Pace, sweep
 from imgops.job.device import tried_device
 from imgops.job.inputs import Inputs
-from imgops.model import Passes, Probe, T, run_passes
+from imgops.model import Passes, Probe, T, Tally, run_passes
 from imgops.spec.recipe import Recipe
 
 
-def merged(tallies: Iterable[Any]) -> Any:
+def merged(tallies: Iterable[Tally]) -> Any:
     """The tallies merged in order; None if there are none."""
-    remaining = iter(tallies)
+    remaining: Any = iter(tallies)
     return reduce(lambda a, b: a.merge(b), remaining, next(remaining, None))
 
 

@@ -1,7 +1,6 @@
-"""From a verb or a method to its home, which is imported only then."""
+"""From a verb or a method to its home. Each is imported only then, to keep start-up short."""
 
 from functools import cache
-from importlib import import_module
 from typing import Literal, assert_never
 
 from imgops.operations.home import Home
@@ -11,24 +10,28 @@ from imgops.spec.options import Method
 OtherVerb = Literal["mask", "normalize", "combine", "calc", "info", "read", "write"]
 
 
-def _load(module: str, name: str, *arguments: str) -> Home:
-    return getattr(import_module(f"imgops.operations.{module}"), name)(*arguments)
-
-
 def _home_of_method(method: Method) -> Home:
     match method:
         case "minmax":
-            return _load("minmax", "MinMaxHome")
-        case "zscore":
-            return _load("standardize", "ZScoreHome")
-        case "l1" | "l2" | "max":
-            return _load("standardize", "NormHome", method)
+            from imgops.operations.minmax import MinMaxHome
+
+            return MinMaxHome()
+        case "zscore" | "l1" | "l2" | "max":
+            from imgops.operations.standardize import NormHome, ZScoreHome
+
+            return ZScoreHome() if method == "zscore" else NormHome(method)
         case "lrn":
-            return _load("lrn", "LrnHome")
+            from imgops.operations.lrn import LrnHome
+
+            return LrnHome()
         case "lcn":
-            return _load("lcn", "LcnHome")
+            from imgops.operations.lcn import LcnHome
+
+            return LcnHome()
         case "flatfield":
-            return _load("flatfield", "FlatfieldHome")
+            from imgops.operations.flatfield import FlatfieldHome
+
+            return FlatfieldHome()
     assert_never(method)
 
 
@@ -38,13 +41,21 @@ def home_of(verb: Verb | OtherVerb, method: Method) -> Home:
         case "normalize":
             return _home_of_method(method)
         case "mask":
-            return _load("comparison", "ComparisonHome")
+            from imgops.operations.comparison import ComparisonHome
+
+            return ComparisonHome()
         case "combine":
-            return _load("combine", "CombineHome")
+            from imgops.operations.combine import CombineHome
+
+            return CombineHome()
         case "calc":
-            return _load("calc", "CalcHome")
+            from imgops.operations.calc import CalcHome
+
+            return CalcHome()
         case "read" | "write" | "info":
-            return _load("copy", "CopyHome")
+            from imgops.operations.copy import CopyHome
+
+            return CopyHome()
     from imgops.operations.arithmetic import ArithmeticHome
 
     return ArithmeticHome(verb)  # mypy sees to it that only a Verb is left
