@@ -41,6 +41,8 @@ def memory_source(value: Any, name: str, options: Options) -> Source:
         if hasattr(value, "read") and not hasattr(value, "__array__"):
             if not isinstance(data := value.read(), bytes):
                 raise UsageError(f"{name} is a file that was opened as text; open it with mode 'rb'")
+            if not data:
+                raise UsageError(f"{name} is a file with nothing left to read; call its seek(0) first")
             return open_bytes(data, name, options)
         if hasattr(value, "getbands"):
             from imgops.formats.shared.pillow import image_source
