@@ -83,7 +83,8 @@ def test_a_file_that_changes_after_it_was_judged_is_not_copied(shots, monkeypatc
 def test_what_is_refused(shots):
     os.mkdir("empty")
     refused("accept baseline empty --prune", "no image")
-    refused("accept baseline shots --prune --include gone*", "--include")
+    refused("accept baseline empty --prune --include gone*", "no image")
+    refused("accept baseline shots --prune --include typo*", "--include")
     refused("accept shots shots/sub --prune", "in the other")
     refused("accept baseline/home.png shots", "no folder")
     save("tiffs/home.tif", GREY)
@@ -100,6 +101,40 @@ def test_links_lead_to_no_loss(shots):
     command("accept baseline shots --prune")
     assert (tree("shared"), tree("baseline")["same.png"]) == kept
     command("compare baseline shots --exclude linked/*")
+
+
+@posix
+def test_a_link_is_judged_after_the_baseline_that_it_leads_to_and_keeps_it(shots):
+    for link, target in (("about.png", "home.png"), ("contact.png", "gone.png")):
+        os.symlink(target, f"baseline/{link}")
+        save(f"shots/{link}", GREY)
+    assert "kept baseline/gone.png, as baseline/contact.png is a link to it" in (
+        command("accept baseline shots --prune").lines
+    )
+    command("compare baseline shots --exclude gone.png")
+
+
+@posix
+def test_a_screenshot_that_is_no_image_any_more_costs_no_baseline(shots):
+    save("baseline/mobile/home.png", GREY)
+    os.symlink("unmounted", "shots/mobile")
+    os.rename("baseline/gone.png", "baseline/bare")
+    Path("shots/bare").touch()
+    command("accept baseline shots --prune")
+    assert {"bare", "mobile/home.png"} <= tree("baseline").keys()
+
+
+def test_the_filters_can_pick_only_what_is_to_be_pruned(shots):
+    expected = {name: tree("baseline")[name] for name in ("home.png", "same.png")}
+    command("accept baseline shots --prune --include gone*")
+    assert tree("baseline") == expected
+
+
+@pytest.mark.parametrize("flags", ["", "--dry-run"])
+def test_a_file_in_the_way_is_named_and_stays(shots, flags):
+    Path("baseline/sub").write_text("notes")
+    assert "in the way" in command(f"accept baseline shots {flags}", code=2).stderr
+    assert tree("baseline")["sub"] == b"notes"
 
 
 def test_a_mask_among_the_baselines_is_not_pruned(shots):
@@ -130,6 +165,16 @@ def test_a_rule_can_turn_antialiasing_off():
     differing([("home*", "antialiasing = false")])
     found = records("compare a b --rules ci/rules.toml --antialiasing", code=1)
     assert ["forgiven" in each for each in found] == [True, False]
+
+
+def test_a_rule_can_take_back_a_requirement():
+    assert differing([("*", 'require = "max<=3"'), ("home*", "require = []")]) == [(2, True), (2, False)]
+
+
+def test_rules_may_start_with_a_byte_order_mark():
+    differing([])
+    Path("notepad.toml").write_text('[[rule]]\nmatch = "*"\ntolerance = 3', "utf-8-sig", newline="\r\n")
+    command("compare a b --rules notepad.toml")
 
 
 def test_ignore_adds_up_and_its_masks_lie_beside_the_rules():

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 
 from imgops.batch import folders, verdicts
 from imgops.batch.gather import Gathered, faults_of, in_order, paired
@@ -12,9 +13,10 @@ from imgops.batch.model import Batch, Job
 from imgops.batch.plan import Plan, start_batch
 from imgops.batch.workers import Workers
 from imgops.errors import ReadError, UsageError, WriteError
+from imgops.files import listing
 from imgops.files.claims import Claims
 from imgops.files.listing import Folder
-from imgops.files.publish import Output, publishing
+from imgops.files.publish import Output, nearest_folder, publishing
 from imgops.spec.filetypes import split_extension
 from imgops.spec.header import Input
 from imgops.spec.options import Options
@@ -40,7 +42,11 @@ def _folders(given: Sequence[str], options: Options) -> tuple[Folder, Folder]:
     new = folders.open_folder(new_name, options)
     if _is_within(baseline.path, new.path) or _is_within(new.path, baseline.path):
         raise UsageError(f"{baseline_name} and {new_name} are one folder, or one is in the other; keep them apart")
-    folders.require_images(new, options)
+    if "prune" in options and baseline.files and not new.files:  # the filters may pick only baselines that are to go
+        unfiltered = listing.list_folder(new_name, raw="raw" in options)
+        listing.require_images(new._replace(files=unfiltered.files))
+    else:
+        folders.require_images(new, options)
     return folders.with_unreadable_as_faults(baseline), folders.with_unreadable_as_faults(new)
 
 
@@ -49,24 +55,68 @@ def _is_gone(job: Job) -> bool:
     return job.known is not None and job.known.status == "unpaired" and job.known.b is None
 
 
+def _has_link(job: Job) -> bool:
+    return any(os.path.realpath(file.path) != os.path.normpath(file.path) for file in job.files)
+
+
+def _is_taken(path: str) -> bool:
+    """Whether something has this name, or stands where one of its folders would."""
+    return os.path.lexists(path) or not os.path.isdir(nearest_folder(path))
+
+
+def _reason_to_keep(job: Job, output: Output, new: Folder, masks: Claims) -> str | None:
+    """Why a baseline without a partner must stay, even under --prune."""
+    [file] = job.files
+    if masks.input_at(file.path):
+        return "which is a mask"
+    if output.path != os.path.normpath(file.path):
+        return "which lies behind a link to a folder"
+    if file.member is None and _is_taken(new.input(job.title).path):
+        return f"as {new.name} has something in its place that is no image"
+    return None
+
+
+def _reason_to_refuse(job: Job, output: Output, new: Folder) -> str | None:
+    """Why a file of NEW cannot become the baseline."""
+    extensions = {split_extension(file.name)[1].lower() for file in job.files if file.member is None}
+    if len(extensions) > 1:
+        return (
+            f"{job.names[1]}: has another extension than {output.name}; remove that baseline to accept the new format"
+        )
+    if _is_within(output.path, new.path):
+        return f"{output.name}: a link leads from here into {new.name}; remove it"
+    if not output.replace and job.files[0].member is None and _is_taken(output.path):
+        return f"{output.name}: another file or folder is in the way; remove it to accept {job.names[0]}"
+    return None
+
+
 def _with_target(job: Job, baseline: Folder, new: Folder, masks: Claims) -> Job:
     """The job with the baseline that it may write or remove; or with the reason why it may not."""
     if job.known and job.known.status == "error":
         return job
     name, path, _ = baseline.input(job.title)
-    extensions = {split_extension(file.name)[1].lower() for file in job.files if file.member is None}
-    if len(extensions) > 1:
-        message = f"{job.names[1]}: has another extension than {name}; remove that baseline to accept the new format"
-        return job._replace(known=job.result("error", message))
-    if masks.input_at(path) and _is_gone(job):
-        return job._replace(known=job.result("skipped", f"kept {name}, which is a mask"))
     # A baseline that is a link is replaced itself: what it leads to may serve other baselines too.
     real_path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    if _is_within(real_path, new.path):
-        return job._replace(known=job.result("error", f"{name}: a link leads from here into {new.name}; remove it"))
-    if _is_gone(job) and real_path != os.path.normpath(path):
-        return job._replace(known=job.result("skipped", f"kept {name}, which lies behind a link to a folder"))
-    return job._replace(output=Output(name, real_path, replace=job.known is None))
+    output = Output(name, real_path, replace=job.known is None)
+    if _is_gone(job):
+        if reason := _reason_to_keep(job, output, new, masks):
+            return job._replace(known=_kept(job, reason))
+    elif reason := _reason_to_refuse(job, output, new):
+        return job._replace(known=job.result("error", reason))
+    return job._replace(output=output)
+
+
+def _kept(job: Job, reason: str) -> Result:
+    return job.result("skipped", f"kept {job.names[0]}, {reason}")
+
+
+def _in_turns(jobs: Sequence[Job]) -> tuple[list[Job], list[Job], list[Job]]:
+    """Plain files; then links, which may lead to a baseline that was just replaced; then the baselines that may go."""
+    plain, linked, gone = list[Job](), list[Job](), list[Job]()
+    for job in jobs:
+        turn = gone if _is_gone(job) else linked if _has_link(job) else plain
+        turn.append(job)
+    return plain, linked, gone
 
 
 def make_plan(given: Sequence[str], options: Options, workers: Workers, resources: ExitStack) -> Plan:
@@ -77,7 +127,7 @@ def make_plan(given: Sequence[str], options: Options, workers: Workers, resource
     batch, gathered = start_batch("verdict", options, gathered, workers, resources)
     masks = Claims(lambda: gathered.named)
     targeted = [_with_target(job, baseline, new, masks) for job in gathered.jobs]
-    return Plan(batch, sorted(targeted, key=_is_gone), many=True, passed_over=gathered.passed_over)
+    return Plan(batch, list(chain(*_in_turns(targeted))), many=True, passed_over=gathered.passed_over)
 
 
 def _state(file: Input) -> tuple[int, int, int] | None:
@@ -134,21 +184,32 @@ def _remove(batch: Batch, job: Job) -> Result:
     return _done(batch, job, "removed")
 
 
-def execute(plan: Plan, workers: Workers) -> Generator[Result, None, None]:
-    """The baselines that NEW lacks come last in the plan, when it is known whether anything went wrong."""
-    batch, had_error = plan.batch, False
-    due = [job for job in plan.jobs if job.output and not _is_gone(job)]
+def _copy_all(batch: Batch, jobs: Sequence[Job], workers: Workers) -> Generator[Result, None, None]:
+    due = [job for job in jobs if job.output]
     with closing(workers.map(_copy_unless_equal, batch, due, warm_up=verdicts.check)) as outcomes:
-        for job in plan.jobs:
-            if job.known and not job.output:
-                result = job.known
-            elif not _is_gone(job):
-                result = next(outcomes)
-            elif "prune" not in batch.options:
-                result = job.result("skipped", f"kept {job.names[0]}, which is no longer made; --prune removes it")
-            elif had_error:
-                result = job.result("skipped", f"kept {job.names[0]}, as nothing is removed after an error")
-            else:
-                result = attempt(_remove, batch, job)
-            had_error |= result.status in ("error", "mismatch")
-            yield result
+        for job in jobs:
+            yield job.known if job.known and not job.output else next(outcomes)
+
+
+def execute(plan: Plan, workers: Workers) -> Generator[Result, None, None]:
+    batch, had_error = plan.batch, False
+    plain, linked, gone = _in_turns(plan.jobs)
+    for jobs in filter(None, (plain, linked)):
+        with closing(_copy_all(batch, jobs, workers)) as results:
+            for result in results:
+                had_error |= result.status in ("error", "mismatch")
+                yield result
+
+    links_to = {os.path.realpath(file.path): file.name for job in linked if job.output for file in job.files}
+    for job in gone:
+        assert job.output
+        if "prune" not in batch.options:
+            result = _kept(job, "which is no longer made; --prune removes it")
+        elif had_error:
+            result = _kept(job, "as nothing is removed after an error")
+        elif link := links_to.get(job.output.path):
+            result = _kept(job, f"as {link} is a link to it")
+        else:
+            result = attempt(_remove, batch, job)
+            had_error = result.status == "error"
+        yield result

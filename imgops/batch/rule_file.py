@@ -19,13 +19,13 @@ _KEYS = ("match", "tolerance", "rtol", "allow", "antialiasing", "ignore", "requi
 class Rule(NamedTuple):
     glob: str
     options: Options
-    turned_off: set[str]  # the switches that it sets to false
+    turned_off: set[str]  # by `antialiasing = false` or `require = []`
 
 
 def _tables(path: str) -> list[dict[str, Any]]:
     try:
-        with open(path, "rb") as file:
-            document = tomllib.load(file)
+        with open(path, encoding="utf-8-sig") as file:
+            document = tomllib.loads(file.read())
     except OSError as error:
         raise ReadError(f"{path}: cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -58,7 +58,8 @@ def _rule(table: dict[str, Any], flags: Options, temporaries: ExitStack) -> Rule
     if "ignore" in options:
         areas = options["ignore"]
         options["ignore"] = tuple(os.path.join(folder, each) if isinstance(each, str) else each for each in areas)
-    return Rule(glob, with_files(options, temporaries), {key for key, value in table.items() if value is False})
+    turned_off = {key for key, value in table.items() if value in (False, []) and key in ("antialiasing", "require")}
+    return Rule(glob, with_files(options, temporaries), turned_off)
 
 
 def read_rules(flags: Options, temporaries: ExitStack) -> list[Rule]:
