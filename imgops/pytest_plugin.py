@@ -1,6 +1,7 @@
 """The pytest fixture `image_snapshot`. Every pytest run loads this module, so numpy waits until the fixture is used."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
@@ -18,9 +19,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def _file_stem(test: str, name: str | None) -> str:
     """TEST[-NAME] as a file name that no other test or name has, even where case is ignored."""
-    stem = quote(test, safe="[]=,+")
+    stem = quote(os.fsencode(test), safe="[]=,+")
     if name is not None:
-        stem += "-" + quote(name, safe="=,+")  # without brackets, it cannot pass for part of the parameters
+        stem += "-" + quote(os.fsencode(name), safe="=,+")  # without brackets, it cannot pass for parameters
     if len(stem) > _LONGEST_STEM or test != test.lower():
         return f"{stem[:_LONGEST_STEM]}~{hashlib.sha256(stem.encode()).hexdigest()[:10]}"
     return stem

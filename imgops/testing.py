@@ -1,5 +1,6 @@
 """Assertions for test suites. A failure leaves the actual picture and a highlight, and names their paths."""
 
+import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,9 @@ from imgops.api.arrays import verdict
 from imgops.api.calls import Operand, Second
 from imgops.api.files import write
 from imgops.errors import ImgopsError, OperandError, ReadError, WriteError
+from imgops.files.publish import Output, publishing
 from imgops.report.text import verdict_lines
+from imgops.spec.filetypes import recognise
 from imgops.spec.options import VerdictOptions, WriteOptions
 from imgops.spec.verdict import Verdict
 
@@ -40,8 +43,8 @@ def assert_snapshot(
     if update:
         if not _passes(baseline, saved, options):
             verdict(saved, saved, **options)  # a bad option or mask raises here, and costs no baseline
-            baseline.parent.mkdir(parents=True, exist_ok=True)
-            write(baseline, saved, overwrite=True)
+            with publishing(Output(str(baseline), str(baseline.absolute()), replace=True), sync=True) as file:
+                file.write(saved.read_bytes())
         of_other_kind.unlink(missing_ok=True)
     elif problem := _snapshot_problem(baseline, of_other_kind, saved, options):
         raise AssertionError("\n  ".join([*problem, f"actual: {saved}", _UPDATE]))
@@ -66,21 +69,34 @@ def _passes(baseline: Path, saved: Path, options: VerdictOptions) -> bool:
 
 
 def _rereadable(operand: Any) -> Any:
-    return operand.read() if hasattr(operand, "read") else operand
+    """A file object's bytes. One with none left is passed on, to be refused for that."""
+    return (operand.read() or operand) if hasattr(operand, "read") else operand
 
 
 def _explain(result: Verdict, expected: Operand, actual: Second, folder: Path, options: VerdictOptions) -> list[str]:
     """The figures of a failed verdict, and the path of its highlight if one can be drawn."""
     lines = ["the actual image (B) differs from the expected (A)", *verdict_lines(result)]
-    highlight = folder / "highlight.png"
-    with suppress(ImgopsError):  # the failure matters more than its picture
-        verdict(expected, actual, highlight=highlight, **options)
-    return [*lines, f"highlight: {highlight}"] if highlight.exists() else lines
+    keywords: dict[str, Any] = dict(options)
+    if not (highlight := keywords.pop("highlight", None)):  # the caller's own is written already
+        highlight = folder / "highlight.png"
+        with suppress(ImgopsError):  # the failure matters more than its picture
+            verdict(expected, actual, highlight=highlight, **keywords)
+    return [*lines, f"highlight: {highlight}"] if os.path.exists(highlight) else lines
+
+
+def _png_bytes(actual: Any) -> bytes | None:
+    """If it is a PNG file, or the bytes of one."""
+    if isinstance(actual, str | os.PathLike) and os.path.isfile(actual):
+        actual = Path(actual).read_bytes()
+    return bytes(actual) if isinstance(actual, bytes | bytearray) and recognise(bytes(actual)) == "png" else None
 
 
 def _save(actual: Any, folder: Path, options: VerdictOptions) -> Path:
     """Write `actual` as a PNG, or as NPY if PNG cannot hold it."""
     actual, keywords = _rereadable(actual), WriteOptions()
+    if png := _png_bytes(actual):  # as it is, so that options such as `palette_index` find what they are about
+        (path := folder / "actual.png").write_bytes(png)
+        return path
     if layouts := options.get("layout"):
         keywords["layout"] = (layouts.split(",") if isinstance(layouts, str) else layouts)[-1]
     try:

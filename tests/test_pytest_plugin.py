@@ -56,6 +56,7 @@ def failures(monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     Path("pytest.ini").write_text(
         "[pytest]\naddopts = -p imgops.pytest_plugin --import-mode=importlib --assert=plain --tb=line --basetemp=temp"
+        " -p no:unraisableexception"  # it collects all of this process's garbage, five times
     )
 
     def run(source, *flags):
@@ -118,6 +119,19 @@ def test_typo(image_snapshot): image_snapshot(shot(104), ignore="no-such-mask.pn
     assert values == {"test_near": 100, "test_far": 102, "test_cut": 103, "test_deeper": 999, "test_typo": 100}
 
 
+def test_a_png_is_kept_as_it_is_and_read_with_the_options(failures):
+    for index in (0, 1):
+        picture = Image.new("P", (6, 4), index)
+        picture.putpalette([7] * 6)
+        picture.save(f"{index}.png")
+    Path("cut.png").write_bytes(Path("1.png").read_bytes()[:-20])
+    source = "def test_labels(image_snapshot): image_snapshot('{}.png', palette_index=True)"
+    assert failures(source.format(0), "--imgops-update") == {}
+    assert "24 of 24 pixels differ" in failures(source.format(1))["test_labels"]
+    assert "cut off" in failures(source.format("cut"), "--imgops-update")["test_labels"]
+    assert (BASELINES / "test_labels.png").read_bytes() == Path("0.png").read_bytes()
+
+
 def test_a_baseline_changes_between_png_and_npy(failures):
     baseline("test_home", shot(1))
     floats = "def test_home(image_snapshot): image_snapshot(shot(1, dtype='float32'))"
@@ -144,13 +158,14 @@ def test_names_are_portable_and_never_shared(failures):
 IDS = ["a", "A", "a]-b", "a/b", "a%2Fb", "../a", "a:b?", "x" * 300, "x" * 301]
 @pytest.mark.parametrize("n", range(9), ids=IDS)
 def test_home(image_snapshot, n): image_snapshot(shot(n)); image_snapshot(shot(n + 10), "b]")
+def test_file_name(image_snapshot): image_snapshot(shot(19), "caf\\udce9")
 class TestDark:
     def test_home(self, image_snapshot): image_snapshot(shot(20))
 class TestDARK:
     def test_home(self, image_snapshot): image_snapshot(shot(21))
 """
     assert failures(source, "--imgops-update") == failures(source) == {}
-    assert len({name.lower() for name in names()}) == 20
+    assert len({name.lower() for name in names()}) == 21
     assert all(re.fullmatch(r"[\w\[\].%~-]{1,120}", name) for name in names())
 
 
@@ -179,3 +194,5 @@ def test_assert_equal_leaves_pictures_only_when_it_fails(tmp_path, monkeypatch):
 
     with pytest.raises(AssertionError, match="24 of 24"):
         assert_equal(Image.fromarray(shot(100)), 7)
+    with pytest.raises(AssertionError, match=r"highlight: mine\.png"):
+        assert_equal(shot(100), actual, highlight="mine.png")
