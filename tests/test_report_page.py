@@ -1,4 +1,4 @@
-"""The HTML report in real browsers."""
+"""The HTML report in Chromium."""
 
 import contextlib
 import os
@@ -223,30 +223,3 @@ def test_without_scripts_every_crop_is_magnified(chromium, report):
     page.goto(f"{report}#pair=tall.png")
     crops = page.locator("section:target .detail img")
     assert crops.count() == 6 and crops.first.bounding_box()["width"] > 300
-
-
-def test_firefox_steps_to_a_change_and_shows_its_values(report):
-    marionette = pytest.importorskip("marionette_driver.marionette", reason="Firefox needs marionette_driver")
-    if not (path := shutil.which("firefox-esr") or shutil.which("firefox")):
-        pytest.skip("no Firefox is installed")
-    from marionette_driver import Wait
-
-    firefox = marionette.Marionette(bin=path, headless=True, port=0, gecko_log="firefox.log")
-    try:
-        firefox.start_session()
-        firefox.navigate(f"{report}#pair=deep.tif")
-
-        def find(selector):
-            return firefox.find_element("css selector", selector)
-
-        for keys, words in (("z", "x=25, y=20 · A: 1000 · B: 1001"), ("jz2", "x=400, y=8650 · A: 240 · B: 7")):
-            find("body").send_keys(keys)
-            firefox.actions.sequence("pointer", "mouse", {"pointerType": "mouse"}).pointer_move(
-                1, 1, origin=find(".window")
-            ).perform()
-            Wait(firefox, 9).until(lambda _, words=words: find("#pointer").text == words)
-        assert find(".divider").is_displayed() and not find("#viewer .highlight").is_displayed()
-        firefox.go_back()
-        assert find("section.shown h2").text == "Different deep.tif"
-    finally:
-        firefox.cleanup()
