@@ -15,6 +15,7 @@ from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from PIL import Image, ImageSequence
 from support import FLOATS, IMGOPS, INTEGERS, ROUND, geotags, load, noise, same, save, tree
 
 import imgops
@@ -369,3 +370,35 @@ def test_a_path_in_python_stands_for_what_it_does_on_the_command_line():
     u16([5, 2]).tofile("dumps/b.bin")
     for path in ("dumps", "dumps/*.bin"):
         same(imgops.combine(path, method="max", raw="uint16"), u16([5, 8]))
+
+
+def test_an_iterator_may_reuse_its_buffer():
+    def frames(buffer):
+        for value in (10, 20, 60):
+            buffer[:] = value
+            yield buffer
+
+    same(imgops.combine(frames(u8([0, 0]))), u8([30, 30]))
+    tifffile.imwrite("moving.tif", np.multiply.outer(u8([10, 20, 60]), np.ones((2, 2), u8)), photometric="minisblack")
+    with Image.open("moving.tif") as image:
+        same(imgops.combine(ImageSequence.Iterator(image)), np.full((2, 2), 30, u8))
+    same(imgops.combine({"a": u8([1]), "b": u8([3])}.values()), u8([2]))
+
+
+def test_the_one_frame_that_select_leaves_is_its_own_projection():
+    stack = noise((3, 2, 4, 5), "uint16")
+    tifffile.imwrite("stack.tif", stack, imagej=True, metadata={"axes": "TZYX"})
+    same(imgops.combine("stack.tif", select="z=1", along="z", method="max", verify=True), stack[:, 1, ..., None])
+
+
+def test_a_scale_is_kept_only_if_all_frames_have_it():
+    for name, scale in {"a.tif": 0.5, "b.tif": 0.25}.items():
+        xml = f'<GDALMetadata><Item name="SCALE" sample="0" role="scale">{scale}</Item></GDALMetadata>'
+        tifffile.imwrite(name, u16([[8]]), extratags=[*geotags(), (42112, "s", 0, xml)])
+    for second, is_kept in {"a.tif": True, "b.tif": False}.items():
+        run(["a.tif", second], mixed="raw")
+        assert (b'role="scale"' in Path("out.tif").read_bytes()) == is_kept
+
+
+def test_a_deviation_that_overflows_is_verified():
+    same(imgops.combine(np.float64([[1], [-1e300]]), method="std", verify=True), np.float64([math.inf]))

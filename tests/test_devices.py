@@ -300,3 +300,24 @@ def test_device_is_refused_without_pytorch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(imgops.UsageError, match="needs PyTorch"):
         imgops.run("add", "a.png", 1, output="out.png", device="cpu:0")
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+def test_frames_that_a_device_widens_are_combined(place, dtype):
+    top = np.iinfo(dtype).max
+    stack = np.array([[top, 0], [top - 2, 4]], dtype)
+    for method, expected in {"min": [top - 2, 0], "max": [top, 4], "mean": [top - 1, 2]}.items():
+        same(back(imgops.combine(place.put(stack), method=method), place), np.array(expected, dtype))
+
+
+@everywhere
+@pytest.mark.parametrize(("limits", "expected"), [("9, 0.5", 0.5), ("nan, 9", np.nan), ("0, nan", np.nan)])
+def test_clip_with_limits_that_are_out_of_order(place, limits, expected):
+    result = imgops.calc(f"clip(x, {limits})", {"x": place.put(np.float32([-1, 3, 20]))})
+    same(back(result, place), np.full(3, expected, "float32"))
+
+
+def test_an_expanded_tensor_is_no_out(torch):
+    with pytest.raises(imgops.UsageError, match="expanded"):
+        imgops.add(torch.ones(3), 1, out=torch.zeros(1).expand(3))

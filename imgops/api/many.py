@@ -1,14 +1,15 @@
 """The functions of any number of operands."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from contextlib import ExitStack
-from types import GeneratorType
 from typing import Any, Unpack
 
-import numpy as np  # noqa: F401 - for the examples
+import numpy as np
 
 from imgops.api.calls import Call, Operand, Second, as_number, as_origin, as_path, checked, computed
+from imgops.devices import HOST, device_of
 from imgops.errors import UsageError
 from imgops.files import listing
 from imgops.model import Array
@@ -40,9 +41,20 @@ def calc(
     return computed(*calc_call(formula, operands, options), out)
 
 
+def _own(frame: Any) -> Any:
+    """A frame that stays as it is now. An iterator may give one buffer or Pillow image again, with new samples."""
+    if isinstance(frame, np.ndarray) or hasattr(frame, "getbands"):
+        return frame.copy()
+    device: Any = device_of(frame)
+    return frame if device is HOST else device.xp.asarray(device.adopted(frame, "a frame"), copy=True)
+
+
 def _frames(given: Any, options: Options, temporaries: ExitStack) -> Frames:
-    if isinstance(given, list | tuple | GeneratorType):
-        given = list(given)
+    if isinstance(given, Iterator) and not hasattr(given, "read"):
+        given = list(map(_own, given))
+    if isinstance(given, Mapping):
+        raise UsageError("the frames are a mapping; give its values()")
+    if isinstance(given, list | tuple | deque | ValuesView):
         if not given or ("along" in options and len(given) > 1):
             raise UsageError("along= takes one stack, not a list" if given else "the list of frames is empty")
         origins = tuple(as_origin(each, f"frame {index}", options) for index, each in enumerate(given))
@@ -66,7 +78,7 @@ def combine_call(frames: Any, keywords: Mapping[str, Any], temporaries: ExitStac
 
 
 def combine(
-    frames: "Operand | Sequence[Operand]", *, out: Array | None = None, **options: Unpack[CombineOptions]
+    frames: "Operand | Iterable[Operand]", *, out: Array | None = None, **options: Unpack[CombineOptions]
 ) -> Array:
     """Reduce frames to one, sample by sample: a list of them, a folder, a stack, or an array along its first axis.
 

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from imgops.devices.library import LibraryDevice
-from imgops.errors import OperandError
+from imgops.errors import OperandError, UsageError
 from imgops.spec.dtypes import DTYPES
 
 torch: Any = import_module("torch")  # by name, so that type checking neither needs nor reads it
@@ -48,6 +48,11 @@ class TorchDevice(LibraryDevice):
         if x.layout != torch.strided or x.is_nested:
             raise OperandError(f"{name} is a sparse or nested tensor; make it a dense one")
         return x.detach()
+
+    def written(self, result: Any, out: Any) -> Any:
+        if any(length > 1 and stride == 0 for length, stride in zip(out.shape, out.stride(), strict=True)):
+            raise UsageError("out= is an expanded tensor, whose samples share their memory; give its clone()")
+        return super().written(result, out)
 
     def quietly(self) -> AbstractContextManager[Any]:
         return nullcontext()  # which torch.compile can follow

@@ -133,11 +133,13 @@ def _stated_form(frames: Sequence[Frame], options: Options) -> Form:
     operands, first = [frame.operand for frame in frames], frames[0]
     values = [each.nodata for each in operands if each.nodata is not None]
     has_gaps = first.operand.has_missing
+    converted = any(each.units or each.rescale for each in operands)
+    one_unit = len({frame.form.units for frame in frames}) == 1  # under --mixed raw they may differ
     return first.form._replace(
         dtype=common_type(*{each.seen_as for each in operands}),
         nodata=values[0] if values and has_gaps else None,
         masked=has_gaps and any(each.valid for each in operands),
-        units=None if any(each.units or each.rescale for each in operands) else first.form.units,
+        units=first.form.units if one_unit and not converted else None,
         premultiplied=first.form.premultiplied or first.operand.premultiply,
         place=first.form.place if options["no_geo"] else _stated_place(frames),
     )

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from itertools import product
 from math import isnan
 from typing import NamedTuple
 
@@ -51,6 +52,13 @@ def _power(x: Value, y: Value) -> Value:
     return x * x if y.op == "constant" and y.detail.values == (2,) else step("pow", x, y)
 
 
+def _clip(x: Value, low: Value, high: Value) -> Value:
+    """A single step serves for fixed limits only if they are in order, and no NaN."""
+    if low.op == high.op == "constant" and all(a <= b for a, b in product(low.detail.values, high.detail.values)):
+        return x.clip(low, high)
+    return x.maximum(low).minimum(high)
+
+
 _ON_NUMBERS: dict[Op, Callable[..., Value]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -64,7 +72,7 @@ _ON_NUMBERS: dict[Op, Callable[..., Value]] = {
     "abs": abs,
     "min": Value.minimum,
     "max": Value.maximum,
-    "clip": Value.clip,
+    "clip": _clip,
     "round": _rounded(lambda x: x.apply("round")),
     "floor": _rounded(lambda x: x.apply("floor")),
     "sqrt": lambda x: x.apply("sqrt"),

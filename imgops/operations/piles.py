@@ -12,7 +12,7 @@ import numpy as np
 from imgops.devices import HOST, Device, device_of
 from imgops.model import Region
 from imgops.operations.medians import median
-from imgops.spec.dtypes import FLOATS, RANGES, integer_type, itemsize
+from imgops.spec.dtypes import FLOATS, RANGES, WORKING_RANGES, integer_type, itemsize
 from imgops.spec.header import Shape
 from imgops.spec.options import Reducing
 
@@ -23,7 +23,7 @@ _WIDE = 256  # samples, from which a call for each frame costs little
 def _total_type(dtype: str, frames: int) -> str:
     if dtype in FLOATS:
         return "float64"
-    low, high = RANGES[dtype]
+    low, high = WORKING_RANGES[dtype]
     smallest = str(integer_type(low * frames, high * frames))
     return smallest if smallest in RANGES else "int64"
 
@@ -48,7 +48,7 @@ class Running:
         self._method, self._shape, self._frames, self._device = method, shape, frames, device
         self._left_out: Any = None  # how many values of each sample, once there may be any
         if method in ("min", "max"):
-            low, high = RANGES.get(dtype, (nan, nan))
+            low, high = WORKING_RANGES.get(dtype, (nan, nan))
             self._total = device.full(shape, high if method == "min" else low, dtype)
         elif method == "std":
             # Sums of the distances from the first value keep their digits on a high level.

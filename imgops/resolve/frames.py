@@ -9,7 +9,7 @@ from imgops.operations.home import Needs
 from imgops.resolve.agreement import require_agreement
 from imgops.resolve.geometry import mismatch
 from imgops.resolve.meaning import with_meaning
-from imgops.resolve.selection import axis_lengths, narrowed, tensor_axes
+from imgops.resolve.selection import axis_lengths, narrowed, tensor_axes, unnamed_axes
 from imgops.spec.given import Given
 from imgops.spec.header import Form, Header, Place
 from imgops.spec.options import Options
@@ -35,13 +35,17 @@ def along_for_combine(header: Header, options: Options, alone: bool) -> Along:
     form, axis = header.form, options["along"]
     lengths = axis_lengths(form, options["layout"][0]) | ({} if form.picture or not form.shape else {"page": 1})
     if axis is not None and axis not in lengths:
+        if any(selected.axis == axis for selected in options["select"]):
+            return ()  # --select has left one frame of it
         own = ", ".join(lengths) or "only rows and columns"
         raise OperandError(f"--along {axis}: {header.name} does not have that axis; it has {own}")
     if axis is not None or not alone:
         return (axis,) if axis else ()
     outer = tuple(name for name in lengths if name != "c")
     may_be_planes = "c" in lengths and (form.paged_channels or form.doubtful_alpha or header.metadata.bands)
-    if len(outer) > 1 or form.page_axes or (not outer and may_be_planes):
+    if form.page_axes:
+        raise unnamed_axes(header)
+    if len(outer) > 1 or (not outer and may_be_planes):
         raise OperandError(
             f"{header.name} is {form.describe()}; say which axis to combine along, with --along {' or '.join(lengths)}"
         )

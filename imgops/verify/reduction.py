@@ -147,7 +147,8 @@ class Reducer:
         rest, squares = self._mean(lambda: distances(1)), self._mean(lambda: distances(2))
         for band in _bands(level.shape, _BAND_SAMPLES):
             variance = cv.subtract(squares[band], cv.multiply(rest[band], rest[band]))
-            level[band] = cv.sqrt(variance.clip(0, None))
+            overflowed = np.isinf(squares[band]) & np.isfinite(rest[band])
+            level[band] = np.where(overflowed, np.inf, cv.sqrt(variance.clip(0, None)))
         return level
 
     def _running(self, method: Reducing, frames: Frames) -> Array:
