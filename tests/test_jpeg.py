@@ -58,6 +58,12 @@ def test_each_restart_interval_may_have_its_own_padding():
     same(read_bytes(before_restarts(clean, lambda _: bytes(int(next(sizes))))), decode(clean))
 
 
+@pytest.mark.parametrize("padding", [2, 40])
+def test_a_progressive_file_with_padding_before_only_some_restarts(padding):
+    clean = encode(RGB, "JPEG", progressive=True, restart_marker_blocks=3, subsampling=0)
+    same(read_bytes(clean.replace(b"\xff\xd1", bytes(padding) + b"\xff\xd1")), decode(clean))
+
+
 def test_a_webcams_frame_without_huffman_tables_and_with_odd_scan_parameters():
     clean = encode(RGB, "JPEG")
     scan = clean.index(SCAN)

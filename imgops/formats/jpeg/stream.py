@@ -22,12 +22,14 @@ _END_OF_SCAN = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")
 _RESTART = re.compile(rb"(\xff[\xd0-\xd7])")
 _SEGMENT_AFTER_SCAN = re.compile(rb"\xff++[\xc4\xdb-\xef\xfe](..)", re.DOTALL)
 _FILL = re.compile(rb"(?:\xff(?=\xff))*+")
+_EMPTY_COMMENT = Segment(0xFE, b"").to_bytes()
 _TABLES = {0xC4, 0xCC, 0xDB, segments.RESTART_INTERVAL}
 _MOST_SCANS = 500  # libjpeg-turbo's own limit: each takes a pass over the picture
 _MOST_MENDED_SCANS = 32
 # Zeros at the end of a scan may be codes, but they may also stand where a cut file's codes were. Two are enough for
 # the flat blocks that end a picture. A scan that needs more is whole only if it has no padding.
 _OWN_ZEROS = range(3)
+_MOST_RUNS = 5  # the lengths of zeros before restart markers that are tried as padding, the shortest first
 
 _JUNK = bytes(range(0x35, 0xF5, 5))
 
@@ -159,10 +161,14 @@ def _less_padding(scan: _Scan, frame: Frame, only: bool) -> Iterator[bytes]:
         return b"".join(codes + marker for codes, marker in zip(fitted, markers, strict=False))
 
     *inner, (last, last_zeros) = map(_unpadded, intervals)
-    common = min((zeros for _, zeros in inner), default=0)
-    # The same padding before each restart marker, and any at the end.
-    for own, last_own in product(_OWN_ZEROS[: common + 1], _OWN_ZEROS[: last_zeros + 1]):
-        yield joined([*(codes + bytes(zeros - common + own) for codes, zeros in inner), last + bytes(last_own)])
+    # The same padding before each restart marker that has so many zeros, and any at the end.
+    # A longest run that stands alone is more likely damage.
+    lengths = sorted(zeros for _, zeros in inner)
+    runs = sorted(set(lengths[:-1] or lengths))[:_MOST_RUNS] or [0]
+    paddings = dict.fromkeys(run - own for run in runs for own in _OWN_ZEROS if own <= run)
+    for padding, last_own in product(paddings, _OWN_ZEROS[: last_zeros + 1]):
+        fitted = [codes + bytes(zeros - padding if zeros >= padding else zeros) for codes, zeros in inner]
+        yield joined([*fitted, last + bytes(last_own)])
     if only and inner:
         counts = _interval_units(scan, frame)
         fitted = [_fitted_alone(*each, scan, frame) for each in zip(intervals, counts, strict=False)]
@@ -200,8 +206,10 @@ def _mended(frame: Frame, scans: list[_Scan], closed: bool) -> list[_Scan]:
             tries = _less_trailer(done, scan, frame)
         else:
             tries = chain([scan.data], _less_padding(scan, frame, only=len(scans) == 1))
+        # libjpeg may tell of bytes before a restart marker only when it next looks for a segment.
+        after = b"" if scan is scans[-1] else _EMPTY_COMMENT
         for data in tries:
-            if not _complaint([*done, scan._replace(data=data)], frame):
+            if not _complaint([*done, scan._replace(data=data + after)], frame):
                 done.append(scan._replace(data=data))
                 break
         else:
