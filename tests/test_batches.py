@@ -290,3 +290,8 @@ def test_the_memory_for_encoding_webp_is_weighed(extension, apart, monkeypatch):
     monkeypatch.setattr("imgops.batch.jobs.free_memory", lambda: 1_000_000)
     imgops.run("add", "in", 1, output="out", format=extension, jobs=2)
     assert sizes == [2] + [1] * apart
+
+
+def test_a_reports_name_is_no_folder():
+    fill("in", "a.png")
+    refused("compare in in --report d/", "take a file's name, not d/")

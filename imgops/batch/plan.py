@@ -82,8 +82,9 @@ def _check_options(verb: str, options: Options) -> None:
         raise UsageError(f"{command} needs -o with the file or folder to write, or -o - for standard output")
     if verb != "verdict" and options["unpaired"] == "allow-added":
         raise UsageError("--unpaired allow-added applies only to compare without --op; use --unpaired skip")
-    if STANDARD_STREAM in (*options["report"], options["junit"]):
-        raise UsageError("--report and --junit take a file's name, not -")
+    for name in filter(None, (*options["report"], options["junit"])):
+        if name == STANDARD_STREAM or name.endswith(("/", os.sep)):
+            raise UsageError(f"--report and --junit take a file's name, not {name}")
 
 
 def _extension(verb: str, options: Options, into_folder: bool) -> str | None:
