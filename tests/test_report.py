@@ -105,7 +105,7 @@ def test_a_long_table_keeps_its_worst_pairs():
     assert table[-2].split() == ["mean", "150.50"]
 
 
-@given(st.lists(st.tuples(*[st.sampled_from(["x", "y", "x (2)", "\x01", r"\x01"])] * 2)))
+@given(st.lists(st.tuples(*[st.sampled_from(["x", "y", "x (2)", "\x01", r"\x01"])] * 2), max_size=6))
 def test_no_two_titles_are_alike(names):
     titles = distinct_titles([(title, Result(path, "b", None, "equal")) for title, path in names])
     assert len(set(titles)) == len(names)

@@ -70,10 +70,10 @@ class Canvas:
         planes = {side: pair.plane(side, page) for side in range(pair.sides)}
         self.planes: dict[int, Plane] = {side: plane for side, plane in planes.items() if plane}
         a, b = planes[0], planes[pair.sides - 1]
-        self.lined_up = bool(a and b and can_line_up(a, b))
-        self.runs = (
-            line_up(a, b) if a and b and self.lined_up else _from_the_top(a.rows if a else 0, b.rows if b else 0)
-        )
+        if a and b and can_line_up(a, b):
+            self.lined_up, self.runs = True, line_up(a, b)
+        else:
+            self.lined_up, self.runs = False, _from_the_top(a.rows if a else 0, b.rows if b else 0)
         self._widths = a.columns if a else 0, b.columns if b else 0
         self.rows, self.columns = sum(run.rows for run in self.runs), max(1, *self._widths)
         self.box = Box(0, 0, self.columns, self.rows)

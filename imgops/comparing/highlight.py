@@ -33,7 +33,7 @@ def write_highlight(inputs: Inputs, verdict: Verdict, output: Output, mark: str 
         readers = scene.sample_readers()
         for top, bottom in canvas.bands():
             states = read_states(top, bottom)
-            sides = list(readers) if (states == ONLY_B).any() else list(readers)[:1]
+            sides = list(readers) if (states == ONLY_B).any() else [min(readers)]  # B shows only where A cannot
             pictures = {side: scene.views[side].picture(readers[side](top, bottom), top)[0] for side in sides}
             indices = paint.highlight(pictures, states)
             paint.draw_frames(indices, top, scene.changes.boxes, size)

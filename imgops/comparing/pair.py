@@ -85,11 +85,9 @@ class Pair:
     def __init__(self, inputs: Inputs, part: str | None = None) -> None:
         self._inputs = inputs = with_part(inputs, part).for_several_passes() if part else inputs
         self.sides = sum(each.role == "operand" for each in inputs.given)
-        self._recipe: Recipe | None = None
-        if self.sides == 2 or any(inputs.numbers):
-            self._recipe = _inspected(inputs)
+        recipe = _inspected(inputs) if self.sides == 2 or any(inputs.numbers) else None
         alone = [as_picture(each, inputs.options) for each in inputs.given if each.role != "valid"]
-        self._operands = self._recipe.operands if self._recipe else with_valid_masks(alone, inputs.given)
+        self._operands = recipe.operands if recipe else with_valid_masks(alone, inputs.given)
 
     def pages(self, side: int) -> int:
         return prod(self._operands[side].shape[:-3])
@@ -134,13 +132,14 @@ class Pair:
         @np.errstate(all="ignore")
         def read(region: Region) -> Array:
             frame = pad(region[:3], sides.halo, recipe.shape)
-            block = sides.with_ignored(Block(region[:3], [read((*frame, slice(0, None))) for read in readers], frame))
+            arrays = [reader((*frame, slice(0, None))) for reader in readers]
+            block = sides.with_ignored(Block(region[:3], arrays, frame))
             _, differs, _, changed, _ = run(sides.differences, block)
             states = differs * np.uint8(DIFFERENT)
             if sides.halo:
                 np.copyto(states, FORGIVEN, where=differs & sides.forgiven(block, changed))
-            if block.arrays[-1] is not None:
-                np.copyto(states, IGNORED, where=block.arrays[-1])
+            if (is_ignored := block.arrays[-1]) is not None:
+                np.copyto(states, IGNORED, where=is_ignored)
             return states[block.inner]
 
         return read

@@ -74,7 +74,8 @@ def _overview(scene: Scene, area: Painted, factor: int, room: float) -> tuple[Ar
 def _side(view: View, translucent: bool) -> Side:
     form = view.plane.header.form
     colours = form.shape[-1] - form.alpha
-    names = form.channel_names or (*("RGB" if colours == 3 else [""] * colours), *"A" * form.alpha)
+    colour_names = ["R", "G", "B"] if colours == 3 else [""] * colours
+    names = form.channel_names or colour_names + ["A"] * form.alpha
     length = view.plane.length if isinstance(view.plane, FoldedPlane) else None
     return Side(view.plane.columns, length, tuple(names[view.shown]), plain=not (view.stretch or translucent))
 
@@ -82,7 +83,14 @@ def _side(view: View, translucent: bool) -> Side:
 def _legend(scene: Scene, areas: Sequence[Painted | Patch], not_finite: bool) -> list[tuple[str, paint.Colour]]:
     inks = {} if scene.lone else paint.inks(scene.canvas.lined_up)
     used = [ink for state, ink in inks.items() if ink.meaning and any((area.states == state).any() for area in areas)]
-    return [(ink.meaning, ink.on_white) for ink in used] + [("NaN, infinite or missing", NOT_FINITE)] * not_finite
+    legend = [(ink.meaning, ink.on_white) for ink in used]
+    return [*legend, ("NaN, infinite or missing", NOT_FINITE)] if not_finite else legend
+
+
+def _least_reduction(rows: int, columns: int, room: int) -> int:
+    overview_pixels = min(_MOST_OVERVIEW_PIXELS, _PIXELS_A_BYTE * room)
+    by_area, by_side = sqrt(rows * columns / overview_pixels), max(rows, columns) / _LONGEST_SIDE
+    return ceil(max(by_area, by_side))
 
 
 def preview(inputs: Inputs, verdict: Verdict, room: int) -> Preview:
@@ -90,8 +98,7 @@ def preview(inputs: Inputs, verdict: Verdict, room: int) -> Preview:
     scene = Scene(inputs, verdict)
     canvas, changes = scene.canvas, changes_of(scene)
     pixels = canvas.rows * canvas.columns
-    overview_pixels = min(_MOST_OVERVIEW_PIXELS, _PIXELS_A_BYTE * room)
-    factor = ceil(max(sqrt(pixels / overview_pixels), max(canvas.rows, canvas.columns) / _LONGEST_SIDE))
+    factor = _least_reduction(canvas.rows, canvas.columns, room)
 
     cropped = changes[: max(1, int(_CROPS_SHARE * room / _BYTES_A_CROP))]
     patch_pixels = min(2 * room, _MOST_PATCH_BYTES // sum(view.pixel_bytes for view in scene.views.values()))

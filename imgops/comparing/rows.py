@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby, pairwise
+from math import ceil
 from typing import NamedTuple
 from zlib import crc32
 
@@ -47,15 +48,17 @@ def _rows_of(plane: Plane, other: Plane) -> _Rows:
     form, other_form = plane.header.form, other.header.form
     colours = [each.shape[-1] - each.alpha for each in (form, other_form)]
     sketched = max(1, min(_SKETCH_COLUMNS, _SKETCH_SAMPLES // max(plane.rows, other.rows)))
+    step = ceil(plane.columns / sketched)
     checksums, sketches = list[int](), []
     for band in bands_of(plane):
-        sketch = plane.as_compared(band[:, :: -(-plane.columns // sketched)])[..., : colours[0]].mean(axis=-1)
+        sketch = plane.as_compared(band[:, ::step])[..., : colours[0]].mean(axis=-1)
         sketches.append(np.nan_to_num(sketch.astype(np.float32)))
         if form.dtype != other_form.dtype:
             band = plane.as_compared(band)
         if form.shape[-1] != other_form.shape[-1]:
             band = band[..., : min(colours)]
-        checksums += (crc32(row.data) for row in np.ascontiguousarray(band).reshape(len(band), -1).view(np.uint8))
+        row_bytes = np.ascontiguousarray(band).reshape(len(band), -1).view(np.uint8)
+        checksums += (crc32(row.data) for row in row_bytes)
     return _Rows(np.array(checksums), np.concatenate(sketches))
 
 
@@ -118,15 +121,20 @@ def line_up(plane_a: Plane, plane_b: Plane) -> list[Run]:
             paired = min(rows_a, rows_b)
             cut = _best_cut(a, b, start, stop, paired) if paired else 0
             cut_a, cut_b = start[0] + cut, start[1] + cut
-            runs += [Run(done_a, done_b, cut_a - done_a), Run(cut_a, None, rows_a - paired)]
-            runs.append(Run(None, cut_b, rows_b - paired))
-            done_a, done_b = cut_a + rows_a - paired, cut_b + rows_b - paired
+            removed, inserted = rows_a - paired, rows_b - paired
+            runs += [Run(done_a, done_b, cut_a - done_a), Run(cut_a, None, removed), Run(None, cut_b, inserted)]
+            done_a, done_b = cut_a + removed, cut_b + inserted
     runs.append(Run(done_a, done_b, plane_a.rows - done_a))
     return [run for run in runs if run.rows]
 
 
 def can_line_up(a: Plane, b: Plane) -> bool:
     return a.columns == b.columns > 0 and a.rows != b.rows and min(a.rows, b.rows) > 0
+
+
+def _in_words(run: Run) -> str:
+    rows = "1 row" if run.rows == 1 else f"{run.rows} rows"
+    return f"{rows} inserted at y={run.b}" if run.a is None else f"{rows} removed at y={run.a}"
 
 
 def describe_shift(pair: Pair) -> str | None:
@@ -136,11 +144,7 @@ def describe_shift(pair: Pair) -> str | None:
     a, b = pair.plane(0, 0), pair.plane(1, 0)
     if not (a and b and can_line_up(a, b)):
         return None
-    shifts = [
-        f"{rows} row{'s' * (rows > 1)} " + (f"inserted at y={in_b}" if in_a is None else f"removed at y={in_a}")
-        for in_a, in_b, rows in line_up(a, b)
-        if in_a is None or in_b is None
-    ]
+    shifts = [_in_words(run) for run in line_up(a, b) if run.a is None or run.b is None]
     if len(shifts) > _MOST_NAMED + 1:
         shifts[_MOST_NAMED:] = [f"and rows inserted or removed in {len(shifts) - _MOST_NAMED} more places"]
     return ", ".join(shifts)

@@ -41,8 +41,10 @@ class Scene:
         self._comparable = verdict.pixels is not None or not one_size or only_pages_differ
         self._names = max((plane.header.form.channel_names for plane in firsts), key=len)
 
-        page = pair.page_of(worst) if worst else min(self._page_counts) if only_pages_differ else 0
-        channel = None if all(map(_is_viewable, firsts)) else worst.channel if worst else 0
+        page, worst_channel = (pair.page_of(worst), worst.channel) if worst else (0, 0)
+        if only_pages_differ and not worst:
+            page = min(self._page_counts)  # the first that only one side has
+        channel = None if all(map(_is_viewable, firsts)) else worst_channel
         self.canvas = Canvas(pair, page, channel, self._comparable, self.lone)
         self.changes = Changes(self.canvas)
         self.worst = (worst.x, worst.y) if worst else None

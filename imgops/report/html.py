@@ -45,8 +45,9 @@ def _listed(cases: Sequence[Case], columns: Sequence[Column]) -> list[Case]:
 
     ordered = worst_first(cases)
     passes = sorted((case for case in ordered if not case.failed), key=interest, reverse=True)
+    failures = [case for case in ordered if case.failed]
     kept = {case.title for case in passes[:MOST_PASSES]}
-    return [case for case in ordered if case.failed][:MOST_FAILURES] + [case for case in ordered if case.title in kept]
+    return failures[:MOST_FAILURES] + [case for case in ordered if case.title in kept]
 
 
 def _left_out(cases: Sequence[Case], listed: Sequence[Case]) -> Markup:
@@ -72,7 +73,8 @@ def _link(case: Case, columns: Sequence[Column]) -> Markup:
         scores["share"] = 1, figure
     for column in columns:
         if case.title in column.values:
-            scores[column.name] = max(-_LARGEST, min(column.badness(case.title), _LARGEST)), column.cell(case.title)
+            badness = max(-_LARGEST, min(column.badness(case.title), _LARGEST))
+            scores[column.name] = badness, column.cell(case.title)
     title = case.title
     return markup(_LINK, anchor=anchor(title), kind=case.kind, scores=json.dumps(scores), title=title, figure=figure)
 

@@ -18,15 +18,14 @@ def _detail(value: Any) -> str:
 
 def info_lines(name: str, info: dict[str, Any]) -> list[str]:
     low, nonfinite = info["min"], info["nonfinite"]
-    has_samples = low is not None and (isinstance(low, list) or not isnan(low))
+    per_channel = isinstance(low, list)
+    has_samples = per_channel or (low is not None and not isnan(low))
     span = f"range {_figure(low)} to {_figure(info['max'])}" if has_samples else "no finite samples"
     lines = [f"{name}: {info['format']}, {info['description']}, {info['dtype']}, {span}"]
     if has_samples:
-        odd = (
-            f", NaN or infinite {_figure(nonfinite)}"
-            if (sum(nonfinite) if isinstance(low, list) else nonfinite)
-            else ""
-        )
-        lines.append(f"  mean {_figure(info['mean'])}, std {_figure(info['std'])}{odd}")
-    details = ({"axes": info["axes"]} if info["axes"].keys() - {"c"} else {}) | info["metadata"]
+        lines.append(f"  mean {_figure(info['mean'])}, std {_figure(info['std'])}")
+        if any(nonfinite) if per_channel else nonfinite:
+            lines[-1] += f", NaN or infinite {_figure(nonfinite)}"
+    has_outer_axes = info["axes"].keys() - {"c"}
+    details = {"axes": info["axes"], **info["metadata"]} if has_outer_axes else info["metadata"]
     return lines + [f"  {key}: {_detail(value)}" for key, value in details.items()]

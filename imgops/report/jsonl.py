@@ -18,15 +18,17 @@ def _strict(value: Any) -> Any:
     return [_strict(each) for each in value] if isinstance(value, list | tuple) else value
 
 
+def _known(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
 def line(record: dict[str, Any]) -> str:
     return json.dumps(_strict(record), allow_nan=False)
 
 
 def record_of(result: Result, verify: bool) -> dict[str, Any]:
     record: dict[str, Any] = {"a": result.a, "b": result.b, "output": result.output, "status": result.status}
-    record |= {
-        key: value for key in ("message", "shape", "dtype", "clipped") if (value := getattr(result, key)) is not None
-    }
+    record |= _known({key: getattr(result, key) for key in ("message", "shape", "dtype", "clipped")})
     if verify:
         record["verified"] = bool(result.verified)
     record |= result.measured or {}
@@ -49,5 +51,4 @@ def _worst(sample: Sample) -> dict[str, Any]:
         "real_a": sample.real_a,
         "real_b": sample.real_b,
     }
-    known = {key: value for key, value in where_known.items() if value is not None}
-    return place | {"a": sample.a, "b": sample.b} | known
+    return place | {"a": sample.a, "b": sample.b} | _known(where_known)

@@ -24,7 +24,8 @@ def _add_case(suite: ElementTree.Element, title: str, result: Result) -> None:
             ElementTree.SubElement(properties, "property", name=name, value="" if value is None else str(value))
     lines = [str(result.message)] if verdict is None else verdict_lines(verdict)
     paths = ("A", result.a), ("B", result.b), ("highlight", result.output)
-    lines = [printable(line) for line in (*lines, *(f"{label}: {path}" for label, path in paths if path))]
+    lines += [f"{label}: {path}" for label, path in paths if path]
+    lines = [printable(line) for line in lines]  # XML forbids most control characters
     if element := _ELEMENTS.get(result.status):
         ElementTree.SubElement(case, element, message=lines[0]).text = "\n".join(lines)
     elif verdict is None or verdict.metrics or verdict.forgiven:
@@ -32,7 +33,6 @@ def _add_case(suite: ElementTree.Element, title: str, result: Result) -> None:
 
 
 def render(operands: Sequence[str], cases: Sequence[Case]) -> str:
-    """`printable` takes out the characters that XML forbids."""
     elements = Counter(_ELEMENTS.get(case.result.status) for case in cases)
     counts = {"tests": str(len(cases)), "failures": str(elements["failure"]), "errors": str(elements["error"])}
     root = ElementTree.Element("testsuites", counts)

@@ -45,8 +45,8 @@ def _metric_summary(columns: Sequence[Column]) -> list[str]:
         mean = text.metric_number(column.name, column.mean)
         if 0 < len(column.finite) < len(column.values):
             mean += f" (of {len(column.finite)} finite)"
-        worst = column.worst
-        rows.append(_row([column.heading, mean, *((column.cell(worst), _code(worst)) if worst else ("", ""))]))
+        worst = [column.cell(column.worst), _code(column.worst)] if column.worst else ["", ""]
+        rows.append(_row([column.heading, mean, *worst]))
     return [*rows, ""]
 
 

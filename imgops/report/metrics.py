@@ -5,7 +5,7 @@ from math import inf, isfinite, isnan
 from typing import NamedTuple
 
 from imgops.report.cases import distinct_titles
-from imgops.report.text import metric_label, metric_number, metric_unit, metric_value, printable
+from imgops.report.text import metric_label, metric_number, metric_unit, metric_value, metric_with_unit
 from imgops.spec.result import Result
 from imgops.spec.verdict import METRICS
 
@@ -50,12 +50,11 @@ class Column(NamedTuple):
         return metric_number(self.name, self.values[title]) if title in self.values else ""
 
     def summary(self) -> str:
-        unit = metric_unit(self.name)
-        line = f"{metric_label(self.name)}: mean {metric_number(self.name, self.mean)}{unit * (self.mean is not None)}"
+        line = f"{metric_label(self.name)}: mean {metric_with_unit(self.name, self.mean)}"
         if 0 < len(self.finite) < len(self.values):
             line += f" over the {len(self.finite)} of {len(self.values)} that are finite"
         if (worst := self.worst) is not None:
-            line += f"; worst {worst}, {self.cell(worst)}{unit * (self.values[worst] is not None)}"
+            line += f"; worst {worst}, {metric_with_unit(self.name, self.values[worst])}"
         return line
 
 
@@ -69,6 +68,12 @@ def columns_of(titled: Sequence[tuple[str, Result]]) -> list[Column]:
     return [Column(*column) for column in values.items()]
 
 
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first column to the left, and the others to the right."""
+    name_width, *widths = (max(map(len, cells)) for cells in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+
+
 def metric_table(titled: Sequence[tuple[str, Result]]) -> list[str]:
     """Lines for the terminal; none if no metric was asked for. Pairs keep their order, as layers have one."""
     titled = list(zip(distinct_titles(titled), (result for _, result in titled), strict=True))
@@ -80,10 +85,9 @@ def metric_table(titled: Sequence[tuple[str, Result]]) -> list[str]:
     shown = [title for title in titles if title in kept]
 
     rows = [["pair", *(column.heading for column in columns)]]
-    rows += [[printable(title), *(column.cell(title) for column in columns)] for title in shown]
+    rows += [[title, *(column.cell(title) for column in columns)] for title in shown]
     rows.append(["mean", *(metric_number(column.name, column.mean) for column in columns)])
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
+    lines = _aligned(rows)
     for row, title in enumerate(shown, start=1):
         if labels := [metric_label(column.name) for column, each in zip(columns, worst, strict=True) if each == title]:
             lines[row] += f"  <- worst {', '.join(labels)}"

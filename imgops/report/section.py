@@ -17,7 +17,7 @@ from imgops.spec.verdict import Verdict
 
 _FIGURE = """\
 <figure style="--width:{width};--height:{height}"><figcaption>{label}</figcaption>
-<img loading="lazy" alt="{label}" data-pane="{pane}"{values} src="data:{type};base64,{data}"></figure>"""
+<img loading="lazy" alt="{label}" data-pane="{pane}"{values} src="{source}"></figure>"""
 _AREA = """\
 <div class="area {classes}" data-crop="{crop}" data-box="{box}"><h3>{heading}</h3><div class="row">
 {figures}
@@ -66,8 +66,8 @@ def _figure(area: Area, pane: str, label: str, reduction: int) -> Markup:
         packed = _base64(found.stored), _base64(found.compared or b"")
         values = markup(' data-type="{}" data-stored="{}" data-compared="{}"', found.dtype, *packed)
     width, height = (max(1, length // reduction) for length in area.box[2:])
-    size, source = {"width": width, "height": height}, {"type": picture.media_type, "data": _base64(picture.data)}
-    return markup(_FIGURE, label=label, pane=pane, values=values, **size, **source)
+    source = markup("data:{};base64,{}", picture.media_type, _base64(picture.data))
+    return markup(_FIGURE, label=label, pane=pane, values=values, width=width, height=height, source=source)
 
 
 def _areas(preview: Preview, labels: dict[str, str]) -> Iterator[Markup]:

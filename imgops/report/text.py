@@ -84,10 +84,15 @@ def metric_number(name: str, value: float | None) -> str:
     return number(value, 4 if name in ("mae", "rmse") else 6)
 
 
+def metric_with_unit(name: str, value: float | None) -> str:
+    return metric_number(name, value) + ("" if value is None else metric_unit(name))
+
+
 def shown_metrics(verdict: Verdict) -> list[str]:
     """The usual figures where they have something to say, and then those that were asked for."""
     usual = ("mae", "rmse", "psnr") if verdict.worst and verdict.mae != inf else ()
-    return list(dict.fromkeys([*(name for name in usual if getattr(verdict, name) is not None), *verdict.metrics]))
+    with_value = [name for name in usual if getattr(verdict, name) is not None]
+    return list(dict.fromkeys([*with_value, *verdict.metrics]))
 
 
 def metrics_line(verdict: Verdict, names: Iterable[str]) -> str:
@@ -95,7 +100,7 @@ def metrics_line(verdict: Verdict, names: Iterable[str]) -> str:
         value = metric_value(verdict, name)
         if value is None:
             return f"{metric_label(name)} has no value"
-        return f"{metric_label(name)} {metric_number(name, value)}{metric_unit(name)}"
+        return f"{metric_label(name)} {metric_with_unit(name, value)}"
 
     return ", ".join(map(figure, names))
 
