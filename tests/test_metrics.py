@@ -180,3 +180,10 @@ def test_under_ulp_integer_tensors_must_be_equal():
 def test_a_verdict_says_what_is_probably_amiss():
     assert "--quant-b" in imgops.verdict(np.float32([0.5]), np.int8([64])).message
     assert "11×11" in imgops.verdict(np.zeros((4, 30)), np.zeros((4, 30)), require=["ssim>=0.9"]).message
+
+
+def test_only_equal_pictures_have_an_ssim_of_1():
+    a = np.full((200, 200), 60000, "uint16")
+    b = a.copy()
+    b[0, 0] += 1
+    assert [imgops.verdict(a, x, require=["ssim>=1"], verify=True).equal for x in (a, b)] == [True, False]

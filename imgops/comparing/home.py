@@ -21,7 +21,8 @@ class VerdictHome(Home):
         options = call.options
         check_tolerance(call)
         if options["antialiasing"] and (call.number or call.colours not in (1, 3) or any(s.quant for s in call.sides)):
-            raise OperandError(f"--antialiasing is for two grey or RGB pictures, which {call.name(0)} and B are not")
+            b = "a number" if call.number else call.name(1)
+            raise OperandError(f"--antialiasing is for two grey or RGB pictures, which {call.name(0)} and {b} are not")
         tensors = not any(call.form(index).picture for index in range(len(call.sides)))
         operation = Judgement(
             call.number,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from math import inf, isfinite, log10, sqrt
+from math import inf, isfinite, log10, nextafter, sqrt
 from typing import Any, NamedTuple, Self, assert_never
 
 import numpy as np
@@ -114,7 +114,8 @@ class Metrics:
                 if undefined or not (peak or tally.largest == 0):
                     return None
                 windows, total = make_pass(SsimProbe(sides, channels, peak or 1))
-                return total / windows if windows and isfinite(total) else None
+                highest = nextafter(1, 0) if tally.largest else 1.0  # a small difference can vanish in the rounding
+                return min(total / windows, highest) if windows and isfinite(total) else None
             case "sqnr" | "cosine":
                 aa, bb, ab, errors = own[self._products].sums[: 1 + tally.shows_alpha].sum(axis=0).tolist()
                 if undefined or not isfinite(aa + bb + errors) or (tally.largest and not errors):
