@@ -142,6 +142,19 @@ def test_verify_raises_no_false_alarm_over_last_digits(formula, types, dtype):
     same(compute(verify=True), result)
 
 
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [("x**3 / x", math.nan), ("x**3 // x", math.nan), ("x**3 * (1 / x)", math.nan), ("x ** x**3", 1)],
+)
+def test_verify_accepts_a_power_that_is_exactly_zero(formula, expected):
+    same(imgops.calc(formula, {"x": np.zeros(1, u8)}, verify=True), np.float32([expected]))
+
+
+def test_the_power_of_a_half_is_pythons():
+    x = [-math.inf, -0.0, 2.0, math.inf]
+    assert imgops.calc("x ** 0.5", {"x": np.array(x)}, verify=True).tobytes() == np.array([v**0.5 for v in x]).tobytes()
+
+
 @pytest.mark.parametrize("name", ["exp", "log", "asinh", "sqrt"])
 def test_functions_are_pythons_over_the_whole_range(name):
     x = np.concatenate([np.geomspace(1e-320, 1e308, 300), 1 + noise(50, "float64") * 1e-9, np.arange(1, 710, 7)])

@@ -1,6 +1,7 @@
 """The short ways of an elementwise formula. Whatever they are not made for, they leave to the `general` call."""
 
 from collections.abc import Callable, Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -81,8 +82,8 @@ def on_numba(formula: Formula, recipe: Recipe, cores: int, general: Any) -> Call
         return general
     function, pixels, grid, tables = loop
     (shape, dtype), *kinds = [(x.shape, x.dtype) for x in stored]
-    threads = min(cores, sum(x.nbytes for x in stored) // _BYTES_FOR_A_THREAD)
-    turn = -(-pixels // (max(threads, 1) * _TURNS))
+    threads = max(min(cores, sum(x.nbytes for x in stored) // _BYTES_FOR_A_THREAD), 1)
+    turn = ceil(pixels / (threads * _TURNS))
     parts = [(first, min(first + turn, pixels)) for first in range(0, pixels, turn)]
     crew = Crew(threads) if threads > 1 else None
 

@@ -30,9 +30,13 @@ from imgops.spec.header import Shape
 from imgops.spec.options import ArithmeticOptions, MaskOptions, MultiplyOptions, NormalizeOptions, VerdictOptions
 from imgops.steps.trial import try_device
 
-_GROUPS: dict[str, type] = dict.fromkeys(("absdiff", "subtract", "add", "divide"), ArithmeticOptions)
-_GROUPS |= {"multiply": MultiplyOptions, "compare": MaskOptions, "normalize": NormalizeOptions}
-_GROUPS |= {"verdict": VerdictOptions}
+_GROUPS: dict[str, type] = {
+    **dict.fromkeys(("absdiff", "subtract", "add", "divide"), ArithmeticOptions),
+    "multiply": MultiplyOptions,
+    "compare": MaskOptions,
+    "normalize": NormalizeOptions,
+    "verdict": VerdictOptions,
+}
 
 
 class _Kind(NamedTuple):
@@ -59,12 +63,14 @@ def _stand_in(example: Any) -> Any:
     kind = _Kind.of(example)
     if kind is None and not as_number(example):
         raise UsageError(f"preload takes arrays and numbers, not {type(example).__name__}; imgops.read gives an array")
-    if kind is None or 0 in kind.shape or (kind.device is HOST and type(example) is not np.ndarray):
+    is_subclass = isinstance(example, np.ndarray) and type(example) is not np.ndarray  # a masked one is to be refused
+    if kind is None or 0 in kind.shape or is_subclass:
         return example
     longest = max(range(len(kind.shape)), key=kind.shape.__getitem__, default=None)
     lengths = [size if axis == longest else 1 for axis, size in enumerate(kind.shape)]
-    ramp, device = (np.arange(prod(lengths)) % 101).astype(np.uint8).reshape(lengths), kind.device
-    return device.xp.broadcast_to(device.xp.astype(device.put(ramp), example.dtype), kind.shape)
+    ramp = (np.arange(prod(lengths)) % 101).astype(np.uint8).reshape(lengths)
+    xp = kind.device.xp
+    return xp.broadcast_to(xp.astype(kind.device.put(ramp), example.dtype), kind.shape)
 
 
 def _call(verb: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Call, list[Any]]:
@@ -84,8 +90,9 @@ def _call(verb: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> tu
         return combine_call(frames if listed else frames[0], keywords, ExitStack()), examples  # arrays need no files
     if not isinstance(verb, str) or verb not in _GROUPS:
         raise UsageError(f"preload has no verb {verb!r}; choose from {', '.join(_GROUPS)}, calc and combine")
-    if len(operands) != 2 - (verb == "normalize"):
-        raise UsageError(f"preload of {verb} takes an example for A{'' if verb == 'normalize' else ' and one for B'}")
+    count, wanted = (1, "an example for A") if verb == "normalize" else (2, "an example for A and one for B")
+    if len(operands) != count:
+        raise UsageError(f"preload of {verb} takes {wanted}")
     command = "compare" if verb == "verdict" else verb
     return array_call(command, _GROUPS[verb], list(map(_stand_in, operands)), keywords), list(operands)
 
@@ -116,7 +123,8 @@ class _Preloaded:
         if len(given) not in (len(arrays), len(self._kinds)):
             raise UsageError(f"this was preloaded for {len(arrays)} array{'s' * (len(arrays) != 1)}, not {len(given)}")
         operands = list(self._frames.origins if self._frames else self.operands)
-        for position, value in zip(arrays if len(given) == len(arrays) else range(len(given)), given, strict=True):
+        positions = arrays if len(given) == len(arrays) else range(len(given))
+        for position, value in zip(positions, given, strict=True):
             example, kind = operands[position], self._kinds[position]
             if isinstance(example, Constant):
                 if str(as_number(value)) != str(example):  # as text, so that NaN is like NaN

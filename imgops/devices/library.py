@@ -14,6 +14,7 @@ from imgops.errors import OperandError, UsageError
 from imgops.spec.dtypes import FLOATS, SIGNIFICAND_BITS, itemsize
 
 _WIDER = {"uint16": "int32", "uint32": "int64"}
+_NOT_IN_THE_STANDARD = ("float16", "bfloat16")
 _FEW_NUMBERS = 16
 
 
@@ -26,7 +27,7 @@ class LibraryDevice(Device):
         self._names = {own: name for name, own in self._types.items()}
 
     def _find_types(self) -> dict[str, Any]:
-        halves = {name: getattr(self.xp, name) for name in FLOATS[:2] if hasattr(self.xp, name)}  # not in the standard
+        halves = {name: getattr(self.xp, name) for name in _NOT_IN_THE_STANDARD if hasattr(self.xp, name)}
         return self.xp.__array_namespace_info__().dtypes(device=self.where) | halves
 
     def _computes_in(self, dtype: str) -> bool:

@@ -62,7 +62,8 @@ def require_one_device(operands: Sequence[Any], options: Options) -> None:
     on_devices = [each for each in frames or operands if isinstance(each, Source) and each.on_device is not None]
     if not on_devices:
         return
-    on_host = [each for each in operands[: 1 if "mask" in options else None] if isinstance(each, ArraySource)]
+    but_a_mask = operands[:1] if "mask" in options else operands
+    on_host = [each for each in but_a_mask if isinstance(each, ArraySource)]
     names = {}
     for each in frames or [*on_devices, *on_host]:
         if isinstance(each, Source):

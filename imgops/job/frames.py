@@ -87,8 +87,9 @@ class FrameReader:
         frames_a_page = self._file.frames // self._length  # a page whose channels are frames gives several at once
         bands = parts_of(region, max(PIECE_SAMPLES // frames_a_page, 1), self._form.picture)
         for _, group in groupby(bands, lambda band: band[:1]):
-            page = list(group)
-            step = 1 if len(page) > 1 else max(PIECE_SAMPLES // (frames_a_page * prod(extent(page[0]))), 1)
+            page = list(group)  # its bands. If it is only one, a piece may have room for that of several frames.
+            samples = frames_a_page * prod(extent(page[0]))
+            step = max(PIECE_SAMPLES // samples, 1) if len(page) == 1 else 1
             for start in range(0, self._length, step):
                 frames = slice(start, min(start + step, self._length))
                 for band in page:
@@ -121,8 +122,10 @@ class FrameReader:
         if read_mask:
             arrays.append(read_pages(read_mask, pages, (*band[1:3], slice(0, 1))))
         pile = self._converted(*arrays).reshape(-1, *extent(band[:3]), self._form.shape[-1])
-        if not self._over_channels:
-            return pile
+        return self._with_channels_as_frames(pile, band) if self._over_channels else pile
+
+    def _with_channels_as_frames(self, pile: Array, band: Region) -> Array:
+        """Each colour as a grey frame, with the alpha of its pixel."""
         colours = self._file.operand.colours
         planes = np.moveaxis(pile[..., :colours], -1, 1)[..., None]
         if self._form.alpha:

@@ -44,6 +44,13 @@ def _covers(slab: Region, region: Region) -> bool:
     return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(slab, region, strict=True))
 
 
+def _result_type(reduction: Reduction, dtype: str) -> str:
+    """That of the piles if each result is one of their values, else float64."""
+    has_a_middle = reduction.method == "median" and reduction.frames % 2 == 1 and dtype in RANGES  # no NaN is left out
+    picks_one = reduction.clip is None and (reduction.method in ("min", "max") or has_a_middle)
+    return dtype if picks_one else "float64"
+
+
 def _alpha_in(region: Region, reduction: Reduction) -> tuple[Any, ...] | None:
     """The index of the alpha in an array of this region, if it has one that gets the smallest of the frames'."""
     axis = reduction.alpha_axis
@@ -102,9 +109,7 @@ class Reduced(Source):
             for source, file in zip(opened, reduction.files, strict=False)
         ]
         self._picture, self._samples, self._done = header.form.picture, prod(reduction.shape), 0
-        odd = self._frames % 2 and self._dtype in RANGES
-        picks_one = reduction.clip is None and (reduction.method in ("min", "max") or (reduction.ranks and odd))
-        self.header = header._replace(form=header.form._replace(dtype=self._dtype if picks_one else "float64"))
+        self.header = header._replace(form=header.form._replace(dtype=_result_type(reduction, self._dtype)))
         total_bytes = 24 if reduction.method == "std" else 8
         # A file that is decoded whole would be decoded again for each slab.
         self._slab_samples = SLAB_BYTES // total_bytes if all_stream else max(self._samples, 1)
@@ -116,6 +121,8 @@ class Reduced(Source):
             self.on_device = self._computed_on(*devices)
 
     def reader(self, threads: int = 1) -> Reader:
+        threads = min(threads, _MOST_THREADS)
+
         @np.errstate(all="ignore")
         def read(region: Region) -> Array:
             asked, shape = region, self._reduction.shape
@@ -123,9 +130,9 @@ class Reduced(Source):
                 region = (*region[:3], slice(0, shape[3]))
             out = np.empty(extent(region), numpy_type(self.header.form.dtype))
             if out.size and (self._readers or self._reduction.ranks):
-                self._fill_at_random(out, region, min(threads, _MOST_THREADS))
+                self._fill_at_random(out, region, threads)
             elif out.size:
-                out[...] = self._slab_with(region, min(threads, _MOST_THREADS)).result(region)
+                out[...] = self._slab_with(region, threads).result(region)
             return out[..., asked[3]] if self._picture else out
 
         return read
@@ -141,12 +148,12 @@ class Reduced(Source):
         """The whole result, where the frames are. Nothing is read from there."""
         shape, dtype = self._reduction.shape, self.header.form.dtype
         result = device.empty(shape, dtype)
-        for part in parts_of(whole(shape), max(_DEVICE_SAMPLES // self._frames, 1), False) if self._samples else ():
+        parts = parts_of(whole(shape), max(_DEVICE_SAMPLES // self._frames, 1), picture=False) if self._samples else []
+        for part in parts:
             of_each = [reader.pile_on_device(part) for reader in self._readers]
             pile = of_each[0] if len(of_each) == 1 else device.xp.concat(of_each)
-            result = device.assigned(
-                result, (*part, ...), device.narrowed(_from_pile(pile, part, self._reduction), dtype)
-            )
+            reduced = device.narrowed(_from_pile(pile, part, self._reduction), dtype)
+            result = device.assigned(result, (*part, ...), reduced)
         return result
 
     def _fill_at_random(self, out: Array, region: Region, threads: int) -> None:
@@ -154,9 +161,9 @@ class Reduced(Source):
         if self._reduction.ranks:
             if not self._readers and self._spilled is None:
                 self._spilled = self._spill(threads)
-            size = itemsize(self._dtype)
             pile_bytes = min(max(_PILE_BYTES, _LEAST_READ_BYTES * self._frames), SLAB_BYTES // 4)
-            samples, threads = max(pile_bytes // (size * self._frames), 1), min(threads, SLAB_BYTES // pile_bytes)
+            samples = max(pile_bytes // (itemsize(self._dtype) * self._frames), 1)
+            threads = min(threads, SLAB_BYTES // pile_bytes)
 
         @np.errstate(all="ignore")
         def fill(part: Region) -> None:

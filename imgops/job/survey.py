@@ -60,8 +60,10 @@ def _slim(header: Header) -> Header:
 
 
 def _surveyed(openers: Sequence[Opener], files: ExitStack) -> _Survey:
+    """Read each header. The files stay open in `files` if they are few, and can all be read at random."""
     headers, unselected, opened = list[Header](), list[Header](), list[Source]()
-    held, room, all_stream = files.enter_context(ExitStack()), _most_open_files(), True
+    held, all_stream = files.enter_context(ExitStack()), True
+    room = _most_open_files()  # below 0 once they are to be opened in turn
     for opener in openers:
         source = held.enter_context(opener())
         origin, kept = origin_of(source)
@@ -70,7 +72,8 @@ def _surveyed(openers: Sequence[Opener], files: ExitStack) -> _Survey:
         unselected.append(_slim(origin.header) if headers else origin.header)
         headers.append(_slim(source.header) if headers else source.header)
         all_stream = all_stream and (origin.streams or _is_in_memory(origin))
-        room -= not _is_in_memory(origin)
+        if not _is_in_memory(origin):
+            room -= 1
         if room >= 0 and _reads_at_random(origin) and (not origin.mask or _reads_at_random(origin.mask)):
             opened.append(source)
         else:
@@ -96,6 +99,7 @@ def _as_picture(opener: Opener, model: Header, layout: str) -> Iterator[Source]:
 
 
 def _of_one_kind(openers: Sequence[Opener], along: Callable[[Header], Along], layout: str, files: ExitStack) -> _Survey:
+    """The survey, in which the frames are all pictures or all tensors."""
     survey = _surveyed(openers, files)
     pictures = [header for header in survey.headers if header.form.picture]
     if len(pictures) in (0, len(openers)):
@@ -204,14 +208,18 @@ def averaged(
     role: Role, name: str, openers: Sequence[Opener], over_channels: bool, options: Options, files: ExitStack
 ) -> tuple[Given, Source]:
     """A flat or a dark: the mean of all its frames, as they are stored."""
-    own = Options({key: options[key] for key in ("layout", "no_geo") if key in options}, method="mean")
-    own |= {"alpha_channel": "data"} | ({"mixed": "raw"} if options["mixed"] == "raw" else {})
+    own = Options({key: options[key] for key in ("layout", "no_geo") if key in options})
+    own |= {"method": "mean", "alpha_channel": "data"}
+    if options["mixed"] == "raw":
+        own["mixed"] = "raw"
     along = partial(along_for_averaging, over_channels=over_channels)
     with ExitStack() as frames:
         survey = _of_one_kind(openers, along, options["layout"][0], frames)
         first, *others = survey.headers
         for other in others:
-            if (types := (first.form.dtype, other.form.dtype))[0] != types[1]:
-                raise mismatch(first, other, f" ({', '.join(types)}); frames to average must be alike")
+            if other.form.dtype != first.form.dtype:
+                raise mismatch(
+                    first, other, f" ({first.form.dtype}, {other.form.dtype}); frames to average must be alike"
+                )
         stated, source = _reduced(name, survey, along, own, frames)
         return Given(role, source.header, stated), source if source.on_device is not None else _Kept(source, files)

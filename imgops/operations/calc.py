@@ -30,14 +30,14 @@ class CalcHome(Home):
 
     def decide(self, call: Call) -> Decision:
         terms = tuple(_with_index(term, call) for term in call.options["formula"].terms)
-        uses = [term for term in terms if term.op == "operand"]
-        unindexed = {term.operand for term in uses if term.channel is None}
+        unindexed = {term.operand for term in terms if term.op == "operand" and term.channel is None}
         with_alpha = call.alpha == "data" and bool(unindexed)
         operation = Calculation(terms, with_alpha, _with_kept_alpha(terms, call), None)
         if any(len(term.number) not in (0, 1, call.colours + with_alpha) for term in terms):
             raise OperandError("the formula gives one channel, so each number in it must be a single one")
         dtype, exact_to = _type_and_exactness(operation, call)
-        has_alpha, colours = with_alpha or bool(operation.alphas), None if 0 in unindexed else call.colours
+        has_alpha = with_alpha or bool(operation.alphas)
+        colours = None if 0 in unindexed else call.colours  # None keeps A's channels, with their names
         if operation.is_condition:
             store = Store(call.options["dtype"] or "uint8")
             if "nodata" in call.options:
@@ -85,10 +85,10 @@ def _with_index(term: Term, call: Call) -> Term:
     if header.form.picture and channels != header.form.shape[-1]:
         raise OperandError(f"{header.name}'s channels would meet the pages of another operand, so none can be picked")
     if len(found := indices_of(term.channel, channels, header)) != 1:
-        known = "".join(f", {name}" for name in names[:20] if name)
+        known = [f"0 to {channels - 1}" if channels > 1 else "only 0", *filter(None, names[:20])]
         raise OperandError(
             f"the formula picks the channel {term.channel!r}, but {header.name} has no one channel of that name or "
-            f"index; it has {f'0 to {channels - 1}' if channels > 1 else 'only 0'}{known}"
+            f"index; it has {', '.join(known)}"
         )
     return term._replace(channel=found[0])
 
@@ -106,6 +106,14 @@ def _sides(operation: Calculation, operands: Sequence[Operand], colours: int) ->
     return [Samples(operands, index, colours, operation.with_alpha) for index in range(count)]
 
 
+def _type_that_holds(low: int, high: int, common: str) -> str:
+    """The operands' common type if it will do, else the smallest that does."""
+    if common in FLOATS or (RANGES[common][0] <= low and high <= RANGES[common][1]):
+        return common
+    smallest = str(integer_type(low, high))
+    return smallest if smallest in RANGES else "float64"
+
+
 def _type_and_exactness(operation: Calculation, call: Call) -> tuple[str, int | None]:
     """The result's type; and, if the formula is exact, how large a whole number may grow on the way."""
     types, terms = [each.seen_as for each in call.sides], operation.terms
@@ -114,11 +122,8 @@ def _type_and_exactness(operation: Calculation, call: Call) -> tuple[str, int | 
         return real_type(*types), None
     widest = 2**_WIDEST_BITS
     result = evaluated(terms, _sides(operation, call.operands, call.colours), widest)
-    if not result.inexact and reach(x := result.number) <= FLOAT64_HOLDS:
-        common = common_type(*types)
-        holds = common in FLOATS or (RANGES[common][0] <= x.low and x.high <= RANGES[common][1])
-        smallest = integer_type(x.low, x.high)
-        return common if holds else str(smallest) if smallest in RANGES else "float64", widest
+    if not result.inexact and reach(result.number) <= FLOAT64_HOLDS:
+        return _type_that_holds(result.number.low, result.number.high, common_type(*types)), widest
     if call.options["dtype"] != "float64":
         limit = f"2**{_WIDEST_BITS} on the way" if result.inexact else "2**53"
         raise OperandError(

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import product
-from math import isnan
+from math import inf, isnan
 from typing import NamedTuple
 
 from imgops.operations.samples import Samples
@@ -49,7 +49,12 @@ def _rounded(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
 
 
 def _power(x: Value, y: Value) -> Value:
-    return x * x if y.op == "constant" and y.detail.values == (2,) else step("pow", x, y)
+    fixed = y.detail.values if y.op == "constant" else None
+    if fixed == (2,):
+        return x * x
+    if fixed == (0.5,):  # numpy would take the root too, but unlike Python's power that has −0, and NaN for −∞
+        return where(x.compare("equal", -inf), inf, (x + 0).apply("sqrt"))
+    return step("pow", x, y)
 
 
 def _clip(x: Value, low: Value, high: Value) -> Value:

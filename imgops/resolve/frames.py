@@ -33,7 +33,9 @@ def tensor_axis(form: Form, axis: str, layout: str) -> int:
 def along_for_combine(header: Header, options: Options, alone: bool) -> Along:
     """The axis that --along names; or else, of a file that is given `alone`, its only outer one."""
     form, axis = header.form, options["along"]
-    lengths = axis_lengths(form, options["layout"][0]) | ({} if form.picture or not form.shape else {"page": 1})
+    lengths = axis_lengths(form, options["layout"][0])
+    if not form.picture and form.shape:
+        lengths = lengths | {"page": form.shape[0]}
     if axis is not None and axis not in lengths:
         if any(selected.axis == axis for selected in options["select"]):
             return ()  # --select has left one frame of it
@@ -68,13 +70,16 @@ def frame_form(header: Header, along: Along, layout: str) -> tuple[Form, int]:
     kept = {axis: (0, form.shape[-1] - 1) if axis == "c" and form.alpha else (0,) for axis in along}
     frame = narrowed(header, kept, layout).form
     lengths = dict(form.outer_axes) | {"c": form.shape[-1] - form.alpha}
-    return frame._replace(channel_names=()) if "c" in along else frame, prod(lengths[axis] for axis in along)
+    if "c" in along:
+        frame = frame._replace(channel_names=())
+    return frame, prod(lengths[axis] for axis in along)
 
 
 def _require_one_shape(first: Header, second: Header) -> None:
     a, b = first.form, second.form
-    same_axes = a.axes == b.axes or (not (a.axes and b.axes) and len(a.axes + b.axes) == 1)  # unnamed pages meet one
-    same_axes &= a.page_axes == b.page_axes or not (a.page_axes and b.page_axes)
+    pages_meet_one_axis = len(a.axes + b.axes) == 1  # the other's have no name
+    pages_factor_alike = a.page_axes == b.page_axes or not (a.page_axes and b.page_axes)
+    same_axes = (a.axes == b.axes or pages_meet_one_axis) and pages_factor_alike
     if (a.shape, a.picture, a.alpha) != (b.shape, b.picture, b.alpha) or not same_axes:
         raise mismatch(first, second, "; frames must all have one shape")
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from imgops.channels import FEW
 from imgops.model import Array, Block, whole
-from imgops.spec.dtypes import FLOATS
 from imgops.steps.expression import UNBOUNDED
 from imgops.steps.formula import Formula, Step, needed
 from imgops.steps.inexact import TRANSCENDENTAL
@@ -93,6 +92,13 @@ def _passes_trial(
     return not disagreeing(found, expected).any()
 
 
+def _suits_numba(steps: Sequence[Step], arrays: Sequence[Array]) -> bool:
+    """It has no 16-bit floats, and its functions would be slower than numpy's and differ in the last bit."""
+    dtypes = {step.dtype for step in steps} | {x.dtype.name for x in arrays}
+    has_the_types = dtypes.isdisjoint({"float16", "bfloat16", UNBOUNDED})
+    return has_the_types and len(steps) <= _MOST_STEPS and not any(step.op in TRANSCENDENTAL for step in steps)
+
+
 @np.errstate(all="ignore")
 def compiled_loop(formula: Formula, arrays: Sequence[Array], working: Sequence[Array]) -> Loop | None:
     """The loop for the formula's first output; None where numpy is to do the work.
@@ -104,15 +110,13 @@ def compiled_loop(formula: Formula, arrays: Sequence[Array], working: Sequence[A
     assert first is not None
     steps = [*formula.steps, formula.steps[first]._replace(op="spread", args=(first,), detail=None)]
     used = [steps[number] for number in needed(steps, [output])]
-    # numba has no 16-bit floats, and its functions would be slower than numpy's and differ in the last bit.
-    dtypes = {step.dtype for step in used} | {x.dtype.name for x in arrays}
-    if dtypes & {*FLOATS[:2], UNBOUNDED} or any(step.op in TRANSCENDENTAL for step in used):
+    if not _suits_numba(used, arrays):
         return None
 
     # Where a step looks across the channels they are written out. Otherwise they are one more axis.
     by_pixel = any(step.op in _ACROSS_CHANNELS for step in used)
     interleaved = all(x.shape[-1] <= FEW and _strides(x, x.ndim)[-1] <= 1 for x in working)
-    if (by_pixel and not interleaved) or len(used) > _MOST_STEPS:
+    if by_pixel and not interleaved:
         return None
     steps, tables = _tables_as_inputs(steps, len(arrays) - 1, by_pixel)
     arrays, working = [*arrays, *tables], [*working, *tables]

@@ -55,7 +55,8 @@ def _parts(formula: Formula) -> Iterator[tuple[list[Step], Sequence[int | None],
     """Steps, their outputs and their tolerance. Inexact steps are tried alone, so that all the rest must be exact."""
     exact = [step._replace(op="spread", args=step.args[:1]) if is_inexact(step) else step for step in formula.steps]
     yield exact, formula.outputs, 0
-    for op, dtype, count in {(step.op, step.dtype, len(step.args)): 0 for step in formula.steps if is_inexact(step)}:
+    inexact = {(step.op, step.dtype, len(step.args)) for step in formula.steps if is_inexact(step)}
+    for op, dtype, count in sorted(inexact):
         inputs = [Step("input", (), dtype, 1, index) for index in range(count)]
         yield [*inputs, Step(op, tuple(range(count)), dtype, 1)], [count], _ULPS
 
@@ -83,7 +84,10 @@ def try_device(formula: Formula, device: Any) -> None:
         block = _hard_block(steps)
         moved = block._replace(arrays=[device.put(array) for array in block.arrays])
         results = zip(DeviceRunner(steps, outputs, device)(moved), Runner(steps, outputs)(block), strict=True)
-        for found, expected in [(device.get(ours), numpys) for ours, numpys in results if ours is not None]:
+        for on_device, expected in results:
+            if on_device is None:
+                continue
+            found = device.get(on_device)
             if (wrong := disagreeing(found, expected, ulps)).any():
                 at = np.unravel_index(wrong.argmax(), wrong.shape)
                 operands = [str(x[at[:-1]][at[-1] % x.shape[-1]]) for x in block.arrays if x is not None]

@@ -37,6 +37,10 @@ class Span(NamedTuple):
         """Where it might be 0, or might have either sign."""
         return np.False_ if self.high is self.low else (self.low <= 0) & (self.high >= 0)
 
+    @property
+    def may_be_infinite(self) -> Any:
+        return np.isinf(self.low) | np.isinf(self.high)
+
 
 def _holds(truth: Callable[..., Any], *args: Array) -> Array:
     """1 or 0, and NaN where an argument is."""
@@ -143,11 +147,19 @@ def _has_a_turn(op: Op, args: Sequence[Span]) -> Any:
         x, y = args
         return (x.low <= y.high) & (y.low <= x.high) & ((x.low < x.high) | (y.low < y.high))
     if op == "**":
-        return args[0].is_near_zero | ((args[0].low < 0) & (args[1].low < args[1].high))
+        base, power = args
+        zero_or_infinite = (base.low == 0) | base.may_be_infinite
+        return base.is_near_zero | ((base.low < 0) & (power.low < power.high)) | (zero_or_infinite & power.is_near_zero)
+    if op == "*" and not all(arg.whole for arg in args):
+        x, y = args
+        return (x.is_near_zero & y.may_be_infinite) | (y.is_near_zero & x.may_be_infinite)
+    if op in ("/", "//"):
+        dividend, divisor = args
+        return divisor.is_near_zero | (dividend.is_near_zero & (divisor.low == 0))
     if op == "%":
         first, *others = (functions.floor_division(*ends)[0] for ends in product(*(arg.ends for arg in args)))
         return reduce(np.logical_or, [(each < first) | (each > first) for each in others], args[1].is_near_zero)
-    return args[1].is_near_zero if op in ("/", "//") else np.False_
+    return np.False_
 
 
 def _carried(op: Op, args: Sequence[Span], marks: Sequence[Any]) -> Any:
