@@ -402,3 +402,9 @@ def test_a_scale_is_kept_only_if_all_frames_have_it():
 
 def test_a_deviation_that_overflows_is_verified():
     same(imgops.combine(np.float64([[1], [-1e300]]), method="std", verify=True), np.float64([math.inf]))
+
+
+@pytest.mark.parametrize("alpha_channel", ["keep", "drop"])
+def test_a_tensors_columns_are_not_taken_for_channels_once_those_are_reduced(alpha_channel):
+    with pytest.raises(imgops.OperandError, match="--select c="):
+        imgops.combine(noise((3, 5, 4, 4)), along="c", alpha_channel=alpha_channel)

@@ -41,6 +41,11 @@ def along_for_combine(header: Header, options: Options, alone: bool) -> Along:
             return ()  # --select has left one frame of it
         own = ", ".join(lengths) or "only rows and columns"
         raise OperandError(f"--along {axis}: {header.name} does not have that axis; it has {own}")
+    if axis == "c" and not form.picture and "alpha_channel" in options and options["alpha_channel"] != "data":
+        raise OperandError(
+            f"--along c leaves {header.name} no axis for an alpha; leave --alpha-channel out, and pick the channels "
+            "with --select c="
+        )
     if axis is not None or not alone:
         return (axis,) if axis else ()
     outer = tuple(name for name in lengths if name != "c")
