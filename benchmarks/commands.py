@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cv2
-from common import HERE, IMGOPS, PYTHON, add_timing_options, command_seconds, run_command, scene, side_by_side
+from common import HERE, IMGOPS, PYTHON, add_timing_options, run_command, scene, side_by_side
 from workloads import WORKLOADS
 
 
@@ -26,21 +26,20 @@ class Outcome(NamedTuple):
     pictures: list  # some of them
 
 
-def outcome_of(command):
-    code = run_command(command).code
+def outcome_of(run):
+    """Of the command that ran last."""
     paths = sorted([*Path().glob("out.*"), *Path().glob("out/*")])
     pictures = [cv2.imread(str(path), cv2.IMREAD_UNCHANGED) for path in paths[::16]]
-    return Outcome(code, sum(path.stat().st_size for path in paths), pictures)
+    return Outcome(run.code, sum(path.stat().st_size for path in paths), pictures)
 
 
-def check(title, commands):
+def check(title, outcomes):
     """Stop unless imgops agrees with OpenCV, or passes where that has no script. Gives the ratio of their bytes."""
-    ours = outcome_of(commands["imgops"])
-    theirs = outcome_of(commands["opencv"]) if "opencv" in commands else Outcome(0, 0, [])
+    ours, theirs = outcomes["imgops"], outcomes.get("opencv", Outcome(0, 0, []))
     if ours.code != theirs.code:
         sys.exit(f"{title}: imgops exits {ours.code} in place of {theirs.code}")
     for a, b in zip(ours.pictures, theirs.pictures, strict=True):
-        allowed = 3 if "jpg" in commands["imgops"] else 1e-7 if a.dtype.kind == "f" else 0
+        allowed = 3 if "jpg" in WORKLOADS[title].imgops else 1e-7 if a.dtype.kind == "f" else 0
         if cv2.absdiff(a, b).mean() > allowed:
             sys.exit(f"{title}: the pictures differ")
     return ours.size / theirs.size if ours.size else None
@@ -58,11 +57,18 @@ def race(title, options):
     if not (peers := peers_of(WORKLOADS[title])):
         return f"needs {WORKLOADS[title].program}"
     commands = {"imgops": [*IMGOPS, *WORKLOADS[title].imgops.split()], **peers}
-    bytes_ratio = check(title, commands)
     if title == "png-absdiff":
         commands["--verify"] = [*commands["imgops"], "--verify"]
-    timers = {name: partial(command_seconds, command, options.cpu) for name, command in commands.items()}
-    seconds = side_by_side(timers, options.rounds)
+    outcomes = {}
+
+    def timed(name):
+        run = run_command(commands[name])
+        if name in ("imgops", "opencv") and name not in outcomes:
+            outcomes[name] = outcome_of(run)
+        return run.cpu if options.cpu else run.wall
+
+    seconds = side_by_side({name: partial(timed, name) for name in commands}, options.rounds)
+    bytes_ratio = check(title, outcomes)
     lead = min(seconds[name] for name in peers) / seconds["imgops"]
     times = ", ".join(f"{name} {each:.2f} s" for name, each in seconds.items())
     return f"{lead:.2f}x; {times}" + (f"; {bytes_ratio:.2f} of OpenCV's bytes" if bytes_ratio else "")

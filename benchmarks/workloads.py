@@ -1,8 +1,10 @@
 """The jobs that commands.py times, and their inputs. Each input is drawn into the current folder as `a` and `b`."""
 
 import os
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -33,13 +35,23 @@ def mosaic(photos, width, height):
     return picture
 
 
+def save_pair(number, a, b):
+    """Without a B, A's file is copied."""
+    a_name, b_name = (f"{side}/{number:03}.png" for side in "ab")
+    save(a_name, a)
+    if b is None:
+        os.makedirs("b", exist_ok=True)
+        shutil.copy(a_name, b_name)
+    else:
+        save(b_name, b)
+
+
 def png_pairs(photos, differing=1):
     """One pair in `differing` differs. The others have the same bytes."""
 
     def make(number):
         photo = nth_photo(photos, number)
-        save(f"a/{number:03}.png", photo)
-        save(f"b/{number:03}.png", photo if number % differing else recompressed(photo))
+        save_pair(number, photo, None if number % differing else recompressed(photo))
 
     for_each_file(make)
 
@@ -52,8 +64,8 @@ def screenshot_pairs(changed, differing):
     page = screenshot()
 
     def make(number):
-        save(f"a/{number:03}.png", np.roll(page, 4 * number, axis=0))
-        save(f"b/{number:03}.png", np.roll(page if number % differing else changed, 4 * number, axis=0))
+        scrolled = partial(np.roll, shift=4 * number, axis=0)
+        save_pair(number, scrolled(page), None if number % differing else scrolled(changed))
 
     for_each_file(make)
 
