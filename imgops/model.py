@@ -266,7 +266,7 @@ def sample_type(dtype: np.dtype[Any], name: str) -> str:
         return known
     if dtype.name == "bfloat16":
         return "bfloat16"
-    raise unsupported(name, "pickled Python objects" if dtype.hasobject else f"{dtype.name} samples")
+    raise unsupported(name, "Python objects, perhaps pickled" if dtype.hasobject else f"{dtype.name} samples")
 
 
 def unsupported(name: str, kind: str) -> OperandError:

@@ -115,6 +115,15 @@ def test_a_uint32_channel_refuses_a_fraction():
     same_channels("out.exr", {"Y": np.float32([[0.5]]), "id": np.float32([[1.5]])})
 
 
+def test_a_half_channel_beside_a_float_one_never_overflows_in_silence():
+    save("a.exr", {"Y": np.float16([[60000]]), "Z": np.float32([[3]])})
+    imgops.run("calc", "2 * x", {"x": "a.exr"}, output="twice.exr")
+    imgops.run("combine", ["a.exr", "twice.exr"], method="sum", output="sum.exr")
+    same_channels("sum.exr", {"Y": np.float32([[180000]]), "Z": np.float32([[9]])})
+    [result] = imgops.run("multiply", "a.exr", 2, output="out.exr")
+    assert "Y is float16" in result.message
+
+
 @pytest.mark.parametrize("count", [2, 5, 12])
 @pytest.mark.parametrize("alpha", [False, True])
 def test_unnamed_channels_read_back_in_their_order(count, alpha):

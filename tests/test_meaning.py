@@ -325,3 +325,10 @@ def test_bands_called_b_g_r_are_not_a_plain_pictures():
     gdal_write("bgr.tif", np.moveaxis(rgb[..., ::-1], -1, 0), attributes={"descriptions": list("BGR")})
     assert "--select c=B,G,R" in imgops.verdict("bgr.tif", "rgb.png").message
     assert imgops.verdict("bgr.tif", "rgb.png", select=["c=R,G,B"])
+
+
+def test_gdal_sees_every_missing_sample_where_a_mask_meets_nodata():
+    gdal_write("a.tif", u8([[[1, 2, 3]], [[4, 5, 6]]]), valid=[[True, True, False]])
+    gdal_write("b.tif", u8([[[0, 1, 1]], [[1, 1, 1]]]), nodata=0)
+    written("add", "a.tif", "b.tif")
+    assert by_gdal() == [[None, 3, None], [5, 6, None]]

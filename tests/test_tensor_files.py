@@ -213,3 +213,8 @@ def test_bfloat16_is_read_from_every_kind_of_file():
     for options in ({}, {"raw": (Dump("float16", None),)}):
         with pytest.raises(imgops.ReadError, match="--raw bfloat16"):
             header_of("x.npy", **options)
+
+
+def test_python_names_one_tensor_as_results_do():
+    np.savez("layers.npz", first=np.uint8([1]), second=np.uint8([2]))
+    assert imgops.add("layers.npz/first", "layers.npz/second").tolist() == [3]

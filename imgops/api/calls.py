@@ -74,7 +74,7 @@ def as_path(value: Any) -> str:
 def as_origin(value: Any, name: str, options: Options) -> Input | Source:
     if type(value) is not np.ndarray:
         if isinstance(value, str | os.PathLike):
-            return Input(path := as_path(value), path)
+            return listing.named_input(as_path(value))
         if isinstance(value, int | float | Fraction) or value is None:
             raise UsageError(f"{name} is {value!r}, but must be an array, a path or a Pillow image")
     return memory_source(value, name, options)

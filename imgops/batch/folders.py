@@ -86,20 +86,11 @@ def with_unreadable_as_faults(folder: Folder) -> Folder:
     return folder._replace(faults=folder.faults | faults, passed_over=passed_over)
 
 
-def open_file(name: str, temporaries: ExitStack) -> Input:
-    """A file, or one tensor that is named as results name it: ref.npz/conv1."""
-    for ending in _CONTAINER_ENDINGS:
-        stem, found, key = name.partition(f"{ending}/")
-        if found and os.path.isfile(stem + ending):
-            return listing.file_input(stem + ending, temporaries)._replace(name=name, member=key)
-    return listing.file_input(name, temporaries)
-
-
 def open_path(name: str, options: Options, temporaries: ExitStack) -> Folder | Input:
     """What one path stands for. A container of several tensors is a folder."""
     if os.path.isdir(name):
         return open_folder(name, options)
-    file = open_file(name, temporaries)
+    file = listing.file_input(name, temporaries)
     if not (tensors := _tensors(file)):
         return file
     wanted = {key: tensor for key, tensor in tensors.items() if _is_wanted(options, key)}
@@ -112,7 +103,7 @@ def listed(name: str, options: Options, temporaries: ExitStack) -> Folder:
         folder = open_folder(name, options)
         require_images(folder, options)
         return folder
-    file, base = open_file(name, temporaries), os.path.basename(name)
+    file, base = listing.file_input(name, temporaries), os.path.basename(name)
     wanted = _wanted_in(name, file, options)
     return Folder(name, file.path, {base + path.removeprefix(name): each for path, each in wanted.items()}, {}, [])
 

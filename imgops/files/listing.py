@@ -12,7 +12,7 @@ from imgops.errors import ReadError, UsageError
 from imgops.files.identity import Identity, identity
 from imgops.files.publish import STANDARD_STREAM
 from imgops.spec import values
-from imgops.spec.filetypes import SIGNATURE_BYTES, has_image_extension, recognise
+from imgops.spec.filetypes import CONTAINERS, SIGNATURE_BYTES, has_image_extension, recognise
 from imgops.spec.given import Constant
 from imgops.spec.header import Input
 
@@ -151,6 +151,15 @@ def as_number(text: str) -> Constant | None:
         raise UsageError(f"the operand {text}: {error}") from None
 
 
+def named_input(name: str) -> Input:
+    """A file, or one tensor that is named as results name it: ref.npz/conv1."""
+    for extension in CONTAINERS:
+        stem, found, key = name.partition(f".{extension}/")
+        if found and os.path.isfile(path := f"{stem}.{extension}"):
+            return Input(name, path, key)
+    return Input(name, name)
+
+
 def file_input(name: str, temporaries: ExitStack) -> Input:
     """A file. Standard input and pipes are first copied to a temporary file, as decoders must seek."""
     if name != STANDARD_STREAM:
@@ -159,7 +168,8 @@ def file_input(name: str, temporaries: ExitStack) -> Input:
         except OSError:
             mode = 0  # opening it will say why
         if not stat.S_ISFIFO(mode):
-            return Input(name, os.path.join(os.getcwd(), name))
+            file = named_input(name)
+            return file._replace(path=os.path.join(os.getcwd(), file.path))
     elif sys.stdin is None or sys.stdin.isatty():
         raise UsageError("- stands for standard input, but nothing is piped in")
     import shutil

@@ -12,6 +12,7 @@ from imgops.spec.options import Options
 from imgops.spec.recipe import Axes, Operand
 
 _NO_RESIZING = "; nothing is padded, cropped or resized, so make them match"
+_BY_NAME = "; stacks meet by their axes' names, so give the one with more axes first, or narrow one with --select"
 _LARGER_FIRST = "; only B spreads over A, so give the larger one first"
 
 
@@ -132,9 +133,7 @@ def _by_name(a: Header, b: Header) -> Axes:
     where = dict(zip(dict(b.form.outer_axes), outer, strict=False))
     if dict(b.form.outer_axes).keys() - dict(a.form.outer_axes).keys():
         has_stack = a.form.shape[0] > 1 or a.form.paged_channels
-        raise mismatch(
-            a, b, "; stacks meet by their axes' names, so narrow one with --select" if has_stack else _LARGER_FIRST
-        )
+        raise mismatch(a, b, _BY_NAME if has_stack else _LARGER_FIRST)
     if b.form.paged_channels and a.form.shape[-1] - a.form.alpha == 1 < b.form.shape[-1]:
         raise mismatch(
             a, b, "; grey does not spread over channels that are stored as pages, so pick one with --select c="

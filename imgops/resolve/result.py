@@ -79,14 +79,10 @@ def store_for(
     store = Store(dtype, rounding, options["overflow"] == "wrap" and dtype in RANGES, quant)
     by_value = any(each.nodata is not None for each in operands) or (makes_missing and kind in ("tif", "fits"))
     by_mask = any(each.valid is not None for each in operands)
-    masked = by_mask and kind == "tif" and "nodata" not in options
-    # A mask is of whole pixels, so samples that are missing in only some channels still need a value.
+    # A mask is of whole pixels, and GDAL obeys it alone. Samples that only some channels lack need a value.
+    masked = by_mask and kind == "tif" and "nodata" not in options and not (by_value and geometry.colours > 1)
     blacked_out = kind not in (None, "tif", "fits") and not FILE_TYPES[str(kind)].tensors  # as GDAL shows a mask
-    if (
-        "nodata" in options
-        or ((by_value or (by_mask and not blacked_out)) and not masked)
-        or (by_value and geometry.colours > 1)
-    ):
+    if "nodata" in options or (not masked and (by_value or (by_mask and not blacked_out))):
         store = store._replace(nodata=_nodata(dtype, operands, options, passes_through))
     store = store._replace(masked=masked)
     if has_alpha and headers[0].form.picture and options["alpha_channel"] != "data":

@@ -160,7 +160,9 @@ def _obstacle(name: str, form: Form) -> str | None:
 def require_fit(name: str, form: Form, output: str) -> None:
     if obstacle := _obstacle(name, form):
         able = " or ".join(f".{other}" for other in ("png", "tif", "npy") if not _obstacle(other, form))
-        raise WriteError(f"{output}: {FILE_TYPES[name].title} cannot hold {obstacle}; write {able} instead")
+        kind = FILE_TYPES[name]
+        narrower = f", or give --dtype {' or '.join(kind.dtypes)}" if obstacle == f"{form.dtype} samples" else ""
+        raise WriteError(f"{output}: {kind.title} cannot hold {obstacle}; write {able} instead{narrower}")
 
 
 def _may_inherit(a: Header, result: Form) -> bool:

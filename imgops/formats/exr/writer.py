@@ -16,11 +16,20 @@ from imgops.spec.dtypes import common_type
 def _channel_types(target: Target, names: tuple[str, ...]) -> list[str]:
     """Channels of several types are computed in their common one, and each goes back to its own."""
     dtype, own = target.form.dtype, target.metadata.exr.types if target.metadata.exr else {}
-    if own and "dtype" not in target.options and dtype == common_type(*set(own.values())):
+    # --dtype, `calc`, sums and deviations give all the channels one type.
+    has_own_type = target.options.keys() & {"dtype", "formula"} or target.total or target.options["method"] == "std"
+    if own and not has_own_type and dtype == common_type(*set(own.values())):
         return [own.get(name, dtype if dtype in structure.TYPES else "float32") for name in names]
     if dtype not in structure.TYPES:
         raise WriteError(f"{target.name}: EXR cannot hold {dtype} samples; write .tif or .npy instead")
     return [dtype] * len(names)
+
+
+def _holds(stored: Array, result: Array) -> bool:
+    """Floats may be rounded, but not to infinity."""
+    if stored.dtype.kind == "u":
+        return np.array_equal(stored, result)
+    return stored.dtype == result.dtype or np.array_equal(np.isinf(stored), np.isinf(result))
 
 
 class ExrEncoder(Encoder):
@@ -40,9 +49,9 @@ class ExrEncoder(Encoder):
         for index, name in enumerate(self._names):
             with np.errstate(all="ignore"):
                 rows[name] = band[..., index]
-            if rows[name].dtype.kind == "u" and not np.array_equal(rows[name], band[..., index]):
+            if not _holds(rows[name], band[..., index]):
                 raise WriteError(
-                    f"{self._target.name}: the channel {name} is uint32 and cannot hold its result; "
+                    f"{self._target.name}: the channel {name} is {rows[name].dtype.name} and cannot hold its result; "
                     "give --dtype float32, or leave it out with --select c="
                 )
         return rows
