@@ -14,6 +14,7 @@ settings.register_profile(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("quick", settings.get_profile("imgops"), max_examples=30)
 settings.load_profile("imgops")
 
 

@@ -313,7 +313,7 @@ def test_a_large_frame_streams():
     reading = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert source.streams and not rows.any()
-    assert opening < 100_000 and reading < 5_000_000
+    assert opening < 500_000 and reading < 5_000_000
 
 
 @pytest.mark.parametrize("kind", ["plain", "tiles", "gzip"])

@@ -200,7 +200,7 @@ def test_every_failure_has_a_crop_within_the_budget(monkeypatch, dtype):
     save("b/new.tif", noise((120, 160, 3), dtype))
     imgops.run("compare", "a", "b", report="report.html", jobs=1)
     page = Path("report.html").read_text("utf-8")
-    embedded = re.findall(r'(?:base64,|data-stored=")([^"]*)', page)
+    embedded = re.findall(r'(?:src="data:[^,"]*,|data-stored=")([^"]*)', page)
     assert (page.count("<h3>Change at"), page.count("<h3>The whole picture")) == (8, 9)
     assert sum(len(b64decode(each)) for each in embedded) <= 9 * 6000 and "Left out" not in page
 
