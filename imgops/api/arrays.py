@@ -94,15 +94,18 @@ def verdict(a: Operand, b: Second, *, highlight: PathLike | None = None, **optio
     """
     from imgops.comparing.verdict import judge
 
-    with opened(*array_call("compare", VerdictOptions, (a, b), options)) as (inputs, pace):
+    with opened(*array_call("compare", VerdictOptions, (a, b), options)) as (inputs, settings):
         if highlight is None:
-            return judge(inputs, pace)
+            return judge(inputs, settings)
         from imgops.api.files import claimed
         from imgops.comparing.highlight import write_highlight
 
-        output, inputs = claimed(highlight, inputs.operands, overwrite=False), inputs.for_several_passes(pace.threads)
+        output, inputs = (
+            claimed(highlight, inputs.operands, overwrite=False),
+            inputs.for_several_passes(settings.threads),
+        )
         if not output.name.lower().endswith(".png"):
             raise UsageError(f"{output.name}: a highlight is a PNG; end the name in .png")
-        if not (result := judge(inputs, pace)):
+        if not (result := judge(inputs, settings)):
             write_highlight(inputs, result, output, None)
         return result

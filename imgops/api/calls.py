@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 import numpy as np
 
 from imgops.devices import HOST, device_of
-from imgops.engine.stream import Pace
+from imgops.engine.stream import PassSettings
 from imgops.errors import OperandError, UsageError
 from imgops.files import listing
 from imgops.files.named import with_files
@@ -98,11 +98,11 @@ def array_call(command: str, group: type, given: Sequence[Any], keywords: Mappin
 
 
 @contextmanager
-def opened(verb: str, options: Options, operands: Sequence[Any]) -> Iterator[tuple[Inputs, Pace]]:
+def opened(verb: str, options: Options, operands: Sequence[Any]) -> Iterator[tuple[Inputs, PassSettings]]:
     require_one_device(operands, options)
     with ExitStack() as files, closing(Cache()) as cache:
         inputs = open_inputs(verb, with_files(options, files, memory_source), operands, files, cache)
-        yield inputs, Pace(options["jobs"] or usable_cores())
+        yield inputs, PassSettings(options["jobs"] or usable_cores())
 
 
 def new_result(recipe: Recipe) -> Array:
@@ -140,10 +140,10 @@ def require_device_out(out: Any, recipe: Recipe, device: Any) -> None:
         raise UsageError(f"out= must be a {dtype} array of shape {shape} on {device.name}; dtype= chooses another type")
 
 
-def _computed_on_device(inputs: Inputs, recipe: Recipe, pace: Pace, device: Any, out: Any) -> Any:
+def _computed_on_device(inputs: Inputs, recipe: Recipe, settings: PassSettings, device: Any, out: Any) -> Any:
     if out is not None:
         require_device_out(out, recipe, device)
-    computation = prepare(inputs, recipe, pace, count=False)
+    computation = prepare(inputs, recipe, settings, count=False)
     if "verify" in inputs.options:  # the verifier needs the samples on the host
         result = device.put(_filled(new_result(recipe), computation))
     else:
@@ -157,15 +157,15 @@ def _filled(result: Array, computation: Computation) -> Array:
     return result
 
 
-def result_of(inputs: Inputs, pace: Pace, out: Any) -> Any:
+def result_of(inputs: Inputs, settings: PassSettings, out: Any) -> Any:
     """The result as an array where the operands are, which is `out` if that is given."""
     recipe = inputs.recipe()
     inputs.require_within_limit()
     if (device := device_for(inputs)) is not HOST:
-        return _computed_on_device(inputs, recipe, pace, device, out)
+        return _computed_on_device(inputs, recipe, settings, device, out)
     if out is not None:
         _require_out(out, recipe)
-    computation = prepare(inputs, recipe, pace, count=False)
+    computation = prepare(inputs, recipe, settings, count=False)
     pointwise = computation.program is None or computation.program.window is None
     if out is not None and _may_fill(out, inputs, recipe, pointwise):
         return _filled(out, computation)
@@ -177,5 +177,5 @@ def result_of(inputs: Inputs, pace: Pace, out: Any) -> Any:
 
 
 def computed(verb: str, options: Options, operands: Sequence[Any], out: Any) -> Any:
-    with opened(verb, options, operands) as (inputs, pace):
-        return result_of(inputs, pace, out)
+    with opened(verb, options, operands) as (inputs, settings):
+        return result_of(inputs, settings, out)

@@ -15,7 +15,7 @@ from imgops.comparing.home import VERDICT
 from imgops.comparing.sides import sides_of
 from imgops.comparing.verdict import judge
 from imgops.devices import HOST, Device, device_of
-from imgops.engine.stream import Pace
+from imgops.engine.stream import PassSettings
 from imgops.errors import OperandError, UsageError
 from imgops.files.named import with_files
 from imgops.job.cache import Cache
@@ -105,7 +105,7 @@ class _Preloaded:
         require_one_device(self.operands, options)
         self._frames = self.operands[0] if isinstance(self.operands[0], Frames) else None
         self._kinds = [_Kind.of(each) for each in examples]
-        self.pace, kept = Pace(options["jobs"] or usable_cores()), ExitStack()
+        self.settings, kept = PassSettings(options["jobs"] or usable_cores()), ExitStack()
         weakref.finalize(self, kept.close)
         self._cache = kept.enter_context(closing(Cache()))
         self._options = with_files(options, kept, memory_source)
@@ -143,7 +143,7 @@ class _Preloaded:
             raise UsageError("out= does not apply to a verdict")
         with ExitStack() as files:
             inputs = self.open(self._bound(given), files)
-            return judge(inputs, self.pace) if self._verb == "verdict" else result_of(inputs, self.pace, out)
+            return judge(inputs, self.settings) if self._verb == "verdict" else result_of(inputs, self.settings, out)
 
 
 def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
@@ -165,7 +165,7 @@ def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
         if verb == "verdict":
             program: Program | None = Program(sides_of(recipe).differences)
         elif verb == "normalize":  # its formula follows from statistics, for which the stand-in's serve
-            program = prepare(inputs, recipe, general.pace, count=False).program
+            program = prepare(inputs, recipe, general.settings, count=False).program
         else:
             program = inputs.home.program(recipe, {}, False)
         assert program is not None
@@ -176,4 +176,4 @@ def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
             return general
     if device is not HOST:
         return on_device(program.formula, recipe, arrays, general)
-    return on_numba(program.formula, recipe, general.pace.threads, general)
+    return on_numba(program.formula, recipe, general.settings.threads, general)

@@ -21,7 +21,7 @@ from imgops.spec.result import Result
 from imgops.spec.sidecars import find_sidecars
 
 if TYPE_CHECKING:
-    from imgops.engine.stream import Pace
+    from imgops.engine.stream import PassSettings
     from imgops.job.inputs import Inputs
 
 T = TypeVar("T")
@@ -59,9 +59,9 @@ def opened(batch: Batch, job: Job) -> Iterator[Inputs]:
         yield inputs
 
 
-def pace_for(batch: Batch, inputs: Inputs) -> Pace:
+def settings_for(batch: Batch, inputs: Inputs) -> PassSettings:
     """Threads cost more than they save on a few megabytes that need neither decoding nor much arithmetic."""
-    from imgops.engine.stream import Pace
+    from imgops.engine.stream import PassSettings
 
     options = inputs.options
     heavy = (
@@ -72,7 +72,7 @@ def pace_for(batch: Batch, inputs: Inputs) -> Pace:
     )
     decodes = any(source.footprint or not source.streams for source in inputs.sources)
     small = inputs.sources[0].header.form.nbytes < _SMALL_BYTES
-    return Pace(1 if small and not heavy and not decodes else batch.threads, batch.progress)
+    return PassSettings(1 if small and not heavy and not decodes else batch.threads, batch.progress)
 
 
 def attempt(step: Step[T], batch: Batch, job: Job) -> T | Result:
@@ -102,7 +102,7 @@ def write(batch: Batch, job: Job) -> Result:
 
     assert job.output
     with opened(batch, job) as inputs:
-        written = write_result(inputs, job.output, job.extension, pace_for(batch, inputs), batch.statistics)
+        written = write_result(inputs, job.output, job.extension, settings_for(batch, inputs), batch.statistics)
     verified = True if written.checked else None
     return job.result("ok", _old_sidecar(job.output), output=job.output.name, verified=verified, **written._asdict())
 

@@ -9,7 +9,7 @@ from imgops.batch import jobs
 from imgops.batch.jobs import Step
 from imgops.batch.model import Batch, Job
 from imgops.batch.workers import Workers
-from imgops.engine.stream import Pace
+from imgops.engine.stream import PassSettings
 from imgops.errors import OperandError, WriteError
 from imgops.files.publish import ExistsError
 from imgops.job.passes import merged
@@ -27,7 +27,7 @@ def _kind(batch: Batch, job: Job) -> Any:
 def _tally(measurement: Measurement, batch: Batch, job: Job) -> Any:
     """One file's part in a pass; None if it has no samples."""
     with jobs.opened(batch, job) as inputs:
-        return measurement(inputs, Pace(batch.threads))
+        return measurement(inputs, PassSettings(batch.threads))
 
 
 class _Measuring:

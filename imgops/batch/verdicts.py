@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from imgops.batch.identical import may_be_identical, verdict_if_identical
-from imgops.batch.jobs import Step, attempt, opened, pace_for
+from imgops.batch.jobs import Step, attempt, opened, settings_for
 from imgops.batch.model import Batch, Job, Previewed
 from imgops.batch.workers import Workers
 from imgops.errors import ImgopsError
@@ -38,7 +38,7 @@ def require_decodable(batch: Batch, job: Job, file: Input) -> None:
     from imgops.comparing.verdict import judge
 
     with opened(batch, _alone(batch, job, file, file)) as inputs:
-        judge(inputs, pace_for(batch, inputs))
+        judge(inputs, settings_for(batch, inputs))
 
 
 def _if_identical(batch: Batch, job: Job) -> Result | None:
@@ -55,10 +55,10 @@ def compare(batch: Batch, job: Job) -> Result | Previewed:
     from imgops.comparing.verdict import judge
 
     with opened(batch, job) as inputs:
-        pace = pace_for(batch, inputs)
+        settings = settings_for(batch, inputs)
         if job.output or batch.preview_room:
-            inputs = inputs.for_several_passes(pace.threads)
-        verdict = judge(inputs, pace)
+            inputs = inputs.for_several_passes(settings.threads)
+        verdict = judge(inputs, settings)
         result = _result(job, verdict)
         if "verify" in batch.options:
             checked = "the figures" if verdict.pixels else "nothing, as the headers decide"

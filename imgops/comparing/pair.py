@@ -10,7 +10,7 @@ from imgops.comparing.parts import with_part
 from imgops.comparing.sides import sides_of
 from imgops.engine.feed import Feed
 from imgops.engine.regions import pad
-from imgops.engine.stream import Pace
+from imgops.engine.stream import PassSettings
 from imgops.errors import ImgopsError
 from imgops.job.inputs import Inputs
 from imgops.job.passes import over_inputs
@@ -166,6 +166,6 @@ def _masked_header(plane: Source) -> Header:
 def _inspected(inputs: Inputs) -> Recipe | None:
     try:
         recipe = inputs.recipe(home=VERDICT)
-        return over_inputs(VERDICT.inspect(recipe, inputs.names), inputs, recipe, Pace())[0]
+        return over_inputs(VERDICT.inspect(recipe, inputs.names), inputs, recipe, PassSettings())[0]
     except ImgopsError:
         return None

@@ -9,7 +9,7 @@ from imgops.comparing.home import VERDICT
 from imgops.comparing.metrics import Metrics
 from imgops.comparing.parts import over_parts, parts_of, with_part
 from imgops.comparing.sides import Sides, sides_of
-from imgops.engine.stream import Cuts, Pace, sweep
+from imgops.engine.stream import Cuts, PassSettings, sweep
 from imgops.errors import Disagreement, OperandError
 from imgops.job.inputs import Inputs
 from imgops.job.passes import measure, over_inputs
@@ -32,43 +32,45 @@ def check_pair(inputs: Inputs) -> Verdict | None:
     return None
 
 
-def judge(inputs: Inputs, pace: Pace) -> Verdict:
+def judge(inputs: Inputs, settings: PassSettings) -> Verdict:
     """Whether B equals A. Operands that disagree in size or meaning are different, and damage is an error."""
     try:
         if parts := parts_of(inputs):
-            return over_parts(parts, [judge(with_part(inputs, part), pace) for part in parts], inputs.options["allow"])
+            return over_parts(
+                parts, [judge(with_part(inputs, part), settings) for part in parts], inputs.options["allow"]
+            )
         recipe = inputs.recipe(home=VERDICT)
     except Disagreement as error:
-        return Verdict(False, message=_why_not_alike(inputs, pace, str(error)), metrics=inputs.options.metrics)
+        return Verdict(False, message=_why_not_alike(inputs, settings, str(error)), metrics=inputs.options.metrics)
     name, operation = inputs.names[0], recipe.operation
     if not prod(recipe.shape):
         raise OperandError(f"{name} has no samples, so there is nothing to compare")
     if "verify" in inputs.options or "ssim" in operation.metrics:
-        inputs = inputs.for_several_passes(pace.threads)
-    recipe, inputs = over_inputs(VERDICT.inspect(recipe, inputs.names), inputs, recipe, pace)
+        inputs = inputs.for_several_passes(settings.threads)
+    recipe, inputs = over_inputs(VERDICT.inspect(recipe, inputs.names), inputs, recipe, settings)
     sides = sides_of(recipe)
     metrics = Metrics(sides)
-    tally = _differences(inputs, sides, metrics, pace)
+    tally = _differences(inputs, sides, metrics, settings)
     if not tally.pixels:
         raise OperandError(f"--ignore covers every pixel of {name}, so nothing would be compared")
-    figures = metrics.figures(tally, partial(measure, inputs=inputs, recipe=recipe, pace=pace))
+    figures = metrics.figures(tally, partial(measure, inputs=inputs, recipe=recipe, settings=settings))
     verdict = _verdict(tally, figures, sides, inputs)
     if verifier := inputs.verifier():
         verifier.verdict(verdict, recipe)
     return verdict
 
 
-def _why_not_alike(inputs: Inputs, pace: Pace, cause: str) -> str:
+def _why_not_alike(inputs: Inputs, settings: PassSettings, cause: str) -> str:
     """The cause, once both files have been read through: damage outranks a difference."""
     forms = [each.header.form for each in inputs.given[:2]]
     other_heights = all(form.picture for form in forms) and forms[0].shape[1] != forms[-1].shape[1]
     may_align = other_heights and forms[0].shape[2] == forms[-1].shape[2]
     if may_align:
-        inputs = inputs.for_several_passes(pace.threads)
+        inputs = inputs.for_several_passes(settings.threads)
     for given, source in zip(inputs.given, inputs.sources, strict=True):
         if given.role == "operand":
             operand = as_picture(given, inputs.options)
-            for _ in sweep([source], [operand], operand.shape, lambda band: None, pace, Cuts()):
+            for _ in sweep([source], [operand], operand.shape, lambda band: None, settings, Cuts()):
                 pass
     if not may_align:
         return cause
@@ -78,19 +80,19 @@ def _why_not_alike(inputs: Inputs, pace: Pace, cause: str) -> str:
     return "; ".join(filter(None, [cause, describe_shift(Pair(inputs))]))
 
 
-def _differences(inputs: Inputs, sides: Sides, metrics: Metrics, pace: Pace) -> Differences:
+def _differences(inputs: Inputs, sides: Sides, metrics: Metrics, settings: PassSettings) -> Differences:
     """The pass. It leaves out the rows that the files can show to be the same without decoding them."""
     recipe, probe, (a, *others) = sides.recipe, DifferenceProbe(sides, metrics.tallies), inputs.sources
     only_differences = len(others) == 1 and sides.stored_alike and sides.absent is None and not sides.operation.metrics
     same = a.equal_rows(others[0]) if only_differences and a is not others[0] else []
     if not same:
-        return measure(probe, inputs, recipe, pace)
+        return measure(probe, inputs, recipe, settings)
     edges = [0, *(edge for rows in same for edge in rows), recipe.shape[-3]]
     probe.rows = [(top, bottom) for top, bottom in zip(edges[::2], edges[1::2], strict=True) if top < bottom]
-    tally = measure(probe, inputs, recipe, pace) or Differences(0)
+    tally = measure(probe, inputs, recipe, settings) or Differences(0)
     if tally.largest and sides.keeps_alpha and not (tally.shows_alpha or a.known_opaque()):
         translucency = TranslucencyProbe(full_scale(recipe.operands[0].dtype), same)
-        tally = tally._replace(shows_alpha=measure(translucency, inputs, recipe, pace).found)
+        tally = tally._replace(shows_alpha=measure(translucency, inputs, recipe, settings).found)
     return tally._replace(pixels=prod(recipe.shape[:-1]))
 
 

@@ -26,7 +26,7 @@ _HALO_ROWS = 8  # a region is this many times as tall as its halo, so that littl
 _spare_scratch: deque[Scratch] = deque(maxlen=64)  # as many as there have been bands at work at once
 
 
-class Pace(NamedTuple):
+class PassSettings(NamedTuple):
     """How a pass runs. Nothing here changes its result."""
 
     threads: int = 1
@@ -93,7 +93,7 @@ def sweep(
     operands: Sequence[Operand],
     shape: Shape,
     work: Callable[[Band], T],
-    pace: Pace,
+    settings: PassSettings,
     cuts: Cuts,
     device: Device = HOST,
 ) -> Generator[T, None, None]:
@@ -103,14 +103,14 @@ def sweep(
     """
     read = [source for source in sources if source]
     shape = (*shape[:-1], max([shape[-1], *[operand.shape[-1] for operand in operands]]))
-    feeds, numbers = _feeds(sources, operands, shape, pace.threads, device)
+    feeds, numbers = _feeds(sources, operands, shape, settings.threads, device)
     in_memory = not [feed for feed in feeds if feed.kept is None]
     samples = _band_samples(read, cuts)
     if device is not HOST and any(source.on_device is not None for source in read):
-        pace = pace._replace(threads=1)  # the caller's stream is this thread's alone
+        settings = settings._replace(threads=1)  # the caller's stream is this thread's alone
         samples *= _LONGER_ON_DEVICES if cuts.any_size else 1
-    elif in_memory and cuts.any_size and pace.threads > 1:
-        samples = _even_turns(samples, prod(shape), pace.threads)
+    elif in_memory and cuts.any_size and settings.threads > 1:
+        samples = _even_turns(samples, prod(shape), settings.threads)
     # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
     whole_rows = cuts.whole_rows or (not in_memory and any(source.header.form.picture for source in read))
     rows = cuts.rows * max(1, -(-_HALO_ROWS * cuts.halo // cuts.rows))
@@ -132,20 +132,20 @@ def sweep(
         _spare_scratch.append(scratch)
         return region, result
 
-    if pace.threads == 1 or prod(shape) <= samples:
+    if settings.threads == 1 or prod(shape) <= samples:
         finished = (finish(region) for region in regions)
     else:
         from imgops.engine import threads
 
-        if in_memory and cuts.small_results and not pace.progress:
-            finished = threads.shared_out(finish, list(regions), pace.threads)
+        if in_memory and cuts.small_results and not settings.progress:
+            finished = threads.shared_out(finish, list(regions), settings.threads)
         else:
             framed = ((region, pad(region, cuts.halo, shape)) for region in regions)
-            finished = threads.overlapped(finish, framed, feeds, pace.threads)
+            finished = threads.overlapped(finish, framed, feeds, settings.threads)
     done = 0
     with closing(finished):
         for region, result in finished:
             yield result
-            if pace.progress:
+            if settings.progress:
                 done += prod(extent(region))
-                pace.progress(done / prod(shape[:-1]))
+                settings.progress(done / prod(shape[:-1]))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgops.devices import HOST
-from imgops.engine.stream import Band, Cuts, Pace, sweep
+from imgops.engine.stream import Band, Cuts, PassSettings, sweep
 from imgops.job.device import device_for, tried_device
 from imgops.job.inputs import Inputs
 from imgops.job.passes import over_inputs
@@ -29,7 +29,7 @@ class Computation(NamedTuple):
     recipe: Recipe
     statistics: Statistics
     program: Program | None  # None if the result has no samples
-    pace: Pace
+    settings: PassSettings
 
 
 @lru_cache(maxsize=64)
@@ -37,19 +37,23 @@ def _program(home: Home, recipe: Recipe, figures: tuple[tuple[str, tuple[Real, .
     return home.program(recipe, dict(figures), count)
 
 
-def prepare(inputs: Inputs, recipe: Recipe, pace: Pace, count: bool, shared: Statistics | None = None) -> Computation:
+def prepare(
+    inputs: Inputs, recipe: Recipe, settings: PassSettings, count: bool, shared: Statistics | None = None
+) -> Computation:
     """Make the passes that the recipe needs. With `count`, clipped samples will be counted."""
     if not prod(recipe.shape):
-        return Computation(inputs, recipe, Statistics({}), None, pace)
+        return Computation(inputs, recipe, Statistics({}), None, settings)
     verify, home, names = "verify" in inputs.options, inputs.home, inputs.names
     if verify:
-        inputs = inputs.for_several_passes(pace.threads)
-    recipe, inputs = over_inputs(home.inspect(recipe, names), inputs, recipe, pace)
-    statistics, inputs = (shared, inputs) if shared else over_inputs(home.measure(recipe, names), inputs, recipe, pace)
+        inputs = inputs.for_several_passes(settings.threads)
+    recipe, inputs = over_inputs(home.inspect(recipe, names), inputs, recipe, settings)
+    statistics, inputs = (
+        (shared, inputs) if shared else over_inputs(home.measure(recipe, names), inputs, recipe, settings)
+    )
     program = _program(home, recipe, tuple(statistics.figures.items()), count or verify)
     if "device" in inputs.options:
         tried_device(program.formula, inputs)
-    return Computation(inputs, recipe, statistics, program, pace)
+    return Computation(inputs, recipe, statistics, program, settings)
 
 
 def compute_block(program: Program, block: Block, out: Array | None = None) -> list[Any]:
@@ -67,7 +71,7 @@ def bands(
     into: Array | None = None,
 ) -> Generator[Computed, None, None]:
     """The result in order, checked under --verify. `pack` may run on any thread, and `into` takes the whole result."""
-    inputs, recipe, statistics, program, pace = computation
+    inputs, recipe, statistics, program, settings = computation
     if program is None:
         return (band for band in list[Computed]())
     dtype, device = numpy_type(recipe.store.dtype), device_for(inputs)
@@ -87,14 +91,14 @@ def bands(
 
     in_place = into is not None
     cuts = cuts._replace(halo=program.halo, sample_bytes=dtype.itemsize, small_results=in_place, any_size=in_place)
-    computed = sweep(inputs.sources, recipe.operands, recipe.shape, work, pace, cuts, device)
+    computed = sweep(inputs.sources, recipe.operands, recipe.shape, work, settings, cuts, device)
     verifier = inputs.verifier()
     return verifier.bands(computed, recipe, statistics) if verifier else computed
 
 
 def result_on_device(computation: Computation, device: Any) -> Any:
     """The whole result, as an array of that device. Nothing is read from it."""
-    inputs, recipe, _, program, pace = computation
+    inputs, recipe, _, program, settings = computation
     xp, dtype = device.xp, recipe.store.dtype
     if program is None:
         return xp.empty(recipe.array_shape, dtype=device.stored_type(dtype), device=device.where)
@@ -104,7 +108,7 @@ def result_on_device(computation: Computation, device: Any) -> Any:
 
     result = None
     cuts = Cuts(halo=program.halo, sample_bytes=itemsize(dtype), any_size=True)
-    for region, samples in sweep(inputs.sources, recipe.operands, recipe.shape, work, pace, cuts, device):
+    for region, samples in sweep(inputs.sources, recipe.operands, recipe.shape, work, settings, cuts, device):
         if samples.shape == recipe.shape:
             result = samples
             continue

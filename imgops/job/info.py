@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgops.engine.stream import Pace
+from imgops.engine.stream import PassSettings
 from imgops.job.cache import Cache
 from imgops.job.inputs import open_inputs
 from imgops.job.passes import merged
@@ -85,7 +85,7 @@ def _meaning(header: Header) -> dict[str, Any]:
 
 def describe(files: Sequence[Input], options: Options) -> dict[str, Any]:
     """The format, shape, type and metadata of the first file, and the figures of the finite colour samples of all."""
-    per_channel, pace = "per_channel" in options, Pace(usable_cores())
+    per_channel, settings = "per_channel" in options, PassSettings(usable_cores())
 
     def of_each(function: Any, options: Options = options) -> Any:
         for file in files:
@@ -94,7 +94,7 @@ def describe(files: Sequence[Input], options: Options) -> dict[str, Any]:
 
     def over_all(probe: Probe, options: Options = options) -> Any:
         return merged(
-            each for each in of_each(lambda inputs: tally_of(probe, inputs, pace), options) if each is not None
+            each for each in of_each(lambda inputs: tally_of(probe, inputs, settings), options) if each is not None
         )
 
     headers, kinds = zip(*of_each(lambda inputs: (inputs.given[0].header, kind_of(inputs))), strict=True)

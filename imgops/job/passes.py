@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from imgops.devices import HOST, Device
-from imgops.engine.stream import Band, Cuts, Pace, sweep
+from imgops.engine.stream import Band, Cuts, PassSettings, sweep
 from imgops.job.device import tried_device
 from imgops.job.inputs import Inputs
 from imgops.model import Passes, Probe, T, Tally, run_passes
@@ -19,23 +19,23 @@ def merged(tallies: Iterable[Tally]) -> Any:
     return reduce(lambda a, b: a.merge(b), remaining, next(remaining, None))
 
 
-def measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace) -> Any:
+def measure(probe: Probe, inputs: Inputs, recipe: Recipe, settings: PassSettings) -> Any:
     """One pass. One that reads only what options name is made once for the whole batch."""
     device = tried_device(probe.formula, inputs)
     if probe.reads is None:
-        return _measure(probe, inputs, recipe, pace, device)
+        return _measure(probe, inputs, recipe, settings, device)
     read = [recipe.operands[index] for index in probe.reads]
     needed = {*probe.reads, *(operand.valid for operand in read)}
     sources: Any = [source if index in needed else None for index, source in enumerate(inputs.sources)]
     extent = map(max, zip(*(operand.shape[:-1] for operand in read), strict=True))
     inputs, recipe = inputs._replace(sources=sources), recipe._replace(shape=(*extent, recipe.shape[-1]))
     if any(operand.role == "operand" for operand in read):
-        return _measure(probe, inputs, recipe, pace, device)
+        return _measure(probe, inputs, recipe, settings, device)
     key = type(probe), *vars(probe).items(), *read, *sources, recipe.colours, recipe.alpha
-    return inputs.cache.once(key, lambda: _measure(probe, inputs, recipe, pace, device))
+    return inputs.cache.once(key, lambda: _measure(probe, inputs, recipe, settings, device))
 
 
-def _measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace, device: Device) -> Any:
+def _measure(probe: Probe, inputs: Inputs, recipe: Recipe, settings: PassSettings, device: Device) -> Any:
     def work(band: Band) -> Any:
         return merged(probe.tally(block, recipe) for _, block in band.blocks(probe.sample_bytes))
 
@@ -45,7 +45,15 @@ def _measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace, device: D
     cuts = Cuts(probe.halo, only_rows=probe.rows, small_results=not probe.large_tallies, any_size=on_device)
     tally = None
     with closing(
-        sweep(inputs.sources, recipe.operands, recipe.shape, work, Pace() if may_settle else pace, cuts, device)
+        sweep(
+            inputs.sources,
+            recipe.operands,
+            recipe.shape,
+            work,
+            PassSettings() if may_settle else settings,
+            cuts,
+            device,
+        )
     ) as bands:
         for found in bands:
             tally = found if tally is None else tally.merge(found)
@@ -54,13 +62,13 @@ def _measure(probe: Probe, inputs: Inputs, recipe: Recipe, pace: Pace, device: D
     return tally
 
 
-def over_inputs(passes: Passes[T], inputs: Inputs, recipe: Recipe, pace: Pace) -> tuple[T, Inputs]:
+def over_inputs(passes: Passes[T], inputs: Inputs, recipe: Recipe, settings: PassSettings) -> tuple[T, Inputs]:
     """What the passes find in one job's inputs; and those inputs, with what was read of them kept for the next pass."""
 
     def make_pass(probe: Probe) -> Any:
         nonlocal inputs
-        inputs = inputs.for_several_passes(pace.threads, probe.reads)
-        return measure(probe, inputs, recipe, pace)
+        inputs = inputs.for_several_passes(settings.threads, probe.reads)
+        return measure(probe, inputs, recipe, settings)
 
     found = run_passes(passes, make_pass)
     return found, inputs

@@ -5,7 +5,7 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
-from imgops.engine.stream import Pace
+from imgops.engine.stream import PassSettings
 from imgops.errors import OperandError
 from imgops.job.inputs import Inputs
 from imgops.job.passes import measure, over_inputs
@@ -19,7 +19,7 @@ from imgops.spec.header import Form, Header, Units
 from imgops.spec.options import Options
 from imgops.spec.recipe import Statistics
 
-Measurement = Callable[[Inputs, Pace], Any]  # pickles; gives one file's tally, or None if it has no samples
+Measurement = Callable[[Inputs, PassSettings], Any]  # pickles; gives one file's tally, or None if it has no samples
 
 
 class Kind(NamedTuple):
@@ -36,15 +36,15 @@ def kind_of(inputs: Inputs) -> Kind:
     return Kind(form.dtype, recipe.channels, form.units, form.channel_names)
 
 
-def tally_of(probe: Probe, inputs: Inputs, pace: Pace) -> Any:
+def tally_of(probe: Probe, inputs: Inputs, settings: PassSettings) -> Any:
     recipe = inputs.recipe()
     if not prod(recipe.shape):
         return None
-    recipe, inputs = over_inputs(inputs.home.inspect(recipe, inputs.names), inputs, recipe, pace)
-    return measure(probe, inputs, recipe, pace)
+    recipe, inputs = over_inputs(inputs.home.inspect(recipe, inputs.names), inputs, recipe, settings)
+    return measure(probe, inputs, recipe, settings)
 
 
-def _verifiers_tally(probe: Probe, inputs: Inputs, pace: Pace) -> Any:
+def _verifiers_tally(probe: Probe, inputs: Inputs, settings: PassSettings) -> Any:
     recipe, verifier = inputs.recipe(), inputs.verifier()
     return verifier.measure(probe, recipe) if verifier and prod(recipe.shape) else None
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgops.engine.stream import Cuts, Pace
+from imgops.engine.stream import Cuts, PassSettings
 from imgops.files.publish import Output, publishing
 from imgops.formats import open_encoder, read_header
 from imgops.job.cache import Cache
@@ -108,7 +108,7 @@ class _Bands:
 
 
 def write_result(
-    inputs: Inputs, output: Output, extension: str | None, pace: Pace, statistics: Statistics | None = None
+    inputs: Inputs, output: Output, extension: str | None, settings: PassSettings, statistics: Statistics | None = None
 ) -> Written:
     """Compute, verify if asked, and publish. `statistics` are those of --shared."""
     extension = extension or _automatic(inputs)
@@ -119,8 +119,8 @@ def write_result(
     if encoder.holds_all or png_verifier:
         inputs.require_within_limit()
     if inputs.verb == "combine":  # its source does the work, much of which may go into the first band
-        inputs.sources[0].progress, pace = pace.progress, pace._replace(progress=None)  # type: ignore[attr-defined]
-    computation = prepare(inputs, recipe, pace, True, statistics)
+        inputs.sources[0].progress, settings = settings.progress, settings._replace(progress=None)  # type: ignore[attr-defined]
+    computation = prepare(inputs, recipe, settings, True, statistics)
     sent = _Bands(encoder, recipe, keeps=png_verifier is not None)
     computed = bands(computation, Cuts(rows=encoder.rows, whole_rows=encoder.whole_rows), sent.pack)
     with publishing(output, encoder.least_size) as file, closing(computed):
