@@ -19,8 +19,6 @@ from imgops.spec.recipe import Recipe, Statistics
 from imgops.spec.values import Real
 from imgops.steps.run import numpy_runner, run
 
-_WINDOW_BYTES = 16  # about what a window's temporaries take for each sample
-
 
 class Computation(NamedTuple):
     """All that is decided and measured before the result is computed."""
@@ -75,7 +73,8 @@ def bands(
     if program is None:
         return (band for band in list[Computed]())
     dtype, device = numpy_type(recipe.store.dtype), device_for(inputs)
-    sample_bytes = _WINDOW_BYTES if program.window or device is not HOST else numpy_runner(program.formula).sample_bytes
+    by_steps = device is HOST and not program.window
+    sample_bytes = numpy_runner(program.formula).sample_bytes if by_steps else program.window_bytes
 
     def work(band: Band) -> Computed:
         region, clipped, gave_way = band.whole.region, 0, 0

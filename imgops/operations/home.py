@@ -75,6 +75,7 @@ class Program(NamedTuple):
     # Where a sample depends on its neighbours: the real values of a block, which the formula has as its last input.
     window: Callable[[Block], Any] | None = None
     halo: int = 0
+    window_bytes: int = 16  # about what the window's temporaries take for each sample, which sets the size of a block
 
 
 class Home:

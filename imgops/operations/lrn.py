@@ -6,7 +6,7 @@ from imgops.operations.home import Call, Decision, Program
 from imgops.operations.normalization import NormalizationHome, decision, normalized
 from imgops.operations.samples import samples_of
 from imgops.operations.windows import CHANNELS, COLUMNS, ROWS, planar, window_sum
-from imgops.spec.dtypes import RANGES, common_type, real_type
+from imgops.spec.dtypes import RANGES, common_type, itemsize, real_type
 from imgops.spec.recipe import Lrn, Recipe
 from imgops.spec.values import Real
 from imgops.steps.expression import given, where
@@ -41,7 +41,8 @@ class LrnHome(NormalizationHome):
             return block.crop(_normalized(x, operation))
 
         values = given(len(recipe.operands), operation.work, recipe.channels)
-        return Program(normalized(recipe, values, count), window, operation.size // 2 if operation.within else 0)
+        halo = operation.size // 2 if operation.within else 0
+        return Program(normalized(recipe, values, count), window, halo, 2 * itemsize(operation.work))
 
 
 def _normalized(x: Array, operation: Lrn) -> Array:
