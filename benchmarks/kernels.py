@@ -17,7 +17,9 @@ def onnx_lrn(x):
     tensors = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape)] for name in ("in", "out")]
     graph = helper.make_graph([helper.make_node("LRN", ["in"], ["out"], size=5, alpha=5e-4, bias=2.0)], "lrn", *tensors)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes a core from the next contestant
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return lambda x: session.run(None, {"in": x})[0]
 
 

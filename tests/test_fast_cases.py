@@ -100,6 +100,16 @@ def test_small_calls_tell_numbers_apart_that_python_calls_equal():
         imgops.add(x, 0, scale=True)
 
 
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_choosing_equals_numpys_however_often_the_condition_holds(dtype, share):
+    a, b = noise((64, 64), dtype), noise((64, 64), dtype, seed=1)
+    on = np.random.default_rng(0).random(a.shape) < share
+    operands = {"c": on.astype(dtype), "a": a, "b": b}
+    same(imgops.calc("where(c > 0, a, b)", operands), np.where(on, a, b))
+    same(imgops.calc("where(c > 0, a, b) > 9", operands), (np.where(on, a, b) > 9) * np.uint8(255))
+
+
 def test_every_half_widens_as_numpy_does():
     halves = np.arange(2**16).astype("uint16").view("float16")
     for part in (halves, halves[np.isfinite(halves)], halves[:0x7C00], halves[:0x7C01], halves[:0xFC00]):

@@ -163,7 +163,7 @@ def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
         if not prod(recipe.shape):
             return general
         if verb == "verdict":
-            program: Program | None = Program(sides_of(recipe).differences)
+            program: Program | None = Program(sides_of(recipe).counted)
         elif verb == "normalize":  # its formula follows from statistics, for which the stand-in's serve
             program = prepare(inputs, recipe, general.settings, count=False).program
         else:

@@ -75,9 +75,11 @@ def _sums(gap: Array, small: bool) -> tuple[float, float]:
 def _box(changed: Array, region: Region) -> Box:
     device = device_of(changed)
     xp = device.xp
-    planes = xp.reshape(changed, (-1, *changed.shape[-3:-1]))
+    *_, height, width, channels = changed.shape
+    planes = xp.reshape(changed, (-1, height, width * channels))
     plane = planes[0, ...] if planes.shape[0] == 1 else xp.any(planes, axis=0)
-    rows, columns = (np.flatnonzero(device.get(xp.any(plane, axis=axis))) for axis in (1, 0))
+    rows, samples = (np.flatnonzero(device.get(xp.any(plane, axis=axis))) for axis in (1, 0))
+    columns = samples[[0, -1]] // channels
     top, left = region[-2].start, region[-1].start
     return left + int(columns[0]), top + int(rows[0]), left + int(columns[-1]) + 1, top + int(rows[-1]) + 1
 
@@ -101,7 +103,7 @@ class DifferenceProbe(Probe):
 
     def __init__(self, sides: Sides, metrics: tuple[Any, ...]) -> None:
         """Each of `metrics` gives its tally of a block that has been through `sides.with_ignored`."""
-        self._sides, self._metrics, self.formula = sides, metrics, sides.differences
+        self._sides, self._metrics, self.formula = sides, metrics, sides.counted
         self._small_gaps = self.formula.steps[self.formula.outputs[0]].dtype in ("uint8", "int8", "uint16", "int16")
         if sides.halo:
             self.halo, self.sample_bytes = sides.halo, 0.5  # few blocks, so that little is examined twice
@@ -116,7 +118,7 @@ class DifferenceProbe(Probe):
         tally = Differences(pixels, sides.shows_alpha(block), sides.count_missing(block), metrics=metrics)
         if sides.are_same(block):
             return tally
-        gap, differs, lone, changed, hidden = run(sides.differences, block)
+        gap, _, lone, changed, hidden = run(self.formula, block)
         if sides.operation.antialiasing:
             forgiven = sides.forgiven(block, changed)
             changed, tally = changed & ~forgiven, tally._replace(forgiven=device.count(crop(forgiven)))
@@ -124,7 +126,7 @@ class DifferenceProbe(Probe):
         if lone is not None and device.count(crop(lone)):
             gap, small = device.xp.where(crop(lone), inf, device.astype(gap, "float64")), False
         at, largest = _largest(gap)
-        differing = device.count(crop(differs) if sides.operation.counts_samples else changed)
+        differing = device.count(changed)
         if not largest and not differing:
             return tally
         rank = False, largest

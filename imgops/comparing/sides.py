@@ -2,6 +2,7 @@
 
 from functools import cached_property, lru_cache
 from math import nan
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,11 @@ class Sides:
         if not self.stored_alike:
             return False
         a, b, device = block.arrays[0], block.arrays[1], block.device
-        return a is b or device.number(device.xp.all(device.widened(a) == device.widened(b)))
+
+        def equal(part: Any) -> bool:
+            return device.number(device.xp.all(device.widened(a[part]) == device.widened(b[part])))
+
+        return a is b or (equal(np.s_[..., :1, :, :]) and equal(...))  # one row tells most photographs apart
 
     @cached_property
     def stored_alike(self) -> bool:
@@ -119,6 +124,14 @@ class Sides:
         if self.recipe.form.alpha and len(self.samples) == 2 and all(side.operand.alpha for side in self.samples):
             hidden = changed & self.samples[0].alpha.compare("equal", 0) & self.samples[1].alpha.compare("equal", 0)
         return Formula(gap, differs, lone, changed, hidden)
+
+    @cached_property
+    def counted(self) -> Formula:
+        """What a verdict needs of `differences`. Where samples are counted, each stands in for a pixel."""
+        if not self.operation.counts_samples:
+            return self.differences
+        (gap, differs), lone = self._distance
+        return Formula(gap, differs, lone, differs, None)
 
     @cached_property
     def _translucent(self) -> Formula:

@@ -70,6 +70,14 @@ def _function(step: Step, args: Sequence[Step]) -> Callable[..., Any]:
     return step.detail if callable(step.detail) else own.get(step.op) or getattr(np, step.op)
 
 
+def _may_overwrite(step: Step, number: int, operand: Step) -> bool:
+    """Whether a step can take the buffer of this operand, once nothing else needs that."""
+    if step.op == "where" and number == step.args[0]:
+        return False  # its condition is read after it has begun to write
+    is_free_cast = step.op == "astype" and (operand.dtype, step.dtype) == ("bool", "uint8")
+    return operand.channels == step.channels and (operand.dtype == step.dtype or is_free_cast)
+
+
 class _Instruction(NamedTuple):
     number: int  # of its step
     function: Callable[..., Any]
@@ -121,7 +129,7 @@ class Runner:
             done = [
                 arg for arg in {*step.args} & buffers.keys() if last_use[arg] == number and arg not in self._outputs
             ]
-            alike = [arg for arg in done if steps[arg][2:4] == step[2:4]]
+            alike = [arg for arg in done if _may_overwrite(step, arg, steps[arg])]
             if alike:
                 buffers[number] = buffers[max(alike, key=step.args.index)]
             elif free:
