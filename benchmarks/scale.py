@@ -66,7 +66,7 @@ def large():
             if importlib.util.find_spec("pyvips") and side < 20000:
                 commands = {
                     "imgops": [*IMGOPS, *subtract.split()],
-                    "pyvips": [*PYTHON, str(HERE / "peer.py"), "pyvips", "subtract", "a.tif", "b.tif", "out.tif"],
+                    "pyvips": [*PYTHON, str(HERE / "peer.py"), "pyvips", "dark", "a.tif", "b.tif", "out.tif"],
                 }
                 seconds = side_by_side({name: partial(command_seconds, each) for name, each in commands.items()}, 7)
                 print(

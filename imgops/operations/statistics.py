@@ -121,6 +121,16 @@ class Moments(NamedTuple):
         return cls(size, pivot + shift, device.get(device.dot(rows, rows)))
 
     @classmethod
+    def of_magnitudes(cls, rows: Array, counted: Array | None) -> Self:
+        """Without their scatter. The rows are changed."""
+        device = device_of(rows)
+        xp, size = device.xp, np.full(rows.shape[0], rows.shape[1])
+        if counted is not None:
+            rows, size = device.zeroed(rows, ~counted), device.get(xp.count_nonzero(counted, axis=1))
+        totals = device.get(xp.sum(xp.abs(rows), axis=1))
+        return cls(size, totals / np.maximum(size, 1), np.zeros(len(size)))
+
+    @classmethod
     def of_small_integers(cls, rows: Array) -> Self:
         """From their exact sums."""
         groups, size = rows.shape
@@ -138,11 +148,11 @@ class Moments(NamedTuple):
 
 
 class MomentsProbe(SampleProbe):
-    """Moments of the samples, or of their magnitudes, in each group's unit."""
+    """Moments of the samples in each group's unit. Of their `absolute` values it takes only the mean."""
 
     def __init__(self, per_channel: bool, dtype: str, units: Array | None, absolute: bool) -> None:
         super().__init__(per_channel)
-        self._units, self._absolute = units, absolute and not dtype.startswith("uint")
+        self._units, self._absolute = units, absolute
         self._small = dtype in ("uint8", "uint16")
 
     def measure(self, rows: Array, counted: Array | None) -> Moments:
@@ -152,7 +162,7 @@ class MomentsProbe(SampleProbe):
         x = device.astype(rows, "float64", copy=self._units is None)
         if self._units is not None:
             x = x / device.put(self._units[:, None])
-        return Moments.of(device.xp.abs(x) if self._absolute else x, counted)
+        return Moments.of_magnitudes(x, counted) if self._absolute else Moments.of(x, counted)
 
 
 def moments(dtype: str, per_channel: bool, absolute: bool = False) -> Passes[tuple[Array | float, Moments]]:
