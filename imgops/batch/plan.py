@@ -62,9 +62,9 @@ def start_batch(
         require_device(options)
     gathered = gathered._replace(named=list(files_of(options)))
     if gathered.named:
-        from imgops.job.inputs import open_shared
+        from imgops.job.opening import open_named
 
-        open_shared(options, batch.cache)
+        open_named(options, batch.cache)
     for file in gathered.common:
         if "raw" in options:  # its type may depend on its place among the operands
             formats.format_of(file, options)

@@ -73,7 +73,7 @@ def _overview(scene: Scene, area: Painted, factor: int, room: float) -> tuple[Ar
 
 def _side(view: View, translucent: bool) -> Side:
     form = view.plane.header.form
-    colours = form.shape[-1] - form.alpha
+    colours = form.colours
     colour_names = ["R", "G", "B"] if colours == 3 else [""] * colours
     names = form.channel_names or colour_names + ["A"] * form.alpha
     length = view.plane.length if isinstance(view.plane, FoldedPlane) else None

@@ -20,7 +20,7 @@ _COLOURS = ("r", "g", "b"), ("red", "green", "blue"), ("", "", ""), ()
 def _is_viewable(plane: Plane) -> bool:
     """Whether its channels make one picture: grey, or red, green and blue."""
     form = plane.header.form
-    colours = form.shape[-1] - form.alpha
+    colours = form.colours
     names = tuple(name.rpartition(".")[2].lower() for name in form.channel_names[:colours])
     return colours == 1 or (colours == 3 and names in _COLOURS)
 

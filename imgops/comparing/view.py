@@ -160,7 +160,7 @@ def views_of(canvas: Canvas) -> dict[int, View]:
     for side, plane in canvas.planes.items():
         form, source = plane.header.form, _WithValues(plane) if plane.mask or plane.needs_region else plane
         if canvas.channel is None:
-            views[side] = View(plane, source, slice(0, form.shape[-1] - form.alpha), form.alpha)
+            views[side] = View(plane, source, slice(0, form.colours), form.alpha)
         else:
             channel = min(canvas.channel, form.shape[-1] - 1)
             views[side] = View(plane, source, slice(channel, channel + 1), alpha=False)

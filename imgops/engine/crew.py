@@ -1,4 +1,4 @@
-"""Threads that stay, for calls so short that starting threads would take a good part of each."""
+"""Threads that share out work in memory. A crew may be kept, where starting threads would take much of a call."""
 
 import os
 from collections import deque
@@ -9,7 +9,7 @@ from imgops.model import T
 
 
 class Crew:
-    """The threads start when they are first needed, and end when the crew is dropped."""
+    """The threads start when they are first needed, and end when the crew is closed or dropped."""
 
     def __init__(self, threads: int) -> None:
         """`threads` counts the caller's."""
@@ -24,19 +24,24 @@ class Crew:
         waiting = deque(parts)
 
         def take_turns(take: Callable[[], T]) -> None:
-            while True:
-                try:
-                    part = take()
-                except IndexError:
-                    return
-                work(part)
+            try:
+                while True:
+                    try:
+                        part = take()
+                    except IndexError:
+                        return
+                    work(part)
+            finally:
+                waiting.clear()  # after an error the others stop too
 
         # From opposite ends, so that a core meets the samples that it has cached from the call before.
         helpers = [self._pool.submit(take_turns, waiting.pop) for _ in range(self._helpers)]
         try:
             take_turns(waiting.popleft)
         finally:
-            waiting.clear()
             for helper in helpers:
                 if not helper.cancel():  # one that has not begun is not waited for
                     helper.result()
+
+    def close(self) -> None:
+        self._pool.shutdown()

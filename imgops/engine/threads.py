@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
+from imgops.engine.crew import Crew
 from imgops.engine.feed import Feed
 from imgops.model import Array, Region, T
 
@@ -13,24 +14,13 @@ _MOST_STREAM_THREADS = 8  # each holds a band of every input, and files are seld
 
 def shared_out(work: Callable[[Region], T], regions: Sequence[Region], threads: int) -> Generator[T, None, None]:
     """For samples in memory: each thread, this one too, takes the next region when it is free. Nobody waits."""
-    waiting, results = deque(enumerate(regions)), dict[int, T]()
+    results = dict[int, T]()
 
-    def take_turns() -> None:
-        try:
-            while True:
-                try:
-                    index, region = waiting.popleft()
-                except IndexError:
-                    return
-                results[index] = work(region)
-        finally:
-            waiting.clear()  # after an error the others stop too
+    def keep(index: int) -> None:
+        results[index] = work(regions[index])
 
-    with ThreadPoolExecutor(threads - 1, "imgops") as pool:
-        helpers = [pool.submit(take_turns) for _ in range(min(threads, len(regions)) - 1)]
-        take_turns()
-        for helper in helpers:
-            helper.result()
+    with closing(Crew(min(threads, max(len(regions), 2)))) as crew:
+        crew.share(keep, range(len(regions)))
     yield from (results[index] for index in range(len(regions)))
 
 

@@ -188,7 +188,7 @@ def _with_maximum(samples: Array, form: Form) -> tuple[Array, int]:
     top = int(np.iinfo(samples.dtype).max)
     if form.units is None or form.units.kind != "pnm":
         return samples, top
-    maxval, colours = round(1 / form.units.scales[0]), samples[..., : form.shape[-1] - form.alpha]
+    maxval, colours = form.units.maximum, samples[..., : form.colours]
     if not top // 256 < maxval < top or colours.max() > maxval:  # the maximum also decides the type
         return samples, top
     if form.alpha:

@@ -1,6 +1,6 @@
 """The files beside an image that say more of it: a world file, an .aux.xml or a .msk."""
 
-from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.request import Request
 from imgops.model import Source
 from imgops.spec.sidecars import find_sidecars
 

@@ -100,7 +100,7 @@ def result_on_device(computation: Computation, device: Any) -> Any:
     inputs, recipe, _, program, settings = computation
     xp, dtype = device.xp, recipe.store.dtype
     if program is None:
-        return xp.empty(recipe.array_shape, dtype=device.stored_type(dtype), device=device.where)
+        return device.empty(recipe.array_shape, dtype)
 
     def work(band: Band) -> tuple[Region, Any]:
         return band.whole.region, device.narrowed(compute_block(program, band.whole)[0], dtype)

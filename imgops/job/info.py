@@ -67,7 +67,7 @@ def _meaning(header: Header) -> dict[str, Any]:
         "nodata": form.nodata,
         "mask": "some pixels may be missing" if form.masked else None,
         "units": form.units and form.has_scale and {"scale": [*form.units.scales], "offset": [*form.units.offsets]},
-        "maximum value": form.units and is_pnm and round(1 / form.units.scales[0]),
+        "maximum value": form.units and is_pnm and form.units.maximum,
         "grid": place.grid and list(place.grid.transform[:6]),
         "window": place.window and list(place.window),
         "row order": place.row_order,

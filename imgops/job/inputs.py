@@ -85,13 +85,8 @@ class Inputs(NamedTuple):
             )
 
 
-def open_shared(options: Options, cache: Cache) -> None:
-    """Open the pictures that options name. Called before a batch starts, it says once what is wrong with them."""
-    open_named(options, cache)
-
-
 def is_grey(form: Form) -> bool:
-    return form.shape[-1] - form.alpha == 1 if form.picture else len(form.shape) < 3 or form.shape[-1] == 1
+    return form.colours == 1 if form.picture else len(form.shape) < 3 or form.shape[-1] == 1
 
 
 def _side_by_side(sources: list[Source]) -> list[Source]:

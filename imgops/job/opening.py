@@ -11,14 +11,13 @@ from imgops.job.selected import select
 from imgops.model import ArraySource, Source, held, whole
 from imgops.resolve import selection
 from imgops.resolve.geometry import array_shape
-from imgops.spec.given import Frames, Given, Role
+from imgops.spec.given import FIELDS, Frames, Given, Role
 from imgops.spec.header import Input
 from imgops.spec.options import Options
 from imgops.spec.values import Rectangle
 
 Origin = Input | Source  # a file, or samples in memory
 Opened = tuple[Given, Source]
-FIELDS: tuple[Role, ...] = ("flat", "dark", "flat_dark")
 _KEPT_BYTES = 96 << 20  # a common input that is larger and can stream is read anew for each job
 
 

@@ -148,7 +148,7 @@ def _own_type(operand: Operand) -> str:
 def _white(weight: Form) -> int:
     """The value of a weight that leaves A as it is."""
     if weight.units and weight.units.kind == "pnm":
-        return round(1 / weight.units.scales[0])
+        return weight.units.maximum
     return full_scale(weight.dtype)
 
 

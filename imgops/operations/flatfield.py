@@ -14,14 +14,12 @@ from imgops.operations.normalization import NormalizationHome, decision, normali
 from imgops.operations.samples import samples_of
 from imgops.operations.statistics import RangeProbe, Ranges, in_groups
 from imgops.spec.dtypes import FLOATS, RANGES, depths_are_mixed, full_scale
-from imgops.spec.given import Constant, Role
+from imgops.spec.given import FIELDS, Constant, Role
 from imgops.spec.recipe import Flatfield, Recipe, Statistics
 from imgops.spec.values import Real
 from imgops.steps.expression import Value, where
 from imgops.steps.formula import Formula
 from imgops.steps.run import run
-
-_FIELDS: tuple[Role, ...] = ("flat", "dark", "flat_dark")
 
 
 class FlatfieldHome(NormalizationHome):
@@ -88,7 +86,7 @@ def _require_same_exposure(call: Call) -> None:
 
 
 def _fields(recipe: Recipe) -> tuple[int, ...]:
-    return tuple(index for index, operand in enumerate(recipe.operands) if operand.role in _FIELDS)
+    return tuple(index for index, operand in enumerate(recipe.operands) if operand.role in FIELDS)
 
 
 def _takes_the_dark(recipe: Recipe) -> bool:

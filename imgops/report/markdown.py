@@ -43,7 +43,7 @@ def _metric_summary(columns: Sequence[Column]) -> list[str]:
     rows = [_row(["Metric", "Mean", "Worst", "Worst pair"]), "|---|--:|--:|---|"]
     for column in columns:
         mean = text.metric_number(column.name, column.mean)
-        if 0 < len(column.finite) < len(column.values):
+        if column.mean_is_partial:
             mean += f" (of {len(column.finite)} finite)"
         worst = [column.cell(column.worst), _code(column.worst)] if column.worst else ["", ""]
         rows.append(_row([column.heading, mean, *worst]))

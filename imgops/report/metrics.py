@@ -22,6 +22,11 @@ class Column(NamedTuple):
     def heading(self) -> str:
         return metric_label(self.name) + metric_unit(self.name)
 
+    @property
+    def mean_is_partial(self) -> bool:
+        """Whether the mean leaves out values that are not finite."""
+        return 0 < len(self.finite) < len(self.values)
+
     def badness(self, title: str) -> float:
         """Higher is worse, and having no value is worst of all."""
         if title not in self.values:
@@ -51,7 +56,7 @@ class Column(NamedTuple):
 
     def summary(self) -> str:
         line = f"{metric_label(self.name)}: mean {metric_with_unit(self.name, self.mean)}"
-        if 0 < len(self.finite) < len(self.values):
+        if self.mean_is_partial:
             line += f" over the {len(self.finite)} of {len(self.values)} that are finite"
         if (worst := self.worst) is not None:
             line += f"; worst {worst}, {metric_with_unit(self.name, self.values[worst])}"
@@ -92,7 +97,7 @@ def metric_table(titled: Sequence[tuple[str, Result]]) -> list[str]:
         if labels := [metric_label(column.name) for column, each in zip(columns, worst, strict=True) if each == title]:
             lines[row] += f"  <- worst {', '.join(labels)}"
     for column in columns:
-        if 0 < len(column.finite) < len(column.values):
+        if column.mean_is_partial:
             lines.append(f"the mean {metric_label(column.name)} is of the {len(column.finite)} finite values")
     if len(shown) < len(titles):
         lines.append(

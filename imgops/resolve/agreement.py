@@ -72,7 +72,7 @@ def _same_transform(first: tuple[float, ...], second: tuple[float, ...], side: i
 def require_same_channels(a: Header, b: Header) -> None:
     if not (a.form.channel_names or b.form.channel_names):
         return
-    first, second = (channel_names(each)[: each.form.shape[-1] - each.form.alpha] for each in (a, b))
+    first, second = (channel_names(each)[: each.form.colours] for each in (a, b))
     if first != second and all(first) and sorted(first) == sorted(second):
         from shlex import quote
 
@@ -96,7 +96,7 @@ def same_units(first: Units | None, second: Units | None) -> bool:
 def _describe(units: Units | None) -> str:
     assert units
     if units.kind == "pnm":
-        return f"the maximum value {round(1 / units.scales[0])}"
+        return f"the maximum value {units.maximum}"
     scales, offsets = (", ".join(f"{value:g}" for value in dict.fromkeys(values[:8])) for values in units[1:])
     return f"scale {scales} and offset {offsets}"
 

@@ -74,7 +74,7 @@ def frame_form(header: Header, along: Along, layout: str) -> tuple[Form, int]:
         return form._replace(shape=form.shape[:axis] + form.shape[axis + 1 :]), form.shape[axis]
     kept = {axis: (0, form.shape[-1] - 1) if axis == "c" and form.alpha else (0,) for axis in along}
     frame = narrowed(header, kept, layout).form
-    lengths = dict(form.outer_axes) | {"c": form.shape[-1] - form.alpha}
+    lengths = dict(form.outer_axes) | {"c": form.colours}
     if "c" in along:
         frame = frame._replace(channel_names=())
     return frame, prod(lengths[axis] for axis in along)

@@ -134,7 +134,7 @@ def _by_name(a: Header, b: Header) -> Axes:
     if dict(b.form.outer_axes).keys() - dict(a.form.outer_axes).keys():
         has_stack = a.form.shape[0] > 1 or a.form.paged_channels
         raise mismatch(a, b, _BY_NAME if has_stack else _LARGER_FIRST)
-    if b.form.paged_channels and a.form.shape[-1] - a.form.alpha == 1 < b.form.shape[-1]:
+    if b.form.paged_channels and a.form.colours == 1 < b.form.shape[-1]:
         raise mismatch(
             a, b, "; grey does not spread over channels that are stored as pages, so pick one with --select c="
         )

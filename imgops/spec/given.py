@@ -7,6 +7,7 @@ from imgops.spec.values import Real
 
 # "valid" is the mask that a file keeps beside its samples.
 Role = Literal["operand", "ignore", "flat", "dark", "flat_dark", "valid"]
+FIELDS: tuple[Role, ...] = ("flat", "dark", "flat_dark")
 
 
 class Constant(NamedTuple):

@@ -42,6 +42,11 @@ class Units(NamedTuple):
     scales: tuple[float, ...]  # one for each colour channel
     offsets: tuple[float, ...]
 
+    @property
+    def maximum(self) -> int:
+        """Of the kind "pnm": the value that means 1."""
+        return round(1 / self.scales[0])
+
 
 class Form(NamedTuple):
     """The part of a header that decides how an operation is carried out. It is hashable, so recipes are cached."""
@@ -70,6 +75,11 @@ class Form(NamedTuple):
         return prod(self.shape) * itemsize(self.dtype)
 
     @property
+    def colours(self) -> int:
+        """The channels that are not alpha."""
+        return self.shape[-1] - self.alpha
+
+    @property
     def has_scale(self) -> bool:
         """Whether GDAL says that its real values are not the stored ones."""
         units = self.units
@@ -88,9 +98,8 @@ class Form(NamedTuple):
     def describe(self) -> str:
         if not self.picture:
             return f"a tensor of shape {self.shape}"
-        pages, rows, columns, channels = self.shape
-        colours = channels - self.alpha
-        kind = "grey" if colours == 1 else f"{colours} channels"
+        pages, rows, columns, _ = self.shape
+        kind = "grey" if self.colours == 1 else f"{self.colours} channels"
         count = "×".join(map(str, self.page_axes or [pages]))
         stack = "".join(f", {name} of {length}" for name, length in self.axes) or f", {count} pages" * (pages > 1)
         return f"{columns}×{rows}, {kind}" + " and alpha" * self.alpha + stack

@@ -11,7 +11,7 @@ def channel_names(header: Header) -> tuple[str, ...]:
     form = header.form
     if not form.picture:
         return ()
-    colours = form.shape[-1] - form.alpha
+    colours = form.colours
     is_rgb = colours >= 3 and not header.metadata.bands and (not form.paged_channels or header.format == "fits")
     letters = (*("RGB" if is_rgb else ""), *[""] * (colours - 3 * is_rgb), *"A" * form.alpha)
     return tuple(own or letter for own, letter in zip(form.channel_names or letters, letters, strict=True))

@@ -81,12 +81,14 @@ class Side(NamedTuple):
         values = np.empty((*x.shape[:-1], colours + with_alpha))
         values[..., :colours] = x[..., : operand.colours]
         values[..., colours:] = alpha
-        missing = np.zeros(values.shape, bool) if operand.has_missing else None
-        if missing is not None and operand.nodata is not None:
+        if not operand.has_missing:
+            return cls(values, alpha, None, operand, colours)
+        missing = np.zeros(values.shape, bool)
+        if operand.nodata is not None:
             missing |= _is_nodata(values, operand.nodata, x.dtype)
-        if missing is not None:
-            missing |= False if mask is None else mask == 0
-            missing[..., colours:] = False
+        if mask is not None:
+            missing |= mask == 0
+        missing[..., colours:] = False
         return cls(values, alpha, missing, operand, colours)
 
     @classmethod

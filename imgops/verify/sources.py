@@ -25,7 +25,7 @@ def _places(form: Form, layout: str) -> dict[str, int]:
 class _Narrowed(Source):
     """Some of a source's pages and channels, read one index of the first axis at a time."""
 
-    def __init__(self, source: Source, selection: Selection) -> None:
+    def __init__(self, source: Source, selection: Selection, header: Header) -> None:
         self._source, form, kept = source, source.header.form, selection.kept
         self._indices = [list(range(size)) if size < 1 << 16 else range(size) for size in form.shape]
         for name, axis in _places(form, selection.layout).items():
@@ -35,7 +35,7 @@ class _Narrowed(Source):
             lengths = [length for _, length in form.outer_axes]
             along = [kept.get(name, range(length)) for name, length in form.outer_axes]
             self._indices[0] = [page_number(place, lengths) for place in product(*along)]
-        self.header = Header(source.header.name, form._replace(shape=tuple(map(len, self._indices))))
+        self.header = header  # the core's, with its axes' names for any narrowing that follows
 
     def reader(self, threads: int = 1) -> Reader:
         read_all = self._source.reader()
@@ -53,9 +53,7 @@ def _selected_again(source: Source) -> Source:
     made = source.made_from
     if not isinstance(made, Selection):
         return source
-    narrowed = _Narrowed(_selected_again(made.source), made)
-    narrowed.header = source.header  # its axes' names, for any narrowing that follows
-    return narrowed
+    return _Narrowed(_selected_again(made.source), made, source.header)
 
 
 def made_again(source: Source, once: Once, files: ExitStack) -> Source:

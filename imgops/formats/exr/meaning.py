@@ -60,7 +60,7 @@ def is_rgb(colours: tuple[str, ...]) -> bool:
 def names_to_write(target: Target) -> tuple[str, ...]:
     """The result's own names where EXR can hold them all, and else ones that read back in the same order."""
     form = target.form
-    count = form.shape[-1] - form.alpha
+    count = form.colours
     colours = form.channel_names[:count]
     sizes = [len(name.encode(errors="surrogateescape")) for name in colours if "\0" not in name]
     usable = len(set(colours)) == len(sizes) == count and 0 < min(sizes) <= max(sizes) <= LONGEST_NAME

@@ -7,8 +7,9 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
+from imgops.formats.tiff.tags import GEO_KEYS, PIXEL_SCALE, TIEPOINTS
+
 _UTM = re.compile(r"EPSG\b.*\b(32[67](?:0[1-9]|[1-5]\d|60))$")  # on WGS 84, whose axes are east, then north
-_SCALE, _TIEPOINT, _KEYS = 33550, 33922, 34735
 
 
 def as_geotiff(box: bytes) -> bytes | None:
@@ -27,6 +28,10 @@ def as_geotiff(box: bytes) -> bytes | None:
         return None
     corner = x - across / 2, y - down / 2  # GML's origin is the first pixel's centre
     keys = (1, 1, 0, 3, 1024, 0, 1, 1, 1025, 0, 1, 1, 3072, 0, 1, int(system[1]))  # projected, pixels as areas
-    tags = [(_SCALE, "d", 3, (across, -down, 0)), (_TIEPOINT, "d", 6, (0, 0, 0, *corner, 0)), (_KEYS, "H", 16, keys)]
+    tags = [
+        (PIXEL_SCALE, "d", 3, (across, -down, 0)),
+        (TIEPOINTS, "d", 6, (0, 0, 0, *corner, 0)),
+        (GEO_KEYS, "H", 16, keys),
+    ]
     tifffile.imwrite(file := io.BytesIO(), np.zeros((1, 1), np.uint8), extratags=[(*tag, True) for tag in tags])
     return file.getvalue()

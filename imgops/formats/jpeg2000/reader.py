@@ -58,7 +58,7 @@ def open_source(request: Request) -> Source:
     space = int.from_bytes(colour[3:7]) if colour.startswith(b"\1") else UNKNOWN
     stream = read_codestream(request, b"".join(found.get(b"jp2c", ())), is_ycc=space == SYCC)
     samples = Samples(request, described, space, stream)
-    bands = samples.form.shape[-1] - samples.form.alpha not in (1, 3)
+    bands = samples.form.colours not in (1, 3)
     header = Header(request.name, samples.form, "jp2", _metadata(described, space, extras)._replace(bands=bands))
     header = _with_place(request, header, extras.get(_GEOTIFF), found.get(b"asoc", []))
     header, orientation = upright(header, not request.options["no_orient"])

@@ -5,7 +5,6 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from imgops.formats.shared.request import Request as Request
 from imgops.model import Array, Encoder, Reader, Region
 from imgops.spec.header import Form, Metadata, Shape
 from imgops.spec.options import Options

@@ -1,7 +1,8 @@
 """Raw dumps: samples and nothing else. --raw gives their type, and perhaps their shape."""
 
 from imgops.errors import ReadError
-from imgops.formats.shared.protocol import Request, Target
+from imgops.formats.shared.protocol import Target
+from imgops.formats.shared.request import Request
 from imgops.formats.tensors.stored import Layout, StoredTensor, TensorEncoder, little_endian
 from imgops.model import Encoder, Source
 from imgops.spec.header import Shape

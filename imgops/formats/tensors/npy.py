@@ -5,8 +5,9 @@ import io
 from numpy.lib import format as npy_format
 
 from imgops.errors import ReadError
-from imgops.formats.shared.protocol import Request, Target
+from imgops.formats.shared.protocol import Target
 from imgops.formats.shared.quiet import no_warnings
+from imgops.formats.shared.request import Request
 from imgops.formats.tensors.stored import Layout, StoredTensor, TensorEncoder, little_endian
 from imgops.model import Encoder, Source
 

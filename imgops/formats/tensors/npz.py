@@ -7,8 +7,8 @@ from math import prod
 import numpy as np
 from isal import isal_zlib
 
-from imgops.formats.shared.protocol import Request
 from imgops.formats.shared.regions import SharedFile
+from imgops.formats.shared.request import Request
 from imgops.formats.tensors import container, npy
 from imgops.model import Array, Decoded, Source, as_samples
 

@@ -4,7 +4,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from imgops.errors import ReadError
-from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.request import Request
 from imgops.model import ArraySource, Source
 
 _LARGEST_MESSAGE = 2**31 - 1  # protobuf's limit

@@ -5,7 +5,7 @@ from typing import Any
 
 import safetensors
 
-from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.request import Request
 from imgops.formats.tensors import container
 from imgops.formats.tensors.stored import Layout, StoredTensor, little_endian
 from imgops.model import Source

@@ -6,8 +6,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from imgops.formats.shared.protocol import Request, Target
+from imgops.formats.shared.protocol import Target
 from imgops.formats.shared.regions import SharedFile, read_region, write_region
+from imgops.formats.shared.request import Request
 from imgops.model import Array, Encoder, Reader, Region, Source, as_samples, extent, numpy_type, sample_type, whole
 from imgops.spec.header import Form, Header, Shape
 

@@ -39,7 +39,7 @@ class AuxXml:
         return ()
 
     def _with_nodata(self, form: Form) -> Form:
-        value, *others = {self._nodata.get(band) for band in range(form.shape[-1] - form.alpha)}
+        value, *others = {self._nodata.get(band) for band in range(form.colours)}
         if others:
             raise ReadError(
                 f"{self._name}: nodata that differs from band to band is not supported; set one value, or use --no-geo"
@@ -49,7 +49,7 @@ class AuxXml:
     def _with_units(self, form: Form) -> Form:
         if not (self._scales or self._offsets):
             return form
-        plain = gdal.band_units([], form.shape[-1] - form.alpha)
+        plain = gdal.band_units([], form.colours)
         _, scales, offsets = form.units if form.units and form.units.kind == "gdal" else plain
         return form._replace(
             units=Units("gdal", _overridden(scales, self._scales), _overridden(offsets, self._offsets))

@@ -14,7 +14,7 @@ from imgops.errors import ImgopsError, ReadError
 from imgops.formats.file_source import FileSource
 from imgops.formats.shared.guard import Watch, reading
 from imgops.formats.shared.metadata import with_exif
-from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.request import Request
 from imgops.formats.tiff import geo, grid, reader
 from imgops.formats.tiff.aux_xml import AuxXml
 from imgops.formats.tiff.metadata import TiffMetadata

@@ -7,8 +7,8 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
-from imgops.formats.shared.protocol import Request
-from imgops.formats.tiff import tags
+from imgops.formats.shared.request import Request
+from imgops.formats.tiff import geo
 from imgops.formats.tiff.colour import RGB, YCBCR
 from imgops.model import Array
 
@@ -72,7 +72,7 @@ def decoder(request: Request, page: Any) -> Decoder:
     if page.compression == _LERC and page.parent.byteorder == ">" and page.dtype.itemsize > 1:
         raise request.unsupported("LERC in a big-endian TIFF", "save it again with GDAL")
     # GDAL stores such integers in the other byte order than the file states, and only a GeoTIFF shows who wrote it.
-    from_gdal = any(code in page.parent.pages.first.tags for code in tags.GEO)
+    from_gdal = geo.is_geotiff(page.parent.pages.first)
     if page.bitspersample == 24 and page.dtype.kind != "f" and from_gdal == (page.parent.byteorder == ">"):
         raise request.unsupported("this byte order for 24-bit integers", "save it with 32 bits")
     return partial({JPEG: _jpeg, _WEBP: _webp, _LERC: _lerc}.get(page.compression, _by_tifffile), page)

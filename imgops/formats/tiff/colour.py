@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import Palette, cmyk_to_rgb, scale_bits, unpremultiply
 from imgops.formats.tiff import tags
 from imgops.formats.tiff.metadata import Display

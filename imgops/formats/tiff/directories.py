@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tifffile import TIFF
 
-from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.request import Request
 from imgops.formats.tiff import tags
 
 _OVERVIEW, _MASK = 0b001, 0b100

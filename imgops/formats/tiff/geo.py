@@ -23,7 +23,7 @@ def with_geo(header: Header, page: Any, bands: Sequence[int], stretch: int = 1) 
     form, items, georeference = header.form, gdal.renumbered(gdal.read_items(page), bands), grid.read(page)
     form = form._replace(
         channel_names=form.channel_names or gdal.band_names(items, form.shape[-1]),
-        units=form.units or gdal.band_units(items, form.shape[-1] - form.alpha, stretch),
+        units=form.units or gdal.band_units(items, form.colours, stretch),
         place=form.place._replace(grid=georeference.grid),
     )
     own = (header.metadata.tiff or TiffMetadata())._replace(georeference=georeference, items=gdal.lasting(items))

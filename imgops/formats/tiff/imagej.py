@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from imgops.formats.shared.protocol import Request
+from imgops.formats.shared.request import Request
 from imgops.formats.tiff.stack import Position, Stack, stored_along
 from imgops.formats.tiff.tags import Tag
 from imgops.spec.header import Form, Metadata, Units
@@ -85,7 +85,7 @@ def holds(form: Form, stack: Stack) -> bool:
         return False
     if stack.lengths["c"] == form.shape[-1]:
         return form.dtype in ("uint8", "uint16", "int16", "float32")
-    return form.dtype == "uint8" and form.shape[-1] - form.alpha == 3
+    return form.dtype == "uint8" and form.colours == 3
 
 
 def description(stack: Stack, units: Units | None) -> bytes:

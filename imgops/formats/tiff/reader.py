@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from imgops.formats.shared.protocol import Request, Target
+from imgops.formats.shared.protocol import Target
 from imgops.formats.shared.quiet import captured_logs
 from imgops.formats.shared.regions import SharedFile
+from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, upright
 from imgops.formats.tiff import gdal, geo, grid, imagej, metadata, tags
 from imgops.formats.tiff.codecs import JPEG, OLD_JPEG
@@ -116,7 +117,7 @@ def _display(pages: Sequence[Sequence[Page]]) -> Display:
 def _header(request: Request, pages: Sequence[Sequence[Page]], stack: Stack | None, layouts: _Layouts) -> Header:
     form, layout = _form(pages, stack), pages[0][0].layout
     if not layouts.conventions.signed:
-        form = form._replace(units=imagej.intensity_units(request, layouts.imagej_entries, form.shape[-1] - form.alpha))
+        form = form._replace(units=imagej.intensity_units(request, layouts.imagej_entries, form.colours))
     if stack and form.paged_channels and stack.lengths["c"] < form.shape[-1]:
         stack = stack.narrowed({"c": ()})  # its channels have several samples each, so they are not the form's
     carried = metadata.read(layout.page, request.file)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from imgops.errors import ReadError
-from imgops.formats.shared.protocol import Request
 from imgops.formats.shared.quiet import captured_logs
 from imgops.formats.shared.regions import SharedFile
+from imgops.formats.shared.request import Request
 from imgops.formats.tiff import codecs, gdal, tags, ycbcr
 from imgops.formats.tiff.colour import Colour, Conventions
 from imgops.formats.tiff.directories import Directory
