@@ -12,7 +12,7 @@ from imgops.api.files import write
 from imgops.errors import ImgopsError, OperandError, ReadError, WriteError
 from imgops.files.publish import Output, publishing
 from imgops.report.text import verdict_lines
-from imgops.spec.filetypes import recognise
+from imgops.spec.filetypes import SIGNATURE_BYTES, recognise
 from imgops.spec.options import VerdictOptions, WriteOptions
 from imgops.spec.verdict import Verdict
 
@@ -87,7 +87,9 @@ def _explain(result: Verdict, expected: Operand, actual: Second, folder: Path, o
 def _png_bytes(actual: Any) -> bytes | None:
     """If it is a PNG file, or the bytes of one."""
     if isinstance(actual, str | os.PathLike) and os.path.isfile(actual):
-        actual = Path(actual).read_bytes()
+        with open(actual, "rb") as file:
+            start = file.read(SIGNATURE_BYTES)
+            return start + file.read() if recognise(start) == "png" else None
     return bytes(actual) if isinstance(actual, bytes | bytearray) and recognise(bytes(actual)) == "png" else None
 
 

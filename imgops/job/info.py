@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -34,6 +35,13 @@ class _Counts(NamedTuple):
         return type(self)(self.counts + other.counts)
 
 
+@lru_cache(maxsize=4)
+def _nonfinite_formula(recipe: Recipe) -> Formula:
+    a = samples_of(recipe, 0)
+    odd, excluded = ~a.stored.astype("float64").test("isfinite"), left_out(a, recipe.alpha == "keep")
+    return Formula(odd if excluded is None else odd & ~excluded)
+
+
 class _NonFinite(Probe):
     """How many samples are NaN or infinite, and neither missing nor fully transparent."""
 
@@ -41,9 +49,7 @@ class _NonFinite(Probe):
         self._per_channel = per_channel
 
     def tally(self, block: Block, recipe: Recipe) -> _Counts:
-        a = samples_of(recipe, 0)
-        odd, excluded = ~a.stored.astype("float64").test("isfinite"), left_out(a, recipe.alpha == "keep")
-        [found] = run(Formula(odd if excluded is None else odd & ~excluded), block)
+        [found] = run(_nonfinite_formula(recipe), block)
         return _Counts(in_groups(found, self._per_channel).sum(axis=1))
 
 

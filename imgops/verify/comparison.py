@@ -75,7 +75,8 @@ def apart(
     if tolerance.unit == "step" and limit:
         scales = narrow([each.quant for each in operands if each.quant][-1].scales, "float32")
         limit = cv.add(cv.multiply(np.maximum(np.abs(a), np.abs(other)), 2.0**-23), cv.multiply(scales, limit))
-    limit = cv.add(cv.multiply(cv.absdiff(a, 0), float(rtol)), limit)
+    if rtol:
+        limit = cv.add(cv.multiply(cv.absdiff(a, 0), float(rtol)), limit)
     return gap, (gap == inf) | cv.compare("gt", gap, np.where(np.isfinite(a), limit, 0))
 
 

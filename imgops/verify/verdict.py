@@ -107,6 +107,8 @@ class Recounter(_BothSides):
         greatest["reach"] = float(np.abs(a[own]).max(initial=0))
         if "ulp" in recipe.operation.metrics:
             greatest["ulp"] = float(ulps_apart(a, b, sides)[present].max(initial=0))
+        if not {"sqnr", "cosine"} & set(recipe.operation.metrics):
+            return
         a, b = (np.where(present & np.isfinite(a) & np.isfinite(b), x, 0) for x in (a, b))
         error, colours = cv.subtract(a, b), a.shape[-1] - (recipe.form.alpha and recipe.alpha == "keep")
         for name, (x, y) in {"aa": (a, a), "bb": (b, b), "ab": (a, b), "errors": (error, error)}.items():
