@@ -59,7 +59,7 @@ def as_number(value: Any) -> Constant | None:
     if not scalars or not all(isinstance(each, numbers.Number | str) for each in scalars):
         return None
     try:
-        return Constant(values.reals(scalars))
+        return Constant(values.operand_numbers(scalars))
     except ValueError as error:
         raise UsageError(f"the operand {value!r}: {error}") from None
 

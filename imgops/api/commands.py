@@ -20,8 +20,8 @@ def _arguments(given: Sequence[Any]) -> Iterator[str]:
         elif isinstance(value, Mapping):
             yield from (f"{name}={_one_argument(name, each)}" for name, each in value.items())
         elif position and (number := as_number(value)):
-            sign = "+" if number.values[0] >= 0 else ""  # so that no file of that name gets in the way
-            yield sign + ",".join(map(str, number.values))
+            text = ",".join(map(str, number.values))
+            yield text if text.startswith("-") else f"+{text}"  # so that no file of that name gets in the way
         elif isinstance(value, list | tuple):
             yield from map(as_path, value)
         else:

@@ -37,5 +37,5 @@ def write(path: PathLike, array: Operand, **options: Unpack[WriteOptions]) -> No
     rules.check_encoding(parsed, extension)
     operands = [as_origin(array, "the array", parsed)]
     output = claimed(path, operands, "overwrite" in parsed)
-    with opened(verb, parsed, operands) as (inputs, settings):
+    with opened(verb, parsed.for_output(extension), operands) as (inputs, settings):
         write_result(inputs, output, extension, settings)

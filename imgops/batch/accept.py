@@ -2,21 +2,21 @@
 
 import os
 import shutil
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
-from itertools import chain
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from itertools import chain, combinations
 
-from imgops.batch import folders, verdicts
+from imgops.batch import folders, unreadable, verdicts
 from imgops.batch.gather import Gathered, faults_of, in_order, paired
 from imgops.batch.jobs import attempt, with_files
 from imgops.batch.model import Batch, Job
 from imgops.batch.plan import Plan, start_batch
 from imgops.batch.workers import Workers
 from imgops.errors import ReadError, UsageError, WriteError
-from imgops.files import listing
+from imgops.files import listing, pairing
 from imgops.files.claims import Claims
 from imgops.files.listing import Folder
-from imgops.files.publish import Output, nearest_folder, publishing
+from imgops.files.publish import Output, nearest_folder, publishing, same_content
 from imgops.spec.filetypes import split_extension
 from imgops.spec.header import Input
 from imgops.spec.options import Options
@@ -42,12 +42,14 @@ def _folders(given: Sequence[str], options: Options) -> tuple[Folder, Folder]:
     new = folders.open_folder(new_name, options)
     if _is_within(baseline.path, new.path) or _is_within(new.path, baseline.path):
         raise UsageError(f"{baseline_name} and {new_name} are one folder, or one is in the other; keep them apart")
+    folders.require_includes_to_match([baseline, new], options)
     if "prune" in options and baseline.files and not new.files:  # the filters may pick only baselines that are to go
         unfiltered = listing.list_folder(new_name, raw="raw" in options)
         listing.require_images(new._replace(files=unfiltered.files))
     else:
         folders.require_images(new, options)
-    return folders.with_unreadable_as_faults(baseline), folders.with_unreadable_as_faults(new)
+    baseline, new = unreadable.for_a_verdict([baseline, new], options["suffix"])
+    return baseline, new
 
 
 def _is_gone(job: Job) -> bool:
@@ -64,9 +66,24 @@ def _is_taken(path: str) -> bool:
     return os.path.lexists(path) or not os.path.isdir(nearest_folder(path))
 
 
-def _reason_to_keep(job: Job, output: Output, new: Folder, masks: Claims) -> str | None:
-    """Why a baseline without a partner must stay, even under --prune."""
+def _with_real_folder(path: str) -> str:
+    """Resolve the links in a path's folder, but not one that the path itself is."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def _filtered_out_partners(baseline: Folder, new: Folder, suffixes: Sequence[str]) -> dict[str, str]:
+    """Return the baselines that would pair with a screenshot that the filters leave out, each with its name."""
+    left_out = (name for name in new.unfiltered if name not in new.files and name not in baseline.unfiltered)
+    by_stem = {pairing.pairing_stem(name, suffixes): new.input(name).name for name in left_out}
+    stems = ((name, pairing.pairing_stem(name, suffixes)) for name in (baseline.files if by_stem else ()))
+    return {name: by_stem[stem] for name, stem in stems if stem in by_stem}
+
+
+def _reason_to_keep(job: Job, output: Output, new: Folder, masks: Claims, partners: Mapping[str, str]) -> str | None:
+    """Why a baseline without a partner must stay, even under --prune. `partners` are those that were filtered out."""
     [file] = job.files
+    if job.title in partners:
+        return f"whose screenshot {partners[job.title]} is only filtered out"
     if masks.input_at(file.path):
         return "which is a mask"
     if output.path != os.path.normpath(file.path):
@@ -90,16 +107,15 @@ def _reason_to_refuse(job: Job, output: Output, new: Folder) -> str | None:
     return None
 
 
-def _with_target(job: Job, baseline: Folder, new: Folder, masks: Claims) -> Job:
+def _with_target(job: Job, baseline: Folder, new: Folder, masks: Claims, partners: Mapping[str, str]) -> Job:
     """The job with the baseline that it may write or remove; or with the reason why it may not."""
     if job.known and job.known.status == "error":
         return job
     name, path, _ = baseline.input(job.title)
     # A baseline that is a link is replaced itself: what it leads to may serve other baselines too.
-    real_path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    output = Output(name, real_path, replace=job.known is None)
+    output = Output(name, _with_real_folder(path), replace=job.known is None)
     if _is_gone(job):
-        if reason := _reason_to_keep(job, output, new, masks):
+        if reason := _reason_to_keep(job, output, new, masks, partners):
             return job._replace(known=_kept(job, reason))
     elif reason := _reason_to_refuse(job, output, new):
         return job._replace(known=job.result("error", reason))
@@ -119,15 +135,42 @@ def _in_turns(jobs: Sequence[Job]) -> tuple[list[Job], list[Job], list[Job]]:
     return plain, linked, gone
 
 
+def _would_write(batch: Batch, job: Job) -> bool:
+    if job.known:  # it has no baseline yet
+        return True
+    outcome = attempt(verdicts.compare, batch, job._replace(output=None))
+    return isinstance(outcome, Result) and outcome.status not in ("equal", "error")
+
+
+def _require_one_screenshot_each(batch: Batch, jobs: Sequence[Job]) -> None:
+    """Refuse screenshots that differ and, through a link to a folder, would replace one and the same baseline."""
+    by_target: dict[str, list[Job]] = {}
+    for job in jobs:
+        if job.output and not _is_gone(job):
+            by_target.setdefault(job.output.path, []).append(job)
+    for first, second in chain.from_iterable(combinations(sharing, 2) for sharing in by_target.values()):
+        one, other = first.files[-1], second.files[-1]
+        with suppress(OSError), open(one.path, "rb") as file:  # what cannot be read gets an error of its own
+            if not same_content(file, other.path) and (_would_write(batch, first) or _would_write(batch, second)):
+                assert first.output and second.output
+                raise WriteError(
+                    f"{one.name} and {other.name} differ, but {first.output.name} and {second.output.name} are one "
+                    "file; replace the link with a copy, or accept one of them with --include"
+                )
+
+
 def make_plan(given: Sequence[str], options: Options, workers: Workers, resources: ExitStack) -> Plan:
     baseline, new = _folders(given, options)
     options = with_files(options, resources)
     found = in_order(paired([baseline, new], options) + faults_of(baseline, is_a=True) + faults_of(new, is_a=False))
     gathered = Gathered(found, many=True, folders=[baseline, new])
-    batch, gathered = start_batch("verdict", options, gathered, workers, resources)
+    batch, gathered = start_batch("verdict", options, gathered, workers, resources, rules_must_match=False)
     masks = Claims(lambda: gathered.named)
-    targeted = [_with_target(job, baseline, new, masks) for job in gathered.jobs]
-    return Plan(batch, list(chain(*_in_turns(targeted))), many=True, passed_over=gathered.passed_over)
+    partners = _filtered_out_partners(baseline, new, options["suffix"]) if "prune" in options else {}
+    targeted = [_with_target(job, baseline, new, masks, partners) for job in gathered.jobs]
+    _require_one_screenshot_each(batch, targeted)
+    every_file = [*baseline.unfiltered.values(), *new.unfiltered.values()]
+    return Plan(batch, list(chain(*_in_turns(targeted))), True, gathered.passed_over, every_file=every_file)
 
 
 def _state(file: Input) -> tuple[int, int, int] | None:
@@ -191,6 +234,22 @@ def _copy_all(batch: Batch, jobs: Sequence[Job], workers: Workers) -> Generator[
             yield job.known if job.known and not job.output else next(outcomes)
 
 
+def _leads_through(path: str) -> Iterator[str]:
+    """Yield the real place of a file, and of each further link and the file that it leads to."""
+    seen = set()
+    while (path := _with_real_folder(path)) not in seen:
+        seen.add(path)
+        yield path
+        if os.path.islink(path):
+            path = os.path.join(os.path.dirname(path), os.readlink(path))
+
+
+def _still_needed(files: Sequence[Input], gone: Sequence[Job]) -> dict[str, str]:
+    """Return the paths that the files which stay lead through, each with the name of one such file."""
+    going = {job.files[0].path for job in gone}
+    return {place: file.name for file in files if file.path not in going for place in _leads_through(file.path)}
+
+
 def execute(plan: Plan, workers: Workers) -> Generator[Result, None, None]:
     batch, had_error = plan.batch, False
     plain, linked, gone = _in_turns(plan.jobs)
@@ -200,7 +259,7 @@ def execute(plan: Plan, workers: Workers) -> Generator[Result, None, None]:
                 had_error |= result.status in ("error", "mismatch")
                 yield result
 
-    links_to = {os.path.realpath(file.path): file.name for job in linked if job.output for file in job.files}
+    links_to = _still_needed(plan.every_file, gone) if gone and "prune" in batch.options else {}
     for job in gone:
         assert job.output
         if "prune" not in batch.options:

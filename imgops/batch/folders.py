@@ -2,15 +2,16 @@
 
 import os
 import posixpath
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from fnmatch import fnmatch
+from unicodedata import normalize
 
 from imgops import formats
-from imgops.errors import ImgopsError, ReadError
+from imgops.errors import ImgopsError, ReadError, UsageError
 from imgops.files import listing
 from imgops.files.listing import Folder
-from imgops.spec.filetypes import CONTAINERS, holds_unreadable_samples
+from imgops.spec.filetypes import CONTAINERS
 from imgops.spec.header import Input
 from imgops.spec.options import Options
 
@@ -18,7 +19,12 @@ _CONTAINER_ENDINGS = tuple(f".{extension}" for extension in CONTAINERS)
 
 
 def matches(relative: str, globs: Sequence[str]) -> bool:
-    return any(fnmatch(relative, glob) or fnmatch(posixpath.basename(relative), glob) for glob in globs)
+    """Return whether the path or its last part matches a glob, or is spelled like one, as card[1].png is."""
+    if not globs:
+        return False
+    path = normalize("NFC", relative)
+    names, patterns = (path, posixpath.basename(path)), [normalize("NFC", glob) for glob in globs]
+    return any(name == pattern or fnmatch(name, pattern) for pattern in patterns for name in names)
 
 
 def is_narrowed(options: Options) -> bool:
@@ -70,20 +76,34 @@ def open_folder(name: str, options: Options) -> Folder:
         except ImgopsError as error:
             faults[relative] = str(error)
     passed_over = [relative for relative in folder.passed_over if _is_wanted(options, relative)]
-    return folder._replace(files=files, faults=faults, passed_over=passed_over)
+    unfiltered = folder.files | {relative: folder.input(relative) for relative in (*folder.passed_over, *folder.faults)}
+    return folder._replace(files=files, faults=faults, passed_over=passed_over, unfiltered=unfiltered)
 
 
-def with_unreadable_as_faults(folder: Folder) -> Folder:
-    """For a verdict, whose "equal" would otherwise be taken to cover these files too."""
-    faults = {}
-    for relative in filter(holds_unreadable_samples, folder.passed_over):
-        way_out = "give its type with --raw" if relative.lower().endswith(".bin") else "save them as NPY or TIFF"
-        faults[relative] = (
-            f"{folder.input(relative).name}: holds samples that imgops cannot read; {way_out}, "
-            "or leave it out with --exclude"
-        )
-    passed_over = [relative for relative in folder.passed_over if relative not in faults]
-    return folder._replace(faults=folder.faults | faults, passed_over=passed_over)
+def _unfiltered_names(folders: Sequence[Folder]) -> Iterator[str]:
+    """Yield the relative path of every file, and then of every tensor, which takes opening the containers."""
+    for folder in folders:
+        yield from folder.unfiltered
+    for folder in folders:
+        for relative, file in folder.unfiltered.items():
+            with suppress(ImgopsError):  # it is reported as an error of its own, unless it is left out
+                yield from (f"{relative}/{key}" for key in _tensors(file))
+
+
+def first_unmatched(globs: Iterable[str], folders: Sequence[Folder]) -> str | None:
+    """Return the first glob that matches no file of these folders, whatever --include and --exclude leave of them."""
+    for glob in globs:
+        if not any(matches(name, [glob]) for name in _unfiltered_names(folders)):
+            return glob
+    return None
+
+
+def require_includes_to_match(folders: Sequence[Folder], options: Options) -> None:
+    """Refuse an --include that matches no file: what a misspelt one was meant for would be left out unnoticed."""
+    if (glob := first_unmatched(options["include"], folders)) is not None:
+        names = list(dict.fromkeys(folder.name for folder in folders))
+        where = " or ".join(names) if len(names) < 4 else "those given"
+        raise UsageError(f"--include {glob} matches no file of {where}; correct it, or leave it out")
 
 
 def open_path(name: str, options: Options, temporaries: ExitStack) -> Folder | Input:
@@ -94,7 +114,7 @@ def open_path(name: str, options: Options, temporaries: ExitStack) -> Folder | I
     if not (tensors := _tensors(file)):
         return file
     wanted = {key: tensor for key, tensor in tensors.items() if _is_wanted(options, key)}
-    return Folder(name, os.path.realpath(file.path), wanted, {}, [])
+    return Folder(name, os.path.realpath(file.path), wanted, {}, [], tensors)
 
 
 def listed(name: str, options: Options, temporaries: ExitStack) -> Folder:
@@ -105,7 +125,8 @@ def listed(name: str, options: Options, temporaries: ExitStack) -> Folder:
         return folder
     file, base = listing.file_input(name, temporaries), os.path.basename(name)
     wanted = _wanted_in(name, file, options)
-    return Folder(name, file.path, {base + path.removeprefix(name): each for path, each in wanted.items()}, {}, [])
+    files = {base + path.removeprefix(name): each for path, each in wanted.items()}
+    return Folder(name, file.path, files, {}, [], {name: file})
 
 
 def require_any(found: Sequence[object]) -> None:

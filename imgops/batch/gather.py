@@ -6,7 +6,7 @@ from itertools import chain
 from os.path import basename, isdir
 from typing import NamedTuple
 
-from imgops.batch import folders
+from imgops.batch import folders, unreadable
 from imgops.batch.arguments import Argument
 from imgops.batch.model import Job, Operand
 from imgops.errors import UsageError
@@ -104,6 +104,7 @@ def _lagged(folder: Folder, lag: int) -> list[Job]:
 def _from_folders(operands: Sequence[Operand | Folder], options: Options) -> Gathered:
     given = [each for each in operands if isinstance(each, Folder)]
     first, *others = given
+    folders.require_includes_to_match(given, options)
     # What --include picks may all be new. A baseline with no image at all is more likely a wrong path.
     may_all_be_added = bool(others) and options["unpaired"] == "allow-added" and folders.is_narrowed(options)
     if may_all_be_added and not first.files and isdir(first.path):
@@ -137,7 +138,9 @@ def _from_several(arguments: Sequence[Argument], options: Options, temporaries: 
         raise UsageError(f"{folder} is a folder, which cannot go with several As; give two folders, or files and one B")
     fixed = [each for each in others if not isinstance(each, Folder)]
     place = arguments.index(several)
-    files = [each for path in several for each in folders.listed(path, options, temporaries).files.items()]
+    listed = [folders.listed(path, options, temporaries) for path in several]
+    folders.require_includes_to_match(listed, options)
+    files = [each for folder in listed for each in folder.files.items()]
     folders.require_any(files)
     jobs = [Job(title, (*fixed[:place], file, *fixed[place:])) for title, file in files]
     return Gathered(jobs, True, [each for each in fixed if isinstance(each, Input)])
@@ -152,7 +155,10 @@ def gather(verb: str, arguments: Sequence[Argument], options: Options, temporari
         return _from_several(arguments, options, temporaries)
     operands = [_operand(each, options, temporaries) for each in arguments]
     if verb == "verdict":
-        operands = [folders.with_unreadable_as_faults(each) if isinstance(each, Folder) else each for each in operands]
+        checked = iter(
+            unreadable.for_a_verdict([each for each in operands if isinstance(each, Folder)], options["suffix"])
+        )
+        operands = [next(checked) if isinstance(each, Folder) else each for each in operands]
     plain = tuple(each for each in operands if not isinstance(each, Folder))
     if len(plain) < len(operands):
         return _from_folders(operands, options)
@@ -184,5 +190,6 @@ def gather_frames(arguments: Sequence[Argument], options: Options, temporaries: 
     [paths] = arguments
     assert isinstance(paths, list)
     listed = [folders.listed(path, options, temporaries) for path in paths]
+    folders.require_includes_to_match(listed, options)
     frames = Frames(name_of_all(paths), tuple(all_files(listed)), listed=len(paths) > 1 or isdir(paths[0]))
     return Gathered([Job(basename(listed[0].path), (frames,))], many=False, folders=listed)

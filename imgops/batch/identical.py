@@ -12,14 +12,16 @@ from imgops.spec.verdict import Verdict
 _HARMLESS = {
     *("output", "overwrite", "report", "junit", "json", "quiet", "jobs", "scheduler", "prune"),
     *("suffix", "unpaired", "include", "exclude", "lag", "rules"),
-    *("tolerance", "rtol", "allow", "antialiasing", "max_pixels"),
+    *("tolerance", "rtol", "allow", "antialiasing", "max_pixels", "ignore_metadata"),
 }
 
 
 def may_be_identical(job: Job, options: Options) -> bool:
     """Judged by the options, the names and the sizes."""
     pngs = [each for each in job.operands if isinstance(each, Input) and each.name.lower().endswith(".png")]
-    if len(pngs) != 2 or not options.keys() <= _HARMLESS or options["tolerance"].unit:
+    amount, unit = options["tolerance"]
+    may_be_refused = unit in ("step", "ulp") or (unit is None and 0 < amount < 1)
+    if len(pngs) != 2 or not options.keys() <= _HARMLESS or may_be_refused:
         return False
     try:
         return os.path.getsize(pngs[0].path) == os.path.getsize(pngs[1].path) > 0  # a pipe's size is 0
@@ -31,6 +33,7 @@ def verdict_if_identical(job: Job, options: Options) -> Verdict | None:
     """None leaves the pair to be decoded, which also says what is wrong with a file."""
     if not may_be_identical(job, options):
         return None
+    from imgops.formats.png.chunks import read_layout
     from imgops.formats.png.intact import pixels_if_intact
 
     a, b = (file.path for file in job.files)
@@ -44,4 +47,5 @@ def verdict_if_identical(job: Job, options: Options) -> Verdict | None:
     if pixels is None or pixels > options["max_pixels"] or has_sidecar(a) or has_sidecar(b):
         return None
     forgiven = 0 if "antialiasing" in options else None
-    return Verdict(True, pixels, differing=0, max=0, mae=0.0, rmse=0.0, forgiven=forgiven)
+    peak = 65535 if read_layout(data).depth == 16 else 255
+    return Verdict(True, pixels, differing=0, max=0, mae=0.0, rmse=0.0, forgiven=forgiven, peak=peak)

@@ -51,7 +51,8 @@ def opened(batch: Batch, job: Job) -> Iterator[Inputs]:
     from imgops.job.inputs import open_inputs
 
     with ExitStack() as files:
-        inputs = open_inputs(batch.verb, batch.options_of(job), job.operands, files, batch.cache)
+        options = batch.options_of(job).for_output(job.extension)
+        inputs = open_inputs(batch.verb, options, job.operands, files, batch.cache)
         memory = inputs.memory + encoding_memory(job.extension, inputs.sources[0].header.form, inputs.options)
         # Half the memory is for the workers, and half for the one job that runs apart.
         if batch.workers > 1 and memory > _MODEST_BYTES and memory > free_memory() / 2 / batch.workers:
@@ -91,7 +92,7 @@ def attempt(step: Step[T], batch: Batch, job: Job) -> T | Result:
 
 
 def _old_sidecar(output: Output) -> str | None:
-    """A warning: what lay beside the file that was replaced would now be applied to the new one."""
+    """Warn of a sidecar that was left from before, such as a world file, as it now applies to the new file."""
     if not output.replace or not (found := next(filter(None, find_sidecars(output.path)), None)):
         return None
     return f"{output.name}: {os.path.basename(found)} lies beside it from before; remove that if it is no longer true"

@@ -1,20 +1,28 @@
 """What each result is called in a folder of outputs, and what is there already."""
 
 import os
+import re
 import stat
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from imgops import formats
 from imgops.batch.model import Batch, Job
 from imgops.errors import ImgopsError, UsageError
 from imgops.files.claims import Place, locate
+from imgops.files.named import files_of
 from imgops.files.pairing import without_containers
 from imgops.files.publish import STANDARD_STREAM
 from imgops.spec.filetypes import DUMP_EXTENSIONS, FILE_TYPES, has_image_extension, split_extension
+from imgops.spec.header import Input
 from imgops.spec.options import Options
+from imgops.spec.sidecars import find_sidecars
 
 _TENSOR_ENDINGS = (*DUMP_EXTENSIONS, *(name for name, kind in FILE_TYPES.items() if kind.tensors))
+# An output's path must stay inside the output folder on any system.
+_UNSAFE_KEY = re.compile(r"(?:^|/)\.{0,2}(?:/|$)|^[A-Za-z]:(?:/|$)|[\\\x00-\x1f\x7f]")
 
 
 def is_folder_output(name: str | None, many: bool, options: Options) -> bool:
@@ -49,9 +57,26 @@ def _automatic_format(batch: Batch, job: Job) -> str:
         return result_format(batch.verb, batch.options, job.operands, batch.cache, quickly=False)
 
 
+def _named_after_tensor(job: Job) -> Input | None:
+    """Return the tensor whose key ends the job's title, and so the name of its output."""
+    tensors = (file for file in job.files if file.member is not None)
+    return next((file for file in tensors if f"/{job.title}".endswith(f"/{file.member}")), None)
+
+
+def require_keys_as_names(jobs: Iterable[Job]) -> None:
+    """Refuse a tensor whose key would give its output a name outside the output folder, or no name."""
+    for tensor in filter(None, map(_named_after_tensor, jobs)):
+        key = str(tensor.member)
+        if _UNSAFE_KEY.search(key) or os.path.splitdrive(key)[0]:
+            raise UsageError(
+                f"{tensor.name.removesuffix(f'/{key}')}: the key {key!r} cannot be a file's name in a folder; "
+                "leave it out with --exclude, and give that tensor alone with a file to write"
+            )
+
+
 def _relative_name(job: Job, extension: str, asked: bool) -> str:
     """The relative name of a result. It keeps A's own spelling of the extension, unless one was `asked` for."""
-    if any(f"/{job.title}".endswith(f"/{file.member}") for file in job.files if file.member):
+    if _named_after_tensor(job):
         return f"{without_containers(job.title)}.{extension}"  # a key has no extension
     stem, own = split_extension(job.title)
     same_format = extension in FILE_TYPES and own.lower() in FILE_TYPES[extension].extensions
@@ -66,9 +91,22 @@ class Named(NamedTuple):
     is_kept: bool
 
 
-def is_kept(path: str, options: Options) -> bool:
-    """Whether --skip-existing leaves this file. A power cut may have left it empty or short, and then it is redone."""
-    return "skip_existing" in options and formats.is_whole(path)
+def _last_change(files: Iterable[Input]) -> int:
+    """Return when any of these files, or a sidecar of one, was last modified, in nanoseconds."""
+    latest = 0
+    for file in files:
+        for path in filter(None, (file.path, *find_sidecars(file.path))):
+            with suppress(OSError):  # an input that is gone leaves nothing to redo its output from
+                latest = max(latest, os.stat(path).st_mtime_ns)
+    return latest
+
+
+def is_kept(path: str, batch: Batch, job: Job) -> bool:
+    """Return whether --skip-existing leaves this output: it is whole, and no older than any of its inputs."""
+    if "skip_existing" not in batch.options or not formats.is_whole(path):
+        return False
+    of_options = batch.cache.once("last change", lambda: _last_change(files_of(batch.options)))
+    return os.stat(path).st_mtime_ns >= max(of_options, _last_change(job.files))
 
 
 def name_output(folder: str, batch: Batch, job: Job) -> Named:
@@ -80,4 +118,4 @@ def name_output(folder: str, batch: Batch, job: Job) -> Named:
         folder = batch.cache.once(("folder", subfolder), lambda: os.path.realpath(os.path.join(folder, subfolder)))
     place = locate(os.path.join(batch.options["output"], relative), os.path.join(folder, base))
     is_file = place.mode is not None and stat.S_ISREG(place.mode)
-    return Named(relative, extension, place, is_file and is_kept(place.path, batch.options))
+    return Named(relative, extension, place, is_file and is_kept(place.path, batch, job))

@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     reports: Sequence[Output] = ()
     junit: Output | None = None
     stale: Sequence[Output] = ()  # old highlights, which go before new ones come
+    every_file: Sequence[Input] = ()  # for `accept`: all that its folders hold, whatever the filters
 
 
 def _all_inputs(gathered: Gathered) -> set[Input]:
@@ -43,16 +44,18 @@ def _all_inputs(gathered: Gathered) -> set[Input]:
     return {*in_jobs, *in_folders, *gathered.named}
 
 
-def _under_rules(gathered: Gathered, options: Options, resources: ExitStack) -> Gathered:
-    from imgops.batch.rule_file import read_rules, with_rules
+def _under_rules(gathered: Gathered, options: Options, resources: ExitStack, must_match: bool) -> Gathered:
+    from imgops.batch.rule_file import read_rules, require_rules_to_match, with_rules
 
     found = read_rules(options, resources)
+    if must_match and len(gathered.folders) == 2:
+        require_rules_to_match(options["rules"], found, gathered.folders)
     named = [Input(options["rules"], options["rules"]), *(file for rule in found for file in files_of(rule.options))]
     return gathered._replace(jobs=with_rules(gathered.jobs, options, found), named=[*gathered.named, *named])
 
 
 def start_batch(
-    verb: str, options: Options, gathered: Gathered, workers: Workers, resources: ExitStack
+    verb: str, options: Options, gathered: Gathered, workers: Workers, resources: ExitStack, rules_must_match: bool
 ) -> tuple[Batch, Gathered]:
     """Open what the jobs share, so that what is wrong with it is said once; and give each job its options."""
     batch = Batch(verb, options, resources.enter_context(closing(Cache(gathered.common))))
@@ -71,7 +74,7 @@ def start_batch(
         else:
             formats.read_header(file, options)
     if "rules" in options:
-        gathered = _under_rules(gathered, options, resources)
+        gathered = _under_rules(gathered, options, resources, rules_must_match)
     workers.connect(gathered.jobs)
     return batch, gathered
 
@@ -85,6 +88,12 @@ def _check_options(verb: str, options: Options) -> None:
     for name in filter(None, (*options["report"], options["junit"])):
         if name == STANDARD_STREAM or name.endswith(("/", os.sep)):
             raise UsageError(f"--report and --junit take a file's name, not {name}")
+    for name in options["report"]:
+        if (extension := os.path.splitext(name)[1]).lower() not in ("", ".html", ".htm", ".md"):
+            raise UsageError(
+                f"--report {name}: imgops writes no {extension} report; end the name in .html or .md, "
+                "or use --json or --junit"
+            )
 
 
 def _extension(verb: str, options: Options, into_folder: bool) -> str | None:
@@ -123,7 +132,7 @@ class _Outputs:
 
     def _into_file(self, job: Job) -> Job:
         output = self._claims.claim(self._options["output"], job.title)
-        is_kept = output.replace and naming.is_kept(output.path, self._options)
+        is_kept = output.replace and naming.is_kept(output.path, self._batch, job)
         return self._with_output(job, output, os.path.basename(output.name), self._batch.extension, is_kept)
 
     def _in_folder(self, job: Job, named: naming.Named | Result) -> Job:
@@ -142,6 +151,7 @@ class _Outputs:
         folder = os.path.realpath(name)
         locate(name, os.path.join(folder, os.curdir))  # what is wrong with the folder itself is said once
         due = [job for job in jobs if not job.known]
+        naming.require_keys_as_names(due)
         with closing(self._workers.map_quick(partial(naming.name_output, folder), self._batch, due)) as names:
             return [job if job.known else self._in_folder(job, next(names)) for job in jobs]
 
@@ -171,7 +181,7 @@ def make_plan(verb: str, given: Sequence[str], options: Options, workers: Worker
         gathered = gather(verb, arguments, options, resources)
     into_folder = naming.is_folder_output(options["output"], gathered.many, options)
     extension = _extension(verb, options, into_folder)
-    batch, gathered = start_batch(verb, options, gathered, workers, resources)
+    batch, gathered = start_batch(verb, options, gathered, workers, resources, rules_must_match=True)
     batch = batch._replace(extension=extension)
 
     outputs = _Outputs(batch, gathered, into_folder, workers)

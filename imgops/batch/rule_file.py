@@ -2,24 +2,27 @@
 
 import os
 import tomllib
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
 from typing import Any, NamedTuple
 
-from imgops.batch.folders import matches
+from imgops.batch.folders import first_unmatched, matches
 from imgops.batch.jobs import with_files
 from imgops.batch.model import Job
 from imgops.errors import ReadError, UsageError
+from imgops.files.listing import Folder
 from imgops.resolve import rules
 from imgops.spec.options import Options
 
-_KEYS = ("match", "tolerance", "rtol", "allow", "antialiasing", "ignore", "require", "quant_a", "quant_b")
+_KEYS = ("match", "optional", "tolerance", "rtol", "allow", "antialiasing", "ignore", "require", "quant_a", "quant_b")
 
 
 class Rule(NamedTuple):
     glob: str
     options: Options
     turned_off: set[str]  # by `antialiasing = false` or `require = []`
+    optional: bool  # it need not match any file
 
 
 def _tables(path: str) -> list[dict[str, Any]]:
@@ -51,6 +54,8 @@ def _rule(table: dict[str, Any], flags: Options, temporaries: ExitStack) -> Rule
         raise UsageError(f"there is no key {unknown[0]}; the keys are {', '.join(_KEYS)}")
     if not isinstance(glob := table.pop("match", None), str):
         raise UsageError('it needs a glob, such as match = "home*"')
+    if not isinstance(optional := table.pop("optional", False), bool):
+        raise UsageError("optional is true or false")
     folder = os.path.dirname(flags["rules"])
     quantized = {key: _beside(folder, table[key]) for key in ("quant_a", "quant_b") if key in table}
     axis = {"quant_axis": flags["quant_axis"]} if quantized else {}
@@ -59,7 +64,7 @@ def _rule(table: dict[str, Any], flags: Options, temporaries: ExitStack) -> Rule
         areas = options["ignore"]
         options["ignore"] = tuple(os.path.join(folder, each) if isinstance(each, str) else each for each in areas)
     turned_off = {key for key, value in table.items() if value in (False, []) and key in ("antialiasing", "require")}
-    return Rule(glob, with_files(options, temporaries), turned_off)
+    return Rule(glob, with_files(options, temporaries), turned_off, optional)
 
 
 def read_rules(flags: Options, temporaries: ExitStack) -> list[Rule]:
@@ -70,6 +75,15 @@ def read_rules(flags: Options, temporaries: ExitStack) -> list[Rule]:
         except UsageError as error:
             raise UsageError(f"{flags['rules']}, rule {number}: {error}") from None
     return found
+
+
+def require_rules_to_match(path: str, found: Sequence[Rule], folders: Sequence[Folder]) -> None:
+    """Refuse a rule that matches no file of the folders, as a misspelt or outdated one does."""
+    if (glob := first_unmatched((rule.glob for rule in found if not rule.optional), folders)) is not None:
+        raise UsageError(
+            f"{path}: the rule for {glob} matches no file of {' or '.join(folder.name for folder in folders)}; "
+            "correct or remove it, or give it optional = true"
+        )
 
 
 def with_rules(jobs: list[Job], options: Options, found: list[Rule]) -> list[Job]:

@@ -1,11 +1,12 @@
 """Runs `info`: a result for each file, or with --shared one for them all."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from imgops.batch.arguments import paths_of
-from imgops.batch.folders import listed
+from imgops.batch.folders import listed, require_includes_to_match
 from imgops.batch.gather import all_files, name_of_all
 from imgops.cli.terminal import Terminal
 from imgops.errors import ImgopsError, ReadError
@@ -19,6 +20,7 @@ Described = tuple[str, dict[str, Any] | ImgopsError]  # a name, and what was fou
 
 def _together(arguments: Sequence[str], options: Options, temporaries: ExitStack) -> Iterator[Described]:
     folders = [listed(path, options, temporaries) for path in paths_of(arguments, options)]
+    require_includes_to_match(folders, options)
     yield name_of_all(arguments), describe(all_files(folders), options)
 
 
@@ -36,6 +38,12 @@ def _one_by_one(arguments: Sequence[str], options: Options, temporaries: ExitSta
 
 def _described(arguments: Sequence[str], options: Options) -> Iterator[Described]:
     shared = "shared" in options
+    if "include" in options and not shared:
+        with ExitStack() as temporaries:
+            on_disk = [path for path in paths_of(arguments, options) if os.path.isdir(path) or os.path.isfile(path)]
+            require_includes_to_match(
+                [listed(path, options.without("include", "exclude"), temporaries) for path in on_disk], options
+            )
     for group in [arguments] if shared else [[argument] for argument in arguments]:
         try:
             with ExitStack() as temporaries:

@@ -1,10 +1,12 @@
 """The lines that a command prints about its results."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from imgops.report.text import number, plural, verdict_lines
+from imgops.spec.dtypes import FLOATS
+from imgops.spec.option import flag
 from imgops.spec.result import Result
 
 _WORDS = {"ok": "written", "error": "failed", "mismatch": "failed verification"}
@@ -22,6 +24,7 @@ def _written(result: Result) -> str:
     return ", ".join(
         [
             f"{result.dtype} of shape {result.shape}",
+            *([f"from {plural(result.frames, 'frame')}"] if result.frames else []),
             *(f"{name} {_figure(value)}" for name, value in (result.measured or {}).items()),
         ]
     )
@@ -90,6 +93,24 @@ def summary(outcomes: Counter[str], verified: int, others: int) -> str:
     if others:
         parts.append(passed_over(others))
     return "; ".join(parts)
+
+
+def frames_combined(counts: Collection[int]) -> str:
+    """Say how many frames went into each of several results."""
+    fewest, most = min(counts), max(counts)
+    return f"each result is from {plural(most, 'frame') if fewest == most else f'{fewest} to {most} frames'}"
+
+
+def frames_averaged(counts: Mapping[str, int]) -> str:
+    """Say how many frames went into the flat and the darks."""
+    return ", ".join(f"{flag(role)} is from {plural(count, 'frame')}" for role, count in counts.items())
+
+
+def dead_samples(samples: int, dtype: str) -> str:
+    return (
+        f"the flat is not above its dark in {plural(samples, 'sample')}, "
+        f"where the result is {'NaN' if dtype in FLOATS else 0}"
+    )
 
 
 def giving_way(samples: int) -> str:

@@ -14,7 +14,7 @@ from imgops.spec.option import Option, flag
 _SHIELD = "\0"  # no argument can hold one
 _SECTIONS = {  # of --help. An option that is in none comes first, among those particular to the verb.
     "Output": "output overwrite skip_existing format compression quality strip nodata report junit verify json quiet",
-    "Reading": "select page mixed layout alpha_channel raw palette_index no_orient no_geo max_pixels",
+    "Reading": "select page mixed ignore_metadata layout alpha_channel raw palette_index no_orient no_geo max_pixels",
     "Quantization": "quant_a quant_b quant_out quant_axis",
     "Folders": "include exclude suffix unpaired lag shared",
     "Running": "dry_run jobs device scheduler",
@@ -44,7 +44,8 @@ def _click_option(name: str, option: Option) -> click.Option:
         return click.Option(names, is_flag=True, help=option.help)
     # Defaults are only shown: whether an option was given matters, so click must not fill them in.
     default = f"{float(option.default):g}" if isinstance(option.default, Fraction) else option.default
-    help = option.help + (f"  [default: {default}]" if default is not None and not isinstance(default, tuple) else "")
+    shows_default = default is not None and not isinstance(default, tuple) and "By default" not in option.help
+    help = f"{option.help}  [default: {default}]" if shows_default else option.help
     return click.Option(
         names, metavar=option.metavar, multiple=option.repeatable, help=help, shell_complete=_completion(option)
     )

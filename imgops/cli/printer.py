@@ -19,6 +19,8 @@ class Printer:
         self._clipped = Counter[str]()  # by type
         self._verified = self._clipped_files = self._gave_way = 0
         self._with_metrics: list[tuple[str, Result]] = []
+        self._frame_counts = set[int]()
+        self._flat_fielded: Result | None = None  # one stands for all, as they share their flat and dark
         if plan.hint:
             self._warn(plan.hint)
 
@@ -38,6 +40,10 @@ class Printer:
         if clipped := (result.clipped or 0) - result.gave_way:
             self._clipped[str(result.dtype)] += clipped
             self._clipped_files += 1
+        if result.frames:
+            self._frame_counts.add(result.frames)
+        if result.averaged_frames:
+            self._flat_fielded = result
         if result.verdict is not None and result.verdict.metrics:
             self._with_metrics.append((title, result))
 
@@ -66,6 +72,12 @@ class Printer:
     def finish(self) -> int:
         """Print what concerns all the results, and give the exit code."""
         plan = self._plan
+        if plan.many and self._frame_counts:
+            self._tell(lines.frames_combined(self._frame_counts))
+        if result := self._flat_fielded:
+            self._tell(lines.frames_averaged(result.averaged_frames or {}))
+            if result.dead_samples:
+                self._warn(lines.dead_samples(result.dead_samples, str(result.dtype)))
         if self._clipped and "overflow" not in self._options:
             files = self._clipped_files if plan.many else None
             self._warn(lines.clipping(self._clipped.total(), " or ".join(self._clipped), files))

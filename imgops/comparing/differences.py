@@ -1,6 +1,5 @@
 """The one pass of a verdict: which pixels differ, and the sums behind its figures."""
 
-from collections.abc import Sequence
 from math import inf, prod
 from typing import Any, NamedTuple, Self
 
@@ -143,27 +142,3 @@ class DifferenceProbe(Probe):
             total=total,
             squares=squares,
         )
-
-
-class Translucency(NamedTuple):
-    found: bool
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(self.found or other.found)
-
-
-class TranslucencyProbe(Probe):
-    """Whether A has an alpha that is less than opaque, for the rows that a verdict could pass over."""
-
-    reads = (0,)
-    sample_bytes = 1
-
-    def __init__(self, opaque: float, rows: Sequence[tuple[int, int]]) -> None:
-        self._opaque, self.rows = opaque, rows
-
-    def tally(self, block: Block, recipe: Recipe) -> Translucency:
-        device = block.device
-        return Translucency(device.number(device.xp.min(device.widened(block.arrays[0][..., -1]))) != self._opaque)
-
-    def is_settled(self, tally: Translucency) -> bool:
-        return tally.found

@@ -86,17 +86,25 @@ class Metrics:
     def _reach(self, block: Block) -> Largest:
         return Largest.of(self._magnitudes, block)
 
-    def figures(self, tally: Differences, make_pass: Callable[[Probe], Any]) -> dict[str, float | None]:
-        """The four that every verdict has, and those that were asked for. None where one has no value."""
-        names: tuple[Any, ...] = ("mae", "rmse", "psnr", "max", *self._sides.operation.metrics)
-        return {name: self._value(name, tally, make_pass) for name in dict.fromkeys(names)}
+    def figures(self, tally: Differences, make_pass: Callable[[Probe], Any], has_peak: bool) -> dict[str, float | None]:
+        """Return the four metrics that every verdict has, those that were asked for, and the peak.
 
-    def _value(self, metric: Metric, tally: Differences, make_pass: Callable[[Probe], Any]) -> float | None:
+        One that has no value is None.
+        """
+        peak = None
+        if has_peak:
+            peak = self._sides.operation.peak or tally.metrics[self.tallies.index(self._reach)].value
+        names: tuple[Any, ...] = ("mae", "rmse", "psnr", "max", *self._sides.operation.metrics)
+        values = {name: self._value(name, tally, make_pass, peak) for name in dict.fromkeys(names)}
+        return values | {"peak": int(peak) if peak is not None and peak % 1 == 0 and peak < 2**53 else peak}
+
+    def _value(
+        self, metric: Metric, tally: Differences, make_pass: Callable[[Probe], Any], peak: float | None
+    ) -> float | None:
         sides, own = self._sides, dict(zip(self.tallies, tally.metrics, strict=True))
         channels = sides.channels - (sides.keeps_alpha and not tally.shows_alpha)
         samples = max(tally.pixels * channels - tally.missing, 1)
         rmse, undefined = sqrt(tally.squares / samples), tally.largest == inf
-        peak = sides.operation.peak or own[self._reach].value
         match metric:
             case "max":
                 return tally.largest
@@ -105,7 +113,7 @@ class Metrics:
             case "rmse":
                 return rmse
             case "psnr":
-                return _decibels(peak, rmse, 20) if 0 < rmse < inf else None
+                return _decibels(peak, rmse, 20) if peak is not None and 0 < rmse < inf else None
             case "ulp":
                 return inf if undefined else int(found) if isfinite(found := own[self._ulps].value) else found
             case "ssim":

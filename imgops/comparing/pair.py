@@ -1,10 +1,12 @@
 """The operands of a verdict, page by page, for those who paint them."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from math import nan, prod
 
 import numpy as np
 
+from imgops.comparing import positions
 from imgops.comparing.home import VERDICT
 from imgops.comparing.parts import with_part
 from imgops.comparing.sides import sides_of
@@ -21,7 +23,6 @@ from imgops.resolve.recipe import with_valid_masks
 from imgops.spec.given import Given
 from imgops.spec.header import Form, Header
 from imgops.spec.recipe import Operand, Recipe
-from imgops.spec.verdict import Sample
 from imgops.steps.expression import where
 from imgops.steps.formula import Formula
 from imgops.steps.run import run
@@ -39,7 +40,7 @@ class Plane(Source):
         own, shape = source.header.form, (1, self.rows, self.columns, operand.colours + operand.alpha)
         names = own.channel_names[: shape[-1]] if len(own.channel_names) == operand.shape[-1] else ()
         form = Form(shape, operand.dtype, alpha=operand.alpha, nodata=operand.nodata, channel_names=names)
-        form = form._replace(premultiplied=own.premultiplied, lossy=own.lossy, units=own.units)
+        form = form._replace(premultiplied=own.premultiplied, lossy=own.lossy, units=own.units, bits=own.bits)
         self.header = Header(source.header.name, form)
 
     def cropped(self, size: Sequence[int]) -> "Plane":
@@ -86,21 +87,25 @@ class Pair:
         self._inputs = inputs = with_part(inputs, part).for_several_passes() if part else inputs
         self.sides = sum(each.role == "operand" for each in inputs.given)
         recipe = _inspected(inputs) if self.sides == 2 or any(inputs.numbers) else None
+        self._peak_is_one = recipe is not None and recipe.needs_peak_of_one
         alone = [as_picture(each, inputs.options) for each in inputs.given if each.role != "valid"]
         self._operands = recipe.operands if recipe else with_valid_masks(alone, inputs.given)
 
     def pages(self, side: int) -> int:
         return prod(self._operands[side].shape[:-3])
 
-    def page_of(self, sample: Sample) -> int:
-        return int(np.ravel_multi_index(sample.page, self._operands[0].shape[:-3]))
-
     def page_name(self, page: int) -> str:
         """Such as "page 3" or "t=2, z=0"; empty if there is only one."""
-        if (axes := dict(self._inputs.given[0].header.form.axes)) and page < self.pages(0):
-            indices = np.unravel_index(page, tuple(axes.values()))
-            return ", ".join(f"{name}={index}" for name, index in zip(axes, indices, strict=True))
+        a = self._inputs.sources[0]
+        if a.header.form.picture and page < self.pages(0):
+            compared = list(map(int, np.unravel_index(page, self._operands[0].shape[:-3])))
+            if indices := positions.outer_indices(a, compared):
+                return ", ".join(f"page {i}" if axis == "page" else f"{axis}={i}" for axis, i in indices.items())
         return f"page {page}" if max(map(self.pages, range(self.sides))) > 1 else ""
+
+    def channel_index(self, channel: int) -> int:
+        """Return the index in A's file of a channel that is compared."""
+        return positions.channel_index(self._inputs.sources[0], channel)
 
     def _plane(self, index: int, page: int, size: Sequence[int] | None = None) -> Plane:
         operand = self._operands[index]
@@ -147,6 +152,10 @@ class Pair:
     def _for_one_page(self, inputs: Inputs, page: int) -> Inputs:
         """The inputs with their quantization as it is on this page, whose planes are pictures in nhwc."""
         options = inputs.options.without("layout")
+        # The whole operands have passed the checks of the tolerance. One plane, taken for an image, might not.
+        options.setdefault("rtol", Fraction(0))
+        if self._peak_is_one:
+            options["peak"] = Fraction(1)
         for name, operand in zip(("quant_a", "quant_b"), self._operands, strict=False):
             if not (quant := operand.quant) or quant.length == 1:
                 continue

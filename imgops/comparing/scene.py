@@ -41,7 +41,7 @@ class Scene:
         self._comparable = verdict.pixels is not None or not one_size or only_pages_differ
         self._names = max((plane.header.form.channel_names for plane in firsts), key=len)
 
-        page, worst_channel = (pair.page_of(worst), worst.channel) if worst else (0, 0)
+        page, worst_channel = worst.compared_plane if worst else (0, 0)
         if only_pages_differ and not worst:
             page = min(self._page_counts)  # the first that only one side has
         channel = None if all(map(_is_viewable, firsts)) else worst_channel
@@ -94,7 +94,7 @@ class Scene:
         words = [f"part {self._part}" if self._part else "", self._pair.page_name(page)]
         if channel is not None:
             name = self._names[channel] if channel < len(self._names) else ""
-            words.append(f"channel {name or channel}")
+            words.append(f"channel {name or self._pair.channel_index(channel)}")
         if self.folded:
             words.append(f"rows of {FoldedPair.columns} samples")
         return ", ".join(filter(None, words))

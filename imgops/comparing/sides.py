@@ -146,12 +146,15 @@ class Sides:
     @cached_property
     def _levels(self) -> Formula:
         """Both sides from 0 to 255, as the rule on antialiasing takes them. What is ignored is made alike."""
-        plain = all(side.operand.dtype == "uint8" and side.missing is None for side in self.samples)
+        plain = all(
+            side.operand.full_scale == 255 and side.operand.dtype == "uint8" and side.missing is None
+            for side in self.samples
+        )
         levels = []
         for side in self.samples:
             x = side.converted().spread(self.channels)
             if not plain:
-                x = to_full_scale(x, side.operand.seen_as, "float32") * 255
+                x = _as_shares(side, self.recipe.colours, self.channels) * 255
             levels.append(x if side.missing is None else where(side.missing, nan, x))
         return Formula(levels[0], levels[1] if self.ignored is None else where(self.ignored, *levels))
 
@@ -176,6 +179,15 @@ class Sides:
             missing = side.missing or constant(0, "bool")
             outputs += [each and each.spread(self.channels) for each in (side.stored, missing, real)]
         return Formula(*outputs)
+
+
+def _as_shares(side: Samples, colours: int, channels: int) -> Value:
+    """Return a side's channels as shares of their full scale, in float32."""
+    operand, x = side.operand, side.converted().spread(channels)
+    if operand.maximum is None or operand.rescale or operand.units:
+        return to_full_scale(x, operand.seen_as, "float32")
+    whites = [operand.maximum] * colours + [full_scale(operand.dtype)] * (channels - colours)
+    return x.astype("float32") / tuple(whites)
 
 
 @lru_cache(maxsize=32)

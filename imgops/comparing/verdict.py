@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from math import inf, prod
 
-from imgops.comparing.differences import DifferenceProbe, Differences, TranslucencyProbe, Worst
+import numpy as np
+
+from imgops.comparing import positions
+from imgops.comparing.differences import DifferenceProbe, Differences, Worst
 from imgops.comparing.home import VERDICT
+from imgops.comparing.layers import Layers, layers_of, with_layers
 from imgops.comparing.metrics import Metrics
 from imgops.comparing.parts import over_parts, parts_of, with_part
 from imgops.comparing.sides import Sides, sides_of
@@ -14,12 +18,17 @@ from imgops.errors import Disagreement, OperandError
 from imgops.job.inputs import Inputs
 from imgops.job.passes import measure, over_inputs
 from imgops.operations.comparison import palette_advice
+from imgops.operations.masks import TranslucencyProbe
+from imgops.operations.peak import SquareSumProbe, no_peak
 from imgops.resolve.geometry import as_picture
 from imgops.spec.dtypes import FLOATS, full_scale
+from imgops.spec.options import Options
 from imgops.spec.recipe import Judgement, Recipe
 from imgops.spec.values import Requirement
-from imgops.spec.verdict import Sample, Verdict
+from imgops.spec.verdict import NEED_A_PEAK, Sample, Verdict
 from imgops.steps.run import run
+
+_NOT_FORGIVEN = "NaN, an infinity or a missing sample meets another value, which is never forgiven"
 
 
 def check_pair(inputs: Inputs) -> Verdict | None:
@@ -42,18 +51,81 @@ def judge(inputs: Inputs, settings: PassSettings) -> Verdict:
         recipe = inputs.recipe(home=VERDICT)
     except Disagreement as error:
         return Verdict(False, message=_why_not_alike(inputs, settings, str(error)), metrics=inputs.options.metrics)
-    name, operation = inputs.names[0], recipe.operation
     if not prod(recipe.shape):
-        raise OperandError(f"{name} has no samples, so there is nothing to compare")
+        raise OperandError(f"{inputs.names[0]} has no samples, so there is nothing to compare")
+    if layers := layers_of(inputs, recipe):
+        return _judge_layers(inputs, recipe, layers, settings)
+    return _judge_samples(inputs, recipe, settings)
+
+
+def _asks_for_a_peak(operation: Judgement) -> bool:
+    return not NEED_A_PEAK.isdisjoint(operation.metrics)
+
+
+def _refuse_without_peak(inputs: Inputs) -> OperandError:
+    return OperandError(f"{no_peak(inputs.names[0])}; give the peak of PSNR and SSIM with --peak")
+
+
+def _judge_layers(inputs: Inputs, recipe: Recipe, layers: Layers, settings: PassSettings) -> Verdict:
+    """Compare all channels at once, hold each layer to --require, and take PSNR and SSIM of those that have a peak."""
+    operation: Judgement = recipe.operation
+    inputs = inputs.for_several_passes(settings.threads)
+    with_peak = list(layers)
+    if operation.assumes_peak and recipe.operands[0].colours > 1:
+        sums = measure(SquareSumProbe(per_channel=True), inputs, recipe, settings)
+        with_peak = [name for name, channels in layers.items() if sums.has_peak_of_one(channels)]
+    if not with_peak and _asks_for_a_peak(operation):
+        raise _refuse_without_peak(inputs)
+
+    def judged(names: Sequence[str], metrics: Sequence[str], require: Sequence[Requirement] = ()) -> Verdict:
+        """Compare these layers. Metrics that need a peak are left out unless they all have one."""
+        have_peak = set(names) <= set(with_peak)
+        options = Options(
+            inputs.options,
+            metrics=tuple(name for name in metrics if have_peak or name not in NEED_A_PEAK),
+            require=tuple(each for each in require if have_peak or each.metric not in NEED_A_PEAK),
+        )
+        chosen = inputs if len(names) == len(layers) else with_layers(inputs, recipe, layers, names)
+        chosen = chosen._replace(options=options)
+        return _judge_samples(chosen, chosen.recipe(home=VERDICT), settings)
+
+    verdict = judged(list(layers), operation.metrics)._replace(metrics=operation.metrics)
+    notes = []
+    if without_peak := [name for name in layers if name not in with_peak]:
+        verdict = verdict._replace(psnr=None, peak=None)
+        if with_peak and (verdict.max or _asks_for_a_peak(operation)):
+            rest = judged(with_peak, [name for name in operation.metrics if name in NEED_A_PEAK])
+            verdict = verdict._replace(psnr=inf if rest.max == 0 else rest.psnr, ssim=rest.ssim, peak=rest.peak)
+            notes.append(f"PSNR and SSIM skip {', '.join(without_peak)}, whose peak is not known")
+    equal = verdict.equal or (not operation.limits_differing and verdict.max != inf)
+    for name in layers if operation.requirements else ():
+        applying = [each for each in operation.requirements if name in with_peak or each.metric not in NEED_A_PEAK]
+        if applying and (unmet := _unmet(applying, judged([name], (), applying)._asdict())):
+            equal = False
+            notes.append(f"the layer {name} does not meet {', '.join(map(str, unmet))}")
+    return verdict._replace(equal=equal, message="; ".join(filter(None, [verdict.message, *notes])) or None)
+
+
+def _judge_samples(inputs: Inputs, recipe: Recipe, settings: PassSettings) -> Verdict:
+    """Compare operands that agree in size and meaning."""
+    name, operation = inputs.names[0], recipe.operation
     if "verify" in inputs.options or "ssim" in operation.metrics:
         inputs = inputs.for_several_passes(settings.threads)
+    elif operation.assumes_peak:
+        inputs = inputs.for_several_passes(settings.threads, only=[0])
     recipe, inputs = over_inputs(VERDICT.inspect(recipe, inputs.names), inputs, recipe, settings)
     sides = sides_of(recipe)
     metrics = Metrics(sides)
     tally = _differences(inputs, sides, metrics, settings)
     if not tally.pixels:
         raise OperandError(f"--ignore covers every pixel of {name}, so nothing would be compared")
-    figures = metrics.figures(tally, partial(measure, inputs=inputs, recipe=recipe, settings=settings))
+    make_pass = partial(measure, inputs=inputs, recipe=recipe, settings=settings)
+    has_peak = not operation.assumes_peak
+    if operation.assumes_peak and (tally.largest or _asks_for_a_peak(operation)):  # equal samples need no peak
+        has_peak = make_pass(SquareSumProbe()).has_peak_of_one()
+        if not has_peak and _asks_for_a_peak(operation):
+            raise _refuse_without_peak(inputs)
+    figures = metrics.figures(tally, make_pass, has_peak)
     verdict = _verdict(tally, figures, sides, inputs)
     if verifier := inputs.verifier():
         verifier.verdict(verdict, recipe)
@@ -91,7 +163,7 @@ def _differences(inputs: Inputs, sides: Sides, metrics: Metrics, settings: PassS
     probe.rows = [(top, bottom) for top, bottom in zip(edges[::2], edges[1::2], strict=True) if top < bottom]
     tally = measure(probe, inputs, recipe, settings) or Differences(0)
     if tally.largest and sides.keeps_alpha and not (tally.shows_alpha or a.known_opaque()):
-        translucency = TranslucencyProbe(full_scale(recipe.operands[0].dtype), same)
+        translucency = TranslucencyProbe(0, full_scale(recipe.operands[0].dtype), same)
         tally = tally._replace(shows_alpha=measure(translucency, inputs, recipe, settings).found)
     return tally._replace(pixels=prod(recipe.shape[:-1]))
 
@@ -120,13 +192,15 @@ def _verdict(tally: Differences, figures: dict[str, float | None], sides: Sides,
     counted = tally.pixels * (sides.channels if operation.counts_samples else 1)
     unmet = _unmet(operation.requirements, figures)
     few_enough = operation.allow.admits(tally.differing, counted) if operation.allow else not tally.differing
-    equal = not unmet if operation.requirements else few_enough
+    has_no_distance = tally.largest == inf  # NaN, an infinity or a missing sample meets something else
+    equal = not unmet and not has_no_distance and (few_enough or not operation.limits_differing)
     only_hidden = 0 < tally.differing == tally.hidden and not operation.counts_samples
     headers = [each.header for each in inputs.given if each.role == "operand"]
     rows, columns = sides.recipe.shape[-3:-1]
     lacks_windows = "ssim" in operation.metrics and min(rows, columns) < 11
     notes = [
         f"does not meet {', '.join(map(str, unmet))}" if unmet else None,
+        _NOT_FORGIVEN if has_no_distance and few_enough else None,
         "only the colour under fully transparent pixels differs" if only_hidden else None,
         None if equal or inputs.options["mixed"] == "raw" else palette_advice(headers, operation.number),
         None if equal else _quantization_advice(sides.recipe),
@@ -159,10 +233,26 @@ def _sample(worst: Worst, sides: Sides, inputs: Inputs) -> Sample:
         value = number[worst.channel % len(number)]
         stored.append(int(value) if value % 1 == 0 else float(value))
     place = (*(part.start for part in worst.pixel.region), worst.channel)
-    form, index = inputs.given[0].header.form, None
-    if not recipe.form.picture:
-        index = tuple(place[recipe.array_axes.index(axis)] for axis in range(len(recipe.array_shape)))
-    name = form.channel_names[worst.channel] if worst.channel < len(form.channel_names) else None
     *page, y, x, channel = place
-    axes = tuple(dict(form.axes))
-    return Sample(x, y, channel, tuple(page), stored[0], stored[1], index, reals[0], reals[1], axes, name or None)
+    compared_plane = int(np.ravel_multi_index(page, recipe.shape[:-3])), channel
+    a, index, axes = inputs.sources[0], None, dict[str, int]()
+    if recipe.form.picture:
+        axes = positions.outer_indices(a, page)
+    else:
+        compared = [place[recipe.array_axes.index(axis)] for axis in range(len(recipe.array_shape))]
+        index = positions.tensor_index(a, compared, inputs.options["layout"][0])
+    names = a.header.form.channel_names
+    return Sample(
+        x,
+        y,
+        positions.channel_index(a, channel),
+        tuple(axes.values() or page),
+        a=stored[0],
+        b=stored[1],
+        tensor_index=index,
+        real_a=reals[0],
+        real_b=reals[1],
+        axes=() if "page" in axes else tuple(axes),
+        channel_name=names[channel] or None if channel < len(names) else None,
+        compared_plane=compared_plane,
+    )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from imgops.errors import WriteError
 from imgops.files.identity import Identity, identity
-from imgops.files.publish import STANDARD_STREAM, Output
+from imgops.files.publish import STANDARD_STREAM, Output, old_sidecars
 from imgops.spec.header import Input
 
 
@@ -82,7 +82,10 @@ class Claims:
             raise WriteError(f"{name}: is an input{also}, and imgops never replaces one; choose another output")
         if not stat.S_ISREG(mode):
             raise WriteError(f"{name}: is no regular file; choose another output, or -o - for standard output")
-        return Output(name, path, replace=True)
+        output = Output(name, path, replace=True)
+        if sidecar := next(filter(None, map(self.input_at, old_sidecars(output))), None):
+            raise WriteError(f"{name}: replacing it would remove {sidecar}, which is an input; choose another output")
+        return output
 
     def has(self, path: str) -> bool:
         return _key(path) in self._owners

@@ -4,7 +4,8 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from imgops.spec.header import Input
 
 _DIGITS = re.compile(r"(\d+)", re.ASCII)
 _SYSTEM_FOLDERS = {"@eaDir", "__MACOSX", "$RECYCLE.BIN"}
+_SYSTEM_FILES = {"thumbs.db", "desktop.ini"}  # Windows leaves them in folders of images
 _USUAL_ENDINGS = (".png", ".tif", ".jpg", ".npy")  # looked at first, which halves the time to list a folder
 _SIDECARS = (".msk", ".ovr")  # GDAL's masks and overviews, which are TIFFs inside
 
@@ -30,6 +32,7 @@ class Folder(NamedTuple):
     files: dict[str, Input]  # the images, in natural order
     faults: dict[str, str]  # what cannot be read, with a message
     passed_over: list[str]  # the files that are no images
+    unfiltered: Mapping[str, Input] = {}  # the images, and the rest too, before --include and --exclude chose
 
     def input(self, relative: str) -> Input:
         return Input(os.path.join(self.name, relative), os.path.join(self.path, relative))
@@ -64,7 +67,8 @@ def _is_sidecar(path: str) -> bool:
 
 
 def _is_hidden(entry: os.DirEntry[str]) -> bool:
-    return entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS or _is_sidecar(entry.path)
+    name = entry.name
+    return name.startswith(".") or name in _SYSTEM_FOLDERS or name.lower() in _SYSTEM_FILES or _is_sidecar(entry.path)
 
 
 def _walk(root: str, skipped: Identity | None) -> Iterator[tuple[str, str | None]]:
@@ -131,10 +135,14 @@ def expand(text: str, raw: bool = False) -> list[str]:
     import glob
 
     try:
-        matches = glob.glob(text.replace("[", "[[]"), recursive=True)
+        # macOS stores accents apart from their letters, and most keyboards type them as one character.
+        spellings = dict.fromkeys([text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))])
+        found = [name for each in spellings for name in glob.glob(each.replace("[", "[[]"), recursive=True)]
     except RecursionError:
         raise ReadError(f"{text}: the tree is too deep for a pattern; name its folder instead") from None
-    images = [name for name in matches if not os.path.isdir(name) and not _is_sidecar(name) and _is_image(name, raw)]
+    if len(spellings) > 1:  # a file system that takes both forms for one finds a file under each
+        found = list({(unicodedata.normalize("NFC", name), identity(name)): name for name in found}.values())
+    images = [name for name in found if not os.path.isdir(name) and not _is_sidecar(name) and _is_image(name, raw)]
     if not images:
         raise ReadError(f"{text}: no image matches this pattern")
     return sorted(images, key=natural_key)
@@ -146,7 +154,7 @@ def as_number(text: str) -> Constant | None:
     if os.path.lexists(text):
         raise UsageError(f"{text} is both a number and a path; write ./{text} for the path, or the number another way")
     try:
-        return Constant(values.reals(text))
+        return Constant(values.operand_numbers(text))
     except ValueError as error:
         raise UsageError(f"the operand {text}: {error}") from None
 

@@ -26,6 +26,11 @@ def _parts(name: str, suffixes: Sequence[str]) -> tuple[str, str]:
     return stem.removesuffix(suffix), extension.lower()
 
 
+def pairing_stem(name: str, suffixes: Sequence[str]) -> str:
+    """Return what all the names that can pair with this one have in common."""
+    return _parts(name, [unicodedata.normalize("NFC", each) for each in suffixes])[0]
+
+
 def by_name(
     a: Sequence[str], b: Sequence[str], suffixes: Sequence[str] = ()
 ) -> tuple[list[Pair], list[str], list[str]]:

@@ -15,6 +15,7 @@ STANDARD_STREAM = "-"
 _CHUNK = 1 << 20
 _NAMELESS = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
 _KEEP_SIZE = 1
+_SIDECAR_ENDINGS = (".ovr", ".OVR", ".msk", ".MSK", ".msk.ovr", ".aux.xml")
 _temporaries: dict[str, BinaryIO] = {}  # the files being written that have a name
 
 
@@ -87,7 +88,8 @@ def _link(file: BinaryIO, temporary: str | None, path: str) -> None:
         os.rename(temporary, path)
 
 
-def _same_content(file: BinaryIO, path: str) -> bool:
+def same_content(file: BinaryIO, path: str) -> bool:
+    """Return whether the file at this path has the same bytes as an open one."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as other:
@@ -96,6 +98,25 @@ def _same_content(file: BinaryIO, path: str) -> bool:
             if not chunk:
                 return True
     return False
+
+
+def old_sidecars(output: Output) -> list[str]:
+    """Return the files that describe the samples now in an output's place: GDAL's overviews, mask and statistics."""
+    names = dict.fromkeys([output.path, os.path.abspath(output.name)])  # they differ where it is a link
+    return [name + ending for name in names for ending in _SIDECAR_ENDINGS if os.access(name + ending, os.F_OK)]
+
+
+def _remove_old_sidecars(output: Output) -> None:
+    """Remove them as GDAL does, which would otherwise show the old file when zoomed out."""
+    for path in old_sidecars(output):
+        try:
+            with suppress(FileNotFoundError):  # it was found under two names
+                os.remove(path)
+        except OSError as error:
+            raise WriteError(
+                f"{output.name}: was written, but {os.path.basename(path)}, which describes the file before it, "
+                f"cannot be removed: {error.strerror}; remove it by hand"
+            ) from None
 
 
 @contextmanager
@@ -116,7 +137,7 @@ def _into_file(output: Output, sync: bool) -> Iterator[BinaryIO]:
             return
         if not output.replace:
             # A job that is redone after its worker died may find its own result.
-            if not _same_content(file, output.path):
+            if not same_content(file, output.path):
                 raise exists_error(output.name)
             return
         if temporary is None:
@@ -127,6 +148,7 @@ def _into_file(output: Output, sync: bool) -> Iterator[BinaryIO]:
         with suppress(OSError):
             os.chmod(temporary, stat.S_IMODE(os.stat(output.path).st_mode))
         os.replace(temporary, output.path)
+        _remove_old_sidecars(output)
     finally:
         with suppress(OSError):
             file.close()

@@ -44,7 +44,7 @@ def target_for(inputs: Inputs, recipe: Recipe, name: str, extension: str) -> Tar
         return target
     if isinstance(reduction := inputs.sources[0].made_from, Reduction):
         others = [file.header.metadata for file in reduction.files[1:]]
-        target = target._replace(others=others, total=reduction.method == "sum")
+        target = target._replace(others=others, total=reduction.method == "sum", frames=reduction.frames)
         source, kept = reduction.first, reduction.kept
     else:
         origin, kept = origin_of(inputs.sources[0])

@@ -16,7 +16,7 @@ from imgops.job.write import plain_figures
 from imgops.model import Array, Block, Passes, Probe, run_passes
 from imgops.operations.samples import samples_of
 from imgops.operations.statistics import RangeProbe, in_groups, left_out, mean_and_std
-from imgops.resolve.geometry import array_shape
+from imgops.resolve.geometry import array_shape, declared_maximum
 from imgops.resolve.selection import axis_lengths
 from imgops.resources import usable_cores
 from imgops.spec.dtypes import FLOATS
@@ -65,6 +65,10 @@ def _meaning(header: Header) -> dict[str, Any]:
     if declares_colour:
         from imgops.formats.shared.colour import colour_space_name
     is_pnm = form.units and form.units.kind == "pnm"
+    _, rows, columns, _ = form.shape if form.picture else (1, 1, 1, 1)
+    unit_names = form.unit_names if len(set(form.unit_names)) > 1 else form.unit_names[:1]
+    steps = dict.fromkeys(step for position in metadata.spacing for step in position)
+    tables = [f"{table.rows} rows of {', '.join(table.columns)}" for table in metadata.tables or ()]
     found: dict[str, Any] = {
         "channels": list(form.channel_names) or None,
         "parts": list(form.parts) or None,
@@ -74,9 +78,21 @@ def _meaning(header: Header) -> dict[str, Any]:
         "mask": "some pixels may be missing" if form.masked else None,
         "units": form.units and form.has_scale and {"scale": [*form.units.scales], "offset": [*form.units.offsets]},
         "maximum value": form.units and is_pnm and form.units.maximum,
+        "bit depth": form.bits and declared_maximum(form) and f"{form.bits} bits, so full scale is {form.full_scale}",
+        "unit": ", ".join(name or "none" for name in unit_names),
         "grid": place.grid and list(place.grid.transform[:6]),
         "window": place.window and list(place.window),
+        "display window": metadata.display_window and list(metadata.display_window),
+        "pixel aspect": metadata.pixel_aspect,
         "row order": place.row_order,
+        "centre on the sky": "; ".join(wcs.describe(columns, rows) for wcs in dict.fromkeys(metadata.wcs) if wcs),
+        "spacing": [f"{step.axis} {step.size:g} {step.unit}" for step in steps],
+        "frame durations": [f"{seconds * 1000:g} ms" for seconds in dict.fromkeys(metadata.durations)],
+        "bayer pattern": metadata.bayer_pattern,
+        "exposure": metadata.exposure is not None and f"{metadata.exposure:g} s",
+        "calibration frame": metadata.calibration_frame,
+        "tables": "; ".join(tables),
+        "chromaticities": metadata.chromaticities and [round(value, 5) for value in metadata.chromaticities],
         "colour space": declares_colour and colour_space_name(metadata),
         "colour profile": metadata.icc and f"{len(metadata.icc)} bytes",
         "dpi": metadata.dpi and [round(dots, 1) for dots in metadata.dpi],
@@ -93,21 +109,18 @@ def describe(files: Sequence[Input], options: Options) -> dict[str, Any]:
     """The format, shape, type and metadata of the first file, and the figures of the finite colour samples of all."""
     per_channel, settings = "per_channel" in options, PassSettings(usable_cores())
 
-    def of_each(function: Any, options: Options = options) -> Any:
+    def of_each(function: Any) -> Any:
         for file in files:
             with ExitStack() as opened:
                 yield function(open_inputs("info", options, [file], opened, Cache()))
 
-    def over_all(probe: Probe, options: Options = options) -> Any:
-        return merged(
-            each for each in of_each(lambda inputs: tally_of(probe, inputs, settings), options) if each is not None
-        )
+    def over_all(probe: Probe) -> Any:
+        return merged(each for each in of_each(lambda inputs: tally_of(probe, inputs, settings)) if each is not None)
 
     headers, kinds = zip(*of_each(lambda inputs: (inputs.given[0].header, kind_of(inputs))), strict=True)
     kind = common_kind({kind: header.name for kind, header in zip(kinds, headers, strict=True)}, per_channel)
     header, form = headers[0], headers[0].form
-    has_alpha = any(each.form.alpha for each in headers)  # the range has the colours under transparent pixels too
-    ranges = over_all(RangeProbe(per_channel), Options(options, alpha_channel="drop") if has_alpha else options)
+    ranges = over_all(RangeProbe(per_channel))
     figures: dict[str, Any] = dict.fromkeys(("min", "max", "mean", "std", "nonfinite"))
     if ranges is not None:
         ends = {"min": ranges.low, "max": ranges.high}

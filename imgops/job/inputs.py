@@ -10,13 +10,14 @@ from imgops.job.cache import Cache
 from imgops.job.opening import Origin, open_frames, open_named, open_operands, options_for, require_one_part
 from imgops.job.selected import origin_of
 from imgops.model import Source, held
-from imgops.operations.home import Home, Numbers
+from imgops.operations.home import Home
 from imgops.operations.homes import home_of
+from imgops.resolve.frames import require_paired_extensions
 from imgops.resolve.recipe import resolve
 from imgops.resolve.selection import selected_quant
-from imgops.spec.given import Constant, Frames, Given
+from imgops.spec.given import Constant, Frames, Given, TypedNumbers
 from imgops.spec.header import Form, Header
-from imgops.spec.options import Options
+from imgops.spec.options import IN_FLOAT64, WITH_TABLE_CELLS, Options
 from imgops.spec.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Inputs(NamedTuple):
         return [each.header.name for each in self.given]
 
     @property
-    def numbers(self) -> Numbers:
+    def numbers(self) -> TypedNumbers:
         return tuple([each.values if isinstance(each, Constant) else None for each in self.operands])
 
     @property
@@ -110,6 +111,17 @@ def _with_selected_scales(options: Options, sources: Sequence[Source]) -> Option
     return narrowed
 
 
+def _open_for_verdict(origins: Sequence[Origin], options: Options, files: ExitStack, cache: Cache) -> list[Source]:
+    """Open the operands so that nothing in which they differ is left unread."""
+    if not options.ignores("tables") and all(each.axis != "part" for each in options["select"]):
+        options = Options(options | {WITH_TABLE_CELLS: True})
+    sources = open_operands(origins, options, files, cache)
+    # Against a file of floats, float32 is right: that is what a converted copy holds.
+    if len(sources) > 1 and all(source.header.form.merges_values for source in sources):
+        return open_operands(origins, Options(options | {IN_FLOAT64: True}), files, cache)
+    return sources
+
+
 def open_inputs(
     verb: str, options: Options, operands: Sequence[Origin | Frames | Constant], files: ExitStack, cache: Cache
 ) -> Inputs:
@@ -118,7 +130,7 @@ def open_inputs(
         frames, source = open_frames(operands[0], options, files)
         return Inputs(verb, options, [frames], [source], operands, files, cache)
     origins: list[Any] = [each for each in operands if not isinstance(each, Constant)]
-    sources = open_operands(origins, options, files, cache)
+    sources = (_open_for_verdict if verb == "verdict" else open_operands)(origins, options, files, cache)
     if "quant_axis" in options:
         options = _with_selected_scales(options, sources)
     given = [Given("operand", source.header) for source in sources]
@@ -129,6 +141,8 @@ def open_inputs(
     sources = _side_by_side(sources)
     if "ignore" in options or "flat" in options:
         for each, source in open_named(options, cache, is_grey(given[0].header.form)):
+            if each.role != "ignore" and each.header.form.picture:
+                require_paired_extensions(given[0].header, each)
             given, sources = [*given, each], [*sources, source]
     given += [Given("valid", Header(mask.header.name, mask.header.form)) for mask in masks]
     return Inputs(verb, options, given, sources + masks, operands, files, cache)

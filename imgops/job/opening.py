@@ -13,7 +13,7 @@ from imgops.resolve import selection
 from imgops.resolve.geometry import array_shape
 from imgops.spec.given import FIELDS, Frames, Given, Role
 from imgops.spec.header import Input
-from imgops.spec.options import Options
+from imgops.spec.options import IN_FLOAT64, Options
 from imgops.spec.values import Rectangle
 
 Origin = Input | Source  # a file, or samples in memory
@@ -52,7 +52,7 @@ def _kept(origin: Origin, options: Options, cache: Cache, before_workers: bool =
         with closing(source):
             return _in_memory(source)
 
-    return cache.once((origin, options["select"], options["raw"]), keep)
+    return cache.once((origin, options["select"], options["raw"], IN_FLOAT64 in options), keep)
 
 
 def _narrowed(source: Source, options: Options, axes: Sequence[str] | None = None) -> Source:
@@ -84,6 +84,17 @@ def _shaped(sources: Sequence[Source], options: Options) -> list[Source]:
     ]
 
 
+def _with_stored_colours(sources: Sequence[Source], options: Options) -> list[Source]:
+    """Leave a TIFF's associated alpha in its colours where it meets an EXR, or is written as one.
+
+    Dividing it out and multiplying it in again would round twice, and lose the colour under an alpha of 0.
+    """
+    meets_exr = options["format"] == "exr" or any(source.header.form.premultiplied for source in sources)
+    if options["alpha_channel"] == "keep" and meets_exr:
+        return [source.premultiplied or source for source in sources]
+    return list(sources)
+
+
 def open_operands(origins: Sequence[Origin], options: Options, files: ExitStack, cache: Cache) -> list[Source]:
     """The operands that are no numbers, narrowed; and under --lag, a stack as both A and B."""
     sources = []
@@ -97,8 +108,7 @@ def open_operands(origins: Sequence[Origin], options: Options, files: ExitStack,
             sources.append(files.enter_context(closing(open_source(origin, own))))
     if "raw" in options:
         sources = _shaped(sources, options)
-    if options["alpha_channel"] == "keep" and any(source.header.form.premultiplied for source in sources):
-        sources = [source.premultiplied or source for source in sources]  # dividing and multiplying would round twice
+    sources = _with_stored_colours(sources, options)
     if "select" in options or "page" in options:
         selection.require_axes([source.header for source in sources], options)
         sources = [_narrowed(source, options_for(options, position)) for position, source in enumerate(sources)]
@@ -114,7 +124,7 @@ def _frames_file(origin: Origin, options: Options, axes: Sequence[str] | None = 
     source = _open(origin, options)
     with closing(source) if isinstance(origin, Input) else nullcontext():  # what is in memory is opened only once
         require_one_part(source)
-        yield _narrowed(source, options, axes)
+        yield _narrowed(_with_stored_colours([source], options)[0], options, axes)
 
 
 def open_frames(frames: Frames, options: Options, files: ExitStack) -> Opened:
@@ -130,12 +140,13 @@ def _averaged(role: Role, frames: Frames, options: Options, cache: Cache, grey: 
     def average(over_channels: bool) -> Opened:
         from imgops.job.survey import averaged
 
-        openers = [partial(_frames_file, origin, options.without("page"), ["c"]) for origin in frames.origins]
+        openers = [partial(_frames_file, origin, options.without("page", "format"), ["c"]) for origin in frames.origins]
         return averaged(role, frames.name, openers, over_channels, options, cache.files)
 
     given, mean = cache.once(role, partial(average, False))
-    # tifffile calls the pages of any ImageJ stack channels, so beside a grey A unnamed ones are frames too.
-    if grey and given.header.form.paged_channels and not any(given.header.form.channel_names):
+    # tifffile calls the pages of any ImageJ stack channels, so beside a grey A unmarked ones are frames too.
+    form = given.header.form
+    if grey and form.paged_channels and not any(form.channel_names) and not form.marked_channels:
         return cache.once((role, "grey"), partial(average, True))
     return given, mean
 

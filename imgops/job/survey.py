@@ -1,6 +1,6 @@
 """Opens the frames of a reduction once, to see from their headers what it is to be. No pixel is read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from fractions import Fraction
 from functools import partial
@@ -16,6 +16,7 @@ from imgops.model import ArraySource, Decoded, Reader, Source, to_working, whole
 from imgops.resolve import selection
 from imgops.resolve.frames import Along, Frame, agreed_frames, along_for_averaging, along_for_combine, frame_form
 from imgops.resolve.geometry import array_axes, array_shape, mismatch
+from imgops.resolve.unit_names import same_unit
 from imgops.spec.dtypes import FLOATS, common_type
 from imgops.spec.given import Given, Role
 from imgops.spec.header import Form, Header, Metadata, Place
@@ -54,9 +55,8 @@ def _reads_at_random(source: Source) -> bool:
 
 
 def _slim(header: Header) -> Header:
-    """Of a further frame's metadata, only what is compared with the first's."""
-    metadata = header.metadata
-    return header._replace(metadata=Metadata(exposure=metadata.exposure, fits=metadata.fits, exr=metadata.exr))
+    """Drop the large parts of a further frame's metadata, which are not compared with the first's."""
+    return header._replace(metadata=header.metadata._replace(icc=None, exif=None, xmp=None, tiff=None))
 
 
 def _surveyed(openers: Sequence[Opener], files: ExitStack) -> _Survey:
@@ -132,6 +132,26 @@ def _mean_exposure(headers: Sequence[Header], frames: Sequence[Frame]) -> float 
     return sum(seconds * count for seconds, count in stated) / sum(count for _, count in stated) if stated else None
 
 
+def _stated_metadata(headers: Sequence[Header], frames: Sequence[Frame]) -> Metadata:
+    """Return the first frame's metadata, with what the frames state together of their exposure and camera."""
+    kinds = {header.metadata.calibration_frame for header in headers} - {None}
+    return headers[0].metadata._replace(
+        exposure=_mean_exposure(headers, frames),
+        calibration_frame=kinds.pop() if len(kinds) == 1 else None,
+        bayer_pattern=next(filter(None, (header.metadata.bayer_pattern for header in headers)), None),
+    )
+
+
+def _common_names(of_frames: Iterable[tuple[str, ...]], agree: Callable[[str, str], bool]) -> tuple[str, ...]:
+    """Return the first names of channels or units that a frame states, or none if another frame contradicts them."""
+    first, *others = [names for names in dict.fromkeys(of_frames) if names] or [()]
+    return first if all(all(map(agree, first, names)) for names in others) else ()
+
+
+def _same_channel(first: str, second: str) -> bool:
+    return not first or not second or first.casefold() == second.casefold()
+
+
 def _stated_form(frames: Sequence[Frame], options: Options) -> Form:
     """One form for all the frames. Only where the first's samples are missing can the result's be."""
     operands, first = [frame.operand for frame in frames], frames[0]
@@ -139,25 +159,32 @@ def _stated_form(frames: Sequence[Frame], options: Options) -> Form:
     has_gaps = first.operand.has_missing
     converted = any(each.units or each.rescale for each in operands)
     one_unit = len({frame.form.units for frame in frames}) == 1  # under --mixed raw they may differ
+    has_one_scale = converted or one_unit or not any(frame.form.has_scale for frame in frames)
+    one_bit_depth = len({frame.form.bits for frame in frames} - {None}) == 1
     return first.form._replace(
         dtype=common_type(*{each.seen_as for each in operands}),
         nodata=values[0] if values and has_gaps else None,
         masked=has_gaps and any(each.valid for each in operands),
         units=first.form.units if one_unit and not converted else None,
         premultiplied=first.form.premultiplied or first.operand.premultiply,
-        place=first.form.place if options["no_geo"] else _stated_place(frames),
+        place=first.form.place if options.ignores("place") else _stated_place(frames),
+        bits=first.form.bits if one_bit_depth and not converted else None,
+        unit_names=_common_names((frame.form.unit_names for frame in frames), same_unit) if has_one_scale else (),
+        channel_names=_common_names((frame.form.channel_names for frame in frames), _same_channel),
+        marked_channels=any(frame.form.marked_channels for frame in frames),
+        extensions=max(frame.form.extensions for frame in frames),
     )
 
 
 def _reduced(
-    name: str, survey: _Survey, along: Callable[[Header], Along], options: Options, files: ExitStack
+    role: Role, name: str, survey: _Survey, along: Callable[[Header], Along], options: Options, files: ExitStack
 ) -> tuple[Header, Reduced]:
     """One header for all the frames, and their reduction."""
     alongs = list(map(along, survey.headers))
-    frames = agreed_frames(list(zip(survey.headers, alongs, strict=True)), options)
+    frames = agreed_frames(list(zip(survey.headers, alongs, strict=True)), options, role)
     if not frames[0].frames:
         raise OperandError(f"{name} has no frames")
-    metadata = survey.headers[0].metadata._replace(exposure=_mean_exposure(survey.headers, frames))
+    metadata = _stated_metadata(survey.headers, frames)
     stated = survey.headers[0]._replace(form=_stated_form(frames, options), metadata=metadata)
     each_file = zip(survey.openers, survey.headers, alongs, frames, strict=True)
     reduction = Reduction(
@@ -186,7 +213,7 @@ def combined(
     along = partial(along_for_combine, options=options, alone=alone)
     survey = _of_one_kind(openers, along, options["layout"][0], files)
     selection.require_axes(survey.unselected, options)
-    stated, source = _reduced(name, survey, along, options, files)
+    stated, source = _reduced("operand", name, survey, along, options, files)
     return Given("operand", source.header, stated), source
 
 
@@ -208,7 +235,7 @@ def averaged(
     role: Role, name: str, openers: Sequence[Opener], over_channels: bool, options: Options, files: ExitStack
 ) -> tuple[Given, Source]:
     """A flat or a dark: the mean of all its frames, as they are stored."""
-    own = Options({key: options[key] for key in ("layout", "no_geo") if key in options})
+    own = Options({key: options[key] for key in ("layout", "no_geo", "ignore_metadata") if key in options})
     own |= {"method": "mean", "alpha_channel": "data"}
     if options["mixed"] == "raw":
         own["mixed"] = "raw"
@@ -221,5 +248,8 @@ def averaged(
                 raise mismatch(
                     first, other, f" ({first.form.dtype}, {other.form.dtype}); frames to average must be alike"
                 )
-        stated, source = _reduced(name, survey, along, own, frames)
-        return Given(role, source.header, stated), source if source.on_device is not None else _Kept(source, files)
+        stated, source = _reduced(role, name, survey, along, own, frames)
+        given = Given(
+            role, source.header, stated, frozenset(each.form.shape[0] for each in survey.headers if each.form.picture)
+        )
+        return given, source if source.on_device is not None else _Kept(source, files)

@@ -20,6 +20,7 @@ from imgops.spec.given import Constant, Frames
 from imgops.spec.header import Header, Input, Shape
 from imgops.spec.options import Options
 from imgops.spec.recipe import Recipe, Statistics
+from imgops.spec.reduction import Reduction
 
 
 class Written(NamedTuple):
@@ -31,6 +32,9 @@ class Written(NamedTuple):
     measured: dict[str, Any] | None = None
     checked: str | None = None  # what --verify covered
     gave_way: int = 0  # valid samples that were moved off the nodata value; they count as clipped too
+    frames: int | None = None
+    averaged_frames: dict[str, int] | None = None
+    dead_samples: int = 0
 
 
 def plain_figures(figures: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
@@ -107,6 +111,12 @@ class _Bands:
             yield band.packed
 
 
+def _frames_used(inputs: Inputs) -> dict[str, int]:
+    """Return how many frames each input was reduced from, by its role."""
+    reductions = ((each.role, source.made_from) for each, source in zip(inputs.given, inputs.sources, strict=True))
+    return {role: reduction.frames for role, reduction in reductions if isinstance(reduction, Reduction)}
+
+
 def write_result(
     inputs: Inputs, output: Output, extension: str | None, settings: PassSettings, statistics: Statistics | None = None
 ) -> Written:
@@ -135,4 +145,15 @@ def write_result(
         png_verifier and "the PNG as read back",
     ]
     checked = " and ".join(filter(None, covered)) if "verify" in inputs.options else None  # type: ignore[arg-type]
-    return Written(recipe.array_shape, recipe.store.dtype, sent.clipped, measured, checked, sent.gave_way)
+    frames = _frames_used(inputs)
+    return Written(
+        recipe.array_shape,
+        recipe.store.dtype,
+        sent.clipped,
+        measured,
+        checked,
+        sent.gave_way,
+        frames=frames.pop("operand", None),
+        averaged_frames=frames or None,
+        dead_samples=computation.statistics.dead_samples,
+    )

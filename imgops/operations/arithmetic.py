@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from math import isclose, nan
+from math import nan
 from typing import Any, Literal
 
 from imgops.errors import OperandError
 from imgops.model import Passes
-from imgops.operations import masks
+from imgops.operations import masks, mistakes
 from imgops.operations.activation import activated, activation_work, is_rational
 from imgops.operations.home import Call, Decision, Home, Needs, Program
 from imgops.operations.result import finished, least_alpha
 from imgops.operations.samples import Samples
 from imgops.operations.verbs import Verb, rule_of
-from imgops.spec.dtypes import FLOATS, RANGES, common_type, full_scale, itemsize
-from imgops.spec.header import Form
+from imgops.spec.dtypes import FLOATS, RANGES, common_type, full_scale
+from imgops.spec.header import Form, Units
 from imgops.spec.options import Options
 from imgops.spec.recipe import Arithmetic, Operand, Recipe, Store
 from imgops.spec.values import Real, is_finite
@@ -39,6 +39,9 @@ class ArithmeticHome(Home):
             same_units=self._rule.same_units,
             offsets_cancel=self._rule.offsets_cancel,
             tells_apart=True,
+            same_unit_names=self._rule.same_units,
+            subtracts_b=self._verb == "subtract",
+            number_is_factor=not self._rule.same_units,
             weights=(1,) if one_channel or self._is_weight(options, forms) else (),
             folded=(1,) if one_channel else (),
             alpha="to_alpha" in options,
@@ -47,12 +50,12 @@ class ArithmeticHome(Home):
     def decide(self, call: Call) -> Decision:
         options, sides, number = call.options, call.sides, call.number
         mask, is_weight = "mask" in options, self._is_weight(options, [call.form(i) for i in range(len(sides))])
-        _refuse_likely_mistakes(self._verb, call, is_weight)
+        mistakes.refuse_likely_mistakes(self._verb, call, is_weight)
         weight = is_weight and "scale" not in options
         operation = Arithmetic(
             self._verb,
             number,
-            Fraction(1, _white(call.form(1))) if weight else options["scale"],
+            Fraction(1, call.form(1).full_scale) if weight else options["scale"],
             options["offset"],
             None,
             options["activation"],
@@ -62,13 +65,24 @@ class ArithmeticHome(Home):
             may_cover=is_weight and _is_premultiplied(call) and "to_alpha" not in options,
             colours_stay="to_alpha" in options and not _is_premultiplied(call),
             alpha=_alpha_rule(self._verb, call),
+            needs_opaque_b=mistakes.may_be_an_overlay(self._verb, call),
         )
         keeps_alpha = call.alpha == "keep" and self._verb != "absdiff"
         has_alpha = keeps_alpha or call.alpha == "data" or "to_alpha" in options
         dtype = self._result_type(sides, takes_a=number is not None or is_weight or mask or "to_alpha" in options)
         passes_through = _passes_through(operation) and not sides[0].quant
         store = call.store(dtype, has_alpha, passes_through)
-        return Decision(_with_working_types(operation, call, store.first), store, has_alpha, None, passes_through)
+        operation = _with_working_types(operation, call, store.first)
+        mistakes.refuse_idle_number(operation, call, store.first)
+        return Decision(
+            operation,
+            store,
+            has_alpha,
+            same_units=passes_through,
+            unit=_what_is_left_of_the_unit(operation, call),
+            units=_scale_of_difference(self._verb, call),
+            in_floats=bool(operation.work or operation.activation_work),
+        )
 
     def _result_type(self, sides: Sequence[Operand], takes_a: bool) -> str:
         a = sides[0]
@@ -80,7 +94,10 @@ class ArithmeticHome(Home):
         return self._rule.result_type(common_type(*types))
 
     def inspect(self, recipe: Recipe, names: Sequence[str]) -> Passes[Recipe]:
+        recipe = yield from super().inspect(recipe, names)
         operation: Arithmetic = recipe.operation
+        if operation.needs_opaque_b:
+            yield from mistakes.require_opaque_b(recipe, names)
         if operation.mask:
             return (yield from masks.inspect_mask(recipe, 1, names[1]))
         if operation.number is not None:
@@ -110,54 +127,36 @@ class ArithmeticHome(Home):
         return Program(finished(recipe, result, _alpha(operation, sides, recipe), either(*missing), count))
 
 
-def _refuse_likely_mistakes(verb: Verb, call: Call, is_weight: bool) -> None:
-    options, a = call.options, call.sides[0]
-    if is_weight and "scale" not in options:
-        if options["mixed"] == "raw" and not a.quant:
-            raise OperandError(f"{call.name(1)} is a weight, which --mixed does not change; use --scale 1")
-        if call.form(1).coloured_palette:
-            raise OperandError(
-                f"{call.name(1)} has a palette with colours, so it looks like labels and not a weight; "
-                "use --mask for on and off, or --scale 1/255 to multiply by its colours"
-            )
-    if is_weight and "mixed" not in options and _states_other_units(call.form(1)):
-        raise OperandError(
-            f"{call.name(1)} has a scale or offset, so it is no plain weight; "
-            "use --mixed scale for real values, or --mixed raw with --scale for values as stored"
-        )
-    if "to_alpha" in options and call.number is None and call.sides[1].paged:
-        raise OperandError(f"{call.name(1)} has a page for each channel, but alpha is one; give a grey weight or mask")
-    plain_integers = a.dtype in RANGES and not a.quant
-    if verb == "divide" and plain_integers and not options.keys() & {"dtype", "rounding", "scale"}:
-        limit = 100 if itemsize(a.dtype) == 1 else 1000
-        if large := [divisor for divisor in call.number or () if abs(float(divisor)) >= limit]:
-            raise OperandError(
-                f"{call.name(0)} is {a.dtype}, so dividing it by {float(large[0]):g} would leave next to nothing; "
-                "use --dtype float32 to keep the fractions, or --rounding even if that is meant"
-            )
-    if "to_alpha" in options and len(call.number or ()) > 1:
-        raise OperandError("--to-alpha takes one number, as alpha is one channel")
-
-
 def _own_type(operand: Operand) -> str:
     if operand.quant or operand.units or operand.premultiply:
         return "float64" if operand.dtype == "float64" else "float32"
     return operand.dtype
 
 
-def _white(weight: Form) -> int:
-    """The value of a weight that leaves A as it is."""
-    if weight.units and weight.units.kind == "pnm":
-        return weight.units.maximum
-    return full_scale(weight.dtype)
+def _what_is_left_of_the_unit(operation: Arithmetic, call: Call) -> Literal["kept", "scaled", "lost"]:
+    if operation.colours_stay:
+        return "kept"
+    if operation.activation and operation.activation.name not in ("relu", "bounded-relu", "abs"):
+        return "lost"
+    if operation.verb in ("multiply", "divide") and not operation.mask:
+        if operation.number is not None:
+            return "kept" if set(operation.number) == {1} and operation.scale == 1 else "scaled"
+        is_factor = operation.verb == "multiply" and not call.form(1).unit_names
+        return "scaled" if is_factor else "lost"
+    return "kept" if operation.scale == 1 else "scaled"
 
 
-def _states_other_units(weight: Form) -> bool:
-    """Whether its file says that full scale does not mean 1."""
-    if not (weight.units and weight.has_scale):
-        return False
-    shares = all(isclose(scale * full_scale(weight.dtype), 1, rel_tol=1e-4) for scale in weight.units.scales)
-    return not shares or any(weight.units.offsets)
+def _scale_of_difference(verb: Verb, call: Call) -> Units | None:
+    """Return the scale that a difference of two rasters keeps if both have it. Their offsets cancel."""
+    if verb not in ("subtract", "absdiff") or call.number is not None or call.options["mixed"] == "scale":
+        return None
+    if call.options.keys() & {"scale", "offset", "activation", "quant_a", "quant_b", "quant_out"}:
+        return None
+    a, b = call.form(0).units, call.form(1).units
+    if not (a and b and a.kind == b.kind == "gdal" and a.agrees_with(b)):
+        return None
+    scales = tuple(map(abs, a.scales)) if verb == "absdiff" else a.scales
+    return Units("gdal", scales, (0.0,) * len(scales))
 
 
 def _is_premultiplied(call: Call) -> bool:

@@ -1,14 +1,17 @@
 """`calc`: a formula from text, over any number of operands."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from math import isnan, nan
+from typing import Literal
 
 from imgops.errors import OperandError
 from imgops.operations.calc_terms import FLOAT64_HOLDS, evaluated, reach
 from imgops.operations.home import Call, Decision, Home, Needs, Program
-from imgops.operations.result import finished, least_alpha
+from imgops.operations.result import finished, least_alpha, mask_store
 from imgops.operations.samples import Samples
 from imgops.spec.dtypes import FLOATS, RANGES, common_type, integer_type, real_type
+from imgops.spec.formula_units import unit_powers
 from imgops.spec.header import Form
 from imgops.spec.naming import channel_names, indices_of
 from imgops.spec.options import Options
@@ -26,10 +29,19 @@ class CalcHome(Home):
         uses = [term for term in options["formula"].terms if term.op == "operand"]
         indexed = {term.operand for term in uses if term.channel is not None}
         only_indexed = indexed - {term.operand for term in uses if term.channel is None}
-        return Needs(channels=bool(indexed), stored_values=False, folded=(*only_indexed,), indexed=(*indexed,))
+        return Needs(
+            channels=bool(indexed),
+            stored_values=False,
+            any_channels=True,
+            weights=tuple(index for index, form in enumerate(forms) if form.boolean),
+            folded=(*only_indexed,),
+            indexed=(*indexed,),
+        )
 
     def decide(self, call: Call) -> Decision:
         terms = tuple(_with_index(term, call) for term in call.options["formula"].terms)
+        _refuse_equality_of_palette_colours(terms, call)
+        terms = _with_truths_as_one(terms, call)
         unindexed = {term.operand for term in terms if term.op == "operand" and term.channel is None}
         with_alpha = call.alpha == "data" and bool(unindexed)
         operation = Calculation(terms, with_alpha, _with_kept_alpha(terms, call), None)
@@ -39,12 +51,14 @@ class CalcHome(Home):
         has_alpha = with_alpha or bool(operation.alphas)
         colours = None if 0 in unindexed else call.colours  # None keeps A's channels, with their names
         if operation.is_condition:
-            store = Store(call.options["dtype"] or "uint8")
+            store = mask_store(call.sides, call.format, call.options["dtype"] or "uint8")
             if "nodata" in call.options:
                 raise OperandError("--nodata does not apply to a condition, which is 0 where a sample is missing")
         else:
             store = call.store(dtype, has_alpha, makes_missing=_makes_missing(terms, call, exact_to is not None))
-        return Decision(operation._replace(exact_to=exact_to), store, has_alpha, colours)
+        operation = operation._replace(exact_to=exact_to)
+        unit: Literal["scaled", "lost"] = "scaled" if _keeps_unit(terms, call) else "lost"
+        return Decision(operation, store, has_alpha, colours, unit=unit, in_floats=exact_to is None)
 
     def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
         operation: Calculation = recipe.operation
@@ -53,7 +67,7 @@ class CalcHome(Home):
         value, missing = result.number, result.missing
         if operation.is_condition:
             holds = result.truth if missing is None else result.truth & ~missing
-            value, missing = holds * 255, None
+            value, missing = holds * 255, missing if recipe.store.masked else None
         elif _marks_missing(recipe.store):
             missing = result.absent
         elif missing is not None and value.is_float:
@@ -63,6 +77,45 @@ class CalcHome(Home):
         samples, clipped = stored(as_float32(value) if store.dtype == "float32" else value, store)
         alpha = least_alpha([sides[index] for index in operation.alphas], recipe)
         return Program(finished(recipe, Stored(samples, either(clipped, result.by_zero)), alpha, missing, count))
+
+
+def _refuse_equality_of_palette_colours(terms: Sequence[Term], call: Call) -> None:
+    """Refuse `x == 2` of a file of labels: it would test each of the palette's colours, and not the index."""
+    if call.options["mixed"] == "raw":
+        return
+    palettes: list[int | None] = []  # for each term, an operand with a coloured palette that its value is made from
+    for term in terms:
+        is_palette = term.op == "operand" and term.channel is None and call.form(term.operand).coloured_palette
+        inherited = (palettes[arg] for arg in term.args if palettes[arg] is not None)
+        palette = term.operand if is_palette else next(inherited, None)
+        if palette is not None and term.op in ("eq", "ne"):
+            raise OperandError(
+                f"{call.name(palette)} has a palette with colours, which the formula tests for equality; "
+                "use --palette-index for its indices, or --mixed raw for its colours"
+            )
+        palettes.append(None if term.op in CONDITIONS else palette)
+
+
+def _with_truths_as_one(terms: Sequence[Term], call: Call) -> tuple[Term, ...]:
+    """Put min(x, 1) in the place of each boolean array, whose true samples are read as 255."""
+    rewritten, places = list[Term](), list[int]()
+    for term in terms:
+        rewritten.append(term._replace(args=tuple(places[arg] for arg in term.args)))
+        if term.op == "operand" and call.form(term.operand).boolean:
+            array = len(rewritten) - 1
+            rewritten += Term("number", number=(Fraction(1),)), Term("min", (array, array + 1))
+        places.append(len(rewritten) - 1)
+    return tuple(rewritten)
+
+
+def _keeps_unit(terms: Sequence[Term], call: Call) -> bool:
+    """Return whether the result is in its operands' unit, as a difference is and a ratio is not."""
+
+    def power(term: Term) -> int:
+        is_alpha = term.channel is not None and term.channel >= call.operands[term.operand].colours
+        return 0 if is_alpha or call.form(term.operand).boolean else 1
+
+    return unit_powers(terms, power)[-1] == 1
 
 
 def _makes_missing(terms: Sequence[Term], call: Call, exact: bool) -> bool:
@@ -116,7 +169,8 @@ def _type_that_holds(low: int, high: int, common: str) -> str:
 
 def _type_and_exactness(operation: Calculation, call: Call) -> tuple[str, int | None]:
     """The result's type; and, if the formula is exact, how large a whole number may grow on the way."""
-    types, terms = [each.seen_as for each in call.sides], operation.terms
+    terms = operation.terms
+    types = [each.seen_as for index, each in enumerate(call.sides) if not call.form(index).boolean] or ["uint8"]
     fractions = any(term.op in FRACTIONAL or any(number % 1 != 0 for number in term.number) for term in terms)
     if fractions or any(dtype in FLOATS for dtype in types):
         return real_type(*types), None

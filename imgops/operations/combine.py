@@ -24,7 +24,14 @@ class CombineHome(Home):
         assert frames
         depth = frames.form.dtype
         store = call.store(_result_type(method, depth), has_alpha, passes_through=method in ("min", "max"))
-        return Decision(Combination(method, depth), store, has_alpha, same_units=method not in ("sum", "std"))
+        return Decision(
+            Combination(method, depth),
+            store,
+            has_alpha,
+            same_units=method not in ("sum", "std"),
+            unit="kept",
+            in_floats=depth in FLOATS or method == "std",
+        )
 
     def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
         operation: Combination = recipe.operation

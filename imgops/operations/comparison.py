@@ -7,12 +7,12 @@ from math import ceil, floor
 from imgops.errors import OperandError
 from imgops.operations.distance import check_tolerance, distance, number_like, real_values
 from imgops.operations.home import Call, Decision, Home, Needs, Program
-from imgops.operations.result import finished
+from imgops.operations.result import finished, mask_store
 from imgops.operations.samples import Samples, samples_of
 from imgops.spec.dtypes import FLOATS, RANGES, common_type
 from imgops.spec.header import Form, Header
 from imgops.spec.options import Options
-from imgops.spec.recipe import Comparison, Recipe, Store
+from imgops.spec.recipe import Comparison, Recipe
 from imgops.spec.values import Real, is_finite
 from imgops.steps.expression import Relation, Value, constant, either
 from imgops.steps.storing import Stored
@@ -32,6 +32,10 @@ def _is_grey(form: Form) -> bool:
     return form.shape[-1:] == (1 + form.alpha,) or len(form.shape) == 2
 
 
+def _has_gdal_units(form: Form) -> bool:
+    return form.units is not None and form.units.kind == "gdal"
+
+
 def palette_advice(headers: Sequence[Header], number: Sequence[Real] | None) -> str | None:
     """Where a palette's colours meet one value a pixel, its indices were probably meant."""
     meets_one_value = len(number) == 1 if number else any(_is_grey(header.form) for header in headers)
@@ -46,20 +50,28 @@ def palette_advice(headers: Sequence[Header], number: Sequence[Real] | None) -> 
 
 class ComparisonHome(Home):
     def needs(self, options: Options, forms: Sequence[Form]) -> Needs:
-        return Needs(channels="reduce" in options, tells_apart=True)
+        # A threshold is as likely meant in real values as in stored ones. Between two files, one scale cancels.
+        against_a_file = len(forms) > 1
+        return Needs(channels="reduce" in options, stored_values=against_a_file, tells_apart=True, same_unit_names=True)
 
     def decide(self, call: Call) -> Decision:
         options = call.options
         advice = palette_advice([each.header for each in call.given[: len(call.sides)]], call.number)
         if advice and options["mixed"] != "raw":
             raise OperandError(advice)
+        if call.number and options["mixed"] == "scale" and not _has_gdal_units(call.form(0)):
+            raise OperandError(
+                f"--mixed scale does not apply when B is a number and {call.name(0)} states no scale; "
+                "leave it out, and give a percentage such as 50% for a share of full scale"
+            )
         check_tolerance(call)
         operation = Comparison(
             options["op"], call.number, options["tolerance"], options["true_value"], options["reduce"]
         )
+        store = mask_store(call.sides, call.format)
         if operation.reduce:
-            return Decision(operation, Store("uint8"), alpha=False, colours=1)
-        return Decision(operation, Store("uint8"), alpha=call.alpha == "data")
+            return Decision(operation, store, alpha=False, colours=1)
+        return Decision(operation, store, alpha=call.alpha == "data")
 
     def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
         operation: Comparison = recipe.operation
@@ -70,8 +82,9 @@ class ComparisonHome(Home):
             truth = truth & ~missing
         if operation.reduce:
             truth = truth.fold(operation.reduce)
+            missing = missing and missing.fold("any") & ~truth
         samples = (truth * operation.true_value).astype("uint8")
-        return Program(finished(recipe, Stored(samples), None, None, count))
+        return Program(finished(recipe, Stored(samples), None, missing if recipe.store.masked else None, count))
 
 
 def _near(sides: Sequence[Samples], operation: Comparison) -> Value:

@@ -20,7 +20,7 @@ class CopyHome(Home):
         dtype, has_alpha = call.sides[0].dtype, call.alpha is not None
         # An array has nowhere to say what is missing, so it gets the stored values.
         store = call.store(dtype, has_alpha, passes_through=True) if call.format else Store(dtype)
-        return Decision(Copy(), store, has_alpha, same_units=True)
+        return Decision(Copy(), store, has_alpha, same_units=True, unit="kept")
 
     def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
         store = recipe.store

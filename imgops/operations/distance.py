@@ -12,6 +12,7 @@ from imgops.model import numpy_type
 from imgops.operations.home import Call
 from imgops.operations.samples import Samples
 from imgops.spec.dtypes import FLOATS, RANGES, SIGNIFICAND_BITS, common_type, itemsize
+from imgops.spec.options import OF_SEVERAL_PARTS
 from imgops.spec.recipe import Operand, counts_steps
 from imgops.spec.values import Real, Tolerance, is_finite
 from imgops.steps.expression import Value, constant, step, where
@@ -32,8 +33,33 @@ def number_like(number: Real, a: Operand) -> float:
     return value if abs(rounded) == inf else rounded
 
 
+def _require_clear_unit(call: Call) -> None:
+    """Refuse a tolerance that would be read otherwise than it is likely meant."""
+    (amount, unit), sides, a = call.options["tolerance"], call.sides, call.form(0)
+    if unit == "real" and a.has_scale and not sides[0].units and not sides[0].quant:
+        raise OperandError(f"{call.name(0)} is compared as stored, so --tolerance in real values needs --mixed scale")
+    if unit or not amount:
+        return
+    typed = f"{float(amount):g}"
+    if len(sides) == 2 and all(side.quant for side in sides) and not counts_steps(sides):
+        raise OperandError(
+            f"{call.name(0)} and {call.name(1)} are quantized differently, so --tolerance {typed} needs its unit: "
+            f"{typed}step for steps of B, or {typed}real for real values"
+        )
+    stored_integers = all(side.seen_as in RANGES and not side.quant for side in sides)
+    whole_numbers = stored_integers and all(number % 1 == 0 for number in call.number or ())
+    # A file of several parts has its integers among floats, which the tolerance is for.
+    is_plain_image = a.picture and not (a.parts and OF_SEVERAL_PARTS in call.options)
+    if amount < 1 and whole_numbers and is_plain_image and "rtol" not in call.options:
+        raise OperandError(
+            f"{call.name(0)} is {sides[0].dtype}, so no samples differ by as little as --tolerance {typed}; "
+            f"for a share of full scale, give --tolerance {float(100 * amount):g}%"
+        )
+
+
 def check_tolerance(call: Call) -> None:
-    """Refuse a unit that the operands do not have."""
+    """Refuse a tolerance in a unit that the operands do not have, or whose unit is in doubt."""
+    _require_clear_unit(call)
     unit, asks_ulp = call.options["tolerance"].unit, "ulp" in call.options.metrics
     if unit == "step" and not any(side.quant for side in call.sides):
         raise OperandError(

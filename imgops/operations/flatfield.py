@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import nan
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -34,26 +34,33 @@ class FlatfieldHome(NormalizationHome):
             )
         if "dark" in options and "flat_dark" not in options:
             _require_same_exposure(call)
-        number = options["flat_dark"].values if isinstance(options["flat_dark"], Constant) else None
-        depths = tuple((each.frames or each.header).form.dtype for each in call.given)
-        return decision(call, Flatfield(number, depths, options["mixed"]), a.dtype)
+        number: Any = options["flat_dark"].values if isinstance(options["flat_dark"], Constant) else None
+        files = [each.frames or each.header for each in call.given]
+        operation = Flatfield(
+            number,
+            depths=tuple(file.form.dtype for file in files),
+            full_scales=tuple(file.form.full_scale for file in files),
+            deep_photos=tuple(file.is_deep_photo for file in files),
+            mixed=options["mixed"],
+        )
+        return decision(call, operation, a.dtype)._replace(unit="kept")
 
     def inspect(self, recipe: Recipe, names: Sequence[str]) -> Passes[Recipe]:
         """Refuse a dark of another depth than A's, or bring it and the flat to A's full scale."""
+        recipe = yield from super().inspect(recipe, names)
         operation: Flatfield = recipe.operation
         fields = _fields(recipe)
         if operation.mixed == "raw" or len(fields) == 1:  # a flat's own scale cancels
             return recipe
-        own, [flat] = operation.depths[0], recipe.with_role("flat")
+        [flat] = recipe.with_role("flat")
         for index in recipe.with_role("flat_dark"):
             if operation.mixed is None and (yield from _are_of_other_depths(recipe, flat, index)):
                 raise _other_depths(recipe, names, flat, index)
         for index in fields:
-            depth = operation.depths[index]
             if not (yield from _are_of_other_depths(recipe, 0, index)):
                 continue
             if operation.mixed == "scale":
-                recipe = recipe.with_operand(index, factor=full_scale(own) / full_scale(depth))
+                recipe = recipe.with_operand(index, factor=operation.full_scales[0] / operation.full_scales[index])
             elif recipe.operands[index].role == "dark" or (index == flat and _takes_the_dark(recipe)):
                 raise _other_depths(recipe, names, 0, index)
         return recipe
@@ -65,12 +72,12 @@ class FlatfieldHome(NormalizationHome):
                 f"--flat {names[1]} is no brighter than the dark in most samples; "
                 "check that the two are not swapped, and any --flat-dark"
             )
-        return Statistics({"gain": tuple((total / size).tolist())})
+        return Statistics({"gain": tuple((total / size).tolist())}, dead_samples=int(dead.sum()))
 
     def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
         x, dark, gain = samples_of(recipe, 0).stored.astype("float64"), _field(recipe, "dark"), _gain(recipe)
         value = (x if dark is None else x - dark) * figures["gain"] / gain  # dividing last keeps exact ties exact
-        value = where(gain <= 0, 0, value)
+        value = where(gain <= 0, nan if recipe.store.dtype in FLOATS else 0, value)
         marks_missing = recipe.store.nodata is not None or recipe.store.masked
         return Program(normalized(recipe, value, count, value.test("isnan") if marks_missing else None))
 
@@ -78,7 +85,12 @@ class FlatfieldHome(NormalizationHome):
 def _require_same_exposure(call: Call) -> None:
     flat, dark = (each.header for each in call.given if each.role in ("flat", "dark"))
     first, second = flat.metadata.exposure, dark.metadata.exposure
-    if first is not None and second is not None and abs(first - second) > max(first, second) / 10:
+    if (
+        first is not None
+        and second is not None
+        and not dark.metadata.is_bias
+        and abs(first - second) > max(first, second) / 10
+    ):
         raise OperandError(
             f"{flat.name} was exposed for {first:g} s but {dark.name} for {second:g} s, so that dark does not fit "
             "the flat; give the flat's own with --flat-dark, or --flat-dark 0 if the flat is calibrated already"
@@ -95,8 +107,13 @@ def _takes_the_dark(recipe: Recipe) -> bool:
 
 
 def _other_depths(recipe: Recipe, names: Sequence[str], first: int, second: int) -> OperandError:
-    depths = recipe.operation.depths
-    a, b = ("floats within 0 to 1" if depths[index] in FLOATS else depths[index] for index in (first, second))
+    def described(index: int) -> str:
+        depth, white = recipe.operation.depths[index], recipe.operation.full_scales[index]
+        if depth in FLOATS:
+            return "floats within 0 to 1"
+        return depth if white == full_scale(depth) else f"white at {white}"
+
+    a, b = described(first), described(second)
     return OperandError(
         f"{names[first]} is {a} but {names[second]} is {b}, so their units may differ; "
         "use --mixed raw for values as stored, or --mixed scale to match full scales"
@@ -115,9 +132,12 @@ class _UnitRange(RangeProbe):
 
 
 def _are_of_other_depths(recipe: Recipe, first: int, second: int) -> Passes[bool]:
-    own, depth = recipe.operation.depths[first], recipe.operation.depths[second]
+    operation: Flatfield = recipe.operation
+    own, depth = operation.depths[first], operation.depths[second]
     if (own in RANGES) == (depth in RANGES):
-        return depths_are_mixed(own, depth)
+        heeds_bit_depth = operation.mixed == "scale" or operation.deep_photos[first] or operation.deep_photos[second]
+        other_white = operation.full_scales[first] != operation.full_scales[second]
+        return depths_are_mixed(own, depth) or (heeds_bit_depth and other_white)
     probe = _UnitRange(second if depth in FLOATS else first)
     found = yield probe
     return not probe.is_settled(found) and found.high[0] > 0  # zeros are zeros in any unit

@@ -1,11 +1,11 @@
 """What an operation's home is asked, in the order in which it is asked."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from imgops.model import Block, Passes
 from imgops.spec.given import Given
-from imgops.spec.header import Form
+from imgops.spec.header import Form, Units
 from imgops.spec.options import Options
 from imgops.spec.recipe import Operand, Recipe, Statistics, Store
 from imgops.spec.values import Real
@@ -23,7 +23,11 @@ class Needs(NamedTuple):
     offsets_cancel: bool = True
     stored_values: bool = True  # where the files' units agree, it may compute on the stored values
     tells_apart: bool = False  # real values are met in float64 where float32 could make two of them one
-    same_colours: bool = False
+    same_unit_names: bool = False  # values are set against each other, so their units must have one name
+    same_metadata: bool = False  # every kind of metadata must agree, as in a verdict
+    any_channels: bool = False  # channels may have other names
+    subtracts_b: bool = False  # so a B that is a dark must have A's exposure time
+    number_is_factor: bool = False  # so 120% is 1.2, and no share of full scale
     weights: tuple[int, ...] = ()  # the operands that are weights or masks, and so have no units
     folded: tuple[int, ...] = ()  # the operands whose channels need not match the others'
     indexed: tuple[int, ...] = ()  # the operands of which single channels are picked
@@ -65,7 +69,11 @@ class Decision(NamedTuple):
     store: Store
     alpha: bool  # the result has one
     colours: int | None = None  # the result's, if they are not those of the operands
-    same_units: bool = False  # the result is still in A's units
+    same_units: bool = False  # the result is still in A's units, so A's scale and offset hold for it
+    # What is left of A's unit: the result is in it; or is A times a plain number; or is something else, like a ratio.
+    unit: Literal["kept", "scaled", "lost"] = "lost"
+    units: Units | None = None  # a scale and offset of the result's own
+    in_floats: bool = False  # the values are computed in floats, and so rounded before they are stored
 
 
 class Program(NamedTuple):
@@ -88,7 +96,10 @@ class Home:
 
     def inspect(self, recipe: Recipe, names: Sequence[str]) -> Passes[Recipe]:
         """The passes that one job makes over its own inputs, to complete its recipe or to refuse them."""
-        yield from ()
+        if recipe.needs_peak_of_one:
+            from imgops.operations.peak import require_peak_of_one
+
+            yield from require_peak_of_one(names[0])
         return recipe
 
     def measure(self, recipe: Recipe, names: Sequence[str]) -> Passes[Statistics]:

@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 from imgops.errors import OperandError
 from imgops.model import Block, Passes, Probe
 from imgops.operations.samples import Samples
-from imgops.spec.dtypes import full_scale
 from imgops.spec.recipe import Operand, Recipe
 from imgops.steps.expression import Value, where
 from imgops.steps.formula import Formula
@@ -24,7 +23,7 @@ def switched_on(mask: Samples) -> Value:
     if operand.silhouette:
         return shows
     # Lossy compression turns black into noise.
-    lit = mask.colours > full_scale(operand.dtype) // 2 if operand.lossy else mask.colours.compare("not_equal", 0)
+    lit = mask.colours > operand.full_scale // 2 if operand.lossy else mask.colours.compare("not_equal", 0)
     lit = lit if mask.missing_colours is None else lit & ~mask.missing_colours
     lit = lit if operand.paged else lit.fold("any")
     return lit & shows if operand.alpha else lit
@@ -66,12 +65,35 @@ class LookProbe(Probe):
         return tally.largest >= self._bright and (tally.on or not self._has_alpha) and not self._checks_grey
 
 
+class Translucency(NamedTuple):
+    found: bool
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.found or other.found)
+
+
+class TranslucencyProbe(Probe):
+    """Finds out whether an input has an alpha that is less than opaque, in all its rows or only in some."""
+
+    sample_bytes = 1
+
+    def __init__(self, index: int, opaque: float, rows: Sequence[tuple[int, int]] | None = None) -> None:
+        self.reads, self.rows, self._index, self._opaque = (index,), rows, index, opaque
+
+    def tally(self, block: Block, recipe: Recipe) -> Translucency:
+        device, alpha = block.device, block.arrays[self._index][..., -1]
+        return Translucency(device.number(device.xp.min(device.widened(alpha))) != self._opaque)
+
+    def is_settled(self, tally: Translucency) -> bool:
+        return tally.found
+
+
 def inspect_mask(recipe: Recipe, index: int, name: str) -> Passes[Recipe]:
     """Find out whether it is a silhouette, and refuse a lossy one that is too dim to be on anywhere."""
     operand = recipe.operands[index]
     if not (operand.alpha or operand.lossy):
         return recipe
-    half = full_scale(operand.dtype) / 2 if operand.lossy else 0
+    half = operand.full_scale / 2 if operand.lossy else 0
     look = yield LookProbe(index, half, operand.alpha, checks_grey=False)
     silhouette = look.transparent and not look.on
     if 0 < look.largest < half and not silhouette:

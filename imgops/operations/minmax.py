@@ -22,7 +22,8 @@ class MinMaxHome(NormalizationHome):
     def decide(self, call: Call) -> Decision:
         options, dtype = call.options, call.sides[0].dtype
         target = options["to"] or (Fraction(0), Fraction(full_scale(options["dtype"] or dtype)))
-        return decision(call, MinMax(options["from_"], options["percentile"], target, "per_channel" in options), dtype)
+        operation = MinMax(options["from_"], options["percentile"], target, "per_channel" in options)
+        return decision(call, operation, dtype)._replace(in_floats=dtype not in RANGES)
 
     def measure(self, recipe: Recipe, names: Sequence[str]) -> Passes[Statistics]:
         operation: MinMax = recipe.operation

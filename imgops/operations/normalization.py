@@ -25,7 +25,7 @@ class NormalizationHome(Home):
 def decision(call: Call, operation: object, dtype: str) -> Decision:
     """Alpha passes through."""
     has_alpha = call.alpha is not None
-    return Decision(operation, call.store(dtype, has_alpha), has_alpha)
+    return Decision(operation, call.store(dtype, has_alpha), has_alpha, in_floats=True)
 
 
 def normalized(recipe: Recipe, value: Exact | Value, count: bool, missing: Value | None = None) -> Formula:

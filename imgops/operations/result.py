@@ -1,15 +1,23 @@
 """What follows every formula: the output's kind of alpha, missing samples, and the alpha channel."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import reduce
 from math import isnan, nan, prod
 
 from imgops.operations.samples import Samples
-from imgops.spec.dtypes import FLOATS, beside_nodata
-from imgops.spec.recipe import Recipe, Store
+from imgops.spec.dtypes import FLOATS, beside_nodata, full_scale
+from imgops.spec.recipe import Operand, Recipe, Store
+from imgops.steps.exact import Exact
 from imgops.steps.expression import Value, concat, constant, either, where
 from imgops.steps.formula import Formula
 from imgops.steps.storing import Stored, stored, to_full_scale
+
+
+def mask_store(sides: Sequence[Operand], output_format: str | None, dtype: str = "uint8") -> Store:
+    """Return how a mask of true and false is stored. A TIFF also marks where an input was missing."""
+    marks_missing = output_format == "tif" and any(side.has_missing for side in sides)
+    return Store(dtype, masked=marks_missing, masked_where="any")
 
 
 def least_alpha(sides: Sequence[Samples], recipe: Recipe) -> Value | None:
@@ -26,6 +34,15 @@ def _met_with_alpha(colours: Value, alpha: Value, store: Store) -> Stored:
     clear = alpha.compare("equal", 0)
     samples, clipped = stored(where(clear, 0, colours / alpha), store)
     return Stored(samples, either(clipped, clear & colours.compare("not_equal", 0)))
+
+
+def _stretched(result: Stored, store: Store, channels: int, ends_in_alpha: bool) -> Stored:
+    """Bring a deep photo's full scale to that of the type. An alpha is read at the type's already."""
+    assert store.stretch_from
+    factor = Fraction(full_scale(store.dtype), store.stretch_from)
+    factors = (*[factor] * (channels - 1), Fraction(1)) if ends_in_alpha else factor
+    samples, clipped = stored(Exact(result.samples) * factors, Store(store.dtype))
+    return Stored(samples, either(result.clipped, clipped))
 
 
 def _off_nodata(samples: Value, store: Store) -> tuple[Value, Value | None]:
@@ -46,6 +63,8 @@ def finished(recipe: Recipe, result: Stored, alpha: Value | None, missing: Value
     if store.by_alpha and alpha is not None:
         result = _met_with_alpha(result.samples, alpha, store)
         alpha = to_full_scale(alpha, store.first.dtype, store.dtype)
+    if store.stretch_from:
+        result = _stretched(result, store, channels, ends_in_alpha=recipe.form.alpha and alpha is None)
     samples, gave_way = _off_nodata(result.samples, store)
     clipped = either(result.clipped, gave_way)
     if gave_way is not None and result.clipped is not None:
@@ -58,5 +77,5 @@ def finished(recipe: Recipe, result: Stored, alpha: Value | None, missing: Value
     counted = [each.spread(channels) if count and each is not None else None for each in (clipped, gave_way)]
     masked = None
     if store.masked and missing is not None:
-        masked = missing.pick(0, min(missing.channels, recipe.colours)).fold("all")
+        masked = missing.pick(0, min(missing.channels, recipe.colours)).fold(store.masked_where)
     return Formula(samples, *counted, masked, samples=prod(recipe.shape))

@@ -59,7 +59,7 @@ class Samples:
         operand, x = self.operand, self.colours
         dtype = dtype or operand.seen_as
         if operand.rescale:
-            x = to_full_scale(x, operand.dtype, operand.rescale)
+            x = to_full_scale(x, operand.dtype, operand.rescale, operand.maximum)
         if operand.units:
             x = x.astype("float64") * operand.units.scales + operand.units.offsets
         if operand.premultiply:

@@ -7,7 +7,7 @@ from typing import Any
 from imgops.spec.result import Result
 from imgops.spec.verdict import Sample
 
-_FIGURES = ("pixels", "differing", "max", "bbox", "mae", "rmse", "psnr")
+_FIGURES = ("pixels", "differing", "max", "bbox", "mae", "rmse", "psnr", "peak")
 
 
 def _strict(value: Any) -> Any:
@@ -28,10 +28,13 @@ def line(record: dict[str, Any]) -> str:
 
 def record_of(result: Result, verify: bool) -> dict[str, Any]:
     record: dict[str, Any] = {"a": result.a, "b": result.b, "output": result.output, "status": result.status}
-    record |= _known({key: getattr(result, key) for key in ("message", "shape", "dtype", "clipped")})
+    record |= _known({key: getattr(result, key) for key in ("message", "shape", "dtype", "clipped", "frames")})
     if verify:
         record["verified"] = bool(result.verified)
     record |= result.measured or {}
+    if result.averaged_frames:
+        record |= {f"{role}_frames": count for role, count in result.averaged_frames.items()}
+        record["dead_samples"] = result.dead_samples
     if (verdict := result.verdict) is not None:
         record |= {key: getattr(verdict, key) for key in (*_FIGURES, *verdict.metrics)}
         if verdict.forgiven is not None:

@@ -9,6 +9,7 @@ from imgops.report.command import command
 from imgops.report.text import metric_value, printable, verdict_lines
 from imgops.spec.options import Options
 from imgops.spec.result import MARK, Result
+from imgops.spec.verdict import NEED_A_PEAK
 
 _ELEMENTS = {"different": "failure", "unpaired": "failure", "error": "error", "mismatch": "error", "skipped": "skipped"}
 
@@ -22,6 +23,8 @@ def _add_case(suite: ElementTree.Element, title: str, result: Result) -> None:
         for name in verdict.metrics:
             value = metric_value(verdict, name)
             ElementTree.SubElement(properties, "property", name=name, value="" if value is None else str(value))
+        if verdict.peak is not None and not NEED_A_PEAK.isdisjoint(verdict.metrics):
+            ElementTree.SubElement(properties, "property", name="peak", value=str(verdict.peak))
     lines = [str(result.message)] if verdict is None else verdict_lines(verdict)
     paths = ("A", result.a), ("B", result.b), ("highlight", result.output)
     lines += [f"{label}: {path}" for label, path in paths if path]

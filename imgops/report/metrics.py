@@ -5,9 +5,9 @@ from math import inf, isfinite, isnan
 from typing import NamedTuple
 
 from imgops.report.cases import distinct_titles
-from imgops.report.text import metric_label, metric_number, metric_unit, metric_value, metric_with_unit
+from imgops.report.text import metric_label, metric_number, metric_unit, metric_value, metric_with_unit, number
 from imgops.spec.result import Result
-from imgops.spec.verdict import METRICS
+from imgops.spec.verdict import METRICS, NEED_A_PEAK
 
 _MOST_ROWS = 100  # a longer table keeps only its worst pairs
 
@@ -17,10 +17,18 @@ class Column(NamedTuple):
 
     name: str
     values: dict[str, float | None]
+    peaks: set[float]  # of PSNR or SSIM, over those pairs
+
+    @property
+    def peak_note(self) -> str:
+        """The peak in brackets, or the range of the pairs' peaks; empty for a metric that has none."""
+        if len(self.peaks) > 1:
+            return f" (peak {number(min(self.peaks))} to {number(max(self.peaks))})"
+        return f" (peak {number(min(self.peaks))})" if self.peaks else ""
 
     @property
     def heading(self) -> str:
-        return metric_label(self.name) + metric_unit(self.name)
+        return metric_label(self.name) + metric_unit(self.name) + self.peak_note
 
     @property
     def mean_is_partial(self) -> bool:
@@ -55,7 +63,7 @@ class Column(NamedTuple):
         return metric_number(self.name, self.values[title]) if title in self.values else ""
 
     def summary(self) -> str:
-        line = f"{metric_label(self.name)}: mean {metric_with_unit(self.name, self.mean)}"
+        line = f"{metric_label(self.name)}{self.peak_note}: mean {metric_with_unit(self.name, self.mean)}"
         if self.mean_is_partial:
             line += f" over the {len(self.finite)} of {len(self.values)} that are finite"
         if (worst := self.worst) is not None:
@@ -65,12 +73,15 @@ class Column(NamedTuple):
 
 def columns_of(titled: Sequence[tuple[str, Result]]) -> list[Column]:
     """The titles must be distinct."""
-    values: dict[str, dict[str, float | None]] = {}
+    columns: dict[str, Column] = {}
     for title, result in titled:
         if (verdict := result.verdict) is not None:
             for name in verdict.metrics:
-                values.setdefault(name, {})[title] = metric_value(verdict, name)
-    return [Column(*column) for column in values.items()]
+                column = columns.setdefault(name, Column(name, {}, set()))
+                column.values[title] = metric_value(verdict, name)
+                if name in NEED_A_PEAK and verdict.peak is not None:
+                    column.peaks.add(verdict.peak)
+    return list(columns.values())
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:

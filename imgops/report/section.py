@@ -13,7 +13,7 @@ from imgops.report.markup import NOTHING, anchor, lines, markup, unbroken
 from imgops.spec.options import Options
 from imgops.spec.preview import Area, Preview
 from imgops.spec.result import Result
-from imgops.spec.verdict import Verdict
+from imgops.spec.verdict import NEED_A_PEAK, Verdict
 
 _FIGURE = """\
 <figure style="--width:{width};--height:{height}"><figcaption>{label}</figcaption>
@@ -53,7 +53,8 @@ def _figures(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
     for name in text.shown_metrics(verdict):
         value = text.metric_value(verdict, name)
         unit = "" if value is None else text.metric_unit(name)
-        yield text.metric_label(name), text.metric_number(name, value), unit
+        peak = f" (peak {text.number(verdict.peak)})" if name in NEED_A_PEAK and verdict.peak is not None else ""
+        yield text.metric_label(name), text.metric_number(name, value), unit + peak
 
 
 def _base64(data: bytes) -> Markup:

@@ -1,10 +1,10 @@
 """Results in words, for the terminal and for the other reports."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from math import inf, isnan
 
-from imgops.spec.verdict import Sample, Verdict
+from imgops.spec.verdict import NEED_A_PEAK, Sample, Verdict
 
 # Controls, bytes that are no text, and marks that reorder a line: in a file's name they could forge output.
 _UNPRINTABLE = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -95,14 +95,15 @@ def shown_metrics(verdict: Verdict) -> list[str]:
     return list(dict.fromkeys([*with_value, *verdict.metrics]))
 
 
-def metrics_line(verdict: Verdict, names: Iterable[str]) -> str:
+def metrics_line(verdict: Verdict, names: Sequence[str]) -> str:
     def figure(name: str) -> str:
         value = metric_value(verdict, name)
         if value is None:
             return f"{metric_label(name)} has no value"
         return f"{metric_label(name)} {metric_with_unit(name, value)}"
 
-    return ", ".join(map(figure, names))
+    has_peak = verdict.peak is not None and not NEED_A_PEAK.isdisjoint(names)
+    return ", ".join(map(figure, names)) + (f" (peak {number(verdict.peak)})" if has_peak else "")
 
 
 def count_line(verdict: Verdict) -> str:

@@ -1,96 +1,90 @@
-"""Two numbers meet only if their files say that they mean the same. What a file does not state agrees with anything."""
+"""Checks that the inputs' files say that their numbers mean the same."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
-from math import isclose
 
 from imgops.errors import Disagreement, OperandError
 from imgops.operations.home import Needs
-from imgops.spec.dtypes import depths_are_mixed
-from imgops.spec.given import Given
-from imgops.spec.header import Grid, Header, Units
-from imgops.spec.naming import channel_names
+from imgops.resolve import differences
+from imgops.spec.dtypes import RANGES, depths_are_mixed
+from imgops.spec.given import FIELDS, Given
+from imgops.spec.header import Header, Units
 from imgops.spec.options import Options
 
 _MIXED = "use --mixed raw for values as stored, or --mixed scale"
 
+# A kind of metadata as --ignore-metadata names it, and the function that compares a part of it.
+Check = tuple[str, Callable[[Header, Header], str | None]]
 
-def require_agreement(inputs: Sequence[Given], options: Options, needs: Needs) -> None:
-    """Refuse inputs that disagree in place, channels, units, depth or colour, unless an option settles that."""
+
+def _checks(first: Given, second: Given, options: Options, needs: Needs) -> Iterator[Check]:
+    """Yield the checks that apply to two inputs of this operation."""
+    roles = first.role, second.role
+    both_operands, in_verdict = roles == ("operand", "operand"), needs.same_metadata
+
+    yield "place", differences.place
+    if first.role not in FIELDS and second.role not in FIELDS:  # a flat or dark belongs to the camera, not the sky
+        yield "place", differences.place_on_sky
+    if second.role == "ignore":
+        return
+
+    yield "channels", differences.channel_order
+    if not needs.any_channels:
+        yield "channels", differences.bayer_pattern
+        is_strict = in_verdict or roles == ("flat", "flat")
+        yield "channels", differences.channel_names_in_full if is_strict else differences.several_channel_names
+    if roles == ("operand", "flat"):
+        yield "channels", differences.flat_channels
+
+    b_is_subtracted = roles in (("operand", "dark"), ("flat", "flat_dark"))
+    if b_is_subtracted or (first.role == second.role and needs.same_unit_names):
+        yield "units", differences.unit_names
+    b_is_a_dark = needs.subtracts_b and second.header.metadata.calibration_frame == "dark"
+    if roles in (("operand", "dark"), ("dark", "dark")) or (both_operands and b_is_a_dark):
+        yield "exposure", differences.dark_exposure
+
+    if in_verdict:
+        yield "place", differences.framing
+        yield "spacing", differences.spacing
+        if "lag" not in options:  # which compares the frames of one animation with each other
+            yield "spacing", differences.durations
+        if options["mixed"] != "raw":
+            yield "color", differences.colour_space
+        if not any(each.axis == "part" for each in options["select"]):
+            yield "tables", differences.tables
+
+
+def require_same_metadata(inputs: Sequence[Given], options: Options, needs: Needs) -> None:
+    """Raise Disagreement if two inputs differ in a kind of metadata that matters here and is not to be ignored."""
+    images = [each for each in inputs if each.header.form.picture]  # tensors state nothing
+    for first, second in combinations(images, 2):
+        for kind, compare in _checks(first, second, options, needs):
+            if (difference := compare(first.header, second.header)) and not options.ignores(kind):
+                raise Disagreement(f"{difference}, or use --ignore-metadata {kind}")
+
+
+def require_same_scale(inputs: Sequence[Given], options: Options, needs: Needs) -> None:
+    """Refuse inputs that differ in scale, offset or depth, unless --mixed says how they are to meet."""
     measured = [i for i, each in enumerate(inputs) if each.role == "operand" and i not in needs.weights]
+    is_quantized = bool(options.keys() & {"quant_a", "quant_b", "quant_out"})
     for (i, first), (j, second) in combinations(enumerate(inputs), 2):
-        a, b = first.header, second.header
-        if not options["no_geo"]:
-            require_same_place(a, b)
-        require_same_channels(a, b)
+        a, b = first.header, second.frames or second.header
         if i in measured and j in measured and "mixed" not in options:
             require_same_units(a, b, needs.offsets_cancel)
-            if needs.same_units and not options.keys() & {"quant_a", "quant_b", "quant_out"}:
+            if needs.same_units and not is_quantized:
                 _require_same_depth(a, b)
+            if not is_quantized:
+                _require_same_bit_depth(a, b)
         if i in measured and second.role == "dark" and options["mixed"] != "raw":
-            _require_dark_in_same_units(a, second.frames or b)
-        if needs.same_colours and options["mixed"] != "raw":
-            _require_same_colours(a, b)
+            _require_dark_in_same_units(a, b)
     if not needs.stored_values and "mixed" not in options:
         for header in (inputs[index].header for index in measured):
             if header.form.has_scale:
                 raise OperandError(f"{header.name} has {_describe(header.form.units)}; {_MIXED} for real values")
 
 
-def require_same_place(a: Header, b: Header) -> None:
-    first, second = a.form.place, b.form.place
-    cause = None
-    if first.grid and second.grid:
-        cause = _other_grid(first.grid, second.grid, max(a.form.shape[1:3]))
-    if first.window and second.window and first.window != second.window:
-        cause = "at different places in their frames, x={}, y={} and x={}, y={}; crop them alike".format(
-            *first.window, *second.window
-        )
-    if first.row_order and second.row_order and first.row_order != second.row_order:
-        cause = f"in different row orders, {first.row_order} and {second.row_order}; flip one"
-    if cause:
-        raise Disagreement(f"{a.name} and {b.name} are {cause}, or use --no-geo")
-
-
-def _other_grid(first: Grid, second: Grid, side: int) -> str | None:
-    systems = dict(first.keys), dict(second.keys)
-    # Writers differ in which keys they spell out, so only those that both have can disagree.
-    if any(systems[0][key] != systems[1][key] for key in systems[0].keys() & systems[1].keys()):
-        return "on different coordinate systems; resample one"
-    return None if _same_transform(first.transform, second.transform, side) else "on different grids; resample one"
-
-
-def _same_transform(first: tuple[float, ...], second: tuple[float, ...], side: int) -> bool:
-    """Whether no pixel moves by more than about a thousandth of its size."""
-    if len(first) != 6 or len(second) != 6:
-        return first == second or not (first and second)
-    slack = max(abs(term) for term in (*first[:2], *first[3:5])) / 1000
-    reaches = (side, side, 1) * 2
-    return all(abs(x - y) * reach <= slack for x, y, reach in zip(first, second, reaches, strict=True))
-
-
-def require_same_channels(a: Header, b: Header) -> None:
-    if not (a.form.channel_names or b.form.channel_names):
-        return
-    first, second = (channel_names(each)[: each.form.colours] for each in (a, b))
-    if first != second and all(first) and sorted(first) == sorted(second):
-        from shlex import quote
-
-        raise Disagreement(
-            f"{a.name} has the channels {', '.join(first)} but {b.name} has {', '.join(second)}; "
-            f"put them in one order with --select {quote('c=' + ','.join(first))}"
-        )
-
-
 def same_units(first: Units | None, second: Units | None) -> bool:
-    if not (first and second) or first.kind != second.kind:
-        return True
-    bands = max(len(first.scales), len(second.scales))
-    terms = [
-        [values[band % len(values)] for values in (units.scales, units.offsets) for band in range(bands)]
-        for units in (first, second)
-    ]
-    return all(isclose(x, y, rel_tol=1e-7) for x, y in zip(*terms, strict=True))  # some writers keep only float32
+    return not (first and second) or first.kind != second.kind or first.agrees_with(second)
 
 
 def _describe(units: Units | None) -> str:
@@ -128,14 +122,11 @@ def _require_same_depth(a: Header, b: Header) -> None:
         )
 
 
-def _require_same_colours(a: Header, b: Header) -> None:
-    declared = [(each.metadata.icc, each.metadata.png_colour) for each in (a, b)]
-    if declared[0] == declared[1] or not all(map(any, declared)):
-        return
-    from imgops.formats.shared.colour import colour_disagreement
-
-    if spaces := colour_disagreement(a.metadata, b.metadata):
-        raise Disagreement(
-            f"{a.name} and {b.name} declare different colour spaces, {spaces}; convert one, "
-            "or use --mixed raw to compare the values as stored"
+def _require_same_bit_depth(a: Header, b: Header) -> None:
+    """A 16-bit file may be a deep photo that was stretched, or one whose values were kept."""
+    integer_images = all(each.form.picture and each.form.dtype in RANGES for each in (a, b))
+    if (a.is_deep_photo or b.is_deep_photo) and integer_images and a.form.full_scale != b.form.full_scale:
+        raise OperandError(
+            f"{a.name} is white at {a.form.full_scale} but {b.name} at {b.form.full_scale}; "
+            f"{_MIXED} to match full scales"
         )

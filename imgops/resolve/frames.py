@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from math import prod
+from shlex import quote
 from typing import NamedTuple
 
 from imgops.errors import OperandError
 from imgops.operations.home import Needs
-from imgops.resolve.agreement import require_agreement
-from imgops.resolve.geometry import mismatch
+from imgops.resolve.agreement import require_same_metadata, require_same_scale
+from imgops.resolve.geometry import declared_maximum, mismatch
 from imgops.resolve.meaning import with_meaning
-from imgops.resolve.selection import axis_lengths, narrowed, tensor_axes, unnamed_axes
-from imgops.spec.given import Given
+from imgops.resolve.selection import axis_lengths, narrowed, require_named_axes, tensor_axes
+from imgops.resolve.unit_names import same_unit
+from imgops.spec.given import Given, Role
 from imgops.spec.header import Form, Header, Place
 from imgops.spec.options import Options
 from imgops.spec.recipe import Operand
@@ -50,8 +52,7 @@ def along_for_combine(header: Header, options: Options, alone: bool) -> Along:
         return (axis,) if axis else ()
     outer = tuple(name for name in lengths if name != "c")
     may_be_planes = "c" in lengths and (form.paged_channels or form.doubtful_alpha or header.metadata.bands)
-    if form.page_axes:
-        raise unnamed_axes(header)
+    require_named_axes(header)
     if len(outer) > 1 or (not outer and may_be_planes):
         raise OperandError(
             f"{header.name} is {form.describe()}; say which axis to combine along, with --along {' or '.join(lengths)}"
@@ -60,8 +61,32 @@ def along_for_combine(header: Header, options: Options, alone: bool) -> Along:
 
 
 def along_for_averaging(header: Header, over_channels: bool) -> Along:
-    """A flat or dark is averaged along all its outer axes."""
-    return tuple(axis for axis in axis_lengths(header.form) if axis != "c" or over_channels)
+    """Return the axes along which a flat or dark is averaged: all its outer ones, unless they are FITS extensions."""
+    form = header.form
+    if form.unknown_axes and form.shape[0] > 1:
+        raise OperandError(
+            f"{header.name} is {form.describe()}, which may be of several channels; save it with its axes' names, "
+            "or if they are all frames, average them first with imgops combine --along page"
+        )
+    if form.extensions > 1:
+        return ()
+    return tuple(axis for axis in axis_lengths(form) if axis != "c" or over_channels)
+
+
+def require_paired_extensions(a: Header, field: Given) -> None:
+    """Refuse a flat or dark whose FITS extensions do not pair with A's one to one. They may be a camera's chips."""
+    own, name, count = field.header.form, field.header.name, field.header.form.extensions
+    if count > 1 and a.form.picture and (a.form.extensions, a.form.shape[0]) != (count, own.shape[0]):
+        raise OperandError(
+            f"{name} has {count} extensions, which are never averaged, and they do not pair with those of {a.name}; "
+            f"if they are frames, average them with imgops combine; if chips, take one out with "
+            f"imgops add {quote(name)} 0 --page N"
+        )
+    if count == 1 < a.form.extensions and a.form.extensions in field.pages_of_files:
+        raise OperandError(
+            f"{a.name} has {a.form.extensions} extensions, and the pages of {name} may be those or frames; "
+            "give it as FITS extensions too, or average its frames first with imgops combine"
+        )
 
 
 def frame_form(header: Header, along: Along, layout: str) -> tuple[Form, int]:
@@ -76,7 +101,8 @@ def frame_form(header: Header, along: Along, layout: str) -> tuple[Form, int]:
     frame = narrowed(header, kept, layout).form
     lengths = dict(form.outer_axes) | {"c": form.colours}
     if "c" in along:
-        frame = frame._replace(channel_names=())
+        in_one_unit = len(set(form.unit_names)) == 1
+        frame = frame._replace(channel_names=(), unit_names=frame.unit_names if in_one_unit else ())
     return frame, prod(lengths[axis] for axis in along)
 
 
@@ -98,6 +124,16 @@ def _require_one_unit(header: Header) -> None:
         )
 
 
+def _require_one_unit_name(header: Header) -> None:
+    first, *others = [name for name in header.form.unit_names if name] or [""]
+    for other in others:
+        if not same_unit(first, other):
+            raise OperandError(
+                f"{header.name} has bands in {first} and in {other}; pick some with --select c=, "
+                "or use --ignore-metadata units"
+            )
+
+
 def _operand(form: Form, options: Options) -> Operand:
     channels, has_gaps = form.shape[-1] if form.picture else 1, not options["no_geo"]
     return Operand(
@@ -110,13 +146,47 @@ def _operand(form: Form, options: Options) -> Operand:
         alpha=form.alpha,
         nodata=form.nodata if has_gaps else None,
         valid=1 if form.masked and has_gaps else None,
+        maximum=declared_maximum(form),
     )
 
 
-def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options) -> list[Frame]:
-    """The frames of each file. Files that disagree are refused."""
-    anywhere = options["no_geo"]
-    keys = [(header.form._replace(place=Place()) if anywhere else header.form, along) for header, along in files]
+def _stated_metadata(header: Header) -> tuple[bool, ...]:
+    """Return which of the metadata that frames must agree in this one states."""
+    metadata = header.metadata
+    return any(metadata.wcs), metadata.bayer_pattern is not None, metadata.exposure is not None
+
+
+def _require_same_metadata(frames: Sequence[Header], role: Role, options: Options, needs: Needs) -> None:
+    require_same_metadata([Given(role, frame) for frame in frames], options, needs)
+
+
+def _require_same_exposure(darks: Sequence[Header], options: Options, needs: Needs) -> None:
+    """Hold the longest exposure against the shortest, as small steps from frame to frame may add up."""
+    stated = sorted(
+        (each for each in darks if each.metadata.exposure is not None), key=lambda x: x.metadata.exposure or 0
+    )
+    if stated:
+        _require_same_metadata([stated[0], stated[-1]], "dark", options, needs)
+
+
+def _require_pages_at_one_place(header: Header, options: Options, needs: Needs) -> None:
+    """The extensions of a FITS file each have a WCS of their own."""
+    pages = [
+        header._replace(name=f"page {page} of {header.name}", metadata=header.metadata._replace(wcs=(wcs,)))
+        for page, wcs in enumerate(header.metadata.wcs)
+        if wcs
+    ]
+    for page in pages[1:]:
+        _require_same_metadata([pages[0], page], "operand", options, needs)
+
+
+def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options, role: Role = "operand") -> list[Frame]:
+    """Return what the frames of each file are. Files that disagree are refused."""
+    anywhere = options.ignores("place")
+    keys = [
+        (header.form._replace(place=Place()) if anywhere else header.form, _stated_metadata(header), along)
+        for header, along in files
+    ]
     kinds: dict[object, tuple[Header, Along]] = {}  # the first file of each kind stands for the rest
     for key, file in zip(keys, files, strict=True):
         kinds.setdefault(key, file)
@@ -128,8 +198,20 @@ def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options) -> li
     for header, along in kinds.values():
         if "c" in along and "mixed" not in options:
             _require_one_unit(header)
-    needs = Needs(stored_values=options["mixed"] != "scale")
-    require_agreement([Given("operand", frame) for frame in frames], options, needs)
+        if "c" in along and not options.ignores("units"):
+            _require_one_unit_name(header)
+
+    needs = Needs(stored_values=options["mixed"] != "scale", same_unit_names=True)
+    _require_same_metadata(frames, role, options, needs)
+    for key, (header, along) in zip(keys, files, strict=True):
+        if any(_stated_metadata(header)) and header is not kinds[key][0]:
+            _require_same_metadata([kinds[key][0], header], role, options, needs)
+        if "page" in along and role == "operand":
+            _require_pages_at_one_place(header, options, needs)
+    if role == "dark":
+        _require_same_exposure([header for header, _ in files], options, needs)
+    require_same_scale([Given("operand", frame) for frame in frames], options, needs)
+
     operands = with_meaning([_operand(header.form, options) for header in headers], headers, options, needs)
     found = {key: Frame(*form, operand) for key, form, operand in zip(kinds, forms, operands, strict=True)}
     return [found[key] for key in keys]

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from imgops.channels import FEW
 from imgops.errors import Disagreement, OperandError
 from imgops.operations.home import Needs
+from imgops.spec.dtypes import RANGES, full_scale
 from imgops.spec.given import Given
-from imgops.spec.header import Form, Header, Shape
+from imgops.spec.header import Form, Header, Shape, channel_axis
 from imgops.spec.options import Options
 from imgops.spec.recipe import Axes, Operand
 
@@ -46,13 +47,21 @@ def _sizes(shape: Shape, axes: Axes) -> Shape:
     return tuple([1 if axis is None else shape[axis] for axis in axes])
 
 
+def _with_channels_moved(axes: Axes, old_layout: str, new_layout: str) -> Axes:
+    """Return the axes of an array of rank 3 or more, in another layout."""
+    moved = list(axes)
+    channels = moved.pop(channel_axis(len(axes), old_layout))
+    moved.insert(channel_axis(len(axes), new_layout), channels)
+    return tuple(moved)
+
+
 def _picture_axes(shape: Shape, layout: str) -> Axes:
-    """The axes that a picture has as an array: H×W, or H×W×C after any outer axes; with C before H under nchw."""
+    """Return the axes that a picture has as an array: H×W, or any outer axes and H×W with C where the layout has it."""
     *outer, rows, columns, channels = range(len(shape))
     outer = [axis for axis in outer if shape[axis] > 1]
     if not outer and shape[channels] == 1:
         return rows, columns
-    return (*outer, channels, rows, columns) if layout == "nchw" else (*outer, rows, columns, channels)
+    return _with_channels_moved((*outer, rows, columns, channels), "nhwc", layout)
 
 
 def array_axes(form: Form, layout: str, own_layout: str | None = None) -> Axes:
@@ -60,9 +69,7 @@ def array_axes(form: Form, layout: str, own_layout: str | None = None) -> Axes:
     if form.picture:
         return _picture_axes(form.unfolded, layout)
     axes = tuple(range(len(form.shape)))
-    if len(axes) < 3 or own_layout in (None, layout):
-        return axes
-    return (*axes[:-3], *((axes[-1], *axes[-3:-1]) if layout == "nchw" else (*axes[-2:], axes[-3])))
+    return axes if len(axes) < 3 or own_layout is None else _with_channels_moved(axes, own_layout, layout)
 
 
 def array_shape(form: Form, layout: str = "nhwc", own_layout: str | None = None) -> Shape:
@@ -71,10 +78,7 @@ def array_shape(form: Form, layout: str = "nhwc", own_layout: str | None = None)
 
 def _working_order(rank: int, layout: str, channels: bool = True) -> Axes:
     order: Axes = tuple(range(rank))
-    if rank < 3 or not channels:
-        order = (*order, None)
-    elif layout == "nchw":
-        order = (*order[:-3], *order[-2:], order[-3])
+    order = _with_channels_moved(order, layout, "nhwc") if rank >= 3 and channels else (*order, None)
     return (None,) * (4 - len(order)) + order
 
 
@@ -152,6 +156,11 @@ def _interleaved(header: Header) -> Header:
     return header._replace(form=header.form._replace(paged_channels=False))
 
 
+def declared_maximum(form: Form) -> int | None:
+    """Return the full scale that an integer image's file declares, if that is below its type's."""
+    return form.full_scale if form.dtype in RANGES and form.full_scale < full_scale(form.dtype) else None
+
+
 def _operand(given: Given, axes: Axes, tensor_alpha: set[int], options: Options) -> Operand:
     form = given.header.form
     shape = _sizes(form.unfolded, axes)
@@ -165,6 +174,7 @@ def _operand(given: Given, axes: Axes, tensor_alpha: set[int], options: Options)
         colours=shape[-1] - alpha,
         alpha=alpha and options["alpha_channel"] != "drop",
         nodata=None if options["no_geo"] else form.nodata,
+        maximum=declared_maximum(form),
         from_file=given.header.format is not None,
         paged=form.picture and shape[-1] > 1 and (form.paged_channels or axes[-1] != len(form.unfolded) - 1),
         lossy=form.lossy,

@@ -6,8 +6,8 @@ from imgops.errors import OperandError
 from imgops.operations.home import Needs
 from imgops.resolve.agreement import same_units
 from imgops.resolve.geometry import array_axes
-from imgops.spec.dtypes import FLOATS, RANGES, common_type, depths_are_mixed
-from imgops.spec.header import Form, Header, Shape
+from imgops.spec.dtypes import FLOATS, RANGES, common_type, depths_are_mixed, float32_tells_apart
+from imgops.spec.header import Form, Header, Shape, Units
 from imgops.spec.option import flag
 from imgops.spec.options import Options
 from imgops.spec.recipe import Axes, Operand
@@ -42,15 +42,28 @@ def _in_one_scale(operands: Sequence[Operand], headers: Sequence[Header], needs:
     if len(forms) < 2 and needs.stored_values and not needs.weights:
         return list(operands)
     other_maximum = any(not same_units(forms[0].units, form.units) for form in forms)
-    if other_maximum or any(form.has_scale for form in forms):
+    has_scale = any(form.has_scale for form in forms)
+    if other_maximum or has_scale:
         fine = needs.tells_apart and not all(map(_float32_tells_apart, forms))
-        return [operand._replace(units=form.units, fine=fine) for operand, form in zip(operands, forms, strict=True)]
+        units = [form.units if has_scale else _as_shares(form) for form in forms]
+        return [operand._replace(units=own, fine=fine) for operand, own in zip(operands, units, strict=True)]
     types = [operand.dtype for operand in operands]
-    if not any(depths_are_mixed(first, second) for first in types for second in types):
+    other_bit_depth = len({operand.maximum for operand in operands}) > 1
+    if not other_bit_depth and not any(depths_are_mixed(first, second) for first in types for second in types):
         return list(operands)
     common = common_type(*types)
     target = common_type(common, "float32") if common in FLOATS else common
-    return [each._replace(rescale=target) if each.dtype in RANGES.keys() - {target} else each for each in operands]
+
+    def is_rescaled(operand: Operand) -> bool:
+        return operand.dtype in RANGES and (operand.dtype != target or operand.maximum is not None)
+
+    return [each._replace(rescale=target) if is_rescaled(each) else each for each in operands]
+
+
+def _as_shares(form: Form) -> Units | None:
+    """Return the units that turn integer samples into shares of full scale."""
+    colours = form.colours if form.picture else 1
+    return Units("pnm", (1 / form.full_scale,) * colours, (0,) * colours) if form.dtype in RANGES else None
 
 
 def _float32_tells_apart(form: Form) -> bool:
@@ -59,7 +72,7 @@ def _float32_tells_apart(form: Form) -> bool:
         return not form.has_scale
     reach = max(map(abs, RANGES[form.dtype]))
     terms = zip(form.units.scales, form.units.offsets, strict=True)
-    return all(reach * abs(scale) + abs(offset) <= 2**22 * abs(scale) for scale, offset in terms)
+    return all(float32_tells_apart(reach, scale, offset) for scale, offset in terms)
 
 
 def along_axis(quant: Quant, name: str, options: Options, array: Axes, working: Axes, shape: Shape) -> Quant:
@@ -82,9 +95,8 @@ def _quantized(operand: Operand, header: Header, option: str, options: Options) 
         if operand.dtype in FLOATS:
             raise OperandError(f"{header.name} is {operand.dtype}, but {flag(option)} is for integers; leave it out")
         array = array_axes(header.form, options["layout"][0])
-        return operand._replace(
-            quant=along_axis(options[option], header.name, options, array, operand.axes, operand.shape)
-        )
+        quant = along_axis(options[option], header.name, options, array, operand.axes, operand.shape)
+        return operand._replace(quant=quant, dequantize=options["tolerance"].unit == "real")
     if operand.dtype in RANGES and not (option == "quant_b" and "mask" in options):
         raise OperandError(
             f"{header.name} holds plain integers, which cannot meet quantized values; "

@@ -8,6 +8,7 @@ from imgops.model import numpy_type
 from imgops.operations.home import Decision
 from imgops.resolve.geometry import Geometry
 from imgops.resolve.meaning import along_axis
+from imgops.resolve.unit_names import same_unit
 from imgops.spec.dtypes import FLOATS, RANGES, nodata_value
 from imgops.spec.filetypes import FILE_TYPES
 from imgops.spec.header import Form, Header, Shape
@@ -92,6 +93,44 @@ def store_for(
     return store
 
 
+def require_whole_numbers(decision: Decision, name: str) -> None:
+    """Refuse --overflow wrap for values that are computed in floats, where a rounding error may wrap around."""
+    if not (decision.store.wrap and decision.in_floats):
+        return
+    dtype = decision.store.dtype
+    low, high = RANGES[dtype]
+    size = high - low + 1
+    remainder = f"(round(x) + {-low}) % {size} - {-low}" if low else f"round(x) % {size}"
+    raise OperandError(
+        f"--overflow wrap is for whole numbers, but the result of {name} is computed in floats; leave it out, or "
+        f"write the result as floats and take the remainder with imgops calc '{remainder}' x=FILE --dtype {dtype}"
+    )
+
+
+def with_stretch(decision: Decision, a: Header, operand: Operand, options: Options, kind: str | None) -> Decision:
+    """Stretch a result in a deep photo's units to 16 bits, where a viewer would otherwise show it nearly black."""
+    as_stored = not (operand.rescale or operand.units or operand.quant)
+    in_its_units = a.is_deep_photo and as_stored and decision.unit != "lost" and decision.store.dtype == "uint16"
+    if in_its_units and kind in ("png", "tif", "pgm", "ppm", "pam") and options["mixed"] != "raw":
+        return decision._replace(store=decision.store._replace(stretch_from=a.form.full_scale))
+    return decision
+
+
+def _unit_names(
+    decision: Decision, sides: Sequence[Operand], forms: Sequence[Form], keeps_scale: bool
+) -> tuple[str, ...]:
+    """Return the names of the result's unit: A's if that is still true of it, and otherwise none."""
+    a = forms[0]
+    if decision.unit == "lost" or not a.unit_names:
+        return ()
+    # GDAL's unit is that of the real values, and a raster is multiplied by a number to give it another.
+    if a.units and (decision.unit == "scaled" or (a.has_scale and not keeps_scale and not sides[0].units)):
+        return ()
+    others = [form.unit_names for form in forms[1:] if form.unit_names]
+    agree = all(same_unit(own, names[band % len(names)]) for names in others for band, own in enumerate(a.unit_names))
+    return a.unit_names if agree else ()
+
+
 def form_of(
     shape: Shape,
     array_shape: Shape,
@@ -110,6 +149,11 @@ def form_of(
     has_own_colours = colours == a.shape[-1] - a.alpha and decision.colours is None
     names = a.channel_names[:colours] + (a.channel_names[colours:] or ("A",)) * decision.alpha
     keeps_units = decision.same_units and has_own_colours and not sides[0].units
+    units = a.units if keeps_units and a.units and (a.units.kind == "gdal" or store.dtype == a.dtype) else None
+    units = decision.units if has_own_colours and decision.units else units
+    unit_names = _unit_names(decision, sides, [header.form for header in headers[: len(sides)]], units is not None)
+    if not has_own_colours:
+        unit_names = unit_names[:1] * colours if len(set(unit_names)) == 1 else ()
     return Form(
         as_picture,
         store.dtype,
@@ -121,6 +165,8 @@ def form_of(
         channel_names=names if a.channel_names and has_own_colours else (),
         nodata=store.nodata,
         masked=store.masked,
-        units=a.units if keeps_units and a.units and (a.units.kind == "gdal" or store.dtype == a.dtype) else None,
+        units=units,
         place=a.place,
+        unit_names=unit_names,
+        extensions=a.extensions,
     )

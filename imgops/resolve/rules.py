@@ -20,10 +20,8 @@ _EXCLUSIVE = [
     ("from_", "per_channel"),
     ("overwrite", "skip_existing"),
     ("mask", "quant_b"),
-    ("mask", "mixed"),
-    ("allow", "require"),
     ("no_geo", "nodata"),
-    *(("to_alpha", other) for other in ("offset", "activation", "quant_a", "quant_b", "quant_out", "mixed")),
+    *(("to_alpha", other) for other in ("offset", "activation", "quant_a", "quant_b", "quant_out")),
     ("lag", "suffix"),
     ("lag", "unpaired"),
 ]
@@ -83,8 +81,7 @@ def with_formula(options: Options, text: str, names: Sequence[str]) -> Options:
 
 def overridden(options: Options, rule: Options) -> Options:
     """A verdict's options under a rule, which outranks them. Areas to ignore add up."""
-    replaced = ("allow", "require") if rule.keys() & {"allow", "require"} else ()
-    merged = Options(options.without(*replaced) | rule)
+    merged = Options(options | rule)
     if "ignore" in rule:
         merged["ignore"] = (*options["ignore"], *rule["ignore"])
     _check_combinations(merged)
@@ -112,6 +109,9 @@ def _check_combinations(options: Options) -> None:
     for first, second in _EXCLUSIVE:
         if first in options and second in options:
             raise UsageError(f"{flag(first)} and {flag(second)} cannot be used together; leave one out")
+    for name in options.keys() & {"mask", "to_alpha"}:
+        if options["mixed"] == "scale":
+            raise UsageError(f"{flag(name)} and --mixed scale cannot be used together; leave one out")
     if "tolerance" in options and options["op"] not in (None, "eq", "ne"):
         raise UsageError(f"--tolerance does not apply to --op {options['op']}; it is for eq and ne")
     if options["overflow"] == "wrap" and options.keys() & {"quant_a", "quant_b", "quant_out"}:
@@ -144,7 +144,7 @@ def check_number(options: Options) -> None:
     for name in ("mask", "quant_b", "suffix", "unpaired"):
         if name in options:
             raise UsageError(f"{flag(name)} does not apply when B is a number")
-    if options["mixed"] == "scale":
+    if options["mixed"] == "scale" and "op" not in options:
         raise UsageError("--mixed scale does not apply when B is a number, which is in A's own units")
 
 

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from imgops.errors import OperandError
-from imgops.spec.header import Form, Header
+from imgops.spec.header import Form, Header, Metadata, channel_axis
 from imgops.spec.naming import channel_names, indices_of
 from imgops.spec.options import Options
 from imgops.spec.values import Quant, Selection
@@ -15,7 +15,7 @@ Kept = Mapping[str, tuple[int, ...]]  # for each axis that is narrowed, its indi
 
 def tensor_axes(rank: int, layout: str) -> dict[str, int]:
     """Where a tensor has the axes that have names."""
-    channels = {"c": rank - (3 if layout == "nchw" else 1)} if rank >= 3 else {}
+    channels = {"c": channel_axis(rank, layout)} if rank >= 3 else {}
     return ({"page": 0} if rank >= 4 else {}) | channels
 
 
@@ -48,7 +48,7 @@ def require_axes(headers: Sequence[Header], options: Options) -> None:
     """Refuse a --select or --page that no operand has any use for."""
     for axis, items in options["select"]:
         has = [axis in axis_lengths(each.form, layout) for each in headers for layout in options["layout"]]
-        has.append(axis == "part" and any(each.form.parts for each in headers))
+        has.append(axis == "part" and any(each.form.parts or each.metadata.tables for each in headers))
         has.append(axis in ("c", "part") and "flat" in options)  # the flats and darks may have it
         if axis == "c":
             has += [each.form.channel_names == items for each in headers]
@@ -78,11 +78,15 @@ def _refuse_another_channel(headers: Sequence[Header], items: Sequence[str]) -> 
             raise OperandError(f"--select c={','.join(items)}: {header.name} has only {names[0]}; give another file")
 
 
-def unnamed_axes(header: Header) -> OperandError:
-    return OperandError(
-        f"{header.name} is {header.form.describe()}, along axes without names; save it with their names, "
-        "or use --along page to take all its pages as one series"
-    )
+def require_named_axes(header: Header) -> None:
+    """Refuse to take pages for one series of frames where they lie along several axes that the file does not name."""
+    form = header.form
+    if form.page_axes or (form.unknown_axes and form.shape[0] > 1):
+        which = "without names" if form.page_axes else "that only the other files of its dataset name"
+        raise OperandError(
+            f"{header.name} is {form.describe()}, along axes {which}; save it with their names, "
+            "or use --along page to take all its pages as one series"
+        )
 
 
 def lagged(header: Header, options: Options) -> tuple[Kept, Kept]:
@@ -90,9 +94,9 @@ def lagged(header: Header, options: Options) -> tuple[Kept, Kept]:
     form, lag = header.form, options["lag"]
     lengths = axis_lengths(form, options["layout"][0])
     outer = [name for name in lengths if name != "c"]
-    axis = options["along"] or ("t" if "t" in outer else outer[0] if len(outer) == 1 and not form.page_axes else None)
-    if axis is None and form.page_axes:
-        raise unnamed_axes(header)
+    if "along" not in options:
+        require_named_axes(header)
+    axis = options["along"] or ("t" if "t" in outer else outer[0] if len(outer) == 1 else None)
     if axis is None and (outer or form.paged_channels):
         raise OperandError(f"{header.name} is {form.describe()}; say which axis --lag runs along with --along")
     frames = lengths.get(str(axis), 1) - (axis == "c" and form.alpha)
@@ -132,8 +136,20 @@ def narrowed(header: Header, kept: Kept, layout: str) -> Header:
     outer = {name: len(kept[name]) if name in kept else length for name, length in form.outer_axes}
     named = tuple((name, length) for name, length in outer.items() if length > 1 and name != "page")
     form = form._replace(shape=(prod(outer.values()), *form.shape[1:]), axes=named)
-    form = form._replace(page_axes=()) if "page" in kept else form
-    return header._replace(form=_with_channels(form, kept["c"], header.format == "exr") if "c" in kept else form)
+    if "page" in kept:
+        each_is_an_extension = form.extensions == header.form.shape[0]
+        form = form._replace(page_axes=(), extensions=form.shape[0] if each_is_an_extension else 1)
+    if "c" in kept:
+        form = _with_channels(form, kept["c"], header.format == "exr")
+    return header._replace(form=form, metadata=_narrowed_metadata(header.metadata, kept))
+
+
+def _narrowed_metadata(metadata: Metadata, kept: Kept) -> Metadata:
+    """Narrow what is stated for each page or stage position."""
+    if "page" in kept:
+        pages = kept["page"]
+        metadata = metadata._replace(wcs=_picked(metadata.wcs, pages), durations=_picked(metadata.durations, pages))
+    return metadata._replace(spacing=_picked(metadata.spacing, kept["p"])) if "p" in kept else metadata
 
 
 def _with_channels(form: Form, channels: Sequence[int], layered: bool) -> Form:
@@ -147,6 +163,8 @@ def _with_channels(form: Form, channels: Sequence[int], layered: bool) -> Form:
         terms = [(*zip(units.scales, units.offsets, strict=True), (1.0, 0.0))[index] for index in channels]
         scales, offsets = zip(*terms[: len(channels) - alpha], strict=True)
         units = units._replace(scales=scales, offsets=offsets)
+    colours = channels[: len(channels) - alpha]
+    unit_names = tuple((*form.unit_names, "")[index] for index in colours) if form.unit_names else ()
     return form._replace(
         shape=(*form.shape[:-1], len(channels)),
         alpha=alpha,
@@ -156,4 +174,6 @@ def _with_channels(form: Form, channels: Sequence[int], layered: bool) -> Form:
         channel_names=names,
         coloured_palette=form.coloured_palette and len(channels) - alpha == 3,
         units=units,
+        unit_names=unit_names if any(unit_names) else (),
+        bits=None if max(colours) >= form.colours else form.bits,  # alpha is read at the type's full scale
     )

@@ -12,7 +12,7 @@ from imgops.spec.values import PathLike
 class BatchOptions(TypedDict, total=False):
     output: Annotated[PathLike, Option(
         COMPUTING, "The file or folder to write; - for standard output.", values.path, "PATH", short="o")]
-    skip_existing: Annotated[bool, Option(WRITING, "Resume: leave the outputs that exist and are whole.")]
+    skip_existing: Annotated[bool, Option(WRITING, "Resume: keep the outputs that are whole and up to date.")]
     suffix: Annotated[str | Sequence[str], Option(
         (*PAIRING, "calc"), "Set this ending of a name aside for pairing. Repeatable.", values.texts, "TEXT", (),
         repeatable=True)]

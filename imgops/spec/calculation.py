@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from math import inf, nan
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from imgops.errors import UsageError
 from imgops.spec import values
@@ -36,7 +36,7 @@ class Parsed(NamedTuple):
     names: tuple[str, ...]
     terms: tuple[Term, ...]  # the last is the result
 
-    def with_numbers(self, numbers: Sequence[tuple[values.Real, ...] | None]) -> "Parsed":
+    def with_numbers(self, numbers: Sequence[tuple[Any, ...] | None]) -> "Parsed":
         """The formula of only the operands that are no numbers, given the numbers of the others."""
         left = [place for place, number in enumerate(numbers) if number is None]
 

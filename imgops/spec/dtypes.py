@@ -55,6 +55,11 @@ def depths_are_mixed(a: str, b: str) -> bool:
     return len(kinds) == 2 and kinds <= {"uint8", "uint16", "float"}
 
 
+def float32_tells_apart(largest: int, scale: float, offset: float) -> bool:
+    """Return whether integers up to this magnitude all stay distinct as sample × scale + offset in float32."""
+    return largest * abs(scale) + abs(offset) <= 2**22 * abs(scale)
+
+
 def nodata_value(dtype: str) -> float:
     """What marks a missing sample in a result of this type."""
     if dtype in FLOATS:

@@ -3,17 +3,19 @@
 from typing import Any, Literal, NamedTuple
 
 from imgops.spec.header import Header
-from imgops.spec.values import Real
+from imgops.spec.values import Percentage, Real
 
 # "valid" is the mask that a file keeps beside its samples.
 Role = Literal["operand", "ignore", "flat", "dark", "flat_dark", "valid"]
 FIELDS: tuple[Role, ...] = ("flat", "dark", "flat_dark")
+# For each operand as it was given: its numbers, which may be percentages; or None if it is an image.
+TypedNumbers = tuple[tuple[Real | Percentage, ...] | None, ...]
 
 
 class Constant(NamedTuple):
     """A number, or one for each channel."""
 
-    values: tuple[Real, ...]
+    values: tuple[Real | Percentage, ...]
 
 
 class Frames(NamedTuple):
@@ -30,3 +32,4 @@ class Given(NamedTuple):
     role: Role
     header: Header
     frames: Header | None = None  # if it is reduced from frames, one that stands for them all
+    pages_of_files: frozenset[int] = frozenset()  # if it is a flat or dark: how many pages its files have

@@ -3,13 +3,23 @@
 Every format fills in this one vocabulary, `resolve/agreement.py` compares it, and the writers carry it over.
 """
 
-from math import prod
-from typing import Any, NamedTuple
+from math import isclose, prod
+from typing import Any, Literal, NamedTuple
 
-from imgops.spec.dtypes import itemsize
+from imgops.spec.dtypes import full_scale, itemsize
+from imgops.spec.sky import Wcs
 
 Shape = tuple[int, ...]
 OUTER_AXES = ("p", "t", "z")  # stage positions, time and depth, outermost first
+_DISPLAY_FORMATS = ("avif", "heic", "jxl")
+_LONGEST_BIAS = 0.01  # in seconds
+
+
+def channel_axis(rank: int, layout: str) -> int:
+    """Return where an array of rank 3 or more has its channels. Under nchw they follow the batch, if there is one."""
+    if layout == "nchw":
+        return 0 if rank == 3 else 1
+    return rank - 1
 
 
 class Input(NamedTuple):
@@ -47,6 +57,15 @@ class Units(NamedTuple):
         """Of the kind "pnm": the value that means 1."""
         return round(1 / self.scales[0])
 
+    def agrees_with(self, other: "Units") -> bool:
+        """Return whether both give every band the same scale and offset. Some writers keep only float32 of them."""
+        bands = range(max(len(self.scales), len(other.scales)))
+        own, others = (
+            [values[band % len(values)] for values in (units.scales, units.offsets) for band in bands]
+            for units in (self, other)
+        )
+        return all(isclose(x, y, rel_tol=1e-7) for x, y in zip(own, others, strict=True))
+
 
 class Form(NamedTuple):
     """The part of a header that decides how an operation is carried out. It is hashable, so recipes are cached."""
@@ -69,6 +88,13 @@ class Form(NamedTuple):
     units: Units | None = None
     place: Place = Place()
     shapeless: bool = False  # a raw dump that is flat only because no shape was given
+    bits: int | None = None  # the bit depth that the file declares, if its samples are read with that many
+    unit_names: tuple[str, ...] = ()  # of the real values, for each colour channel, if any is stated; "" if it is not
+    extensions: int = 1  # how many FITS extensions the pages lie in. They may be the chips of one camera.
+    marked_channels: bool = False  # colours or a display mode show that its paged channels are really channels
+    unknown_axes: bool = False  # the pages interleave several axes, and only another file says how
+    boolean: bool = False  # an array of truth values, which are read as 0 and 255
+    merges_values: bool = False  # it is read as float32 real values, which may be equal where the stored ones are not
 
     @property
     def nbytes(self) -> int:
@@ -78,6 +104,16 @@ class Form(NamedTuple):
     def colours(self) -> int:
         """The channels that are not alpha."""
         return self.shape[-1] - self.alpha
+
+    @property
+    def full_scale(self) -> int:
+        """The value that means white: by the declared bit depth or maximum value, or else by the type."""
+        if self.units and self.units.kind == "pnm":
+            return self.units.maximum
+        if self.bits:
+            sign_bits = 1 if self.dtype.startswith("int") else 0
+            return 2 ** (self.bits - sign_bits) - 1
+        return full_scale(self.dtype)
 
     @property
     def has_scale(self) -> bool:
@@ -105,8 +141,24 @@ class Form(NamedTuple):
         return f"{columns}×{rows}, {kind}" + " and alpha" * self.alpha + stack
 
 
+class Step(NamedTuple):
+    """The distance from one sample to the next along an axis: a pixel size or a time step."""
+
+    axis: str  # "x", "y", "z" or "t"
+    size: float
+    unit: str
+
+
+class Table(NamedTuple):
+    """A FITS table. Its cells are only ever compared, by a hash."""
+
+    columns: tuple[str, ...]  # each one's name, with its format, unit and scaling
+    rows: int
+    digest: bytes | None = None  # only a verdict reads the cells
+
+
 class Metadata(NamedTuple):
-    """What carries over from A to the result."""
+    """What a file states besides its form. It is compared between operands, and carries over from A to the result."""
 
     resolution: tuple[float, float] | None = None  # pixels a unit, across and down
     unit: str = "inch"  # "inch", "cm" or "none"
@@ -117,10 +169,24 @@ class Metadata(NamedTuple):
     orientation: int = 1  # the EXIF orientation that has not been applied
     bands: bool = False  # the channels are bands of data, not red, green and blue
     exposure: float | None = None  # in seconds
+    calibration_frame: Literal["bias", "dark", "flat"] | None = None  # by FITS's IMAGETYP
+    bayer_pattern: str | None = None
+    wcs: tuple[Wcs | None, ...] = ()  # one for all pages, or one for each
+    display_window: tuple[int, ...] | None = None  # EXR's: left, top, right and bottom
+    pixel_aspect: float | None = None
+    chromaticities: tuple[float, ...] | None = None  # EXR's: x and y of red, green, blue and white
+    spacing: tuple[tuple[Step, ...], ...] = ()  # for each stage position
+    durations: tuple[float, ...] = ()  # of each page of an animation, in seconds
+    tables: tuple[Table, ...] | None = None  # None in a format that has no tables
     # What only the same format's writer understands. Each has describe(), which gives what `info` shows of it.
     tiff: Any = None
     fits: Any = None
     exr: Any = None
+
+    @property
+    def is_bias(self) -> bool:
+        """Whether the frame holds only the camera's offset, so that it serves any exposure time."""
+        return self.calibration_frame == "bias" or (self.exposure is not None and self.exposure < _LONGEST_BIAS)
 
     @property
     def dpi(self) -> tuple[float, float] | None:
@@ -136,3 +202,8 @@ class Header(NamedTuple):
     format: str | None = None  # a key of filetypes.FILE_TYPES; None for samples in memory
     metadata: Metadata = Metadata()
     page: int | None = None  # which of the file's several pages --page picked
+
+    @property
+    def is_deep_photo(self) -> bool:
+        """Whether it has 9 to 15 bits in a format for display, whose viewers show its full scale as white."""
+        return self.format in _DISPLAY_FORMATS and 8 < (self.form.bits or 0) < 16

@@ -42,6 +42,7 @@ def indices_of(which: str, length: int, named_by: Header | None = None) -> list[
     if which.isdecimal() and any(name.isdecimal() and _numbered(name, length) for name in names):
         return []
     same = [index for index, name in enumerate(names) if name == which]
-    if same or named_by.format != "exr":
-        return same if len(same) == 1 else []
-    return _in_layers(which, names)
+    if not same and named_by.format == "exr" and (in_layers := _in_layers(which, names)):
+        return in_layers
+    same = same or [index for index, name in enumerate(names) if name.casefold() == which.casefold()]
+    return same if len(same) == 1 else []

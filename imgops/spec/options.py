@@ -32,6 +32,11 @@ from imgops.spec.verdict import METRICS
 
 Method = Literal["minmax", "zscore", "l1", "l2", "max", "lrn", "lcn", "flatfield"]
 Reducing = Literal["mean", "median", "min", "max", "sum", "std"]
+# Keys that imgops adds to the options of a verdict. No flag sets them.
+WITH_TABLE_CELLS = "with_table_cells"  # hash the cells of FITS tables
+OF_SEVERAL_PARTS = "of_several_parts"  # this part is compared as one among others
+IN_FLOAT64 = "in_float64"  # apply FITS's BSCALE and BZERO in float64
+
 _NORMALIZE, _VERDICT = ("normalize",), ("verdict",)
 
 
@@ -45,7 +50,7 @@ def _of_method(method: str, help: str, *details: Any) -> Option:
 
 def _picture_or_number(value: Any) -> Any:
     is_number = values.is_numbers(value) if isinstance(value, str) else isinstance(value, Real | tuple | list)
-    return Constant(values.reals(value)) if is_number else values.picture(value)
+    return Constant(values.operand_numbers(value)) if is_number else values.picture(value)
 
 
 # fmt: off
@@ -79,6 +84,10 @@ class ComputeOptions(ReadOptions, total=False):
     mixed: Annotated[str, choice(
         COMPUTING, "Where depths or units differ: values as stored, or brought to one scale.", ("raw", "scale"),
         methods=("zscore", "flatfield"))]
+    ignore_metadata: Annotated[str | Sequence[str], Option(
+        COMPUTING, f"Do not check that these agree: some of {', '.join(values.METADATA_KINDS)}; or all.",
+        values.metadata_kinds, "KIND[,KIND]", (), (*values.METADATA_KINDS, "all"), repeatable=True,
+        methods=("flatfield",))]
     jobs: Annotated[int, Option(
         COMPUTING, "Cores to use. By default, all that this process may.", values.whole(1), "N", short="j")]
 
@@ -107,9 +116,11 @@ class StoreOptions(TypedDict, total=False):
 class ArithmeticOptions(PairOptions, StoreOptions, total=False):
     quant_out: Annotated[Any, _quant((*ARITHMETIC, "normalize"), "The result's quantization. By default, A's.")]
     scale: Annotated[Number, Option(
-        ARITHMETIC, "Multiply the result by this decimal or fraction.", values.fraction, "NUMBER", Fraction(1))]
+        ARITHMETIC, "Multiply the result by this decimal, fraction or percentage.", values.factor, "NUMBER",
+        Fraction(1))]
     offset: Annotated[Number, Option(
-        ARITHMETIC, "Add this after scaling.", values.fraction, "NUMBER", Fraction(0))]
+        ARITHMETIC, "Add this after scaling: a number, or a percentage of full scale.", values.amount, "NUMBER",
+        Fraction(0))]
     activation: Annotated[str, Option(
         ARITHMETIC, "Apply to the stored result: relu, bounded-relu:LO,HI, leaky-relu:A, linear:A,B, sigmoid, "
         "tanh[:A,B], soft-relu, elu[:A], hard-swish, abs, sqrt or square.", values.activation, "FUNCTION",
@@ -117,6 +128,9 @@ class ArithmeticOptions(PairOptions, StoreOptions, total=False):
 
 
 class MultiplyOptions(ArithmeticOptions, total=False):
+    scale: Annotated[Number, Option(
+        ("multiply",), "Multiply the result by this decimal, fraction or percentage. By default 1/255 for an 8-bit B, "
+        "1/65535 for a 16-bit one, and otherwise 1.", values.factor, "NUMBER", Fraction(1))]
     mask: Annotated[bool, Option(("multiply",), "Read B as on or off, not as a weight.")]
     to_alpha: Annotated[bool, Option(("multiply",), "Multiply A's alpha and not its colours: a transparent cut-out.")]
 
@@ -125,8 +139,8 @@ class MaskOptions(PairOptions, total=False):
     op: Annotated[str, choice(
         ("mask",), "Write a mask of where A OP B holds, and give no verdict.", ("eq", "ne", "gt", "ge", "lt", "le"))]
     tolerance: Annotated[Number, Option(
-        COMPARING, "Samples this close count as equal. 1step counts quantization steps, and 2ulp representable floats.",
-        values.tolerance, "T", Tolerance(Fraction(0)))]
+        COMPARING, "Samples this close count as equal. 5% is a share of full scale, 1step counts quantization steps, "
+        "0.01real dequantized values, and 2ulp representable floats.", values.tolerance, "T", Tolerance(Fraction(0)))]
     true_value: Annotated[int, Option(("mask",), "The mask's value for true.", values.whole(1, 255), "N", 255)]
     reduce: Annotated[str, choice(("mask",), "Fold the mask's channels into one.", ("any", "all"))]
 
@@ -134,7 +148,7 @@ class MaskOptions(PairOptions, total=False):
 class VerdictOptions(PairOptions, total=False):
     tolerance: Number
     rtol: Annotated[Number, Option(
-        _VERDICT, "Widen the tolerance by this share of |A|.", values.non_negative, "R", Fraction(0))]
+        _VERDICT, "Widen the tolerance by this share of |A|.", values.share, "R", Fraction(0))]
     allow: Annotated[int | str, Option(_VERDICT, "So many differing pixels still pass.", values.allowance, "N|P%")]
     ignore: Annotated[Any, Option(
         _VERDICT, "Leave out a rectangle, or where a mask is on. Repeatable.", values.ignored_areas,
@@ -144,8 +158,8 @@ class VerdictOptions(PairOptions, total=False):
     metrics: Annotated[str | Sequence[str], Option(
         _VERDICT, f"Add these figures: some of {', '.join(METRICS)}.", values.metrics, "LIST", (), tuple(METRICS))]
     require: Annotated[str | Sequence[str], Option(
-        _VERDICT, "Pass a pair that meets this, such as 'sqnr>=30', however many pixels differ. Repeatable.",
-        values.requirements, "METRIC>=X", (), repeatable=True)]
+        _VERDICT, "Pass a pair that meets this, such as 'sqnr>=30'. Pixels may then differ, unless --tolerance, --rtol "
+        "or --allow limits them too. Repeatable.", values.requirements, "METRIC>=X", (), repeatable=True)]
     peak: Annotated[Number, Option(_VERDICT, "The peak of PSNR, and the range of SSIM.", values.positive, "NUMBER")]
 
 
@@ -248,6 +262,14 @@ class Options(dict[str, Any]):
     def metrics(self) -> tuple[str, ...]:
         """Those that are asked for or required."""
         return tuple(dict.fromkeys([*self["metrics"], *(requirement.metric for requirement in self["require"])]))
+
+    def ignores(self, kind: str) -> bool:
+        """Return whether this kind of metadata may disagree between the operands."""
+        return kind in self["ignore_metadata"] or (kind == "place" and "no_geo" in self)
+
+    def for_output(self, extension: str | None) -> "Options":
+        """Return the options with the output's format if that is EXR, which decides how alpha is read."""
+        return Options(self, format=extension) if extension == "exr" else self
 
     def without(self, *names: str) -> "Options":
         return Options({name: value for name, value in self.items() if name not in names})

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from imgops.spec.dtypes import RANGES, common_type
+from imgops.spec.dtypes import RANGES, common_type, full_scale
 from imgops.spec.given import Role
 from imgops.spec.header import Form, Shape, Units
 from imgops.spec.values import Activation, Allowance, Quant, Real, Rectangle, Requirement, Tolerance
@@ -38,6 +38,8 @@ class Operand(NamedTuple):
     fine: bool = False  # those need float64 to be told apart
     rescale: str | None = None  # the type whose full scale it takes on
     premultiply: bool = False  # its colours are multiplied by its alpha, to meet ones that are so already
+    maximum: int | None = None  # the full scale that its file declares, if that is below its type's
+    dequantize: bool = False  # its real values are compared even where both sides have one quantization
     from_file: bool = False
     paged: bool = False  # its channels are pages of its file. As a mask, each is on or off by itself.
     lossy: bool = False  # as a mask, it is on only from half of full scale
@@ -53,15 +55,34 @@ class Operand(NamedTuple):
         return dtype
 
     @property
+    def full_scale(self) -> int:
+        """The stored value that means white. Its alpha is opaque at its type's full scale all the same."""
+        return self.maximum or full_scale(self.dtype)
+
+    @property
     def has_missing(self) -> bool:
         return self.nodata is not None or self.valid is not None
 
 
 def counts_steps(operands: Sequence[Operand]) -> bool:
     """Whether both sides of a comparison have one quantization, so that differences count its steps."""
-    quants = [each.quant and each.quant[:3] for each in operands]
+    quants = [each.quant[:3] if each.quant and not each.dequantize else None for each in operands]
     integers = common_type(*(each.dtype for each in operands)) in RANGES
     return integers and len(operands) == 2 and quants[0] is not None and quants[0] == quants[1]
+
+
+def common_full_scale(operands: Sequence[Operand]) -> int | None:
+    """Return full scale in the units in which the operands meet. A float A states none."""
+    a = operands[0]
+    if a.dtype not in RANGES:
+        return None
+    if a.units:
+        return 1 if a.units.kind == "pnm" else None
+    if any(each.rescale for each in operands):
+        return full_scale(a.rescale or a.dtype)
+    declared = [each.maximum for each in operands if each.maximum]
+    common = common_type(*(each.dtype for each in operands if each.dtype in RANGES))
+    return max(declared) if declared else full_scale(common if common in RANGES else a.dtype)
 
 
 class Store(NamedTuple):
@@ -74,6 +95,8 @@ class Store(NamedTuple):
     nodata: float | None = None  # what a missing sample becomes, and no valid one may be
     masked: bool = False  # a mask beside the samples says which pixels are missing
     by_alpha: Literal["multiply", "divide"] | None = None  # what the output's kind of alpha does to the colours
+    masked_where: Literal["all", "any"] = "all"  # which of a pixel's samples must be missing for the mask to mark it
+    stretch_from: int | None = None  # a deep photo's full scale, which is brought to that of the type
 
     @property
     def first(self) -> "Store":
@@ -95,6 +118,7 @@ class Arithmetic(NamedTuple):
     may_cover: bool = False  # B is a weight on premultiplied colours, so its alpha is "scaled" if B is grey
     colours_stay: bool = False  # --to-alpha on straight colours
     alpha: Literal["least", "sum", "scaled", "difference"] = "least"  # what becomes of alpha that is kept
+    needs_opaque_b: bool = False  # B is refused if it has transparent pixels
 
 
 class Comparison(NamedTuple):
@@ -116,6 +140,8 @@ class Judgement(NamedTuple):
     antialiasing: bool
     metrics: tuple[str, ...]
     requirements: tuple[Requirement, ...]
+    limits_differing: bool  # the count of differing pixels decides too, and not only the requirements
+    assumes_peak: bool  # the peak is 1 only if A's samples are small enough
 
 
 class MinMax(NamedTuple):
@@ -158,6 +184,8 @@ class Flatfield(NamedTuple):
 
     flat_dark: tuple[Real, ...] | None  # if that is a number
     depths: tuple[str, ...]  # each input's type before it was averaged
+    full_scales: tuple[int, ...]  # each input's, as its file declares it
+    deep_photos: tuple[bool, ...]  # whether each input is one, and so needs --mixed against another full scale
     mixed: str | None
 
 
@@ -215,6 +243,7 @@ class Recipe(NamedTuple):
     form: Form  # the result as a picture if it can be one, else as a tensor
     array_shape: Shape  # the result as an array
     array_axes: Axes
+    needs_peak_of_one: bool = False  # a percentage was taken of 1, which is full scale only for small float samples
 
     @property
     def channels(self) -> int:
@@ -237,3 +266,4 @@ class Statistics(NamedTuple):
     figures: dict[str, tuple[Real, ...]]  # each has one value, or one for each channel; NaN without samples
     ranked: tuple[dict[int, float], ...] = ()  # the samples that percentiles lie between, by rank
     verified_span: float | None = None  # once the verifier has confirmed them: how much it found the samples to span
+    dead_samples: int = 0  # where a flat is not above its dark

@@ -25,6 +25,9 @@ class Result(NamedTuple):
     measured: dict[str, Any] | None = None
     verdict: Verdict | None = None
     gave_way: int = 0  # the clipped samples that were valid, but equal to the nodata value
+    frames: int | None = None  # how many `combine` used
+    averaged_frames: dict[str, int] | None = None  # how many went into the "flat", the "dark" and the "flat_dark"
+    dead_samples: int = 0  # where the flat is not above its dark
 
 
 def exit_code(statuses: Iterable[str], verdict: bool) -> int:

@@ -16,9 +16,10 @@ Number = int | float | Fraction | str
 Numbers = Number | Sequence[Number]
 PathLike = str | os.PathLike[str]
 LAYOUTS = ("nhwc", "nchw")
+METADATA_KINDS = ("units", "place", "spacing", "channels", "color", "exposure", "tables")
 Real = Fraction | float  # a float only for NaN and the infinities
 _FINITE = r"[-+]?(?:\d+/\d+|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)"
-_REAL = rf"(?:{_FINITE}|[-+]?(?:inf|nan))"
+_REAL = rf"(?:{_FINITE}%?|[-+]?(?:inf|nan))"
 _LARGEST = int(sys.float_info.max)
 _FLOAT32_RANGE = (2.0**-126, 3.4e38)
 
@@ -61,9 +62,21 @@ class Quant(NamedTuple):
         return ",".join(repr(part[0]) if len(part) == 1 else next(files, f"{len(part)} values") for part in parts)
 
 
+class Percentage(NamedTuple):
+    """A number that was typed with %. What it is a share of is known only once the image is."""
+
+    percent: Fraction
+
+    def of(self, whole: Fraction | int) -> Fraction:
+        return self.percent * whole / 100
+
+    def __str__(self) -> str:
+        return f"{float(self.percent):.15g}%"
+
+
 class Tolerance(NamedTuple):
-    amount: Fraction
-    unit: Literal["step", "ulp"] | None = None
+    amount: Fraction  # with the unit %, it is in percent as an option, and in the image's own units in a recipe
+    unit: Literal["step", "ulp", "real", "%"] | None = None
 
     def __str__(self) -> str:
         return f"{float(self.amount):.15g}{self.unit or ''}"
@@ -145,11 +158,34 @@ def fractions(value: Any) -> tuple[Fraction, ...]:
 
 
 def reals(value: Any) -> tuple[Real, ...]:
-    """The numbers of an operand, which may be NaN or infinite."""
+    """Parse numbers that may be NaN or infinite."""
     special = ("inf", "nan")
     return tuple(
         float(item) if str(item).lower().lstrip("+- ") in special else fraction(item) for item in _items(value)
     )
+
+
+def amount(value: Any) -> Fraction | Percentage:
+    """Parse a finite number or a percentage."""
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return Percentage(fraction(value.strip()[:-1]))
+    return fraction(value)
+
+
+def factor(value: Any) -> Fraction:
+    """Parse a finite number, where 120% is 1.2."""
+    number = amount(value)
+    return number.of(1) if isinstance(number, Percentage) else number
+
+
+def share(value: Any) -> Fraction:
+    """Parse a factor that is not negative."""
+    return non_negative(factor(value))
+
+
+def operand_numbers(value: Any) -> tuple[Real | Percentage, ...]:
+    """Parse the numbers of an operand, which may be NaN, infinite or percentages."""
+    return tuple(amount(item) if isinstance(item, str) and "%" in item else real(item) for item in _items(value))
 
 
 def is_finite(number: Real) -> bool:
@@ -240,9 +276,11 @@ def quant(value: Any) -> Quant:
 
 
 def tolerance(value: Any) -> Tolerance:
-    for unit in ("step", "ulp"):
+    for unit in ("step", "ulp", "real", "%"):
         if isinstance(value, str) and (match := re.fullmatch(rf"(.+?) ?{unit}s?", value.strip().lower())):
-            return Tolerance(non_negative(match[1]), unit)
+            size = non_negative(match[1])
+            # No distance at all is the same in any unit, and stored values are the surer way to find it.
+            return Tolerance(size) if unit in ("real", "%") and not size else Tolerance(size, unit)
     return Tolerance(non_negative(value))
 
 
@@ -251,6 +289,14 @@ def metrics(value: Any) -> tuple[str, ...]:
     if unknown := [name for name in names if name not in METRICS]:
         raise ValueError(f"there is no metric {unknown[0]!r}; expected some of {', '.join(METRICS)}")
     return names
+
+
+def metadata_kinds(value: Any) -> tuple[str, ...]:
+    """Parse the kinds of metadata that --ignore-metadata names."""
+    names = [name.strip().lower().replace("colour", "color") for text in texts(value) for name in text.split(",")]
+    if unknown := [name for name in names if name not in (*METADATA_KINDS, "all")]:
+        raise ValueError(f"there is no kind {unknown[0]!r}; expected all, or some of {', '.join(METADATA_KINDS)}")
+    return tuple(kind for kind in METADATA_KINDS if kind in names or "all" in names)
 
 
 def _requirement(text: str) -> Requirement:
@@ -284,9 +330,9 @@ def activation(value: Any) -> Activation:
 
 def allowance(value: Any) -> Allowance:
     if isinstance(value, str) and value.endswith("%"):
-        if (share := non_negative(value[:-1])) > 100:
+        if (percent := non_negative(value[:-1])) > 100:
             raise ValueError("a share cannot pass 100%")
-        return Allowance(share, percent=True)
+        return Allowance(percent, percent=True)
     if (count := non_negative(value)).denominator != 1:
         raise ValueError("expected a whole number of pixels, or a share such as 0.1%")
     return Allowance(count, percent=False)

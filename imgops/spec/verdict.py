@@ -14,10 +14,11 @@ METRICS: dict[str, bool] = {
     "cosine": True,
     "ulp": False,
 }
+NEED_A_PEAK = frozenset({"psnr", "ssim"})
 
 
 class Sample(NamedTuple):
-    """One sample's place, and its value in each operand as stored. Nodata is None."""
+    """One sample's place in the whole of A, and its stored value in each operand. Nodata is None."""
 
     x: int
     y: int
@@ -31,6 +32,7 @@ class Sample(NamedTuple):
     axes: tuple[str, ...] = ()  # the names of the outer axes, if they have any
     channel_name: str | None = None
     part: str | None = None
+    compared_plane: tuple[int, int] = (0, 0)  # its page and channel, counted among those that were compared
 
 
 class Verdict(NamedTuple):
@@ -54,6 +56,7 @@ class Verdict(NamedTuple):
     metrics: tuple[str, ...] = ()  # those that were asked for or required, in that order
     unit: str = "pixel"  # what is counted: "pixel" or "sample"
     part: str | None = None  # for files of several parts: the one that the figures are of, but for the counts
+    peak: float | None = None  # of PSNR and SSIM
 
     def __bool__(self) -> bool:
         # A tuple is always true, which would make `assert verdict(a, b)` a false "equal".

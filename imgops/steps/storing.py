@@ -32,15 +32,16 @@ def dequantized(x: Value, quant: Quant) -> Value:
     return steps.astype("float32") * constant(quant.scales, "float32", quant.axis)
 
 
-def to_full_scale(x: Value, old: str, new: str) -> Value:
-    """Samples of one type in another, full scale becoming full scale."""
-    if old == new:
+def to_full_scale(x: Value, old: str, new: str, maximum: int | None = None) -> Value:
+    """Convert samples to another type, so that white stays white. `maximum` is a white below their type's."""
+    if old == new and maximum is None:
         return x
+    white = maximum or full_scale(old)
     if new in FLOATS:
-        return (x.astype(common_type(old, new, "float32")) / full_scale(old)).astype(new)
-    if old.startswith("uint") and full_scale(new) % full_scale(old) == 0:
-        return (x * (full_scale(new) // full_scale(old))).astype(new)
-    return stored(x.astype("float64") * full_scale(new) / full_scale(old), Store(new)).samples
+        return (x.astype(common_type(old, new, "float32")) / white).astype(new)
+    if old.startswith("uint") and maximum is None and full_scale(new) % white == 0:
+        return (x * (full_scale(new) // white)).astype(new)
+    return stored(x.astype("float64") * full_scale(new) / white, Store(new)).samples
 
 
 def _stored_fraction(x: Exact, store: Store) -> Stored:

@@ -117,4 +117,5 @@ def expect(block: Block, recipe: Recipe, operation: Comparison) -> Expected:
         truth &= ~missing
     if operation.reduce:
         truth = getattr(truth, operation.reduce)(axis=-1, keepdims=True)
-    return Expected(exactly(cv.multiply(truth, operation.true_value)))
+        missing = None if missing is None else missing.any(axis=-1, keepdims=True) & ~truth
+    return Expected(exactly(cv.multiply(truth, operation.true_value)), missing)

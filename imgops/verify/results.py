@@ -68,6 +68,13 @@ def _met_with_alpha(colours: Bounds, alpha: Array, store: Store) -> Bounds:
     return bounds.also_clipped(clear & ~may_be_black, clear & ~is_black)
 
 
+def _stretched(bounds: Bounds, white: int, channels: int, ends_in_alpha: bool) -> Bounds:
+    """Bring a deep photo's white to 65535. An alpha is opaque at that already."""
+    whites = np.array([white] * (channels - ends_in_alpha) + [65535] * ends_in_alpha, np.float64)
+    low, high = (stored(cv.divide(cv.multiply(end, 65535), whites), Store("uint16")) for end in bounds[:2])
+    return between(low, high).also_clipped(bounds.clipped, bounds.may_be_clipped)
+
+
 def _off_nodata(bounds: Bounds, store: Store) -> Bounds:
     if store.nodata is None or isnan(store.nodata):
         return bounds
@@ -85,6 +92,10 @@ def expected_result(block: Block, recipe: Recipe, statistics: Statistics, silhou
     keeps_alpha = recipe.form.alpha and recipe.alpha != "data"
     if store.by_alpha and alpha is not None:
         bounds, alpha = _met_with_alpha(bounds, alpha, store), full_scale_as(alpha, "float64", store.dtype)
+    if store.stretch_from:
+        bounds = _stretched(
+            bounds, store.stretch_from, recipe.shape[-1] - keeps_alpha, recipe.form.alpha and not keeps_alpha
+        )
     bounds, shape = _off_nodata(bounds, store), (*block.extent, recipe.shape[-1] - keeps_alpha)
     absent: Any = np.broadcast_to(False if missing is None else missing, shape)
     if missing is not None:
@@ -102,5 +113,8 @@ def expected_result(block: Block, recipe: Recipe, statistics: Statistics, silhou
     if is_open.any():
         most += int(np.count_nonzero(is_open))
         open_samples = np.concatenate([is_open, np.zeros((*shape[:-1], int(keeps_alpha)), bool)], axis=-1)
-    pixels = absent[block.inner][..., : recipe.colours].all(axis=-1, keepdims=True) if store.masked else absent
+    pixels = absent
+    if store.masked:
+        fold = np.any if store.masked_where == "any" else np.all
+        pixels = fold(absent[block.inner][..., : recipe.colours], axis=-1, keepdims=True)
     return Result(bounds.low[block.inner], bounds.high[block.inner], (fewest, most), pixels, open_samples)

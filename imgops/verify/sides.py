@@ -41,10 +41,10 @@ def dequantized(x: Array, quant: Any) -> Array:
     return narrow(cv.multiply(steps, narrow(quant.scales, "float32")), "float32")
 
 
-def full_scale_as(x: Array, old: str, new: str) -> Array:
-    if old == new:
+def full_scale_as(x: Array, old: str, new: str, maximum: int | None = None) -> Array:
+    if old == new and maximum is None:
         return x
-    shares = cv.divide(cv.multiply(x, full_scale(new)), full_scale(old))
+    shares = cv.divide(cv.multiply(x, full_scale(new)), maximum or full_scale(old))
     if new.endswith("float16") and old != "float64" and not old.endswith("int32"):
         shares = narrow(shares, "float32")
     return stored(shares, Store(new)).low
@@ -102,7 +102,10 @@ class Side(NamedTuple):
         operand = self.operand
         if operand.quant:
             return dequantized(self.values, operand.quant)
-        x = full_scale_as(self.values, operand.dtype, operand.rescale or operand.dtype)
+        x = self.values
+        if operand.rescale:
+            x = full_scale_as(x, operand.dtype, operand.rescale, operand.maximum)
+            x[..., self.colours :] = self.alpha_as(operand.rescale)  # which no declared maximum applies to
         if not (operand.units or operand.premultiply):
             return x
         colours = x[..., : self.colours]
@@ -137,7 +140,7 @@ def any_of(truths: Iterable[Array | None]) -> Array | None:
 
 def is_on(x: Array, operand: Operand, silhouette: bool) -> Array:
     colours = x[..., : operand.colours]
-    lit = cv.compare("ge", colours, full_scale(operand.dtype) / 2) if operand.lossy else cv.compare("ne", colours, 0)
+    lit = cv.compare("ge", colours, operand.full_scale / 2) if operand.lossy else cv.compare("ne", colours, 0)
     if operand.nodata is not None:
         lit &= ~_is_nodata(colours.astype(np.float64), operand.nodata, x.dtype)
     on: Any = (lit if operand.paged else lit.any(axis=-1, keepdims=True)) | silhouette

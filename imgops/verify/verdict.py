@@ -176,9 +176,10 @@ def _metric(
 def _passes(verdict: Verdict, operation: Judgement) -> bool:
     """Whether the verdict's own figures, which have been confirmed, make it equal."""
     assert verdict.pixels is not None and verdict.differing is not None
-    if not operation.requirements:
-        amount, percent = operation.allow or (0, False)
-        return verdict.differing * (100 if percent else 1) <= amount * (verdict.pixels if percent else 1)
+    amount, percent = operation.allow or (0, False)
+    too_many = verdict.differing * (100 if percent else 1) > amount * (verdict.pixels if percent else 1)
+    if too_many and operation.limits_differing:
+        return False
     values = verdict._asdict() | ({"psnr": inf} if verdict.max == 0 else {})
     return verdict.max != inf and all(
         values[metric] is not None and (values[metric] >= limit if at_least else values[metric] <= limit)
@@ -208,6 +209,10 @@ def check(
         expected[metric] = _metric(
             metric, found, channels, peak, lambda: make_pass(Similarity(silhouettes, channels, real_peak or 1))
         )
+    if operation.assumes_peak and verdict.peak is None:  # like the choice of types, this is taken as given
+        expected["psnr"] = None
+    else:
+        expected["peak"] = float(peak)
     for figure, theirs in (expected | {"equal": _passes(verdict, operation)}).items():
         ours = getattr(verdict, figure)
         comparable = isinstance(theirs, float) and ours is not None

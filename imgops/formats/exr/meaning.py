@@ -1,10 +1,12 @@
 """What an EXR's channel names and attributes mean, and which of them are still true of a result."""
 
+import struct
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from imgops.formats.exr.structure import LONGEST_NAME, Attributes, Part
 from imgops.formats.shared.protocol import Target
+from imgops.spec.header import Metadata
 
 _RANKS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2, "a": 3, "alpha": 3, "x": 4, "y": 5, "z": 6}
 # These speak of how the file is stored, or of its very pixels.
@@ -16,6 +18,7 @@ _NEVER_CARRIED = frozenset(
 _OF_COLOUR = (b"chromaticities", b"whiteLuminance", b"adoptedNeutral", b"colorInteropID")
 _STRIPPED = (b"latitude", b"longitude", b"altitude", b"gps", b"exif", b"xmp")  # names that start so
 _OF_THE_FRAME = (b"displayWindow", b"pixelAspectRatio", b"screenWindowCenter", b"screenWindowWidth")
+_REC_709 = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06, 0.3127, 0.329)  # what the format assumes where a file states none
 
 
 class ExrMetadata(NamedTuple):
@@ -55,6 +58,22 @@ def in_order(names: Collection[str]) -> tuple[str, ...]:
 
 def is_rgb(colours: tuple[str, ...]) -> bool:
     return [_RANKS.get(name.rpartition(".")[2].lower()) for name in colours] == [0, 1, 2]
+
+
+def read_metadata(part: Part, colours: tuple[str, ...]) -> Metadata:
+    """Return what a part's attributes state. `colours` are the names of its channels, less alpha."""
+
+    def numbers(name: bytes, layout: str) -> tuple[Any, ...] | None:
+        value = part.attributes[name].value if name in part.attributes else b""
+        return struct.unpack(layout, value) if len(value) == struct.calcsize(layout) else None
+
+    return Metadata(
+        bands=not is_rgb(colours),
+        display_window=numbers(b"displayWindow", "<4i"),
+        pixel_aspect=(numbers(b"pixelAspectRatio", "<f") or [None])[0],
+        chromaticities=numbers(b"chromaticities", "<8f") or _REC_709,
+        exr=ExrMetadata.of(part),
+    )
 
 
 def names_to_write(target: Target) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from imgops.formats.shared.parts import selected_parts
 from imgops.formats.shared.request import Request
 from imgops.model import Array, Decoded, Source, extent
 from imgops.spec.dtypes import common_type, itemsize
-from imgops.spec.header import Form, Header, Metadata, Place
+from imgops.spec.header import Form, Header, Place
 
 _LARGEST_CHUNK = 2**31 - 1  # the format's limit, in bytes
 
@@ -75,8 +75,7 @@ def _header(request: Request, part: Part, parts: Sequence[str]) -> Header:
         place=Place(window=(part.left, part.top)),
     )
     request.limit(form.shape)
-    metadata = Metadata(bands=not meaning.is_rgb(names[: len(names) - alpha]), exr=meaning.ExrMetadata.of(part))
-    return Header(request.name, form, "exr", metadata)
+    return Header(request.name, form, "exr", meaning.read_metadata(part, names[: form.colours]))
 
 
 def open_source(request: Request) -> Source:

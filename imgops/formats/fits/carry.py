@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import fsum, prod
 from typing import NamedTuple
 
-from imgops.formats.fits import cards, meaning
+from imgops.formats.fits import cards, meaning, wcs
 from imgops.formats.fits.cards import CARD_BYTES, Card, card
 from imgops.formats.fits.meaning import FIRST_OUTER, FitsMetadata
 from imgops.formats.shared.protocol import Target
@@ -19,6 +19,10 @@ _OF_AXES = [
 ]
 _CHANNEL_NAME = re.compile(r"CHAN\d{4}")
 _MOST_NAMED_CHANNELS = 9999
+# These name another extension, which a result does not have: ESO's error and quality maps, and distortion tables.
+_NAMES_AN_EXTENSION = re.compile(r"(?:SCI|ERR|QUAL)DATA|NPOLEXT|(?:HIERARCH )?D2IM.*|AXISCORR")
+# A distortion's type, error or parameters. It is prior (P) or sequent (Q), and is of one axis of one system.
+_DISTORTION = re.compile(r"(?:HIERARCH )?[CD](?P<stage>[PQ])(?:DIS|ERR)?(?P<axis>\d+[A-Z]?)(?:\..*)?")
 _NO_CARDS = FitsMetadata((), ())
 
 
@@ -70,11 +74,14 @@ def _renumbered(each: Card, numbers: dict[int, int | None]) -> Card | None:
 
 def _with_reference_moved(kept: list[Card], number: int, skipped: int) -> list[Card]:
     """Cutting planes from an axis's start moves its reference pixel, which is 0 if no card gives it."""
-    of_axis = re.compile(rf"C(?:RVAL|DELT|RPIX){number}([A-Z]?)")
+    of_axis = re.compile(rf"(?:C(?:TYPE|UNIT|RVAL|DELT|RPIX)|(?:CD|PC)\d+_){number}([A-Z]?)")
     systems = {match[1] for each in kept if (match := of_axis.fullmatch(each.keyword))}
     values = {each.keyword: each.value for each in kept}
+    references = sorted(f"CRPIX{number}{system}" for system in systems)
+    if f"LTV{number}" in values or f"LTM{number}_{number}" in values:  # IRAF's offset from the detector's pixels
+        references.append(f"LTV{number}")
     moved = []
-    for keyword in sorted(f"CRPIX{number}{system}" for system in systems):
+    for keyword in references:
         if isinstance(reference := values.get(keyword, 0), int | float):
             moved.append(card(keyword, float(reference - skipped)))
     return _updated(kept, moved)
@@ -104,17 +111,25 @@ def _axis_types(target: Target, axes: Sequence[ResultAxis]) -> Iterator[Card]:
     """The CTYPE cards without which the axes would read back as other ones."""
     looks_like_rgb = prod(axis.length for axis in axes) == 3 and axes[0].length == 3
     is_rgb = target.form.shape[-1] == 3 and not target.metadata.bands
+    outermost_pages = [axis for axis in axes if axis.name == "page"][-1:]
+    extensions = next((axis for axis in outermost_pages if axis.length == target.form.extensions), None)
     for number, axis in enumerate(axes, FIRST_OUTER):
         if axis.name == "c" and not (is_rgb and looks_like_rgb):
             yield card(f"CTYPE{number}", meaning.RGB if is_rgb else meaning.CHANNEL)
+        elif axis == extensions:
+            yield card(f"CTYPE{number}", meaning.EXTENSION)
         elif axis.name not in ("", "c", "page") or (axis.name == "page" and looks_like_rgb):
             yield card(f"CTYPE{number}", axis.name.upper())
+
+
+def _fits_a_card(new: Card) -> bool:
+    return len(new.text) == CARD_BYTES and new.text.isascii() and new.text.isprintable()
 
 
 def _channel_names(names: Sequence[str]) -> list[Card]:
     """None unless FITS can hold them all."""
     named = [card(meaning.channel_keyword(index), name) for index, name in enumerate(names)]
-    fit = all(len(each.text) == CARD_BYTES and each.text.isascii() and each.text.isprintable() for each in named)
+    fit = all(map(_fits_a_card, named))
     return named if fit and all(names) and len(names) <= _MOST_NAMED_CHANNELS else []
 
 
@@ -136,10 +151,66 @@ def _total_exposure(target: Target, own: FitsMetadata) -> list[Card]:
     return totals
 
 
-def carried_cards(target: Target, axes: Sequence[ResultAxis]) -> list[Card]:
-    own = target.metadata.fits or _NO_CARDS
+def _result_wcs(target: Target, own: FitsMetadata) -> tuple[Card, ...]:
+    """Return the result's WCS cards: those of A, or of the first frame.
+
+    A part of a WCS would point somewhere else, so extensions that differ in theirs leave none.
+    """
+    if not own.wcs_of_extensions:
+        return wcs.wcs_cards(own.cards)
+    pages = prod(axis.length for axis in own.axes if axis.name == "page")
+    pages_each = pages // len(own.wcs_of_extensions)
+    kept_pages = target.kept.get("page", range(pages)) or [0]
+    first, *others = (own.wcs_of_extensions[page // pages_each] for page in kept_pages)
+    statements = [{each.statement for each in system} for system in (first, *others)]
+    return first if all(each == statements[0] for each in statements) else ()
+
+
+def _agreed_cards(target: Target, own: FitsMetadata) -> Sequence[Card]:
+    """Return the cards on which all the frames agree, and a whole WCS."""
+    if not target.others and not own.wcs_of_extensions:
+        return own.cards
     agreed = cards.agreed(own.cards, (other.fits.cards if other.fits else () for other in target.others))
-    kept = _on_result_axes(agreed, own, axes)
+    whole_wcs = _result_wcs(target, own)
+    return _updated([each for each in agreed if whole_wcs or not wcs.KEYWORDS.fullmatch(each.keyword)], whole_wcs)
+
+
+def _without_references(kept: Sequence[Card]) -> list[Card]:
+    """Drop the cards that refer to another extension, and the coordinates of axes that are looked up in a table."""
+    by_lookup, tabulated_axes = set(), dict[int, int | None]()
+    for each in kept:
+        if each.keyword.startswith(("CPDIS", "CQDIS")) and str(each.value).lower() == "lookup":
+            by_lookup.add((each.keyword[1], each.keyword[5:]))
+        elif each.keyword.startswith("CTYPE") and each.keyword[5:].isdecimal() and str(each.value).endswith("-TAB"):
+            tabulated_axes[int(each.keyword[5:])] = None
+
+    def refers_elsewhere(each: Card) -> bool:
+        if by_lookup and (distortion := _DISTORTION.fullmatch(each.keyword)):
+            return distortion.group("stage", "axis") in by_lookup
+        if tabulated_axes and _renumbered(each, tabulated_axes) is None:
+            return True
+        return _NAMES_AN_EXTENSION.fullmatch(each.keyword) is not None
+
+    return [each for each in kept if not refers_elsewhere(each)]
+
+
+def _with_unit(kept: Sequence[Card], unit_names: Sequence[str]) -> list[Card]:
+    """Keep BUNIT only if it is the result's unit. A unit from a file of another format is written anew."""
+    unit = unit_names[0] if len(set(unit_names)) == 1 else ""
+    if not unit:
+        return [each for each in kept if each.keyword != "BUNIT"]
+    if any(each.keyword == "BUNIT" for each in kept) or not _fits_a_card(new := card("BUNIT", unit)):
+        return list(kept)
+    return [*kept, new]
+
+
+def carried_cards(target: Target, axes: Sequence[ResultAxis]) -> list[Card]:
+    """Return the cards of a result, but for those of its structure."""
+    own = target.metadata.fits or _NO_CARDS
+    kept = _on_result_axes(_without_references(_agreed_cards(target, own)), own, axes)
+    kept = _with_unit(kept, target.form.unit_names)
+    if target.frames:
+        kept = _updated(kept, [card("NCOMBINE", target.frames)])
     if target.total:
         totals = _total_exposure(target, own)
         stale = set(meaning.EXPOSURES) - {each.keyword for each in totals}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import count, takewhile
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from imgops.formats.fits import cards, tiles
 from imgops.formats.fits.cards import Card, Value
@@ -12,6 +12,7 @@ from imgops.spec.header import OUTER_AXES
 
 FIRST_OUTER = 3  # the number of the first axis after columns and rows
 RGB, CHANNEL = "RGB", "CHANNEL"  # the CTYPE of colours, and of other channels
+EXTENSION = "HDU"  # the CTYPE of a result's axis along which A's extensions lie
 EXPOSURES = ("EXPTIME", "EXPOSURE")
 
 _AXIS_NAMES = {RGB: "c", CHANNEL: "c"} | {name.upper(): name for name in OUTER_AXES}  # by CTYPE
@@ -21,7 +22,7 @@ _STRUCTURAL = re.compile(
 )
 _OF_THE_UNPACKED = re.compile(r"Z(?:SIMPLE|TENSION|EXTEND|BLOCKED|PCOUNT|GCOUNT|HECKSUM|DATASUM)")
 _OF_ONE_UNIT = ("EXTNAME", "EXTVER", "EXTLEVEL", "HDUNAME")
-_SHOWN = ("OBJECT", "FILTER", "DATE-OBS", "BUNIT", "BAYERPAT")
+_SHOWN = ("OBJECT", "FILTER", "DATE-OBS")
 
 
 class Axis(NamedTuple):
@@ -34,6 +35,7 @@ class Axis(NamedTuple):
 class FitsMetadata(NamedTuple):
     cards: tuple[Card, ...]  # all but the structural ones
     axes: tuple[Axis, ...]  # in their stored order, NAXIS3 first
+    wcs_of_extensions: tuple[tuple[Card, ...], ...] = ()  # each one's WCS cards, if there are several
 
     def get(self, keyword: str) -> Value:
         return next((card.value for card in self.cards if card.keyword == keyword), None)
@@ -42,6 +44,18 @@ class FitsMetadata(NamedTuple):
     def exposure(self) -> float | None:
         values = map(self.get, EXPOSURES)
         return next((float(value) for value in values if isinstance(value, int | float)), None)
+
+    @property
+    def calibration_frame(self) -> Literal["bias", "dark", "flat"] | None:
+        """What IMAGETYP says, in the spellings of camera programs: "Dark Frame", "ZERO", "Master Flat" and so on."""
+        stated = str(self.get("IMAGETYP")).lower()
+        if re.search("bias|zero|offset", stated):
+            return "bias"
+        return "dark" if "dark" in stated else "flat" if "flat" in stated else None
+
+    @property
+    def bayer_pattern(self) -> str | None:
+        return str(self.get("BAYERPAT") or "").strip().upper() or None
 
     @property
     def row_order(self) -> str | None:
@@ -87,6 +101,13 @@ def outer_axes(hdu: Hdu, extensions: int) -> tuple[Axis, ...]:
         for index in pages:
             axes[index] = axes[index]._replace(name="page")
     return tuple(axes)
+
+
+def count_extensions(images: Sequence[Hdu]) -> int:
+    """Return how many extensions these images are, or were before imgops wrote them as one unit."""
+    first = images[0]
+    marked = [length for number, length in enumerate(first.lengths, 1) if axis_type(first, number) == EXTENSION]
+    return len(images) * (marked[0] if marked else 1)
 
 
 def _own_cards(hdu: Hdu) -> list[Card]:

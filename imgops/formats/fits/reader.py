@@ -9,16 +9,19 @@ from math import prod
 import numpy as np
 
 from imgops.errors import ReadError
-from imgops.formats.fits import hdus, meaning, tiles
+from imgops.formats.fits import hdus, meaning, tiles, wcs
 from imgops.formats.fits.hdus import STORED_TYPES, Hdu
 from imgops.formats.fits.meaning import Axis, FitsMetadata
 from imgops.formats.fits.scaling import Scaling
+from imgops.formats.fits.tables import read_tables
 from imgops.formats.fits.writer import FitsEncoder
 from imgops.formats.shared.parts import selected_parts
 from imgops.formats.shared.regions import SharedFile, read_region
 from imgops.formats.shared.request import Request
 from imgops.model import Array, Reader, Region, Source
 from imgops.spec.header import Form, Header, Metadata, Place
+from imgops.spec.options import IN_FLOAT64, WITH_TABLE_CELLS
+from imgops.spec.sky import Wcs
 
 
 def _plane_shape(hdu: Hdu) -> tuple[int, int]:
@@ -30,7 +33,8 @@ class FitsSource(Source):
     def __init__(self, header: Header, file: SharedFile, images: Sequence[Hdu], first_page: int) -> None:
         """The images are alike. `first_page` counts from the start of the first."""
         self.header, self._file, self._images, self._first_page = header, file, images, first_page
-        self._scalings, self._verified = list(map(Scaling.of, images)), set[int]()
+        self._scalings = [Scaling.of(hdu, in_float64=header.form.dtype == "float64") for hdu in images]
+        self._verified = set[int]()
         self._unpacked: tuple[int, Array] | None = None  # the last compressed image that was read, by its index
         self.streams = not file.in_memory and not any(hdu.is_compressed for hdu in images)
         self.footprint = 0 if self.streams else 2 * header.form.nbytes
@@ -90,11 +94,29 @@ def _require_alike(request: Request, part: str, images: Sequence[Hdu]) -> None:
         raise ReadError(f"{request.name}: its pages differ in size or type; pick one with {flags} 0 to {last}")
 
 
-def _header(request: Request, hdu: Hdu, own: FitsMetadata, parts: Sequence[str]) -> Header:
-    scaling = Scaling.of(hdu)
+def _unit_name(images: Sequence[Hdu], own: FitsMetadata) -> str:
+    """Return the images' BUNIT, or a list of them all if the extensions state different ones."""
+    names = [str(hdu.get("BUNIT", own.get("BUNIT") or "")).strip() for hdu in images]
+    return names[0] if len(set(names)) == 1 else ", ".join(names)
+
+
+def _wcs_of_pages(own: FitsMetadata, pages: int) -> tuple[Wcs | None, ...]:
+    """Return one WCS for all the pages, or one for each. A calibration frame's says only where the telescope stood."""
+    if own.calibration_frame:
+        return ()
+    systems = [wcs.celestial_wcs(each) for each in own.wcs_of_extensions or [wcs.wcs_cards(own.cards)]]
+    if len(set(systems)) == 1:
+        return (systems[0],) if systems[0] else ()
+    return tuple(system for system in systems for _ in range(pages // len(systems)))
+
+
+def _header(request: Request, images: Sequence[Hdu], own: FitsMetadata, parts: Sequence[str]) -> Header:
+    hdu, unit_name = images[0], _unit_name(images, own)
+    scaling = Scaling.of(hdu, in_float64=IN_FLOAT64 in request.options)
     channels = prod(axis.length for axis in own.axes if axis.name == "c")
     outer = [axis for axis in reversed(own.axes) if axis.name not in ("", "c")]
     names, unnamed = meaning.channel_names(hdu), tuple(length for name, length in outer if name == "page")
+    numbers = range(meaning.FIRST_OUTER, meaning.FIRST_OUTER + len(own.axes))
     form = Form(
         (prod(axis.length for axis in outer), *_plane_shape(hdu), channels),
         scaling.sample_type(request.name),
@@ -105,10 +127,22 @@ def _header(request: Request, hdu: Hdu, own: FitsMetadata, parts: Sequence[str])
         parts=tuple(filter(None, parts)),
         nodata=scaling.nodata,
         place=Place(row_order=own.row_order),
+        unit_names=(unit_name,) * channels if unit_name else (),
+        extensions=meaning.count_extensions(images) if unnamed else 1,
+        marked_channels=any(own.get(f"CTYPE{number}") in (meaning.RGB, meaning.CHANNEL) for number in numbers),
+        merges_values=any(Scaling.of(each).merges_values for each in images),
     )
-    types = [meaning.axis_type(hdu, meaning.FIRST_OUTER + index) for index in range(len(own.axes))]
+    types = [meaning.axis_type(hdu, number) for number in numbers]
     bands = channels > 1 and (channels != 3 or meaning.CHANNEL in types)
-    return Header(request.name, form, "fits", Metadata(bands=bands, exposure=own.exposure, fits=own))
+    metadata = Metadata(
+        bands=bands,
+        exposure=own.exposure,
+        calibration_frame=own.calibration_frame,
+        bayer_pattern=own.bayer_pattern,
+        wcs=_wcs_of_pages(own, form.shape[0]),
+        fits=own,
+    )
+    return Header(request.name, form, "fits", metadata)
 
 
 def open_source(request: Request) -> Source:
@@ -134,7 +168,12 @@ def open_source(request: Request) -> Source:
         chosen, first_page, names = [in_play[index]], page - starts[index], [part_of[in_play[index]]]
         axes = tuple(Axis("", axis.length) for axis in meaning.outer_axes(chosen[0], 1))
     own = FitsMetadata(meaning.describing_cards(units[0], chosen), axes)
-    source = FitsSource(_header(request, chosen[0], own, names), file, chosen, first_page)
+    if len(chosen) > 1:
+        each_alone = (meaning.describing_cards(units[0], [hdu]) for hdu in chosen)
+        own = own._replace(wcs_of_extensions=tuple(map(wcs.wcs_cards, each_alone)))
+    header = _header(request, chosen, own, names)
+    tables = read_tables(file, units, with_cells=WITH_TABLE_CELLS in request.options)
+    source = FitsSource(header._replace(metadata=header.metadata._replace(tables=tables)), file, chosen, first_page)
     if any(hdu.is_compressed for hdu in chosen):
         request.limit((prod(source.header.form.shape),))
     return source

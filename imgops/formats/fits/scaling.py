@@ -7,6 +7,7 @@ import numpy as np
 
 from imgops.formats.fits.hdus import STORED_TYPES, Hdu
 from imgops.model import Array, as_samples, sample_type
+from imgops.spec.dtypes import float32_tells_apart
 
 # FITS has no integers of these types. It stores them, by BITPIX, with this BZERO, which flips their top bit.
 SHIFTED = {"int8": (8, -(2**7)), "uint16": (16, 2**15), "uint32": (32, 2**31), "uint64": (64, 2**63)}
@@ -31,18 +32,19 @@ class Scaling(NamedTuple):
     scale: float
     zero: float
     blank: int | None
+    in_float64: bool = False  # also where astropy would give float32
 
     @classmethod
-    def of(cls, hdu: Hdu) -> "Scaling":
+    def of(cls, hdu: Hdu, in_float64: bool = False) -> "Scaling":
         scale, zero = hdu.get("BSCALE", 1), hdu.get("BZERO", 0)
         if not (isinstance(scale, int | float) and isinstance(zero, int | float) and isfinite(scale + zero)):
             raise ValueError("its BSCALE or BZERO is no number")
         blank = hdu.get("ZBLANK", hdu.get("BLANK")) if hdu.is_compressed else hdu.get("BLANK")
         stored = np.dtype(STORED_TYPES[hdu.bitpix])
         if stored.kind == "f" or not isinstance(blank, int | float):
-            return cls(hdu.bitpix, scale, zero, None)
+            return cls(hdu.bitpix, scale, zero, None, in_float64)
         can_occur = np.iinfo(stored).min <= blank <= np.iinfo(stored).max and blank == int(blank)
-        return cls(hdu.bitpix, scale, zero, int(blank) if can_occur else None)
+        return cls(hdu.bitpix, scale, zero, int(blank) if can_occur else None, in_float64)
 
     @property
     def _integer_type(self) -> str | None:
@@ -55,7 +57,14 @@ class Scaling(NamedTuple):
 
     @property
     def _float_type(self) -> str:
-        return "float32" if self.bitpix in (8, 16, -32) else "float64"
+        return "float32" if self.bitpix in (8, 16, -32) and not self.in_float64 else "float64"
+
+    @property
+    def merges_values(self) -> bool:
+        """Whether two stored numbers may get the same real value in float32."""
+        if self._integer_type or self._float_type == "float64" or (self.scale, self.zero) == (1, 0):
+            return False
+        return self.bitpix < 0 or not float32_tells_apart(2**self.bitpix, self.scale, self.zero)
 
     def sample_type(self, name: str) -> str:
         return sample_type(np.dtype(self._integer_type or self._float_type), name)

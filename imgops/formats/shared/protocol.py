@@ -26,6 +26,7 @@ class Target(NamedTuple):
     kept: Mapping[str, tuple[int, ...]] = {}
     others: Sequence[Metadata] = ()  # that of the further frames, if the result is combined from several files
     total: bool = False  # it is their sum
+    frames: int | None = None  # how many frames it is combined from
     comment: str | None = None  # for PNG
 
 

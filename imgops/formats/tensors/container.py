@@ -1,7 +1,6 @@
 """What the containers share: an index of tensors by key, and the choice of one."""
 
 import os
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,8 +13,6 @@ from imgops.formats.shared.request import Request
 Index = dict[str, Any]  # each tensor's key, and what its format needs to find it
 IndexReader = Callable[[Request], Sequence[tuple[str, Any]]]
 
-# A key becomes part of an output's path, which must stay inside the output folder on any system.
-_UNSAFE_KEY = re.compile(r"(?:^|/)\.{0,2}(?:/|$)|^[A-Za-z]:(?:/|$)|[\\\x00-\x1f\x7f]")
 _SETTLED_SECONDS = 2  # the coarsest file times that are in use
 
 
@@ -26,8 +23,6 @@ def _checked_index(request: Request, read: IndexReader) -> Index:
     for key, count in Counter(key for key, _ in entries).items():
         if count > 1:
             raise ReadError(f"{request.name}: holds {count} tensors under the key {key!r}; save it anew")
-        if _UNSAFE_KEY.search(key) or os.path.splitdrive(key)[0]:
-            raise ReadError(f"{request.name}: the key {key!r} cannot be a file's name in a folder; rename that tensor")
     return dict(entries)
 
 

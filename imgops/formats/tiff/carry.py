@@ -16,7 +16,7 @@ from imgops.formats.tiff.metadata import Display, TiffMetadata
 from imgops.formats.tiff.stack import Position, Stack
 from imgops.formats.tiff.tags import Tag
 from imgops.spec.dtypes import itemsize
-from imgops.spec.header import OUTER_AXES, Metadata, Units
+from imgops.spec.header import OUTER_AXES, Metadata
 
 _OME_ENDINGS = (".ome.tif", ".ome.tiff", ".ome.btf", ".ome.tf8")
 _LARGEST_LONG = 2**32 - 1
@@ -68,13 +68,13 @@ def _kind(target: Target, stack: Stack) -> str | None:
     return "tifffile" if has_axes or stack.page_axes else None
 
 
-def _description(target: Target, kind: str | None, stack: Stack, page_shape: Sequence[int], units: Units | None) -> Any:
+def _description(target: Target, kind: str | None, stack: Stack, page_shape: Sequence[int], with_units: bool) -> Any:
     if kind == "ome":
         from imgops.formats.tiff import ome  # which imports the XML library
 
         return ome.description(target.form, imagej.as_ome(stack, target.metadata) if stack.kind == "imagej" else stack)
     if kind == "imagej":
-        return imagej.description(stack, units)
+        return imagej.description(stack, target.form if with_units else None)
     return kind and tifffile_description(stack, page_shape)
 
 
@@ -105,12 +105,15 @@ def _resolution_settings(metadata: Metadata) -> dict[str, Any]:
     return {"resolution": tuple(map(_ratio, metadata.resolution)), "resolutionunit": codes[metadata.unit]}
 
 
-def _geo_tags(target: Target, own: TiffMetadata, samples: int, units: Units | None, names: Sequence[str]) -> list[Tag]:
+def _geo_tags(target: Target, own: TiffMetadata, samples: int, with_units: bool, names: Sequence[str]) -> list[Tag]:
     form = target.form
+    units = form.units if with_units and form.units and form.units.kind == "gdal" else None
     same_channels = not target.source or target.source.shape[-1] == form.shape[-1]
     items = gdal.renumbered(own.items, target.kept.get("c", range(samples) if same_channels else ())[:samples])
-    if not form.units:
-        items = [item for item in items if item.role != "unittype"]
+    items = [item for item in items if item.role != "unittype"]
+    if with_units:
+        unit_names = enumerate(form.unit_names[:samples])
+        items += [gdal.Item("UNITTYPE", name, band, "unittype") for band, name in unit_names if name]
     found = list(grid.grid_tags(form.place.grid, own.georeference))
     if described := gdal.metadata_tag(items, () if "".join(names) in ("RGB", "RGBA") else names, units):
         found.append(described)
@@ -127,10 +130,9 @@ def page_settings(target: Target, byte_order: str) -> dict[str, Any]:
     page_shape = (*form.shape[1:3], samples) if samples > 1 else form.shape[1:3]
 
     # Units and names go into the description where it has a place for them, and else into GDAL's tag.
-    units = form.units if form.units and form.units.kind == "gdal" else None
-    as_imagej = kind == "imagej" and samples == 1 and not form.place.grid
+    as_imagej = kind == "imagej" and samples == 1 and not form.place.grid and imagej.holds_units(form)
     names = () if stack.lengths["c"] > 1 or (kind == "ome" and samples == 1) else form.channel_names
-    extra = _geo_tags(target, own, samples, None if as_imagej else units, names)
+    extra = _geo_tags(target, own, samples, not as_imagej, names)
     if kind == "imagej":
         extra += imagej.metadata_tags(stack, byte_order)
     if metadata.orientation != 1:
@@ -140,7 +142,7 @@ def page_settings(target: Target, byte_order: str) -> dict[str, Any]:
     return {
         "shape": (prod(stack.shape), *page_shape),
         "dtype": form.dtype,
-        "description": _description(target, kind, stack, page_shape, units if as_imagej else None),
+        "description": _description(target, kind, stack, page_shape, as_imagej),
         "iccprofile": metadata.icc,
         "extratags": extra,
         **_colour_settings(target, samples, kind, own.display),

@@ -94,6 +94,8 @@ class Colour:
         dtype = "uint8" if self._palette else "int16" if self._signed else sample_type(page.dtype, request.name)
         shape = 1, page.imagelength, page.imagewidth, colours + len(self._extras) + len(alphas)
         self.form = Form(shape, dtype, alpha=bool(alphas), coloured_palette=bool(self._palette) and colours == 3)
+        if self._kind != _PALETTE and page.dtype.kind in "iu" and self._bits not in _LOW_DEPTHS:
+            self.form = self.form._replace(bits=self._bits if self._bits < 8 * page.dtype.itemsize else None)
         self.has_bands = colours == 1 and bool(self._extras)
 
         mixes_samples = bool(self._palette) or self._kind == _CMYK

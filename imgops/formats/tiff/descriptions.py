@@ -8,7 +8,7 @@ from typing import Any
 
 from imgops.formats.shared.request import Request
 from imgops.formats.tiff import imagej
-from imgops.formats.tiff.stack import Stack, stored_along
+from imgops.formats.tiff.stack import Stack, plain_stack, stored_along
 
 Axes = list[tuple[str, int]]
 
@@ -53,6 +53,8 @@ def _scanimage_channels(page: Any) -> int:
 def read_stack(request: Request, tiff: Any, page: Any, directories: Sequence[int]) -> Stack | None:
     """`page` is like the pictures in the file, and `directories` are their numbers there."""
     first, count = tiff.pages.first, len(directories)
+    if tiff.is_ndtiff:  # Micro-Manager keeps its axes in an index beside the file
+        return plain_stack("other", count)._replace(unknown_axes=True)
     if first.is_ome:
         from imgops.formats.tiff import ome  # which imports the XML parser
 

@@ -18,12 +18,19 @@ def is_geotiff(page: Any) -> bool:
     return any(code in page.tags for code in tags.GEO)
 
 
+def _unit_names(items: Sequence[gdal.Item], colours: int) -> tuple[str, ...]:
+    stated = {item.band: item.text.strip() for item in items if item.role == "unittype"}
+    names = tuple(stated.get(band, "") for band in range(colours))
+    return names if any(names) else ()
+
+
 def with_geo(header: Header, page: Any, bands: Sequence[int], stretch: int = 1) -> Header:
     """`bands` are the stored samples that the header's channels are, and `stretch` is as for `gdal.band_units`."""
     form, items, georeference = header.form, gdal.renumbered(gdal.read_items(page), bands), grid.read(page)
     form = form._replace(
         channel_names=form.channel_names or gdal.band_names(items, form.shape[-1]),
         units=form.units or gdal.band_units(items, form.colours, stretch),
+        unit_names=form.unit_names or _unit_names(items, form.colours),
         place=form.place._replace(grid=georeference.grid),
     )
     own = (header.metadata.tiff or TiffMetadata())._replace(georeference=georeference, items=gdal.lasting(items))

@@ -11,12 +11,14 @@ import tifffile
 from imgops.formats.shared.request import Request
 from imgops.formats.tiff.stack import Position, Stack, stored_along
 from imgops.formats.tiff.tags import Tag
-from imgops.spec.header import Form, Metadata, Units
+from imgops.spec.header import Form, Metadata, Step, Units
 
 _COUNTS = {"c": "channels", "z": "slices", "t": "frames"}
-_CALIBRATION = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin")
+_CALIBRATION = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin", "inverty")
 _DISPLAY = ("fps", "loop", "mode")
 _STRAIGHT_LINE = 0
+_NO_VALUE_UNIT = "Gray Value"  # ImageJ's name for values without a unit
+_SIGNED_SHIFT = 32768  # ImageJ holds int16 as uint16, this much higher
 # Units as ImageJ's users type them, and as OME has them.
 _LENGTHS = dict.fromkeys(("um", "µm", "μm", "micron", "microns", "micrometer"), "µm") | {"inch": "in"}
 _LENGTHS |= {unit: unit for unit in ("pm", "Å", "nm", "mm", "cm", "m")}
@@ -61,23 +63,59 @@ def read(described: Mapping[str, Any], samples: int, count: int) -> Stack:
     return stack._replace(positions=[Position(calibration, channels)], planes=planes)
 
 
+def _is_calibrated(described: Mapping[str, Any], dtype: str) -> bool:
+    """Return whether ImageJ applies the file's function. It does so only to integers, and only if there is a unit."""
+    return "cf" in described and "vunit" in described and "float" not in dtype
+
+
 def is_signed(described: Mapping[str, Any], page: Any) -> bool:
     """ImageJ stores int16 as uint16, with a calibration that takes 32768 off."""
-    return page.dtype == np.uint16 and [described.get(key) for key in ("cf", "c0", "c1")] == [_STRAIGHT_LINE, -32768, 1]
+    takes_shift_off = [described.get(key) for key in ("cf", "c0", "c1")] == [_STRAIGHT_LINE, -_SIGNED_SHIFT, 1]
+    return page.dtype == np.uint16 and takes_shift_off and _is_calibrated(described, "uint16")
 
 
-def intensity_units(request: Request, described: Mapping[str, Any], colours: int) -> Units | None:
-    """What Analyze > Calibrate has set. A straight line is a scale and an offset, as GDAL has them."""
-    if "cf" not in described:
+def value_unit(described: Mapping[str, Any], dtype: str) -> str:
+    """Return the unit that ImageJ shows the values in, or "" if it shows none."""
+    unit = str(_unescaped(described.get("vunit", ""))).strip()
+    is_shown = "float" in dtype or _is_calibrated(described, dtype)
+    return unit if is_shown and unit != _NO_VALUE_UNIT else ""
+
+
+def intensity_units(request: Request, described: Mapping[str, Any], form: Form) -> Units | None:
+    """Return what Analyze > Calibrate has set. A straight line is a scale and an offset, as GDAL has them."""
+    if not _is_calibrated(described, form.dtype):
         return None
     if described["cf"] == _STRAIGHT_LINE:
-        return Units("gdal", (float(described.get("c1", 1)),) * colours, (float(described.get("c0", 0)),) * colours)
+        if "c0" not in described or "c1" not in described:
+            return None
+        scale, offset = float(described["c1"]), float(described["c0"])
+        if form.dtype == "int16":
+            offset += scale * _SIGNED_SHIFT
+        if not (described.get("zeroclip") is True and offset):  # which gives 0 for 0, and so is no straight line
+            return Units("gdal", (scale,) * form.colours, (offset,) * form.colours)
     if request.options.get("mixed") == "raw":
         return None
     raise request.unsupported(
         "ImageJ's intensity calibration by a curve",
         "apply it by converting to 32-bit in ImageJ, or remove it there; in arithmetic, --mixed raw ignores it",
     )
+
+
+def holds_units(form: Form) -> bool:
+    """Return whether ImageJ's description can state the result's scale, offset and unit."""
+    one_for_all = not form.units or len(set(zip(form.units.scales, form.units.offsets, strict=True))) == 1
+    return one_for_all and len(set(form.unit_names)) < 2 and not (form.has_scale and "float" in form.dtype)
+
+
+def _intensity_entries(form: Form) -> dict[str, Any]:
+    """Return the entries that give the result's values their scale, offset and unit."""
+    unit = form.unit_names[0] if form.unit_names else ""
+    if "float" in form.dtype or not (unit or form.has_scale):
+        return {"vunit": unit} if unit else {}
+    scale, offset = (form.units.scales[0], form.units.offsets[0]) if form.units and form.has_scale else (1, 0)
+    if form.dtype == "int16":
+        offset -= scale * _SIGNED_SHIFT
+    return {"cf": _STRAIGHT_LINE, "c0": offset, "c1": scale, "vunit": unit or _NO_VALUE_UNIT}
 
 
 def holds(form: Form, stack: Stack) -> bool:
@@ -88,13 +126,14 @@ def holds(form: Form, stack: Stack) -> bool:
     return form.dtype == "uint8" and form.colours == 3
 
 
-def description(stack: Stack, units: Units | None) -> bytes:
+def description(stack: Stack, calibrated: Form | None) -> bytes:
+    """Return the description of a stack. It states the scale, offset and unit of `calibrated`, if that is given."""
     entries: dict[str, Any] = {"ImageJ": "1.11a", "images": prod(stack.shape)}
     counts = {key: stack.lengths[axis] for axis, key in _COUNTS.items() if stack.named and stack.lengths[axis] > 1}
     entries |= counts | ({"hyperstack": True} if counts.keys() - {"slices"} else {})
     entries |= {key: value for key, value in stack.positions[0].calibration.items() if key != "Info"}
-    if units and (units.scales[0], units.offsets[0]) != (1, 0):
-        entries |= {"cf": _STRAIGHT_LINE, "c0": units.offsets[0], "c1": units.scales[0]}
+    if calibrated:
+        entries |= _intensity_entries(calibrated)
     return "".join(f"{key}={_escaped(value)}\n" for key, value in entries.items()).encode()
 
 
@@ -108,15 +147,27 @@ def metadata_tags(stack: Stack, byte_order: Any) -> list[Tag]:
     return [Tag(*tag) for tag in tifffile.imagej_metadata_tag({k: v for k, v in found.items() if v}, byte_order)]
 
 
-def as_ome(stack: Stack, metadata: Metadata) -> Stack:
-    """The stack with its calibration under OME's keys."""
-    stated, found = stack.positions[0].calibration, dict[str, Any]()
+def spacing(stack: Stack, metadata: Metadata) -> tuple[Step, ...]:
+    """Return the pixel sizes and the frame interval, in OME's spelling of each unit that OME has."""
+    stated, steps = stack.positions[0].calibration, []
     across, down = metadata.resolution or (1, 1)
-    steps = {"X": 1 / across, "Y": 1 / down, "Z": stated.get("spacing")}
-    for letter, step in steps.items():
-        unit = _LENGTHS.get(stated.get(f"{letter.lower()}unit", stated.get("unit")))
-        if unit and isinstance(step, int | float) and step:
-            found |= {f"PhysicalSize{letter}": abs(step), f"PhysicalSize{letter}Unit": unit}
-    if stated.get("finterval") and (unit := _TIMES.get(stated.get("tunit", "sec"))):
-        found |= {"TimeIncrement": stated["finterval"], "TimeIncrementUnit": unit}
+    # With this one spelling of the unit, ImageJ heeds a resolution that is given per centimetre.
+    per_unit = 10_000 if stated.get("unit") == "um" and metadata.resolution and metadata.unit == "cm" else 1
+    for axis, size in {"x": per_unit / across, "y": per_unit / down, "z": stated.get("spacing")}.items():
+        unit = str(stated.get(f"{axis}unit", stated.get("unit", "")))
+        if unit not in ("", "pixel", "pixels") and isinstance(size, int | float) and size:
+            steps.append(Step(axis, abs(size), _LENGTHS.get(unit, unit)))
+    if isinstance(interval := stated.get("finterval"), int | float) and interval:
+        unit = str(stated.get("tunit", "sec"))
+        steps.append(Step("t", interval, _TIMES.get(unit, unit)))
+    return tuple(steps)
+
+
+def as_ome(stack: Stack, metadata: Metadata) -> Stack:
+    """Return the stack with its calibration under OME's keys."""
+    found = dict[str, Any]()
+    for axis, size, unit in spacing(stack, metadata):
+        key, known = ("TimeIncrement", _TIMES) if axis == "t" else (f"PhysicalSize{axis.upper()}", _LENGTHS)
+        if unit in known.values():
+            found |= {key: size, f"{key}Unit": unit}
     return stack._replace(positions=[Position(found)] * len(stack.positions), planes={})

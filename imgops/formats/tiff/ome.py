@@ -1,6 +1,7 @@
 """OME-XML: which page is which plane, and the calibration of images, channels and planes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any
 from xml.etree import ElementTree
@@ -10,7 +11,7 @@ import numpy as np
 
 from imgops.formats.tiff.stack import Plane, Position, Stack, plain_stack
 from imgops.model import Array
-from imgops.spec.header import Form
+from imgops.spec.header import Form, Step
 
 TYPES = {name: name for name in ("uint8", "int8", "uint16", "int16", "uint32", "int32")}
 TYPES |= {"float32": "float", "float64": "double"}
@@ -117,7 +118,27 @@ def read(description: str, file_name: str, samples: int, directories: Sequence[i
         return _whole_images(root, file_name, samples, directories)
     except (KeyError, ValueError):
         pixels = root.find("{*}Image/{*}Pixels")
-        return plain if pixels is None else plain._replace(positions=[Position(_among(pixels.attrib, _PIXELS[:2]))])
+        if pixels is None:  # the description is in another file of the dataset
+            return plain._replace(unknown_axes=root.find("{*}BinaryOnly") is not None)
+        positions = [Position(_among(pixels.attrib, _PIXELS[:2]))]
+        return plain._replace(positions=positions, unknown_axes=_has_several_axes(pixels, samples))
+
+
+def _has_several_axes(pixels: Element, samples: int) -> bool:
+    """Return whether the pages of this OME image are more than one series along time or depth."""
+    has_paged_channels = pixels.get("SizeC", "1") not in ("1", str(samples))
+    long_axes = [letter for letter in "TZ" if pixels.get(f"Size{letter}", "1") != "1"]
+    return has_paged_channels or len(long_axes) > 1
+
+
+def spacing(calibration: Mapping[str, Any]) -> tuple[Step, ...]:
+    """Return the pixel sizes and the time step that these attributes of OME's Pixels element state."""
+    steps = []
+    for axis, key in zip("xyzt", _PIXELS, strict=True):
+        with suppress(KeyError, ValueError):
+            if size := abs(float(calibration[key])):
+                steps.append(Step(axis, size, calibration.get(f"{key}Unit", "s" if axis == "t" else "µm")))
+    return tuple(steps)
 
 
 def _add_channels(pixels: Element, number: int, position: Position, names: Sequence[str], samples: int) -> None:

@@ -22,7 +22,7 @@ from imgops.formats.tiff.source import MaskSource, TiffSource, premultiplied_sou
 from imgops.formats.tiff.stack import Stack
 from imgops.model import Decoded, Encoder, Source, whole
 from imgops.spec.dtypes import RANGES
-from imgops.spec.header import Form, Header
+from imgops.spec.header import Form, Header, Metadata, Step
 
 
 class _Layouts:
@@ -105,6 +105,8 @@ def _form(pages: Sequence[Sequence[Page]], stack: Stack | None) -> Form:
         channel_names=names if len(names) == paged * samples else (),
         lossy=layout.page.compression in (OLD_JPEG, JPEG),
         nodata=_nodata(layout),
+        marked_channels=paged > 1 and stack is not None and stack.marks_channels,
+        unknown_axes=stack is not None and stack.unknown_axes,
     )
 
 
@@ -114,17 +116,30 @@ def _display(pages: Sequence[Sequence[Page]]) -> Display:
     return Display() if others else first
 
 
+def _spacing(stack: Stack | None, metadata: Metadata) -> tuple[tuple[Step, ...], ...]:
+    """Return the pixel sizes and time step of each stage position, if an OME or ImageJ file states them."""
+    if stack and stack.kind == "ome":
+        from imgops.formats.tiff import ome  # which imports the XML parser
+
+        return tuple(ome.spacing(position.calibration) for position in stack.positions)
+    return (imagej.spacing(stack, metadata),) if stack and stack.kind == "imagej" else ()
+
+
 def _header(request: Request, pages: Sequence[Sequence[Page]], stack: Stack | None, layouts: _Layouts) -> Header:
     form, layout = _form(pages, stack), pages[0][0].layout
     if not layouts.conventions.signed:
-        form = form._replace(units=imagej.intensity_units(request, layouts.imagej_entries, form.colours))
+        form = form._replace(units=imagej.intensity_units(request, layouts.imagej_entries, form))
+    if unit := imagej.value_unit(layouts.imagej_entries, form.dtype):
+        form = form._replace(unit_names=(unit,) * form.colours)
     if stack and form.paged_channels and stack.lengths["c"] < form.shape[-1]:
         stack = stack.narrowed({"c": ()})  # its channels have several samples each, so they are not the form's
     carried = metadata.read(layout.page, request.file)
     turned = carried.orientation != 1 and not request.options["no_orient"]
     own = TiffMetadata(stack, _display(pages), converted=not layout.colour.as_stored, turned=turned)
     bands = layout.colour.has_bands or form.paged_channels
-    header = Header(request.name, form, "tif", carried._replace(bands=bands, tiff=own))
+    header = Header(
+        request.name, form, "tif", carried._replace(bands=bands, spacing=_spacing(stack, carried), tiff=own)
+    )
     if not geo.is_geotiff(layout.page):
         return header
     return geo.with_geo(header, layout.page, layout.colour.stored_order * len(pages[0]), layout.colour.stretch)

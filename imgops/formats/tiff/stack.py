@@ -32,6 +32,7 @@ class Stack(NamedTuple):
     planes: Mapping[Plane, Mapping[str, Any]] = {}
     order: Sequence[int] = ()  # of a file that is read: the stored page of each plane, with c varying fastest
     page_axes: Shape = ()  # as a Form has them
+    unknown_axes: bool = False  # as in a Form
 
     @property
     def lengths(self) -> dict[str, int]:
@@ -47,6 +48,12 @@ class Stack(NamedTuple):
         """The names, if every position has the same."""
         names, *others = {tuple(channel.get("Name", "") for channel in each.channels) for each in self.positions}
         return names if any(names) and not others else ()
+
+    @property
+    def marks_channels(self) -> bool:
+        """Whether it gives its channels colours, wavelengths or ImageJ's composite mode, as frames would not have."""
+        first = self.positions[0]
+        return first.calibration.get("mode") in ("composite", "color") or any(first.channels)
 
     def narrowed(self, kept: Mapping[str, Sequence[int]]) -> "Stack":
         """What is still true where only these indices are left. An axis that keeps none has been reduced."""

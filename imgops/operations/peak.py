@@ -1,0 +1,67 @@
+"""Full scale, which is the peak of PSNR and SSIM and what a percentage is a share of.
+
+Integers have one by their type or their file. A float image has the full scale 1 only if its samples bear that out:
+depths, elevations and counts are floats too.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from imgops.errors import OperandError
+from imgops.model import Array, Block, Passes, Probe
+from imgops.operations.samples import Samples
+from imgops.operations.statistics import in_groups
+from imgops.spec.recipe import Operand, Recipe
+from imgops.steps.expression import where
+from imgops.steps.formula import Formula
+from imgops.steps.run import run
+
+
+class SquareSums(NamedTuple):
+    """How many finite samples A has, and the sum of their squares: in all, or for each colour channel."""
+
+    counts: Array
+    squares: Array
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.counts + other.counts, self.squares + other.squares)
+
+    def has_peak_of_one(self, channels: Sequence[int] = (0,)) -> bool:
+        """Return whether the root mean square of these channels is at most 1, which allows for a few highlights."""
+        return bool(self.squares[list(channels)].sum() <= self.counts[list(channels)].sum())
+
+
+@lru_cache(maxsize=16)
+def _finite_samples(operands: tuple[Operand, ...]) -> Formula:
+    a = Samples(operands, 0, operands[0].colours)
+    values = a.converted("float64")
+    counted = values.test("isfinite")
+    if a.missing is not None:
+        counted = counted & ~a.missing
+    return Formula(where(counted, values, 0), counted)
+
+
+class SquareSumProbe(Probe):
+    """Measures A's `SquareSums`."""
+
+    reads = (0,)
+
+    def __init__(self, per_channel: bool = False) -> None:
+        self._per_channel = per_channel
+
+    def tally(self, block: Block, recipe: Recipe) -> SquareSums:
+        values, counted = (in_groups(x, self._per_channel) for x in run(_finite_samples(recipe.operands), block))
+        device = block.device
+        return SquareSums(device.get(device.xp.count_nonzero(counted, axis=1)), device.get(device.dot(values, values)))
+
+
+def no_peak(name: str) -> str:
+    """Return the start of a message about a float image whose full scale is not known."""
+    return f"{name} holds floats with a root mean square above 1, so its full scale is not known"
+
+
+def require_peak_of_one(name: str) -> Passes[None]:
+    """Refuse a percentage of a float image whose full scale is not known."""
+    if not (yield SquareSumProbe()).has_peak_of_one():
+        raise OperandError(f"{no_peak(name)}; give a number in its own units in place of the percentage")

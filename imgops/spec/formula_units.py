@@ -1,0 +1,74 @@
+"""Follows the operands' unit through a formula of `calc`: `a - b` is in that unit, and `a / b` has none."""
+
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+
+from imgops.spec.recipe import CONDITIONS, Op, Term
+
+# The power of the unit that a term has: 1 for an operand, 0 for a plain number, and None where it is not known.
+Power = Fraction | int | None
+
+# These set their arguments against each other, so all of them are in one unit.
+_IN_ONE_UNIT: frozenset[Op] = frozenset(
+    {"+", "-", "%", "negative", "positive", "abs", "min", "max", "clip", "round", "floor", "where"}
+)
+_COMPARISONS: frozenset[Op] = frozenset({"eq", "ne", "gt", "ge", "lt", "le"})
+
+
+def _value_args(term: Term) -> tuple[int, ...]:
+    return term.args[1:] if term.op == "where" else term.args
+
+
+def _common_power(powers: Iterable[Power]) -> Power:
+    """A plain number takes on the unit of what it is set against."""
+    first, *others = {*powers} - {0} or {0}
+    return None if others else first
+
+
+def _power_of(term: Term, terms: Sequence[Term], powers: Sequence[Power]) -> Power:
+    """Return the power of a term that is computed from earlier ones."""
+    args = [powers[arg] for arg in _value_args(term)]
+    if term.op in CONDITIONS or all(power == 0 for power in args):
+        return 0
+    if term.op in _IN_ONE_UNIT:
+        return _common_power(args)
+    first, last = args[0], args[-1]
+    if first is None or last is None:
+        return None
+    match term.op, terms[term.args[-1]].number:
+        case "*", _:
+            return first + last
+        case "/" | "//", _:
+            return first - last
+        case "sqrt", _:
+            return Fraction(first, 2)
+        case "**", (Fraction() as exponent,):
+            return first * exponent
+    return None
+
+
+def unit_powers(terms: Sequence[Term], power_of_operand: Callable[[Term], Power]) -> list[Power]:
+    """Return the power of the unit in each term."""
+    powers: list[Power] = []
+    for term in terms:
+        powers.append(power_of_operand(term) if term.op == "operand" else _power_of(term, terms, powers))
+    return powers
+
+
+def uses_as_sample_value(terms: Sequence[Term], operand: int, numbers: Sequence[int]) -> set[bool]:
+    """Return, over all uses of a number, whether it is added to or compared with an image's values.
+
+    `numbers` are the places of all the operands that are numbers. In `a > 2 * t`, t is such a value; in
+    `(1 - k) * a` and `a / b > k`, k is not.
+    """
+    powers = unit_powers(terms, lambda term: 0 if term.operand in numbers else 1)
+    has_image, has_number, uses = list[bool](), list[bool](), set[bool]()
+    for term in terms:
+        is_operand = term.op == "operand"
+        has_image.append((is_operand and term.operand not in numbers) or any(has_image[arg] for arg in term.args))
+        holds_number = (is_operand and term.operand == operand) or any(has_number[arg] for arg in term.args)
+        has_number.append(holds_number and not has_image[-1])
+        if holds_number and has_image[-1]:  # here the number first meets an image
+            sets_against = term.op in _IN_ONE_UNIT or term.op in _COMPARISONS
+            uses.add(sets_against and _common_power(powers[arg] for arg in _value_args(term)) == 1)
+    return uses

@@ -1,0 +1,100 @@
+"""A celestial world coordinate system (WCS): where each pixel of a FITS image lies on the sky.
+
+The formulas are those of Calabretta and Greisen (2002). They serve only to tell whether two images lie at the same
+place, which must work without astropy.
+"""
+
+from collections.abc import Callable
+from math import asin, atan, atan2, cos, degrees, dist, hypot, radians, sin, sqrt
+from typing import NamedTuple
+
+Vector = tuple[float, float, float]
+
+
+class PolynomialTerm(NamedTuple):
+    """One term of a distortion: coefficient × x^i × y^j × r^k, where r is the distance from the origin."""
+
+    coefficient: float
+    i: int
+    j: int
+    k: int = 0
+
+
+Polynomial = tuple[PolynomialTerm, ...]
+
+# For each zenithal projection: from a distance on the plane to the angle from the reference point, in radians.
+_ZENITHAL: dict[str, Callable[[float], float]] = {
+    "TAN": atan,
+    "SIN": lambda radius: asin(min(radius, 1)),
+    "ARC": lambda radius: radius,
+    "STG": lambda radius: 2 * atan(radius / 2),
+    "ZEA": lambda radius: 2 * asin(min(radius / 2, 1)),
+}
+KNOWN_PROJECTIONS = (*_ZENITHAL, "CAR")
+
+
+class Wcs(NamedTuple):
+    """Angles are in degrees, and longitude comes before latitude."""
+
+    system: str  # the reference frame, and all that is stated but not computed here; it must be the same in both files
+    projection: str
+    reference_pixel: tuple[float, float]  # CRPIX, counted from 1
+    reference_point: tuple[float, float]  # CRVAL
+    matrix: tuple[float, float, float, float]  # from pixel offsets to the projection plane, row by row
+    rotation: float = 0  # of the plane about the reference point, by LONPOLE
+    pixel_distortion: tuple[Polynomial, Polynomial] = ((), ())  # SIP: what is added to the pixel offsets
+    plane_distortion: tuple[Polynomial, Polynomial] | None = None  # TPV: what replaces the plane's coordinates
+
+    @property
+    def pixel_size(self) -> float:
+        """The side of a square pixel of the same area, in degrees."""
+        a, b, c, d = self.matrix
+        return sqrt(abs(a * d - b * c))
+
+    def _on_plane(self, column: float, row: float) -> tuple[float, float]:
+        """Return a pixel's position on the projection plane, in radians."""
+        u, v = column - self.reference_pixel[0], row - self.reference_pixel[1]
+        u, v = u + _evaluate(self.pixel_distortion[0], u, v), v + _evaluate(self.pixel_distortion[1], u, v)
+        a, b, c, d = self.matrix
+        x, y = a * u + b * v, c * u + d * v
+        if self.plane_distortion:
+            x, y = _evaluate(self.plane_distortion[0], x, y), _evaluate(self.plane_distortion[1], y, x)
+        return radians(x), radians(y)
+
+    def direction(self, column: float, row: float) -> Vector:
+        """Return the unit vector that points to a pixel's place on the sky."""
+        x, y = self._on_plane(column, row)
+        if self.projection == "CAR":
+            ahead, east, north = cos(y) * cos(x), cos(y) * sin(x), sin(y)
+        else:
+            # Near its reference point any other projection is close to ARC, and two files that have it err alike.
+            angle = _ZENITHAL.get(self.projection, _ZENITHAL["ARC"])(hypot(x, y))
+            bearing = atan2(y, x)
+            ahead, east, north = cos(angle), sin(angle) * cos(bearing), sin(angle) * sin(bearing)
+        east, north = _rotate(east, north, self.rotation)
+        longitude, latitude = self.reference_point
+        in_equator, z = _rotate(ahead, north, latitude)
+        return *_rotate(in_equator, east, longitude), z
+
+    def describe(self, columns: int, rows: int) -> str:
+        """Say where the centre of an image of this size lies, and how large its pixels are."""
+        x, y, z = self.direction((columns + 1) / 2, (rows + 1) / 2)
+        longitude, latitude = degrees(atan2(y, x)) % 360, degrees(atan2(z, hypot(x, y)))
+        return f"{longitude:.7f}, {latitude:+.7f} ({self.system}), {self.pixel_size * 3600:.6g} arcsec a pixel"
+
+
+def _evaluate(polynomial: Polynomial, x: float, y: float) -> float:
+    return sum(coefficient * x**i * y**j * hypot(x, y) ** k for coefficient, i, j, k in polynomial)
+
+
+def _rotate(x: float, y: float, angle: float) -> tuple[float, float]:
+    """Turn a point counter-clockwise by so many degrees."""
+    cosine, sine = cos(radians(angle)), sin(radians(angle))
+    return x * cosine - y * sine, x * sine + y * cosine
+
+
+def corner_shift(first: Wcs, second: Wcs, columns: int, rows: int) -> float:
+    """Return how many pixels apart two systems put an image's corner, for the corner where that is the most."""
+    corners = [(column, row) for column in (0.5, columns + 0.5) for row in (0.5, rows + 0.5)]
+    farthest = max(dist(first.direction(*corner), second.direction(*corner)) for corner in corners)
+    return degrees(2 * asin(min(farthest / 2, 1))) / first.pixel_size
