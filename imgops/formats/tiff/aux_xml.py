@@ -6,11 +6,22 @@ import numpy as np
 
 from imgops.errors import ReadError
 from imgops.formats.tiff import crs, gdal, geo, grid
+from imgops.formats.tiff.geokeys import USER_DEFINED, Key, Keys
 from imgops.spec.header import Form, Header, Units
 
 
 def _overridden(own: tuple[float, ...], stated: dict[int, str]) -> tuple[float, ...]:
     return tuple(float(stated.get(band, value)) for band, value in enumerate(own))
+
+
+def _keys(system: str, element: ElementTree.Element) -> Keys:
+    """Return the keys for a coordinate system's text, and for what the element that holds it adds."""
+    code = int(element.findtext("LatestWKID") or element.findtext("WKID") or 0)  # ArcGIS's own codes are higher
+    mapping = element.get("dataAxisToSRSAxisMapping", "")
+    keys = crs.keys_of_srs(system, mapping, code if 0 < code < USER_DEFINED else None)
+    if epoch := element.get("coordinateEpoch"):
+        keys[Key.EPOCH] = (float(epoch),)
+    return keys
 
 
 class AuxXml:
@@ -38,6 +49,19 @@ class AuxXml:
             raise ReadError(f"{self._name}: ArcGIS's control points are not supported; rectify it, or use --no-geo")
         return ()
 
+    def _system(self) -> Keys:
+        """Return the coordinate system of the control points or the grid, from where GDAL or ArcGIS puts it."""
+        of_grid = [(each.text, each) for each in self._root.iterfind("SRS")]
+        of_points = [(each.get("Projection"), each) for each in self._root.iterfind("GCPList")]
+        of_arcgis = [
+            (each.findtext("WKT"), each)
+            for transform in self._root.iter("GeodataXform")  # which is the root itself in ArcGIS 9
+            for each in transform.iterfind("SpatialReference")
+        ]
+        of_gdal = of_grid + of_points if self._root.findtext("GeoTransform") else of_points + of_grid
+        keys = next((_keys(text.strip(), each) for text, each in of_gdal + of_arcgis if text and text.strip()), {})
+        return {} if self._no_geo and not crs.can_be_stored(keys) else keys
+
     def _with_nodata(self, form: Form) -> Form:
         value, *others = {self._nodata.get(band) for band in range(form.colours)}
         if others:
@@ -63,8 +87,5 @@ class AuxXml:
 
     def applied_to(self, header: Header) -> Header:
         header = header._replace(form=self._with_names(self._with_units(self._with_nodata(header.form))))
-        points = self._root.find("GCPList")
-        wkt = (self._root.findtext("SRS") or ("" if points is None else points.get("Projection", ""))).strip()
-        if not (self.transform or wkt):
-            return header
-        return geo.placed(header, self.transform, crs.keys_of_wkt(wkt) if wkt else None)
+        keys = self._system()
+        return geo.placed(header, self.transform, keys) if self.transform or keys else header

@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from imgops.errors import WriteError
 from imgops.formats.tiff import crs, tags
+from imgops.formats.tiff.geokeys import Key, Keys, key_tags, read_keys
 from imgops.formats.tiff.tags import Tag
 from imgops.spec.header import Grid
 
@@ -15,7 +17,7 @@ class Georeference(NamedTuple):
     """A grid, and how its file spelled it."""
 
     grid: Grid | None = None
-    keys: crs.Keys = {}  # noqa: RUF012 - never changed
+    keys: Keys = {}  # noqa: RUF012 - never changed
     tags: tuple[Tag, ...] = ()
 
 
@@ -51,9 +53,9 @@ def _affine(page: Any) -> Transform | None:
     return scale[0], 0, east - column * scale[0], 0, -scale[1], north + row * scale[1]
 
 
-def _transform(page: Any, keys: crs.Keys) -> Transform | None:
+def _transform(page: Any, keys: Keys) -> Transform | None:
     if affine := _affine(page):
-        return from_centres(affine) if keys.get(crs.RASTER_TYPE) == _PIXEL_IS_POINT else affine
+        return from_centres(affine) if keys.get(Key.RASTER_TYPE) == _PIXEL_IS_POINT else affine
     if len(control_points := tags.numbers(page, tags.TIEPOINTS)) > 6:
         return control_points
     camera = tags.numbers(page, tags.RPC)
@@ -61,7 +63,7 @@ def _transform(page: Any, keys: crs.Keys) -> Transform | None:
 
 
 def read(page: Any) -> Georeference:
-    keys = crs.read_keys(page)
+    keys = read_keys(page)
     transform = _transform(page, keys)
     numeric = (tags.PIXEL_SCALE, tags.TIEPOINTS, tags.MATRIX, tags.RPC, tags.GEO_KEYS, tags.GEO_DOUBLES)
     stated = [
@@ -84,20 +86,21 @@ def _transform_tags(transform: Transform) -> list[Tag]:
     ]
 
 
-def georeference(transform: Transform | None, keys: crs.Keys) -> Georeference:
+def georeference(transform: Transform | None, keys: Keys) -> Georeference:
     """What a GeoTIFF would state for a transform that gives pixels' corners."""
-    keys = {key: value for key, value in keys.items() if key != crs.RASTER_TYPE}
+    keys = {key: value for key, value in keys.items() if key != Key.RASTER_TYPE}
     if not transform:
-        return Georeference(None, keys, tuple(crs.key_tags(keys)))
-    return Georeference(Grid(transform, crs.comparable(keys)), keys, (*_transform_tags(transform), *crs.key_tags(keys)))
+        return Georeference(None, keys, tuple(key_tags(keys)))
+    return Georeference(Grid(transform, crs.comparable(keys)), keys, (*_transform_tags(transform), *key_tags(keys)))
 
 
-def grid_tags(grid: Grid | None, stated: Georeference) -> tuple[Tag, ...]:
-    """The tags of a result's grid: A's own, if it is A's."""
-    if grid == stated.grid:
-        return stated.tags
-    if grid is None:
-        return ()
-    keys = dict(grid.keys)
-    from_text = any(isinstance(value, str) for value in keys.values())  # such keys serve only for comparing
-    return georeference(grid.transform, {} if from_text else keys).tags
+def grid_tags(grid: Grid | None, stated: Georeference, name: str) -> tuple[Tag, ...]:
+    """Return the tags for the grid of the result with this name. They are A's own if the grid is A's."""
+    if grid != stated.grid:
+        return georeference(grid.transform, crs.stored_keys(grid.keys)).tags if grid else ()
+    if not crs.can_be_stored(stated.keys):
+        raise WriteError(
+            f"{name}: cannot hold the coordinate system {stated.keys[Key.SRS][:60]!r}; "
+            "give it in the .aux.xml as WKT or as an EPSG code, or use --no-geo to leave it out"
+        )
+    return stated.tags
