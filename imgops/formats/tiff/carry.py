@@ -111,7 +111,7 @@ def _geo_tags(target: Target, own: TiffMetadata, samples: int, units: Units | No
     items = gdal.renumbered(own.items, target.kept.get("c", range(samples) if same_channels else ())[:samples])
     if not form.units:
         items = [item for item in items if item.role != "unittype"]
-    found = list(grid.grid_tags(form.place.grid, own.georeference))
+    found = list(grid.grid_tags(form.place.grid, own.georeference, target.name))
     if described := gdal.metadata_tag(items, () if "".join(names) in ("RGB", "RGBA") else names, units):
         found.append(described)
     if form.nodata is not None:
