@@ -149,6 +149,45 @@ def test_enormous_blocks_that_are_left_out_count_against_max_pixels():
     assert header_of("usual.tif", max_pixels=256 * 768).form.shape == (1, 600, 600, 1)
 
 
+def write_texture(name, levels, is_texture=True):
+    tags = [(33302, "s", 0, "Plain Texture", False)] * is_texture
+    with tifffile.TiffWriter(name) as tiff:
+        for level in levels:
+            tiff.write(level, tile=(16, 16), extratags=tags, metadata=None)
+
+
+@pytest.mark.parametrize("sizes", [[(5, 20), (2, 10), (1, 5), (1, 2), (1, 1)], [(5, 7), (3, 4), (2, 2)]])
+def test_a_texture_is_its_largest_mip_level(sizes):
+    levels = [noise(size, "float32") for size in sizes]
+    write_texture("a.tx", levels)
+    same(imgops.read("a.tx"), levels[0])
+    same(imgops.read("a.tx", page=1), levels[1])
+
+
+@pytest.mark.parametrize(("second", "is_texture"), [((4, 4), False), ((8, 4), True)])
+def test_other_small_pages_are_no_mip_levels(second, is_texture):
+    write_texture("a.tif", [noise((8, 8)), noise(second)], is_texture)
+    with pytest.raises(imgops.ReadError, match="pages differ"):
+        imgops.read("a.tif")
+
+
+def write_old_style_jpeg(name, strip):
+    tifffile.imwrite(name, iter([strip]), shape=(32, 32, 3), dtype="uint8", photometric="ycbcr", compression="jpeg")
+    overwrite(name, 259, 6)
+
+
+def test_old_style_jpeg_is_read_if_whole_and_else_refused_for_what_it_is():
+    stream = imagecodecs.jpeg8_encode(noise((32, 32, 3)))
+    write_old_style_jpeg("whole.tif", stream)
+    same(imgops.read("whole.tif"), imagecodecs.jpeg8_decode(stream))
+    write_old_style_jpeg("cut.tif", stream[:-200])
+    with pytest.raises(imgops.ReadError, match="damaged"):
+        imgops.read("cut.tif")
+    write_old_style_jpeg("bare.tif", stream[stream.index(b"\xff\xda") + 14 :])
+    with pytest.raises(imgops.ReadError, match=r"^bare\.tif: this kind of old-style JPEG compression is not supported"):
+        imgops.read("bare.tif")
+
+
 def patch(name, offset, data):
     with open(name, "r+b") as file:
         file.seek(offset)

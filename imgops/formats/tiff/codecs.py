@@ -39,6 +39,10 @@ def _jpeg(page: Any, data: bytes, index: int) -> Array:
     return np.atleast_3d(imagecodecs.jpeg_decode(stream, colorspace=space, outcolorspace=space))
 
 
+def _old_jpeg(page: Any, data: bytes, index: int) -> Array:
+    return _by_tifffile(page, whole_jpeg(page, data), index)
+
+
 def _with_alpha(colours: Array, shown: Array | bool) -> Array:
     alpha = np.where(np.broadcast_to(shown, colours.shape[:2]), np.uint8(255), np.uint8(0))
     return np.dstack([colours, alpha])
@@ -75,4 +79,5 @@ def decoder(request: Request, page: Any) -> Decoder:
     from_gdal = geo.is_geotiff(page.parent.pages.first)
     if page.bitspersample == 24 and page.dtype.kind != "f" and from_gdal == (page.parent.byteorder == ">"):
         raise request.unsupported("this byte order for 24-bit integers", "save it with 32 bits")
-    return partial({JPEG: _jpeg, _WEBP: _webp, _LERC: _lerc}.get(page.compression, _by_tifffile), page)
+    decoders = {OLD_JPEG: _old_jpeg, JPEG: _jpeg, _WEBP: _webp, _LERC: _lerc}
+    return partial(decoders.get(page.compression, _by_tifffile), page)

@@ -4,9 +4,10 @@ import struct
 from bisect import bisect
 from collections.abc import Sequence
 from copy import copy
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tifffile import TIFF
+from tifffile import COMPRESSION, TIFF
 
 from imgops.formats.shared.request import Request
 from imgops.formats.tiff import tags
@@ -15,6 +16,7 @@ _OVERVIEW, _MASK = 0b001, 0b100
 _UNCOMPRESSED, _BYTE_COUNTS = 1, (279, 325, 514)
 _MIN_IS_BLACK, _FIRST_PRIVATE_TAG = 1, 32768
 _SQUARE_ROOTS = 2
+_START_OF_JPEG = b"\xff\xd8"
 
 
 class Directory(NamedTuple):
@@ -59,6 +61,20 @@ def _require_developed(request: Request, page: Any, number: int) -> None:
         raise request.unsupported("a gel scan stored as square roots", "export it as a linear TIFF")
 
 
+def _require_whole_jpegs(request: Request, tiff: Any, page: Any) -> None:
+    """Refuse old-style JPEG unless each strip or tile is a JPEG of its own. Writers scatter its parts in many ways."""
+    if page.compression != COMPRESSION.OJPEG or page.subfiletype & _OVERVIEW:
+        return
+
+    def starts_a_jpeg(offset: int) -> bool:
+        tiff.filehandle.seek(offset)
+        return tiff.filehandle.read(len(_START_OF_JPEG)) == _START_OF_JPEG
+
+    has_lengths, is_planar = any(code in page.tags for code in _BYTE_COUNTS), page.shaped[0] > 1
+    if is_planar or not has_lengths or not all(map(starts_a_jpeg, page.dataoffsets)):
+        raise request.unsupported("this kind of old-style JPEG compression", "convert it with gdal_translate")
+
+
 def _likeness(page: Any) -> object:
     """What decides how a page is read."""
     table = page.tags[tags.COLOUR_TABLE].value.tobytes() if tags.COLOUR_TABLE in page.tags else None
@@ -74,8 +90,9 @@ def _walk(request: Request, tiff: Any) -> list[Directory]:
             raise ValueError("its pages form a loop")
         visited.add(each.offset)
         page = each.keyframe
-        _require_whole(tiff, page)
         _require_developed(request, page, number)
+        _require_whole_jpegs(request, tiff, page)
+        _require_whole(tiff, page)
         found.append(Directory(alike.setdefault(_likeness(page), page), each.dataoffsets, each.databytecounts, number))
     entries = _number_at(tiff, each.offset, tiff.tiff.tagnoformat)
     if _number_at(tiff, each.offset + tiff.tiff.tagnosize + entries * tiff.tiff.tagsize, tiff.tiff.offsetformat):
@@ -119,6 +136,19 @@ def _with_masks(pictures: list[Directory], masks: list[Directory]) -> list[Direc
     return [picture._replace(mask=fitting(picture)) for picture in pictures]
 
 
+def _are_mip_levels(pictures: list[Directory]) -> bool:
+    """Tell whether the pictures are one texture, each half the size of the last. None is marked as an overview."""
+    if tags.TEXTURE_FORMAT not in pictures[0].page.tags:
+        return False
+    sizes = [(picture.page.imagelength, picture.page.imagewidth) for picture in pictures]
+
+    def is_halved(larger: tuple[int, int], smaller: tuple[int, int]) -> bool:
+        sides = zip(larger, smaller, strict=True)
+        return smaller != larger and all(abs(side - 2 * half) <= 1 for side, half in sides)  # rounded either way
+
+    return all(is_halved(larger, smaller) for larger, smaller in pairwise(sizes))
+
+
 def split_planes(pictures: list[Directory]) -> list[Directory]:
     """Planar pictures that are all alike, with each of their planes as a grey picture of its own."""
     grey = copy(pictures[0].page)
@@ -139,4 +169,6 @@ def read_pictures(request: Request, tiff: Any) -> list[Directory]:
         pictures, masks = found, []
     if masks:
         pictures = _with_masks(pictures, masks)
+    if "page" not in request.options and _are_mip_levels(pictures):
+        del pictures[1:]
     return _unstacked(request, tiff, pictures[0]) if len(pictures) == 1 else pictures

@@ -35,8 +35,6 @@ def decode(file: SharedFile, directory: Directory) -> Array:
         data = file.read(offset, count)
         if page.compression == JPEG:
             whole_jpeg(page, data)
-        elif page.compression != OLD_JPEG and len(TIFF.DECOMPRESSORS[page.compression](data)) < _least_bytes(
-            page, index
-        ):
+        elif len(TIFF.DECOMPRESSORS[page.compression](data)) < _least_bytes(page, index):
             raise ValueError("a strip is shorter than its size needs")
     return imagecodecs.tiff_decode(file.read(0, file.size), directory.number, asrgb=True)[..., :3]
