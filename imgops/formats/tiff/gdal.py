@@ -1,14 +1,20 @@
 """GDAL's own tags: the nodata value, and XML items with each band's description, scale and offset."""
 
+import re
 from collections.abc import Sequence
 from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgops.formats.tiff import tags
+from imgops.formats.tiff import grid, tags
 from imgops.formats.tiff.tags import Tag
 from imgops.spec.header import Units
+
+# Microsoft's C library prints NaN as -1.#IND, 1.#QNAN0 or -nan(ind), and infinity as 1.#INF00.
+_NAN = re.compile(r"[-+]?(?:1\.#(?:ind|[qs]nan)|nan)")
+_INFINITY = re.compile(r"([-+]?)(?:1\.#)?inf")
+_DECIMAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
 
 
 class Item(NamedTuple):
@@ -19,9 +25,25 @@ class Item(NamedTuple):
     domain: str = ""
 
 
+class NoNumber(ValueError):
+    """A nodata value is a word, such as "None". GDAL takes it for 0, which its writer can hardly have meant."""
+
+
+def parse_number(text: str) -> float:
+    """Return the number that a text begins with, as GDAL does. A comma may stand for the point."""
+    plain = text.strip().lower().replace(",", ".")
+    if _NAN.match(plain):
+        return np.nan
+    if infinity := _INFINITY.match(plain):
+        return float(f"{infinity[1]}inf")
+    if decimal := _DECIMAL.match(plain):
+        return float(decimal[0])
+    raise NoNumber(f"the nodata value {text[:40]!r}")
+
+
 def parse_nodata(text: str, dtype: np.dtype[Any]) -> float | None:
     """A nodata value, if a sample of this type can have it."""
-    value = float(text.replace(",", ".").replace("1.#QNAN", "nan").replace("1.#INF", "inf"))
+    value = parse_number(text)
     if dtype.kind != "f":
         limits = np.iinfo(dtype)
         return int(value) if value.is_integer() and limits.min <= value <= limits.max else None
@@ -38,6 +60,15 @@ def nodata(page: Any, dtype: np.dtype[Any]) -> float | None:
 
 
 def read_items(page: Any) -> list[Item]:
+    """Return the page's metadata. GDAL keeps an elevation model's scale and offset in the grid's tags instead."""
+    items = _items_of_xml(page)
+    if page.samplesperpixel == 1 and (heights := grid.height_scale(page)):
+        scale, offset = heights
+        items += Item("SCALE", str(scale), 0, "scale"), Item("OFFSET", str(offset), 0, "offset")
+    return items
+
+
+def _items_of_xml(page: Any) -> list[Item]:
     if not (xml := tags.text(page, tags.GDAL_METADATA)):
         return []
     from html import unescape
@@ -92,7 +123,7 @@ def band_units(items: Sequence[Item], colours: int, stretch: int = 1) -> Units:
 
 def missing_colour(items: Sequence[Item]) -> list[float]:
     """The values that make a pixel missing if every band has its own."""
-    return [float(value) for item in items if item.name == "NODATA_VALUES" for value in item.text.split()]
+    return [parse_number(value) for item in items if item.name == "NODATA_VALUES" for value in item.text.split()]
 
 
 def lasting(items: Sequence[Item]) -> tuple[Item, ...]:

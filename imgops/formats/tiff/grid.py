@@ -1,5 +1,6 @@
 """Where a GeoTIFF lies: an affine transform, control points or a camera model, and a coordinate system."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from imgops.errors import WriteError
@@ -10,7 +11,7 @@ from imgops.spec.header import Grid
 
 Transform = tuple[float, ...]  # as in Grid
 _PIXEL_IS_POINT = 2
-_RPC_TERMS = 92  # the first two only estimate its error
+RPC_TERMS = 92  # the first two only estimate its error
 
 
 class Georeference(NamedTuple):
@@ -43,32 +44,53 @@ def turned(transform: Transform, orientation: int, rows: int, columns: int) -> T
     return a, b, east, d, e, north
 
 
+def of_points(points: Sequence[Sequence[float]]) -> Transform:
+    """Return control points, each a column, row, 0, x, y and z, as a transform."""
+    if len(points) == 1:  # six numbers would be taken for an affine transform
+        points = [*points, *points]
+    return tuple(term for point in points for term in point)
+
+
 def _affine(page: Any) -> Transform | None:
+    """Return the page's affine transform. As in GDAL, a scale with a tiepoint outranks a matrix."""
     scale, ties, matrix = (tags.numbers(page, code) for code in (tags.PIXEL_SCALE, tags.TIEPOINTS, tags.MATRIX))
-    if len(matrix) == 16:
-        return matrix[0], matrix[1], matrix[3], matrix[4], matrix[5], matrix[7]
-    if len(scale) < 2 or not all(scale[:2]) or len(ties) < 6:
+    if len(scale) >= 2 and all(scale[:2]) and len(ties) >= 6:
+        column, row, _, east, north, _ = ties[:6]
+        width, height = scale[0], abs(scale[1])  # GDAL takes a negative ScaleY for a writer's slip: north is still up
+        return width, 0, east - column * width, 0, -height, north + row * height
+    return (matrix[0], matrix[1], matrix[3], matrix[4], matrix[5], matrix[7]) if len(matrix) == 16 else None
+
+
+def height_scale(page: Any) -> tuple[float, float] | None:
+    """Return the scale and offset that the grid's Z terms give the samples of a file with a vertical system."""
+    scale, ties, directory = (tags.numbers(page, code) for code in (tags.PIXEL_SCALE, tags.TIEPOINTS, tags.GEO_KEYS))
+    is_older_than_1_1 = directory[2:3] == (0,)  # GDAL then passes over the vertical system
+    if len(scale) < 3 or not scale[2] or len(ties) < 6 or is_older_than_1_1 or Key.VERTICAL not in read_keys(page):
         return None
-    column, row, _, east, north, _ = ties[:6]
-    return scale[0], 0, east - column * scale[0], 0, -scale[1], north + row * scale[1]
+    return scale[2], ties[5] - ties[2] * scale[2]
 
 
 def _transform(page: Any, keys: Keys) -> Transform | None:
+    counts_from_centre = keys.get(Key.RASTER_TYPE) == _PIXEL_IS_POINT
     if affine := _affine(page):
-        return from_centres(affine) if keys.get(Key.RASTER_TYPE) == _PIXEL_IS_POINT else affine
-    if len(control_points := tags.numbers(page, tags.TIEPOINTS)) > 6:
-        return control_points
+        return from_centres(affine) if counts_from_centre else affine
+    ties, shift = tags.numbers(page, tags.TIEPOINTS), 0.5 * counts_from_centre
+    if points := [ties[start : start + 6] for start in range(0, len(ties) - 5, 6)]:
+        return of_points([(column + shift, row + shift, *rest) for column, row, *rest in points])
     camera = tags.numbers(page, tags.RPC)
-    return (0, 0, *camera[2:]) if len(camera) == _RPC_TERMS else None
+    return (0, 0, *camera[2:]) if len(camera) == RPC_TERMS else None
 
 
 def read(page: Any) -> Georeference:
     keys = read_keys(page)
     transform = _transform(page, keys)
     numeric = (tags.PIXEL_SCALE, tags.TIEPOINTS, tags.MATRIX, tags.RPC, tags.GEO_KEYS, tags.GEO_DOUBLES)
-    stated = [
-        tags.number_tag(code, page.tags[code].dtype, tags.numbers(page, code)) for code in numeric if code in page.tags
-    ]
+    values = {code: tags.numbers(page, code) for code in numeric if code in page.tags}
+    if height_scale(page):  # it may not be the result's, and would outrank the one that is written
+        column, row, _, east, north, *_ = values[tags.TIEPOINTS]
+        values[tags.TIEPOINTS] = column, row, 0, east, north, 0
+        values[tags.PIXEL_SCALE] = *values[tags.PIXEL_SCALE][:2], 0
+    stated = [tags.number_tag(code, page.tags[code].dtype, numbers) for code, numbers in values.items()]
     if tags.GEO_TEXT in page.tags:
         stated.append(tags.text_tag(tags.GEO_TEXT, tags.text(page, tags.GEO_TEXT)))
     return Georeference(Grid(transform, crs.comparable(keys)) if transform else None, keys, tuple(stated))
@@ -76,7 +98,7 @@ def read(page: Any) -> Georeference:
 
 def _transform_tags(transform: Transform) -> list[Tag]:
     if not is_affine(transform):
-        return [tags.number_tag(tags.RPC if len(transform) == _RPC_TERMS else tags.TIEPOINTS, tags.DOUBLE, transform)]
+        return [tags.number_tag(tags.RPC if len(transform) == RPC_TERMS else tags.TIEPOINTS, tags.DOUBLE, transform)]
     a, b, east, d, e, north = transform
     if b or d or e > 0:
         return [tags.number_tag(tags.MATRIX, tags.DOUBLE, (a, b, 0, east, d, e, 0, north, 0, 0, 0, 0, 0, 0, 0, 1))]
@@ -101,6 +123,6 @@ def grid_tags(grid: Grid | None, stated: Georeference, name: str) -> tuple[Tag, 
     if not crs.can_be_stored(stated.keys):
         raise WriteError(
             f"{name}: cannot hold the coordinate system {stated.keys[Key.SRS][:60]!r}; "
-            "give it in the .aux.xml as WKT or as an EPSG code, or use --no-geo to leave it out"
+            "give it in an .aux.xml as WKT or as an EPSG code, or use --no-geo to leave it out"
         )
     return stated.tags

@@ -36,7 +36,7 @@ class Layout:
         if not self.rows * self.columns * self.samples:
             raise ValueError("its header claims no pixels")
         self.dtype = np.dtype(np.uint8) if page.dtype == bool else page.dtype
-        self.nodata = gdal.nodata(page, self.dtype)
+        self.nodata = self._read_nodata()
         self.chunk_rows = page.tilelength if page.is_tiled else min(page.rowsperstrip or self.rows, self.rows)
         self.chunk_columns = page.tilewidth if page.is_tiled else self.columns
         self.down, self.across = -(-self.rows // self.chunk_rows), -(-self.columns // self.chunk_columns)
@@ -56,6 +56,14 @@ class Layout:
             self._decode = codecs.decoder(request, page)
         elif (self.colour.form.shape[-1], page.bitspersample, page.tags.valueof(tags.ORIENTATION, 1)) != (3, 8, 1):
             raise request.unsupported("this kind of YCbCr TIFF")
+
+    def _read_nodata(self) -> float | None:
+        try:
+            return gdal.nodata(self.page, self.dtype)
+        except gdal.NoNumber as error:
+            if self._request.options["no_geo"]:
+                return None
+            raise self._request.unsupported(str(error), "set it to a number, or use --no-geo") from None
 
     def place(self, directory: Directory, may_be_sparse: bool) -> Page:
         """A page of this layout, if the file holds all that its offsets and byte counts promise."""
