@@ -1,4 +1,4 @@
-"""The files beside an image that say more of it: a world file, an .aux.xml or a .msk."""
+"""The files beside an image that say more of it, such as a world file, an .aux.xml or a .msk."""
 
 from imgops.formats.shared.request import Request
 from imgops.model import Source

@@ -1,17 +1,29 @@
-"""What GDAL or ArcGIS says of an image in an .aux.xml: its grid, nodata, scale, offset and band names."""
+"""What GDAL or ArcGIS says of an image in an .aux.xml: its place, nodata, scale, offset, units and band names."""
 
+import struct
+from collections.abc import Callable
 from xml.etree import ElementTree
 
 import numpy as np
 
 from imgops.errors import ReadError
-from imgops.formats.tiff import crs, gdal, geo, grid
+from imgops.formats.tiff import crs, gdal, geo, grid, rpc
 from imgops.formats.tiff.geokeys import USER_DEFINED, Key, Keys
 from imgops.spec.header import Form, Header, Units
 
 
 def _overridden(own: tuple[float, ...], stated: dict[int, str]) -> tuple[float, ...]:
     return tuple(float(stated.get(band, value)) for band, value in enumerate(own))
+
+
+def _text(element: ElementTree.Element) -> str:
+    return (element.text or "").strip()
+
+
+def _exact_nodata(element: ElementTree.Element) -> str:
+    """Return a nodata value as text. Where its 15 digits are too few, GDAL gives its bytes as well."""
+    stored = bytes.fromhex(element.get("le_hex_equiv", ""))
+    return str(struct.unpack("<d", stored)[0]) if len(stored) == 8 else _text(element)
 
 
 def _keys(system: str, element: ElementTree.Element) -> Keys:
@@ -28,23 +40,30 @@ class AuxXml:
     def __init__(self, path: str, name: str, no_geo: bool) -> None:
         self._root, self._name, self._no_geo = ElementTree.parse(path).getroot(), name, no_geo
         colour = "" if no_geo else self._root.findtext("Metadata/MDI[@key='NODATA_VALUES']", "")
-        self.missing_colour = [float(value) for value in colour.split()]  # as for `gdal.missing_colour`
-        self._nodata = {} if no_geo or colour else self._of_bands("NoDataValue")
+        self.missing_colour = [gdal.parse_number(value) for value in colour.split()]  # as for `gdal.missing_colour`
+        self._nodata = {} if no_geo or colour else self._of_bands("NoDataValue", _exact_nodata)
         self._scales, self._offsets = self._of_bands("Scale"), self._of_bands("Offset")
         self.speaks_of_values = bool(colour or self._nodata or self._scales or self._offsets)
+        self.unit_names = self._of_bands("UnitType")
         self.transform = self._transform()
 
-    def _of_bands(self, tag: str) -> dict[int, str]:
-        """An element's text for each band that has it, counted from 0."""
-        bands = self._root.iterfind("PAMRasterBand")
-        return {int(band.attrib["band"]) - 1: text for band in bands if (text := band.findtext(tag))}
+    def _of_bands(self, tag: str, read: Callable[[ElementTree.Element], str] = _text) -> dict[int, str]:
+        """Return an element's text for each band that has it, counted from 0."""
+        elements = [(band, each) for band in self._root.iterfind("PAMRasterBand") for each in band.iterfind(tag)]
+        return {int(band.attrib["band"]) - 1: text for band, each in elements if (text := read(each))}
+
+    def camera(self) -> grid.Transform:
+        """Return the RPC model, which is empty if there is none."""
+        entries = {each.get("key", ""): _text(each) for each in self._root.iterfind("Metadata[@domain='RPC']/MDI")}
+        return rpc.of_entries(entries) if entries else ()
 
     def _transform(self) -> grid.Transform:
         if terms := self._root.findtext("GeoTransform"):
             east, a, b, north, d, e = map(float, terms.split(","))
             return a, b, east, d, e, north
-        if len(points := self._root.findall("GCPList/GCP")) > 1:
-            return tuple(float(each.get(key, 0)) for each in points for key in ("Pixel", "Line", "", "X", "Y", "Z"))
+        if points := self._root.findall("GCPList/GCP"):
+            attributes = ("Pixel", "Line", "", "X", "Y", "Z")
+            return grid.of_points([[float(point.get(name, 0)) for name in attributes] for point in points])
         if self._root.find(".//{*}SourceGCPs") is not None and not self._no_geo:
             raise ReadError(f"{self._name}: ArcGIS's control points are not supported; rectify it, or use --no-geo")
         return ()

@@ -1,7 +1,9 @@
 """Applies GDAL's sidecars to an image of any format. As in GDAL, an .aux.xml outranks the image's own tags, and
-those outrank a world file."""
+those outrank a .tab or a world file."""
 
+import mmap
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,8 +17,9 @@ from imgops.formats.file_source import FileSource
 from imgops.formats.shared.guard import Watch, reading
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.request import Request
-from imgops.formats.tiff import geo, grid, reader
+from imgops.formats.tiff import crs, gdal, geo, grid, mapinfo, reader, rpc
 from imgops.formats.tiff.aux_xml import AuxXml
+from imgops.formats.tiff.geokeys import USER_DEFINED
 from imgops.formats.tiff.metadata import TiffMetadata
 from imgops.formats.tiff.source import differs_from, mask_header
 from imgops.model import Reader, Source
@@ -25,6 +28,8 @@ from imgops.spec.options import Options
 from imgops.spec.sidecars import Sidecars
 
 _PNG_DEPTH_OFFSET, _PNG_PALETTE = 24, 3
+_ERDAS_ENTRIES = re.compile(rb"(?:Map_Info|MapToPixelXForm|Eimg_NonInitializedValue)\0")  # a place, or nodata
+_ARCGIS_CODE = re.compile(r"""<refSysID\b[^>]*>\s*<identCode\b[^>]*\scode=["'](\d{1,9})""")
 
 
 class _WithSidecars(Source):
@@ -70,7 +75,9 @@ def _understood(name: str) -> Iterator[None]:
         raise
     except OSError as error:
         raise ReadError(f"{name}: cannot be read: {error.strerror}") from None
-    except (ValueError, KeyError, ElementTree.ParseError) as error:
+    except gdal.NoNumber as error:
+        raise ReadError(f"{name}: {error} is not supported; set it to a number, or use --no-geo") from None
+    except (ValueError, LookupError, ElementTree.ParseError) as error:  # an unknown encoding is a LookupError
         raise ReadError(f"{name}: cannot be applied to its image ({error}); mend or remove it") from None
 
 
@@ -105,7 +112,71 @@ def _world_transform(path: str) -> grid.Transform:
     return grid.from_centres((a, b, east, d, e, north))
 
 
+def _transform_of(header: Header) -> grid.Transform:
+    return header.form.place.grid.transform if header.form.place.grid else ()
+
+
+def _takes_camera(header: Header) -> bool:
+    """Tell whether an RPC model would be what places the image: it has no grid and no control points."""
+    return len(_transform_of(header)) in (0, grid.RPC_TERMS)
+
+
+def _placed(header: Header, transform: grid.Transform, request: Request, name: str) -> Header:
+    """Return the header with the transform of the sidecar that has this name."""
+    _require_stored_orientation(header, request, name)
+    return geo.placed(header, transform)
+
+
+def _require_idle_erdas_aux(path: str, name: str) -> None:
+    """Refuse an ERDAS .aux that GDAL would take a place or nodata from, not just statistics or overviews."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if _ERDAS_ENTRIES.search(data):
+            raise ReadError(
+                f"{name}: a place or nodata in an ERDAS .aux is not supported; "
+                "convert the image with gdal_translate, or use --no-geo"
+            )
+
+
+def _with_mapinfo(header: Header, text: str, request: Request, name: str) -> Header:
+    """Return the header with a .tab's place. Its coordinate system serves only where the image has none."""
+    header = _placed(header, mapinfo.transform(text), request, name)
+    has_system = crs.name_of(crs.comparable(_own(header).georeference.keys))
+    if has_system or request.options["no_geo"] or not (system := mapinfo.system(text)):
+        return header
+    return geo.placed(header, None, crs.keys_of_srs(system))
+
+
+def _with_those_before_aux(header: Header, request: Request, found: Sidecars) -> Header:
+    """Apply the sidecars that outrank the image's own tags, but not an .aux.xml."""
+    if found.rpc and _takes_camera(header):
+        with _understood(name := _shown(request, found.rpc)):
+            header = _placed(header, rpc.of_text(Path(found.rpc).read_text("latin-1")), request, name)
+    if found.arcgis_xml:
+        with _understood(_shown(request, found.arcgis_xml)):
+            code = _ARCGIS_CODE.search(Path(found.arcgis_xml).read_text("latin-1"))
+        if code and 0 < int(code[1]) < USER_DEFINED:
+            header = geo.placed(header, None, crs.keys_of_srs(f"EPSG:{code[1]}"))
+    if found.erdas_aux and not found.aux and not request.options["no_geo"]:
+        with _understood(name := _shown(request, found.erdas_aux)):
+            _require_idle_erdas_aux(found.erdas_aux, name)
+    return header
+
+
+def _with_missing_grid(header: Header, request: Request, found: Sidecars) -> Header:
+    """Apply the sidecars that GDAL turns to only where the image has no grid."""
+    world_comes_first = header.format == "jpg" and found.world
+    if found.mapinfo and not world_comes_first and not grid.is_affine(_transform_of(header)):
+        with _understood(name := _shown(request, found.mapinfo)):
+            header = _with_mapinfo(header, Path(found.mapinfo).read_text("latin-1"), request, name)
+    if found.world and not grid.is_affine(_transform_of(header)):
+        with _understood(name := _shown(request, found.world)):
+            header = _placed(header, _world_transform(found.world), request, name)
+    return header
+
+
 def _with_aux(header: Header, aux: AuxXml, request: Request, name: str) -> Header:
+    if _takes_camera(header) and (camera := aux.camera()):
+        header = _placed(header, camera, request, name)
     if aux.transform:
         _require_stored_orientation(header, request, name)
     if aux.speaks_of_values and _is_converted(header, request):
@@ -128,7 +199,7 @@ def _mask_of(file: BinaryIO, path: str, header: Header, name: str, options: Opti
 
 
 def apply(source: Source, request: Request, found: Sidecars) -> Source:
-    header = source.header
+    header = _with_those_before_aux(source.header, request, found)
     mask: Source | None = None
     if found.aux:
         with _understood(name := _shown(request, found.aux)):
@@ -136,10 +207,7 @@ def apply(source: Source, request: Request, found: Sidecars) -> Source:
             header = _with_aux(header, aux, request, name)
         if 0 < len(aux.missing_colour) <= header.form.shape[-1] and not header.form.masked:
             mask = _ColourMask(source, aux.missing_colour)
-    if found.world and not (header.form.place.grid and grid.is_affine(header.form.place.grid.transform)):
-        with _understood(name := _shown(request, found.world)):
-            _require_stored_orientation(header, request, name)
-            header = geo.placed(header, _world_transform(found.world))
+    header = _with_missing_grid(header, request, found)
     if found.mask and not header.form.masked and not request.options["no_geo"]:
         with _understood(name := _shown(request, found.mask)), ExitStack() as on_error:
             _require_stored_orientation(header, request, name)
