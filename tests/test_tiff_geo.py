@@ -238,7 +238,7 @@ def test_a_system_in_an_aux_xml_reaches_the_result(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["+proj=utm +zone=33 +datum=WGS84", "ESRI:54009", pytest.param("A[" * 5000, id="deep")]
+    "text", ["+proj=utm +zone=33 +datum=WGS84", "ESRI:54009", pytest.param("A[" * 5000 + "]" * 5000, id="deep")]
 )
 def test_a_system_that_no_tiff_can_hold_is_compared_as_text_and_never_lost_in_silence(text):
     a, other = png_in("a.png", text), png_in("b.png", text[:-1] + "2")
