@@ -59,6 +59,14 @@ def _figures(dtype: str, per_channel: bool) -> Passes[dict[str, tuple[Any, ...]]
     return {"mean": mean, "std": std, "nonfinite": tuple(nonfinite)}
 
 
+def _coordinate_system(header: Header) -> str | None:
+    if not (grid := header.form.place.grid):
+        return None
+    from imgops.formats.tiff.crs import name_of
+
+    return name_of(grid.keys)
+
+
 def _meaning(header: Header) -> dict[str, Any]:
     metadata, form, place = header.metadata, header.form, header.form.place
     declares_colour = metadata.icc or metadata.png_colour
@@ -81,6 +89,7 @@ def _meaning(header: Header) -> dict[str, Any]:
         "bit depth": form.bits and declared_maximum(form) and f"{form.bits} bits, so full scale is {form.full_scale}",
         "unit": ", ".join(name or "none" for name in unit_names),
         "grid": place.grid and list(place.grid.transform[:6]),
+        "coordinate system": _coordinate_system(header),
         "window": place.window and list(place.window),
         "display window": metadata.display_window and list(metadata.display_window),
         "pixel aspect": metadata.pixel_aspect,

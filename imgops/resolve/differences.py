@@ -58,7 +58,11 @@ def _other_grid(first: Grid, second: Grid, side: int) -> str | None:
     systems = dict(first.keys), dict(second.keys)
     # Writers differ in which keys they spell out, so only those that both have can disagree.
     if any(systems[0][key] != systems[1][key] for key in systems[0].keys() & systems[1].keys()):
-        return "on different coordinate systems; resample one"
+        from imgops.formats.tiff.crs import name_of
+
+        in_full = name_of(first.keys) == name_of(second.keys)
+        names = (name_of(grid.keys, in_full=in_full) for grid in (first, second))
+        return "on different coordinate systems, {} and {}; resample one".format(*names)
     if _same_transform(first.transform, second.transform, side):
         return None
     return f"on different grids, ({_listed(first.transform)}) and ({_listed(second.transform)}); resample one"

@@ -114,7 +114,7 @@ def _geo_tags(target: Target, own: TiffMetadata, samples: int, with_units: bool,
     if with_units:
         unit_names = enumerate(form.unit_names[:samples])
         items += [gdal.Item("UNITTYPE", name, band, "unittype") for band, name in unit_names if name]
-    found = list(grid.grid_tags(form.place.grid, own.georeference))
+    found = list(grid.grid_tags(form.place.grid, own.georeference, target.name))
     if described := gdal.metadata_tag(items, () if "".join(names) in ("RGB", "RGBA") else names, units):
         found.append(described)
     if form.nodata is not None:

@@ -53,7 +53,8 @@ def _scanimage_channels(page: Any) -> int:
 def read_stack(request: Request, tiff: Any, page: Any, directories: Sequence[int]) -> Stack | None:
     """`page` is like the pictures in the file, and `directories` are their numbers there."""
     first, count = tiff.pages.first, len(directories)
-    if tiff.is_ndtiff:  # Micro-Manager keeps its axes in an index beside the file
+    if first.is_micromanager and not first.is_ome and (tiff.micromanager_metadata or {}).get("MajorVersion"):
+        # This is Micro-Manager's NDTiff, which keeps its axes in an index beside the file.
         return plain_stack("other", count)._replace(unknown_axes=True)
     if first.is_ome:
         from imgops.formats.tiff import ome  # which imports the XML parser
