@@ -113,7 +113,7 @@ def test_no_tile_or_strip_is_decoded_twice_in_a_pass(tiny_bands, monkeypatch):
 
 def test_flats_too_large_for_memory_are_averaged_on_disk(monkeypatch):
     a, flats = noise((9, 8), "uint16"), save("flats.tif", noise((3, 9, 8, 1), "uint16", 1) | 1024)
-    monkeypatch.setattr("imgops.job.temporary.IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr("imgops.formats.shared.temporary.IN_MEMORY_BYTES", 0)
     flat = flats.mean(axis=0)[..., 0]
     np.testing.assert_allclose(
         imgops.normalize(a, method="flatfield", flat="flats.tif", dtype="float64", verify=True), a / flat * flat.mean()

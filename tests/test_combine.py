@@ -19,8 +19,9 @@ from PIL import Image, ImageSequence
 from support import FLOATS, IMGOPS, INTEGERS, ROUND, geotags, load, noise, same, save, tree
 
 import imgops
+from imgops.formats.shared import temporary
 from imgops.job import frames as frame_reading
-from imgops.job import reduce, survey, temporary
+from imgops.job import reduce, survey
 from imgops.operations import medians, piles
 from imgops.resolve import rules
 from imgops.runner import Run

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from imgops.devices import HOST, Device, device_of
+from imgops.formats.shared.temporary import Temporary
 from imgops.job.frames import FrameReader, Piece, parts_of, pile_type
 from imgops.job.frames_in_turn import in_turn
-from imgops.job.temporary import Temporary
 from imgops.model import Array, Reader, Region, Source, extent, numpy_type, relative, whole
 from imgops.operations import piles
 from imgops.spec.dtypes import RANGES, itemsize

@@ -8,10 +8,10 @@ from math import nan
 from typing import Any, NamedTuple
 
 from imgops.errors import OperandError
+from imgops.formats.shared.temporary import Temporary
 from imgops.job.frames import PIECE_SAMPLES, parts_of
 from imgops.job.reduce import Reduced
 from imgops.job.selected import origin_of
-from imgops.job.temporary import Temporary
 from imgops.model import ArraySource, Decoded, Reader, Source, to_working, whole
 from imgops.resolve import selection
 from imgops.resolve.frames import Along, Frame, agreed_frames, along_for_averaging, along_for_combine, frame_form
