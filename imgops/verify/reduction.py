@@ -4,27 +4,27 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import product
 from math import prod
-from typing import Any, assert_never
+from typing import assert_never
 
 import numpy as np
 
+from imgops.formats.shared.temporary import Temporary
 from imgops.model import Array, Block, Region, Source, extent, whole
 from imgops.spec.dtypes import RANGES, full_scale
 from imgops.spec.header import Shape
-from imgops.spec.options import Reducing
 from imgops.spec.recipe import Combination, Recipe, Store
 from imgops.spec.reduction import FramesFile, Reduction
 from imgops.verify import cv
-from imgops.verify.passes import halves, page_number
+from imgops.verify.passes import halves, page_number, within
 from imgops.verify.sides import Expected, Side, full_scale_as
 from imgops.verify.storing import stored, stored_near
 
 Again = Callable[[Source], Source]  # the verifier's own version of a source
 Frames = Callable[[], Iterator[tuple[int, Region, Array]]]  # goes through each band of each frame, with its number
 
-_IN_MEMORY_BYTES = 96 << 20
 _BAND_SAMPLES = 1 << 18
-_SORTED_SAMPLES = 1 << 22
+_READ_SAMPLES = 1 << 22
+_SORTED_SAMPLES = 1 << 18
 _STD_DOUBT = 1e-9  # the order of its sums is not fixed
 
 
@@ -94,106 +94,167 @@ def _median(columns: Array) -> Array:
     return np.where(last[0] < 0, np.nan, middle)
 
 
-def _without_outliers(columns: Array, reduction: Reduction) -> Array:
-    centre = _median(columns)
-    distances = np.where(columns == centre, 0, cv.absdiff(columns, centre))
+def _centres_and_limits(columns: Array, reduction: Reduction) -> tuple[Array, Array]:
+    """Return each column's median, and the largest distance from it that --sigma-clip keeps."""
+    centres = _median(columns)
+    distances = np.where(columns == centres, 0, cv.absdiff(columns, centres))
     typical = _median(distances).clip(1 if reduction.depth in RANGES else 0, None)
-    return np.where(cv.compare("gt", distances, cv.multiply(typical, reduction.clip)), np.nan, columns)
+    return centres, cv.multiply(typical, reduction.clip)
 
 
-class Reducer:
-    """Its arrays are in memory, or in temporary files that `files` keeps."""
+def _without_outliers(values: Array, centres: Array, limits: Array) -> Array:
+    """Return the values with NaN in place of those that are too far from their centre."""
+    return np.where(cv.compare("gt", cv.absdiff(values, centres), limits), np.nan, values)
 
-    def __init__(self, reduction: Reduction, again: Again, files: ExitStack) -> None:
-        self._reduction, self._files = reduction, files
+
+def _stack_type(reduction: Reduction) -> str:
+    """Return the smallest type that holds every frame's values exactly, and NaN if any can be missing."""
+    operands = {file.operand for file in reduction.files}
+    if any(operand.units or operand.premultiply for operand in operands):
+        return "float64"
+    if reduction.depth in RANGES and not any(operand.has_missing for operand in operands):
+        return reduction.depth
+    return "float64" if reduction.depth in ("uint32", "int32", "float64") else "float32"
+
+
+class _Reducer:
+    """Reduces frames band by band. Every array of a frame's size or more is a Temporary, which bounds the memory."""
+
+    def __init__(self, reduction: Reduction, again: Again, name: str, files: ExitStack) -> None:
+        self._reduction, self._name, self._files = reduction, name, files
         self._frames: Frames = lambda: _all_frames(reduction, again)
+        self._bands = _bands(reduction.shape, _BAND_SAMPLES)
 
-    def _array(self, shape: Shape, value: float | None = None, dtype: str = "float64") -> Array:
-        if prod(shape) * np.dtype(dtype).itemsize <= _IN_MEMORY_BYTES:
-            array = np.empty(shape, dtype)
-        else:
-            import tempfile
+    def _temporary(self, *leading: int, dtype: str = "float64") -> Temporary:
+        """Make an array of a frame's shape, with any leading axes before it."""
+        return Temporary((*leading, *self._reduction.shape), dtype, self._files, self._name)
 
-            array = np.memmap(self._files.enter_context(tempfile.TemporaryFile()), dtype, shape=shape)  # noqa: SIM115
-        if value is not None:
-            array[...] = value
-        return array
+    def _sums(self, frames: Frames, terms: int) -> Iterator[tuple[Region, Array, Array]]:
+        """Add up frames whose values have a leading axis of so many terms, and yield each band's sums and counts.
 
-    def _mean(self, frames: Frames, divide: bool = True) -> Array:
-        total, count = (self._array(self._reduction.shape, 0) for _ in range(2))
+        A sample is left out where its first term is NaN.
+        """
+        count_type = np.min_scalar_type(self._reduction.frames).name
+        sums, counts, all_terms = self._temporary(terms), self._temporary(dtype=count_type), slice(0, terms)
+        for band in self._bands:
+            sums.write((all_terms, *band), np.zeros((terms, *extent(band))))
+            counts.write(band, np.zeros(extent(band), count_type))
         for _, band, values in frames():
-            present = ~np.isnan(values)
-            total[band] = cv.add(total[band], np.where(present, values, 0))
-            count[band] += present
-        for band in _bands(total.shape, _BAND_SAMPLES):
-            total[band] = cv.divide(total[band], count[band]) if divide else np.where(count[band], total[band], np.nan)
-        return total
+            present, region = ~np.isnan(values[0]), (all_terms, *band)
+            sums.write(region, cv.add(sums.read(region), np.where(present, values, 0)))
+            counts.write(band, counts.read(band) + present)
+        for band in self._bands:
+            yield band, sums.read((all_terms, *band)), counts.read(band)
 
-    def _extreme(self, frames: Frames, op: str) -> Array:
-        best = self._array(self._reduction.shape, np.nan)
+    def _total(self, frames: Frames, out: Temporary, divide: bool) -> None:
+        """Write the frames' sum to `out`, or with `divide` their mean."""
+
+        def one_term() -> Iterator[tuple[int, Region, Array]]:
+            return ((number, band, values[None]) for number, band, values in frames())
+
+        for band, (total,), count in self._sums(one_term, 1):
+            out.write(band, cv.divide(total, count) if divide else np.where(count, total, np.nan))
+
+    def _extreme(self, frames: Frames, out: Temporary, op: str) -> None:
+        """Write the frames' minimum to `out` if `op` is "lt", or their maximum if it is "gt"."""
+        for band in self._bands:
+            out.write(band, np.full(extent(band), np.nan))
         for _, band, values in frames():
-            best[band] = np.where(cv.compare(op, values, best[band]) | np.isnan(best[band]), values, best[band])
-        return best
+            best = out.read(band)
+            out.write(band, np.where(cv.compare(op, values, best) | np.isnan(best), values, best))
 
-    def _std(self, frames: Frames) -> Array:
-        """From the distances to the smallest value, which keep their digits on a high level."""
-        level = self._extreme(frames, "lt")
+    def _std(self, frames: Frames, out: Temporary) -> None:
+        """Write the frames' standard deviation to `out`."""
+        # Distances from the minimum keep their digits where the values share a large offset.
+        self._extreme(frames, out, "lt")
 
-        def distances(power: int) -> Iterator[tuple[int, Region, Array]]:
+        def distances_and_squares() -> Iterator[tuple[int, Region, Array]]:
             for number, band, values in frames():
-                distance = cv.subtract(values, level[band])
-                yield number, band, distance if power == 1 else cv.multiply(distance, distance)
+                distance = cv.subtract(values, out.read(band))
+                yield number, band, np.stack([distance, cv.multiply(distance, distance)])
 
-        rest, squares = self._mean(lambda: distances(1)), self._mean(lambda: distances(2))
-        for band in _bands(level.shape, _BAND_SAMPLES):
-            variance = cv.subtract(squares[band], cv.multiply(rest[band], rest[band]))
-            overflowed = np.isinf(squares[band]) & np.isfinite(rest[band])
-            level[band] = np.where(overflowed, np.inf, cv.sqrt(variance.clip(0, None)))
-        return level
+        for band, sums, count in self._sums(distances_and_squares, 2):
+            mean, mean_square = cv.divide(sums, count)
+            variance = cv.subtract(mean_square, cv.multiply(mean, mean))
+            overflowed = np.isinf(mean_square) & np.isfinite(mean)
+            out.write(band, np.where(overflowed, np.inf, cv.sqrt(variance.clip(0, None))))
 
-    def _running(self, method: Reducing, frames: Frames) -> Array:
+    def _stack(self) -> Temporary:
+        """Copy all the frames into one array, along its first axis."""
+        stack = self._temporary(self._reduction.frames, dtype=_stack_type(self._reduction))
+        for number, band, values in self._frames():
+            stack.write((slice(number, number + 1), *band), values[None])
+        return stack
+
+    def _columns(self, stack: Temporary) -> Iterator[tuple[Region, Array]]:
+        """Yield small bands, each with a float64 matrix that has a row for each frame and a column for each sample."""
+        count = self._reduction.frames
+        # Each frame costs one read of the file, so much more is read at once than is sorted at once.
+        for large_band in _bands(self._reduction.shape, max(_READ_SAMPLES // count, 1)):
+            samples = stack.read((slice(0, count), *large_band))
+            for band in halves(large_band, count, _SORTED_SAMPLES):
+                part = samples[(slice(None), *within(band, large_band))]
+                yield band, part.astype(np.float64).reshape(count, -1)
+
+    def _median(self, out: Temporary) -> None:
+        """Write the frames' median to `out`, without the outliers under --sigma-clip."""
+        for band, columns in self._columns(self._stack()):
+            if self._reduction.clip is not None:
+                columns = _without_outliers(columns, *_centres_and_limits(columns, self._reduction))
+            out.write(band, _median(columns).reshape(extent(band)))
+
+    def _kept_frames(self) -> Frames:
+        """Return the frames, with NaN for the outliers under --sigma-clip."""
+        if self._reduction.clip is None:
+            return self._frames
+        stack, centres_and_limits, both = self._stack(), self._temporary(2), slice(0, 2)
+        for band, columns in self._columns(stack):
+            found = np.stack(_centres_and_limits(columns, self._reduction))
+            centres_and_limits.write((both, *band), found.reshape(2, *extent(band)))
+
+        def frames() -> Iterator[tuple[int, Region, Array]]:
+            for band in self._bands:
+                centres, limits = centres_and_limits.read((both, *band))
+                for number in range(self._reduction.frames):
+                    [values] = stack.read((slice(number, number + 1), *band)).astype(np.float64)
+                    yield number, band, _without_outliers(values, centres, limits)
+
+        return frames
+
+    def _take_least_alpha(self, out: Temporary, axis: int) -> None:
+        """Replace the last index along that axis of `out` by the frames' minimum."""
+        least = self._temporary()
+        self._extreme(self._frames, least, "lt")
+        for band in self._bands:
+            is_alpha = np.ogrid[band][axis] == self._reduction.shape[axis] - 1
+            out.write(band, np.where(is_alpha, least.read(band), out.read(band)))
+
+    def write_to(self, out: Temporary) -> None:
+        """Write the reduction to an array of a frame's shape."""
+        method = self._reduction.method
         match method:
             case "mean" | "sum":
-                return self._mean(frames, divide=method == "mean")
+                self._total(self._kept_frames(), out, divide=method == "mean")
             case "min" | "max":
-                return self._extreme(frames, "lt" if method == "min" else "gt")
+                self._extreme(self._kept_frames(), out, "lt" if method == "min" else "gt")
             case "std":
-                return self._std(frames)
+                self._std(self._kept_frames(), out)
             case "median":
-                raise ValueError("a median needs all its frames at once")
-        assert_never(method)
+                self._median(out)
+            case _:
+                assert_never(method)
+        if self._reduction.alpha_axis is not None:
+            self._take_least_alpha(out, self._reduction.alpha_axis)
 
-    def _ranked(self) -> Array:
-        reduction, count = self._reduction, self._reduction.frames
-        plain = not any(file.operand.units or file.operand.premultiply for file in reduction.files)
-        narrow = plain and reduction.depth not in ("uint32", "int32", "float64")
-        pile = self._array((count, *reduction.shape), dtype="float32" if narrow else "float64")
-        for number, band, values in self._frames():
-            pile[(slice(number, number + 1), *band)] = values
-        result = self._array(reduction.shape)
-        for band in _bands(reduction.shape, max(_SORTED_SAMPLES // count, 1)):
-            columns = pile[(slice(None), *band)].reshape(count, -1).astype(np.float64)
-            columns = columns if reduction.clip is None else _without_outliers(columns, reduction)
-            if reduction.method == "median":
-                result[band] = _median(columns).reshape(extent(band))
-            else:
-                pile[(slice(None), *band)] = columns.reshape(count, *extent(band))
-        if reduction.method == "median":
-            return result
-        bands = _bands(reduction.shape, _BAND_SAMPLES)
-        return self._running(
-            reduction.method,
-            lambda: ((n, band, np.asarray(pile[n][band], np.float64)) for n, band in product(range(count), bands)),
-        )
 
-    @np.errstate(all="ignore")
-    def reduced(self) -> Array:
-        reduction = self._reduction
-        result = self._ranked() if reduction.ranks else self._running(reduction.method, self._frames)
-        if reduction.alpha_axis is not None:
-            alpha: Any = (*[slice(None)] * reduction.alpha_axis, -1)
-            result[alpha] = self._extreme(self._frames, "lt")[alpha]
-        return result
+@np.errstate(all="ignore")
+def reduced(reduction: Reduction, again: Again, name: str, files: ExitStack) -> Temporary:
+    """Return the frames' reduction in float64. `files` keeps the temporary file of a large one."""
+    name = f"--verify of {name}"
+    result = Temporary(reduction.shape, "float64", files, name)
+    with ExitStack() as working_files:
+        _Reducer(reduction, again, name, working_files).write_to(result)
+    return result
 
 
 def expect(block: Block, recipe: Recipe, operation: Combination) -> Expected:

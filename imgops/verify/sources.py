@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from imgops.model import Array, ArraySource, Reader, Region, Selection, Source
+from imgops.model import Array, Reader, Region, Selection, Source
 from imgops.spec.header import Form, Header
 from imgops.spec.reduction import Reduction
 from imgops.verify.passes import page_number
-from imgops.verify.reduction import Reducer
+from imgops.verify.reduction import reduced
 
 Once = Callable[[object, Callable[[], Any]], Any]  # makes a thing once for the whole batch
 
@@ -56,13 +56,19 @@ def _selected_again(source: Source) -> Source:
     return _Narrowed(_selected_again(made.source), made, source.header)
 
 
+class _Reduced(Source):
+    """The verifier's own reduction of frames, in float64."""
+
+    def __init__(self, reduction: Reduction, header: Header, files: ExitStack) -> None:
+        self.header = header._replace(form=header.form._replace(dtype="float64"))
+        self._samples = reduced(reduction, _selected_again, header.name, files)
+
+    def reader(self, threads: int = 1) -> Reader:
+        return self._samples.read
+
+
 def made_again(source: Source, once: Once, files: ExitStack) -> Source:
     made = source.made_from
     if isinstance(made, Reduction):
-
-        def reduce() -> Source:
-            header = source.header._replace(form=source.header.form._replace(dtype="float64"))
-            return ArraySource(header, Reducer(made, _selected_again, files).reduced())
-
-        return once(("verified", id(made)), reduce)
+        return once(("verified", id(made)), lambda: _Reduced(made, source.header, files))
     return _selected_again(source)
