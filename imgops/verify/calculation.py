@@ -204,14 +204,44 @@ def _leaf(term: Term, block: Block, recipe: Recipe, operation: Calculation) -> S
     return Span(x, x, side.operand.seen_as in RANGES)
 
 
-def expect(block: Block, recipe: Recipe, operation: Calculation) -> Expected:
-    spans: dict[int, Span] = {}
-    last_use = {arg: number for number, term in enumerate(operation.terms) for arg in term.args}
-    for number, term in enumerate(operation.terms):
-        args = [spans[arg] for arg in term.args]
-        result = _applied(term.op, args, bool(operation.exact_to)) if args else _leaf(term, block, recipe, operation)
-        spans = {earlier: span for earlier, span in spans.items() if last_use[earlier] > number} | {number: result}
+def _evaluation_order(terms: Sequence[Term]) -> list[int]:
+    """Return the terms' numbers in an order in which few results are held at once.
 
+    The parser lists all the operands of `a < b < c` or `min(a, b, c)` before anything that uses them. Here each term
+    follows right after its arguments. The largest argument comes first, so that the others are not held meanwhile.
+    """
+    sizes: list[int] = []
+    for term in terms:
+        sizes.append(1 + sum(sizes[arg] for arg in term.args))
+    ordered: dict[int, None] = {}
+    pending = [len(terms) - 1]
+    while pending:  # not by recursion, because a formula may be thousands of terms deep
+        if waiting := [arg for arg in terms[pending[-1]].args if arg not in ordered]:
+            pending.append(max(waiting, key=sizes.__getitem__))
+        else:
+            ordered[pending.pop()] = None
+    return list(ordered)
+
+
+def _evaluated(block: Block, recipe: Recipe, operation: Calculation) -> Span:
+    """Evaluate the formula on a block, dropping each term's arrays after their last use."""
+    terms, order = operation.terms, _evaluation_order(operation.terms)
+    last_use = {arg: number for number in order for arg in terms[number].args}
+    spans: dict[int, Span] = {}
+    for number in order:
+        term = terms[number]
+        if term.args:
+            spans[number] = _applied(term.op, [spans[arg] for arg in term.args], bool(operation.exact_to))
+        else:
+            spans[number] = _leaf(term, block, recipe, operation)
+        for arg in set(term.args):
+            if last_use[arg] == number:
+                del spans[arg]
+    return spans[order[-1]]
+
+
+def expect(block: Block, recipe: Recipe, operation: Calculation) -> Expected:
+    result = _evaluated(block, recipe, operation)
     store, shape = recipe.store, (*block.extent, result.low.shape[-1])
     ends = [np.broadcast_to(end.astype(np.float64), shape) for end in result.ends]
     absent = np.isnan(ends[0])
