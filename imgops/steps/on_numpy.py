@@ -50,6 +50,8 @@ def _concat(*parts: Array, out: Array, widths: Sequence[int]) -> None:
 
 def _function(step: Step, args: Sequence[Step]) -> Callable[..., Any]:
     """What carries out a step, given its operands and `out`."""
+    if callable(step.detail):  # a look-up table, whose operands are no longer those of its op
+        return step.detail
     against_a_number = step.op in ("maximum", "minimum") and args[1].op == "constant" and "int" in step.dtype
     if against_a_number:  # for integers, numpy vectorizes that only as a clip
         limits, typed = np.iinfo(step.dtype), np.dtype(step.dtype).type
@@ -67,7 +69,7 @@ def _function(step: Step, args: Sequence[Step]) -> Callable[..., Any]:
         "any": lambda x, out: np.copyto(out, fold(np.logical_or, x)),
         "all": lambda x, out: np.copyto(out, fold(np.logical_and, x)),
     }
-    return step.detail if callable(step.detail) else own.get(step.op) or getattr(np, step.op)
+    return own.get(step.op) or getattr(np, step.op)
 
 
 def _may_overwrite(step: Step, number: int, operand: Step) -> bool:
@@ -85,6 +87,7 @@ class _Instruction(NamedTuple):
     buffer: int
     dtype: np.dtype[Any]
     channels: int
+    spent: tuple[int, ...]  # the values that no later step needs
 
 
 class Runner:
@@ -138,8 +141,9 @@ class Runner:
                 buffers[number], count = count, count + 1
             free += [buffers[arg] for arg in done if buffers[arg] != buffers[number]]
             function = _function(step, [steps[arg] for arg in step.args])
+            dtype = numpy_type(step.dtype)
             instructions.append(
-                _Instruction(number, function, step.args, buffers[number], numpy_type(step.dtype), step.channels)
+                _Instruction(number, function, step.args, buffers[number], dtype, step.channels, tuple(done))
             )
         return instructions
 
@@ -156,7 +160,7 @@ class Runner:
             else:
                 values[number] = table[block.frame[axis + 1]].reshape(-1, *[1] * (-1 - axis))
         first = self._outputs[0] if out is not None else None
-        for number, function, args, buffer, dtype, channels in self._instructions:
+        for number, function, args, buffer, dtype, channels, spent in self._instructions:
             if number == first:
                 target = out
             else:
@@ -166,6 +170,8 @@ class Runner:
                 target = np.moveaxis(target, -3, -1) if planar else target
             function(*[values[arg] for arg in args], out=target)
             values[number] = target
+            for arg in spent:  # an array that is not from the scratch would otherwise live until the last step
+                values[arg] = None
         return [None if output is None else values[output] for output in self._outputs]
 
 
