@@ -94,7 +94,7 @@ def test_statistics_that_miss_samples(options, monkeypatch):
     [
         (statistics.Ranges, {}),
         (statistics.Moments, {"method": "zscore"}),
-        (statistics.Moments, {"method": "lcn"}),
+        (lcn.Deviations, {"method": "lcn"}),
         (percentiles.Histograms, {"percentile": (5, 95)}),
         (flatfield.Gains, {"method": "flatfield", "flat": np.abs(Y) + 1}),
     ],

@@ -1,8 +1,11 @@
 """`normalize --method lcn`: local contrast normalization (Jarrett et al., 2009)."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import lru_cache
 from math import exp, inf, nan
+from operator import add
+from sys import float_info
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,9 +14,9 @@ from imgops.channels import fold
 from imgops.devices import HOST, device_of
 from imgops.model import Array, Block, Passes, Probe, Region
 from imgops.operations.home import Call, Decision, Program
-from imgops.operations.normalization import NormalizationHome, decision, normalized
+from imgops.operations.normalization import NormalizationHome, decision, normalized, require_finite
 from imgops.operations.samples import Samples
-from imgops.operations.statistics import Moments, in_groups
+from imgops.operations.statistics import Ranges, in_groups
 from imgops.operations.windows import CHANNELS, COLUMNS, ROWS, planar, window_sum
 from imgops.spec.dtypes import real_type
 from imgops.spec.recipe import Lcn, Operand, Recipe, Statistics
@@ -21,6 +24,8 @@ from imgops.spec.values import Real
 from imgops.steps.expression import either, given, where
 from imgops.steps.formula import Formula
 from imgops.steps.run import run
+
+_WIDEST_RANGE = 2.0**300  # of samples that are squared as they are; its inverse is the narrowest
 
 
 class LcnHome(NormalizationHome):
@@ -31,18 +36,30 @@ class LcnHome(NormalizationHome):
         return decision(call, operation, real_type(call.sides[0].dtype))
 
     def inspect(self, recipe: Recipe, names: Sequence[str]) -> Passes[Recipe]:
-        """Find each page's smallest sample. Unless that is taken off, a flat picture is noise divided by noise."""
-        parts = (yield FloorProbe()).parts
-        floors = np.full((*recipe.shape[:-3], 1, 1, parts[0][1].shape[-1]), inf)
-        for pages, lows in parts:
-            floors[pages] = np.fmin(floors[pages], lows)
-        return recipe._replace(operation=recipe.operation._replace(floors=floors.tobytes()))
+        """Find each page's smallest sample, and the unit to compute in.
+
+        Unless that sample is subtracted, a flat picture is noise divided by noise.
+        """
+        parts = (yield PageRangeProbe()).parts
+        shape = (*recipe.shape[:-3], 1, 1, parts[0][1].low.shape[-1])
+        lows, highs = np.full(shape, inf), np.full(shape, -inf)
+        for pages, ranges in parts:
+            lows[pages], highs[pages] = Ranges(lows[pages], highs[pages]).merge(ranges)
+        widest = np.max((highs - lows).reshape(-1, shape[-1]), axis=0, initial=0)
+        operation = recipe.operation._replace(floors=lows.tobytes(), units=tuple(map(_unit, widest.tolist())))
+        return recipe._replace(operation=operation)
 
     def measure(self, recipe: Recipe, names: Sequence[str]) -> Passes[Statistics]:
-        return Statistics({"contrast": tuple((yield ContrastProbe(_halo(recipe.operation))).mean.tolist())})
+        counts, totals = yield ContrastProbe(_halo(recipe.operation))
+        means = tuple(total / max(count, 1) for count, total in zip(counts, totals, strict=True))
+        require_finite(means, "mean contrast", names[0])
+        return Statistics({"contrast": means})
 
     def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
-        least = np.array(figures["contrast"], np.float64)
+        pairs = zip(figures["contrast"], recipe.operation.units, strict=True)
+        ratios = [Fraction(mean) / Fraction(unit) for mean, unit in pairs]
+        # Under --shared the mean comes from other files too, and may overflow in this one's unit.
+        least = np.array([ratio if ratio <= float_info.max else inf for ratio in ratios], np.float64)
 
         def window(block: Block) -> Array:
             distance, deviation = _contrast(block, recipe)
@@ -56,6 +73,16 @@ class LcnHome(NormalizationHome):
 
 def _halo(operation: Lcn) -> int:
     return operation.size - 1  # the window is applied twice
+
+
+def _unit(width: float) -> float:
+    """Return a power of two to divide samples of so wide a range by, so that their squares fit float64.
+
+    The formula gives the same for any multiple of the samples, and dividing by a power of two rounds nothing.
+    """
+    if width > _WIDEST_RANGE:
+        return _WIDEST_RANGE**2
+    return _WIDEST_RANGE**-2 if 0 < width < 1 / _WIDEST_RANGE else 1.0
 
 
 @lru_cache(maxsize=16)
@@ -77,12 +104,24 @@ def _channel_sums(x: Array) -> Array:
     return fold(np.add, x) if device is HOST else device.xp.sum(x, axis=-1, keepdims=True)
 
 
-def _contrast(block: Block, recipe: Recipe) -> tuple[Array, Array]:
-    """The block's distance from the local mean, and the local deviation."""
+def _above_floors(block: Block, recipe: Recipe) -> Array:
+    """Return the samples less their page's smallest, in the operation's units, with NaN for those left out."""
     operation: Lcn = recipe.operation
-    x, device = _samples(block, recipe, nan), block.device
+    x, put = _samples(block, recipe, nan), block.device.put
+    floors = np.frombuffer(operation.floors).reshape(*recipe.shape[:-3], 1, 1, -1)[block.region[:-2]]
+    if set(operation.units) == {1}:
+        x -= put(floors)
+        return x
+    # Shrinking comes before the subtraction and enlarging after it, so that no step can overflow.
+    shrink, enlarge = np.maximum(operation.units, 1), np.minimum(operation.units, 1)
+    return (x / put(shrink) - put(floors / shrink)) / put(enlarge)
+
+
+def _contrast(block: Block, recipe: Recipe) -> tuple[Array, Array]:
+    """Return the block's distance from the local mean, and the local deviation, both in the operation's units."""
+    operation: Lcn = recipe.operation
+    x, device = _above_floors(block, recipe), block.device
     xp = device.xp
-    x -= device.put(np.frombuffer(operation.floors).reshape(*recipe.shape[:-3], 1, 1, -1)[block.region[:-2]])
     spread = 2 * float(operation.sigma) * float(operation.sigma)
     weights = [exp(-(i * i) / spread) if spread else 0.0 for i in range(1, operation.size // 2 + 1)]
     absent = xp.isnan(x)
@@ -110,34 +149,56 @@ def _contrast(block: Block, recipe: Recipe) -> tuple[Array, Array]:
     return block.crop(x), xp.sqrt(block.crop(local_mean(x * x)))
 
 
-class Floors(NamedTuple):
-    """The smallest finite samples of blocks, by the pages they belong to."""
+class PageRanges(NamedTuple):
+    """The smallest and largest finite samples of blocks, by the pages they belong to."""
 
-    parts: tuple[tuple[Region, Array], ...]
+    parts: tuple[tuple[Region, Ranges], ...]
 
     def merge(self, other: Self) -> Self:
         (pages, mine), (next_pages, theirs) = self.parts[-1], other.parts[0]
         if pages != next_pages:
             return type(self)(self.parts + other.parts)
-        return type(self)((*self.parts[:-1], (pages, np.fmin(mine, theirs)), *other.parts[1:]))
+        return type(self)((*self.parts[:-1], (pages, mine.merge(theirs)), *other.parts[1:]))
 
 
-class FloorProbe(Probe):
-    def tally(self, block: Block, recipe: Recipe) -> Floors:
+class PageRangeProbe(Probe):
+    """Finds each page's range. For types whose squares always fit float64, it gives the low end for both."""
+
+    def tally(self, block: Block, recipe: Recipe) -> PageRanges:
+        device, xp, x = block.device, block.device.xp, _samples(block, recipe, inf)
         axes = (ROWS, COLUMNS) if recipe.operation.per_channel else (ROWS, COLUMNS, CHANNELS)
-        lows = block.device.xp.min(_samples(block, recipe, inf), axis=axes, keepdims=True)
-        return Floors(((block.region[:-2], block.device.get(lows)),))
+        lows = device.get(xp.min(x, axis=axes, keepdims=True))
+        if recipe.operands[0].dtype == "float64":
+            highs = device.get(xp.max(x, axis=axes, keepdims=True))
+            if np.isinf(highs).any():  # some samples are left out
+                highs = device.get(xp.max(_samples(block, recipe, -inf), axis=axes, keepdims=True))
+        else:
+            highs = np.where(np.isinf(lows), -inf, lows)
+        return PageRanges(((block.region[:-2], Ranges(lows, highs)),))
+
+
+class Deviations(NamedTuple):
+    """The count and the sum of local deviations: one of each, or one for each channel.
+
+    The sums are fractions, which neither overflow nor underflow where files of other units are merged.
+    """
+
+    counts: tuple[int, ...]
+    totals: tuple[Fraction, ...]
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(tuple(map(add, self.counts, other.counts)), tuple(map(add, self.totals, other.totals)))
 
 
 class ContrastProbe(Probe):
-    """The mean of the local deviation."""
+    """Adds up the local deviations."""
 
     sample_bytes = 16
 
     def __init__(self, halo: int) -> None:
         self.halo = halo
 
-    def tally(self, block: Block, recipe: Recipe) -> Moments:
+    def tally(self, block: Block, recipe: Recipe) -> Deviations:
         distance, deviation = _contrast(block, recipe)
         device, xp = block.device, block.device.xp
         counted = ~xp.isnan(distance)
@@ -145,5 +206,10 @@ class ContrastProbe(Probe):
             counted = fold(np.logical_or, counted) if device is HOST else xp.any(counted, axis=-1, keepdims=True)
         if recipe.alpha == "keep":
             counted = counted & (device.widened(block.crop(block.arrays[0])[..., -1:]) != 0)
-        complete = device.number(xp.all(counted))
-        return Moments.of(in_groups(deviation, True), None if complete else in_groups(counted, True))
+        rows = in_groups(deviation, True)
+        counts = [rows.shape[1]] * rows.shape[0]
+        if not device.number(xp.all(counted)):
+            counted = in_groups(counted, True)
+            rows, counts = device.zeroed(rows, ~counted), device.get(xp.count_nonzero(counted, axis=1)).tolist()
+        sums = zip(device.get(xp.sum(rows, axis=1)).tolist(), recipe.operation.units, strict=True)
+        return Deviations(tuple(counts), tuple(Fraction(total) * Fraction(unit) for total, unit in sums))

@@ -1,13 +1,16 @@
 """What the methods of `normalize` have in common."""
 
 from collections.abc import Sequence
+from sys import float_info
 
+from imgops.errors import OperandError
 from imgops.operations.home import Call, Decision, Home, Needs
 from imgops.operations.result import finished, least_alpha
 from imgops.operations.samples import samples_of
 from imgops.spec.header import Form
 from imgops.spec.options import Options
 from imgops.spec.recipe import Recipe
+from imgops.spec.values import Real
 from imgops.steps.exact import Exact
 from imgops.steps.expression import Value, either
 from imgops.steps.formula import Formula
@@ -26,6 +29,12 @@ def decision(call: Call, operation: object, dtype: str) -> Decision:
     """Alpha passes through."""
     has_alpha = call.alpha is not None
     return Decision(operation, call.store(dtype, has_alpha), has_alpha)
+
+
+def require_finite(values: Sequence[Real], statistic: str, name: str) -> None:
+    """Refuse a statistic that overflows float64, because dividing by it would turn every sample into 0."""
+    if any(abs(value) > float_info.max for value in values):
+        raise OperandError(f"{name}: the {statistic} is too large for float64; scale the samples down first")
 
 
 def normalized(recipe: Recipe, value: Exact | Value, count: bool, missing: Value | None = None) -> Formula:

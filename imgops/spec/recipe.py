@@ -151,6 +151,7 @@ class Lcn(NamedTuple):
     sigma: Fraction
     per_channel: bool
     floors: bytes = b""  # each page's smallest sample as float64, once the core has looked
+    units: tuple[float, ...] = ()  # the power of two that it divides the samples by: one, or one for each channel
 
 
 class Flatfield(NamedTuple):
@@ -236,4 +237,4 @@ class Statistics(NamedTuple):
 
     figures: dict[str, tuple[Real, ...]]  # each has one value, or one for each channel; NaN without samples
     ranked: tuple[dict[int, float], ...] = ()  # the samples that percentiles lie between, by rank
-    verified_span: float | None = None  # once the verifier has confirmed them: how much it found the samples to span
+    verified_ranges: tuple[tuple[float, float], ...] | None = None  # once confirmed: lcn's least and greatest samples

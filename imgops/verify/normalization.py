@@ -1,14 +1,14 @@
 """The normalizations, recomputed from statistics that `statistics.confirmed` has confirmed."""
 
 from fractions import Fraction
-from math import isnan, lcm
+from math import isnan, lcm, ulp
 from typing import Any, assert_never
 
 import numpy as np
 
 from imgops.model import Array, Block
 from imgops.spec.dtypes import RANGES
-from imgops.spec.recipe import Flatfield, Lcn, Lrn, MinMax, Norm, Recipe, Store, ZScore
+from imgops.spec.recipe import Flatfield, Lcn, Lrn, MinMax, Norm, Recipe, Statistics, Store, ZScore
 from imgops.spec.values import Real
 from imgops.verify import cv
 from imgops.verify.sides import Expected, Side, any_of, least_alpha
@@ -69,11 +69,24 @@ def _lrn(side: Side, operation: Lrn, store: Store) -> Bounds:
     )
 
 
-def contrast(side: Side, operation: Lcn) -> tuple[Array, Array]:
-    """The distance from the local mean, which is NaN for a sample that is left out, and the local deviation."""
+def reach_and_units(ranges: Array) -> tuple[Array, Array]:
+    """Return each range's largest magnitude, and a power of two near it in whose units squares fit float64.
+
+    Each row has a least and a greatest sample. Without samples the least is above the greatest.
+    """
+    reach = np.maximum(np.maximum(-ranges[:, 0], ranges[:, 1]), 0)
+    return reach, np.where(reach > 0, np.ldexp(0.5, np.frexp(reach)[1]), 1)
+
+
+def contrast(side: Side, operation: Lcn, units: Array) -> tuple[Array, Array]:
+    """Return the distance from the local mean and the local deviation, both divided by `units`.
+
+    The distance is NaN for a sample that is left out.
+    """
     present = np.isfinite(side.values) if side.missing is None else np.isfinite(side.values) & ~side.missing
     axes = (-3, -2) if operation.per_channel else (-3, -2, -1)
-    x = cv.subtract(side.values, np.min(side.values, axes, keepdims=True, where=present, initial=np.inf))
+    x = side.values / units
+    x = cv.subtract(x, np.min(x, axes, keepdims=True, where=present, initial=np.inf))
     steps = (np.arange(operation.size) - operation.size // 2) / float(operation.sigma)
     taps = cv.exp(cv.multiply(cv.multiply(steps, steps), -0.5))
 
@@ -86,18 +99,22 @@ def contrast(side: Side, operation: Lcn) -> tuple[Array, Array]:
     return distance, cv.sqrt(cv.divide(window(cv.multiply(distance, distance)), weight))
 
 
-def lcn_noise(operation: Lcn, span: float) -> float:
-    """How far rounding can move a local mean or deviation, among samples that span so much."""
-    return 16 * operation.size * EPSILON * span
+def lcn_units_and_noise(operation: Lcn, ranges: Array) -> tuple[Array, Array]:
+    """Return each range's unit, and how far rounding can move a local mean or deviation in that unit."""
+    _, units = reach_and_units(ranges)
+    widths = np.maximum(ranges[:, 1] / units - ranges[:, 0] / units, 0)
+    return units, 16 * operation.size * EPSILON * widths
 
 
-def _lcn(side: Side, operation: Lcn, least: tuple[Real, ...], span: float, store: Store) -> Bounds:
-    distance, deviation = contrast(side, operation)
-    divisor = np.maximum(deviation, np.array(least, np.float64))
+def _lcn(side: Side, operation: Lcn, statistics: Statistics, store: Store) -> Bounds:
+    units, noise = lcn_units_and_noise(operation, np.array(statistics.verified_ranges))
+    distance, deviation = contrast(side, operation, units)
+    means = zip(statistics.figures["contrast"], units.tolist(), strict=True)
+    # A mean that underflows in these units must not pass for 0, which would mean that every result is 0.
+    least = [max(float(Fraction(mean) / Fraction(unit)), ulp(0)) if mean else 0.0 for mean, unit in means]
+    divisor = np.maximum(deviation, np.array(least))
     value = np.where(divisor == 0, distance * 0, cv.divide(distance, divisor))
-    return stored_near(
-        value, np.where(divisor == 0, 0, lcn_noise(operation, span) * (1 + np.abs(value)) / divisor), store
-    )
+    return stored_near(value, np.where(divisor == 0, 0, noise * (1 + np.abs(value)) / divisor), store)
 
 
 def _field(block: Block, recipe: Recipe, role: Any) -> Any:
@@ -125,12 +142,11 @@ def expect(
     block: Block,
     recipe: Recipe,
     operation: MinMax | ZScore | Norm | Lrn | Lcn | Flatfield,
-    figures: Figures,
-    span: float,
+    statistics: Statistics,
 ) -> Expected:
     """It includes the halo."""
     store, a = recipe.store.first, Side.of(block, recipe, 0)
-    missing = a.missing
+    figures, missing = statistics.figures, a.missing
     match operation:
         case MinMax():
             lows, highs = ([Fraction(0 if isnan(end) else end) for end in figures[name]] for name in ("low", "high"))
@@ -144,7 +160,7 @@ def expect(
         case Lrn():
             bounds = _lrn(a, operation, store)
         case Lcn():
-            bounds = _lcn(a, operation, figures["contrast"], span, store)
+            bounds = _lcn(a, operation, statistics, store)
         case Flatfield():
             value = _flatfield(block, recipe, a, figures["gain"])
             bounds = stored_near(value, 0, store)

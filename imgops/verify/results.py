@@ -49,7 +49,7 @@ def _of_operation(block: Block, recipe: Recipe, statistics: Statistics, silhouet
         case Comparison():
             return comparison.expect(block, recipe, operation)
         case MinMax() | ZScore() | Norm() | Lrn() | Lcn() | Flatfield():
-            return normalization.expect(block, recipe, operation, statistics.figures, statistics.verified_span or 0)
+            return normalization.expect(block, recipe, operation, statistics)
         case Copy():
             a = Side.of(block, recipe, 0)
             return Expected(exactly(a.values), None, a.alpha)

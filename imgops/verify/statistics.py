@@ -28,7 +28,7 @@ from imgops.spec.recipe import (
 )
 from imgops.spec.values import Real
 from imgops.verify import cv
-from imgops.verify.normalization import Figures, contrast, gain_of, halo, lcn_noise
+from imgops.verify.normalization import Figures, contrast, gain_of, halo, lcn_units_and_noise, reach_and_units
 from imgops.verify.sides import Side
 from imgops.verify.storing import EPSILON
 
@@ -60,6 +60,7 @@ class Sums(Probe):
     units: Sequence[float] | None = None
     marks: Sequence[Sequence[float]] | None = None
     hidden_too: bool = False  # count fully transparent pixels
+    lcn_units: Sequence[float] = ()  # what the local deviation is divided by as it is computed
 
     def __post_init__(self) -> None:
         self.halo = halo(self.of)
@@ -72,7 +73,7 @@ class Sums(Probe):
         x = a.values
         counted: Any = np.isfinite(x) if a.missing is None else np.isfinite(x) & ~a.missing
         if isinstance(self.of, Lcn):
-            x = contrast(a, self.of)[1]
+            x = contrast(a, self.of, np.array(self.lcn_units))[1]
             counted = counted if self.per_channel else counted.any(axis=-1, keepdims=True)
         if recipe.alpha == "keep" and not self.hidden_too:
             counted = counted & (a.alpha != 0)
@@ -96,12 +97,10 @@ class Sums(Probe):
         return Table(np.array([self._row(samples, group) for group, samples in enumerate(groups)], np.float64))
 
 
-def _agree(
-    name: str, figure: str, ours: Sequence[Real], theirs: Sequence[Real], slack: Sequence[float] | Array
-) -> None:
+def _agree(name: str, figure: str, ours: Sequence[Real], theirs: Sequence[Real], slack: Sequence[Real] | Array) -> None:
     for group, (other, room) in enumerate(zip(theirs, slack, strict=True)):
         own = ours[group % len(ours)]
-        if own != other and not (isnan(own) and isnan(other)) and not abs(float(own - other)) <= room:
+        if own != other and not (isnan(own) and isnan(other)) and not abs(own - other) <= room:
             raise MismatchError(
                 f"{name}: verification failed: {figure} is {float(own)}, but OpenCV makes it {float(other)}"
             )
@@ -140,24 +139,25 @@ def _confirm_range(operation: MinMax, statistics: Statistics, name: str) -> Pass
         _agree(name, figure, statistics.figures[figure], theirs, [0] * len(ends))
 
 
-def _reach_and_units(rows: Array) -> tuple[Array, Array]:
-    """Each group's largest size, and a power of two near it, in which squares cannot overflow."""
-    reach = np.where(rows[:, 2] > 0, np.maximum(-rows[:, 0], rows[:, 1]), 0)
-    return reach, np.where(reach > 0, np.ldexp(0.5, np.frexp(reach)[1]), 1)
+def _confirm_contrast(operation: Lcn, figures: Figures, name: str) -> Passes[tuple[tuple[float, float], ...]]:
+    """Check lcn's mean contrast, and return the least and the greatest sample of each group."""
+    ranges = (yield Sums(operation.per_channel, hidden_too=True)).rows[:, :2]
+    units, noise = lcn_units_and_noise(operation, ranges)
+    probe = Sums(operation.per_channel, operation, units=[1] * len(units), lcn_units=units.tolist())
+    _, _, count, total, _, _ = (yield probe).rows.T
+    means = total / np.maximum(count, 1)
 
+    def in_sample_units(values: Array) -> list[Fraction]:
+        return [Fraction(value) * Fraction(unit) for value, unit in zip(values, units, strict=True)]
 
-def _confirm_contrast(operation: Lcn, figures: Figures, name: str) -> Passes[float]:
-    rows = (yield Sums(operation.per_channel, hidden_too=True)).rows
-    span, (_, units) = float(np.max(rows[:, 1] - rows[:, 0], initial=0)), _reach_and_units(rows)
-    _, _, count, total, _, _ = (yield Sums(operation.per_channel, operation, units=units.tolist())).rows.T
-    theirs = total / np.maximum(count, 1) * units
-    _agree(name, "the mean contrast", figures["contrast"], theirs, _RELATIVE * theirs + lcn_noise(operation, span))
-    return span
+    room = _RELATIVE * means + noise
+    _agree(name, "the mean contrast", figures["contrast"], in_sample_units(means), in_sample_units(room))
+    return tuple((least, greatest) for least, greatest in ranges.tolist())
 
 
 def _confirm_sums(operation: ZScore | Norm | Flatfield, figures: Figures, name: str) -> Passes[None]:
     probe = Sums(True, operation) if isinstance(operation, Flatfield) else Sums(operation.per_channel)
-    reach, units = _reach_and_units((yield probe).rows)
+    reach, units = reach_and_units((yield probe).rows[:, :2])
     probe = replace(probe, units=units.tolist())
     least, greatest, count, total, sizes, squares = (yield probe).rows.T
     mean = np.where(least == greatest, least / units, total / count)
@@ -176,12 +176,12 @@ def _confirm_sums(operation: ZScore | Norm | Flatfield, figures: Figures, name: 
 
 
 def confirmed(statistics: Statistics, recipe: Recipe, name: str) -> Passes[Statistics]:
-    """The statistics, with how much lcn's samples span; or an error, unless they are those of the samples."""
+    """The statistics, with the ranges of lcn's samples; or an error, unless they are those of the samples."""
     operation: Operation = recipe.operation
-    span = 0.0
+    ranges: tuple[tuple[float, float], ...] = ()
     match operation:
         case Lcn():
-            span = yield from _confirm_contrast(operation, statistics.figures, name)
+            ranges = yield from _confirm_contrast(operation, statistics.figures, name)
         case MinMax():
             yield from _confirm_range(operation, statistics, name)
         case ZScore() | Norm() | Flatfield():
@@ -190,4 +190,4 @@ def confirmed(statistics: Statistics, recipe: Recipe, name: str) -> Passes[Stati
             pass  # they measure nothing
         case _:
             assert_never(operation)
-    return statistics._replace(verified_span=span)
+    return statistics._replace(verified_ranges=ranges)

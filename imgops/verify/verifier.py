@@ -44,7 +44,7 @@ class Verifier:
         return found
 
     def _confirmed(self, statistics: Statistics, recipe: Recipe) -> Statistics:
-        if statistics.verified_span is not None:
+        if statistics.verified_ranges is not None:
             return statistics
 
         def confirm() -> Statistics:
