@@ -33,7 +33,7 @@ def decision(call: Call, operation: object, dtype: str) -> Decision:
 
 def require_finite(values: Sequence[Real], statistic: str, name: str) -> None:
     """Refuse a statistic that overflows float64, because dividing by it would turn every sample into 0."""
-    if any(abs(value) > float_info.max for value in values):
+    if any(max(value, -value) > float_info.max for value in values):
         raise OperandError(f"{name}: the {statistic} is too large for float64; scale the samples down first")
 
 

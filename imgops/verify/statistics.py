@@ -100,7 +100,7 @@ class Sums(Probe):
 def _agree(name: str, figure: str, ours: Sequence[Real], theirs: Sequence[Real], slack: Sequence[Real] | Array) -> None:
     for group, (other, room) in enumerate(zip(theirs, slack, strict=True)):
         own = ours[group % len(ours)]
-        if own != other and not (isnan(own) and isnan(other)) and not abs(own - other) <= room:
+        if own != other and not (isnan(own) and isnan(other)) and not -room <= own - other <= room:
             raise MismatchError(
                 f"{name}: verification failed: {figure} is {float(own)}, but OpenCV makes it {float(other)}"
             )
