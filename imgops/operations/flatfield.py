@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import nan
+from math import frexp, nan
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from imgops.errors import OperandError
 from imgops.model import Array, Block, Passes, Probe
 from imgops.operations.home import Call, Decision, Program
-from imgops.operations.normalization import NormalizationHome, decision, normalized
+from imgops.operations.normalization import NormalizationHome, decision, normalized, require_finite
 from imgops.operations.samples import samples_of
 from imgops.operations.statistics import RangeProbe, Ranges, in_groups
 from imgops.spec.dtypes import FLOATS, RANGES, depths_are_mixed, full_scale
@@ -65,11 +65,17 @@ class FlatfieldHome(NormalizationHome):
                 f"--flat {names[1]} is no brighter than the dark in most samples; "
                 "check that the two are not swapped, and any --flat-dark"
             )
+        require_finite(total.tolist(), "sum of the flat", names[1])
         return Statistics({"gain": tuple((total / size).tolist())})
 
     def program(self, recipe: Recipe, figures: dict[str, tuple[Real, ...]], count: bool) -> Program:
         x, dark, gain = samples_of(recipe, 0).stored.astype("float64"), _field(recipe, "dark"), _gain(recipe)
-        value = (x if dark is None else x - dark) * figures["gain"] / gain  # dividing last keeps exact ties exact
+        means, divisor = figures["gain"], gain
+        if "float64" in recipe.operation.depths:
+            # A power of two near the mean cancels exactly, and keeps the product from overflowing or underflowing.
+            units = tuple(2.0 ** min(frexp(mean)[1], 1023) for mean in means)
+            means, divisor = tuple(mean / unit for mean, unit in zip(means, units, strict=True)), gain / units
+        value = (x if dark is None else x - dark) * means / divisor  # dividing last keeps exact ties exact
         value = where(gain <= 0, 0, value)
         marks_missing = recipe.store.nodata is not None or recipe.store.masked
         return Program(normalized(recipe, value, count, value.test("isnan") if marks_missing else None))

@@ -10,12 +10,15 @@ from imgops.model import Array, Block
 from imgops.spec.dtypes import RANGES
 from imgops.spec.recipe import Flatfield, Lcn, Lrn, MinMax, Norm, Recipe, Statistics, Store, ZScore
 from imgops.spec.values import Real
-from imgops.verify import cv
+from imgops.verify import cv, functions
 from imgops.verify.sides import Expected, Side, any_of, least_alpha
 from imgops.verify.storing import EPSILON, EXACT_BELOW, Bounds, by_channel, channel, stored_near, stored_quotient
 
 Figures = dict[str, tuple[Real, ...]]
 _FLOAT64_ULPS = 8
+_HUGE_MEAN = 2.0**970  # from here on x - mean can overflow
+_LARGEST_LOG = 600  # of a step of lrn that is still far from overflow and underflow
+_SHIFT = 550  # samples are scaled by two to this power, or its inverse, where their squares do not fit float64
 
 
 def halo(operation: object) -> int:
@@ -49,20 +52,44 @@ def _standardized(x: Array, figures: Figures, store: Store) -> Bounds:
         np.nan_to_num(np.array(each, np.float64), posinf=np.inf)
         for each in (figures.get("mean", (0,)), figures.get("std") or figures["norm"])
     )
-    value = np.where(divisor == 0, np.where(np.isfinite(x), 0, x), cv.divide(cv.subtract(x, mean), divisor))
+    if np.abs(mean).max() < _HUGE_MEAN:
+        quotient = cv.divide(cv.subtract(x, mean), divisor)
+    else:
+        quotient = cv.multiply(cv.divide(cv.subtract(cv.divide(x, 2), mean / 2), divisor), 2)
+    value = np.where(divisor == 0, np.where(np.isfinite(x), 0, x), quotient)
     return stored_near(value, 0, store)
+
+
+def _sums_of_squares(x: Array, operation: Lrn) -> Array:
+    """Return the sum of the squares in each sample's window."""
+    return (cv.filter_planes if operation.within else cv.filter_rows)(cv.multiply(x, x), np.ones(operation.size))
+
+
+def _log_of_any_base(x: Array, sums: Array, operation: Lrn, alpha: float) -> Array:
+    """Return ln(k + alpha·Σx²), even where the sums have overflowed or underflowed."""
+    log_sums, _ = functions.log(sums)
+    for shift, unfit in ((-_SHIFT, log_sums > _LARGEST_LOG), (_SHIFT, log_sums < -_LARGEST_LOG)):
+        shifted, _ = functions.log(_sums_of_squares(cv.multiply(x, 2.0**shift), operation))
+        log_sums = np.where(unfit, cv.subtract(shifted, 2 * shift * np.log(2)), log_sums)
+    return np.logaddexp(np.log(float(operation.k)), cv.add(log_sums, np.log(alpha)))
 
 
 def _lrn(side: Side, operation: Lrn, store: Store) -> Bounds:
     x = side.real if side.missing is None else np.where(side.missing, 0, side.real)
-    window, terms = np.ones(operation.size), operation.size * (2 if operation.within else 1)
-    sums = (cv.filter_planes if operation.within else cv.filter_rows)(cv.multiply(x, x), window)
+    sums, terms = _sums_of_squares(x, operation), operation.size * (2 if operation.within else 1)
     count = operation.size ** (2 if operation.within else 1) if operation.average else 1
-    logarithm = cv.log(cv.add(cv.multiply(sums, float(operation.alpha / count)), float(operation.k)))
-    beta = float(operation.beta)
+    alpha, beta = float(operation.alpha / count), float(operation.beta)
+    logarithm = cv.log(cv.add(cv.multiply(sums, alpha), float(operation.k)))
     value = cv.divide(x, cv.exp(cv.multiply(logarithm, beta))) if beta else x
-    # Each term of the sum is rounded, and the power multiplies that and its own error.
-    ulps = 4 + abs(beta) * (terms + 4 + np.nan_to_num(np.abs(logarithm), posinf=0))
+    extreme = np.isinf(sums) | (np.abs(logarithm) > _LARGEST_LOG / max(abs(beta), 1))
+    if beta and extreme.any():
+        logarithm = np.where(extreme, _log_of_any_base(x, sums, operation, alpha), logarithm)
+        half_power, _ = functions.exp(cv.multiply(logarithm, beta / 2))
+        value = np.where(extreme, cv.divide(cv.divide(x, half_power), half_power), value)
+    # Each term of the sum is rounded, and the power multiplies that and its own error. In float64 the errors of the
+    # logarithm and the exponential above count too.
+    log_ulps = np.nan_to_num(np.abs(logarithm), posinf=0) * (4 if operation.work == "float64" else 1)
+    ulps = 4 + abs(beta) * (terms + 4 + log_ulps)
     info = np.finfo(operation.work)
     return stored_near(
         value, np.where(value == 0, 0, ulps * float(info.eps) * np.abs(value) + float(info.smallest_subnormal)), store
@@ -135,7 +162,11 @@ def gain_of(block: Block, recipe: Recipe) -> Array:
 def _flatfield(block: Block, recipe: Recipe, a: Side, mean_gain: tuple[Real, ...]) -> Array:
     gain, dark = gain_of(block, recipe), _field(block, recipe, "dark")
     less_dark = a.values if dark is None else cv.subtract(a.values, dark)
-    return np.where(gain <= 0, 0, cv.divide(cv.multiply(less_dark, np.array(mean_gain, np.float64)), gain))
+    means, divisor = np.array(mean_gain, np.float64), gain
+    if "float64" in recipe.operation.depths:  # whose product with the mean may overflow or underflow
+        units = np.ldexp(1.0, np.frexp(means)[1].clip(None, 1023))
+        means, divisor = means / units, cv.divide(gain, units)
+    return np.where(gain <= 0, 0, cv.divide(cv.multiply(less_dark, means), divisor))
 
 
 def expect(
