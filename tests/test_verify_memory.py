@@ -150,9 +150,16 @@ def test_a_long_formula_of_integers_past_64_bits_holds_few_terms_at_once():
     assert result.ravel().tolist() == [(n**3 + 150 * n) % 251 for n in x.ravel().tolist()] and peak < 10
 
 
+def test_the_look_up_table_of_a_long_formula_is_built_in_parts():
+    x = noise((512, 512), "uint16")
+    formula = "**".join(["x", *(f"(x * 0.{n} * 0 + 1)" for n in range(101, 221))])  # x to the power of 1
+    result, peak = with_peak_megabytes(imgops.calc, formula, {"x": x}, jobs=1)
+    assert (result == x).all() and peak < 25
+
+
 @pytest.mark.parametrize(("name", "function"), [("min", np.minimum), ("max", np.maximum)])
 def test_a_formula_that_ends_in_min_or_max_may_become_a_look_up_table(name, function):
     x = save("x.npy", X).astype(int)
-    [result] = imgops.run("calc", f"{name}(x * 3 // 7, x % 50)", "x=x.npy", output="out.npy", verify=True)
+    [result] = imgops.run("calc", f"{name}(x // 3, x % 50)", "x=x.npy", output="out.npy", verify=True)
     assert result.status == "ok", result.message
-    assert (load("out.npy") == function(x * 3 // 7, x % 50)).all()
+    assert (load("out.npy") == function(x // 3, x % 50)).all()

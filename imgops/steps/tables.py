@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from imgops.channels import FEW
-from imgops.model import Array, Block
+from imgops.model import Array, Block, whole
 from imgops.spec.dtypes import RANGES, itemsize
 from imgops.steps.expression import UNBOUNDED, Numbers
 from imgops.steps.formula import Formula, Step, needed
@@ -18,6 +18,7 @@ _COSTS = {"floor_divide": 4, "divide": 2, "sqrt": 2, "where": 3, "remainder": 20
 _COSTS |= dict.fromkeys(("asinh", "exp", "expm1", "log", "log1p", "tanh"), 8)
 _TRANSLATING, _TAKING = 5, 48
 _USES_AN_ENTRY = 4  # a table pays once each entry is looked up so often
+_BUILDING_BYTES = 8 << 20  # of temporaries for each row of a table
 
 
 def _cost(step: Step, steps: Sequence[Step]) -> int:
@@ -54,9 +55,14 @@ def _table(steps: Sequence[Step], number: int, origins: Sequence[Step]) -> Array
     codes = [np.arange(256 ** itemsize(each.dtype)).astype(f"u{itemsize(each.dtype)}") for each in origins]
     grids = np.meshgrid(*codes, indexing="ij")
     arrays = [grid.reshape(1, 1, -1, 1).view(each.dtype) for grid, each in zip(grids, origins, strict=True)]
-    with np.errstate(all="ignore"):
-        [table] = Runner(steps, [number])(Block((slice(0, 1), slice(0, 1), slice(0, grids[0].size)), arrays))
-    return np.ascontiguousarray(table[0, 0].T)
+    runner, parts = Runner(steps, [number]), []
+    entries = _BUILDING_BYTES // max(runner.sample_bytes, 1)  # a long formula may need hundreds of temporaries
+    for start in range(0, grids[0].size, entries):
+        inputs = [x[:, :, start : start + entries] for x in arrays]
+        with np.errstate(all="ignore"):
+            [part] = runner(Block(whole(inputs[0].shape[:-1]), inputs))
+        parts.append(part[0, 0].T)
+    return np.ascontiguousarray(np.concatenate(parts, axis=-1))
 
 
 def _translate(index: Array, table: Array, out: Array) -> Array:
