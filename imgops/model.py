@@ -113,8 +113,8 @@ class Decoded(Source):
 
 
 def held(source: Source, threads: int) -> Source:
-    """The source, read once and then kept in memory."""
-    if source.resident is not None:
+    """Return a source that is read once and then kept in memory. An array stays where it is, on any device."""
+    if source.resident is not None or source.on_device is not None:
         return source
     kept = Decoded(source.header, lambda: source.reader(threads)(whole(source.header.form.shape)))
     kept.footprint = source.footprint + source.header.form.nbytes
@@ -131,6 +131,8 @@ class Pages(Source):
         self.reads_like(source)
         form = source.header.form
         self.header = source.header._replace(form=form._replace(shape=(stop - start, *form.shape[1:])))
+        if source.on_device is not None:
+            self.on_device = source.on_device[start:stop, ...]
 
     def reader(self, threads: int = 1) -> Reader:
         read, start = self._source.reader(threads), self._start

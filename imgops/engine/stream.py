@@ -103,12 +103,15 @@ def sweep(
     """
     read = [source for source in sources if source]
     shape = (*shape[:-1], max([shape[-1], *[operand.shape[-1] for operand in operands]]))
+    has_device_arrays = any(source.on_device is not None for source in read)
+    if has_device_arrays:
+        # A CUDA stream is current on one thread only. Another thread could read an array before it is computed.
+        settings = settings._replace(threads=1)
     feeds, numbers = _feeds(sources, operands, shape, settings.threads, device)
     in_memory = not [feed for feed in feeds if feed.kept is None]
     samples = _band_samples(read, cuts)
-    if device is not HOST and any(source.on_device is not None for source in read):
-        settings = settings._replace(threads=1)  # the caller's stream is this thread's alone
-        samples *= _LONGER_ON_DEVICES if cuts.any_size else 1
+    if has_device_arrays:
+        samples *= _LONGER_ON_DEVICES if cuts.any_size and device is not HOST else 1
     elif in_memory and cuts.any_size and settings.threads > 1:
         samples = _even_turns(samples, prod(shape), settings.threads)
     # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
