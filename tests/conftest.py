@@ -1,4 +1,6 @@
 import os
+import threading
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -33,3 +35,21 @@ def tiny_bands(monkeypatch):
         monkeypatch.setattr(stream, "BLOCK_BYTES", block or band)
 
     return shrink
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def copies_to_host(torch, monkeypatch):
+    """A list that gets the size and the thread of each tensor that is turned into a numpy array."""
+    copies, to_numpy = [], torch.Tensor.numpy
+
+    def recorded(tensor, **options):
+        copies.append(SimpleNamespace(bytes=tensor.nbytes, thread=threading.current_thread()))
+        return to_numpy(tensor, **options)
+
+    monkeypatch.setattr(torch.Tensor, "numpy", recorded)
+    return copies

@@ -33,7 +33,10 @@ def on_torch(name):
 def _torch_devices():
     if not find_spec("torch"):
         return []
-    accelerator = import_module("torch").accelerator
+    torch = import_module("torch")
+    if torch.__version__ < "2.7":  # it cannot be asked for any accelerator that is available
+        return ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    accelerator = torch.accelerator
     kind = accelerator.current_accelerator(check_available=True)
     return ["cpu", *(f"{kind.type}:{index}" for index in range(accelerator.device_count() if kind else 0))]
 

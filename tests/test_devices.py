@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,11 +23,6 @@ on_torch_devices = pytest.mark.parametrize("name", TORCH_DEVICES)
 fewer = settings(max_examples=settings().max_examples // 5)
 A, B = noise(seed=1), noise(seed=2)
 QUANT = {"quant_a": (0.02, 128), "quant_b": (0.05, 120), "quant_out": (0.1, 128)}
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
 
 
 @contextmanager
@@ -196,26 +192,61 @@ def test_a_type_that_the_device_lacks_is_refused_by_name():
         imgops.normalize(a, method="zscore")
 
 
-def flushed(x):
-    xp = x.__array_namespace__()
-    return xp.where(xp.abs(x) < 2.0**-126, 0.0, x) if x.dtype == xp.float32 else x
-
-
-@pytest.mark.parametrize("fault", ["reciprocal", "denormals", "function"])
+@pytest.mark.parametrize("fault", ["reciprocal", "function"])
 def test_the_trial_refuses_a_device_that_computes_otherwise(fault, monkeypatch):
-    place = on_strict("device2")  # no other test has left formulas ready for it
-    x = place.put(np.float32([1e-40, 3]))
-    xp, astype = x.__array_namespace__(), device_of(x).astype
+    x = on_strict("device2").put(np.float32([1, 3]))  # no other test has left formulas ready for this device
+    xp = x.__array_namespace__()
     if fault == "reciprocal":
         monkeypatch.setattr(xp, "divide", lambda a, b: a * (1 / b))
-    elif fault == "function":
-        monkeypatch.setattr(xp, "exp", lambda a: 2.718**a)
     else:
-        monkeypatch.setattr(device_of(x), "astype", lambda x, dtype, copy=False: astype(flushed(x), dtype, copy))
-        assert imgops.verdict(x, place.put(np.float32([0, 3]))).differing == 1
-    formula = {"reciprocal": "x / 7", "denormals": "x > 0", "function": "exp(x)"}[fault]
+        monkeypatch.setattr(xp, "exp", lambda a: 2.718**a)
+    formula = {"reciprocal": "x / 7", "function": "exp(x)"}[fault]
     with pytest.raises(imgops.MismatchError, match=r"fails the trial of this formula: for .* where numpy gives"):
         imgops.preload("calc", formula, {"x": x})
+
+
+def test_a_verdict_is_made_on_the_host_if_the_device_fails_the_trial(monkeypatch):
+    a, b = moved([np.float32([1, 3]), np.float32([2, 3])], on_strict("device2"))
+    monkeypatch.setattr(a.__array_namespace__(), "subtract", lambda x, y: x * 0)
+    assert imgops.verdict(a, b).differing == 1
+
+
+@np.errstate(all="ignore")
+def hard_pairs(dtype):
+    """Every pair of some sizes from the whole range of a float type, in rows long enough for vector kernels."""
+    limits = np.finfo(dtype)
+    extremes = [limits.smallest_subnormal, 3 * limits.smallest_subnormal, limits.tiny, limits.max / 3, limits.max]
+    random = np.exp2(np.random.default_rng(0).uniform(limits.minexp, limits.maxexp, 30))
+    sizes = np.array([0, 1e-10, 0.1, 1, 3, 7.5, 1e20, 1e300, np.inf, np.nan, *extremes, *random]).astype(dtype)
+    return np.meshgrid(*[np.concatenate([sizes, -sizes])] * 2)
+
+
+@np.errstate(all="ignore")
+def check_remainder_and_quotient(place, dtype):
+    a, b = hard_pairs(dtype)
+    operands = dict(zip("ab", moved([a, b], place), strict=True))
+    for formula, function in (("a % b", np.remainder), ("a // b", np.floor_divide)):
+        expected = function(a.astype("float64"), b.astype("float64"))
+        actual = back(imgops.calc(formula, operands, dtype="float64"), place)
+        same(actual, expected)
+        same(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_remainder_and_floor_division_of_floats_are_numpys(place, dtype):
+    check_remainder_and_quotient(place, dtype)
+
+
+def test_a_library_whose_floor_division_is_the_floor_of_a_quotient(monkeypatch):
+    """CuPy's is, and its remainder follows from that. Only its fmod is exact."""
+    place = on_strict("device2")
+    xp = device_of(place.put(A)).xp
+    monkeypatch.setattr(xp, "floor_divide", lambda x, y: xp.floor(x / y))
+    monkeypatch.setattr(xp, "remainder", lambda x, y: x - xp.floor(x / y) * y)
+    monkeypatch.setattr(xp, "fmod", lambda x, y: place.put(np.fmod(place.get(x), place.get(y))), raising=False)
+    same(back(imgops.calc("a // 0.1", {"a": place.put(np.float64([1]))}), place), np.float64([9]))
+    check_remainder_and_quotient(place, "float64")
 
 
 def test_numpy_calls_import_no_other_array_library():
@@ -243,8 +274,62 @@ def test_elementwise_calls_never_read_from_the_device(torch):
     }
     for dtype, found in results.items():
         assert {(x.device.type, x.shape, x.dtype) for x in found} == {("meta", A.shape, dtype)}
-    with pytest.raises(imgops.OperandError, match="has to read samples"):
-        imgops.normalize(a)
+    for options in ({}, {"percentile": (1, 99)}):
+        with pytest.raises(imgops.OperandError, match="has to read samples"):
+            imgops.normalize(a, **options)
+
+
+STACK = noise((2, 200, 300, 3), "float32")
+MASK = noise((200, 300)) > 99
+STAYING = {
+    "ssim": lambda put: imgops.verdict(put(STACK[0]), put(STACK[1]), metrics=["ssim"], jobs=2).ssim,
+    "other shapes": lambda put: imgops.verdict(put(STACK[0]), put(STACK[1, 1:]), jobs=2).equal,
+    "a verdict's page": lambda put: imgops.verdict(put(STACK), put(STACK[::-1]), page=1, jobs=2).differing,
+    "a page": lambda put: imgops.subtract(put(STACK), put(STACK[0]), page=1, jobs=2),
+    "a page's channel": lambda put: imgops.normalize(put(STACK), page=1, select="c=2", jobs=2),
+    "the frames' page": lambda put: imgops.combine([put(STACK), put(STACK[::-1])], page=1, jobs=2),
+    "zscore": lambda put: imgops.normalize(put(STACK), method="zscore", jobs=2),
+    "lcn": lambda put: imgops.normalize(put(STACK), method="lcn", size=3, jobs=2),
+    "percentiles": lambda put: imgops.normalize(put(STACK), percentile=(1, 99), jobs=2),
+    "a flat from the host": lambda put: imgops.normalize(put(STACK), method="flatfield", flat=STACK[0] ** 2, jobs=2),
+}
+COPYING = {
+    "a flat": lambda put: imgops.normalize(STACK, method="flatfield", flat=put(STACK[0] ** 2), jobs=2),
+    "a mask": lambda put: imgops.verdict(*STACK, ignore=put(MASK), jobs=2).differing,
+    "verify": lambda put: imgops.normalize(put(STACK), verify=True, jobs=2),
+}
+
+
+@on_torch_devices
+@pytest.mark.parametrize("case", STAYING)
+def test_only_figures_leave_the_device(name, case, copies_to_host, tiny_bands):
+    place = on_torch(name)
+    tiny_bands(200_000)
+    expected, actual = STAYING[case](np.asarray), STAYING[case](place.put)
+    assert sum(copy.bytes for copy in copies_to_host) < STACK[0].nbytes / 10
+    assert {copy.thread for copy in copies_to_host} <= {threading.current_thread()}
+    np.testing.assert_allclose(back(actual, place) if np.ndim(expected) else actual, expected, atol=1e-5, strict=True)
+
+
+@on_torch_devices
+@pytest.mark.parametrize("case", COPYING)
+def test_a_tensor_is_read_on_the_callers_thread(name, case, copies_to_host, tiny_bands):
+    """A CUDA stream is current on that thread alone."""
+    tiny_bands(20_000)
+    COPYING[case](on_torch(name).put)
+    assert {copy.thread for copy in copies_to_host} == {threading.current_thread()}
+
+
+def test_pytorch_needs_no_accelerator_module(torch, monkeypatch):
+    """It came with PyTorch 2.6."""
+    monkeypatch.setattr(torch, "accelerator", None, raising=False)
+    assert imgops.add(torch.ones(2), 41).tolist() == [42, 42]
+
+
+def test_an_older_pytorch_than_the_oldest_is_refused(torch, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.2.2"))
+    with pytest.raises(imgops.UsageError, match=r"PyTorch 2\.2\.2 is too old: imgops needs 2\.3 or later"):
+        imgops.add(torch.ones(2, device="meta:7"), 1)  # a device that no other test has met
 
 
 @on_torch_devices

@@ -44,6 +44,8 @@ def red_pixels(highlight):
 
 
 class Failures(dict):
+    __hash__ = object.__hash__  # pytest before 9.1 keeps its plugins in a set
+
     def pytest_runtest_logreport(self, report):
         if report.failed:
             self[report.head_line] = report.longrepr.reprcrash.message

@@ -7,6 +7,7 @@ import numpy as np  # noqa: F401 - for the examples
 
 from imgops.api.calls import Operand, Second, array_call, computed, opened
 from imgops.api.repeated import short_way
+from imgops.devices.denormals import keeping_denormals
 from imgops.errors import UsageError
 from imgops.model import Array
 from imgops.spec.options import ArithmeticOptions, MaskOptions, MultiplyOptions, NormalizeOptions, VerdictOptions
@@ -14,6 +15,7 @@ from imgops.spec.values import PathLike
 from imgops.spec.verdict import Verdict
 
 
+@keeping_denormals
 def _compute(command: str, group: type, given: Sequence[Any], out: Array | None, keywords: Mapping[str, Any]) -> Array:
     if out is None and command != "normalize" and (function := short_way(command, group, given, keywords)):
         return function(*given)
@@ -83,6 +85,7 @@ def normalize(a: Operand, *, out: Array | None = None, **options: Unpack[Normali
     return _compute("normalize", NormalizeOptions, (a,), out, options)
 
 
+@keeping_denormals
 def verdict(a: Operand, b: Second, *, highlight: PathLike | None = None, **options: Unpack[VerdictOptions]) -> Verdict:
     """Whether B equals the reference A, with the figures. The verdict is true only if they are equal.
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any, Unpack
 
 from imgops.api.calls import as_number, as_path, checked
+from imgops.devices.denormals import keeping_denormals
 from imgops.errors import UsageError
 from imgops.runner import Run
 from imgops.spec.options import RunOptions
@@ -35,6 +36,7 @@ def _one_argument(name: str, value: Any) -> str:
     return arguments[0]
 
 
+@keeping_denormals
 def run(
     verb: str,
     *operands: PathLike | Sequence[PathLike] | Numbers | Mapping[str, PathLike | Numbers],

@@ -8,6 +8,7 @@ import numpy as np
 
 from imgops.api.calls import new_result, require_device_out
 from imgops.devices import device_of
+from imgops.devices.denormals import thread_flushes_denormals
 from imgops.job.device import device_for
 from imgops.job.inputs import Inputs
 from imgops.model import Array, Block, from_working, numpy_type, to_working, whole
@@ -43,11 +44,13 @@ def on_device(formula: Formula, recipe: Recipe, examples: Sequence[Any], general
     runner, xp, region = device_runner(formula, device), device.xp, whole(recipe.shape[:-1])
     kinds = [(type(x), x.shape, x.dtype, x.device) for x in examples]
     device.stored_type(recipe.store.dtype)
+    if runner.may_flush():
+        return general
     constants = runner.constants()
     device.wait()  # so that they are ready for any stream
 
     def call(*arrays: Any, out: Any = None) -> Any:
-        if len(arrays) != len(kinds):
+        if len(arrays) != len(kinds) or thread_flushes_denormals() or runner.may_flush():  # it can differ by thread
             return general(*arrays, out=out)
         for x, (library, shape, dtype, where) in zip(arrays, kinds, strict=True):
             if type(x) is not library or x.shape != shape or x.dtype != dtype or x.device != where:
@@ -92,7 +95,7 @@ def on_numba(formula: Formula, recipe: Recipe, cores: int, general: Any) -> Call
         return fits and not any([np.may_share_memory(x, out) for x in arrays])  # noqa: C419 - a generator is slower
 
     def call(*arrays: Any, out: Any = None) -> Any:
-        if len(arrays) != len(kinds):
+        if len(arrays) != len(kinds) or thread_flushes_denormals():
             return general(*arrays, out=out)
         for x, (own_shape, own_type) in zip(arrays, kinds):  # noqa: B905 - `strict` costs a tenth of the call
             if type(x) is not np.ndarray or x.shape != own_shape or x.dtype != own_type or not x.flags.c_contiguous:

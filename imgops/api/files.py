@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from imgops.api.calls import Operand, as_origin, as_path, checked, computed, opened
+from imgops.devices.denormals import keeping_denormals
 from imgops.files.claims import Claims
 from imgops.files.extension import asked_extension
 from imgops.files.publish import Output, exists_error
@@ -24,12 +25,14 @@ def claimed(path: PathLike, operands: Sequence[Any], overwrite: bool) -> Output:
     return output
 
 
+@keeping_denormals
 def read(path: Operand, **options: Unpack[ReadOptions]) -> Array:
     """A file's true samples, in RGB order and with any alpha last: H×W, or H×W×C after any outer axes."""
     verb, parsed = checked("read", ReadOptions, options)
     return computed(verb, parsed, [as_origin(path, "the file", parsed)], None)
 
 
+@keeping_denormals
 def write(path: PathLike, array: Operand, **options: Unpack[WriteOptions]) -> None:
     """Write samples in the format of the path's extension, whole or not at all. Replacing needs `overwrite`."""
     verb, parsed = checked("write", WriteOptions, options)

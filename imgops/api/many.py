@@ -10,6 +10,7 @@ import numpy as np
 
 from imgops.api.calls import Call, Operand, Second, as_number, as_origin, as_path, checked, computed
 from imgops.devices import HOST, device_of
+from imgops.devices.denormals import keeping_denormals
 from imgops.errors import UsageError
 from imgops.files import listing
 from imgops.model import Array
@@ -30,6 +31,7 @@ def calc_call(formula: str, operands: Mapping[str, Any], keywords: Mapping[str, 
     return verb, options, given
 
 
+@keeping_denormals
 def calc(
     formula: str, operands: Mapping[str, Second], *, out: Array | None = None, **options: Unpack[CalcOptions]
 ) -> Array:
@@ -77,6 +79,7 @@ def combine_call(frames: Any, keywords: Mapping[str, Any], temporaries: ExitStac
     return verb, options, [_frames(frames, options, temporaries)]
 
 
+@keeping_denormals
 def combine(
     frames: "Operand | Iterable[Operand]", *, out: Array | None = None, **options: Unpack[CombineOptions]
 ) -> Array:

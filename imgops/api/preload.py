@@ -15,6 +15,7 @@ from imgops.comparing.home import VERDICT
 from imgops.comparing.sides import sides_of
 from imgops.comparing.verdict import judge
 from imgops.devices import HOST, Device, device_of
+from imgops.devices.denormals import keeping_denormals
 from imgops.engine.stream import PassSettings
 from imgops.errors import OperandError, UsageError
 from imgops.files.named import with_files
@@ -138,6 +139,7 @@ class _Preloaded:
                 operands[position] = memory_source(value, example.header.name, self._options)
         return [self._frames._replace(origins=tuple(operands))] if self._frames else operands
 
+    @keeping_denormals
     def __call__(self, *given: Any, out: Any = None) -> Any:
         if self._verb == "verdict" and out is not None:
             raise UsageError("out= does not apply to a verdict")
@@ -146,6 +148,7 @@ class _Preloaded:
             return judge(inputs, self.settings) if self._verb == "verdict" else result_of(inputs, self.settings, out)
 
 
+@keeping_denormals
 def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
     """The array function of that name, for operands with the shape, type and device of these examples.
 

@@ -68,7 +68,7 @@ def _why_not_alike(inputs: Inputs, settings: PassSettings, cause: str) -> str:
     if may_align:
         inputs = inputs.for_several_passes(settings.threads)
     for given, source in zip(inputs.given, inputs.sources, strict=True):
-        if given.role == "operand":
+        if given.role == "operand" and source.on_device is None:  # an array cannot be damaged
             operand = as_picture(given, inputs.options)
             for _ in sweep([source], [operand], operand.shape, lambda band: None, settings, Cuts()):
                 pass

@@ -12,6 +12,7 @@ from imgops.devices.library import CupyDevice, LibraryDevice
 from imgops.errors import UsageError
 
 _known: dict[tuple[type, str], Device] = {}
+_OLDEST_TORCH = "2.3"  # the first that has uint16, and works with numpy 2
 
 
 def library_device(array: Any) -> Device:
@@ -35,6 +36,10 @@ def _new_device(array: Any) -> Device:
 
 @cache
 def _torch_device(where: Any) -> LibraryDevice:
+    if (version := import_module("torch").__version__) < _OLDEST_TORCH:  # PyTorch compares it as a version
+        raise UsageError(
+            f"PyTorch {version} is too old: imgops needs {_OLDEST_TORCH} or later; pip install --upgrade torch"
+        )
     from imgops.devices.pytorch import TorchDevice
 
     return TorchDevice(where)

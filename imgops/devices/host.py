@@ -1,5 +1,6 @@
 """numpy on the host. Other devices replace these methods, so numpy's own shortcuts are safe here."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,17 @@ class Device:
     def get(self, x: Any) -> NDArray[Any]:
         """An array of this device as numpy's, which may share its memory. It waits for the device."""
         return x
+
+    def flushes(self, dtype: str) -> bool:
+        """Return whether this device's arithmetic takes denormals of that type for 0."""
+        return False
+
+    def denormal_masks(self, operands: Iterable[Any]) -> list[Any]:
+        """Return, for each operand of a type that this device flushes, where its samples are too small for it."""
+        return []
+
+    def require_no_denormals(self, masks: Sequence[Any]) -> None:
+        """Raise DenormalError if any of the masks is true anywhere. Unless there are none, it waits for the device."""
 
     def count(self, truths: Any) -> int:
         return int(self.xp.count_nonzero(truths))

@@ -1,6 +1,6 @@
 """A device of any Array API library."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from math import inf
 from typing import Any
@@ -9,9 +9,10 @@ import numpy as np
 from array_api_compat import is_writeable_array
 from numpy.typing import NDArray
 
+from imgops.devices.denormals import SMALLEST_SAFE, DenormalError
 from imgops.devices.host import Device, numpy_type
 from imgops.errors import OperandError, UsageError
-from imgops.spec.dtypes import FLOATS, SIGNIFICAND_BITS, itemsize
+from imgops.spec.dtypes import FLOATS, SIGNIFICAND_BITS, itemsize, real_type
 
 _WIDER = {"uint16": "int32", "uint32": "int64"}
 _NOT_IN_THE_STANDARD = ("float16", "bfloat16")
@@ -25,6 +26,7 @@ class LibraryDevice(Device):
         self.xp, self.where, self.name = xp, where, name
         self._types = self._find_types()
         self._names = {own: name for name, own in self._types.items()}
+        self._flushes: dict[str, bool] = {}
 
     def _find_types(self) -> dict[str, Any]:
         halves = {name: getattr(self.xp, name) for name in _NOT_IN_THE_STANDARD if hasattr(self.xp, name)}
@@ -106,17 +108,50 @@ class LibraryDevice(Device):
         if not isinstance(x, np.ndarray):
             return x
         own = self.stored_type(x.dtype.name)
-        # Libraries take numpy's own types only, and some want them writable and with plain strides.
-        plain = x.astype(np.float32 if x.dtype.name == "bfloat16" else x.dtype)
+        if x.dtype.name == "bfloat16":
+            # Libraries take numpy's own types only. It goes as bits, since a cast from float32 may flush denormals.
+            return self.put(x.view(np.int16)).view(own)
+        plain = x.astype(x.dtype)  # a copy: some libraries want an array that is writable and has plain strides
         return self.xp.astype(self.xp.asarray(plain, device=self.where), own, copy=False)
 
     def get(self, x: Any) -> NDArray[Any]:
         if self.dtype_of(x) == "bfloat16":
-            return self._to_numpy(self.astype(x, "float32")).astype(numpy_type("bfloat16"))
+            return self._to_numpy(self.bits(x)).view(numpy_type("bfloat16"))
         return self._to_numpy(x)
 
     def _to_numpy(self, x: Any) -> NDArray[Any]:
         return np.from_dlpack(x, device="cpu")
+
+    def flushes(self, dtype: str) -> bool:
+        if dtype not in self._flushes:
+            self._flushes[dtype] = self._loses_denormals(dtype, samples=64)
+        return self._flushes[dtype]
+
+    def _loses_denormals(self, dtype: str, samples: int) -> bool:
+        """Triple so many copies of the type's smallest denormal, and return whether any comes out wrong."""
+        if dtype not in FLOATS or not self.holds_samples:
+            return False
+        smallest = np.ones(samples, f"int{8 * itemsize(dtype)}").view(numpy_type(dtype))
+        x = self.astype(self.put(smallest), real_type(dtype))
+        tripled = self.astype((x + x) * 1.5, dtype)
+        return self.count(self.bits(tripled) != 3) > 0
+
+    def near_denormal(self, x: Any) -> Any:
+        """Return where floats are not 0 but below SMALLEST_SAFE, even if the device compares denormals as 0."""
+        if not hasattr(x, "view"):  # without their bits, any zeros could be denormals
+            return self.xp.abs(x) < SMALLEST_SAFE[self.dtype_of(x)]
+        dtype = numpy_type(self.dtype_of(x))
+        integer = np.dtype(f"int{8 * dtype.itemsize}")
+        smallest_safe = int(np.array(SMALLEST_SAFE[dtype.name], dtype).view(integer))
+        magnitude = self.bits(x) & int(np.iinfo(integer).max)
+        return (magnitude > 0) & (magnitude < smallest_safe)
+
+    def denormal_masks(self, operands: Iterable[Any]) -> list[Any]:
+        return [self.near_denormal(x) for x in operands if self.flushes(self.dtype_of(x))]
+
+    def require_no_denormals(self, masks: Sequence[Any]) -> None:
+        if masks and self.count(self.xp.stack([self.xp.any(mask) for mask in masks])):
+            raise DenormalError(f"{self.name} flushes denormals to 0, and this work has some; compute with numpy")
 
     def taken(self, x: Any, indices: Mapping[int, Sequence[int]]) -> Any:
         """Only these indices along these axes."""
@@ -157,6 +192,12 @@ class LibraryDevice(Device):
     def packed(self, x: Any) -> Any:
         return x
 
+    def fmod(self, x: Any, y: Any) -> Any:
+        """Return C's exact remainder, which has the sign of x."""
+        if hasattr(self.xp, "fmod"):  # it is not in the standard, but CuPy's `remainder` is not exact
+            return self.xp.fmod(x, y)
+        return self.xp.copysign(self.xp.remainder(self.xp.abs(x), self.xp.abs(y)), x)
+
     def dot(self, x: Any, y: Any) -> Any:
         return self.xp.sum(x * y, axis=-1)  # a matrix product may be taken in TF32 or less
 
@@ -181,10 +222,15 @@ class LibraryDevice(Device):
         return xp.where(xp.signbit(x), bits + int(np.iinfo(integer).min), bits)
 
     def histogram(self, places: Any, length: int) -> NDArray[Any]:
-        values, counts = self.xp.unique_counts(places)
+        # Most bins are empty, and all of them together can be larger than the picture. Only the others are copied.
+        values, counts = (self.get(self.astype(x, "int32")) for x in self._unique_counts(places))
         histogram = np.zeros(length, np.intp)
-        histogram[self.get(values)] = self.get(counts)
+        histogram[values] = counts
         return histogram
+
+    def _unique_counts(self, places: Any) -> tuple[Any, Any]:
+        """Return the numbers that occur in a flat array of small whole numbers, and how often each does."""
+        return self.xp.unique_counts(places)
 
 
 class CupyDevice(LibraryDevice):

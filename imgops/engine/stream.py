@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgops.devices import HOST, Device
+from imgops.devices.denormals import DenormalError
 from imgops.engine.feed import Feed
 from imgops.engine.regions import cut, pad, take, within_rows
 from imgops.model import Array, Block, Region, Scratch, Source, T, extent, relative, whole
@@ -99,7 +100,8 @@ def sweep(
 ) -> Generator[T, None, None]:
     """What `work` makes of each band of the shape, in order. Closing the generator stops all reading.
 
-    A source that is None is not read. The bands are on the device, wherever their sources are.
+    A source that is None is not read. The bands are on the device, wherever their sources are. If the device would
+    flush a denormal in one, `work` is given that band again on the host.
     """
     read = [source for source in sources if source]
     shape = (*shape[:-1], max([shape[-1], *[operand.shape[-1] for operand in operands]]))
@@ -121,10 +123,7 @@ def sweep(
     if cuts.only_rows is not None:
         regions = within_rows(regions, cuts.only_rows)
 
-    def finish(region: Region, fed: Sequence[Array] | None = None) -> tuple[Region, T]:
-        frame = pad(region, cuts.halo, shape)
-        fed = fed or [feed(frame) for feed in feeds]
-        fed = fed if device is HOST else [device.put(array) for array in fed]
+    def work_on(region: Region, frame: Region, fed: Sequence[Any]) -> T:
         arrays: list[Any] = [None if number is None else fed[number] for number in numbers]
         try:
             scratch = _spare_scratch.pop()
@@ -133,7 +132,19 @@ def sweep(
         with np.errstate(all="ignore"):
             result = work(Band(Block(region, arrays, frame if cuts.halo else None, scratch), shape, cuts.halo))
         _spare_scratch.append(scratch)
-        return region, result
+        return result
+
+    def finish(region: Region, fed: Sequence[Array] | None = None) -> tuple[Region, T]:
+        frame = pad(region, cuts.halo, shape)
+        fed = fed or [feed(frame) for feed in feeds]
+        if device is not HOST:
+            fed = [device.put(array) for array in fed]
+            try:
+                device.require_no_denormals(device.denormal_masks(fed))
+                return region, work_on(region, frame, fed)
+            except DenormalError:
+                fed = [device.get(array) for array in fed]
+        return region, work_on(region, frame, fed)
 
     if settings.threads == 1 or prod(shape) <= samples:
         finished = (finish(region) for region in regions)

@@ -82,10 +82,10 @@ def bands(
         missing = np.zeros((*extent(region), 1), bool) if recipe.store.masked else None
         for place, block in band.blocks(sample_bytes):
             _, unfit, moved, absent = compute_block(program, block, out[place])
-            clipped += 0 if unfit is None else device.count(unfit)
-            gave_way += 0 if moved is None else device.count(moved)
+            clipped += 0 if unfit is None else block.device.count(unfit)
+            gave_way += 0 if moved is None else block.device.count(moved)
             if missing is not None and absent is not None:
-                missing[place] = device.get(absent)
+                missing[place] = block.device.get(absent)
         return Computed(region, out, clipped, gave_way, missing, pack and pack(region, out))
 
     in_place = into is not None
@@ -96,14 +96,16 @@ def bands(
 
 
 def result_on_device(computation: Computation, device: Any) -> Any:
-    """The whole result, as an array of that device. Nothing is read from it."""
+    """Return the whole result as an array of that device."""
     inputs, recipe, _, program, settings = computation
     xp, dtype = device.xp, recipe.store.dtype
     if program is None:
         return device.empty(recipe.array_shape, dtype)
 
     def work(band: Band) -> tuple[Region, Any]:
-        return band.whole.region, device.narrowed(compute_block(program, band.whole)[0], dtype)
+        block = band.whole  # which is on the host if it has denormals that the device would flush
+        samples = block.device.narrowed(compute_block(program, block)[0], dtype)
+        return block.region, device.put(samples)
 
     result = None
     cuts = Cuts(halo=program.halo, sample_bytes=itemsize(dtype), any_size=True)

@@ -39,9 +39,9 @@ def device_for(inputs: Inputs) -> Device:
 
 
 def tried_device(formula: Formula | None, inputs: Inputs) -> Device:
-    """Where a pass with this formula is made. --device is refused if it fails the trial; arrays go to the host then.
+    """Return where a pass with this formula is made.
 
-    Some devices take a denormal for 0, and would so call different samples equal.
+    A device that fails the trial could call different samples equal. So --device is refused, and arrays go to the host.
     """
     device = device_for(inputs)
     if formula and device is not HOST:

@@ -100,9 +100,14 @@ class FrameReader:
 
     def pile_on_device(self, region: Region) -> Any:
         """All the frames of another library's array over a region, where they are."""
-        samples = self._source.on_device
-        pile = self._of_tensor(lambda part: samples[(*part, ...)], slice(0, self._length), region)
-        return device_of(samples).widened(pile)
+        device = device_of(self._source.on_device)
+
+        def read(part: Region) -> Any:
+            samples = self._source.on_device[(*part, ...)]
+            device.require_no_denormals(device.denormal_masks([samples]))
+            return samples
+
+        return device.widened(self._of_tensor(read, slice(0, self._length), region))
 
     def _converted(self, *arrays: Array) -> Array:
         if self._conversion is None:

@@ -43,18 +43,12 @@ def _measure(probe: Probe, inputs: Inputs, recipe: Recipe, settings: PassSetting
     # Sums depend on the cuts, which must therefore not follow the threads. Arrays on a device have only one.
     on_device = device is not HOST and "device" not in inputs.options
     cuts = Cuts(probe.halo, only_rows=probe.rows, small_results=not probe.large_tallies, any_size=on_device)
+    if may_settle:
+        settings = PassSettings()
+    elif on_device:  # even a pass that reads only a flat from the host belongs on the caller's stream
+        settings = settings._replace(threads=1)
     tally = None
-    with closing(
-        sweep(
-            inputs.sources,
-            recipe.operands,
-            recipe.shape,
-            work,
-            PassSettings() if may_settle else settings,
-            cuts,
-            device,
-        )
-    ) as bands:
+    with closing(sweep(inputs.sources, recipe.operands, recipe.shape, work, settings, cuts, device)) as bands:
         for found in bands:
             tally = found if tally is None else tally.merge(found)
             if probe.is_settled(tally):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from imgops.devices import HOST, Device, device_of
+from imgops.devices.denormals import DenormalError
 from imgops.job.frames import FrameReader, Piece, parts_of, pile_type
 from imgops.job.frames_in_turn import in_turn
 from imgops.job.temporary import Temporary
@@ -145,14 +146,18 @@ class Reduced(Source):
 
     @np.errstate(all="ignore")
     def _computed_on(self, device: Device) -> Any:
-        """The whole result, where the frames are. Nothing is read from there."""
+        """The whole result, where the frames are. Only a part with denormals that it would flush goes to the host."""
         shape, dtype = self._reduction.shape, self.header.form.dtype
         result = device.empty(shape, dtype)
         parts = parts_of(whole(shape), max(_DEVICE_SAMPLES // self._frames, 1), picture=False) if self._samples else []
         for part in parts:
-            of_each = [reader.pile_on_device(part) for reader in self._readers]
-            pile = of_each[0] if len(of_each) == 1 else device.xp.concat(of_each)
-            reduced = device.narrowed(_from_pile(pile, part, self._reduction), dtype)
+            try:
+                of_each = [reader.pile_on_device(part) for reader in self._readers]
+            except DenormalError:
+                reduced = device.put(self.reader()(part))
+            else:
+                pile = of_each[0] if len(of_each) == 1 else device.xp.concat(of_each)
+                reduced = device.narrowed(_from_pile(pile, part, self._reduction), dtype)
             result = device.assigned(result, (*part, ...), reduced)
         return result
 

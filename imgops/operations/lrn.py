@@ -1,6 +1,7 @@
 """`normalize --method lrn`: x / (k + alpha·Σx²)^beta."""
 
 from imgops.devices import device_of
+from imgops.devices.denormals import SMALLEST_SAFE
 from imgops.model import Array, Block
 from imgops.operations.home import Call, Decision, Program
 from imgops.operations.normalization import NormalizationHome, decision, normalized
@@ -38,7 +39,10 @@ class LrnHome(NormalizationHome):
 
         def window(block: Block) -> Array:
             x = block.arrays[0] if len(reals.steps) == 1 else run(reals, block._replace(scratch=None))[0]
-            return block.crop(_normalized(x, operation))
+            device, result = block.device, _normalized(x, operation)
+            if device.flushes(operation.work):
+                device.require_no_denormals([(device.xp.abs(result) < SMALLEST_SAFE[operation.work]) & (x != 0)])
+            return block.crop(result)
 
         values = given(len(recipe.operands), operation.work, recipe.channels)
         halo = operation.size // 2 if operation.within else 0

@@ -1,4 +1,7 @@
-"""Runs a formula's steps on a device of any Array API library. Nothing here reads from the device or waits for it."""
+"""Runs a formula's steps on a device of any Array API library.
+
+Nothing here reads from the device or waits for it, unless it flushes denormals and a step could give one.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -10,6 +13,29 @@ from imgops.spec.dtypes import FLOATS
 from imgops.spec.header import Shape
 from imgops.steps.formula import Step, needed
 from imgops.steps.inexact import tabulated
+from imgops.steps.underflow import Check, underflow_checks
+
+
+def _signs_differ(remainder: Any, y: Any) -> Any:
+    """Return where C's remainder is not Python's, which has the sign of the divisor."""
+    return (remainder != 0) & ((remainder < 0) != (y < 0))
+
+
+def _float_remainder(device: LibraryDevice, x: Any, y: Any) -> Any:
+    """Return x % y by numpy's algorithm."""
+    xp, remainder = device.xp, device.fmod(x, y)
+    return xp.copysign(xp.where(_signs_differ(remainder, y), remainder + y, remainder), y)
+
+
+def _float_floor_divide(device: LibraryDevice, x: Any, y: Any) -> Any:
+    """Return x // y by numpy's algorithm. floor(x / y), which CuPy takes, makes 1 // 0.1 ten instead of nine."""
+    xp, remainder = device.xp, device.fmod(x, y)
+    nearly_whole = (x - remainder) / y
+    nearly_whole = xp.where(_signs_differ(remainder, y), nearly_whole - 1, nearly_whole)
+    below = xp.floor(nearly_whole)
+    whole = xp.where(nearly_whole - below > 0.5, below + 1, below)
+    quotient = x / y
+    return xp.where(y == 0, quotient, xp.copysign(whole, quotient))
 
 
 def _function(step: Step, args: Sequence[Step], device: LibraryDevice) -> Callable[..., Any]:
@@ -46,7 +72,9 @@ def _function(step: Step, args: Sequence[Step], device: LibraryDevice) -> Callab
         case "minimum" if step.dtype in FLOATS:
             return lambda x, y: xp.where((x < y) | xp.isnan(x), x, y)
         case "remainder" if step.dtype in FLOATS:
-            return lambda x, y: xp.copysign(xp.remainder(x, y), y)
+            return partial(_float_remainder, device)
+        case "floor_divide" if step.dtype in FLOATS:
+            return partial(_float_floor_divide, device)
         case "clip" if step.dtype in FLOATS and args[1].op == args[2].op == "constant":
             return lambda x, low, high: xp.where(x > high, high, xp.where(x < low, low, x))
         case "clip":
@@ -75,12 +103,14 @@ class DeviceRunner:
     def __init__(self, steps: Sequence[Step], outputs: Sequence[int | None], device: LibraryDevice) -> None:
         self._device, self._outputs = device, outputs
         self._steps, self._tables = steps, tables = tabulated(steps)
-        order = needed(steps, self._outputs)
+        self._order = order = needed(steps, self._outputs)
         for number in order:
             device.working_type(steps[number].dtype)
         self._inputs = [(number, steps[number].detail) for number in order if steps[number].op == "input"]
         self._fixed = [number for number in order if steps[number].op == "constant" or number in tables]
         self._made: dict[Hashable, dict[int, Any]] = {}
+        self._float_types = [dtype for dtype in FLOATS if any(steps[number].dtype == dtype for number in order)]
+        self._checks: dict[tuple[str, ...], dict[int, Check]] = {}  # by the types that are flushed
         last_use = {arg: number for number in order for arg in steps[number].args}
         self._instructions = []
         for number in [each for each in order if steps[each].args]:
@@ -119,23 +149,55 @@ class DeviceRunner:
             }
         return self._made[queue]
 
+    def _underflow_checks(self) -> dict[int, Check]:
+        """Return a check for each step whose result the device could flush to 0."""
+        flushed = tuple([dtype for dtype in self._float_types if self._device.flushes(dtype)])
+        if not flushed:
+            return {}
+        if flushed not in self._checks:
+            self._checks[flushed] = underflow_checks(self._steps, self._order, self._tables, flushed, self._device)
+        return self._checks[flushed]
+
+    def may_flush(self) -> bool:
+        """Return whether the device could take an operand, or a value on the way, for 0."""
+        flushes_operands = any(self._device.flushes(self._steps[number].dtype) for number, _ in self._inputs)
+        return flushes_operands or bool(self._underflow_checks())
+
     def __call__(self, block: Block, constants: dict[int, Any] | None = None) -> list[Any]:
-        """The outputs, as new arrays of the block's shape, in the types that the device computes them in."""
-        device, steps = self._device, self._steps
+        """Return the outputs, as new arrays of the block's shape, in the types that the device computes them in.
+
+        The caller has checked the block's `denormal_masks`. DenormalError is raised if a step underflows.
+        """
+        outputs, underflows = self.outputs_and_underflows(block, constants)
+        self._device.require_no_denormals(underflows)
+        return outputs
+
+    def outputs_and_underflows(
+        self, block: Block, constants: dict[int, Any] | None = None
+    ) -> tuple[list[Any], list[Any]]:
+        """Return the outputs, and masks that are true where the device may have flushed a step's result to 0."""
+        device, steps, checks, underflows = self._device, self._steps, self._underflow_checks(), []
         values = dict(self.constants() if constants is None else constants)
         for number in self._fixed:
-            if steps[number].op == "constant" and (axis := steps[number].detail.axis) != -1:
+            if steps[number].op != "constant":
+                continue
+            if (axis := steps[number].detail.axis) != -1:
                 values[number] = device.xp.reshape(values[number][block.frame[axis + 1]], (-1, *[1] * (-1 - axis)))
+            if number in checks:
+                underflows.append(checks[number](values[number]))
         for number, index in self._inputs:
             values[number] = device.astype(block.arrays[index], steps[number].dtype)
         for number, function, args, spent in self._instructions:
             values[number] = function(*[values[arg] for arg in args])
+            if number in checks:
+                underflows.append(checks[number](values[number], *[values[arg] for arg in args]))
             for arg in spent:
                 values[arg] = None
-        return [
+        outputs = [
             None if output is None else self._own(values[output], (*block.extent, steps[output].channels), shared)
             for output, shared in zip(self._outputs, self._shared, strict=True)
         ]
+        return outputs, underflows
 
     def _own(self, x: Any, shape: Shape, shared: bool) -> Any:
         xp = self._device.xp

@@ -73,9 +73,17 @@ def _hard_block(steps: Sequence[Step]) -> Block:
     return Block(whole(extent), arrays if inputs else [np.zeros((*extent, 1))])
 
 
+def _pixels_with_denormals(block: Block, underflows: Sequence[Any], device: Any) -> Array:
+    """Return where a real call would notice a denormal that the device flushes, and so compute on the host."""
+    pixels = np.zeros((*block.extent, 1), bool)
+    for mask in [*device.denormal_masks(x for x in block.arrays if x is not None), *underflows]:
+        pixels |= device.get(mask).any(axis=-1, keepdims=True)
+    return pixels
+
+
 @np.errstate(all="ignore")
 def try_device(formula: Formula, device: Any) -> None:
-    """Refuse the device unless it computes this formula as numpy does."""
+    """Refuse the device unless it computes this formula as numpy does, apart from denormals that it flushes."""
     from imgops.steps.on_array_api import DeviceRunner
 
     if ("tried", device) in formula.prepared or not device.holds_samples:
@@ -83,12 +91,13 @@ def try_device(formula: Formula, device: Any) -> None:
     for steps, outputs, ulps in _parts(formula):
         block = _hard_block(steps)
         moved = block._replace(arrays=[device.put(array) for array in block.arrays])
-        results = zip(DeviceRunner(steps, outputs, device)(moved), Runner(steps, outputs)(block), strict=True)
-        for on_device, expected in results:
+        results, underflows = DeviceRunner(steps, outputs, device).outputs_and_underflows(moved)
+        left_to_host = _pixels_with_denormals(moved, underflows, device)
+        for on_device, expected in zip(results, Runner(steps, outputs)(block), strict=True):
             if on_device is None:
                 continue
             found = device.get(on_device)
-            if (wrong := disagreeing(found, expected, ulps)).any():
+            if (wrong := disagreeing(found, expected, ulps) & ~left_to_host).any():
                 at = np.unravel_index(wrong.argmax(), wrong.shape)
                 operands = [str(x[at[:-1]][at[-1] % x.shape[-1]]) for x in block.arrays if x is not None]
                 raise MismatchError(
