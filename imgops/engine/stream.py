@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgops.devices import HOST, Device
+from imgops.devices.denormals import DenormalError
 from imgops.engine.feed import Feed
 from imgops.engine.regions import cut, pad, take, within_rows
 from imgops.model import Array, Block, Region, Scratch, Source, T, extent, relative, whole
@@ -99,16 +100,20 @@ def sweep(
 ) -> Generator[T, None, None]:
     """What `work` makes of each band of the shape, in order. Closing the generator stops all reading.
 
-    A source that is None is not read. The bands are on the device, wherever their sources are.
+    A source that is None is not read. The bands are on the device, wherever their sources are. If the device would
+    flush a denormal in one, `work` is given that band again on the host.
     """
     read = [source for source in sources if source]
     shape = (*shape[:-1], max([shape[-1], *[operand.shape[-1] for operand in operands]]))
+    has_device_arrays = any(source.on_device is not None for source in read)
+    if has_device_arrays:
+        # A CUDA stream is current on one thread only. Another thread could read an array before it is computed.
+        settings = settings._replace(threads=1)
     feeds, numbers = _feeds(sources, operands, shape, settings.threads, device)
     in_memory = not [feed for feed in feeds if feed.kept is None]
     samples = _band_samples(read, cuts)
-    if device is not HOST and any(source.on_device is not None for source in read):
-        settings = settings._replace(threads=1)  # the caller's stream is this thread's alone
-        samples *= _LONGER_ON_DEVICES if cuts.any_size else 1
+    if has_device_arrays:
+        samples *= _LONGER_ON_DEVICES if cuts.any_size and device is not HOST else 1
     elif in_memory and cuts.any_size and settings.threads > 1:
         samples = _even_turns(samples, prod(shape), settings.threads)
     # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
@@ -118,10 +123,7 @@ def sweep(
     if cuts.only_rows is not None:
         regions = within_rows(regions, cuts.only_rows)
 
-    def finish(region: Region, fed: Sequence[Array] | None = None) -> tuple[Region, T]:
-        frame = pad(region, cuts.halo, shape)
-        fed = fed or [feed(frame) for feed in feeds]
-        fed = fed if device is HOST else [device.put(array) for array in fed]
+    def work_on(region: Region, frame: Region, fed: Sequence[Any]) -> T:
         arrays: list[Any] = [None if number is None else fed[number] for number in numbers]
         try:
             scratch = _spare_scratch.pop()
@@ -130,7 +132,19 @@ def sweep(
         with np.errstate(all="ignore"):
             result = work(Band(Block(region, arrays, frame if cuts.halo else None, scratch), shape, cuts.halo))
         _spare_scratch.append(scratch)
-        return region, result
+        return result
+
+    def finish(region: Region, fed: Sequence[Array] | None = None) -> tuple[Region, T]:
+        frame = pad(region, cuts.halo, shape)
+        fed = fed or [feed(frame) for feed in feeds]
+        if device is not HOST:
+            fed = [device.put(array) for array in fed]
+            try:
+                device.require_no_denormals(device.denormal_masks(fed))
+                return region, work_on(region, frame, fed)
+            except DenormalError:
+                fed = [device.get(array) for array in fed]
+        return region, work_on(region, frame, fed)
 
     if settings.threads == 1 or prod(shape) <= samples:
         finished = (finish(region) for region in regions)
