@@ -18,6 +18,7 @@ from support_science import header_of, samples_of, samples_of_source
 
 import imgops
 from imgops import formats
+from imgops.formats.shared.regions import SharedFile
 from imgops.formats.tensors import container, npz
 from imgops.spec.header import Input
 from imgops.spec.options import Options
@@ -218,3 +219,45 @@ def test_bfloat16_is_read_from_every_kind_of_file():
 def test_python_names_one_tensor_as_results_do():
     np.savez("layers.npz", first=np.uint8([1]), second=np.uint8([2]))
     assert imgops.add("layers.npz/first", "layers.npz/second").tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "within", "expected", "beyond"),
+    [
+        ("UINT8", "int32_data", [0, 255], [0, 255], [-1, 256, 300]),
+        ("INT8", "int32_data", [-128, 127], [-128, 127], [-129, 128]),
+        ("UINT16", "int32_data", [0, 65535], [0, 65535], [-1, 65536]),
+        ("INT16", "int32_data", [-32768, 32767], [-32768, 32767], [-32769, 32768]),
+        ("BOOL", "int32_data", [0, 1], [0, 255], [-1, 2, 256]),
+        ("FLOAT16", "int32_data", [0x3C00, 0xC000, -0x4000], [1, -2, -2], [-32769, 0x13C00]),
+        ("BFLOAT16", "int32_data", [0x3F80, 0xC000], [1, -2], [0x3F800000]),
+        ("UINT32", "uint64_data", [0, 2**32 - 1], [0, 2**32 - 1], [2**32, 2**64 - 1]),
+    ],
+)
+def test_an_onnx_value_must_fit_its_type(kind, field, within, expected, beyond):
+    onnx = pytest.importorskip("onnx")
+
+    def read_listed(values):
+        listed = {"dims": [len(values)], "data_type": getattr(onnx.TensorProto, kind), field: values}
+        onnx.save_tensor(onnx.TensorProto(**listed), "x.pb")
+        return imgops.read("x.pb")
+
+    assert read_listed(within).astype(float).tolist() == expected
+    for value in beyond:
+        with pytest.raises(imgops.ReadError, match=f"x.pb: .*value {value}, .*{kind.lower()} cannot hold"):
+            read_listed([0, value])
+
+
+@pytest.mark.skipif(not hasattr(os, "preadv"), reason="this system has no preadv")
+def test_no_single_read_asks_for_2_gib(monkeypatch):
+    """macOS fails such a read. The buffer is never written to here, so it takes no memory."""
+    lengths = []
+
+    def preadv(descriptor, buffers, offset):
+        lengths.append(len(buffers[0]))
+        return lengths[-1]
+
+    monkeypatch.setattr(os, "preadv", preadv)
+    with open("x.bin", "wb+") as file:
+        SharedFile(file).read_into(0, np.empty(2**31 + 5, "uint8"))
+    assert sum(lengths) == 2**31 + 5 and max(lengths) < 2**31

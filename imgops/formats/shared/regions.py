@@ -14,6 +14,8 @@ import numpy as np
 from imgops.model import Array, Region, extent
 from imgops.spec.header import Shape
 
+_LONGEST_READ = 1 << 30  # macOS refuses to read 2 GiB or more in one call, where Linux reads a part
+
 
 class SharedFile:
     """A file that several threads and forked processes may read, each at its own offsets."""
@@ -41,7 +43,7 @@ class SharedFile:
     def read_into(self, offset: int, out: Array) -> None:
         rest = out.reshape(-1).view(np.uint8).data
         while rest:
-            if not (count := self._read_some(offset, rest)):
+            if not (count := self._read_some(offset, rest[:_LONGEST_READ])):
                 raise ValueError("it ends before its samples do")
             offset, rest = offset + count, rest[count:]
 

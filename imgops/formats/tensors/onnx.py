@@ -1,5 +1,6 @@
 """An ONNX TensorProto in a .pb file, with the extra `tensors`."""
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
@@ -8,6 +9,18 @@ from imgops.formats.shared.request import Request
 from imgops.model import ArraySource, Source
 
 _LARGEST_MESSAGE = 2**31 - 1  # protobuf's limit
+# The types that a tensor may list in a wider field, with the lowest and highest value that the field may then hold.
+# A 16-bit float is listed as its bits, which some writers take for a signed number.
+_NARROW_TYPES: dict[int, tuple[int, int]] = {
+    onnx.TensorProto.BOOL: (0, 1),
+    onnx.TensorProto.UINT8: (0, 2**8 - 1),
+    onnx.TensorProto.INT8: (-(2**7), 2**7 - 1),
+    onnx.TensorProto.UINT16: (0, 2**16 - 1),
+    onnx.TensorProto.INT16: (-(2**15), 2**15 - 1),
+    onnx.TensorProto.FLOAT16: (-(2**15), 2**16 - 1),
+    onnx.TensorProto.BFLOAT16: (-(2**15), 2**16 - 1),
+    onnx.TensorProto.UINT32: (0, 2**32 - 1),
+}
 
 
 def _parsed(request: Request) -> onnx.TensorProto | None:
@@ -22,6 +35,22 @@ def _parsed(request: Request) -> onnx.TensorProto | None:
     return tensor if has_type and not tensor.HasField("segment") and min(tensor.dims, default=0) >= 0 else None
 
 
+def _require_values_in_range(request: Request, tensor: onnx.TensorProto) -> None:
+    """Refuse a listed value that the tensor's type cannot hold. onnx would keep only its low bits."""
+    if tensor.data_type not in _NARROW_TYPES or tensor.HasField("raw_data"):
+        return
+    lowest, highest = _NARROW_TYPES[tensor.data_type]
+    field = onnx.helper.tensor_dtype_to_field(tensor.data_type)
+    values = np.asarray(getattr(tensor, field), np.uint64 if field == "uint64_data" else np.int32)
+    outside = values[(values < lowest) | (values > highest)]
+    if outside.size:
+        type_name = onnx.TensorProto.DataType.Name(tensor.data_type).lower()
+        raise ReadError(
+            f"{request.name}: lists the value {outside[0]}, which its type {type_name} cannot hold; "
+            "save it again with onnx.numpy_helper.from_array"
+        )
+
+
 def open_source(request: Request) -> Source:
     if (tensor := _parsed(request)) is None:
         raise ReadError(f"{request.name}: is cut off, or no single ONNX tensor; save one with onnx.save_tensor")
@@ -29,6 +58,7 @@ def open_source(request: Request) -> Source:
         raise request.unsupported("a tensor whose samples lie in another file", "read that file with --raw")
     if tensor.data_type == onnx.TensorProto.STRING:
         raise request.unsupported("a tensor of strings", "give one of numbers")
+    _require_values_in_range(request, tensor)
     source = ArraySource.of_tensor(request.name, onnx.numpy_helper.to_array(tensor))
     source.header = source.header._replace(format=request.format)
     return source
