@@ -37,7 +37,7 @@ def channels(*definitions):
 def test_jpeg_2000_keeps_its_values(samples, bits, container):
     data = imagecodecs.jpeg2k_encode(samples, codecformat=container, reversible=True, bitspersample=bits)
     same(read_bytes(data), samples)
-    assert not source_of(data).header.form.lossy
+    assert not source_of(data, mask=True).header.form.lossy
 
 
 @pytest.mark.parametrize(
@@ -147,6 +147,37 @@ def test_avifs_clean_aperture_is_applied():
 def test_avifs_premultiplied_alpha_is_divided_out():
     data = encode(np.full((8, 8, 4), (200, 200, 200, 51), u8), "AVIF", speed=10, quality=100, alpha_premultiplied=True)
     np.testing.assert_allclose(read_bytes(data)[0, 0], (200, 200, 200, 51), atol=5)
+
+
+def layered_avif(samples):
+    """An AVIF that selects its layer 0. The selector takes the place of a profile, and is marked as essential."""
+    stored = encode(samples, "AVIF", speed=10, icc_profile=bytes(28))
+    data = bytearray(stored.replace(box(b"colr", b"prof", bytes(28)), box(b"lsel", bytes(32))))
+    data[data.index(b"ipma") + 18] |= 0x80
+    return data
+
+
+def test_a_layered_avif_that_libaom_fails_on_is_decoded_by_dav1d(monkeypatch):
+    def fail(*_, **__):
+        raise imagecodecs.AvifError("avifDecoderNthImage", 11)  # decoding of the colour planes failed
+
+    expected = read_bytes(encode(RGB, "AVIF", speed=10))
+    same(read_bytes(layered_avif(RGB)), expected)
+    monkeypatch.setattr(imagecodecs, "avif_decode", fail)
+    np.testing.assert_allclose(read_bytes(layered_avif(RGB)), expected, atol=3)
+    with pytest.raises(imgops.ReadError, match="damaged"):
+        read_bytes(encode(RGB, "AVIF", speed=10))
+
+
+def test_an_avif_that_libavif_does_not_take_is_not_called_damaged():
+    overlay = encode(RGB, "AVIF", speed=10).replace(b"av01Color", b"iovlColor")
+    not_essential = layered_avif(RGB)
+    not_essential[not_essential.index(b"ipma") + 18] &= 0x7F
+    for data in (overlay, not_essential):
+        with pytest.raises(imgops.ReadError, match="this kind of AVIF cannot be read"):
+            read_bytes(data)
+    with pytest.raises(imgops.ReadError, match="damaged"):
+        read_bytes(layered_avif(RGB)[:-9])
 
 
 def heic(samples, mode="RGB", **options):

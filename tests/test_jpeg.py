@@ -1,10 +1,12 @@
 """A JPEG whose pixels are whole is read like the clean file, and any other is an error."""
 
 import re
+import struct
 
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -139,6 +141,7 @@ def test_12_bits(lossless):
     ("frame", "cause"),
     [
         (b"\xc5\0\x11\x08\0\x28", "hierarchical"),
+        (b"\xf7\0\x11\x08\0\x28", "JPEG-LS"),
         (b"\xc0\0\x11\x08\0\0", "height"),
         (b"\xc0\0\x11\x08\xff\xff", "65500"),
     ],
@@ -146,3 +149,52 @@ def test_12_bits(lossless):
 def test_what_libjpeg_cannot_read_is_not_called_damaged(frame, cause):
     with pytest.raises(imgops.ReadError, match=f"{cause}.* not supported"):
         read_bytes(encode(RGB, "JPEG").replace(b"\xc0\0\x11\x08\0\x28", frame))
+
+
+def claiming(data, side, marker=None):
+    """The same file with a header that claims a square of this side, and perhaps another kind of coding."""
+    data = bytearray(data)
+    start = re.search(rb"\xff[\xc0-\xc3]\0", data).start()
+    data[start + 1] = marker or data[start + 1]
+    struct.pack_into(">HH", data, start + 5, side, side)
+    return bytes(data)
+
+
+def save_as_strip(name, data, side):
+    layout = {"shape": (side, side, 3), "dtype": "uint8", "photometric": "ycbcr", "rowsperstrip": side}
+    tifffile.imwrite(name, iter([data]), compression="jpeg", **layout)
+
+
+CODINGS = {
+    "baseline": lambda samples: encode(samples, "JPEG", optimize=True),
+    "progressive": lambda samples: encode(samples, "JPEG", progressive=True),
+    "12 bits": lambda samples: imagecodecs.jpeg8_encode(samples * np.uint16(16), bitspersample=12),
+    "lossless": lambda samples: imagecodecs.jpeg8_encode(samples, lossless=True),
+}
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+def test_a_size_that_the_bytes_cannot_hold_is_refused_before_decoding(coding):
+    data = claiming(CODINGS[coding](RGB), 6000)
+    save_as_strip("x.tif", data, 6000)
+    for file in (data, "x.tif"):
+        with pytest.raises(imgops.ReadError, match=r"damaged.*too short for the 6000×6000 pixels"):
+            imgops.read(file)
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+@pytest.mark.parametrize("shape", [(1001, 1203), (1001, 1203, 3)])
+def test_a_blank_picture_with_the_shortest_codes_is_long_enough(coding, shape):
+    assert not read_bytes(CODINGS[coding](np.zeros(shape, "uint8"))).any()
+
+
+def test_a_huge_and_nearly_empty_arithmetic_jpeg_must_be_trusted():
+    grey = encode(np.full((8, 8), 128, "uint8"), "JPEG")
+    # An arithmetic scan without any bytes is read as zeros, which are codes for a picture of any size.
+    data = claiming(grey[: grey.index(SCAN) + 10] + END, 4200, marker=0xC9)
+    with pytest.raises(imgops.ReadError, match=r"blank or broken; give --max-pixels 17640000 "):
+        read_bytes(data)
+    assert read_bytes(data, max_pixels=17640000).shape == (4200, 4200)
+    save_as_strip("x.tif", data, 4200)
+    with pytest.raises(imgops.ReadError, match="claims 4200×4200 pixels"):
+        imgops.read("x.tif")

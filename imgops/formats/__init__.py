@@ -1,7 +1,7 @@
 """Files in and out. Each format's module, and numpy too, is imported only when a file needs it.
 
 A module has `open_source(request)`, `encoder(target)` if the format is written, and `members(request)` if it is a
-container.
+container. PNG and JPEG also have `open_if_alone(request)`, because further pages may follow their first image.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from imgops.errors import ImgopsError, UsageError
 from imgops.formats.identify import identify, open_file
 from imgops.formats.shared.guard import Watch, reading
 from imgops.formats.shared.request import Request
-from imgops.spec.filetypes import CONTAINERS, FILE_TYPES, split_extension
+from imgops.spec.filetypes import CONCATENATED, CONTAINERS, FILE_TYPES, split_extension
 from imgops.spec.header import Form, Header, Input
 from imgops.spec.options import Options
 from imgops.spec.values import Dump
@@ -69,6 +69,19 @@ def members(source: Input) -> list[str] | None:
             return module.members(Request(file, source.name, kind, Options(), source.path))
 
 
+def _open_image(request: Request) -> Source:
+    return module_for(request.format, request.name).open_source(request)
+
+
+def _open_all_pages(request: Request) -> Source:
+    """Open a PNG or JPEG together with those that follow it."""
+    if alone := module_for(request.format, request.name).open_if_alone(request):
+        return alone
+    from imgops.formats.concatenated import open_pages
+
+    return open_pages(request, _open_image)
+
+
 def _open(file: BinaryIO, name: str, options: Options, path: str | None = None, member: str | None = None) -> Source:
     from imgops.formats import file_source
     from imgops.formats.sidecars import with_sidecars
@@ -78,7 +91,7 @@ def _open(file: BinaryIO, name: str, options: Options, path: str | None = None, 
     module, title = module_for(kind, name), FILE_TYPES[kind].title
     request = Request(file, name, kind, options, path, member, on_pick=picked.append)
     with reading(name, title, watch):
-        source = module.open_source(request)
+        source = _open_all_pages(request) if kind in CONCATENATED else module.open_source(request)
     source = file_source.choose_page(with_sidecars(source, request), options)
     return file_source.FileSource(source, file, title, watch, picked[0] if picked else None)
 

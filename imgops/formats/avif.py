@@ -1,22 +1,55 @@
 """Reading AVIF: the header by Pillow, the samples by libavif, which keeps 10 and 12 bits."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import imagecodecs
 from PIL.AvifImagePlugin import AvifImageFile
 
 from imgops.formats.shared import heif, pillow
+from imgops.formats.shared.boxes import end_of_first_file
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, upright, with_plain_alpha
 from imgops.formats.shared.threaded import DecodedOnThreads
 from imgops.model import Array, Source
 from imgops.spec.header import Form, Header
 
+_LAYER_PROPERTIES = (b"a1lx", b"a1op", b"lsel")  # the sizes of a progressive picture's layers, and which to show
+# libavif's words for a sound file that has a feature which it lacks, such as an overlay of several pictures.
+_LACKS_FEATURE = re.compile(r"Not implemented|Missing or empty image item|Unsupported depth|No codec available")
+
+
+@contextmanager
+def _telling_unsupported_from_damaged(is_layered: bool) -> Iterator[None]:
+    """Keep libavif's failures from being called damage where the file may well be sound."""
+    try:
+        yield
+    except (RuntimeError, SyntaxError) as error:  # how imagecodecs and Pillow pass them on
+        if lacking := _LACKS_FEATURE.search(str(error)):
+            raise NotImplementedError(f"libavif says: {lacking[0]}") from None
+        if is_layered and "Truncated data" not in str(error):
+            raise NotImplementedError("it has layers that libavif cannot decode") from None
+        raise
+
+
+def _decode(data: bytes, stored: Form, is_layered: bool, threads: int) -> Array:
+    """Decode all pages. A layered picture is decoded up to the layer that it selects, or to its last."""
+    try:
+        return imagecodecs.avif_decode(data, numthreads=threads)
+    except imagecodecs.AvifError:
+        # imagecodecs decodes by libaom and Pillow by dav1d, and each fails on some layered files that the other reads.
+        if not is_layered or stored.dtype != "uint8":  # Pillow gives only 8 bits
+            raise
+        return pillow.decode_frames(data, AvifImageFile, stored)
+
 
 def open_source(request: Request) -> Source:
     data = request.read_all()
+    request.refuse_image_at(end_of_first_file(data))
     properties = heif.primary_properties(data)
-    with pillow.opened(data, AvifImageFile) as image:
+    is_layered = any(kind in _LAYER_PROPERTIES for kind, _ in heif.all_properties(data))
+    with _telling_unsupported_from_damaged(is_layered), pillow.opened(data, AvifImageFile) as image:
         pages, (columns, rows), alpha = getattr(image, "n_frames", 1), image.size, image.mode.endswith("A")
         metadata = heif.with_colour(pillow.metadata_of(image), properties)
     request.limit((pages, rows, columns))
@@ -30,7 +63,9 @@ def open_source(request: Request) -> Source:
     header, orientation = upright(Header(request.name, form, "avif", metadata), not request.options["no_orient"])
 
     def decode(threads: int) -> Array:
-        samples = imagecodecs.avif_decode(data, numthreads=threads).reshape(pages, rows, columns, -1)[:, down, across]
+        with _telling_unsupported_from_damaged(is_layered):
+            samples = _decode(data, form._replace(shape=(pages, rows, columns, 3 + alpha)), is_layered, threads)
+        samples = samples.reshape(pages, rows, columns, -1)[:, down, across]
         if samples.shape[-1] > form.shape[-1]:  # grey that came as RGB
             samples = samples[..., 2:]
         return orient(with_plain_alpha(samples, bits) if alpha else samples, orientation)

@@ -90,8 +90,13 @@ def open_source(request: Request) -> Source:
     if compression > _MASKS or bits not in (1, 4, 8, 16, 24, 32):
         raise request.unsupported(f"BMP of {bits} bits with compression {compression}")
     packed = compression in (_RLE8, _RLE4)
-    if file.size < (int.from_bytes(data[2:6], "little") if packed else offset + row_bytes * rows):
+    stated_length = int.from_bytes(data[2:6], "little")  # many writers get it wrong
+    end = stated_length if packed else offset + row_bytes * rows
+    if file.size < end:
         raise ValueError("it is shorter than its header says")
+    request.refuse_image_at(end)
+    if stated_length > end:  # a profile may follow the pixels
+        request.refuse_image_at(stated_length)
     metadata = Metadata((across / 100, down / 100), "cm") if min(across, down) > 0 else Metadata()
     if (header_size, bits, compression) == (_USUAL_HEADER, 24, _PLAIN) and offset >= len(data):
         header = Header(request.name, Form((1, rows, columns, 3), "uint8"), "bmp", metadata)

@@ -14,6 +14,7 @@ from imgops.model import Array, Decoded, Source
 from imgops.spec.header import Form, Header
 
 _IMAGE, _EXTENSION, _TRAILER, _GRAPHIC_CONTROL = 0x2C, 0x21, 0x3B, 0xF9
+_START_OF_FRAME = bytes([_EXTENSION, _GRAPHIC_CONTROL, 4])
 
 
 class Outline(NamedTuple):
@@ -22,6 +23,7 @@ class Outline(NamedTuple):
     coloured: bool
     rows: int
     columns: int
+    end: int  # the offset after the trailer
 
 
 def _outline(data: bytes) -> Outline:
@@ -52,12 +54,15 @@ def _outline(data: bytes) -> Outline:
             position += 1
     except (IndexError, struct.error):
         raise ValueError("it ends before its trailer") from None
-    return Outline(frames, transparent, coloured, rows, columns)
+    return Outline(frames, transparent, coloured, rows, columns, position + 1)
 
 
 def open_source(request: Request) -> Source:
     data = request.read_all()
-    frames, alpha, coloured, rows, columns = _outline(data)
+    frames, alpha, coloured, rows, columns, end = _outline(data)
+    if data.startswith(_START_OF_FRAME, end):  # ffmpeg's image2pipe puts a trailer after each frame
+        raise request.several_images()
+    request.refuse_image_at(end)
     request.limit((frames, rows, columns))
     if ImageFile.LOAD_TRUNCATED_IMAGES:  # the host program has told Pillow to pass over a broken stream
         import imagecodecs

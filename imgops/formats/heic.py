@@ -6,7 +6,7 @@ import numpy as np
 import pillow_heif
 
 from imgops.formats.shared import heif
-from imgops.formats.shared.boxes import first_boxes
+from imgops.formats.shared.boxes import end_of_first_file, first_boxes
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, with_plain_alpha
@@ -29,6 +29,7 @@ def _samples(image: Any) -> Array:
 
 def open_source(request: Request) -> Source:
     data = request.read_all()
+    request.refuse_image_at(end_of_first_file(data))
     if b"moov" in first_boxes(data):
         raise request.unsupported("a HEIC sequence", "convert its frames to PNG or TIFF")
     # libheif makes up the tiles that it cannot decode. A whole one ends in a stop bit, so never in a zero byte.

@@ -1,16 +1,19 @@
 """Which format a file has. Its content decides, but for the formats that have no signature."""
 
 import os
+import re
 import stat
 from typing import BinaryIO
 
 from imgops.errors import ReadError
-from imgops.spec.filetypes import DUMP_EXTENSIONS, FILE_TYPES, SIGNATURE_BYTES, recognise, split_extension
+from imgops.spec.filetypes import CONCATENATED, DUMP_EXTENSIONS, FILE_TYPES, SIGNATURE_BYTES, recognise, split_extension
 from imgops.spec.header import Input
 from imgops.spec.options import Options
 
 GZIP_SIGNATURE = b"\x1f\x8b\x08"
-_GZIP_START_BYTES = 8192  # enough for a file name, the code tables and the first samples
+_LONG_START_BYTES = 8192  # enough for gzip's file name, its code tables and the first samples
+_MULTIPART_HEADERS = rb"\s*--(?:[ -~]+\r?\n)+\r?\n"  # a boundary, lines such as Content-Type, and an empty line
+_NOT_IN_TEXT = rb"[\0-\x08\x0e-\x1a]"
 _KNOWN_BY_NAME = ("npz", "safetensors", "pb")
 
 
@@ -34,13 +37,45 @@ def _start(file: BinaryIO, name: str, count: int) -> bytes:
     return start
 
 
-def _is_gzipped_fits(start: bytes) -> bool:
+def _unzipped(start: bytes) -> bytes:
+    """Inflate the first bytes of a gzipped file. Any other file gives none."""
+    if not start.startswith(GZIP_SIGNATURE):
+        return b""
     import zlib
 
     try:
-        return recognise(zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, SIGNATURE_BYTES)) == "fits"
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, _LONG_START_BYTES)
     except zlib.error:
-        return False
+        return b""
+
+
+def _format_of_first_part(start: bytes) -> str | None:
+    """Return the format of a multipart stream's frames, as network cameras send them, if the file is one."""
+    headers = re.match(_MULTIPART_HEADERS, start)
+    kind = recognise(start[headers.end() :]) if headers else None
+    return kind if kind in CONCATENATED else None
+
+
+def _why_unreadable(name: str, extension: str, start: bytes) -> str:
+    """Say what a file is that has no signature of a format that imgops reads, and what to do about it."""
+    from imgops.formats.unreadable import describe_unreadable
+
+    unzipped = _unzipped(start)
+    if (kind := recognise(unzipped)) in FILE_TYPES:
+        return f"is a gzipped {FILE_TYPES[kind].title} file; unpack it with gunzip"
+    if described := describe_unreadable(name, unzipped or start):
+        title, advice = described
+        # A dump's first samples may look like a short signature.
+        if_dump = " (if this is a dump, give --raw)" if extension in DUMP_EXTENSIONS else ""
+        return f"{title} is not supported{if_dump}; {advice}"
+    if extension in DUMP_EXTENSIONS:
+        return "has no header that gives its type; read it as a dump with --raw, as in --raw int8:1x3x224x224"
+    known = ", ".join(each.title for key, each in FILE_TYPES.items() if key != "bin")
+    if not re.search(_NOT_IN_TEXT, start):
+        return f"is text, and no image of a kind that imgops reads ({known})"
+    if named_as := next((each.title for each in FILE_TYPES.values() if extension in each.extensions), None):
+        return f"does not start as a {named_as} file does, so it is damaged or misnamed; get a whole copy"
+    return f"is no image of a kind that imgops reads ({known}); convert it to PNG or TIFF"
 
 
 def identify(file: BinaryIO, name: str, path: str | None, options: Options) -> str:
@@ -57,15 +92,12 @@ def identify(file: BinaryIO, name: str, path: str | None, options: Options) -> s
         return extension
     if (kind := recognise(start)) in FILE_TYPES:
         return kind
-    if kind:
-        raise ReadError(f"{name}: {kind} is not supported; convert it to PNG or TIFF")
-    if start.startswith(GZIP_SIGNATURE) and _is_gzipped_fits(_start(file, name, _GZIP_START_BYTES)):
-        return "fits"
-    if "raw" in options and not os.path.splitext(path or name)[1]:  # as on standard input
-        return "bin"
-    if extension in DUMP_EXTENSIONS:
-        raise ReadError(
-            f"{name}: has no header that gives its type; read it as a dump with --raw, as in --raw int8:1x3x224x224"
-        )
-    known = ", ".join(each.title for key, each in FILE_TYPES.items() if key != "bin")
-    raise ReadError(f"{name}: is damaged, or no image of a kind that imgops reads ({known})")
+    start = _start(file, name, _LONG_START_BYTES)
+    if not kind:
+        if recognise(_unzipped(start)) == "fits":
+            return "fits"
+        if of_first_part := _format_of_first_part(start):
+            return of_first_part
+        if "raw" in options and not os.path.splitext(path or name)[1]:  # as on standard input
+            return "bin"
+    raise ReadError(f"{name}: {_why_unreadable(name, extension, start)}")

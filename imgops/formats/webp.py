@@ -18,9 +18,13 @@ from imgops.spec.header import Form, Header
 _FRAME_HEADER = 16
 
 
+def _stated_length(data: bytes) -> int:
+    return 8 + int.from_bytes(data[4:8], "little")
+
+
 def _chunks(data: bytes) -> Iterator[tuple[bytes, int]]:
     """Each chunk's kind, and where its body starts. The chunks inside an animation's frames are among them."""
-    position, end = 12, 8 + int.from_bytes(data[4:8], "little")
+    position, end = 12, _stated_length(data)
     if end > len(data):
         raise ValueError("it is shorter than its header says")
     while position + 8 <= end:
@@ -32,6 +36,7 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, int]]:
 def open_source(request: Request) -> Source:
     data = request.read_all()
     chunks = dict(_chunks(data))
+    request.refuse_image_at(_stated_length(data))
     if start := chunks.get(b"VP8X"):  # libwebp allocates the canvas on opening
         request.limit(tuple(int.from_bytes(data[at : at + 3], "little") + 1 for at in (start + 4, start + 7)))
     with pillow.opened(data, WebPImageFile) as image:

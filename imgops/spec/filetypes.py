@@ -57,6 +57,7 @@ FILE_TYPES = {
 }  # fmt: skip
 WRITTEN_EXTENSIONS = tuple(dict.fromkeys(e for t in FILE_TYPES.values() if t.dtypes for e in t.extensions))
 CONTAINERS = ("npz", "safetensors")  # the formats that hold tensors by key
+CONCATENATED = ("png", "jpg")  # images of these formats that follow each other in a file are its pages
 DUMP_EXTENSIONS = ("bin", "raw", "dat")
 _GZIP_EXTENSIONS = ("fits.gz", "fit.gz", "fts.gz")  # only read
 _UNSUPPORTED_EXTENSIONS = (

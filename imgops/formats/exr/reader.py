@@ -82,6 +82,8 @@ def _header(request: Request, part: Part, parts: Sequence[str]) -> Header:
 def open_source(request: Request) -> Source:
     data = request.read_all()
     file = Structure(data)
+    if file.end:  # a file of deep parts alone has none, and is refused below
+        request.refuse_image_at(file.end)
     numbers = {part.name: number for number, part in enumerate(file.parts)}
     if len(file.parts) > 1 and (len(numbers) < len(file.parts) or "" in numbers):
         raise ValueError("its parts have no names of their own")

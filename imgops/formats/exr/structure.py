@@ -149,6 +149,7 @@ class Structure:
                 break
             self.parts.append(_part(attributes, flags))
         self._tables = []
+        self.end = 0  # the offset after the last chunk
         for number, part in enumerate(self.parts):
             count = _chunk_count(part)
             if position + 8 * count > len(data):
@@ -158,7 +159,8 @@ class Structure:
             if table.min() < position or table.max() >= len(data):
                 raise ValueError("some of its chunks are missing")
             if not part.deep:
-                self._chunk_at(number, int(table.max()))
+                place, last_chunk = self._chunk_at(number, int(table.max()))
+                self.end = max(self.end, int(table.max()) + 4 * (len(place) + 1) + len(last_chunk))
 
     def _chunk_at(self, number: int, offset: int) -> tuple[list[int], memoryview]:
         """What a chunk says of its part and place, and its bytes."""

@@ -111,6 +111,8 @@ def _walk(request: Request, read: Read) -> Iterator[Hdu]:
         offset = hdu.offset + cards.padded(hdu.size)
         if read(offset, 8) != b"XTENSION":
             rest = read(offset, MOST_PADDING + 1)
+            if rest.startswith(b"SIMPLE  = "):
+                raise request.several_images()
             if rest.strip(b"\0 \r\n") or len(rest) > MOST_PADDING:
                 raise ValueError("what follows its last unit is no unit")
             return

@@ -1,7 +1,11 @@
 """Reading JPEG."""
 
-from imgops.formats.jpeg import segments, stream
+import os
+
+from imgops.errors import ReadError
+from imgops.formats.jpeg import claims, segments, stream
 from imgops.formats.jpeg.segments import Frame
+from imgops.formats.jpeg.span import find_end
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import cmyk_to_rgb, orient, upright
 from imgops.model import Array, Decoded, Source
@@ -21,9 +25,20 @@ def _require_supported(request: Request, frame: Frame) -> None:
         raise request.unsupported(f"a JPEG of more than {segments.LONGEST_SIDE} pixels a side", "convert it to TIFF")
 
 
+def _require_plausible(request: Request, frame: Frame, length: int) -> None:
+    if claims.is_implausible(frame, length) and "max_pixels" not in request.options:
+        raise ReadError(
+            f"{request.name}: its header claims {frame.columns}×{frame.rows} pixels in only {length} bytes, so it is "
+            f"blank or broken; give --max-pixels {frame.rows * frame.columns} if you trust the file"
+        )
+
+
 def open_source(request: Request) -> Source:
+    """Open the JPEG at the start of the file, whatever follows it. The file is left at the first scan's data."""
     request.file.seek(len(segments.START))
     head = list(segments.up_to_scan(request.file))
+    if any(marker == segments.JPEG_LS_FRAME for marker, _ in head):
+        raise request.unsupported("JPEG-LS", "convert it to PNG with ffmpeg")
     frame = Frame.among(head)
     _require_supported(request, frame)
     shape = 1, frame.rows, frame.columns, min(len(frame.components), 3)
@@ -34,9 +49,20 @@ def open_source(request: Request) -> Source:
     inverted_inks = any(marker == segments.APP14 and body.startswith(segments.ADOBE) for marker, body in head)
 
     def decode() -> Array:
-        samples = stream.decode(request.read_all(), frame, head[-1])
+        data = request.read_all()
+        _require_plausible(request, frame, len(data))
+        samples = stream.decode(data, frame, head[-1])
         if len(frame.components) == 4:
             samples = cmyk_to_rgb(~samples if inverted_inks else samples, 255)
         return orient(samples.reshape(shape), orientation)
 
     return Decoded(header, decode)
+
+
+def open_if_alone(request: Request) -> Source | None:
+    """Open a file that is one JPEG and nothing else. Return None for any other."""
+    if request.file.read(len(segments.SIGNATURE)) != segments.SIGNATURE:
+        return None
+    source = open_source(request)
+    end, _ = find_end(request.file)
+    return source if end == request.file.seek(0, os.SEEK_END) else None

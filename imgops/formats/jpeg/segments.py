@@ -2,15 +2,17 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 from imgops.formats.shared.metadata import exif_block, with_exif, xmp_packet
 from imgops.spec.header import Metadata
 
 START, END = b"\xff\xd8", b"\xff\xd9"
+SIGNATURE = START + b"\xff"
 APP0, APP1, APP2, APP14, SCAN, RESTART_INTERVAL = 0xE0, 0xE1, 0xE2, 0xEE, 0xDA, 0xDD
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+JPEG_LS_FRAME = 0xF7
 JFIF, ADOBE = b"JFIF\0", b"Adobe"
 _ICC, _XMP = b"ICC_PROFILE\0", b"http://ns.adobe.com/xap/1.0/\0"
 LONGEST_SIDE = 65500  # for libjpeg
@@ -44,9 +46,9 @@ class Frame(NamedTuple):
     def among(cls, segments: list[Segment]) -> "Frame":
         for marker, body in segments:
             if marker in FRAMES:
-                precision, rows, columns, count = struct.unpack_from(">BHHB", body)
-                if not count or len(body) != 6 + 3 * count:
+                if len(body) <= 6 or len(body) != 6 + 3 * body[5]:  # three bytes for each component
                     raise ValueError("its header is invalid")
+                precision, rows, columns = struct.unpack_from(">BHH", body)
                 return cls(marker, precision, rows, columns, body[6::3], body[7::3])
         raise ValueError("it has no frame")
 
@@ -105,21 +107,24 @@ def up_to_scan(file: BinaryIO) -> Iterator[Segment]:
         yield Segment(marker, body)
 
 
+def exif_among(segments: Sequence[Segment]) -> bytes | None:
+    """Return the first EXIF block, if there is one."""
+    return next((body for marker, body in segments if marker == APP1 and body.startswith(b"Exif\0")), None)
+
+
 def read_metadata(segments: list[Segment]) -> Metadata:
-    metadata, profile, exif = Metadata(), [], None
+    metadata, profile = Metadata(), []
     for marker, body in segments:
         if marker == APP0 and body.startswith(JFIF) and len(body) >= 12:
             unit, across, down = struct.unpack_from(">BHH", body, 7)
             if across and down and unit < 3 and (unit or across != down):
                 metadata = metadata._replace(resolution=(across, down), unit=_UNITS[unit])
-        elif marker == APP1 and body.startswith(b"Exif\0"):
-            exif = exif or body
         elif marker == APP1 and body.startswith(_XMP) and not metadata.xmp:
             metadata = metadata._replace(xmp=body.removeprefix(_XMP))
         elif marker == APP2 and body.startswith(_ICC):
             profile.append(body.removeprefix(_ICC))
     profile.sort(key=lambda part: part[:1])  # parts that all have one number stay in the file's order
-    return with_exif(metadata._replace(icc=b"".join(part[2:] for part in profile) or None), exif)
+    return with_exif(metadata._replace(icc=b"".join(part[2:] for part in profile) or None), exif_among(segments))
 
 
 def jfif_segment(dpi: tuple[float, float] | None = None) -> Segment:

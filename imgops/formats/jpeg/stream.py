@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg
 
-from imgops.formats.jpeg import segments
+from imgops.formats.jpeg import claims, segments
 from imgops.formats.jpeg.segments import END, START, Frame, Segment
 from imgops.model import Array
 
@@ -76,6 +76,7 @@ def _scans(data: bytes) -> tuple[Frame, list[_Scan], bool]:
         start = file.tell()
         marker = _END_OF_SCAN.search(data, start)
         end = file.seek(marker.start() if marker else len(data))
+        claims.require_enough_codes(frame, head[-1].body, end - start)
         scans.append(_Scan(list(_deciding(head, frame)), data[start:end]))
         awaited -= _finished_by(head[-1].body, frame)
         if not awaited:
@@ -226,7 +227,12 @@ def _decode_unusual(frame: Frame, scans: list[_Scan]) -> Array:
         pieces[::2] = [codes.rstrip(b"\xff") + _JUNK for codes in pieces[::2]]
         return scan._replace(data=b"".join(pieces))
 
-    samples = imagecodecs.jpeg8_decode(_stream(scans))
+    try:
+        samples = imagecodecs.jpeg8_decode(_stream(scans))
+    except imagecodecs.Jpeg8Error as error:
+        if str(error).startswith("Unsupported color conversion"):  # as in ffmpeg's lossless JPEG
+            raise NotImplementedError("libjpeg cannot convert its colours") from None
+        raise
     if not frame.arithmetic:  # whose codes never run out: zeros are implied after them
         longer = _stream([lengthened(scan) for scan in scans])
         if not np.array_equal(samples, imagecodecs.jpeg8_decode(longer)):
@@ -237,6 +243,8 @@ def _decode_unusual(frame: Frame, scans: list[_Scan]) -> Array:
 def whole_stream(data: bytes, tables: bytes | None = None) -> bytes:
     """A stream that any decoder reads whole, or ValueError. TIFF keeps a strip's `tables` apart."""
     frame, scans, closed = _scans(tables.removesuffix(END) + data.removeprefix(START) if tables else data)
+    if claims.is_implausible(frame, len(data)):
+        raise NotImplementedError(f"a JPEG of {len(data)} bytes in it claims {frame.columns}×{frame.rows} pixels")
     if frame.ordinary:
         return _stream(_mended(frame, scans, closed))
     _decode_unusual(frame, scans)
@@ -250,6 +258,7 @@ def decode(data: bytes, frame: Frame, first_scan: Segment) -> Array:
     space = {1: "GRAY", 3: "RGB", 4: "CMYK"}[len(frame.components)]
     if frame.progressive or first_scan.body[0] < len(frame.components):
         _scans(data)  # for its check that none is missing
+    claims.require_enough_codes(frame, first_scan.body, len(data))
     with suppress(ValueError):
         return simplejpeg.decode_jpeg(data, space, strict=True)
-    return simplejpeg.decode_jpeg(whole_stream(data), space, strict=True)
+    return simplejpeg.decode_jpeg(_stream(_mended(*_scans(data))), space, strict=True)

@@ -4,9 +4,10 @@ import struct
 
 import imagecodecs
 
-from imgops.formats.jpeg2000.codestream import START, read_codestream
+from imgops.formats.jpeg2000.codestream import read_codestream
+from imgops.formats.jpeg2000.markers import START
 from imgops.formats.jpeg2000.samples import SRGB, SYCC, UNKNOWN, Boxes, Samples
-from imgops.formats.shared.boxes import boxes, first_boxes
+from imgops.formats.shared.boxes import boxes, end_of_first_file, first_boxes
 from imgops.formats.shared.colour import SRGB_CHUNKS
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.request import Request
@@ -47,8 +48,11 @@ def _with_place(request: Request, header: Header, geotiff: bytes | None, associa
 
 def open_source(request: Request) -> Source:
     data = request.read_all()
+    is_bare = data.startswith(START)
+    if not is_bare:
+        request.refuse_image_at(end_of_first_file(data))
     found: dict[bytes, list[bytes]] = {}
-    for kind, body in [(b"jp2c", memoryview(data))] if data.startswith(START) else boxes(data):
+    for kind, body in [(b"jp2c", memoryview(data))] if is_bare else boxes(data):
         found.setdefault(kind, []).append(bytes(body))
     if len(found.get(b"jp2c", ())) > 1 or b"ftbl" in found or b"moov" in found:
         raise request.unsupported("JPEG 2000 with several codestreams or fragments")
@@ -57,6 +61,8 @@ def open_source(request: Request) -> Source:
     colour = bytes(described.get(b"colr", b""))
     space = int.from_bytes(colour[3:7]) if colour.startswith(b"\1") else UNKNOWN
     stream = read_codestream(request, b"".join(found.get(b"jp2c", ())), is_ycc=space == SYCC)
+    # A bare codestream takes in whatever follows it, and so does a last box that states no length.
+    request.refuse_image_at(len(data) - len(stream.data[stream.end :]))
     samples = Samples(request, described, space, stream)
     bands = samples.form.colours not in (1, 3)
     header = Header(request.name, samples.form, "jp2", _metadata(described, space, extras)._replace(bands=bands))

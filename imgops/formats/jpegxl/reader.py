@@ -6,7 +6,7 @@ import imagecodecs
 import numpy as np
 
 from imgops.formats.jpegxl.header import ALPHA, BLACK, SPOT_COLOUR, ImageHeader, parse
-from imgops.formats.shared.boxes import boxes
+from imgops.formats.shared.boxes import boxes, end_of_first_file
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, scale_bits, upright, with_plain_alpha
@@ -15,11 +15,13 @@ from imgops.model import Array, Source
 from imgops.spec.header import Form, Header, Metadata
 
 _LARGEST_METADATA = 16 << 20
+_BARE_CODESTREAM = b"\xff\x0a"  # how a file without boxes starts
+_SIGNATURE_AND_SIZE_BYTES = 4
 
 
 def _boxes(data: bytes) -> Iterator[tuple[bytes, bytes | memoryview]]:
     """The boxes, with metadata inflated and a codestream's parts as if each were a whole one."""
-    for kind, body in [(b"jxlc", memoryview(data))] if data.startswith(b"\xff\x0a") else boxes(data):
+    for kind, body in [(b"jxlc", memoryview(data))] if data.startswith(_BARE_CODESTREAM) else boxes(data):
         if kind == b"jxlp":
             yield b"jxlc", body[4:]
         elif kind == b"brob" and bytes(body[:4]) in (b"Exif", b"xml "):
@@ -69,6 +71,25 @@ def _limit_frames(request: Request, codestream: bytes, form: Form, planar: bool)
         request.limit((allowed + 1, rows, columns))
 
 
+def _refuse_further_images(request: Request, data: bytes) -> None:
+    """Raise if another JPEG XL follows the first. The decoder would pass over it.
+
+    A bare codestream does not state its length. Another one is known by the same signature and size at a place up to
+    which the file can be decoded.
+    """
+    if not data.startswith(_BARE_CODESTREAM):
+        request.refuse_image_at(end_of_first_file(data))
+        return
+    position = data.rfind(data[:_SIGNATURE_AND_SIZE_BYTES])
+    if position == 0:
+        return
+    try:
+        imagecodecs.jpegxl_decode(data[:position], 0)
+    except (imagecodecs.JpegxlError, ValueError, RuntimeError):
+        return  # the same bytes, by chance, inside the only image
+    raise request.several_images()
+
+
 def open_source(request: Request) -> Source:
     data = request.read_all()
     found = list(_boxes(data))
@@ -76,6 +97,7 @@ def open_source(request: Request) -> Source:
     image = parse(codestream)
     form = _form(request, image)
     request.limit((max(form.shape[-1] // 4, 1), image.rows, image.columns))
+    _refuse_further_images(request, data)
     bands = bool(image.extras) and not form.alpha
 
     def decode(threads: int) -> Array:

@@ -16,7 +16,8 @@ _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), 
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
 _BATCH_BYTES = 2 << 20
-_HEAD_BYTES, _FRAME_BYTES = 8, 12  # a chunk's length and kind; and those with its checksum
+HEAD_BYTES, FRAME_BYTES = 8, 12  # a chunk's length and kind; and those with its checksum
+START_BYTES = 33  # the signature and IHDR
 _IDAT_CHECKSUM = isal_zlib.crc32(b"IDAT")  # from which that of a body goes on
 _checksum = struct.Struct(">I").unpack_from
 _chunk_head = struct.Struct(">I4s").unpack_from
@@ -85,11 +86,11 @@ def chunk(kind: bytes, body: bytes) -> bytes:
 
 def _count_alike(data: bytes, position: int, length: int) -> int:
     """How many whole chunks in a row have the length and kind of this one, up to a batch of them."""
-    stride = length + _FRAME_BYTES
+    stride = length + FRAME_BYTES
     room = min(len(data) - position, _BATCH_BYTES) // stride
-    if room < 2 or not data.startswith(data[position : position + _HEAD_BYTES], position + stride):
+    if room < 2 or not data.startswith(data[position : position + HEAD_BYTES], position + stride):
         return 1
-    heads = struct.iter_unpack(f"{_HEAD_BYTES}s{stride - _HEAD_BYTES}x", memoryview(data)[position:][: room * stride])
+    heads = struct.iter_unpack(f"{HEAD_BYTES}s{stride - HEAD_BYTES}x", memoryview(data)[position:][: room * stride])
     _, alike = next(groupby(heads))
     return len(list(alike))
 
@@ -102,14 +103,14 @@ def walk(data: bytes) -> Iterator[tuple[bytes, int, int]]:
     """
     position, kind, size = len(SIGNATURE), b"", len(data)
     while kind != b"IEND":
-        length, kind = _chunk_head(data, position) if position + _HEAD_BYTES <= size else (0, b"")
-        if position + _FRAME_BYTES + length > size or not kind.isalpha():
+        length, kind = _chunk_head(data, position) if position + HEAD_BYTES <= size else (0, b"")
+        if position + FRAME_BYTES + length > size or not kind.isalpha():
             if END.startswith(data[position:].rstrip(b"\0")):
                 return
             raise ValueError("it ends inside a chunk" if kind.isalpha() or not kind else "a chunk has no name")
         count = _count_alike(data, position, length) if kind == b"IDAT" else 1
-        start = position + _HEAD_BYTES
-        position += count * (_FRAME_BYTES + length)
+        start = position + HEAD_BYTES
+        position += count * (FRAME_BYTES + length)
         yield kind, start, position - 4
 
 
@@ -120,6 +121,7 @@ class Outline(NamedTuple):
     chunks: dict[bytes, bytes]  # the first of each kind; of the iTXt chunks, the one with XMP
     spans: list[tuple[int, int]]  # where the runs of IDAT chunks lie
     animation: list[tuple[bytes, memoryview | None]]  # the fcTL and fdAT chunks, and where IDAT is among them
+    end: int = 0  # the offset after IEND; the length of the data if that chunk is missing
 
 
 def _may_be_left_out(kind: bytes, body: memoryview, checksum: int, layout: Layout) -> bool:
@@ -161,7 +163,7 @@ def read_outline(data: bytes) -> Outline:
             outline.chunks.setdefault(kind, bytes(body))
     if not outline.spans:
         raise ValueError("it has no pixels")
-    return outline
+    return outline._replace(end=end + 4 if kind == b"IEND" else len(data))
 
 
 def transparency_key(layout: Layout, chunks: dict[bytes, bytes]) -> list[int]:
@@ -182,9 +184,9 @@ def palette_of(chunks: dict[bytes, bytes]) -> bytes:
 
 def checked_bodies(data: bytes, start: int, end: int) -> list[memoryview]:
     """The bodies of one run of IDAT chunks."""
-    view, (length, _) = memoryview(data), _chunk_head(data, start - _HEAD_BYTES)
-    bodies = [view[first : first + length] for first in range(start, end + 1, length + _FRAME_BYTES)]
-    stated = struct.iter_unpack(f">{_HEAD_BYTES + length}xI", view[start - _HEAD_BYTES : end + 4])
+    view, (length, _) = memoryview(data), _chunk_head(data, start - HEAD_BYTES)
+    bodies = [view[first : first + length] for first in range(start, end + 1, length + FRAME_BYTES)]
+    stated = struct.iter_unpack(f">{HEAD_BYTES + length}xI", view[start - HEAD_BYTES : end + 4])
     if list(map(isal_zlib.crc32, bodies, repeat(_IDAT_CHECKSUM))) != [checksum for (checksum,) in stated]:
         raise ValueError("a checksum does not match")
     return bodies

@@ -36,8 +36,8 @@ def pixels_if_intact(data: bytes) -> int | None:
     if not data.startswith(SIGNATURE):
         return None
     try:
-        layout, chunks, spans, _ = read_outline(data)
-        if b"acTL" in chunks or b"IEND" not in chunks:
+        layout, chunks, spans, _, end = read_outline(data)
+        if b"acTL" in chunks or b"IEND" not in chunks or end < len(data):  # further pages may follow its end
             return None
         transparency_key(layout, chunks)
         if layout.colour_type == 3:

@@ -1,10 +1,13 @@
 """Reading PNG and APNG."""
 
-from imgops.formats.png.chunks import Outline, image_data, read_layout, read_outline, walk
+import os
+
+from imgops.formats.png.chunks import SIGNATURE, START_BYTES, Outline, image_data, read_layout, read_outline, walk
 from imgops.formats.png.inflate import Inflated, Stream, equal_ranges
 from imgops.formats.png.metadata import read_metadata
 from imgops.formats.png.rows import Rows, SharedPieces, decode_whole
 from imgops.formats.png.samples import Samples
+from imgops.formats.png.span import seems_alone
 from imgops.formats.shared.protocol import Target, row_reader
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, upright
@@ -14,6 +17,7 @@ from imgops.spec.header import Header
 _PEEK_BYTES = 4096
 _HELD_BYTES = 32 << 20  # a larger picture is never inflated whole
 _ONE_SHOT_BYTES = 4 << 20  # a smaller one always is: libdeflate is faster than ISA-L, but cannot stop part way
+_READ_BLINDLY_BYTES = 16 << 20  # a longer file may be a video, and is read whole only if it seems to be one PNG
 _WIDEST_ROW = 32 << 20  # in bytes, for kornia-rs
 
 
@@ -78,8 +82,10 @@ class PngSource(Source):
 
 
 def peek(request: Request) -> Header | None:
-    """The header of a still PNG from the chunks before its pixels, if those are short."""
+    """The header of a still PNG from the chunks before its pixels, if those are short and no page follows it."""
     data = request.file.read(_PEEK_BYTES)
+    if not data.startswith(SIGNATURE) or not seems_alone(request.file):
+        return None
     layout, pixels = read_layout(data), data.find(b"IDAT")
     try:
         chunks = {kind: data[start:end] for kind, start, end in walk(data[: max(pixels - 4, 0)])}
@@ -90,13 +96,19 @@ def peek(request: Request) -> Header | None:
     return Header(request.name, Samples(request, layout, chunks).form, "png")
 
 
-def open_source(request: Request) -> Source:
-    layout = read_layout(request.file.read(33))
+def _read_file(request: Request) -> tuple[bytes, Outline]:
+    """Read the whole file and list the chunks of its first PNG, unless its header shows that it is too large."""
+    request.file.seek(0)
+    layout = read_layout(request.file.read(START_BYTES))
     request.limit((1, layout.height, layout.width))
     if layout.row_bytes > _WIDEST_ROW:
         raise request.unsupported(f"a PNG with rows of {layout.row_bytes} bytes", "convert it to TIFF")
     data = request.read_all()
-    outline = read_outline(data)
+    return data, read_outline(data)
+
+
+def _source(request: Request, data: bytes, outline: Outline) -> Source:
+    layout = outline.layout
     samples = Samples(request, layout, outline.chunks)
     header = Header(request.name, samples.form, "png", read_metadata(outline.chunks))
 
@@ -113,6 +125,22 @@ def open_source(request: Request) -> Source:
     if orientation == 1 and not layout.interlaced and not animated:
         return PngSource(header, samples, data, outline)
     return Decoded(header, lambda: orient(decode(), orientation), data)
+
+
+def open_source(request: Request) -> Source:
+    """Open the PNG at the start of the file, whatever follows it."""
+    return _source(request, *_read_file(request))
+
+
+def open_if_alone(request: Request) -> Source | None:
+    """Open a file that is one PNG and nothing else. Return None for any other."""
+    file = request.file
+    if file.read(len(SIGNATURE)) != SIGNATURE:
+        return None
+    if file.seek(0, os.SEEK_END) > _READ_BLINDLY_BYTES and not seems_alone(file):
+        return None
+    data, outline = _read_file(request)
+    return _source(request, data, outline) if outline.end == len(data) else None
 
 
 def encoder(target: Target) -> Encoder:

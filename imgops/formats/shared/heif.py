@@ -46,13 +46,19 @@ def item_ends(data: bytes, kind: bytes) -> Iterator[int]:
                 yield base + offset + length if length else len(data)
 
 
+def all_properties(data: bytes) -> Properties:
+    """Return the properties of all items, tiles and alpha planes included."""
+    container = first_boxes(_meta_boxes(data).get(b"iprp", b""))
+    return list(boxes(container.get(b"ipco", b"")))
+
+
 def primary_properties(data: bytes) -> Properties:
     """The main picture's properties, in the order in which they apply. It is an error if the file is cut."""
     meta = _meta_boxes(data)
     if b"pitm" not in meta or b"iprp" not in meta:
         return []
     primary, container = int.from_bytes(meta[b"pitm"][4:]), first_boxes(meta[b"iprp"])
-    every, links = list(boxes(container[b"ipco"])), container[b"ipma"]
+    every, links = all_properties(data), container[b"ipma"]
     item_size, index_size = 4 if links[0] else 2, 1 + (links[3] & 1)
     position = 8
     while position < len(links):

@@ -1,14 +1,19 @@
 """A file to read, as a format's module is given it."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Container, Sequence
 from math import prod
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from imgops.errors import ReadError
+from imgops.spec.filetypes import FILE_TYPES, SIGNATURE_BYTES, recognise
 from imgops.spec.header import Shape
 from imgops.spec.options import Options
 
 T = TypeVar("T")
+
+_BARE_JPEG_XL = b"\xff\x0a"  # a signature so short that other bytes have it by chance
+_LONGEST_PADDING = 4096
 
 
 def asked_page(name: str, count: int, options: Options) -> int | None:
@@ -31,6 +36,11 @@ class Request(NamedTuple):
     member: str | None = None  # the key of one tensor in a container
     on_pick: Callable[[int], None] = lambda page: None  # is told which page was picked
 
+    @property
+    def may_be_mask(self) -> bool:
+        """Whether the command reads some file as on and off, for which it matters if that file is lossy."""
+        return "mask" in self.options or "ignore" in self.options
+
     def read_all(self) -> bytes:
         size = self.file.seek(0, 2)
         self.file.seek(0)
@@ -38,6 +48,24 @@ class Request(NamedTuple):
 
     def unsupported(self, what: str, advice: str = "convert it to a plain grey or RGB picture") -> ReadError:
         return ReadError(f"{self.name}: {what} is not supported; {advice}")
+
+    def several_images(self) -> ReadError:
+        """Make the error for images that follow each other in a format that cannot be read as pages."""
+        return ReadError(
+            f"{self.name}: further images follow its first {FILE_TYPES[self.format].title} image; save each to a file "
+            "of its own, or write them all as PNG or PFM, which are read as pages (in ffmpeg: -c:v png)"
+        )
+
+    def refuse_image_at(self, end: int, formats: Container[str] = FILE_TYPES) -> None:
+        """Raise if an image of these formats starts where the first image ends, as it would go unread."""
+        if end >= self.file.seek(0, os.SEEK_END):
+            return
+        self.file.seek(end)
+        start = self.file.read(_LONGEST_PADDING + SIGNATURE_BYTES)
+        after_padding = start.lstrip(b"\0\r\n")
+        for candidate in (start, after_padding):  # some signatures start with zeros
+            if recognise(candidate) in formats and not candidate.startswith(_BARE_JPEG_XL):
+                raise self.several_images()
 
     def limit(self, shape: Shape) -> None:
         """Refuse pages, rows and columns that must be decoded whole and are too many."""

@@ -20,6 +20,9 @@ _BEST_DEFLATE_RATIO = 1032
 def _entries(request: Request) -> list[tuple[str, zipfile.ZipInfo]]:
     with zipfile.ZipFile(request.file) as archive:
         files = [entry for entry in archive.infolist() if not entry.is_dir()]
+        offsets = [entry.header_offset for entry in archive.infolist()]
+    if offsets and min(offsets) > 0:  # of archives that follow each other, zipfile sees only the last
+        raise request.unsupported("an NPZ file with other data before its archive", "save each to a file of its own")
     return [(entry.filename.removesuffix(".npy"), entry) for entry in files]
 
 

@@ -6,7 +6,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from imgops.errors import ReadError
 from imgops.formats.shared.request import Request
-from imgops.model import ArraySource, Source
+from imgops.model import Array, ArraySource, Source
 
 _LARGEST_MESSAGE = 2**31 - 1  # protobuf's limit
 # The types that a tensor may list in a wider field, with the lowest and highest value that the field may then hold.
@@ -41,7 +41,7 @@ def _require_values_in_range(request: Request, tensor: onnx.TensorProto) -> None
         return
     lowest, highest = _NARROW_TYPES[tensor.data_type]
     field = onnx.helper.tensor_dtype_to_field(tensor.data_type)
-    values = np.asarray(getattr(tensor, field), np.uint64 if field == "uint64_data" else np.int32)
+    values: Array = np.asarray(getattr(tensor, field), np.uint64 if field == "uint64_data" else np.int32)
     outside = values[(values < lowest) | (values > highest)]
     if outside.size:
         type_name = onnx.TensorProto.DataType.Name(tensor.data_type).lower()

@@ -16,6 +16,7 @@ from imgops.formats.tiff.codecs import JPEG, OLD_JPEG
 from imgops.formats.tiff.colour import Conventions
 from imgops.formats.tiff.descriptions import is_four_slices, planes_are_pages, read_stack
 from imgops.formats.tiff.directories import Directory, read_pictures, split_planes
+from imgops.formats.tiff.ending import end_of_tiff
 from imgops.formats.tiff.metadata import Display, TiffMetadata
 from imgops.formats.tiff.rows import Layout, Page
 from imgops.formats.tiff.source import MaskSource, TiffSource, premultiplied_source
@@ -171,6 +172,7 @@ def open_source(request: Request) -> Source:
         pages = [[layouts.page(directory) for directory in channels] for channels in chosen]
         header = _header(request, pages, stack, layouts)
         mask = _mask(request, header, pages, layouts)
+        request.refuse_image_at(end_of_tiff(tiff), ["tif"])  # a JPEG there would be a tile of a sub-image
     header = header._replace(form=header.form._replace(masked=mask is not None))
     source = TiffSource(header, pages)
     source.mask = mask

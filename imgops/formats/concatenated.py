@@ -1,0 +1,81 @@
+"""Reads PNGs or JPEGs that follow each other in one file as a stack, decoding one page at a time."""
+
+import io
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from imgops.formats.find_pages import find_pages, naming_page
+from imgops.formats.shared.regions import SharedFile
+from imgops.formats.shared.request import Request
+from imgops.model import Array, Reader, Region, Source, extent, whole
+from imgops.spec.header import Header, Metadata
+
+
+class _Stack(Source):
+    """Pages that are opened and decoded as they are asked for, so that memory does not grow with their number."""
+
+    streams = True
+
+    def __init__(self, headers: Sequence[Header], open_page: Callable[[int], Source]) -> None:
+        forms = [header.form for header in headers]
+        form = forms[0]._replace(
+            shape=(len(forms), *forms[0].shape[1:]),
+            lossy=any(each.lossy for each in forms),
+            coloured_palette=any(each.coloured_palette for each in forms),
+        )
+        self.header, self._open_page = headers[0]._replace(form=form), open_page
+        with closing(open_page(0)) as first:
+            self.footprint, self.holds_interpreter = first.footprint + forms[0].nbytes, first.holds_interpreter
+
+    def reader(self, threads: int = 1) -> Reader:
+        decoded: dict[int, Array] = {}  # only the page that was read last
+
+        def samples_of(page: int) -> Array:
+            if page not in decoded:
+                decoded.clear()
+                with naming_page(page), closing(self._open_page(page)) as source:
+                    decoded[page] = source.reader(threads)(whole(source.header.form.shape))
+            return decoded[page]
+
+        def read(region: Region) -> Array:
+            pages, within_page = range(region[0].start, region[0].stop), (slice(None), *region[1:])
+            if len(pages) == 1:
+                return samples_of(pages[0])[within_page]
+            samples = np.empty(extent(region), self.header.form.dtype)
+            for index, page in enumerate(pages):
+                samples[index : index + 1] = samples_of(page)[within_page]
+            return samples
+
+        return read
+
+
+def _size_and_type(header: Header) -> object:
+    return header.form.shape, header.form.dtype, header.form.alpha, header.metadata.orientation
+
+
+def open_pages(request: Request, open_image: Callable[[Request], Source]) -> Source:
+    """Open a file that holds more than one PNG or JPEG alone: as a stack, or as one image if that is its only page.
+
+    `open_image` opens the image at the start of a request's file, in the request's format.
+    """
+    pages, file = find_pages(request), SharedFile(request.file)
+
+    def open_page(number: int) -> Source:
+        name, start, end = pages[number]
+        return open_image(request._replace(file=io.BytesIO(file.read(start, end - start)), format=name))
+
+    if len(pages) == 1:
+        return open_page(0)
+    headers = list[Header]()
+    for number in range(len(pages)):
+        with naming_page(number), closing(open_page(number)) as source:
+            header = source.header
+        if header.form.shape[0] > 1:
+            raise request.unsupported("an animated PNG among further images", "save each to a file of its own")
+        if headers:  # only the first page's metadata carries over, and each page may have a large profile
+            header = header._replace(metadata=Metadata(orientation=header.metadata.orientation))
+        headers.append(header)
+    picked = request.pick(range(len(pages)), lambda number: _size_and_type(headers[number]))
+    return open_page(picked[0]) if len(picked) == 1 else _Stack(headers, open_page)
