@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from imgops.devices import HOST, Device, device_of
-from imgops.formats.shared.temporary import Temporary
 from imgops.devices.denormals import DenormalError
+from imgops.formats.shared.temporary import Temporary
 from imgops.job.frames import FrameReader, Piece, parts_of, pile_type
 from imgops.job.frames_in_turn import in_turn
 from imgops.model import Array, Reader, Region, Source, extent, numpy_type, relative, whole
