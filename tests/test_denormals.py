@@ -173,14 +173,14 @@ def test_bfloat16_keeps_its_denormals_on_the_way_to_the_host_and_back():
 
 
 def test_a_denormal_in_the_table_of_an_activation():
-    options = {"dtype": "float32", "activation": "sigmoid"}
+    options = {"dtype": "float32", "activation": "soft-relu"}  # log(1 + eˣ)
     result = on_a_flushing_gpu(lambda x: imgops.add(x, 0, **options), np.int8([-100, 0]))
-    assert result.tolist() == pytest.approx([np.exp(-100.0), 0.5], rel=0.05, abs=0)
+    assert result.tolist() == pytest.approx([np.exp(-100.0), np.log(2)], rel=0.05, abs=0)
 
 
 def test_only_a_band_with_denormals_is_copied(copies_to_host, tiny_bands):
     tiny_bands(4000)
-    x = filled(1, shape=(100, 1000))
+    x = filled(1, shape=(400, 1000))
     x[50, 7] = STEP
     result = on_a_flushing_gpu(lambda x: imgops.multiply(x, 2), x)
     assert 0 < sum(copy.bytes for copy in copies_to_host) < x.nbytes / 10

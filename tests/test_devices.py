@@ -15,7 +15,7 @@ from support import noise, same, save, tree
 from support_devices import PLACES, STRICT, TORCH_DEVICES, back, moved, on_strict, on_torch
 
 import imgops
-from imgops.devices import device_of
+from imgops.devices import device_of, find
 from imgops.job import compute, device, reduce
 
 everywhere = pytest.mark.parametrize("place", PLACES, ids=lambda place: place.name)
@@ -305,6 +305,8 @@ COPYING = {
 def test_only_figures_leave_the_device(name, case, copies_to_host, tiny_bands):
     place = on_torch(name)
     tiny_bands(200_000)
+    STAYING[case](place.put)  # a first verdict also copies the results of the trial
+    copies_to_host.clear()
     expected, actual = STAYING[case](np.asarray), STAYING[case](place.put)
     assert sum(copy.bytes for copy in copies_to_host) < STACK[0].nbytes / 10
     assert {copy.thread for copy in copies_to_host} <= {threading.current_thread()}
@@ -328,8 +330,10 @@ def test_pytorch_needs_no_accelerator_module(torch, monkeypatch):
 
 def test_an_older_pytorch_than_the_oldest_is_refused(torch, monkeypatch):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.2.2"))
+    monkeypatch.setattr(find, "_known", {})  # the version is checked when a device is first met
+    monkeypatch.setattr(find, "_torch_device", find._torch_device.__wrapped__)
     with pytest.raises(imgops.UsageError, match=r"PyTorch 2\.2\.2 is too old: imgops needs 2\.3 or later"):
-        imgops.add(torch.ones(2, device="meta:7"), 1)  # a device that no other test has met
+        imgops.add(torch.ones(2), 1)
 
 
 @on_torch_devices
