@@ -85,7 +85,7 @@ class ArraySource(Source):
 
     @classmethod
     def of_tensor(cls, name: str, samples: Array) -> Self:
-        return cls(Header(name, Form(samples.shape, sample_type(samples.dtype, name), picture=False)), samples)
+        return cls(Header(name, tensor_form(samples.shape, samples.dtype, name)), samples)
 
     def reader(self, threads: int = 1) -> Reader:
         return lambda region: as_samples(np.asarray(self._samples[region]), self.header.name)
@@ -269,6 +269,11 @@ def sample_type(dtype: np.dtype[Any], name: str) -> str:
     if dtype.name == "bfloat16":
         return "bfloat16"
     raise unsupported(name, "Python objects, perhaps pickled" if dtype.hasobject else f"{dtype.name} samples")
+
+
+def tensor_form(shape: Shape, dtype: np.dtype[Any], name: str) -> Form:
+    """Describe an array of this shape and stored type."""
+    return Form(shape, sample_type(dtype, name), picture=False, boolean=dtype.kind == "b")
 
 
 def unsupported(name: str, kind: str) -> OperandError:

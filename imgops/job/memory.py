@@ -19,7 +19,7 @@ class _DeviceSource(Source):
     def __init__(self, name: str, array: Any, device: Any) -> None:
         x, xp = device.adopted(array, name), device.xp
         dtype = device.dtype_of(x)
-        if dtype == "bool":
+        if is_boolean := dtype == "bool":
             x, dtype = device.astype(x, "uint8") * 255, "uint8"
         elif dtype == "int64":
             if 0 not in x.shape:
@@ -27,7 +27,7 @@ class _DeviceSource(Source):
             x, dtype = device.astype(x, "int32"), "int32"
         elif dtype not in DTYPES:
             raise unsupported(name, f"{dtype} samples")
-        self.header, self.on_device = Header(name, Form(tuple(x.shape), dtype, picture=False)), x
+        self.header, self.on_device = Header(name, Form(tuple(x.shape), dtype, picture=False, boolean=is_boolean)), x
 
     def reader(self, threads: int = 1) -> Reader:
         return lambda region: device_of(self.on_device).get(self.on_device[(*region, ...)])

@@ -249,7 +249,7 @@ def expect(block: Block, recipe: Recipe, operation: Calculation) -> Expected:
         ends = [np.where(absent, 0, cv.multiply(end, 255)) for end in ends]
     first, *last = (stored(end, store.first) for end in ends)
     bounds = between(first, last[0]) if last else first
-    marks_missing = not operation.is_condition and (store.masked or store.nodata is not None)
+    marks_missing = store.masked or store.nodata is not None
     alphas = [Side.own(block, recipe, index) for index in operation.alphas]
     return Expected(
         bounds.also_clipped(result.by_zero, result.by_zero),

@@ -7,7 +7,7 @@ from typing import Any, assert_never
 import numpy as np
 
 from imgops.model import Array, Block
-from imgops.spec.dtypes import RANGES
+from imgops.spec.dtypes import FLOATS, RANGES
 from imgops.spec.recipe import Flatfield, Lcn, Lrn, MinMax, Norm, Recipe, Statistics, Store, ZScore
 from imgops.spec.values import Real
 from imgops.verify import cv, functions
@@ -166,7 +166,8 @@ def _flatfield(block: Block, recipe: Recipe, a: Side, mean_gain: tuple[Real, ...
     if "float64" in recipe.operation.depths:  # whose product with the mean may overflow or underflow
         units = np.ldexp(1.0, np.frexp(means)[1].clip(None, 1023))
         means, divisor = means / units, cv.divide(gain, units)
-    return np.where(gain <= 0, 0, cv.divide(cv.multiply(less_dark, means), divisor))
+    where_dead = np.nan if recipe.store.dtype in FLOATS else 0
+    return np.where(gain <= 0, where_dead, cv.divide(cv.multiply(less_dark, means), divisor))
 
 
 def expect(

@@ -11,7 +11,7 @@ import numpy as np
 from imgops.formats.shared.temporary import Temporary
 from imgops.model import Array, Block, Region, Source, extent, whole
 from imgops.spec.dtypes import RANGES, full_scale
-from imgops.spec.header import Shape
+from imgops.spec.header import Shape, channel_axis
 from imgops.spec.recipe import Combination, Recipe, Store
 from imgops.spec.reduction import FramesFile, Reduction
 from imgops.verify import cv
@@ -42,7 +42,7 @@ def _meant(file: FramesFile, samples: Array, mask: Array | None, depth: str) -> 
 
 def _of_tensor(source: Source, file: FramesFile, reduction: Reduction) -> Iterator[tuple[int, Region, Array]]:
     read, rank = source.reader(), len(source.header.form.shape)
-    axis = 0 if file.along != ("c",) else rank - 3 if reduction.layout == "nchw" else rank - 1
+    axis = 0 if file.along != ("c",) else channel_axis(rank, reduction.layout)
     for index, band in product(range(file.frames), _bands(reduction.shape, _BAND_SAMPLES)):
         samples = read((*band[:axis], slice(index, index + 1), *band[axis:]) if file.along else band)
         yield index, band, _meant(file, samples.reshape(-1, 1), None, reduction.depth).reshape(extent(band))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from imgops.model import Array, Reader, Region, Selection, Source
-from imgops.spec.header import Form, Header
+from imgops.spec.header import Form, Header, channel_axis
 from imgops.spec.reduction import Reduction
 from imgops.verify.passes import page_number
 from imgops.verify.reduction import reduced
@@ -19,7 +19,7 @@ Once = Callable[[object, Callable[[], Any]], Any]  # makes a thing once for the 
 def _places(form: Form, layout: str) -> dict[str, int]:
     """The stored axis of a picture's channels, or of a tensor's channels and pages."""
     rank = len(form.shape)
-    return {"c": 3} if form.picture else {"page": 0, "c": rank - 3 if layout == "nchw" else rank - 1}
+    return {"c": 3} if form.picture else {"page": 0, "c": channel_axis(rank, layout)}
 
 
 class _Narrowed(Source):

@@ -9,8 +9,8 @@ import numpy as np
 from imgops.formats.shared.protocol import Target
 from imgops.formats.shared.regions import SharedFile, read_region, write_region
 from imgops.formats.shared.request import Request
-from imgops.model import Array, Encoder, Reader, Region, Source, as_samples, extent, numpy_type, sample_type, whole
-from imgops.spec.header import Form, Header, Shape
+from imgops.model import Array, Encoder, Reader, Region, Source, as_samples, extent, numpy_type, tensor_form, whole
+from imgops.spec.header import Header, Shape
 
 
 class Layout(NamedTuple):
@@ -24,8 +24,7 @@ class Layout(NamedTuple):
         return self.offset + prod(self.shape) * self.dtype.itemsize
 
     def header(self, request: Request) -> Header:
-        form = Form(self.shape, sample_type(self.dtype, request.name), picture=False)
-        return Header(request.name, form, request.format)
+        return Header(request.name, tensor_form(self.shape, self.dtype, request.name), request.format)
 
 
 def little_endian(dtype: str) -> np.dtype[Any]:
