@@ -256,11 +256,12 @@ def test_a_valid_sample_that_gives_way_to_nodata_is_told_apart_from_clipping():
     assert "1 valid sample " in line and "--nodata" in line
 
 
-def test_an_old_sidecar_beside_a_replaced_output_is_named():
+def test_an_old_world_file_beside_a_replaced_output_is_named():
     save("a.tif", noise() // 2)
     command("add a.tif 1 -o out.tif")
-    Path("out.tif.msk").write_bytes(Path("a.tif").read_bytes())
-    assert "out.tif.msk" in command("add a.tif 2 -f -o out.tif").stderr
+    Path("out.tfw").write_text("1\n0\n0\n-1\n0\n0\n")
+    assert "out.tfw" in command("add a.tif 2 -f -o out.tif").stderr
+    assert Path("out.tfw").exists()
 
 
 def test_b_may_lie_in_the_folder():

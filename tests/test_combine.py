@@ -259,7 +259,7 @@ def test_frames_of_other_depths():
         ([u8([1]), u16([1])], {}, "--mixed"),
         ([u8([1]), u8([1, 2])], {}, "one shape"),
         (["a.tif", u8([[1, 2]])], {}, "one shape"),
-        (["a.tif", "elsewhere.tif"], {}, "--no-geo"),
+        (["a.tif", "elsewhere.tif"], {}, "--ignore-metadata place"),
         ("tz.tif", {}, "--along t or z"),
         ("a.tif", {"along": "z"}, "does not have that axis"),
         (["tz.tif", "tz.tif"], {"along": "z"}, "one stack"),
@@ -307,7 +307,7 @@ def test_flats_leave_out_missing_samples():
     [
         ([{}, {"ROWORDER": "BOTTOM-UP"}], "row orders"),
         ([{}, {"ROWORDER": "TOP-DOWN"}, {"ROWORDER": "BOTTOM-UP"}], "row orders"),
-        ([{"EXPTIME": 2}, {"EXPTIME": 60}, {"EXPTIME": 61}], "for 41 s"),
+        ([{"EXPTIME": 2}, {"EXPTIME": 60}, {"EXPTIME": 61}], "darks/1.fits for 60 s"),
     ],
 )
 def test_every_dark_has_a_say_in_what_their_mean_states(cards, message):

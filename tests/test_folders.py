@@ -86,7 +86,7 @@ def test_allow_added_passes_a_sound_new_file_and_nothing_else():
     command("compare b a --unpaired allow-added", code=1)
     os.mkdir("empty")
     refused("compare empty b --unpaired allow-added --include new*", "empty", "no image")
-    refused("compare a/home.png b --unpaired allow-added --include nothing", "no image")
+    refused("compare a/home.png b --unpaired allow-added --include nothing", "matches no file")
     os.truncate("b/new.png", 100)
     new = records("compare a b --unpaired allow-added", code=2)[1]
     assert (new["a"], new["b"], new["status"]) == (None, "b/new.png", "error")

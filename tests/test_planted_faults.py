@@ -40,7 +40,7 @@ STEPS = {
     "multiply": ("multiply", (A, B), {}),
     "divide": ("divide", (A, B), {}),
     "floor_divide": ("multiply", (A, B), {}),
-    "remainder": ("add", (X, Y), {"dtype": "int8", "overflow": "wrap"}),
+    "remainder": ("calc", ("x % y", {"x": X, "y": Y}), {}),
     "maximum": ("subtract", (A, B), {}),
     "minimum": ("add", (A, B), {}),
     "clip": ("normalize", (X,), {}),

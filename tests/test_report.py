@@ -119,7 +119,7 @@ def suite():
         save(f"{folder}/only-{folder}.png", noise())
         save(f"{folder}/wrecked.png", noise())
     os.truncate("b/wrecked.png", 99)
-    imgops.run("compare", "a", "b", report=["report.html", "summary.md"], junit="junit.xml", tolerance=0.5, jobs=1)
+    imgops.run("compare", "a", "b", report=["report.html", "summary.md"], junit="junit.xml", tolerance=1.5, jobs=1)
 
 
 def test_junit(suite):
@@ -140,7 +140,7 @@ def test_junit_has_the_metrics_of_a_pair_that_passes():
 
 def test_markdown_lists_the_failures_under_the_whole_command(suite):
     summary = Path("summary.md").read_text("utf-8")
-    assert "4 of 5 failed" in summary and "`imgops compare a b --tolerance 0.5`" in summary
+    assert "4 of 5 failed" in summary and "`imgops compare a b --tolerance 1.5`" in summary
     assert "| **removed** | `only-a.png` |" in summary and "same.png" not in summary
 
 

@@ -125,10 +125,18 @@ def test_other_files_have_no_members():
 
 
 @pytest.mark.parametrize("key", ["", "../up", "a/../../up", "/etc/x", "a//b", "a/", ".", "a\\b", "C:/x", "a\nb"])
-def test_a_key_that_is_no_safe_path_is_refused(key):
+def test_a_key_that_is_no_safe_path_is_refused_only_as_the_name_of_an_output(key):
     save_container("x.safetensors", **{key: X, "good": X})
-    with pytest.raises(imgops.ReadError, match="cannot be a file's name"):
-        members("x.safetensors")
+    save_container("y.safetensors", **{key: X + 1, "good": X})
+    results = imgops.run("compare", "x.safetensors", "y.safetensors", jobs=1)
+    assert {result.a: result.status for result in results} == {
+        f"x.safetensors/{key}": "different",
+        "x.safetensors/good": "equal",
+    }
+    for verb in ("absdiff", "compare"):
+        with pytest.raises(imgops.UsageError, match="cannot be a file's name"):
+            imgops.run(verb, "x.safetensors", "y.safetensors", output="deep/out/", jobs=1)
+    assert sorted(os.listdir()) == ["x.safetensors", "y.safetensors"]
 
 
 def test_an_index_is_read_once_for_all_tensors_and_anew_after_a_change(monkeypatch):
