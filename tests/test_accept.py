@@ -207,3 +207,42 @@ def test_bad_rules_are_refused(text, fragment):
     save("a.png", GREY)
     Path("rules.toml").write_text(text)
     refused("compare a.png a.png --rules rules.toml", "rules.toml", fragment)
+
+
+@pytest.mark.parametrize(
+    ("screenshot", "options"),
+    [
+        ("a.PNG", "--include *.png"),
+        ("a.webp", "--include *.png"),
+        ("a.PNG", "--exclude *.PNG"),
+        ("a_new.png", "--suffix _new --exclude *_new.png"),
+    ],
+)
+def test_prune_keeps_a_baseline_whose_screenshot_is_only_filtered_out(screenshot, options):
+    for name in ("baseline/a.png", "baseline/gone.png", "baseline/z.png", "shots/z.png"):
+        save(name, GREY)
+    Path("shots", screenshot).write_bytes(Path("baseline/a.png").read_bytes())
+    command(f"accept baseline shots --prune {options}")
+    assert list(tree("baseline")) == ["a.png", "z.png"]
+
+
+@posix
+@pytest.mark.parametrize("options", ["", "--exclude live.png", "--include old*"])
+def test_prune_keeps_every_file_that_a_remaining_baseline_leads_through(options):
+    for name in ("baseline/old.png", "baseline/old-alone.png", "shots/live.png"):
+        save(name, GREY)
+    os.symlink("old.png", "baseline/old-link.png")
+    os.symlink("old-link.png", "baseline/live.png")
+    command(f"accept baseline shots --prune {options}")
+    assert list(tree("baseline")) == ["live.png", "old-link.png", "old.png"]
+
+
+@posix
+def test_two_screenshots_do_not_replace_one_file():
+    save("baseline/linux/home.png", GREY)
+    os.symlink("linux", "baseline/mac")
+    save("shots/linux/home.png", changed((1, 1)))
+    save("shots/mac/home.png", changed((2, 2)))
+    refused("accept baseline shots", "shots/linux/home.png", "shots/mac/home.png", "--include")
+    command("accept baseline shots --include mac/*")
+    assert Path("baseline/linux/home.png").read_bytes() == Path("shots/mac/home.png").read_bytes()

@@ -209,3 +209,15 @@ def test_a_channel_is_picked_by_its_whole_name():
     for name, which in (("dyes", "Cy5"), ("dyes", "5"), ("numbered", "2")):
         with pytest.raises(imgops.OperandError, match="does not have that"):
             imgops.read(f"{name}.ome.tif", select=[f"c={which}"])
+
+
+def test_under_nchw_a_volumes_channels_follow_the_batch():
+    volume = noise((2, 3, 4, 5, 6), "float64")
+    others = (0, 2, 3, 4)
+    standardized = (volume - volume.mean(others, keepdims=True)) / volume.std(others, keepdims=True)
+    options = {"layout": "nchw", "verify": True}
+    np.testing.assert_allclose(imgops.normalize(volume, method="zscore", per_channel=True, **options), standardized)
+    same(imgops.add(volume, (1, 2, 3), **options), volume + np.reshape([1, 2, 3], (3, 1, 1, 1)))
+    same(imgops.add(volume, 0, select=["c=2,0"], **options), volume[:, [2, 0]])
+    same(imgops.combine(volume, method="max", along="c", **options).reshape(2, 4, 5, 6), volume.max(1))
+    assert imgops.verdict(volume, np.moveaxis(volume, 1, -1), layout="nchw,nhwc", verify=True)

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image, ImageSequence
 from support import FLOATS, IMGOPS, INTEGERS, ROUND, geotags, load, noise, same, save, tree
+from support_batch import command, records
 
 import imgops
 from imgops.formats.shared import temporary
@@ -409,3 +410,28 @@ def test_a_deviation_that_overflows_is_verified():
 def test_a_tensors_columns_are_not_taken_for_channels_once_those_are_reduced(alpha_channel):
     with pytest.raises(imgops.OperandError, match="--select c="):
         imgops.combine(noise((3, 5, 4, 4)), along="c", alpha_channel=alpha_channel)
+
+
+def test_the_frames_that_were_used_are_counted():
+    for number in range(3):
+        save(f"frames/{number}.png", np.full((2, 2), 9, "uint8"))
+    save("stacks/two.tif", np.ones((2, 2, 2, 1), "uint8"))
+    save("stacks/five.tif", np.ones((5, 2, 2, 1), "uint8"))
+    assert "from 3 frames" in command("combine frames -o mean.png").text
+    assert records("combine frames --exclude 0.png -f -o mean.png")[0]["frames"] == 2
+    assert "from 2 to 5 frames" in command("combine stacks --along page -o means/").text
+    words = "normalize mean.png --method flatfield --flat frames --dark stacks/five.tif -f -o out.png"
+    assert "--flat is from 3 frames, --dark is from 5 frames" in command(words).text
+    [record] = records(words)
+    assert (record["flat_frames"], record["dark_frames"]) == (3, 5)
+
+
+@pytest.mark.parametrize(("dtype", "where_dead"), [("float32", np.nan), ("uint8", 0)])
+def test_samples_where_the_flat_is_not_above_its_dark_are_counted(dtype, where_dead):
+    save("light.png", np.uint8([[50, 50, 50, 50, 50]]))
+    save("flat.png", np.uint8([[10, 5, 30, 30, 30]]))
+    save("dark.png", np.uint8([[10, 10, 10, 10, 10]]))
+    words = f"normalize light.png --method flatfield --flat flat.png --dark dark.png --dtype {dtype} --verify"
+    assert "not above its dark in 2 samples" in command(f"{words} -o out.tif").stderr
+    same(load("out.tif")[:, :2], np.full((1, 2), where_dead, dtype))
+    assert records(f"{words} -f -o out.tif")[0]["dead_samples"] == 2
