@@ -21,7 +21,7 @@ def test_psnr_comes_with_its_peak(dtype, peak):
     save("b.tif", np.ones((12, 12), dtype))
     [record] = records("compare a.tif b.tif --metrics ssim --junit junit.xml --report r.html", code=1)
     assert (record["psnr"], record["peak"]) == (pytest.approx(20 * log10(peak)), peak)
-    assert f"(peak {peak})" in command("compare a.tif b.tif", code=1).text
+    assert f"dB (peak {peak}), SQNR" in command("compare a.tif b.tif --metrics sqnr", code=1).text
     assert f"(peak {peak})" in Path("r.html").read_text("utf-8")
     assert ElementTree.parse("junit.xml").find(".//property[@name='peak']").get("value") == str(peak)
 

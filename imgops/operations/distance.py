@@ -53,7 +53,7 @@ def _require_clear_unit(call: Call) -> None:
     if amount < 1 and whole_numbers and is_plain_image and "rtol" not in call.options:
         raise OperandError(
             f"{call.name(0)} is {sides[0].dtype}, so no samples differ by as little as --tolerance {typed}; "
-            f"for a share of full scale, give --tolerance {float(100 * amount):g}%"
+            f"give --tolerance {float(100 * amount):g}% for a share of full scale, or 0 for an exact comparison"
         )
 
 

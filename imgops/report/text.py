@@ -102,8 +102,11 @@ def metrics_line(verdict: Verdict, names: Sequence[str]) -> str:
             return f"{metric_label(name)} has no value"
         return f"{metric_label(name)} {metric_with_unit(name, value)}"
 
-    has_peak = verdict.peak is not None and not NEED_A_PEAK.isdisjoint(names)
-    return ", ".join(map(figure, names)) + (f" (peak {number(verdict.peak)})" if has_peak else "")
+    figures = {name: figure(name) for name in names}
+    with_peak = [name for name in names if name in NEED_A_PEAK]
+    if with_peak and verdict.peak is not None:
+        figures[with_peak[-1]] += f" (peak {number(verdict.peak)})"
+    return ", ".join(figures.values())
 
 
 def count_line(verdict: Verdict) -> str:
