@@ -1,5 +1,6 @@
 import os
 import threading
+from functools import wraps
 from types import SimpleNamespace
 
 import pytest
@@ -47,6 +48,7 @@ def copies_to_host(torch, monkeypatch):
     """A list that gets the size and the thread of each tensor that is turned into a numpy array."""
     copies, to_numpy = [], torch.Tensor.numpy
 
+    @wraps(to_numpy)  # a TorchFunctionMode knows it by its name
     def recorded(tensor, **options):
         copies.append(SimpleNamespace(bytes=tensor.nbytes, thread=threading.current_thread()))
         return to_numpy(tensor, **options)

@@ -357,6 +357,8 @@ def test_tensors_that_hold_no_plain_samples_are_refused(torch):
 
 
 def test_torch_compile_sees_a_preloaded_call_as_one_graph(torch):
+    if torch.__version__ < "2.6":
+        pytest.skip("this PyTorch's compiler cannot trace the call")
     a, b = moved([A, B], on_torch("cpu"))
     fused = torch.compile(imgops.preload("multiply", a, b, **QUANT), fullgraph=True, backend="eager")
     same(fused(a, b).numpy(), imgops.multiply(A, B, **QUANT))
