@@ -96,7 +96,8 @@ def test_blank_is_missing_and_stays_so(stated, expected, nodata):
     same(imgops.read("a.fits"), expected)
     np.testing.assert_equal(header_of("a.fits").form.nodata, nodata)
     imgops.run("add", "a.fits", 1, output="out.fits")
-    same(load("out.fits")[0], np.float32([[np.nan, expected[0, 1] + 1]]))
+    as_floats, _ = load("out.fits", uint=False)  # older astropy ignores BLANK in what it reads as unsigned
+    same(as_floats, np.float32([[np.nan, expected[0, 1] + 1]]))
 
 
 def test_a_float_nodata_value_is_written_as_nan():
