@@ -3,23 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from imgops.api.calls import array_call, new_result, opened
 from imgops.api.direct import is_elementwise
 from imgops.model import Array, Block, to_working, whole
-from imgops.spec.header import Shape
 from imgops.steps.run import numpy_runner
 
 _MOST_SAMPLES = 1 << 17
 _PLAIN = {bool, int, float, str}
-
-
-class _Kind(NamedTuple):
-    shape: Shape
-    dtype: np.dtype[Any]
 
 
 def short_way(
@@ -29,7 +23,7 @@ def short_way(
     kinds: list[Any] = []
     for each in given:
         if type(each) is np.ndarray and 0 < each.size <= _MOST_SAMPLES:
-            kinds.append(_Kind(each.shape, each.dtype))
+            kinds.append((each.shape, each.dtype))  # a NamedTuple would add a twentieth to the call
         elif type(each) in (int, float):
             kinds.append(each)
         else:
@@ -42,7 +36,7 @@ def short_way(
 
 @lru_cache(maxsize=256, typed=True)
 def _prepared(command: str, group: type, /, *kinds: Any, **keywords: Any) -> Callable[..., Any] | None:
-    examples = [np.zeros(*kind) if isinstance(kind, _Kind) else kind for kind in kinds]
+    examples = [np.zeros(*kind) if isinstance(kind, tuple) else kind for kind in kinds]
     with opened(*array_call(command, group, examples, keywords)) as (inputs, _):
         recipe = inputs.recipe()
         arrays = [each for each in examples if isinstance(each, np.ndarray)]

@@ -112,8 +112,8 @@ def sweep(
     feeds, numbers = _feeds(sources, operands, shape, settings.threads, device)
     in_memory = not [feed for feed in feeds if feed.kept is None]
     samples = _band_samples(read, cuts)
-    if has_device_arrays:
-        samples *= _LONGER_ON_DEVICES if cuts.any_size and device is not HOST else 1
+    if has_device_arrays and cuts.any_size and device is not HOST:
+        samples *= _LONGER_ON_DEVICES
     elif in_memory and cuts.any_size and settings.threads > 1:
         samples = _even_turns(samples, prod(shape), settings.threads)
     # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
