@@ -75,6 +75,7 @@ def _meaning(header: Header) -> dict[str, Any]:
     is_pnm = form.units and form.units.kind == "pnm"
     _, rows, columns, _ = form.shape if form.picture else (1, 1, 1, 1)
     unit_names = form.unit_names if len(set(form.unit_names)) > 1 else form.unit_names[:1]
+    unit_names = unit_names or metadata.page_unit_names
     steps = dict.fromkeys(step for position in metadata.spacing for step in position)
     tables = [f"{table.rows} rows of {', '.join(table.columns)}" for table in metadata.tables or ()]
     found: dict[str, Any] = {

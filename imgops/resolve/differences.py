@@ -38,8 +38,9 @@ def _but(a: Header, b: Header, what: str, first: object, second: object) -> str:
 
 
 def unit_names(a: Header, b: Header) -> str | None:
-    """Compare the names of the units of the samples, channel by channel."""
-    for first, second in _in_pairs(a.form.unit_names, b.form.unit_names):
+    """Compare the names of the units of the samples, channel by channel or page by page."""
+    own, others = (each.form.unit_names or each.metadata.page_unit_names for each in (a, b))
+    for first, second in _in_pairs(own, others):
         if not same_unit(first, second):
             return f"{a.name} is in {first} but {b.name} is in {second}; convert one"
     return None

@@ -153,7 +153,7 @@ def _operand(form: Form, options: Options) -> Operand:
 def _stated_metadata(header: Header) -> tuple[bool, ...]:
     """Return which of the metadata that frames must agree in this one states."""
     metadata = header.metadata
-    return any(metadata.wcs), metadata.bayer_pattern is not None, metadata.exposure is not None
+    return any(metadata.wcs), any(metadata.page_unit_names), bool(metadata.bayer_pattern), metadata.exposure is not None
 
 
 def _require_same_metadata(frames: Sequence[Header], role: Role, options: Options, needs: Needs) -> None:
@@ -169,15 +169,17 @@ def _require_same_exposure(darks: Sequence[Header], options: Options, needs: Nee
         _require_same_metadata([stated[0], stated[-1]], "dark", options, needs)
 
 
-def _require_pages_at_one_place(header: Header, options: Options, needs: Needs) -> None:
-    """The extensions of a FITS file each have a WCS of their own."""
-    pages = [
-        header._replace(name=f"page {page} of {header.name}", metadata=header.metadata._replace(wcs=(wcs,)))
-        for page, wcs in enumerate(header.metadata.wcs)
-        if wcs
-    ]
-    for page in pages[1:]:
-        _require_same_metadata([pages[0], page], "operand", options, needs)
+def _require_pages_to_agree(header: Header, options: Options, needs: Needs) -> None:
+    """Refuse to reduce the extensions of a FITS file if each has another WCS or unit."""
+    if len(header.metadata.wcs) < 2 and not header.metadata.page_unit_names:
+        return
+    first_of_kind: dict[object, Header] = {}
+    for index in range(header.form.shape[0]):
+        page = narrowed(header, {"page": (index,)}, options["layout"][0])
+        page = page._replace(name=f"page {index} of {header.name}")
+        first_of_kind.setdefault(_stated_metadata(page), page)
+        for first in first_of_kind.values():
+            _require_same_metadata([first, page], "operand", options, needs)
 
 
 def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options, role: Role = "operand") -> list[Frame]:
@@ -207,7 +209,7 @@ def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options, role:
         if any(_stated_metadata(header)) and header is not kinds[key][0]:
             _require_same_metadata([kinds[key][0], header], role, options, needs)
         if "page" in along and role == "operand":
-            _require_pages_at_one_place(header, options, needs)
+            _require_pages_to_agree(header, options, needs)
     if role == "dark":
         _require_same_exposure([header for header, _ in files], options, needs)
     require_same_scale([Given("operand", frame) for frame in frames], options, needs)

@@ -148,7 +148,11 @@ def _narrowed_metadata(metadata: Metadata, kept: Kept) -> Metadata:
     """Narrow what is stated for each page or stage position."""
     if "page" in kept:
         pages = kept["page"]
-        metadata = metadata._replace(wcs=_picked(metadata.wcs, pages), durations=_picked(metadata.durations, pages))
+        metadata = metadata._replace(
+            wcs=_picked(metadata.wcs, pages),
+            page_unit_names=_picked(metadata.page_unit_names, pages),
+            durations=_picked(metadata.durations, pages),
+        )
     return metadata._replace(spacing=_picked(metadata.spacing, kept["p"])) if "p" in kept else metadata
 
 

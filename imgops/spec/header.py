@@ -172,6 +172,7 @@ class Metadata(NamedTuple):
     calibration_frame: Literal["bias", "dark", "flat"] | None = None  # by FITS's IMAGETYP
     bayer_pattern: str | None = None
     wcs: tuple[Wcs | None, ...] = ()  # one for all pages, or one for each
+    page_unit_names: tuple[str, ...] = ()  # one for each page, if they differ, so that the form cannot state them
     display_window: tuple[int, ...] | None = None  # EXR's: left, top, right and bottom
     pixel_aspect: float | None = None
     chromaticities: tuple[float, ...] | None = None  # EXR's: x and y of red, green, blue and white

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from imgops.model import Array, Reader, Region, Source
 from imgops.spec.header import Form, Header, Metadata, Place
 from imgops.spec.options import IN_FLOAT64, WITH_TABLE_CELLS
 from imgops.spec.sky import Wcs
+
+T = TypeVar("T")
 
 
 def _plane_shape(hdu: Hdu) -> tuple[int, int]:
@@ -94,10 +97,9 @@ def _require_alike(request: Request, part: str, images: Sequence[Hdu]) -> None:
         raise ReadError(f"{request.name}: its pages differ in size or type; pick one with {flags} 0 to {last}")
 
 
-def _unit_name(images: Sequence[Hdu], own: FitsMetadata) -> str:
-    """Return the images' BUNIT, or a list of them all if the extensions state different ones."""
-    names = [str(hdu.get("BUNIT", own.get("BUNIT") or "")).strip() for hdu in images]
-    return names[0] if len(set(names)) == 1 else ", ".join(names)
+def _for_each_page(of_extensions: Sequence[T], pages: int) -> tuple[T, ...]:
+    """Repeat each extension's value for each of its pages."""
+    return tuple(value for value in of_extensions for _ in range(pages // len(of_extensions)))
 
 
 def _wcs_of_pages(own: FitsMetadata, pages: int) -> tuple[Wcs | None, ...]:
@@ -107,11 +109,13 @@ def _wcs_of_pages(own: FitsMetadata, pages: int) -> tuple[Wcs | None, ...]:
     systems = [wcs.celestial_wcs(each) for each in own.wcs_of_extensions or [wcs.wcs_cards(own.cards)]]
     if len(set(systems)) == 1:
         return (systems[0],) if systems[0] else ()
-    return tuple(system for system in systems for _ in range(pages // len(systems)))
+    return _for_each_page(systems, pages)
 
 
 def _header(request: Request, images: Sequence[Hdu], own: FitsMetadata, parts: Sequence[str]) -> Header:
-    hdu, unit_name = images[0], _unit_name(images, own)
+    hdu = images[0]
+    unit_names = [str(each.get("BUNIT", own.get("BUNIT") or "")).strip() for each in images]
+    in_one_unit = len(set(unit_names)) == 1
     scaling = Scaling.of(hdu, in_float64=IN_FLOAT64 in request.options)
     channels = prod(axis.length for axis in own.axes if axis.name == "c")
     outer = [axis for axis in reversed(own.axes) if axis.name not in ("", "c")]
@@ -127,7 +131,7 @@ def _header(request: Request, images: Sequence[Hdu], own: FitsMetadata, parts: S
         parts=tuple(filter(None, parts)),
         nodata=scaling.nodata,
         place=Place(row_order=own.row_order),
-        unit_names=(unit_name,) * channels if unit_name else (),
+        unit_names=(unit_names[0],) * channels if in_one_unit and unit_names[0] else (),
         extensions=meaning.count_extensions(images) if unnamed else 1,
         marked_channels=any(own.get(f"CTYPE{number}") in (meaning.RGB, meaning.CHANNEL) for number in numbers),
         merges_values=any(Scaling.of(each).merges_values for each in images),
@@ -140,6 +144,7 @@ def _header(request: Request, images: Sequence[Hdu], own: FitsMetadata, parts: S
         calibration_frame=own.calibration_frame,
         bayer_pattern=own.bayer_pattern,
         wcs=_wcs_of_pages(own, form.shape[0]),
+        page_unit_names=() if in_one_unit else _for_each_page(unit_names, form.shape[0]),
         fits=own,
     )
     return Header(request.name, form, "fits", metadata)
