@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from math import isnan, nan
 from typing import Literal
 
@@ -111,11 +112,13 @@ def _with_truths_as_one(terms: Sequence[Term], call: Call) -> tuple[Term, ...]:
 def _keeps_unit(terms: Sequence[Term], call: Call) -> bool:
     """Return whether the result is in its operands' unit, as a difference is and a ratio is not."""
 
-    def power(term: Term) -> int:
+    def power(term: Term, if_not_stated: int) -> int:
+        form = call.form(term.operand)
         is_alpha = term.channel is not None and term.channel >= call.operands[term.operand].colours
-        return 0 if is_alpha or call.form(term.operand).boolean else 1
+        return 0 if is_alpha or form.boolean else 1 if form.unit_names else if_not_stated
 
-    return unit_powers(terms, power)[-1] == 1
+    # An operand that states no unit may be in that of the others, or in none.
+    return all(unit_powers(terms, partial(power, if_not_stated=guess))[-1] == 1 for guess in (0, 1))
 
 
 def _makes_missing(terms: Sequence[Term], call: Call, exact: bool) -> bool:

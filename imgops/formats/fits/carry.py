@@ -9,6 +9,7 @@ from imgops.formats.fits import cards, meaning, wcs
 from imgops.formats.fits.cards import CARD_BYTES, Card, card
 from imgops.formats.fits.meaning import FIRST_OUTER, FitsMetadata
 from imgops.formats.shared.protocol import Target
+from imgops.spec.header import Form
 
 # World coordinates, whose keywords have one or two axis numbers and perhaps the letter of an alternative system.
 _OF_AXES = [
@@ -194,10 +195,10 @@ def _without_references(kept: Sequence[Card]) -> list[Card]:
     return [each for each in kept if not refers_elsewhere(each)]
 
 
-def _with_unit(kept: Sequence[Card], unit_names: Sequence[str]) -> list[Card]:
+def _with_unit(kept: Sequence[Card], form: Form) -> list[Card]:
     """Keep BUNIT only if it is the result's unit. A unit from a file of another format is written anew."""
-    unit = unit_names[0] if len(set(unit_names)) == 1 else ""
-    if not unit:
+    unit = form.unit_names[0] if len(set(form.unit_names)) == 1 else ""
+    if not unit or form.has_scale:  # GDAL's scale is not written, and without it the values are not in that unit
         return [each for each in kept if each.keyword != "BUNIT"]
     if any(each.keyword == "BUNIT" for each in kept) or not _fits_a_card(new := card("BUNIT", unit)):
         return list(kept)
@@ -208,7 +209,7 @@ def carried_cards(target: Target, axes: Sequence[ResultAxis]) -> list[Card]:
     """Return the cards of a result, but for those of its structure."""
     own = target.metadata.fits or _NO_CARDS
     kept = _on_result_axes(_without_references(_agreed_cards(target, own)), own, axes)
-    kept = _with_unit(kept, target.form.unit_names)
+    kept = _with_unit(kept, target.form)
     if target.frames:
         kept = _updated(kept, [card("NCOMBINE", target.frames)])
     if target.total:

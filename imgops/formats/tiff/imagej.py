@@ -16,7 +16,7 @@ from imgops.spec.header import Form, Metadata, Step, Units
 _COUNTS = {"c": "channels", "z": "slices", "t": "frames"}
 _CALIBRATION = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin", "inverty")
 _DISPLAY = ("fps", "loop", "mode")
-_STRAIGHT_LINE = 0
+_STRAIGHT_LINE, _NO_FUNCTION, _OPTICAL_DENSITY = 0, 20, 21  # values of cf; those below 20 have coefficients
 _NO_VALUE_UNIT = "Gray Value"  # ImageJ's name for values without a unit
 _SIGNED_SHIFT = 32768  # ImageJ holds int16 as uint16, this much higher
 # Units as ImageJ's users type them, and as OME has them.
@@ -63,38 +63,40 @@ def read(described: Mapping[str, Any], samples: int, count: int) -> Stack:
     return stack._replace(positions=[Position(calibration, channels)], planes=planes)
 
 
-def _is_calibrated(described: Mapping[str, Any], dtype: str) -> bool:
-    """Return whether ImageJ applies the file's function. It does so only to integers, and only if there is a unit."""
-    return "cf" in described and "vunit" in described and "float" not in dtype
+def _function(described: Mapping[str, Any], dtype: str, samples: int) -> int | None:
+    """Return the number of the calibration function that ImageJ applies: only to grey integers that have a unit."""
+    function = described.get("cf")
+    if not isinstance(function, int) or "vunit" not in described or "float" in dtype or samples > 1:
+        return None
+    has_coefficients = all(isinstance(described.get(key), int | float) for key in ("c0", "c1"))
+    return function if function == _OPTICAL_DENSITY or (0 <= function < _NO_FUNCTION and has_coefficients) else None
 
 
 def is_signed(described: Mapping[str, Any], page: Any) -> bool:
     """ImageJ stores int16 as uint16, with a calibration that takes 32768 off."""
-    takes_shift_off = [described.get(key) for key in ("cf", "c0", "c1")] == [_STRAIGHT_LINE, -_SIGNED_SHIFT, 1]
-    return page.dtype == np.uint16 and takes_shift_off and _is_calibrated(described, "uint16")
+    is_line = page.dtype == np.uint16 and _function(described, "uint16", page.samplesperpixel) == _STRAIGHT_LINE
+    return is_line and (described["c0"], described["c1"]) == (-_SIGNED_SHIFT, 1)
 
 
-def value_unit(described: Mapping[str, Any], dtype: str) -> str:
-    """Return the unit that ImageJ shows the values in, or "" if it shows none."""
+def _with_value_unit(form: Form, described: Mapping[str, Any]) -> Form:
     unit = str(_unescaped(described.get("vunit", ""))).strip()
-    is_shown = "float" in dtype or _is_calibrated(described, dtype)
-    return unit if is_shown and unit != _NO_VALUE_UNIT else ""
+    return form if unit in ("", _NO_VALUE_UNIT) else form._replace(unit_names=(unit,) * form.colours)
 
 
-def intensity_units(request: Request, described: Mapping[str, Any], form: Form) -> Units | None:
-    """Return what Analyze > Calibrate has set. A straight line is a scale and an offset, as GDAL has them."""
-    if not _is_calibrated(described, form.dtype):
-        return None
-    if described["cf"] == _STRAIGHT_LINE:
-        if "c0" not in described or "c1" not in described:
-            return None
+def with_calibration(form: Form, request: Request, described: Mapping[str, Any], page: Any) -> Form:
+    """Return the form with what Analyze > Calibrate has set. A straight line is a scale and an offset, as in GDAL."""
+    if "float" in form.dtype or is_signed(described, page):  # these samples are the real values
+        return _with_value_unit(form, described)
+    function = _function(described, form.dtype, page.samplesperpixel)
+    if function == _STRAIGHT_LINE:
         scale, offset = float(described["c1"]), float(described["c0"])
         if form.dtype == "int16":
             offset += scale * _SIGNED_SHIFT
         if not (described.get("zeroclip") is True and offset):  # which gives 0 for 0, and so is no straight line
-            return Units("gdal", (scale,) * form.colours, (offset,) * form.colours)
-    if request.options.get("mixed") == "raw":
-        return None
+            units = Units("gdal", (scale,) * form.colours, (offset,) * form.colours)
+            return _with_value_unit(form._replace(units=units), described)
+    if function is None or request.options.get("mixed") == "raw":
+        return form
     raise request.unsupported(
         "ImageJ's intensity calibration by a curve",
         "apply it by converting to 32-bit in ImageJ, or remove it there; in arithmetic, --mixed raw ignores it",

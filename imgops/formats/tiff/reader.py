@@ -128,10 +128,7 @@ def _spacing(stack: Stack | None, metadata: Metadata) -> tuple[tuple[Step, ...],
 
 def _header(request: Request, pages: Sequence[Sequence[Page]], stack: Stack | None, layouts: _Layouts) -> Header:
     form, layout = _form(pages, stack), pages[0][0].layout
-    if not layouts.conventions.signed:
-        form = form._replace(units=imagej.intensity_units(request, layouts.imagej_entries, form))
-    if unit := imagej.value_unit(layouts.imagej_entries, form.dtype):
-        form = form._replace(unit_names=(unit,) * form.colours)
+    form = imagej.with_calibration(form, request, layouts.imagej_entries, layout.page)
     if stack and form.paged_channels and stack.lengths["c"] < form.shape[-1]:
         stack = stack.narrowed({"c": ()})  # its channels have several samples each, so they are not the form's
     carried = metadata.read(layout.page, request.file)
