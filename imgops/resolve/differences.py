@@ -119,7 +119,7 @@ def framing(a: Header, b: Header) -> str | None:
 
 def _same_step(first: Step, second: Step) -> bool:
     (size, unit), (other_size, other_unit) = (in_base_unit(each.size, each.unit) for each in (first, second))
-    return unit == other_unit and isclose(size, other_size, rel_tol=1e-4)  # ImageJ stores few digits
+    return unit == other_unit and isclose(size, other_size, rel_tol=max(first.precision, second.precision))
 
 
 def spacing(a: Header, b: Header) -> str | None:

@@ -147,6 +147,7 @@ class Step(NamedTuple):
     axis: str  # "x", "y", "z" or "t"
     size: float
     unit: str
+    precision: float = 1e-4  # as a share of the size; files store few digits
 
 
 class Table(NamedTuple):

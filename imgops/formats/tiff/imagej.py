@@ -149,6 +149,11 @@ def metadata_tags(stack: Stack, byte_order: Any) -> list[Tag]:
     return [Tag(*tag) for tag in tifffile.imagej_metadata_tag({k: v for k, v in found.items() if v}, byte_order)]
 
 
+def _as_precise_as_a_resolution(step: Step) -> Step:
+    """ImageJ cuts a resolution off after six decimals, so that pixels of 650 nm come back as 650.2 nm."""
+    return step._replace(precision=step.precision + min(step.size * 1e-6, 0.01))
+
+
 def spacing(stack: Stack, metadata: Metadata) -> tuple[Step, ...]:
     """Return the pixel sizes and the frame interval, in OME's spelling of each unit that OME has."""
     stated, steps = stack.positions[0].calibration, []
@@ -158,7 +163,8 @@ def spacing(stack: Stack, metadata: Metadata) -> tuple[Step, ...]:
     for axis, size in {"x": per_unit / across, "y": per_unit / down, "z": stated.get("spacing")}.items():
         unit = str(stated.get(f"{axis}unit", stated.get("unit", "")))
         if unit not in ("", "pixel", "pixels") and isinstance(size, int | float) and size:
-            steps.append(Step(axis, abs(size), _LENGTHS.get(unit, unit)))
+            step = Step(axis, abs(size), _LENGTHS.get(unit, unit))
+            steps.append(step if axis == "z" else _as_precise_as_a_resolution(step))
     if isinstance(interval := stated.get("finterval"), int | float) and interval:
         unit = str(stated.get("tunit", "sec"))
         steps.append(Step("t", interval, _TIMES.get(unit, unit)))
@@ -168,7 +174,7 @@ def spacing(stack: Stack, metadata: Metadata) -> tuple[Step, ...]:
 def as_ome(stack: Stack, metadata: Metadata) -> Stack:
     """Return the stack with its calibration under OME's keys."""
     found = dict[str, Any]()
-    for axis, size, unit in spacing(stack, metadata):
+    for axis, size, unit, _ in spacing(stack, metadata):
         key, known = ("TimeIncrement", _TIMES) if axis == "t" else (f"PhysicalSize{axis.upper()}", _LENGTHS)
         if unit in known.values():
             found |= {key: size, f"{key}Unit": unit}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from math import prod
+from math import inf, prod
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -31,6 +31,7 @@ _CHANNEL = (
     "AcquisitionMode",
     "ContrastMethod",
 )
+_NO_PHYSICAL_UNITS = ("pixel", "reference frame")
 _PLANE = ("DeltaT", "ExposureTime", "PositionX", "PositionY", "PositionZ")
 
 
@@ -135,9 +136,10 @@ def spacing(calibration: Mapping[str, Any]) -> tuple[Step, ...]:
     """Return the pixel sizes and the time step that these attributes of OME's Pixels element state."""
     steps = []
     for axis, key in zip("xyzt", _PIXELS, strict=True):
+        unit = calibration.get(f"{key}Unit", "s" if axis == "t" else "µm")
         with suppress(KeyError, ValueError):
-            if size := abs(float(calibration[key])):
-                steps.append(Step(axis, size, calibration.get(f"{key}Unit", "s" if axis == "t" else "µm")))
+            if 0 < (size := abs(float(calibration[key]))) < inf and unit not in _NO_PHYSICAL_UNITS:
+                steps.append(Step(axis, size, unit))
     return tuple(steps)
 
 
