@@ -12,7 +12,7 @@ from imgops.job.selected import origin_of
 from imgops.model import Source, held
 from imgops.operations.home import Home
 from imgops.operations.homes import home_of
-from imgops.resolve.frames import require_paired_extensions
+from imgops.resolve.frames import require_field_to_pair
 from imgops.resolve.recipe import resolve
 from imgops.resolve.selection import selected_quant
 from imgops.spec.given import Constant, Frames, Given, TypedNumbers
@@ -142,7 +142,7 @@ def open_inputs(
     if "ignore" in options or "flat" in options:
         for each, source in open_named(options, cache, is_grey(given[0].header.form)):
             if each.role != "ignore" and each.header.form.picture:
-                require_paired_extensions(given[0].header, each)
+                require_field_to_pair(given[0].header, each)
             given, sources = [*given, each], [*sources, source]
     given += [Given("valid", Header(mask.header.name, mask.header.form)) for mask in masks]
     return Inputs(verb, options, given, sources + masks, operands, files, cache)

@@ -14,6 +14,8 @@ from imgops.resolve.selection import axis_lengths, narrowed, require_named_axes,
 from imgops.resolve.unit_names import same_unit
 from imgops.spec.given import Given, Role
 from imgops.spec.header import Form, Header, Place
+from imgops.spec.naming import channel_names
+from imgops.spec.option import flag
 from imgops.spec.options import Options
 from imgops.spec.recipe import Operand
 
@@ -73,16 +75,23 @@ def along_for_averaging(header: Header, over_channels: bool) -> Along:
     return tuple(axis for axis in axis_lengths(form) if axis != "c" or over_channels)
 
 
-def require_paired_extensions(a: Header, field: Given) -> None:
-    """Refuse a flat or dark whose FITS extensions do not pair with A's one to one. They may be a camera's chips."""
-    own, name, count = field.header.form, field.header.name, field.header.form.extensions
-    if count > 1 and a.form.picture and (a.form.extensions, a.form.shape[0]) != (count, own.shape[0]):
+def require_field_to_pair(a: Header, field: Given) -> None:
+    """Refuse a flat or dark whose channels or FITS extensions do not pair with A's. Those are never averaged."""
+    own, name, option = field.header.form, field.header.name, flag(field.role)
+    if a.form.picture and a.form.colours == 1 < own.colours and own.paged_channels:
+        names = channel_names(field.header)
+        namesakes = [each for each in names if each and each.casefold() in map(str.casefold, a.form.channel_names)]
         raise OperandError(
-            f"{name} has {count} extensions, which are never averaged, and they do not pair with those of {a.name}; "
-            f"if they are frames, average them with imgops combine; if chips, take one out with "
-            f"imgops add {quote(name)} 0 --page N"
+            f"{name} has {own.colours} channels, which are never averaged, but {a.name} has one; pick the one for it "
+            f"with --select {quote('c=' + namesakes[0]) if namesakes else 'c=N'}"
         )
-    if count == 1 < a.form.extensions and a.form.extensions in field.pages_of_files:
+    if own.extensions > 1 and a.form.picture and (a.form.extensions, a.form.shape[0]) != (own.extensions, own.shape[0]):
+        raise OperandError(
+            f"{name} has {own.extensions} extensions, which are never averaged, and they do not pair with those of "
+            f"{a.name}; give {option} the mean from imgops combine if they are frames, or if they are chips, the one "
+            f"from imgops add {quote(name)} 0 --page N"
+        )
+    if own.extensions == 1 < a.form.extensions and a.form.extensions in field.pages_of_files:
         raise OperandError(
             f"{a.name} has {a.form.extensions} extensions, and the pages of {name} may be those or frames; "
             "give it as FITS extensions too, or average its frames first with imgops combine"

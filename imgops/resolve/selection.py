@@ -82,7 +82,7 @@ def require_named_axes(header: Header) -> None:
     """Refuse to take pages for one series of frames where they lie along several axes that the file does not name."""
     form = header.form
     if form.page_axes or (form.unknown_axes and form.shape[0] > 1):
-        which = "without names" if form.page_axes else "that only the other files of its dataset name"
+        which = "without names" if form.page_axes else "of which it holds or describes only a part"
         raise OperandError(
             f"{header.name} is {form.describe()}, along axes {which}; save it with their names, "
             "or use --along page to take all its pages as one series"

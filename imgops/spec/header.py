@@ -92,7 +92,7 @@ class Form(NamedTuple):
     unit_names: tuple[str, ...] = ()  # of the real values, for each colour channel, if any is stated; "" if it is not
     extensions: int = 1  # how many FITS extensions the pages lie in. They may be the chips of one camera.
     marked_channels: bool = False  # colours or a display mode show that its paged channels are really channels
-    unknown_axes: bool = False  # the pages interleave several axes, and only another file says how
+    unknown_axes: bool = False  # the pages interleave several axes, and the file does not say how
     boolean: bool = False  # an array of truth values, which are read as 0 and 255
     merges_values: bool = False  # it is read as float32 real values, which may be equal where the stored ones are not
 

@@ -118,18 +118,29 @@ def read(description: str, file_name: str, samples: int, directories: Sequence[i
     try:
         return _whole_images(root, file_name, samples, directories)
     except (KeyError, ValueError):
-        pixels = root.find("{*}Image/{*}Pixels")
-        if pixels is None:  # the description is in another file of the dataset
+        images = _images_in_file(root, file_name) or root.findall("{*}Image/{*}Pixels")[:1]
+        if not images:  # the description is in another file of the dataset
             return plain._replace(unknown_axes=root.find("{*}BinaryOnly") is not None)
-        positions = [Position(_among(pixels.attrib, _PIXELS[:2]))]
-        return plain._replace(positions=positions, unknown_axes=_has_several_axes(pixels, samples))
+        positions = [Position(_among(images[0].attrib, _PIXELS[:2]))]
+        return plain._replace(positions=positions, unknown_axes=not _is_one_series(images, samples))
 
 
-def _has_several_axes(pixels: Element, samples: int) -> bool:
-    """Return whether the pages of this OME image are more than one series along time or depth."""
-    has_paged_channels = pixels.get("SizeC", "1") not in ("1", str(samples))
-    long_axes = [letter for letter in "TZ" if pixels.get(f"Size{letter}", "1") != "1"]
-    return has_paged_channels or len(long_axes) > 1
+def _images_in_file(root: Element, file_name: str) -> list[Element]:
+    """Return the Pixels element of each image that has planes in this file."""
+    own = _own_entries(root, file_name)
+    return [each for each in root.iterfind("{*}Image/{*}Pixels") if not own.isdisjoint(each.iterfind("{*}TiffData"))]
+
+
+def _long_axes(pixels: Element, samples: int) -> list[str]:
+    """Return the letters of the axes along which an image has several pages."""
+    one_page = {"T": ("1",), "Z": ("1",), "C": ("1", str(samples))}
+    return [letter for letter, sizes in one_page.items() if pixels.get(f"Size{letter}", "1") not in sizes]
+
+
+def _is_one_series(images: Sequence[Element], samples: int) -> bool:
+    """Return whether the pages of these images lie along just one of time, depth and the stage positions."""
+    axes = {letter for pixels in images for letter in _long_axes(pixels, samples)}
+    return "C" not in axes and len(axes) + (len(images) > 1) < 2
 
 
 def spacing(calibration: Mapping[str, Any]) -> tuple[Step, ...]:

@@ -51,9 +51,14 @@ class Stack(NamedTuple):
 
     @property
     def marks_channels(self) -> bool:
-        """Whether it gives its channels colours, wavelengths or ImageJ's composite mode, as frames would not have."""
+        """Whether its channels are surely no frames.
+
+        tifffile calls the pages of an OME or ImageJ stack channels unless it is told otherwise. So there it takes
+        colours, wavelengths or ImageJ's composite mode to show that they are.
+        """
         first = self.positions[0]
-        return first.calibration.get("mode") in ("composite", "color") or any(first.channels)
+        is_marked = first.calibration.get("mode") in ("composite", "color") or any(first.channels)
+        return is_marked or self.kind not in ("ome", "imagej")
 
     def narrowed(self, kept: Mapping[str, Sequence[int]]) -> "Stack":
         """What is still true where only these indices are left. An axis that keeps none has been reduced."""
@@ -100,7 +105,8 @@ def stored_along(kind: str, axes: Sequence[tuple[str, int]], count: int) -> Stac
     long = [(_LETTERS.get(letter), length) for letter, length in axes if length != 1]
     names, lengths = [name for name, _ in long], [length for _, length in long]
     if prod(lengths) != count or min(lengths, default=1) < 1 or names.count("c") > 1:
-        return plain_stack(kind, count)
+        # Such as a hyperstack whose acquisition was stopped early. Its pages still interleave its axes.
+        return plain_stack(kind, count)._replace(unknown_axes=len(long) > 1)
     pages = np.arange(count).reshape(lengths)
     if None in names or len(set(names)) < len(names):
         pages = np.moveaxis(pages, names.index("c"), -1) if "c" in names else pages[..., None]
