@@ -95,7 +95,7 @@ def _meaning(header: Header) -> dict[str, Any]:
         "display window": metadata.display_window and list(metadata.display_window),
         "pixel aspect": metadata.pixel_aspect,
         "row order": place.row_order,
-        "centre on the sky": "; ".join(wcs.describe(columns, rows) for wcs in dict.fromkeys(metadata.wcs) if wcs),
+        "wcs": "; ".join(wcs.describe(columns, rows) for wcs in dict.fromkeys(metadata.wcs) if wcs),
         "spacing": [f"{step.axis} {step.size:g} {step.unit}" for step in steps],
         "frame durations": [f"{seconds * 1000:g} ms" for seconds in dict.fromkeys(metadata.durations)],
         "bayer pattern": metadata.bayer_pattern,

@@ -12,13 +12,14 @@ from typing import TypeVar
 from imgops.resolve.unit_names import in_base_unit, same_unit
 from imgops.spec.header import Grid, Header, Step, Table
 from imgops.spec.naming import channel_names
-from imgops.spec.sky import corner_shift
+from imgops.spec.sky import largest_shift
 
 T = TypeVar("T")
 
 _DEFAULT_CHANNEL_NAME = re.compile(r"[rgby]|c\d+|", re.IGNORECASE)
 _LAYER_PREFIX = re.compile(r"^.*\.(?=[a-z]\w*$)", re.IGNORECASE)
 _MOST_LISTED = 12
+_LARGEST_SHIFT = 0.501  # half a pixel, and a little for rounding errors
 
 
 def _in_pairs(first: Sequence[T], second: Sequence[T]) -> Iterator[tuple[T, T]]:
@@ -86,18 +87,19 @@ def place(a: Header, b: Header) -> str | None:
 
 
 def place_on_sky(a: Header, b: Header) -> str | None:
-    """Compare the celestial coordinates of the corners, to half a pixel."""
+    """Compare the celestial coordinates, to half a pixel."""
     for first, second in dict.fromkeys(_in_pairs(a.metadata.wcs, b.metadata.wcs)):
         if first is None or second is None or first == second:
             continue
         _, rows, columns, _ = a.form.shape
-        shift = corner_shift(first, second, columns, rows) if first.system == second.system else None
-        if shift is None or not shift <= 0.5:
-            apart = (
-                "in different celestial coordinates" if shift is None else f"up to {shift:.3g} pixels apart on the sky"
-            )
-            centres = " and at ".join(each.describe(columns, rows) for each in (first, second))
-            return f"{a.name} and {b.name} are {apart}, centred at {centres}; register them first"
+        if first.system != second.system:
+            apart = "in different celestial coordinates"
+        elif (shift := largest_shift(first, second, columns, rows)) <= _LARGEST_SHIFT:
+            continue
+        else:
+            apart = f"up to {round(shift, 2):g} pixels apart on the sky"
+        both = " and ".join(f"({each.describe(columns, rows)})" for each in (first, second))
+        return f"{a.name} and {b.name} are {apart}, {both}; register them first"
     return None
 
 

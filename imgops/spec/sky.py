@@ -5,7 +5,9 @@ place, which must work without astropy.
 """
 
 from collections.abc import Callable
+from itertools import product
 from math import asin, atan, atan2, cos, degrees, dist, hypot, radians, sin, sqrt
+from operator import mul
 from typing import NamedTuple
 
 Vector = tuple[float, float, float]
@@ -31,6 +33,7 @@ _ZENITHAL: dict[str, Callable[[float], float]] = {
     "ZEA": lambda radius: 2 * asin(min(radius / 2, 1)),
 }
 KNOWN_PROJECTIONS = (*_ZENITHAL, "CAR")
+_LARGEST_LINEAR_SHIFT = 10  # in pixels
 
 
 class Wcs(NamedTuple):
@@ -76,11 +79,16 @@ class Wcs(NamedTuple):
         in_equator, z = _rotate(ahead, north, latitude)
         return *_rotate(in_equator, east, longitude), z
 
+    def _coordinates(self, column: float, row: float) -> str:
+        x, y, z = self.direction(column, row)
+        return f"{degrees(atan2(y, x)) % 360:.7f} {degrees(atan2(z, hypot(x, y))):+.7f}"
+
     def describe(self, columns: int, rows: int) -> str:
-        """Say where the centre of an image of this size lies, and how large its pixels are."""
-        x, y, z = self.direction((columns + 1) / 2, (rows + 1) / 2)
-        longitude, latitude = degrees(atan2(y, x)) % 360, degrees(atan2(z, hypot(x, y)))
-        return f"{longitude:.7f}, {latitude:+.7f} ({self.system}), {self.pixel_size * 3600:.6g} arcsec a pixel"
+        """Say where the centre and the first pixel of an image of this size lie, and how large its pixels are."""
+        return (
+            f"centre {self._coordinates((columns + 1) / 2, (rows + 1) / 2)}, first pixel {self._coordinates(1, 1)}, "
+            f"{self.pixel_size * 3600:.6g} arcsec a pixel, {self.system}"
+        )
 
 
 def _evaluate(polynomial: Polynomial, x: float, y: float) -> float:
@@ -93,8 +101,34 @@ def _rotate(x: float, y: float, angle: float) -> tuple[float, float]:
     return x * cosine - y * sine, x * sine + y * cosine
 
 
-def corner_shift(first: Wcs, second: Wcs, columns: int, rows: int) -> float:
-    """Return how many pixels apart two systems put an image's corner, for the corner where that is the most."""
-    corners = [(column, row) for column in (0.5, columns + 0.5) for row in (0.5, rows + 0.5)]
-    farthest = max(dist(first.direction(*corner), second.direction(*corner)) for corner in corners)
-    return degrees(2 * asin(min(farthest / 2, 1))) / first.pixel_size
+def _difference(first: Vector, second: Vector) -> Vector:
+    return first[0] - second[0], first[1] - second[1], first[2] - second[2]
+
+
+def _dot(first: Vector, second: Vector) -> float:
+    return sum(map(mul, first, second))
+
+
+def _shift_at(first: Wcs, second: Wcs, column: float, row: float) -> float:
+    """Return how far apart two systems put one point of an image, in the first's pixels."""
+    here, there = first.direction(column, row), second.direction(column, row)
+    in_mean_pixels = degrees(2 * asin(min(dist(here, there) / 2, 1))) / first.pixel_size
+    # Pixels may be oblong, and they shrink towards the edge of a wide field. So solve for a small shift in the steps
+    # to the next column and row, unless those vanish, as at the pole of a map.
+    across, up = (_difference(first.direction(*point), here) for point in ((column + 1, row), (column, row + 1)))
+    squared_area = _dot(across, across) * _dot(up, up) - _dot(across, up) ** 2
+    if in_mean_pixels > _LARGEST_LINEAR_SHIFT or squared_area <= 1e-4 * radians(first.pixel_size) ** 4:
+        return in_mean_pixels
+    shift = _difference(there, here)
+    columns = _dot(shift, across) * _dot(up, up) - _dot(shift, up) * _dot(across, up)
+    rows = _dot(shift, up) * _dot(across, across) - _dot(shift, across) * _dot(across, up)
+    return hypot(columns, rows) / squared_area
+
+
+def largest_shift(first: Wcs, second: Wcs, columns: int, rows: int) -> float:
+    """Return how many pixels apart two systems put an image, at the most.
+
+    The centre and the middles of the edges count beside the corners, which in a map of the whole sky are the poles.
+    """
+    points = product((0.5, (columns + 1) / 2, columns + 0.5), (0.5, (rows + 1) / 2, rows + 0.5))
+    return max(_shift_at(first, second, *point) for point in points)

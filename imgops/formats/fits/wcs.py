@@ -7,11 +7,12 @@ from math import cos, degrees, isfinite, radians, sin
 from imgops.formats.fits.cards import Card, Value
 from imgops.spec.sky import KNOWN_PROJECTIONS, Polynomial, PolynomialTerm, Wcs
 
-# The standard's keywords, with the letter of an alternative system, and those of SIP and IRAF.
+# The standard's keywords, with the letter of an alternative system, and those of SIP, IRAF and other distortions.
 KEYWORDS = re.compile(
     r"(?:C(?:TYPE|UNIT|RVAL|DELT|RPIX|ROTA|NAME|RDER|SYER|ZPHS|PERI)\d+|(?:PC|CD|PV|PS)\d+_\d+|(?:PC|CD)\d{4,6}"
     r"|WCSAXES|WCSNAME|LONPOLE|LATPOLE|RADESYS|EQUINOX|SPECSYS|RESTFRQ|RESTWAV)[A-Z]?"
     r"|RADECSYS|EPOCH|RESTFREQ|[AB]P?_(?:\d+_\d+|ORDER|DMAX)|WCSDIM|LTV\d+|LTM\d+_\d+|WAT\d+_\d+"
+    r"|(?:HIERARCH )?(?:C[PQ](?:DIS|ERR)|D[PQ])\d+[A-Z]?(?:\..*)?"
 )
 _LONGITUDE_AND_LATITUDE = re.compile(r"RA-- DEC-|(.)LON \1LAT|(..)LN \2LT")
 _DEGREES_IN = {"arcmin": 1 / 60, "arcsec": 1 / 3600, "mas": 1 / 3_600_000, "rad": degrees(1)}
@@ -90,25 +91,37 @@ def _tpv_polynomial(header: _Header, axis: int) -> Polynomial:
     return tuple(PolynomialTerm(value, *power) for value, power in zip(coefficients, powers, strict=True) if value)
 
 
-def _uncomputed(header: _Header, projection: str) -> list[str]:
+def _uncomputed(header: _Header, projection: str, longitude_axis: int) -> list[str]:
     """List what the header states of its projection that `Wcs` does not compute."""
     stated = [] if projection in KNOWN_PROJECTIONS else [projection or "no projection"]
+    # Some programs spell out the native latitude of the reference point, and repeat LONPOLE and LATPOLE.
+    defaults = {f"PV{longitude_axis}_2": 0 if projection == "CAR" else 90}
+    poles = f"PV{longitude_axis}_3", f"PV{longitude_axis}_4"
     parameters = sorted(keyword for keyword in header.values if _OTHER_PARAMETERS.fullmatch(keyword))
     for keyword in parameters:
         is_text = keyword.startswith("WAT")  # IRAF writes these for any projection, with a distortion only for some
         if is_text and projection not in KNOWN_PROJECTIONS:
             stated.append(f"{keyword}={header.text(keyword)}")
-        elif not is_text and header.number(keyword):
+        elif not is_text and keyword not in poles and header.number(keyword) not in (0, defaults.get(keyword)):
             stated.append(f"{keyword}={header.number(keyword):.9g}")
     return stated
 
 
-def _rotation(header: _Header, projection: str, latitude: float) -> float:
+def _rotation(header: _Header, projection: str, latitude: float, longitude_axis: int) -> float:
     """Return how far LONPOLE is from its default, which puts north up."""
+    keyword = f"PV{longitude_axis}_3"
+    if not header.has_any(keyword) or _is_tpv(header, longitude_axis):
+        keyword = "LONPOLE"
     if projection == "CAR" or projection not in KNOWN_PROJECTIONS:
         default = 0 if latitude >= 0 else 180
-        return (default - header.number("LONPOLE", default)) % 180
-    return 180 - header.number("LONPOLE", 0 if latitude == 90 else 180)
+        return (default - header.number(keyword, default)) % 180
+    return 180 - header.number(keyword, 0 if latitude == 90 else 180)
+
+
+def _is_tpv(header: _Header, longitude_axis: int) -> bool:
+    """Return whether the PV cards are a distortion. SCAMP writes them under the name TAN."""
+    projection = header.text(f"CTYPE{longitude_axis}")[5:8]
+    return projection == "TPV" or (projection == "TAN" and header.has_any(f"PV{3 - longitude_axis}_1"))
 
 
 def celestial_wcs(cards: Sequence[Card]) -> Wcs | None:
@@ -127,17 +140,17 @@ def celestial_wcs(cards: Sequence[Card]) -> Wcs | None:
     east, north = (header.number(f"CRVAL{axis}") * header.degrees_in_unit(axis) for axis in axes)
     projection, system = types[0][5:8], [_reference_frame(header, types[0][:4])]
     plane_distortion = None
-    if projection == "TPV" or (projection == "TAN" and header.has_any(f"PV{latitude}_1")):  # as SCAMP writes TPV
+    if _is_tpv(header, longitude):
         projection, plane_distortion = "TAN", (_tpv_polynomial(header, longitude), _tpv_polynomial(header, latitude))
     else:
-        system += _uncomputed(header, projection)
+        system += _uncomputed(header, projection, longitude)
     return Wcs(
         ", ".join(system),
         projection,
         reference_pixel=(header.number("CRPIX1"), header.number("CRPIX2")),
         reference_point=(east, north),
         matrix=(a, b, c, d),
-        rotation=_rotation(header, projection, north),
+        rotation=_rotation(header, projection, north, longitude),
         pixel_distortion=(_sip_polynomial(header, "A"), _sip_polynomial(header, "B")),
         plane_distortion=plane_distortion,
     )
