@@ -24,6 +24,7 @@ _MOST_NAMED_CHANNELS = 9999
 _NAMES_AN_EXTENSION = re.compile(r"(?:SCI|ERR|QUAL)DATA|NPOLEXT|(?:HIERARCH )?D2IM.*|AXISCORR")
 # A distortion's type, error or parameters. It is prior (P) or sequent (Q), and is of one axis of one system.
 _DISTORTION = re.compile(r"(?:HIERARCH )?[CD](?P<stage>[PQ])(?:DIS|ERR)?(?P<axis>\d+[A-Z]?)(?:\..*)?")
+_AXIS_TYPE = re.compile(r"CTYPE(?P<axis>\d+)(?P<system>[A-Z]?)")
 _NO_CARDS = FitsMetadata((), ())
 
 
@@ -152,13 +153,11 @@ def _total_exposure(target: Target, own: FitsMetadata) -> list[Card]:
     return totals
 
 
-def _result_wcs(target: Target, own: FitsMetadata) -> tuple[Card, ...]:
-    """Return the result's WCS cards: those of A, or of the first frame.
+def _wcs_of_kept_extensions(target: Target, own: FitsMetadata) -> tuple[Card, ...]:
+    """Return the WCS cards of the extensions that the result has, or of the first if they are combined.
 
     A part of a WCS would point somewhere else, so extensions that differ in theirs leave none.
     """
-    if not own.wcs_of_extensions:
-        return wcs.wcs_cards(own.cards)
     pages = prod(axis.length for axis in own.axes if axis.name == "page")
     pages_each = pages // len(own.wcs_of_extensions)
     kept_pages = target.kept.get("page", range(pages)) or [0]
@@ -168,27 +167,28 @@ def _result_wcs(target: Target, own: FitsMetadata) -> tuple[Card, ...]:
 
 
 def _agreed_cards(target: Target, own: FitsMetadata) -> Sequence[Card]:
-    """Return the cards on which all the frames agree, and a whole WCS."""
-    if not target.others and not own.wcs_of_extensions:
-        return own.cards
-    agreed = cards.agreed(own.cards, (other.fits.cards if other.fits else () for other in target.others))
-    whole_wcs = _result_wcs(target, own)
-    return _updated([each for each in agreed if whole_wcs or not wcs.KEYWORDS.fullmatch(each.keyword)], whole_wcs)
+    """Return the cards on which all the frames agree, and the first frame's whole WCS."""
+    agreed = set(cards.agreed(own.cards, (other.fits.cards if other.fits else () for other in target.others)))
+    if not own.wcs_of_extensions:
+        return [each for each in own.cards if each in agreed or wcs.KEYWORDS.fullmatch(each.keyword)]
+    others = [each for each in own.cards if each in agreed and not wcs.KEYWORDS.fullmatch(each.keyword)]
+    return [*others, *_wcs_of_kept_extensions(target, own)]
 
 
 def _without_references(kept: Sequence[Card]) -> list[Card]:
     """Drop the cards that refer to another extension, and the coordinates of axes that are looked up in a table."""
-    by_lookup, tabulated_axes = set(), dict[int, int | None]()
+    by_lookup, tabulated = set[tuple[str, str]](), set[tuple[int, str]]()
     for each in kept:
         if each.keyword.startswith(("CPDIS", "CQDIS")) and str(each.value).lower() == "lookup":
             by_lookup.add((each.keyword[1], each.keyword[5:]))
-        elif each.keyword.startswith("CTYPE") and each.keyword[5:].isdecimal() and str(each.value).endswith("-TAB"):
-            tabulated_axes[int(each.keyword[5:])] = None
+        elif (axis_type := _AXIS_TYPE.fullmatch(each.keyword)) and str(each.value).endswith("-TAB"):
+            tabulated.add((int(axis_type["axis"]), axis_type["system"]))
 
     def refers_elsewhere(each: Card) -> bool:
         if by_lookup and (distortion := _DISTORTION.fullmatch(each.keyword)):
             return distortion.group("stage", "axis") in by_lookup
-        if tabulated_axes and _renumbered(each, tabulated_axes) is None:
+        system = each.keyword[-1:] if each.keyword[-1:].isalpha() else ""
+        if any(own == system and _renumbered(each, {axis: None}) is None for axis, own in tabulated):
             return True
         return _NAMES_AN_EXTENSION.fullmatch(each.keyword) is not None
 
