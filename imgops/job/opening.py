@@ -13,7 +13,7 @@ from imgops.resolve import selection
 from imgops.resolve.geometry import array_shape
 from imgops.spec.given import FIELDS, Frames, Given, Role
 from imgops.spec.header import Input
-from imgops.spec.options import IN_FLOAT64, Options
+from imgops.spec.options import IN_FLOAT64, WITH_TABLE_CELLS, Options
 from imgops.spec.values import Rectangle
 
 Origin = Input | Source  # a file, or samples in memory
@@ -52,7 +52,8 @@ def _kept(origin: Origin, options: Options, cache: Cache, before_workers: bool =
         with closing(source):
             return _in_memory(source)
 
-    return cache.once((origin, options["select"], options["raw"], IN_FLOAT64 in options), keep)
+    how_it_is_read = options["select"], options["raw"], IN_FLOAT64 in options, WITH_TABLE_CELLS in options
+    return cache.once((origin, *how_it_is_read), keep)
 
 
 def _narrowed(source: Source, options: Options, axes: Sequence[str] | None = None) -> Source:

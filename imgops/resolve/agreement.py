@@ -36,7 +36,8 @@ def _checks(first: Given, second: Given, options: Options, needs: Needs) -> Iter
     if roles == ("operand", "flat"):
         yield "channels", differences.flat_channels
 
-    b_is_subtracted = roles in (("operand", "dark"), ("flat", "flat_dark"))
+    dark_of_flat = "flat_dark" if "flat_dark" in options else "dark"
+    b_is_subtracted = roles in (("operand", "dark"), ("flat", dark_of_flat))
     if b_is_subtracted or (first.role == second.role and needs.same_unit_names):
         yield "units", differences.unit_names
     b_is_a_dark = needs.subtracts_b and second.header.metadata.calibration_frame == "dark"

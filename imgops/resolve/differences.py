@@ -7,6 +7,7 @@ file does not state agrees with anything.
 import re
 from collections.abc import Iterator, Sequence
 from math import isclose
+from shlex import quote
 from typing import TypeVar
 
 from imgops.resolve.unit_names import in_base_unit, same_unit
@@ -167,8 +168,6 @@ def channel_order(a: Header, b: Header) -> str | None:
     first, second = ([name.casefold() for name in _colour_names(each)] for each in (a, b))
     if first == second or not all(first) or sorted(first) != sorted(second):
         return None
-    from shlex import quote
-
     names = _but(a, b, "the channels", _listed(_colour_names(a)), _listed(_colour_names(b)))
     return f"{names}; put them in one order with --select {quote('c=' + ','.join(_colour_names(a)))}"
 
@@ -231,7 +230,9 @@ def colour_space(a: Header, b: Header) -> str | None:
 def dark_exposure(a: Header, dark: Header) -> str | None:
     """Compare a dark's exposure time with that of A or of another dark, to a tenth."""
     first, second = a.metadata.exposure, dark.metadata.exposure
-    if first is None or second is None or dark.metadata.is_bias or abs(first - second) <= first / 10:
+    if first is None or second is None or dark.metadata.is_bias:
+        return None
+    if abs(first - second) <= first * 0.100001:  # in floats, 1.1 - 1 is more than a tenth
         return None
     return (
         f"{a.name} was exposed for {first:g} s but the dark {dark.name} for {second:g} s; "
@@ -255,8 +256,8 @@ def tables(a: Header, b: Header) -> str | None:
     first, second = a.metadata.tables, b.metadata.tables
     if first is None or second is None:
         return None
-    way_out = "compare only the images with --select part="
-    way_out += (a.form.parts or b.form.parts or ["0"])[0]
+    parts = a.form.parts if a.form.parts and {*a.form.parts} == {*b.form.parts} else ["0"]
+    way_out = f"compare only the images with --select {quote('part=' + ','.join(parts))}"
     if len(first) != len(second):
         return f"{a.name} has {len(first)} table{'s' * (len(first) != 1)} but {b.name} has {len(second)}; {way_out}"
     for number, pair in enumerate(zip(first, second, strict=True), start=1):

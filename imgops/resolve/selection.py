@@ -48,7 +48,7 @@ def require_axes(headers: Sequence[Header], options: Options) -> None:
     """Refuse a --select or --page that no operand has any use for."""
     for axis, items in options["select"]:
         has = [axis in axis_lengths(each.form, layout) for each in headers for layout in options["layout"]]
-        has.append(axis == "part" and any(each.form.parts or each.metadata.tables for each in headers))
+        has.append(axis == "part" and any(each.form.parts or _is_only_image(each, items) for each in headers))
         has.append(axis in ("c", "part") and "flat" in options)  # the flats and darks may have it
         if axis == "c":
             has += [each.form.channel_names == items for each in headers]
@@ -63,6 +63,11 @@ def require_axes(headers: Sequence[Header], options: Options) -> None:
             )
     if options["page"] and all(each.page is None for each in headers):
         raise OperandError(f"--page {options['page']}: {headers[0].name} has only one page; leave --page out")
+
+
+def _is_only_image(header: Header, items: Sequence[str]) -> bool:
+    """Return whether --select part= asks for the unnamed image of a FITS file, so as to leave any tables out."""
+    return header.metadata.tables is not None and all(which.upper() in ("0", "PRIMARY", "UNNAMED") for which in items)
 
 
 def _refuse_another_channel(headers: Sequence[Header], items: Sequence[str]) -> None:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count, takewhile
+from math import isfinite
 from typing import Any, Literal, NamedTuple
 
 from imgops.formats.fits import cards, tiles
@@ -42,8 +44,12 @@ class FitsMetadata(NamedTuple):
 
     @property
     def exposure(self) -> float | None:
-        values = map(self.get, EXPOSURES)
-        return next((float(value) for value in values if isinstance(value, int | float)), None)
+        """The exposure time in seconds, which some programs write as a string."""
+        for keyword in EXPOSURES:
+            with suppress(ValueError):
+                if isfinite(seconds := float(str(self.get(keyword)))):
+                    return seconds
+        return None
 
     @property
     def calibration_frame(self) -> Literal["bias", "dark", "flat"] | None:
