@@ -15,7 +15,10 @@ from imgops.files.listing import Folder
 from imgops.resolve import rules
 from imgops.spec.options import Options
 
-_KEYS = ("match", "optional", "tolerance", "rtol", "allow", "antialiasing", "ignore", "require", "quant_a", "quant_b")
+_KEYS = (
+    *("match", "optional", "tolerance", "rtol", "allow", "antialiasing", "ignore", "ignore_metadata", "require"),
+    *("quant_a", "quant_b"),
+)
 
 
 class Rule(NamedTuple):

@@ -80,10 +80,10 @@ def with_formula(options: Options, text: str, names: Sequence[str]) -> Options:
 
 
 def overridden(options: Options, rule: Options) -> Options:
-    """A verdict's options under a rule, which outranks them. Areas to ignore add up."""
+    """A verdict's options under a rule, which outranks them. The areas and metadata to ignore add up."""
     merged = Options(options | rule)
-    if "ignore" in rule:
-        merged["ignore"] = (*options["ignore"], *rule["ignore"])
+    for name in rule.keys() & {"ignore", "ignore_metadata"}:
+        merged[name] = (*options[name], *rule[name])
     _check_combinations(merged)
     return merged
 

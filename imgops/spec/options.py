@@ -75,6 +75,9 @@ class ReadOptions(LayoutOptions, total=False):
     palette_index: Annotated[bool, Option(READING, "Read a palette's indices, not its colours.")]
     no_orient: Annotated[bool, Option(READING, "Do not apply EXIF orientation.")]
     no_geo: Annotated[bool, Option(READING, "Ignore nodata, GDAL's masks, and places that disagree.")]
+    ignore_metadata: Annotated[str | Sequence[str], Option(
+        READING, f"Do not check that these agree: some of {', '.join(values.METADATA_KINDS)}; or all.",
+        values.metadata_kinds, "KIND[,KIND]", (), (*values.METADATA_KINDS, "all"), repeatable=True)]
     max_pixels: Annotated[int, Option(
         READING, "Refuse a file that must be decoded whole and is larger.", values.whole(1), "N", 2**30)]
 
@@ -84,10 +87,6 @@ class ComputeOptions(ReadOptions, total=False):
     mixed: Annotated[str, choice(
         COMPUTING, "Where depths or units differ: values as stored, or brought to one scale.", ("raw", "scale"),
         methods=("zscore", "flatfield"))]
-    ignore_metadata: Annotated[str | Sequence[str], Option(
-        COMPUTING, f"Do not check that these agree: some of {', '.join(values.METADATA_KINDS)}; or all.",
-        values.metadata_kinds, "KIND[,KIND]", (), (*values.METADATA_KINDS, "all"), repeatable=True,
-        methods=("flatfield",))]
     jobs: Annotated[int, Option(
         COMPUTING, "Cores to use. By default, all that this process may.", values.whole(1), "N", short="j")]
 

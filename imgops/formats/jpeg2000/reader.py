@@ -37,8 +37,9 @@ def _with_place(request: Request, header: Header, geotiff: bytes | None, associa
     if not geotiff and (gml := next((body for body in associated if b"gml.data" in body[:32]), None)):
         from imgops.formats.jpeg2000.gml import as_geotiff
 
-        if not (geotiff := as_geotiff(gml)) and not request.options["no_geo"]:
-            raise request.unsupported("a GMLJP2 grid that is not UTM", "convert it to GeoTIFF, or use --no-geo")
+        if not (geotiff := as_geotiff(gml)) and not request.options.ignores("place"):
+            advice = "convert it to GeoTIFF, or use --ignore-metadata place"
+            raise request.unsupported("a GMLJP2 grid that is not UTM", advice)
     if not geotiff:
         return header
     from imgops.formats.tiff.geo import geotiff_meaning

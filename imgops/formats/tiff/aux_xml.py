@@ -10,6 +10,7 @@ from imgops.errors import ReadError
 from imgops.formats.tiff import crs, gdal, geo, grid, rpc
 from imgops.formats.tiff.geokeys import USER_DEFINED, Key, Keys
 from imgops.spec.header import Form, Header, Units
+from imgops.spec.options import Options
 
 
 def _overridden(own: tuple[float, ...], stated: dict[int, str]) -> tuple[float, ...]:
@@ -37,8 +38,9 @@ def _keys(system: str, element: ElementTree.Element) -> Keys:
 
 
 class AuxXml:
-    def __init__(self, path: str, name: str, no_geo: bool) -> None:
-        self._root, self._name, self._no_geo = ElementTree.parse(path).getroot(), name, no_geo
+    def __init__(self, path: str, name: str, options: Options) -> None:
+        self._root, self._name = ElementTree.parse(path).getroot(), name
+        self._ignores_place, no_geo = options.ignores("place"), options["no_geo"]
         colour = "" if no_geo else self._root.findtext("Metadata/MDI[@key='NODATA_VALUES']", "")
         self.missing_colour = [gdal.parse_number(value) for value in colour.split()]  # as for `gdal.missing_colour`
         self._nodata = {} if no_geo or colour else self._of_bands("NoDataValue", _exact_nodata)
@@ -64,8 +66,10 @@ class AuxXml:
         if points := self._root.findall("GCPList/GCP"):
             attributes = ("Pixel", "Line", "", "X", "Y", "Z")
             return grid.of_points([[float(point.get(name, 0)) for name in attributes] for point in points])
-        if self._root.find(".//{*}SourceGCPs") is not None and not self._no_geo:
-            raise ReadError(f"{self._name}: ArcGIS's control points are not supported; rectify it, or use --no-geo")
+        if self._root.find(".//{*}SourceGCPs") is not None and not self._ignores_place:
+            raise ReadError(
+                f"{self._name}: ArcGIS's control points are not supported; rectify it, or use --ignore-metadata place"
+            )
         return ()
 
     def _system(self) -> Keys:
@@ -79,7 +83,7 @@ class AuxXml:
         ]
         of_gdal = of_grid + of_points if self._root.findtext("GeoTransform") else of_points + of_grid
         keys = next((_keys(text.strip(), each) for text, each in of_gdal + of_arcgis if text and text.strip()), {})
-        return {} if self._no_geo and not crs.can_be_stored(keys) else keys
+        return {} if self._ignores_place and not crs.can_be_stored(keys) else keys
 
     def _with_nodata(self, form: Form) -> Form:
         value, *others = {self._nodata.get(band) for band in range(form.colours)}

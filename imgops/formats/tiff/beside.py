@@ -28,7 +28,7 @@ from imgops.spec.options import Options
 from imgops.spec.sidecars import Sidecars
 
 _PNG_DEPTH_OFFSET, _PNG_PALETTE = 24, 3
-_ERDAS_ENTRIES = re.compile(rb"(?:Map_Info|MapToPixelXForm|Eimg_NonInitializedValue)\0")  # a place, or nodata
+_ERDAS_PLACE, _ERDAS_NODATA = re.compile(rb"(?:Map_Info|MapToPixelXForm)\0"), re.compile(rb"Eimg_NonInitializedValue\0")
 _ARCGIS_CODE = re.compile(r"""<refSysID\b[^>]*>\s*<identCode\b[^>]*\scode=["'](\d{1,9})""")
 
 
@@ -127,21 +127,25 @@ def _placed(header: Header, transform: grid.Transform, request: Request, name: s
     return geo.placed(header, transform)
 
 
-def _require_idle_erdas_aux(path: str, name: str) -> None:
+def _require_idle_erdas_aux(path: str, name: str, options: Options) -> None:
     """Refuse an ERDAS .aux that GDAL would take a place or nodata from, not just statistics or overviews."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if _ERDAS_ENTRIES.search(data):
-            raise ReadError(
-                f"{name}: a place or nodata in an ERDAS .aux is not supported; "
-                "convert the image with gdal_translate, or use --no-geo"
-            )
+        if _ERDAS_NODATA.search(data):
+            stated, way_out = "nodata", "--no-geo"
+        elif _ERDAS_PLACE.search(data) and not options.ignores("place"):
+            stated, way_out = "a place", "--ignore-metadata place"
+        else:
+            return
+    raise ReadError(
+        f"{name}: {stated} in an ERDAS .aux is not supported; convert the image with gdal_translate, or use {way_out}"
+    )
 
 
 def _with_mapinfo(header: Header, text: str, request: Request, name: str) -> Header:
     """Return the header with a .tab's place. Its coordinate system serves only where the image has none."""
     header = _placed(header, mapinfo.transform(text), request, name)
     has_system = crs.name_of(crs.comparable(_own(header).georeference.keys))
-    if has_system or request.options["no_geo"] or not (system := mapinfo.system(text)):
+    if has_system or request.options.ignores("place") or not (system := mapinfo.system(text)):
         return header
     return geo.placed(header, None, crs.keys_of_srs(system))
 
@@ -158,7 +162,7 @@ def _with_those_before_aux(header: Header, request: Request, found: Sidecars) ->
             header = geo.placed(header, None, crs.keys_of_srs(f"EPSG:{code[1]}"))
     if found.erdas_aux and not found.aux and not request.options["no_geo"]:
         with _understood(name := _shown(request, found.erdas_aux)):
-            _require_idle_erdas_aux(found.erdas_aux, name)
+            _require_idle_erdas_aux(found.erdas_aux, name, request.options)
     return header
 
 
@@ -203,7 +207,7 @@ def apply(source: Source, request: Request, found: Sidecars) -> Source:
     mask: Source | None = None
     if found.aux:
         with _understood(name := _shown(request, found.aux)):
-            aux = AuxXml(found.aux, name, request.options["no_geo"])
+            aux = AuxXml(found.aux, name, request.options)
             header = _with_aux(header, aux, request, name)
         if 0 < len(aux.missing_colour) <= header.form.shape[-1] and not header.form.masked:
             mask = _ColourMask(source, aux.missing_colour)

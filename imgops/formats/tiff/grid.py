@@ -123,6 +123,6 @@ def grid_tags(grid: Grid | None, stated: Georeference, name: str) -> tuple[Tag, 
     if not crs.can_be_stored(stated.keys):
         raise WriteError(
             f"{name}: cannot hold the coordinate system {stated.keys[Key.SRS][:60]!r}; "
-            "give it in an .aux.xml as WKT or as an EPSG code, or use --no-geo to leave it out"
+            "give it in an .aux.xml as WKT or as an EPSG code, or use --ignore-metadata place to leave it out"
         )
     return stated.tags
