@@ -92,10 +92,10 @@ def test_jpeg_2000_has_gdals_samples_and_grid(samples, options):
 def test_what_jpeg_2000_is_refused_by_name():
     by_gdal(RGB, "EPSG:4326", geojp2=False)
     placed = Path("x.jp2").read_bytes()
-    for data, cause in [(placed, "GMLJP2.*--no-geo"), (jp2(RGB, space=14), "colour space 14")]:
+    for data, cause in [(placed, "GMLJP2.*--ignore-metadata place"), (jp2(RGB, space=14), "colour space 14")]:
         with pytest.raises(imgops.ReadError, match=cause):
             read_bytes(data)
-    assert source_of(placed, no_geo=True).header.form.place.grid is None
+    assert source_of(placed, ignore_metadata=("place",)).header.form.place.grid is None
 
 
 @pytest.mark.parametrize(

@@ -283,7 +283,7 @@ def test_extensions_of_one_name_are_the_pages_of_one_part():
     with pytest.raises(imgops.OperandError, match="--select"):
         header_of("a.fits", **part("STARS"))
     write_result("out.fits", header_of("a.fits", **part("SCI")), samples_of("a.fits", **part("SCI")))
-    assert own_cards("out.fits") == {"OBJECT": "M 31", "GAIN": 2, "EXTNAME": "SCI"}
+    assert own_cards("out.fits") == {"OBJECT": "M 31", "GAIN": 2, "EXTNAME": "SCI", "CTYPE3": "HDU"}
 
 
 def test_an_image_without_a_name_is_a_part_only_beside_named_ones():

@@ -42,7 +42,8 @@ def test_places():
     for name, order in (("a.fits", "TOP-DOWN"), ("b.fits", "BOTTOM-UP")):
         fits.writeto(name, u8([[1]]), fits.Header({"ROWORDER": order}))
     for kind in ("exr", "fits"):
-        disagree(f"a.{kind}", f"b.{kind}", "--no-geo")
+        disagree(f"a.{kind}", f"b.{kind}", "--ignore-metadata place")
+        assert imgops.verdict(f"a.{kind}", f"b.{kind}", ignore_metadata="place").equal
         assert imgops.verdict(f"a.{kind}", f"b.{kind}", no_geo=True).equal
     assert imgops.verdict("a.fits", u8([[1]])).equal
 

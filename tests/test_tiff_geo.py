@@ -15,7 +15,6 @@ from support import geotags, noise, same, save
 from support_tiff import GRID, gdal_write, header_of, rewrite, view
 
 import imgops
-from imgops.formats.tiff.aux_xml import AuxXml
 from imgops.formats.tiff.crs import name_of
 from imgops.formats.tiff.geo import geotiff_meaning
 from imgops.spec.header import Grid, Place
@@ -244,8 +243,8 @@ def test_a_system_that_no_tiff_can_hold_is_compared_as_text_and_never_lost_in_si
     a, other = png_in("a.png", text), png_in("b.png", text[:-1] + "2")
     assert in_one_system(a, png_in("twin.png", text)) and not in_one_system(a, other)
     [refused] = imgops.run("add", a, 0, output="out.tif")
-    assert re.match(r"out\.tif: cannot hold the coordinate system.*--no-geo", refused.message)
-    imgops.run("add", a, 0, output="out.tif", no_geo=True)
+    assert re.match(r"out\.tif: cannot hold the coordinate system.*--ignore-metadata place", refused.message)
+    imgops.run("add", a, 0, output="out.tif", ignore_metadata="place")
     assert (gdal_reads("out.tif", "crs"), gdal_reads("out.tif", "transform")) == (None, GRID)
 
 
@@ -356,18 +355,17 @@ def test_pages_in_different_places_are_no_stack():
 
 def test_names_scales_and_items_follow_the_bands():
     stated = {"descriptions": ["red", "a<b & µ"], "scales": [0.5, 2.0], "offsets": [1.0, -3.0], "units": ["K", "m"]}
-    bands = gdal_write("a.tif", noise((2, 4, 6), "int16"), attributes=stated)
+    gdal_write("a.tif", noise((2, 4, 6), "int16"), attributes=stated)
     with rasterio.open("a.tif", "r+") as file:
         file.update_tags(SENSOR="x")
         file.update_tags(2, WAVELENGTH="842", STATISTICS_MEAN="5")
     form = header_of("a.tif").form
     assert (form.channel_names, form.units) == (("red", "a<b & µ"), ("gdal", (0.5, 2), (1, -3)))
-    second = {"channel_names": form.channel_names[1:], "units": form.units._replace(scales=(2.0,), offsets=(-3.0,))}
-    rewrite("a.tif", "out.tif", bands_last(bands[1:]), form=second, kept={"c": (1,)})
+    imgops.run("add", "a.tif", 0, select="c=1", output="out.tif")
     with rasterio.open("out.tif") as out:
         assert (out.descriptions, out.scales, out.offsets, out.units) == (("a<b & µ",), (2,), (-3,), ("m",))
         assert (out.tags()["SENSOR"], out.tags(1)) == ("x", {"WAVELENGTH": "842"})
-    rewrite("a.tif", "plain.tif", bands_last(bands), form={"units": None})
+    imgops.run("add", "a.tif", 1, output="plain.tif")
     assert [gdal_reads("plain.tif", each) for each in ("scales", "offsets", "units")] == [(1, 1), (0, 0), (None, None)]
 
 
@@ -384,7 +382,7 @@ def test_an_elevation_model_has_its_scale_in_the_grids_tags():
 
 def test_the_bands_units_in_an_aux_xml():
     gdal_write("a.png", noise((3, 4, 6)), driver="PNG", attributes={"units": ["K", "", "µm"]})
-    assert AuxXml("a.png.aux.xml", "a.png.aux.xml", no_geo=False).unit_names == {0: "K", 2: "µm"}
+    assert header_of("a.png").form.unit_names == ("K", "", "µm")
 
 
 def test_every_geotiff_has_units_and_no_other_tiff():
@@ -581,10 +579,22 @@ def test_arcgis_metadata_gives_a_system_that_only_an_aux_xml_outranks():
 def test_an_erdas_aux_is_refused_if_it_says_what_the_samples_mean(stated):
     save("a.png", GREY[0])
     rasterio.open("a.aux", "w", "HFA", 6, 4, 1, dtype="uint8", aux=True, dependent_file="a.png", **stated).close()
-    if stated:
-        with pytest.raises(imgops.ReadError, match=r"^a\.aux: .*ERDAS.*--no-geo"):
+    if "nodata" in stated:
+        with pytest.raises(imgops.ReadError, match=r"^a\.aux: nodata in an ERDAS.*--no-geo"):
+            imgops.read("a.png", ignore_metadata="all")
+    elif stated:
+        with pytest.raises(imgops.ReadError, match=r"^a\.aux: a place in an ERDAS.*--ignore-metadata place"):
             imgops.read("a.png")
+        same(imgops.read("a.png", ignore_metadata="place"), GREY[0])
     assert header_of("a.png", no_geo=bool(stated)).form.place.grid is None
+
+
+def test_arcgis_control_points_are_left_out_with_the_place():
+    save("a.png", GREY[0])
+    Path("a.png.aux.xml").write_text("<PAMDataset><Metadata><SourceGCPs/></Metadata></PAMDataset>")
+    with pytest.raises(imgops.ReadError, match=r"control points.*--ignore-metadata place"):
+        imgops.normalize("a.png")
+    same(imgops.normalize("a.png", ignore_metadata="place"), imgops.normalize(GREY[0]))
 
 
 def test_an_unknown_encoding_in_a_tiffs_own_xml_is_passed_over():

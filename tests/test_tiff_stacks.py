@@ -205,12 +205,12 @@ def test_imagej_in_another_order():
 
 def test_imagej_signed_samples_and_other_calibrations():
     stored = np.uint16([[32760, 32768, 65535]])
-    stack("signed.tif", stored, "", "imagej", cf=0, c0=-32768.0, c1=1.0)
+    stack("signed.tif", stored, "", "imagej", cf=0, c0=-32768.0, c1=1.0, vunit="Gray Value")
     same(imgops.read("signed.tif"), np.int16([[-8, 0, 32767]]))
-    stack("line.tif", stored, "", "imagej", cf=0, c0=-3.0, c1=0.5)
+    stack("line.tif", stored, "", "imagej", cf=0, c0=-3.0, c1=0.5, vunit="HU")
     rewrite("line.tif", "out.tif", stored[None, ..., None])
     assert header_of("out.tif").form.units[1:] == ((0.5,), (-3,)) and b"c1=0.5" in Path("out.tif").read_bytes()
-    stack("curve.tif", stored, "", "imagej", cf=10, c0=1.0)
+    stack("curve.tif", stored, "", "imagej", cf=10, c0=1.0, c1=2.0, vunit="OD")
     with pytest.raises(imgops.ReadError, match="calibration by a curve"):
         imgops.read("curve.tif")
     assert header_of("curve.tif", mixed="raw").form.units is None
