@@ -120,10 +120,18 @@ def test_extensions_that_do_not_pair(a):
     assert samples.ravel()[-2:].tolist() == [1500, 1500]
 
 
+def test_chips_whose_exposures_differ_a_little_still_have_one():
+    save_extensions("a.fits", (1, {"EXPTIME": 300.1}), (1, {"EXPTIME": 299.9}))
+    save_extensions("dark.fits", (1, {"EXPTIME": 30.1}), (1, {"EXPTIME": 29.9}), IMAGETYP="dark")
+    refused("subtract a.fits dark.fits -o out.fits", "300 s", "30 s")
+
+
 def test_a_cube_may_be_frames_or_the_extensions_of_a():
     save_chips("a.fits", 1000)
     save_fits("flat.fits", CHIPS)
     refused(f"{FLATFIELD} -o out.fits", "a.fits has 2 extensions", "imgops combine")
+    save("flat.npy", CHIPS[..., None])
+    refused(f"{FLATFIELD.replace('flat.fits', 'flat.npy')} -o out.fits", "a.fits has 2 extensions")
     save_fits("flat.fits", np.ones((5, 1, 2)))
     same(np.float32(fits_result(FLATFIELD)[0]), 1000 * CHIPS)
 

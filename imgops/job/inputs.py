@@ -141,7 +141,7 @@ def open_inputs(
     sources = _side_by_side(sources)
     if "ignore" in options or "flat" in options:
         for each, source in open_named(options, cache, is_grey(given[0].header.form)):
-            if each.role != "ignore" and each.header.form.picture:
+            if each.role != "ignore":
                 require_field_to_pair(given[0].header, each)
             given, sources = [*given, each], [*sources, source]
     given += [Given("valid", Header(mask.header.name, mask.header.form)) for mask in masks]

@@ -249,7 +249,7 @@ def averaged(
                     first, other, f" ({first.form.dtype}, {other.form.dtype}); frames to average must be alike"
                 )
         stated, source = _reduced(role, name, survey, along, own, frames)
-        given = Given(
-            role, source.header, stated, frozenset(each.form.shape[0] for each in survey.headers if each.form.picture)
-        )
+        forms = [each.form for each in survey.headers]
+        page_counts = frozenset(form.shape[0] for form in forms if len(form.shape) > 3)  # of tensors too
+        given = Given(role, source.header, stated, page_counts)
         return given, source if source.on_device is not None else _Kept(source, files)

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
-from math import prod
+from math import fsum, prod
 from typing import TypeVar
 
 import numpy as np
@@ -112,9 +112,18 @@ def _wcs_of_pages(own: FitsMetadata, pages: int) -> tuple[Wcs | None, ...]:
     return _for_each_page(systems, pages)
 
 
-def _header(request: Request, images: Sequence[Hdu], own: FitsMetadata, parts: Sequence[str]) -> Header:
+def _mean_exposure(extensions: Sequence[FitsMetadata]) -> float | None:
+    """Return the mean of the exposure times that are stated. Those of a camera's chips may differ a little."""
+    stated = [seconds for each in extensions if (seconds := each.exposure) is not None]
+    return fsum(stated) / len(stated) if stated else None
+
+
+def _header(
+    request: Request, images: Sequence[Hdu], own: FitsMetadata, each_alone: Sequence[FitsMetadata], parts: Sequence[str]
+) -> Header:
+    """Return the header of these images. `own` has the cards that they share, and `each_alone` those of each."""
     hdu = images[0]
-    unit_names = [str(each.get("BUNIT", own.get("BUNIT") or "")).strip() for each in images]
+    unit_names = [str(each.get("BUNIT") or "").strip() for each in each_alone]
     in_one_unit = len(set(unit_names)) == 1
     scaling = Scaling.of(hdu, in_float64=IN_FLOAT64 in request.options)
     channels = prod(axis.length for axis in own.axes if axis.name == "c")
@@ -140,7 +149,7 @@ def _header(request: Request, images: Sequence[Hdu], own: FitsMetadata, parts: S
     bands = channels > 1 and (channels != 3 or meaning.CHANNEL in types)
     metadata = Metadata(
         bands=bands,
-        exposure=own.exposure,
+        exposure=_mean_exposure(each_alone),
         calibration_frame=own.calibration_frame,
         bayer_pattern=own.bayer_pattern,
         wcs=_wcs_of_pages(own, form.shape[0]),
@@ -173,10 +182,11 @@ def open_source(request: Request) -> Source:
         chosen, first_page, names = [in_play[index]], page - starts[index], [part_of[in_play[index]]]
         axes = tuple(Axis("", axis.length) for axis in meaning.outer_axes(chosen[0], 1))
     own = FitsMetadata(meaning.describing_cards(units[0], chosen), axes)
+    each_alone = [own]
     if len(chosen) > 1:
-        each_alone = (meaning.describing_cards(units[0], [hdu]) for hdu in chosen)
-        own = own._replace(wcs_of_extensions=tuple(map(wcs.wcs_cards, each_alone)))
-    header = _header(request, chosen, own, names)
+        each_alone = [FitsMetadata(meaning.describing_cards(units[0], [hdu]), axes) for hdu in chosen]
+        own = own._replace(wcs_of_extensions=tuple(wcs.wcs_cards(each.cards) for each in each_alone))
+    header = _header(request, chosen, own, each_alone, names)
     tables = read_tables(file, units, with_cells=WITH_TABLE_CELLS in request.options)
     source = FitsSource(header._replace(metadata=header.metadata._replace(tables=tables)), file, chosen, first_page)
     if any(hdu.is_compressed for hdu in chosen):
