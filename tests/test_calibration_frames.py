@@ -147,9 +147,10 @@ FLATS = np.uint16([[[100, 300]], [[300, 100]]])
         ({"ome": True, "metadata": {"axes": "CYX", "Channel": {"Name": ["Cy5", "gfp"]}}}, "gfp"),
         ({"ome": True, "metadata": {"axes": "CYX", "Channel": {"Color": [255, 65535]}}}, "N"),
         ({"imagej": True, "metadata": {"mode": "composite"}}, "N"),
+        ({"imagej": True, "metadata": {"Labels": ["Cy5", "GFP"]}}, "N"),
         ({"metadata": {"axes": "CYX"}}, "N"),
     ],
-    ids=["names", "colours", "composite", "tifffile"],
+    ids=["names", "colours", "composite", "labels", "tifffile"],
 )
 def test_marked_channels_are_not_averaged(options, channel):
     save_stack("a.tif", FLATS[1:] * 2, "C", Channel={"Name": ["GFP"]})

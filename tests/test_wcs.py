@@ -51,7 +51,8 @@ def headers(draw):
         return draw(st.integers(low * 100, high * 100)) / 100
 
     projection = draw(st.sampled_from(["TAN", "SIN", "ARC", "STG", "ZEA", "CAR", "TAN-SIP", "TPV"]))
-    spelling = draw(st.sampled_from(["CD", "PC", "CROTA"]))
+    # TPV is defined on degrees, but beside CROTA2 astropy applies it before CDELT.
+    spelling = draw(st.sampled_from(["CD", "PC"] if projection == "TPV" else ["CD", "PC", "CROTA"]))
     longitude, latitude = draw(st.permutations([1, 2])) if spelling != "CROTA" else (1, 2)
     cards = {f"CTYPE{longitude}": f"RA---{projection}", f"CTYPE{latitude}": f"DEC--{projection}"}
     cards |= {f"CRVAL{longitude}": number(0, 360), f"CRVAL{latitude}": number(-89, 89)}
@@ -103,6 +104,9 @@ def verdict_on(first, second):
         {"CTYPE1": "RA---SIN", "CTYPE2": "DEC--SIN", "PV2_1": 0.0, "PV2_2": 0.0},
         SIP | {"A_2_0": 0.01},
         {"CRVAL1": 0.0, "CDELT1": 0.0, "CDELT2": 0.0},
+        {"CDELT1": 1e300, "CDELT2": 1e300},
+        SIP | {"CRPIX1": 1e300, "A_2_0": 1.0},
+        {"CTYPE1": "RA---CAR", "CTYPE2": "DEC--CAR", "CRPIX1": 1e308, "CDELT1": 100.0},
         {"CRVAL1": 0.0, "CTYPE1": "LINEAR", "CTYPE2": "LINEAR"},
         {"CRVAL1": 0.0, "IMAGETYP": "Flat Field"},
     ],

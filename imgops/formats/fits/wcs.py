@@ -18,6 +18,7 @@ _LONGITUDE_AND_LATITUDE = re.compile(r"RA-- DEC-|(.)LON \1LAT|(..)LN \2LT")
 _DEGREES_IN = {"arcmin": 1 / 60, "arcsec": 1 / 3600, "mas": 1 / 3_600_000, "rad": degrees(1)}
 _OTHER_PARAMETERS = re.compile(r"PV[12]_\d+|WAT[12]_\d+")
 _HIGHEST_TPV_DEGREE = 7
+_SMALLEST_PIXEL, _LONGEST_SIDE = 1e-20, 2.0**32  # in degrees, and in pixels
 
 
 class _Header:
@@ -124,6 +125,16 @@ def _is_tpv(header: _Header, longitude_axis: int) -> bool:
     return projection == "TPV" or (projection == "TAN" and header.has_any(f"PV{3 - longitude_axis}_1"))
 
 
+def _is_usable(wcs: Wcs) -> bool:
+    """Return whether a WCS gives positions. A failed plate solution may leave zeros, or numbers that overflow."""
+    if not _SMALLEST_PIXEL < wcs.pixel_size <= 360:
+        return False
+    try:
+        return all(isfinite(sum(wcs.direction(far, far))) for far in (0.0, _LONGEST_SIDE))
+    except (OverflowError, ValueError):
+        return False
+
+
 def celestial_wcs(cards: Sequence[Card]) -> Wcs | None:
     """Return where these WCS cards put the image on the sky; None unless its columns and rows are celestial axes."""
     header = _Header(cards)
@@ -135,8 +146,6 @@ def celestial_wcs(cards: Sequence[Card]) -> Wcs | None:
         return None
     axes = longitude, latitude
     a, b, c, d = (term * header.degrees_in_unit(axis) for axis in axes for term in _matrix_row(header, axis, longitude))
-    if not a * d - b * c:  # a placeholder, as a failed plate solution leaves
-        return None
     east, north = (header.number(f"CRVAL{axis}") * header.degrees_in_unit(axis) for axis in axes)
     projection, system = types[0][5:8], [_reference_frame(header, types[0][:4])]
     plane_distortion = None
@@ -144,7 +153,7 @@ def celestial_wcs(cards: Sequence[Card]) -> Wcs | None:
         projection, plane_distortion = "TAN", (_tpv_polynomial(header, longitude), _tpv_polynomial(header, latitude))
     else:
         system += _uncomputed(header, projection, longitude)
-    return Wcs(
+    wcs = Wcs(
         ", ".join(system),
         projection,
         reference_pixel=(header.number("CRPIX1"), header.number("CRPIX2")),
@@ -154,3 +163,4 @@ def celestial_wcs(cards: Sequence[Card]) -> Wcs | None:
         pixel_distortion=(_sip_polynomial(header, "A"), _sip_polynomial(header, "B")),
         plane_distortion=plane_distortion,
     )
+    return wcs if _is_usable(wcs) else None

@@ -54,10 +54,11 @@ class Stack(NamedTuple):
         """Whether its channels are surely no frames.
 
         tifffile calls the pages of an OME or ImageJ stack channels unless it is told otherwise. So there it takes
-        colours, wavelengths or ImageJ's composite mode to show that they are.
+        names, colours, wavelengths, or ImageJ's labels or composite mode to show that they are.
         """
         first = self.positions[0]
-        is_marked = first.calibration.get("mode") in ("composite", "color") or any(first.channels)
+        has_labels = any(plane.get("Label") for plane in self.planes.values())
+        is_marked = first.calibration.get("mode") in ("composite", "color") or any(first.channels) or has_labels
         return is_marked or self.kind not in ("ome", "imagej")
 
     def narrowed(self, kept: Mapping[str, Sequence[int]]) -> "Stack":
