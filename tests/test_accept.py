@@ -246,3 +246,12 @@ def test_two_screenshots_do_not_replace_one_file():
     refused("accept baseline shots", "shots/linux/home.png", "shots/mac/home.png", "--include")
     command("accept baseline shots --include mac/*")
     assert Path("baseline/linux/home.png").read_bytes() == Path("shots/mac/home.png").read_bytes()
+
+
+@posix
+def test_two_screenshots_may_share_a_baseline_that_both_pass():
+    save("baseline/linux/home.png", GREY)
+    os.symlink("linux", "baseline/mac")
+    save("shots/linux/home.png", changed((1, 1)))
+    save("shots/mac/home.png", changed((2, 2)))
+    assert {record["status"] for record in records("accept baseline shots --tolerance 3")} == {"equal"}

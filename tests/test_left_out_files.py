@@ -100,3 +100,17 @@ def test_a_rule_must_match_a_file_unless_it_is_optional():
 def test_a_report_is_not_written_under_another_formats_extension(name):
     refused(f"compare a b --report {name}", name, ".html or .md")
     command("compare a b --report report.HTM")
+
+
+def test_a_bright_dump_has_no_zero_byte_and_still_counts():
+    Path("a/frame.raw").write_bytes(b"\x80" * 64)
+    Path("b/frame.raw").write_bytes(b"\x81" * 64)
+    assert "--raw" in command("compare a b", code=2).stderr
+
+
+def test_binary_files_pair_by_suffix_within_one_folder():
+    fill("both", "x_ref.png")
+    Path("both/x_new.png").write_bytes(Path("both/x_ref.png").read_bytes())
+    Path("both/x_ref.xyz").write_bytes(b"\0a")
+    Path("both/x_new.xyz").write_bytes(b"\0b")
+    assert "x_new.xyz has other bytes" in command("compare both both --suffix _ref --suffix _new", code=2).stderr

@@ -4,8 +4,9 @@ import shlex
 
 import numpy as np
 import pytest
+from astropy.io import fits
 from PIL import Image
-from support import load, same, save
+from support import load, same, save, save_exr
 from support_batch import command, refused
 from support_tiff import gdal_write
 
@@ -48,6 +49,12 @@ def test_adding_a_transparent_logo_shows_how_to_lay_it_over():
     assert imgops.add("photo.png", "it's.png", alpha_channel="keep")[0, :, 3].tolist() == [255, 51, 0]
 
 
+def test_adding_premultiplied_light_is_ordinary():
+    save_exr("plate.exr", f32([[[0.25, 0.25, 0.25]]]))
+    save_exr("glow.exr", f32([[[0.5, 0, 0, 0]]]))
+    assert imgops.add("plate.exr", "glow.exr")[0, 0, :3].tolist() == [0.75, 0.25, 0.25]
+
+
 def test_adding_an_opaque_image_with_alpha_is_ordinary():
     save("photo.png", u8([[[100, 100, 100]]]))
     save("opaque.png", u8([[[1, 2, 3, 255]]]))
@@ -71,6 +78,9 @@ def test_where_a_fraction_is_a_tolerance():
     assert imgops.verdict("a.png", 100.25, tolerance=0.5)
     assert imgops.verdict("a.tif", "a.tif", tolerance=0.05)
     assert imgops.verdict(u8([1]), u8([1]), tolerance=1e-5)
+    parts = [fits.ImageHDU(f32([[0.5]]), name="SCI"), fits.ImageHDU(np.int16([[4]]), name="DQ")]
+    fits.HDUList([fits.PrimaryHDU(), *parts]).writeto("parts.fits")
+    assert imgops.verdict("parts.fits", "parts.fits", tolerance=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +110,10 @@ def test_a_number_that_is_always_rounded_away_is_refused(words, percentage):
 def test_a_fraction_that_can_change_a_sample_is_added(number, options, expected):
     save("a.png", u8([[1, 2]]))
     assert imgops.add("a.png", number, **options).tolist() == [expected]
+
+
+def test_a_tensor_takes_any_number():
+    same(imgops.add(u8([1, 2]), 0.25), u8([1, 2]))
 
 
 @pytest.mark.parametrize(("dtype", "expected"), [("uint8", [44, 255, 200]), ("int8", [44, -1, -56])])

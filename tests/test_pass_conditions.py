@@ -72,6 +72,21 @@ def test_allow_forgives_no_nan_in_a_later_part():
     assert not imgops.verdict("a.fits", "b.fits", allow="100%")
 
 
+def test_allow_is_granted_once_for_all_parts():
+    for name, value in ("a.fits", 0), ("b.fits", 1):
+        parts = [fits.ImageHDU(f32([[0, value]]), name=part) for part in ("SCI", "ERR")]
+        fits.HDUList([fits.PrimaryHDU(), *parts]).writeto(name)
+    assert [imgops.verdict("a.fits", "b.fits", allow=count).equal for count in (1, 2)] == [False, True]
+
+
+def test_a_real_tolerance_on_a_scaled_raster_needs_its_real_values():
+    gdal_write("a.tif", np.uint16([[[100]]]), attributes={"scales": [0.5]})
+    gdal_write("b.tif", np.uint16([[[104]]]), attributes={"scales": [0.5]})
+    with pytest.raises(imgops.OperandError, match="--mixed scale"):
+        imgops.verdict("a.tif", "b.tif", tolerance="2real")
+    assert imgops.verdict("a.tif", "b.tif", tolerance="2real", mixed="scale")
+
+
 def test_two_quantizations_need_a_unit_for_the_tolerance():
     def verdict(tolerance):  # of the real values 1 and 1.25
         return imgops.verdict(u8([2]), u8([5]), quant_a=(0.5, 0), quant_b=(0.25, 0), tolerance=tolerance, verify=True)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import OpenEXR
 import pytest
-from support import noise, save
+from support import geotags, noise, save
 from support_batch import command, records, refused
 
 import imgops
@@ -99,3 +99,21 @@ def test_psnr_skips_a_layer_without_a_peak_and_says_so():
 def test_no_layer_has_a_peak():
     save_render("a.exr", 50, Z=1e4)
     refused("compare a.exr a.exr --require psnr>=12", "a.exr", "--peak")
+
+
+def test_a_nan_fails_a_layer_that_psnr_skips():
+    save_render("a.exr", 0.5, Z=1e4)
+    save_render("b.exr", 0.5, Z=np.nan)
+    assert not imgops.verdict("a.exr", "b.exr", require="psnr>=12")
+
+
+def test_alpha_is_measured_with_the_colours():
+    save_render("a.exr", 0.5, A=1, Z=1e4)
+    save_render("b.exr", 0.5, A=0.5, Z=1e4)
+    assert "the layer RGB does not meet" in imgops.verdict("a.exr", "b.exr", require="sqnr>=60").message
+
+
+def test_nodata_does_not_take_away_the_peak():
+    save("a.tif", f32([[0.5, -9999]]), extratags=geotags(-9999))
+    save("b.tif", f32([[0.25, -9999]]), extratags=geotags(-9999))
+    assert imgops.verdict("a.tif", "b.tif").peak == 1

@@ -100,3 +100,10 @@ def test_quantized_and_real_values_have_no_full_scale():
 def test_a_percentage_in_a_formula_must_have_one_meaning():
     with pytest.raises(imgops.UsageError, match="both as a factor and as a sample's value"):
         imgops.calc("a * p + p", {"a": u8([1]), "p": "10%"})
+
+
+def test_a_given_peak_is_the_full_scale_of_a_verdict():
+    save("a.tif", f32([[500, 900]]))
+    save("b.tif", f32([[550, 900]]))
+    command("compare a.tif b.tif --tolerance 5% --peak 1000")
+    command("compare a.tif b.tif --tolerance 5% --peak 999", code=1)

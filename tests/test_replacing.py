@@ -91,3 +91,13 @@ def test_a_single_output_is_redone_from_a_newer_b():
     save("b.png", u8([[20]]))
     command("subtract a.png b.png --skip-existing -o out.png")
     same(load("out.png"), u8([[30]]))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+def test_the_sidecars_of_a_link_and_of_its_file_both_go():
+    save("store/x.tif", u8([[1]]))
+    os.symlink("store/x.tif", "latest.tif")
+    for name in ("store/x.tif.ovr", "latest.tif.ovr"):
+        Path(name).write_text("old")
+    imgops.write("latest.tif", u8([[2]]), overwrite=True)
+    assert list(tree()) == ["latest.tif", "store/x.tif"]
