@@ -51,9 +51,10 @@ def headers(draw):
         return draw(st.integers(low * 100, high * 100)) / 100
 
     projection = draw(st.sampled_from(["TAN", "SIN", "ARC", "STG", "ZEA", "CAR", "TAN-SIP", "TPV"]))
-    # TPV is defined on degrees, but beside CROTA2 astropy applies it before CDELT.
-    spelling = draw(st.sampled_from(["CD", "PC"] if projection == "TPV" else ["CD", "PC", "CROTA"]))
-    longitude, latitude = draw(st.permutations([1, 2])) if spelling != "CROTA" else (1, 2)
+    # TPV comes with a CD matrix. Without one, astropy applies it before CDELT.
+    spelling = draw(st.sampled_from(["CD"] if projection == "TPV" else ["CD", "PC", "CROTA"]))
+    may_be_swapped = spelling != "CROTA" and projection != "TPV"  # for TPV, astropy takes axis 1 for the longitude
+    longitude, latitude = draw(st.permutations([1, 2])) if may_be_swapped else (1, 2)
     cards = {f"CTYPE{longitude}": f"RA---{projection}", f"CTYPE{latitude}": f"DEC--{projection}"}
     cards |= {f"CRVAL{longitude}": number(0, 360), f"CRVAL{latitude}": number(-89, 89)}
     cards |= {"CRPIX1": number(0, 100), "CRPIX2": number(0, 100)}
