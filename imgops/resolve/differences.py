@@ -7,18 +7,20 @@ file does not state agrees with anything.
 import re
 from collections.abc import Iterator, Sequence
 from math import isclose
+from shlex import quote
 from typing import TypeVar
 
 from imgops.resolve.unit_names import in_base_unit, same_unit
 from imgops.spec.header import Grid, Header, Step, Table
 from imgops.spec.naming import channel_names
-from imgops.spec.sky import corner_shift
+from imgops.spec.sky import largest_shift
 
 T = TypeVar("T")
 
 _DEFAULT_CHANNEL_NAME = re.compile(r"[rgby]|c\d+|", re.IGNORECASE)
 _LAYER_PREFIX = re.compile(r"^.*\.(?=[a-z]\w*$)", re.IGNORECASE)
 _MOST_LISTED = 12
+_LARGEST_SHIFT = 0.501  # half a pixel, and a little for rounding errors
 
 
 def _in_pairs(first: Sequence[T], second: Sequence[T]) -> Iterator[tuple[T, T]]:
@@ -38,8 +40,9 @@ def _but(a: Header, b: Header, what: str, first: object, second: object) -> str:
 
 
 def unit_names(a: Header, b: Header) -> str | None:
-    """Compare the names of the units of the samples, channel by channel."""
-    for first, second in _in_pairs(a.form.unit_names, b.form.unit_names):
+    """Compare the names of the units of the samples, channel by channel or page by page."""
+    own, others = (each.form.unit_names or each.metadata.page_unit_names for each in (a, b))
+    for first, second in _in_pairs(own, others):
         if not same_unit(first, second):
             return f"{a.name} is in {first} but {b.name} is in {second}; convert one"
     return None
@@ -85,18 +88,19 @@ def place(a: Header, b: Header) -> str | None:
 
 
 def place_on_sky(a: Header, b: Header) -> str | None:
-    """Compare the celestial coordinates of the corners, to half a pixel."""
+    """Compare the celestial coordinates, to half a pixel."""
     for first, second in dict.fromkeys(_in_pairs(a.metadata.wcs, b.metadata.wcs)):
         if first is None or second is None or first == second:
             continue
         _, rows, columns, _ = a.form.shape
-        shift = corner_shift(first, second, columns, rows) if first.system == second.system else None
-        if shift is None or not shift <= 0.5:
-            apart = (
-                "in different celestial coordinates" if shift is None else f"up to {shift:.3g} pixels apart on the sky"
-            )
-            centres = " and at ".join(each.describe(columns, rows) for each in (first, second))
-            return f"{a.name} and {b.name} are {apart}, centred at {centres}; register them first"
+        if first.system != second.system:
+            apart = "in different celestial coordinates"
+        elif (shift := largest_shift(first, second, columns, rows)) <= _LARGEST_SHIFT:
+            continue
+        else:
+            apart = f"up to {round(shift, 2):g} pixels apart on the sky"
+        both = " and ".join(f"({each.describe(columns, rows)})" for each in (first, second))
+        return f"{a.name} and {b.name} are {apart}, {both}; register them first"
     return None
 
 
@@ -118,7 +122,7 @@ def framing(a: Header, b: Header) -> str | None:
 
 def _same_step(first: Step, second: Step) -> bool:
     (size, unit), (other_size, other_unit) = (in_base_unit(each.size, each.unit) for each in (first, second))
-    return unit == other_unit and isclose(size, other_size, rel_tol=1e-4)  # ImageJ stores few digits
+    return unit == other_unit and isclose(size, other_size, rel_tol=max(first.precision, second.precision))
 
 
 def spacing(a: Header, b: Header) -> str | None:
@@ -164,8 +168,6 @@ def channel_order(a: Header, b: Header) -> str | None:
     first, second = ([name.casefold() for name in _colour_names(each)] for each in (a, b))
     if first == second or not all(first) or sorted(first) != sorted(second):
         return None
-    from shlex import quote
-
     names = _but(a, b, "the channels", _listed(_colour_names(a)), _listed(_colour_names(b)))
     return f"{names}; put them in one order with --select {quote('c=' + ','.join(_colour_names(a)))}"
 
@@ -228,7 +230,9 @@ def colour_space(a: Header, b: Header) -> str | None:
 def dark_exposure(a: Header, dark: Header) -> str | None:
     """Compare a dark's exposure time with that of A or of another dark, to a tenth."""
     first, second = a.metadata.exposure, dark.metadata.exposure
-    if first is None or second is None or dark.metadata.is_bias or abs(first - second) <= first / 10:
+    if first is None or second is None or dark.metadata.is_bias:
+        return None
+    if abs(first - second) <= first * 0.100001:  # in floats, 1.1 - 1 is more than a tenth
         return None
     return (
         f"{a.name} was exposed for {first:g} s but the dark {dark.name} for {second:g} s; "
@@ -252,8 +256,8 @@ def tables(a: Header, b: Header) -> str | None:
     first, second = a.metadata.tables, b.metadata.tables
     if first is None or second is None:
         return None
-    way_out = "compare only the images with --select part="
-    way_out += (a.form.parts or b.form.parts or ["0"])[0]
+    parts = a.form.parts if a.form.parts and {*a.form.parts} == {*b.form.parts} else ["0"]
+    way_out = f"compare only the images with --select {quote('part=' + ','.join(parts))}"
     if len(first) != len(second):
         return f"{a.name} has {len(first)} table{'s' * (len(first) != 1)} but {b.name} has {len(second)}; {way_out}"
     for number, pair in enumerate(zip(first, second, strict=True), start=1):

@@ -14,6 +14,8 @@ from imgops.resolve.selection import axis_lengths, narrowed, require_named_axes,
 from imgops.resolve.unit_names import same_unit
 from imgops.spec.given import Given, Role
 from imgops.spec.header import Form, Header, Place
+from imgops.spec.naming import channel_names
+from imgops.spec.option import flag
 from imgops.spec.options import Options
 from imgops.spec.recipe import Operand
 
@@ -73,16 +75,23 @@ def along_for_averaging(header: Header, over_channels: bool) -> Along:
     return tuple(axis for axis in axis_lengths(form) if axis != "c" or over_channels)
 
 
-def require_paired_extensions(a: Header, field: Given) -> None:
-    """Refuse a flat or dark whose FITS extensions do not pair with A's one to one. They may be a camera's chips."""
-    own, name, count = field.header.form, field.header.name, field.header.form.extensions
-    if count > 1 and a.form.picture and (a.form.extensions, a.form.shape[0]) != (count, own.shape[0]):
+def require_field_to_pair(a: Header, field: Given) -> None:
+    """Refuse a flat or dark whose channels or FITS extensions do not pair with A's. Those are never averaged."""
+    own, name, option = field.header.form, field.header.name, flag(field.role)
+    if a.form.picture and a.form.colours == 1 < own.colours and own.paged_channels:
+        names = channel_names(field.header)
+        namesakes = [each for each in names if each and each.casefold() in map(str.casefold, a.form.channel_names)]
         raise OperandError(
-            f"{name} has {count} extensions, which are never averaged, and they do not pair with those of {a.name}; "
-            f"if they are frames, average them with imgops combine; if chips, take one out with "
-            f"imgops add {quote(name)} 0 --page N"
+            f"{name} has {own.colours} channels, which are never averaged, but {a.name} has one; pick the one for it "
+            f"with --select {quote('c=' + namesakes[0]) if namesakes else 'c=N'}"
         )
-    if count == 1 < a.form.extensions and a.form.extensions in field.pages_of_files:
+    if own.extensions > 1 and a.form.picture and (a.form.extensions, a.form.shape[0]) != (own.extensions, own.shape[0]):
+        raise OperandError(
+            f"{name} has {own.extensions} extensions, which are never averaged, and they do not pair with those of "
+            f"{a.name}; give {option} the mean from imgops combine if they are frames, or if they are chips, the one "
+            f"from imgops add {quote(name)} 0 --page N"
+        )
+    if own.extensions == 1 < a.form.extensions and a.form.extensions in field.pages_of_files:
         raise OperandError(
             f"{a.name} has {a.form.extensions} extensions, and the pages of {name} may be those or frames; "
             "give it as FITS extensions too, or average its frames first with imgops combine"
@@ -153,7 +162,7 @@ def _operand(form: Form, options: Options) -> Operand:
 def _stated_metadata(header: Header) -> tuple[bool, ...]:
     """Return which of the metadata that frames must agree in this one states."""
     metadata = header.metadata
-    return any(metadata.wcs), metadata.bayer_pattern is not None, metadata.exposure is not None
+    return any(metadata.wcs), any(metadata.page_unit_names), bool(metadata.bayer_pattern), metadata.exposure is not None
 
 
 def _require_same_metadata(frames: Sequence[Header], role: Role, options: Options, needs: Needs) -> None:
@@ -169,15 +178,17 @@ def _require_same_exposure(darks: Sequence[Header], options: Options, needs: Nee
         _require_same_metadata([stated[0], stated[-1]], "dark", options, needs)
 
 
-def _require_pages_at_one_place(header: Header, options: Options, needs: Needs) -> None:
-    """The extensions of a FITS file each have a WCS of their own."""
-    pages = [
-        header._replace(name=f"page {page} of {header.name}", metadata=header.metadata._replace(wcs=(wcs,)))
-        for page, wcs in enumerate(header.metadata.wcs)
-        if wcs
-    ]
-    for page in pages[1:]:
-        _require_same_metadata([pages[0], page], "operand", options, needs)
+def _require_pages_to_agree(header: Header, options: Options, needs: Needs) -> None:
+    """Refuse to reduce the extensions of a FITS file if each has another WCS or unit."""
+    if len(header.metadata.wcs) < 2 and not header.metadata.page_unit_names:
+        return
+    first_of_kind: dict[object, Header] = {}
+    for index in range(header.form.shape[0]):
+        page = narrowed(header, {"page": (index,)}, options["layout"][0])
+        page = page._replace(name=f"page {index} of {header.name}")
+        first_of_kind.setdefault(_stated_metadata(page), page)
+        for first in first_of_kind.values():
+            _require_same_metadata([first, page], "operand", options, needs)
 
 
 def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options, role: Role = "operand") -> list[Frame]:
@@ -207,7 +218,7 @@ def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options, role:
         if any(_stated_metadata(header)) and header is not kinds[key][0]:
             _require_same_metadata([kinds[key][0], header], role, options, needs)
         if "page" in along and role == "operand":
-            _require_pages_at_one_place(header, options, needs)
+            _require_pages_to_agree(header, options, needs)
     if role == "dark":
         _require_same_exposure([header for header, _ in files], options, needs)
     require_same_scale([Given("operand", frame) for frame in frames], options, needs)

@@ -92,7 +92,7 @@ class Form(NamedTuple):
     unit_names: tuple[str, ...] = ()  # of the real values, for each colour channel, if any is stated; "" if it is not
     extensions: int = 1  # how many FITS extensions the pages lie in. They may be the chips of one camera.
     marked_channels: bool = False  # colours or a display mode show that its paged channels are really channels
-    unknown_axes: bool = False  # the pages interleave several axes, and only another file says how
+    unknown_axes: bool = False  # the pages interleave several axes, and the file does not say how
     boolean: bool = False  # an array of truth values, which are read as 0 and 255
     merges_values: bool = False  # it is read as float32 real values, which may be equal where the stored ones are not
 
@@ -147,6 +147,7 @@ class Step(NamedTuple):
     axis: str  # "x", "y", "z" or "t"
     size: float
     unit: str
+    precision: float = 1e-4  # as a share of the size; files store few digits
 
 
 class Table(NamedTuple):
@@ -172,6 +173,7 @@ class Metadata(NamedTuple):
     calibration_frame: Literal["bias", "dark", "flat"] | None = None  # by FITS's IMAGETYP
     bayer_pattern: str | None = None
     wcs: tuple[Wcs | None, ...] = ()  # one for all pages, or one for each
+    page_unit_names: tuple[str, ...] = ()  # one for each page, if they differ, so that the form cannot state them
     display_window: tuple[int, ...] | None = None  # EXR's: left, top, right and bottom
     pixel_aspect: float | None = None
     chromaticities: tuple[float, ...] | None = None  # EXR's: x and y of red, green, blue and white

@@ -4,7 +4,8 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
-from math import prod
+from math import fsum, prod
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from imgops.model import Array, Reader, Region, Source
 from imgops.spec.header import Form, Header, Metadata, Place
 from imgops.spec.options import IN_FLOAT64, WITH_TABLE_CELLS
 from imgops.spec.sky import Wcs
+
+T = TypeVar("T")
 
 
 def _plane_shape(hdu: Hdu) -> tuple[int, int]:
@@ -94,10 +97,9 @@ def _require_alike(request: Request, part: str, images: Sequence[Hdu]) -> None:
         raise ReadError(f"{request.name}: its pages differ in size or type; pick one with {flags} 0 to {last}")
 
 
-def _unit_name(images: Sequence[Hdu], own: FitsMetadata) -> str:
-    """Return the images' BUNIT, or a list of them all if the extensions state different ones."""
-    names = [str(hdu.get("BUNIT", own.get("BUNIT") or "")).strip() for hdu in images]
-    return names[0] if len(set(names)) == 1 else ", ".join(names)
+def _for_each_page(of_extensions: Sequence[T], pages: int) -> tuple[T, ...]:
+    """Repeat each extension's value for each of its pages."""
+    return tuple(value for value in of_extensions for _ in range(pages // len(of_extensions)))
 
 
 def _wcs_of_pages(own: FitsMetadata, pages: int) -> tuple[Wcs | None, ...]:
@@ -107,11 +109,22 @@ def _wcs_of_pages(own: FitsMetadata, pages: int) -> tuple[Wcs | None, ...]:
     systems = [wcs.celestial_wcs(each) for each in own.wcs_of_extensions or [wcs.wcs_cards(own.cards)]]
     if len(set(systems)) == 1:
         return (systems[0],) if systems[0] else ()
-    return tuple(system for system in systems for _ in range(pages // len(systems)))
+    return _for_each_page(systems, pages)
 
 
-def _header(request: Request, images: Sequence[Hdu], own: FitsMetadata, parts: Sequence[str]) -> Header:
-    hdu, unit_name = images[0], _unit_name(images, own)
+def _mean_exposure(extensions: Sequence[FitsMetadata]) -> float | None:
+    """Return the mean of the exposure times that are stated. Those of a camera's chips may differ a little."""
+    stated = [seconds for each in extensions if (seconds := each.exposure) is not None]
+    return fsum(stated) / len(stated) if stated else None
+
+
+def _header(
+    request: Request, images: Sequence[Hdu], own: FitsMetadata, each_alone: Sequence[FitsMetadata], parts: Sequence[str]
+) -> Header:
+    """Return the header of these images. `own` has the cards that they share, and `each_alone` those of each."""
+    hdu = images[0]
+    unit_names = [str(each.get("BUNIT") or "").strip() for each in each_alone]
+    in_one_unit = len(set(unit_names)) == 1
     scaling = Scaling.of(hdu, in_float64=IN_FLOAT64 in request.options)
     channels = prod(axis.length for axis in own.axes if axis.name == "c")
     outer = [axis for axis in reversed(own.axes) if axis.name not in ("", "c")]
@@ -127,7 +140,7 @@ def _header(request: Request, images: Sequence[Hdu], own: FitsMetadata, parts: S
         parts=tuple(filter(None, parts)),
         nodata=scaling.nodata,
         place=Place(row_order=own.row_order),
-        unit_names=(unit_name,) * channels if unit_name else (),
+        unit_names=(unit_names[0],) * channels if in_one_unit and unit_names[0] else (),
         extensions=meaning.count_extensions(images) if unnamed else 1,
         marked_channels=any(own.get(f"CTYPE{number}") in (meaning.RGB, meaning.CHANNEL) for number in numbers),
         merges_values=any(Scaling.of(each).merges_values for each in images),
@@ -136,10 +149,11 @@ def _header(request: Request, images: Sequence[Hdu], own: FitsMetadata, parts: S
     bands = channels > 1 and (channels != 3 or meaning.CHANNEL in types)
     metadata = Metadata(
         bands=bands,
-        exposure=own.exposure,
+        exposure=_mean_exposure(each_alone),
         calibration_frame=own.calibration_frame,
         bayer_pattern=own.bayer_pattern,
         wcs=_wcs_of_pages(own, form.shape[0]),
+        page_unit_names=() if in_one_unit else _for_each_page(unit_names, form.shape[0]),
         fits=own,
     )
     return Header(request.name, form, "fits", metadata)
@@ -168,10 +182,11 @@ def open_source(request: Request) -> Source:
         chosen, first_page, names = [in_play[index]], page - starts[index], [part_of[in_play[index]]]
         axes = tuple(Axis("", axis.length) for axis in meaning.outer_axes(chosen[0], 1))
     own = FitsMetadata(meaning.describing_cards(units[0], chosen), axes)
+    each_alone = [own]
     if len(chosen) > 1:
-        each_alone = (meaning.describing_cards(units[0], [hdu]) for hdu in chosen)
-        own = own._replace(wcs_of_extensions=tuple(map(wcs.wcs_cards, each_alone)))
-    header = _header(request, chosen, own, names)
+        each_alone = [FitsMetadata(meaning.describing_cards(units[0], [hdu]), axes) for hdu in chosen]
+        own = own._replace(wcs_of_extensions=tuple(wcs.wcs_cards(each.cards) for each in each_alone))
+    header = _header(request, chosen, own, each_alone, names)
     tables = read_tables(file, units, with_cells=WITH_TABLE_CELLS in request.options)
     source = FitsSource(header._replace(metadata=header.metadata._replace(tables=tables)), file, chosen, first_page)
     if any(hdu.is_compressed for hdu in chosen):
