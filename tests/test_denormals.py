@@ -28,6 +28,7 @@ CASES = {
     "frames": (lambda a, b: imgops.combine([a, b]), 2 * STEP, 4 * STEP, 3 * STEP),
     "statistics": (lambda a, b: imgops.normalize(a, method="max"), STEP, 0, 1),
     "lrn": (lambda a, b: imgops.normalize(a, method="lrn", k=2**70, beta=1), 2.0**-70, 0, 2.0**-140),
+    "a preloaded number": (lambda a, b: imgops.preload("add", a, 5 * STEP)(a), 0, 0, 5 * STEP),
     "preloaded": (lambda a, b: imgops.preload("add", a, b)(a, b), STEP, STEP, 2 * STEP),
 }
 
@@ -59,6 +60,17 @@ def flushing_thread():
 
 def under_flush_to_zero(function, *operands, **options):
     return on_a_new_thread(flushing_thread()(lambda: function(*operands, **options)))
+
+
+def with_flushing_workers(function, *operands):
+    """Call it on a thread that no longer flushes, but whose PyTorch workers were started while it did."""
+
+    def call():
+        with flushing_thread():
+            torch.ones(torch.get_num_threads(), 1 << 16) + 1
+        return function(*operands)
+
+    return on_a_new_thread(call)
 
 
 def flushed(x):
@@ -117,6 +129,16 @@ def test_no_false_equal_on_a_thread_that_flushes():
     assert under_flush_to_zero(imgops.run, "compare", "a.npy", "b.npy")[0].verdict.differing == a.size
 
 
+def test_files_are_scaled_and_cast_on_a_thread_that_flushes():
+    fits = pytest.importorskip("astropy.io.fits")
+    scaled = fits.PrimaryHDU(np.int16([[1, 3]]))
+    scaled.header["BSCALE"] = STEP
+    scaled.writeto("a.fits")
+    same(under_flush_to_zero(imgops.read, "a.fits"), np.float32([[STEP, 3 * STEP]]))
+    under_flush_to_zero(imgops.write, "b.npy", "a.fits")
+    same(np.load("b.npy"), np.float32([[STEP, 3 * STEP]]))
+
+
 def test_without_glibc_it_takes_pytorchs_switch_or_refuses(monkeypatch):
     monkeypatch.setattr(platform, "libc_ver", lambda: ("", ""))
     same(under_flush_to_zero(imgops.add, filled(STEP), filled(STEP)), filled(2 * STEP))
@@ -130,19 +152,22 @@ def test_without_glibc_it_takes_pytorchs_switch_or_refuses(monkeypatch):
     [
         ("a + a", 5e-324, 1e-323),
         ("a ** 3", 2.0**-350, 2.0**-1050),
-        ("exp(a)", -744.5, 5e-324),
-        ("(a * a * a * 1.5) % (a * a * a)", 2.0**-340 * 2 ** (-2 / 3) * 1.01, None),
+        ("a / 5e-324", 2.0**-100, 2.0**974),
+        ("a * a * a * 1.125 - a * a * a", 2.0**-340, 2.0**-1023),
+        ("a * a * a * 1.125 + a * a * -a", 2.0**-340, 2.0**-1023),
+        ("(a * a * a * 1.125) % (a * a * a)", 2.0**-340, 2.0**-1023),
     ],
 )
 def test_pytorchs_workers_go_on_flushing_after_the_switch_is_off(formula, a, expected):
     x = filled(a, "float64", (torch.get_num_threads(), 1 << 16))
+    result = with_flushing_workers(imgops.calc, formula, {"a": torch.from_numpy(x)})
+    same(result.numpy(), np.full_like(x, expected))
 
-    def call():
-        with flushing_thread():
-            torch.from_numpy(x) + 1  # which starts the workers
-        return imgops.calc(formula, {"a": torch.from_numpy(x)})
 
-    same(on_a_new_thread(call).numpy(), np.full_like(x, expected or (a * a * a * 1.5) % (a * a * a)))
+def test_a_call_that_was_preloaded_on_a_thread_whose_workers_do_not_flush():
+    x = torch.from_numpy(filled(STEP, shape=(torch.get_num_threads(), 1 << 16)))
+    add = imgops.preload("add", x, x)
+    same(with_flushing_workers(add, x, x).numpy(), filled(2 * STEP, shape=x.shape))
 
 
 # A device that always flushes float32
@@ -172,9 +197,10 @@ def test_bfloat16_keeps_its_denormals_on_the_way_to_the_host_and_back():
     assert on_a_flushing_gpu(doubled, np.int16([1, 3])).tolist() == [2, 6]
 
 
-def test_a_denormal_in_the_table_of_an_activation():
+@pytest.mark.parametrize("dtype", ["int8", "float32"])  # looked up in a table, and computed
+def test_an_activation_that_gives_a_denormal(dtype):
     options = {"dtype": "float32", "activation": "soft-relu"}  # log(1 + eˣ)
-    result = on_a_flushing_gpu(lambda x: imgops.add(x, 0, **options), np.int8([-100, 0]))
+    result = on_a_flushing_gpu(lambda x: imgops.add(x, 0, **options), np.array([-100, 0], dtype))
     assert result.tolist() == pytest.approx([np.exp(-100.0), np.log(2)], rel=0.05, abs=0)
 
 
