@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+from astropy.io import fits
 from support import load, noise, same, save, save_stack
 from support_batch import command, refused
 from support_science import fits_result, save_extensions, save_fits, sky
@@ -247,3 +248,11 @@ def test_a_part_of_a_plain_time_series_is_one_series():
     save_ome((1, 1, 12, 6))
     command("combine a.tif --method max -o out.tif")
     same(load("out.tif"), MOVIE.max((0, 1)))
+
+
+@pytest.mark.parametrize(("second", "stated"), [(30.5, 30.25), (30, 30), (60, None)])
+def test_a_master_dark_keeps_an_exposure_that_varies_a_little(second, stated):
+    save_fits("darks/1.fits", EXPTIME=30)
+    save_fits("darks/2.fits", EXPTIME=second)
+    command("combine darks --method median -o master.fits")
+    assert fits.getheader("master.fits").get("EXPTIME") == stated

@@ -197,3 +197,20 @@ def test_associated_alpha_keeps_its_colour_under_alpha_0_in_an_exr(words):
     glow = save("glow/a.tif", np.float32([[[0.5, 0.25, 2, 0], [0.1, 0.2, 0.3, 0.7]]]), extrasamples=["assocalpha"])
     command(f"{words} --verify")
     same(OpenEXR.File("out/a.exr").channels()["RGBA"].pixels, glow)
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("calc (n-r)/(n+r) n=nir.tif r=red.tif", None),
+        ("divide nir.tif red.tif", None),
+        ("divide nir.tif nir.tif", "nir"),
+        ("multiply nir.tif red.tif --mask", "nir"),
+    ],
+)
+def test_a_ratio_of_two_bands_has_neither_name(words, name):
+    for band in ("nir", "red"):
+        gdal_write(f"{band}.tif", np.ones((1, 2, 2), "uint16"), attributes={"descriptions": [band]})
+    command(f"{words} -o out.tif")
+    with rasterio.open("out.tif") as raster:
+        assert raster.descriptions == (name,)

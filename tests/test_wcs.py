@@ -215,3 +215,38 @@ def test_an_axis_that_is_looked_up_in_a_table_is_dropped(tabulated, linear):
     save_fits("a.fits", noise((2, 4, 5)), **kept, **dropped)
     _, header = fits_result("add a.fits 0")
     assert {keyword: header[keyword] for keyword in kept | dropped if keyword in header} == kept
+
+
+WAVELENGTHS = {"CTYPE3": "WAVE", "CUNIT3": "nm", "CRVAL3": 500.0, "CRPIX3": 1.0, "CDELT3": 2.0}
+
+
+@pytest.mark.parametrize(
+    ("changes", "described"),
+    [
+        ({"CRVAL3": 500.9}, None),
+        ({"CRVAL3": 504.0, "CRPIX3": 3.0}, None),
+        ({"CDELT3": 1.0, "CD3_3": 2.0}, None),
+        ({"CDELT3": 4.0, "PC3_3": 0.5}, None),
+        ({"CUNIT3": ""}, None),
+        ({"CTYPE3": ""}, None),
+        ({"CRVAL3": 501.1}, "WAVE 501.1 to 507.1 nm"),
+        ({"CDELT3": 2.5}, "WAVE 500 to 507.5 nm"),
+        ({"CUNIT3": "Angstrom"}, "WAVE 500 to 506 Angstrom"),
+        ({"CTYPE3": "AWAV"}, "AWAV 500 to 506 nm"),
+    ],
+)
+def test_a_verdict_compares_a_cubes_wavelengths(changes, described):
+    save_fits("a.fits", np.ones((4, 2, 2)), **WAVELENGTHS)
+    save_fits("b.fits", np.ones((4, 2, 2)), **WAVELENGTHS | changes)
+    verdict = imgops.verdict("a.fits", "b.fits")
+    assert verdict.equal == (described is None)
+    assert verdict.equal or f"WAVE 500 to 506 nm but b.fits has {described}" in verdict.message
+    command("compare a.fits b.fits --ignore-metadata place")
+    command("divide a.fits b.fits -o ratio.fits")
+
+
+def test_a_plane_that_was_cut_from_a_cube_equals_its_source():
+    save_fits("cube.fits", noise((4, 2, 2), "float32"), **WAVELENGTHS)
+    assert "world axes: WAVE 500 to 506 nm" in command("info cube.fits").text
+    command("add cube.fits 0 --select page=2:3 -o plane.fits")
+    command("compare cube.fits plane.fits --select page=2:3")

@@ -96,6 +96,7 @@ def _meaning(header: Header) -> dict[str, Any]:
         "pixel aspect": metadata.pixel_aspect,
         "row order": place.row_order,
         "wcs": "; ".join(wcs.describe(columns, rows) for wcs in dict.fromkeys(metadata.wcs) if wcs),
+        "world axes": "; ".join(axis.describe() for axis in dict.fromkeys(metadata.linear_axes) if axis),
         "spacing": [f"{step.axis} {step.size:g} {step.unit}" for step in steps],
         "frame durations": [f"{seconds * 1000:g} ms" for seconds in dict.fromkeys(metadata.durations)],
         "bayer pattern": metadata.bayer_pattern,

@@ -46,6 +46,7 @@ def _checks(first: Given, second: Given, options: Options, needs: Needs) -> Iter
 
     if in_verdict:
         yield "place", differences.framing
+        yield "place", differences.linear_axes
         yield "spacing", differences.spacing
         if "lag" not in options:  # which compares the frames of one animation with each other
             yield "spacing", differences.durations

@@ -104,6 +104,19 @@ def place_on_sky(a: Header, b: Header) -> str | None:
     return None
 
 
+def linear_axes(a: Header, b: Header) -> str | None:
+    """Compare the coordinates along FITS axes that are not celestial, to half a step."""
+    for first, second in zip(a.metadata.linear_axes, b.metadata.linear_axes, strict=False):
+        # Axes of other lengths meet only after --select or --page, which say which planes belong together.
+        if first is None or second is None or first.length != second.length:
+            continue
+        shift = max(abs(first.first - second.first), abs(first.last - second.last))
+        is_alike = first.kind == second.kind and same_unit(first.unit, second.unit)
+        if not is_alike or shift > _LARGEST_SHIFT * abs(first.step):
+            return f"{_but(a, b, 'the axis', first.describe(), second.describe())}; resample one"
+    return None
+
+
 def framing(a: Header, b: Header) -> str | None:
     """Compare the display windows and pixel aspects of two EXRs."""
     first, second = a.metadata, b.metadata

@@ -131,6 +131,12 @@ def _unit_names(
     return a.unit_names if agree else ()
 
 
+def _is_ratio_of_bands(decision: Decision, forms: Sequence[Form]) -> bool:
+    """Return whether the result is a new quantity from single bands of other names, as NDVI is from nir and red."""
+    names = {form.channel_names[0].casefold() for form in forms if form.colours == 1 and form.channel_names} - {""}
+    return decision.unit == "lost" and forms[0].colours == 1 and len(names) > 1
+
+
 def form_of(
     shape: Shape,
     array_shape: Shape,
@@ -151,7 +157,9 @@ def form_of(
     keeps_units = decision.same_units and has_own_colours and not sides[0].units
     units = a.units if keeps_units and a.units and (a.units.kind == "gdal" or store.dtype == a.dtype) else None
     units = decision.units if has_own_colours and decision.units else units
-    unit_names = _unit_names(decision, sides, [header.form for header in headers[: len(sides)]], units is not None)
+    forms = [header.form for header in headers[: len(sides)]]
+    unit_names = _unit_names(decision, sides, forms, units is not None)
+    keeps_names = bool(a.channel_names) and has_own_colours and not _is_ratio_of_bands(decision, forms)
     if not has_own_colours:
         unit_names = unit_names[:1] * colours if len(set(unit_names)) == 1 else ()
     return Form(
@@ -162,7 +170,7 @@ def form_of(
         axes=a.axes,
         page_axes=a.page_axes,
         paged_channels=a.paged_channels and has_own_colours and not decision.alpha,
-        channel_names=names if a.channel_names and has_own_colours else (),
+        channel_names=names if keeps_names else (),
         nodata=store.nodata,
         masked=store.masked,
         units=units,

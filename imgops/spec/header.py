@@ -150,6 +150,23 @@ class Step(NamedTuple):
     precision: float = 1e-4  # as a share of the size; files store few digits
 
 
+class LinearAxis(NamedTuple):
+    """The world coordinates along a FITS axis that is not celestial, such as a cube's wavelengths."""
+
+    kind: str  # CTYPE
+    unit: str
+    first: float
+    step: float
+    length: int
+
+    @property
+    def last(self) -> float:
+        return self.first + self.step * (self.length - 1)
+
+    def describe(self) -> str:
+        return f"{self.kind} {self.first:.10g} to {self.last:.10g} {self.unit}".rstrip()
+
+
 class Table(NamedTuple):
     """A FITS table. Its cells are only ever compared, by a hash."""
 
@@ -174,6 +191,7 @@ class Metadata(NamedTuple):
     bayer_pattern: str | None = None
     wcs: tuple[Wcs | None, ...] = ()  # one for all pages, or one for each
     page_unit_names: tuple[str, ...] = ()  # one for each page, if they differ, so that the form cannot state them
+    linear_axes: tuple[LinearAxis | None, ...] = ()  # for each stored axis of each extension, if any is stated
     display_window: tuple[int, ...] | None = None  # EXR's: left, top, right and bottom
     pixel_aspect: float | None = None
     chromaticities: tuple[float, ...] | None = None  # EXR's: x and y of red, green, blue and white

@@ -153,6 +153,18 @@ def _total_exposure(target: Target, own: FitsMetadata) -> list[Card]:
     return totals
 
 
+def _mean_exposure(target: Target, own: FitsMetadata) -> list[Card]:
+    """Return a card with the frames' mean exposure time, if their times differ, but by no more than a tenth.
+
+    Some cameras record the time as measured. A master dark without it could not be checked against its lights.
+    """
+    frames = [own, *(other.fits for other in target.others)]
+    times = [seconds for frame in frames if frame and (seconds := frame.exposure) is not None]
+    if len(times) < len(frames) or not min(times) < max(times) <= min(times) * 1.1:
+        return []
+    return [card("EXPTIME", fsum(times) / len(times))]
+
+
 def _wcs_of_kept_extensions(target: Target, own: FitsMetadata) -> tuple[Card, ...]:
     """Return the WCS cards of the extensions that the result has, or of the first if they are combined.
 
@@ -216,6 +228,8 @@ def carried_cards(target: Target, axes: Sequence[ResultAxis]) -> list[Card]:
         totals = _total_exposure(target, own)
         stale = set(meaning.EXPOSURES) - {each.keyword for each in totals}
         kept = _updated([each for each in kept if each.keyword not in stale], totals)
+    else:
+        kept = _updated(kept, _mean_exposure(target, own))
     kept = [each for each in kept if not _CHANNEL_NAME.fullmatch(each.keyword)]
 
     stated = {each.keyword for each in kept if each.value}

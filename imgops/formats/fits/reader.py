@@ -147,12 +147,14 @@ def _header(
     )
     types = [meaning.axis_type(hdu, number) for number in numbers]
     bands = channels > 1 and (channels != 3 or meaning.CHANNEL in types)
+    linear_axes = [axis for each in each_alone for axis in wcs.linear_axes(each.cards, hdu.lengths)]
     metadata = Metadata(
         bands=bands,
         exposure=_mean_exposure(each_alone),
         calibration_frame=own.calibration_frame,
         bayer_pattern=own.bayer_pattern,
         wcs=_wcs_of_pages(own, form.shape[0]),
+        linear_axes=tuple(linear_axes) if any(linear_axes) else (),
         page_unit_names=() if in_one_unit else _for_each_page(unit_names, form.shape[0]),
         fits=own,
     )

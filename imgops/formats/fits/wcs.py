@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from math import cos, degrees, isfinite, radians, sin
 
 from imgops.formats.fits.cards import Card, Value
+from imgops.spec.header import LinearAxis
 from imgops.spec.sky import KNOWN_PROJECTIONS, Polynomial, PolynomialTerm, Wcs
 
 # The standard's keywords, with the letter of an alternative system, and those of SIP, IRAF and other distortions.
@@ -15,6 +16,7 @@ KEYWORDS = re.compile(
     r"|(?:HIERARCH )?(?:C[PQ](?:DIS|ERR)|D[PQ])\d+[A-Z]?(?:\..*)?"
 )
 _LONGITUDE_AND_LATITUDE = re.compile(r"RA-- DEC-|(.)LON \1LAT|(..)LN \2LT")
+_CELESTIAL_TYPE = re.compile(r"(?:RA--|DEC-|.LON|.LAT|..LN|..LT)")
 _DEGREES_IN = {"arcmin": 1 / 60, "arcsec": 1 / 3600, "mas": 1 / 3_600_000, "rad": degrees(1)}
 _OTHER_PARAMETERS = re.compile(r"PV[12]_\d+|WAT[12]_\d+")
 _HIGHEST_TPV_DEGREE = 7
@@ -164,3 +166,20 @@ def celestial_wcs(cards: Sequence[Card]) -> Wcs | None:
         plane_distortion=plane_distortion,
     )
     return wcs if _is_usable(wcs) else None
+
+
+def linear_axes(cards: Sequence[Card], lengths: Sequence[int]) -> list[LinearAxis | None]:
+    """Return each axis's coordinates; None for one that is celestial, or that states no type or no reference value."""
+    header = _Header(cards)
+
+    def along(axis: int, length: int) -> LinearAxis | None:
+        kind, diagonal = header.text(f"CTYPE{axis}"), f"{axis}_{axis}"
+        if not kind or _CELESTIAL_TYPE.match(kind.ljust(4, "-")) or not header.has_any(f"CRVAL{axis}"):
+            return None
+        step = header.number(f"CDELT{axis}", 1) * header.number(f"PC{diagonal}", 1)
+        if not header.has_any(f"PC{diagonal}"):
+            step = header.number(f"CD{diagonal}", step)
+        first = header.number(f"CRVAL{axis}") + (1 - header.number(f"CRPIX{axis}")) * step
+        return LinearAxis(kind, str(header.values.get(f"CUNIT{axis}") or "").strip(), first, step, length)
+
+    return [along(axis, length) for axis, length in enumerate(lengths, 1)]
