@@ -10,7 +10,7 @@ from PIL.AvifImagePlugin import AvifImageFile
 from imgops.formats.shared import heif, pillow
 from imgops.formats.shared.boxes import end_of_first_file
 from imgops.formats.shared.request import Request
-from imgops.formats.shared.samples import orient, upright, with_plain_alpha
+from imgops.formats.shared.samples import declared_bits, orient, upright, with_plain_alpha
 from imgops.formats.shared.threaded import DecodedOnThreads
 from imgops.model import Array, Source
 from imgops.spec.header import Form, Header
@@ -59,7 +59,8 @@ def open_source(request: Request) -> Source:
     colours = 1 if all(each & 0x10 for each in flags) else 3
     down, across = heif.clean_aperture(properties, rows, columns)
     shape = pages, down.stop - down.start, across.stop - across.start, colours + alpha
-    form = Form(shape, "uint8" if bits == 8 else "uint16", alpha=alpha, lossy=True)
+    dtype = "uint8" if bits == 8 else "uint16"
+    form = Form(shape, dtype, alpha=alpha, lossy=True, bits=declared_bits(bits, dtype))
     header, orientation = upright(Header(request.name, form, "avif", metadata), not request.options["no_orient"])
 
     def decode(threads: int) -> Array:

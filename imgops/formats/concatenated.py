@@ -52,7 +52,8 @@ class _Stack(Source):
 
 
 def _size_and_type(header: Header) -> object:
-    return header.form.shape, header.form.dtype, header.form.alpha, header.metadata.orientation
+    form = header.form
+    return form.shape, form.dtype, form.bits, form.alpha, header.metadata.orientation
 
 
 def open_pages(request: Request, open_image: Callable[[Request], Source]) -> Source:

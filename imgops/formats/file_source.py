@@ -12,7 +12,8 @@ from imgops.spec.options import Options
 
 
 def _as_one_page(header: Header, page: int) -> Header:
-    return header._replace(form=header.form._replace(axes=()), page=page)
+    still = header.metadata._replace(durations=())
+    return header._replace(form=header.form._replace(axes=()), metadata=still, page=page)
 
 
 def _one_page(source: Source, page: int) -> Source:

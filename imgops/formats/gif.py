@@ -8,17 +8,18 @@ from PIL import ImageFile
 from PIL.GifImagePlugin import GifImageFile
 
 from imgops.formats.shared import pillow
+from imgops.formats.shared.metadata import with_durations
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import has_colours
 from imgops.model import Array, Decoded, Source
-from imgops.spec.header import Form, Header
+from imgops.spec.header import Form, Header, Metadata
 
 _IMAGE, _EXTENSION, _TRAILER, _GRAPHIC_CONTROL = 0x2C, 0x21, 0x3B, 0xF9
 _START_OF_FRAME = bytes([_EXTENSION, _GRAPHIC_CONTROL, 4])
 
 
 class Outline(NamedTuple):
-    frames: int
+    durations: list[float]  # of each frame, in seconds
     transparent: bool
     coloured: bool
     rows: int
@@ -28,7 +29,7 @@ class Outline(NamedTuple):
 
 def _outline(data: bytes) -> Outline:
     """Walk the blocks to the trailer. Pillow would take a file cut between frames for a shorter one."""
-    frames, transparent, coloured = 0, False, False
+    durations, next_duration, transparent, coloured = list[float](), 0.0, False, False
     columns, rows = struct.unpack_from("<HH", data, 6)
 
     def past_palette(position: int, flags: int) -> int:
@@ -42,10 +43,14 @@ def _outline(data: bytes) -> Outline:
         while (kind := data[position]) != _TRAILER:
             if kind == _IMAGE:
                 left, top, width, height, flags = struct.unpack_from("<HHHHB", data, position + 1)
-                frames, rows, columns = frames + 1, max(rows, top + height), max(columns, left + width)
+                rows, columns = max(rows, top + height), max(columns, left + width)
+                durations.append(next_duration)
+                next_duration = 0.0
                 position = past_palette(position + 10, flags) + 1
             elif kind == _EXTENSION:
-                transparent = transparent or (data[position + 1] == _GRAPHIC_CONTROL and bool(data[position + 3] & 1))
+                if data[position + 1] == _GRAPHIC_CONTROL:  # it describes the next frame
+                    flags, hundredths = struct.unpack_from("<BH", data, position + 3)
+                    transparent, next_duration = transparent or bool(flags & 1), hundredths / 100
                 position += 2
             elif kind:
                 raise ValueError("a block is of no known kind")
@@ -54,12 +59,13 @@ def _outline(data: bytes) -> Outline:
             position += 1
     except (IndexError, struct.error):
         raise ValueError("it ends before its trailer") from None
-    return Outline(frames, transparent, coloured, rows, columns, position + 1)
+    return Outline(durations, transparent, coloured, rows, columns, position + 1)
 
 
 def open_source(request: Request) -> Source:
     data = request.read_all()
-    frames, alpha, coloured, rows, columns, end = _outline(data)
+    durations, alpha, coloured, rows, columns, end = _outline(data)
+    frames = len(durations)
     if data.startswith(_START_OF_FRAME, end):  # ffmpeg's image2pipe puts a trailer after each frame
         raise request.several_images()
     request.refuse_image_at(end)
@@ -70,7 +76,8 @@ def open_source(request: Request) -> Source:
         imagecodecs.gif_decode(data, asrgb=False)
     if not request.options["palette_index"]:
         form = Form((frames, rows, columns, 3 + alpha), "uint8", alpha=alpha, coloured_palette=coloured)
-        return Decoded(Header(request.name, form, "gif"), lambda: pillow.decode_frames(data, GifImageFile, form), data)
+        header = Header(request.name, form, "gif", with_durations(Metadata(), durations))
+        return Decoded(header, lambda: pillow.decode_frames(data, GifImageFile, form), data)
     if frames > 1:
         raise request.unsupported("--palette-index on an animated GIF", "leave it out")
 

@@ -9,7 +9,7 @@ from imgops.formats.shared import heif
 from imgops.formats.shared.boxes import end_of_first_file, first_boxes
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.request import Request
-from imgops.formats.shared.samples import orient, with_plain_alpha
+from imgops.formats.shared.samples import declared_bits, orient, with_plain_alpha
 from imgops.model import Array, Decoded, Source
 from imgops.spec.header import Form, Header, Metadata
 
@@ -36,7 +36,7 @@ def open_source(request: Request) -> Source:
     if any(end > len(data) or not data[end - 1] for end in heif.item_ends(data, b"hvc1")):
         raise ValueError("its pixels end early")
     every = list(pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False))
-    images = request.pick(every, lambda image: (image.size, image.mode))
+    images = request.pick(every, lambda image: (image.size, image.mode, image.info["bit_depth"]))
     first, properties = images[0], heif.primary_properties(data)
     (columns, rows), info = first.size, first.info
     request.limit((len(images), rows, columns))
@@ -48,7 +48,8 @@ def open_source(request: Request) -> Source:
     metadata = heif.with_colour(metadata, properties)._replace(orientation=kept)
     channels = (3 if first.mode.startswith("RGB") else 1) + first.has_alpha
     dtype = "uint8" if info["bit_depth"] <= 8 else "uint16"
-    form = Form((len(images), rows, columns, channels), dtype, alpha=first.has_alpha, lossy=True)
+    bits = declared_bits(info["bit_depth"], dtype)
+    form = Form((len(images), rows, columns, channels), dtype, alpha=first.has_alpha, lossy=True, bits=bits)
 
     def decode() -> Array:
         return orient(np.stack([_samples(image) for image in images]), _UNDOING.get(kept, kept))

@@ -8,7 +8,7 @@ from PIL import Image
 from PIL.WebPImagePlugin import WebPImageFile
 
 from imgops.formats.shared import pillow
-from imgops.formats.shared.metadata import exif_block, xmp_packet
+from imgops.formats.shared.metadata import exif_block, with_durations, xmp_packet
 from imgops.formats.shared.protocol import Target, WholeEncoder
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, upright
@@ -33,6 +33,12 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, int]]:
         position += 8 + (_FRAME_HEADER if kind == b"ANMF" else size + size % 2)
 
 
+def _durations(data: bytes) -> list[float]:
+    """Return how long each frame is shown, in seconds. A frame's header has it after its place and size."""
+    frames = (start for kind, start in _chunks(data) if kind == b"ANMF")
+    return [int.from_bytes(data[start + 12 : start + 15], "little") / 1000 for start in frames]
+
+
 def open_source(request: Request) -> Source:
     data = request.read_all()
     chunks = dict(_chunks(data))
@@ -42,7 +48,8 @@ def open_source(request: Request) -> Source:
     with pillow.opened(data, WebPImageFile) as image:
         alpha = image.mode == "RGBA"
         form = Form((getattr(image, "n_frames", 1), image.height, image.width, 3 + alpha), "uint8", alpha=alpha)
-        header = Header(request.name, form._replace(lossy=b"VP8 " in chunks), "webp", pillow.metadata_of(image))
+        metadata = with_durations(pillow.metadata_of(image), _durations(data))
+    header = Header(request.name, form._replace(lossy=b"VP8 " in chunks), "webp", metadata)
     request.limit(form.shape)
     header, orientation = upright(header, not request.options["no_orient"])
 

@@ -7,7 +7,7 @@ from imgops.formats.jpeg import claims, segments, stream
 from imgops.formats.jpeg.segments import Frame
 from imgops.formats.jpeg.span import find_end
 from imgops.formats.shared.request import Request
-from imgops.formats.shared.samples import cmyk_to_rgb, orient, upright
+from imgops.formats.shared.samples import cmyk_to_rgb, declared_bits, orient, scale_bits, upright
 from imgops.model import Array, Decoded, Source
 from imgops.spec.header import Form, Header
 
@@ -43,7 +43,8 @@ def open_source(request: Request) -> Source:
     _require_supported(request, frame)
     shape = 1, frame.rows, frame.columns, min(len(frame.components), 3)
     exact = frame.lossless and head[-1].body.endswith(b"\0")  # no low bits were dropped
-    form = Form(shape, "uint8" if frame.precision <= 8 else "uint16", lossy=not exact)
+    dtype = "uint8" if frame.precision <= 8 else "uint16"
+    form = Form(shape, dtype, lossy=not exact, bits=declared_bits(frame.precision, dtype))
     header = Header(request.name, form, "jpg", segments.read_metadata(head))
     header, orientation = upright(header, not request.options["no_orient"])
     inverted_inks = any(marker == segments.APP14 and body.startswith(segments.ADOBE) for marker, body in head)
@@ -51,7 +52,7 @@ def open_source(request: Request) -> Source:
     def decode() -> Array:
         data = request.read_all()
         _require_plausible(request, frame, len(data))
-        samples = stream.decode(data, frame, head[-1])
+        samples = scale_bits(stream.decode(data, frame, head[-1]), frame.precision)
         if len(frame.components) == 4:
             samples = cmyk_to_rgb(~samples if inverted_inks else samples, 255)
         return orient(samples.reshape(shape), orientation)

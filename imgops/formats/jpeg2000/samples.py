@@ -6,7 +6,7 @@ import numpy as np
 
 from imgops.formats.jpeg2000.codestream import Codestream
 from imgops.formats.shared.request import Request
-from imgops.formats.shared.samples import Palette, cmyk_to_rgb, scale_bits, with_plain_alpha
+from imgops.formats.shared.samples import Palette, cmyk_to_rgb, declared_bits, scale_bits, with_plain_alpha
 from imgops.model import Array
 from imgops.spec.header import Form
 
@@ -56,7 +56,8 @@ class Samples:
             raise request.unsupported("signed JPEG 2000 with alpha, inks or chroma")
         expands = self._indexed and not request.options["palette_index"]
         self._palette = _palette(request, header, stream) if expands else None
-        form = Form((1, rows, columns, count - (space == CMYK)), stream.dtype, alpha=bool(self._last))
+        bits = None if self._indexed else declared_bits(stream.bits, stream.dtype)
+        form = Form((1, rows, columns, count - (space == CMYK)), stream.dtype, alpha=bool(self._last), bits=bits)
         self.form = (self._palette.form(rows, columns) if self._palette else form)._replace(lossy=stream.lossy)
 
     def true(self, stored: Array) -> Array:

@@ -9,7 +9,7 @@ from imgops.formats.jpegxl.header import ALPHA, BLACK, SPOT_COLOUR, ImageHeader,
 from imgops.formats.shared.boxes import boxes, end_of_first_file
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.request import Request
-from imgops.formats.shared.samples import orient, scale_bits, upright, with_plain_alpha
+from imgops.formats.shared.samples import declared_bits, orient, scale_bits, upright, with_plain_alpha
 from imgops.formats.shared.threaded import DecodedOnThreads
 from imgops.model import Array, Source
 from imgops.spec.header import Form, Header, Metadata
@@ -47,7 +47,8 @@ def _form(request: Request, image: ImageHeader) -> Form:
     if image.xyb and image.colour is None:  # the decoder would give linear light
         raise request.unsupported("lossy JPEG XL with a colour profile", "convert it to PNG with djxl")
     dtype = f"float{bits}" if floating else "uint8" if bits <= 8 else "uint16"
-    return Form((1, image.rows, image.columns, (1 if image.grey else 3) + len(kinds)), dtype, alpha=alpha)
+    shape = 1, image.rows, image.columns, (1 if image.grey else 3) + len(kinds)
+    return Form(shape, dtype, alpha=alpha, bits=None if floating else declared_bits(bits, dtype))
 
 
 def _metadata(image: ImageHeader, found: dict[bytes, bytes | memoryview], bands: bool) -> Metadata:
@@ -103,8 +104,10 @@ def open_source(request: Request) -> Source:
     def decode(threads: int) -> Array:
         stored = imagecodecs.jpegxl_decode(codestream, keeporientation=True, numthreads=threads)
         if bands:
-            return np.moveaxis(stored.reshape(-1, form.shape[-1], image.rows, image.columns), 1, -1)
-        samples, bits = stored.reshape(-1, *form.shape[1:]), image.depth.bits
+            samples = np.moveaxis(stored.reshape(-1, form.shape[-1], image.rows, image.columns), 1, -1)
+        else:
+            samples = stored.reshape(-1, *form.shape[1:])
+        bits = image.depth.bits
         if bits in (1, 2, 4):
             samples, bits = scale_bits(samples, bits), 8
         return with_plain_alpha(samples, bits, image.extras[0].premultiplied) if form.alpha else samples

@@ -42,6 +42,7 @@ class Animation:
     ) -> None:
         self._samples, self._still = samples, still
         self._frames: list[Frame] = []
+        self.durations: list[float] = []  # of each page, in seconds
         _, rows, columns, channels = samples.form.shape
         for number, (kind, body) in enumerate(each for each in chunks if each[1] is not None):
             assert body is not None
@@ -50,14 +51,17 @@ class Animation:
             if kind == b"fdAT":
                 self._frames[-1].compressed.append(body[4:])
                 continue
-            width, height, x, y, _, _, disposal, blend = struct.unpack(">IIIIHHBB", body[4:])
+            width, height, x, y, ticks, ticks_a_second, disposal, blend = struct.unpack(">IIIIHHBB", body[4:])
             if x + width > columns or y + height > rows or not width * height:
                 raise ValueError("a frame lies outside the picture")
             self._frames.append(Frame(np.s_[y : y + height, x : x + width], disposal, bool(blend), []))
+            self.durations.append(ticks / (ticks_a_second or 100))  # the standard reads 0 as 100
         if len(self._frames) != int.from_bytes(control[:4]) or not all(each.compressed for each in self._frames[1:]):
             raise ValueError("frames are missing")
         # A still picture that is no part of the animation is a page too: it is what other programs show.
         self._apart = chunks[0][0] == b"IDAT"
+        if self._apart:
+            self.durations.insert(0, 0.0)
         uncovered = any(each.disposal == _CLEAR for each in self._frames[:-1]) or any(
             each.disposal == _RESTORE or each.area != np.s_[0:rows, 0:columns] for each in self._frames[:1]
         )

@@ -8,6 +8,7 @@ from imgops.formats.png.metadata import read_metadata
 from imgops.formats.png.rows import Rows, SharedPieces, decode_whole
 from imgops.formats.png.samples import Samples
 from imgops.formats.png.span import seems_alone
+from imgops.formats.shared.metadata import with_durations
 from imgops.formats.shared.protocol import Target, row_reader
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import orient, upright
@@ -120,7 +121,8 @@ def _source(request: Request, data: bytes, outline: Outline) -> Source:
         from imgops.formats.png.animation import Animation
 
         frames = Animation(request, samples, outline.chunks[b"acTL"], outline.animation, decode)
-        header, decode = header._replace(form=frames.form), frames.decode
+        header = header._replace(form=frames.form, metadata=with_durations(header.metadata, frames.durations))
+        decode = frames.decode
     header, orientation = upright(header, not request.options["no_orient"])
     if orientation == 1 and not layout.interlaced and not animated:
         return PngSource(header, samples, data, outline)

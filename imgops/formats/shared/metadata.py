@@ -1,6 +1,7 @@
 """What EXIF says of a picture, and what of EXIF and XMP is still true of a result."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -80,3 +81,8 @@ def xmp_packet(metadata: Metadata) -> bytes | None:
         return stated[0] if b"%d" % metadata.orientation in stated.groups() else b""
 
     return re.sub(_XMP_ORIENTATION, if_true, metadata.xmp) if metadata.xmp else None
+
+
+def with_durations(metadata: Metadata, seconds: Sequence[float]) -> Metadata:
+    """Add how long each page is shown. Writers put 0 for every frame if they were given no timing."""
+    return metadata._replace(durations=tuple(seconds)) if len(seconds) > 1 and any(seconds) else metadata

@@ -22,6 +22,13 @@ def scale_bits(x: Array, bits: int) -> Array:
     return x * np.uint8(255 // (2**bits - 1)) if bits in (1, 2, 4) else x
 
 
+def declared_bits(bits: int, dtype: str) -> int | None:
+    """Return `Form.bits` for integers stored with this depth: None if they fill their type, or are scaled to fill it."""
+    is_scaled = bits in (1, 2, 4) and dtype == "uint8"
+    is_only_a_sign = bits == 1 and dtype == "int8"  # it holds -1 and 0, so no value means white
+    return None if is_scaled or is_only_a_sign or bits == 8 * np.dtype(dtype).itemsize else bits
+
+
 def has_colours(palette: bytes) -> bool:
     """Whether any of these RGB triples is not a grey."""
     return not palette[::3] == palette[1::3] == palette[2::3]
