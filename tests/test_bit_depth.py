@@ -194,3 +194,27 @@ def test_pages_keep_their_depth(extension):
 def test_a_turned_photo_keeps_its_depth():
     deep("a.heic", TEN_BITS, exif=exif_of({274: 6}).tobytes())
     same(result_of("add", "a.heic", 0), np.rot90(SIXTEEN_BITS, -1))
+
+
+@pytest.mark.parametrize("other", ["twelve.jxl", "sixteen.png"])
+def test_combine_scales_frames_of_one_type_and_other_depths(other):
+    deep("ten.avif", TEN_BITS)
+    deep("twelve.jxl", THIRDS * u16(1365), 12)
+    save("sixteen.png", SIXTEEN_BITS)
+    same(result_of("combine", "ten.avif", other, mixed="scale"), SIXTEEN_BITS)
+
+
+@pytest.mark.parametrize("shared", ["", "--shared"])
+@pytest.mark.parametrize("extension", ["avif", "ppm"])
+def test_a_mean_and_a_deviation_are_shares_of_the_depth(extension, shared):
+    Path("in").mkdir()
+    deep(f"in/a.{extension}", TEN_BITS)
+    deep(f"in/b.{extension}", TEN_BITS)
+    cli(f"normalize in --method zscore --mean 0.5 --mixed scale {shared} --verify --format tif -o out")
+    np.testing.assert_allclose(load("out/a.tif"), (THIRDS / 3 - 0.5) / np.std(THIRDS / 3), rtol=1e-5)
+
+
+def test_photos_of_other_depths_share_no_statistics():
+    save("in/a.png", SIXTEEN_BITS)
+    deep("in/b.avif", TEN_BITS)
+    refused("normalize in --shared -o out", "a.png has 16 bits but", "b.avif has 10 bits")

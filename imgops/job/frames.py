@@ -55,7 +55,8 @@ def parts_of(region: Region, samples: int, picture: bool) -> list[Region]:
 @lru_cache(maxsize=16)
 def _conversion(operand: Operand, dtype: str, depth: str) -> Formula | None:
     """From a file's samples, and its mask, to those of a pile; unless they are the same."""
-    if operand.dtype == dtype and not (operand.has_missing or operand.units or operand.premultiply):
+    is_converted = operand.units or operand.rescale or operand.premultiply
+    if operand.dtype == dtype and not (operand.has_missing or is_converted):
         return None
     samples = Samples([operand], 0, operand.colours, operand.alpha)
     x = samples.converted(dtype, alpha_type=depth)

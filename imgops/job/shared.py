@@ -13,7 +13,7 @@ from imgops.model import Probe, run_passes
 from imgops.operations.homes import home_of
 from imgops.resolve.agreement import same_units
 from imgops.resolve.recipe import resolve
-from imgops.spec.dtypes import common_type, depths_are_mixed
+from imgops.spec.dtypes import common_type, depths_are_mixed, itemsize
 from imgops.spec.given import Given
 from imgops.spec.header import Form, Header, Units
 from imgops.spec.options import Options
@@ -29,11 +29,14 @@ class Kind(NamedTuple):
     channels: int
     units: Units | None = None
     channel_names: tuple[str, ...] = ()
+    bits: int | None = None
+    is_deep_photo: bool = False
 
 
 def kind_of(inputs: Inputs) -> Kind:
-    recipe, form = inputs.recipe(), inputs.given[0].header.form
-    return Kind(form.dtype, recipe.channels, form.units, form.channel_names)
+    recipe, header = inputs.recipe(), inputs.given[0].header
+    form = header.form
+    return Kind(form.dtype, recipe.channels, form.units, form.channel_names, form.bits, header.is_deep_photo)
 
 
 def tally_of(probe: Probe, inputs: Inputs, settings: PassSettings) -> Any:
@@ -57,6 +60,9 @@ def _obstacle(first: Kind, second: Kind, per_channel: bool) -> tuple[str, str, s
             f"is {second.dtype}, so their units may differ",
             "use --shared on one type at a time",
         )
+    if first.bits != second.bits and (first.is_deep_photo or second.is_deep_photo):
+        own, other = (f"has {kind.bits or 8 * itemsize(kind.dtype)} bits" for kind in (first, second))
+        return own, other, "use --shared on one bit depth at a time"
     if not same_units(first.units, second.units):
         return "has one scale, offset or maximum", "has another", "convert them to the same units first"
     if per_channel and first.channels != second.channels:
@@ -73,7 +79,9 @@ def common_kind(kinds: Mapping[Kind, str], per_channel: bool) -> Kind:
         for second, other in kinds.items():
             if obstacle := _obstacle(first, second, per_channel):
                 raise OperandError("{} {} but {} {}; {}".format(name, obstacle[0], other, *obstacle[1:]))
-    return Kind(common_type(*(kind.dtype for kind in kinds)), next(iter(kinds)).channels)
+    first = next(iter(kinds))
+    bits = first.bits if all(kind.bits == first.bits for kind in kinds) else None
+    return Kind(common_type(*(kind.dtype for kind in kinds)), first.channels, first.units, bits=bits)
 
 
 def shared_statistics(
@@ -81,7 +89,9 @@ def shared_statistics(
 ) -> Statistics:
     """`over_all` makes a measurement of every file, and merges the tallies in order."""
     kind, home = common_kind(kinds, "per_channel" in options), home_of("normalize", options["method"])
-    stand_in = Given("operand", Header(next(iter(kinds.values())), Form((1, 1, 1, kind.channels), kind.dtype)))
+    declared_maximum = kind.units if kind.units and kind.units.kind == "pnm" else None
+    form = Form((1, 1, 1, kind.channels), kind.dtype, units=declared_maximum, bits=kind.bits)
+    stand_in = Given("operand", Header(next(iter(kinds.values())), form))
     recipe = resolve(home, options, [stand_in])
     statistics = run_passes(home.measure(recipe, ["--shared"]), lambda probe: over_all(partial(tally_of, probe)))
     if "verify" not in options:

@@ -13,7 +13,7 @@ from imgops.operations.home import Call, Decision, Program
 from imgops.operations.normalization import NormalizationHome, decision, normalized, require_finite
 from imgops.operations.samples import samples_of
 from imgops.operations.statistics import RangeProbe, mean_and_std, moments
-from imgops.spec.dtypes import RANGES, full_scale, real_type
+from imgops.spec.dtypes import RANGES, real_type
 from imgops.spec.recipe import Norm, Recipe, Statistics, ZScore
 from imgops.spec.values import Real
 from imgops.steps.expression import constant, where
@@ -49,7 +49,7 @@ class ZScoreHome(NormalizationHome):
                 f"{call.name(0)} is {dtype} but --mean and --std lie within 0 to 1, so their units may differ; "
                 "use --mixed scale if they are shares of full scale, or --mixed raw if they are sample values"
             )
-        unit = full_scale(dtype) if options["mixed"] == "scale" else 1
+        unit = call.sides[0].full_scale if options["mixed"] == "scale" else 1
         mean, std = (options[key] and tuple(value * unit for value in options[key]) for key in ("mean", "std"))
         return decision(call, ZScore(mean, std, "per_channel" in options), real_type(dtype))
 

@@ -23,7 +23,7 @@ def scale_bits(x: Array, bits: int) -> Array:
 
 
 def declared_bits(bits: int, dtype: str) -> int | None:
-    """Return `Form.bits` for integers stored with this depth: None if they fill their type, or are scaled to fill it."""
+    """Return `Form.bits` for integers of this depth: None if they fill their type, or are scaled to fill it."""
     is_scaled = bits in (1, 2, 4) and dtype == "uint8"
     is_only_a_sign = bits == 1 and dtype == "int8"  # it holds -1 and 0, so no value means white
     return None if is_scaled or is_only_a_sign or bits == 8 * np.dtype(dtype).itemsize else bits
