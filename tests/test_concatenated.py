@@ -30,6 +30,7 @@ SEPARATORS = {
     "fill": b"\xff" * 7,
     "a second end marker": b"\xff\xd9",
     "multipart": b"\r\n--frame\r\nContent-Type: image/jpeg\r\nContent-Length: 1234\r\n\r\n",
+    "a label": b"\0\0\0\0\x01\0\0\0FRAME",
     "a time stamp": b"\x91\x07\xc3\x00\x01\x88\xfe\x10",
 }
 CAMERA = exif_of({271: "Maker"})
@@ -83,6 +84,15 @@ def test_a_thumbnail_in_each_frames_exif_is_no_page():
     images = encoded("JPEG", exif=thumbnail)
     same(read_bytes(images[0]), decode(images[0]))
     same(read_bytes(b"".join(images)), decoded(images))
+    with_stray_bytes = [image.replace(thumbnail, thumbnail + b"??") for image in images]
+    same(read_bytes(b"".join(with_stray_bytes)), decoded(images))
+
+
+def test_a_preview_that_is_split_over_segments_is_no_broken_frame():
+    preview = encode(FRAMES[0, :8, :8], "JPEG")
+    halves = b"".join(b"\xff\xe4" + (len(half) + 2).to_bytes(2) + half for half in (preview[:300], preview[300:]))
+    images = encoded("JPEG")
+    same(read_bytes(b"".join(image[:2] + halves + image[2:] for image in images)), decoded(images))
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -239,6 +249,14 @@ def test_what_a_phone_adds_to_a_photo_is_no_page(further):
     photos = [PHOTOS[further](frame) for frame in FRAMES]
     same(read_bytes(photos[0]), decode(photos[0]))
     same(read_bytes(b"".join(photos)), decoded(photos))
+
+
+def test_both_views_of_a_stereo_pair_are_pages():
+    data = bytearray(multi_picture(FRAMES[0], FRAMES[1]))
+    second = data.rindex(b"\xff\xd8\xff")
+    entry = data.index(struct.pack("<II", 0, len(data) - second))  # its type, which is undefined, and its length
+    data[entry : entry + 4] = struct.pack("<I", 0x020002)  # "disparity"
+    same(read_bytes(data), decoded([data[:second], data[second:]]))
 
 
 def test_a_smaller_image_inside_an_unknown_trailer_is_no_page():

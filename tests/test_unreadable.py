@@ -65,6 +65,7 @@ def test_a_readable_or_unknown_format_is_not_described():
     assert describe_unreadable("x.tga", encode(RGB, "PNG")) is None
     assert describe_unreadable("x.html", b"<!DOCTYPE html><html><svg/></html>") is None
     assert describe_unreadable("x.ts", b"Good morning") is None
+    assert describe_unreadable("x.spe", b"$SPEC_ID:\r\na gamma spectrum") is None
 
 
 def test_only_a_file_that_is_named_as_an_image_may_be_damaged():
@@ -82,19 +83,78 @@ def test_a_folder_still_passes_over_videos_and_documents():
     assert "2 files passed over" in cli("add in 0 -o out").text
 
 
+def bright_y4m(level):
+    """A video of one frame that has no zero byte."""
+    return b"YUV4MPEG2 W16 H16 F25:1 Cmono\nFRAME\n" + bytes([level]) * 256
+
+
+def compare_folders(name, in_a, in_b, flags="", code=0):
+    """Compare two folders that have one equal image and this file, and return what is printed."""
+    for side, content in (("a", in_a), ("b", in_b)):
+        save(f"{side}/same.png", RGB)
+        if content:
+            Path(side, name).write_bytes(content)
+    done = cli(f"compare a b {flags}", code=code)
+    return done.stderr + done.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "title", "converter"),
+    [
+        ("x.y4m", bright_y4m(100), "Y4M video", "ffmpeg -i a/x.y4m"),
+        ("x.dpx", b"XPDS\0\x20\0\0", "DPX", "oiiotool a/x.dpx"),
+        ("x.nii.gz", gzip.compress(NIFTI), "NIfTI", "bfconvert a/x.nii.gz"),
+        ("x.h5", HDF5, "HDF5", "h5py"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@pytest.mark.parametrize("has_copy", [True, False])
+def test_a_changed_file_in_a_compared_folder_is_named_with_its_converter(name, content, title, converter, has_copy):
+    printed = compare_folders(name, content, has_copy and content + b"!", code=2)
+    assert title in printed and converter in printed and "--exclude" in printed
+    cli(f"compare a b --exclude {name}")
+
+
+def test_an_unchanged_binary_file_and_a_changed_text_pass():
+    compare_folders("x.y4m", bright_y4m(100), bright_y4m(100))
+    compare_folders("x.svg", SVG, SVG + b"\n")
+    compare_folders("x.spe", b"$SPEC_ID: one", b"$SPEC_ID: two")
+
+
+def test_a_dump_that_starts_like_an_icon_is_still_offered_raw():
+    assert "--raw" in compare_folders("x.raw", b"\0\0\1\0\1\0", b"\0\0\1\0\2\0", code=2)
+
+
+@needs_ffmpeg
+def test_the_advice_for_a_compared_folder_gives_a_verdict():
+    printed = compare_folders("x.y4m", bright_y4m(100), bright_y4m(200), code=2)
+    command = printed[printed.index("ffmpeg -") :].splitlines()[0]
+    for side in "ab":
+        words = shlex.split(command.replace("a/x", f"{side}/x"))
+        subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    assert "x.y4m.pngs" in cli("compare a b --exclude x.y4m", code=1).text
+
+
 def follow_advice(name):
     """Run the command at the end of the refusal, and return the name of what it wrote."""
     message = message_for(name, Path(name).read_bytes())
-    command = shlex.split(message[message.index("ffmpeg -i") :])
+    command = shlex.split(message[message.index("ffmpeg -") :])
     subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
     return command[-1]
 
 
 @needs_ffmpeg
-@pytest.mark.parametrize("name", ["x.tga", "it's 12:00.qoi", "x.sgi"])
+@pytest.mark.parametrize("name", ["x.tga", "it's 12:00.qoi", "x.sgi", "my%20dog.tga"])
 def test_the_advice_for_a_still_gives_its_samples(name):
     save(name, RGB)
     same(imgops.read(follow_advice(name)), RGB)
+
+
+@needs_ffmpeg
+def test_the_advice_for_jpeg_ls_gives_its_samples():
+    command = "ffmpeg -v error -f rawvideo -pix_fmt rgb24 -s 16x16 -i - -c:v jpegls x.jpg"
+    subprocess.run(command.split(), input=RGB.tobytes(), check=True)
+    same(imgops.read(follow_advice("x.jpg")), RGB)
 
 
 @needs_ffmpeg

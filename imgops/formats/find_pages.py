@@ -25,8 +25,8 @@ _SIGNATURE_OR_VIDEO = re.compile(b"|".join(map(re.escape, [*_FORMATS, _VIDEO_BOX
 _BOX_NAME = re.compile(rb"[ -~]{4}")
 # What may lie between two frames: a repeated end marker, padding, or the boundary and headers of a multipart stream.
 _SEPARATOR = re.compile(rb"(?:\xff\xd9|\xff(?!\xd8)|[\0\t\r\n -~]++)*+")
-# Samsung's trailer ends in SEFT. Each of its blocks starts with two zeros, a few bytes of numbers, and a name.
-_SAMSUNG_BLOCK_START = re.compile(rb"\0\0.{2,6}[A-Za-z][\w ]{3,63}(?<!SEFT)\Z", re.DOTALL)
+# Each block of Samsung's trailer starts with two zeros, its kind, the length of its name, and that name.
+_SAMSUNG_BLOCK_START = re.compile(rb"\0\0..(?P<length>.)\0\0\0(?P<name>[A-Za-z][\w ]+)\Z", re.DOTALL)
 _LONGEST_SEPARATOR = 1 << 20
 _SEARCH_BYTES = 1 << 14
 _LOOK_BACK_BYTES = 256
@@ -118,7 +118,8 @@ def _belongs_to_last_page(file: BinaryIO, pages: Sequence[Span], previous: Span,
         return True
     # Without an end marker there is no telling where the previous image stops and its trailer starts.
     trailer_start = previous.end if previous.closed else previous.start
-    if _SAMSUNG_BLOCK_START.search(_last_bytes(file, trailer_start, image.start)):
+    block = _SAMSUNG_BLOCK_START.search(_last_bytes(file, trailer_start, image.start))
+    if block and ord(block["length"]) == len(block["name"]):
         return True
     looks_like_preview = image.samples < page.samples and not image.is_photo
     lies_in_trailer = len(pages) == 1 and not _follows_directly(file, previous, image.start)

@@ -13,7 +13,6 @@ from imgops.spec.options import Options
 GZIP_SIGNATURE = b"\x1f\x8b\x08"
 _LONG_START_BYTES = 8192  # enough for gzip's file name, its code tables and the first samples
 _MULTIPART_HEADERS = rb"\s*--(?:[ -~]+\r?\n)+\r?\n"  # a boundary, lines such as Content-Type, and an empty line
-_NOT_IN_TEXT = rb"[\0-\x08\x0e-\x1a]"
 _KNOWN_BY_NAME = ("npz", "safetensors", "pb")
 
 
@@ -37,7 +36,7 @@ def _start(file: BinaryIO, name: str, count: int) -> bytes:
     return start
 
 
-def _unzipped(start: bytes) -> bytes:
+def gunzipped(start: bytes) -> bytes:
     """Inflate the first bytes of a gzipped file. Any other file gives none."""
     if not start.startswith(GZIP_SIGNATURE):
         return b""
@@ -58,20 +57,19 @@ def _format_of_first_part(start: bytes) -> str | None:
 
 def _why_unreadable(name: str, extension: str, start: bytes) -> str:
     """Say what a file is that has no signature of a format that imgops reads, and what to do about it."""
-    from imgops.formats.unreadable import describe_unreadable
+    from imgops.formats.unreadable import describe_unreadable, looks_like_text
 
-    unzipped = _unzipped(start)
+    unzipped = gunzipped(start)
     if (kind := recognise(unzipped)) in FILE_TYPES:
         return f"is a gzipped {FILE_TYPES[kind].title} file; unpack it with gunzip"
     if described := describe_unreadable(name, unzipped or start):
-        title, advice = described
         # A dump's first samples may look like a short signature.
         if_dump = " (if this is a dump, give --raw)" if extension in DUMP_EXTENSIONS else ""
-        return f"{title} is not supported{if_dump}; {advice}"
+        return f"{described.title} is not supported{if_dump}; {described.advice}"
     if extension in DUMP_EXTENSIONS:
         return "has no header that gives its type; read it as a dump with --raw, as in --raw int8:1x3x224x224"
     known = ", ".join(each.title for key, each in FILE_TYPES.items() if key != "bin")
-    if not re.search(_NOT_IN_TEXT, start):
+    if looks_like_text(start):
         return f"is text, and no image of a kind that imgops reads ({known})"
     if named_as := next((each.title for each in FILE_TYPES.values() if extension in each.extensions), None):
         return f"does not start as a {named_as} file does, so it is damaged or misnamed; get a whole copy"
@@ -94,7 +92,7 @@ def identify(file: BinaryIO, name: str, path: str | None, options: Options) -> s
         return kind
     start = _start(file, name, _LONG_START_BYTES)
     if not kind:
-        if recognise(_unzipped(start)) == "fits":
+        if recognise(gunzipped(start)) == "fits":
             return "fits"
         if of_first_part := _format_of_first_part(start):
             return of_first_part

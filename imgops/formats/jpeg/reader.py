@@ -38,7 +38,9 @@ def open_source(request: Request) -> Source:
     request.file.seek(len(segments.START))
     head = list(segments.up_to_scan(request.file))
     if any(marker == segments.JPEG_LS_FRAME for marker, _ in head):
-        raise request.unsupported("JPEG-LS", "convert it to PNG with ffmpeg")
+        from imgops.formats.unreadable import ffmpeg_advice
+
+        raise request.unsupported("JPEG-LS", ffmpeg_advice(request.name))
     frame = Frame.among(head)
     _require_supported(request, frame)
     shape = 1, frame.rows, frame.columns, min(len(frame.components), 3)

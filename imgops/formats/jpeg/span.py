@@ -1,5 +1,6 @@
 """Finds where a JPEG ends, and which further images it lists as parts of itself."""
 
+import os
 import re
 import struct
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ _SEARCH_BYTES = 256 << 10
 _MPF = b"MPF\0"  # the Multi-Picture Format, in which MPO and Ultra HDR files list their images
 _MP_ENTRIES, _CAMERA_MAKE = 0xB002, 271  # tags
 _MP_ENTRY_BYTES = 16
+_MULTI_FRAME = 2  # the class of the views of a stereo pair or a panorama, which are pictures in their own right
 # Google's container in XMP, which lists gain maps, depth maps and videos by their lengths.
 _ITEM_LENGTH = re.compile(rb"""Item:Length\s*(?:=\s*["']|>)\s*(\d{1,18})""")
 # A start marker and the head of a short segment. No quantization table looks like that, as none has a zero.
@@ -41,14 +43,19 @@ def find_end(file: BinaryIO) -> tuple[int, bool]:
 
 
 def _listed_by_mpf(index: bytes) -> list[tuple[int, int]]:
-    """Return the length and offset of each further image in an MPF index, which is laid out like EXIF."""
+    """Return the length and offset of each image that an MPF index lists as a part of the first."""
     from imgops.formats.shared import exif
 
-    tags = exif.read(index)
+    tags = exif.read(index)  # it is laid out like EXIF
     entries = tags.main[_MP_ENTRIES].data if _MP_ENTRIES in tags.main else b""
     starts = range(0, len(entries) - _MP_ENTRY_BYTES + 1, _MP_ENTRY_BYTES)
-    listed = [struct.unpack_from(f"{tags.order}4xII", entries, start) for start in starts]
-    return [(length, offset) for length, offset in listed if offset]  # the first image's own offset is 0
+    listed = []
+    for start in starts:
+        attributes, length, offset = struct.unpack_from(f"{tags.order}III", entries, start)
+        is_first, image_class = offset == 0, attributes >> 16 & 0xFF
+        if not is_first and image_class != _MULTI_FRAME:
+            listed.append((length, offset))
+    return listed
 
 
 def _names_a_camera(head: Sequence[Segment]) -> bool:
@@ -78,13 +85,23 @@ def _require_own_bytes(file: BinaryIO, start: int) -> None:
         raise ValueError("its header is broken off")
 
 
+def _ends_inside_a_jpeg(file: BinaryIO, segment: Segment) -> bool:
+    """Tell whether a JPEG starts in the segment that was just read and runs on past it, with no marker in between.
+
+    A thumbnail ends within its segment, or goes on in the next one.
+    """
+    next_byte = file.read(1)
+    file.seek(-len(next_byte), os.SEEK_CUR)
+    return next_byte != b"\xff" and segment.body.rfind(segments.SIGNATURE) > segment.body.rfind(END)
+
+
 def find_span(file: BinaryIO, start: int) -> Span:
     """Find the end of the JPEG that starts at this offset. Raise ValueError if its header is invalid."""
     segment_start = file.seek(start + len(START))
     head, starts, lengths = list[Segment](), set[int](), set[int]()
     for segment in segments.up_to_scan(file):
         head.append(segment)
-        if not _may_hold_thumbnail(segment):
+        if not _may_hold_thumbnail(segment) or _ends_inside_a_jpeg(file, segment):
             _require_own_bytes(file, segment_start)
         segment_start = file.tell()
         if segment.marker == segments.APP2 and segment.body.startswith(_MPF):
