@@ -14,6 +14,7 @@ from support_photo import box, encode, exif_of, read_bytes, source_of
 
 import imgops
 from imgops.formats.shared.colour import colour_space_name
+from imgops.formats.shared.heif import further_pictures
 
 u8 = np.uint8
 RGB, RGBA = noise((32, 48, 3)), noise((32, 48, 4))
@@ -132,6 +133,44 @@ def test_avif_keeps_its_bits(shape, bits):
     samples = noise(shape) if bits == 8 else noise(shape, "uint16") >> 6
     actual = read_bytes(imagecodecs.avif_encode(samples, 100, bitspersample=bits, speed=10))
     same(actual[..., :3] if shape[-1] == 4 else actual, samples[..., :3] if shape[-1] == 4 else samples)
+
+
+def test_a_jpeg_repacked_as_jpeg_xl_keeps_its_profile():
+    profile = imagecodecs.cms_profile("adobergb")
+    data = imagecodecs.jpegxl_encode_jpeg(encode(RGB, "JPEG", icc_profile=profile))
+    assert source_of(data).header.metadata.icc == profile
+
+
+def two_avif_items(samples, reference):
+    """An AVIF whose alpha plane refers to its colours in another way. "none" makes it a picture of its own."""
+    return imagecodecs.avif_encode(samples, 100, speed=10).replace(b"auxl", reference)
+
+
+def test_the_pictures_of_an_avif_collection_are_pages():
+    greys = noise((8, 8, 2))
+    same(read_bytes(two_avif_items(greys, b"none")), np.moveaxis(greys, -1, 0)[..., None])
+    unlike = two_avif_items(RGBA, b"none")
+    with pytest.raises(imgops.ReadError, match="--page 0 to 1"):
+        read_bytes(unlike)
+    same(read_bytes(unlike, page=0), RGBA[..., :3])
+    same(read_bytes(unlike, page=1), RGBA[..., 3])
+
+
+def test_what_serves_an_avifs_picture_is_no_page():
+    collection = two_avif_items(RGBA, b"none")
+    second_item = b"infe\2\0\0\0\0\2"
+    hidden = collection.replace(second_item, b"infe\2\0\0\1\0\2")
+    tile = collection.replace(b"none\0\2\0\1\0\1", b"dimg\0\3\0\1\0\2")  # item 3 is made from item 2
+    for data in (two_avif_items(RGBA, b"thmb"), hidden, tile):
+        same(read_bytes(data), RGBA[..., :3])
+
+
+@pytest.mark.parametrize(("alternatives", "further"), [((2, 1), [3]), ((3, 2), [3]), ((3,), [2, 3])])
+def test_one_of_a_pictures_alternatives_is_a_page(alternatives, further):
+    items = [box(b"infe", b"\2\0\0\0", number.to_bytes(2), b"\0\0av01") for number in (1, 2, 3)]
+    group = box(b"altr", struct.pack(f">{3 + len(alternatives)}I", 0, 9, len(alternatives), *alternatives))
+    listed = box(b"pitm", bytes(4), b"\0\1"), box(b"iinf", bytes(4), b"\0\3", *items), box(b"grpl", group)
+    assert further_pictures(box(b"meta", bytes(4), *listed), [b"av01"]) == further
 
 
 def test_avifs_clean_aperture_is_applied():

@@ -8,13 +8,15 @@ import imagecodecs
 from PIL.AvifImagePlugin import AvifImageFile
 
 from imgops.formats.shared import heif, pillow
-from imgops.formats.shared.boxes import end_of_first_file
+from imgops.formats.shared.boxes import end_of_first_file, first_boxes
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import declared_bits, orient, upright, with_plain_alpha
 from imgops.formats.shared.threaded import DecodedOnThreads
 from imgops.model import Array, Source
 from imgops.spec.header import Form, Header
 
+_MORE_THAN_8_BITS, _12_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # in the third byte of the codec's configuration
+_PICTURES = (b"av01", b"grid")  # kinds of item
 _LAYER_PROPERTIES = (b"a1lx", b"a1op", b"lsel")  # the sizes of a progressive picture's layers, and which to show
 # libavif's words for a sound file that has a feature which it lacks, such as an overlay of several pictures.
 _LACKS_FEATURE = re.compile(r"Not implemented|Missing or empty image item|Unsupported depth|No codec available")
@@ -44,19 +46,28 @@ def _decode(data: bytes, stored: Form, is_layered: bool, threads: int) -> Array:
         return pillow.decode_frames(data, AvifImageFile, stored)
 
 
-def open_source(request: Request) -> Source:
-    data = request.read_all()
-    request.refuse_image_at(end_of_first_file(data))
+def _bits_and_colours(data: bytes, properties: heif.Properties) -> tuple[int, int]:
+    """Return the main picture's bit depth and number of colours. A thumbnail or gain map may have others."""
+    own = dict(properties)
+    if b"av1C" in own:
+        flags = [own[b"av1C"][2]]
+    elif b"pixi" in own:  # a grid of tiles
+        colours, bits = own[b"pixi"][4:6]
+        return bits, 1 if colours < 3 else 3
+    else:  # a sequence has the codec's configuration in its tracks
+        flags = [match[1][0] for match in re.finditer(rb"av1C\x81.(.)", data[: 1 << 20], re.DOTALL)]
+    bits = 8 if not flags[0] & _MORE_THAN_8_BITS else 12 if flags[0] & _12_BITS else 10
+    return bits, 1 if all(each & _MONOCHROME for each in flags) else 3
+
+
+def _open_main_picture(request: Request, data: bytes) -> Source:
     properties = heif.primary_properties(data)
     is_layered = any(kind in _LAYER_PROPERTIES for kind, _ in heif.all_properties(data))
     with _telling_unsupported_from_damaged(is_layered), pillow.opened(data, AvifImageFile) as image:
         pages, (columns, rows), alpha = getattr(image, "n_frames", 1), image.size, image.mode.endswith("A")
         metadata = heif.with_colour(pillow.metadata_of(image), properties)
     request.limit((pages, rows, columns))
-    # The third byte of each codec configuration says: more than 8 bits, 12 bits, monochrome.
-    flags = [match[1][0] for match in re.finditer(rb"av1C\x81.(.)", data[: 1 << 20], re.DOTALL)]
-    bits = 8 if not flags[0] & 0x40 else 12 if flags[0] & 0x20 else 10
-    colours = 1 if all(each & 0x10 for each in flags) else 3
+    bits, colours = _bits_and_colours(data, [] if pages > 1 else properties)
     down, across = heif.clean_aperture(properties, rows, columns)
     shape = pages, down.stop - down.start, across.stop - across.start, colours + alpha
     dtype = "uint8" if bits == 8 else "uint16"
@@ -72,3 +83,19 @@ def open_source(request: Request) -> Source:
         return orient(with_plain_alpha(samples, bits) if alpha else samples, orientation)
 
     return DecodedOnThreads(header, decode, data)
+
+
+def open_source(request: Request) -> Source:
+    data = request.read_all()
+    request.refuse_image_at(end_of_first_file(data))
+    is_sequence = b"moov" in first_boxes(data)  # whose items are only stills of it
+    further = [] if is_sequence else heif.further_pictures(data, _PICTURES)
+    if not further:
+        return _open_main_picture(request, data)
+    from imgops.formats.concatenated import open_stack
+
+    def open_page(page: int) -> Source:
+        # libavif decodes only the main picture, so each of a collection is made that in turn.
+        return _open_main_picture(request, heif.with_primary_item(data, further[page - 1]) if page else data)
+
+    return open_stack(request, 1 + len(further), open_page)

@@ -67,10 +67,13 @@ def open_pages(request: Request, open_image: Callable[[Request], Source]) -> Sou
         name, start, end = pages[number]
         return open_image(request._replace(file=io.BytesIO(file.read(start, end - start)), format=name))
 
-    if len(pages) == 1:
-        return open_page(0)
+    return open_page(0) if len(pages) == 1 else open_stack(request, len(pages), open_page)
+
+
+def open_stack(request: Request, count: int, open_page: Callable[[int], Source]) -> Source:
+    """Open so many images as a stack, or the one that --page picks."""
     headers = list[Header]()
-    for number in range(len(pages)):
+    for number in range(count):
         with naming_page(number), closing(open_page(number)) as source:
             header = source.header
         if header.form.shape[0] > 1:
@@ -78,5 +81,5 @@ def open_pages(request: Request, open_image: Callable[[Request], Source]) -> Sou
         if headers:  # only the first page's metadata carries over, and each page may have a large profile
             header = header._replace(metadata=Metadata(orientation=header.metadata.orientation))
         headers.append(header)
-    picked = request.pick(range(len(pages)), lambda number: _size_and_type(headers[number]))
+    picked = request.pick(range(count), lambda number: _size_and_type(headers[number]))
     return open_page(picked[0]) if len(picked) == 1 else _Stack(headers, open_page)

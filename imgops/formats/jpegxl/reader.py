@@ -1,5 +1,6 @@
 """From a JPEG XL file to its form, metadata and samples."""
 
+import io
 from collections.abc import Iterator
 
 import imagecodecs
@@ -56,6 +57,18 @@ def _metadata(image: ImageHeader, found: dict[bytes, bytes | memoryview], bands:
     metadata = Metadata(png_colour=image.colour or (), xmp=bytes(found.get(b"xml ", b"")) or None, bands=bands)
     # The codestream's orientation counts, not EXIF's.
     return with_exif(metadata, exif[4 + int.from_bytes(exif[:4]) :])._replace(orientation=image.orientation)
+
+
+def _profile_of_repacked_jpeg(data: bytes) -> bytes | None:
+    """Rebuild the JPEG to read its profile, since the decoder gives none."""
+    from imgops.formats.jpeg import segments
+
+    try:
+        jpeg = io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1))
+    except (imagecodecs.JpegxlError, ValueError, RuntimeError):
+        return None  # an editor has changed the boxes that it is rebuilt from; the pixels are unaffected
+    jpeg.seek(len(segments.START))
+    return segments.read_metadata(list(segments.up_to_scan(jpeg))).icc
 
 
 def _limit_frames(request: Request, codestream: bytes, form: Form, planar: bool) -> None:
@@ -117,8 +130,12 @@ def open_source(request: Request) -> Source:
         _limit_frames(request, codestream, form, planar=bands)
         frames = decode(1)
     pages = 1 if frames is None else len(frames)
-    form = form._replace(shape=(pages, *form.shape[1:]), lossy=image.xyb or b"jbrd" in dict(found))
-    header = Header(request.name, form, "jxl", _metadata(image, dict(found), bands))
+    is_repacked_jpeg = b"jbrd" in dict(found)
+    form = form._replace(shape=(pages, *form.shape[1:]), lossy=image.xyb or is_repacked_jpeg)
+    metadata = _metadata(image, dict(found), bands)
+    if is_repacked_jpeg and image.colour is None:
+        metadata = metadata._replace(icc=_profile_of_repacked_jpeg(data))
+    header = Header(request.name, form, "jxl", metadata)
     header, orientation = upright(header, not request.options["no_orient"])
 
     def upright_samples(threads: int) -> Array:

@@ -2,8 +2,9 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,19 +16,68 @@ from imgops.spec.header import Metadata
 Properties = list[tuple[bytes, memoryview]]
 
 
+class _Item(NamedTuple):
+    number: int
+    kind: bytes
+    hidden: bool
+
+
 def _meta_boxes(data: bytes) -> dict[bytes, memoryview]:
     return first_boxes(first_boxes(data).get(b"meta", b"")[4:])
 
 
-def item_ends(data: bytes, kind: bytes) -> Iterator[int]:
-    """Where in the file each item of this kind ends: a picture, or one of its tiles."""
-    meta, wanted = _meta_boxes(data), set()
-    if b"iinf" not in meta or b"iloc" not in meta:
-        raise ValueError("it has no pixels")
+def _items(meta: dict[bytes, memoryview]) -> Iterator[_Item]:
     for _, entry in boxes(meta[b"iinf"][8 if meta[b"iinf"][0] else 6 :]):
         number_end = 8 if entry[0] > 2 else 6
-        if entry[number_end + 2 : number_end + 6] == kind:
-            wanted.add(int.from_bytes(entry[4:number_end]))
+        kind = bytes(entry[number_end + 2 : number_end + 6])
+        yield _Item(int.from_bytes(entry[4:number_end]), kind, hidden=bool(entry[3] & 1))
+
+
+def _numbers(packed: memoryview, size: int) -> list[int]:
+    return [int.from_bytes(packed[start : start + size]) for start in range(0, len(packed), size)]
+
+
+def _parts_of_other_items(meta: dict[bytes, memoryview], primary: int) -> set[int]:
+    """Return the items that serve another: thumbnails, alpha, depth and gain maps, tiles and alternatives."""
+    parts = set[int]()
+    if references := meta.get(b"iref"):
+        size = 4 if references[0] else 2
+        for kind, body in boxes(references[4:]):
+            origin, targets = int.from_bytes(body[:size]), _numbers(body[size + 2 :], size)
+            if kind in (b"thmb", b"auxl"):
+                parts.add(origin)
+            elif kind == b"dimg":  # the origin is derived from its targets
+                parts.update(targets)
+    for kind, body in boxes(meta.get(b"grpl", b"")):
+        if kind == b"altr":  # one picture in several encodings, the best first
+            alternatives = _numbers(body[12:], 4)
+            parts.update(alternatives if primary in alternatives else alternatives[1:])
+    return parts
+
+
+def further_pictures(data: bytes, kinds: Container[bytes]) -> list[int]:
+    """Return the items of these kinds that are pictures in their own right, besides the main one."""
+    meta = _meta_boxes(data)
+    if b"pitm" not in meta or b"iinf" not in meta:
+        return []
+    primary = int.from_bytes(meta[b"pitm"][4:])
+    left_out = {primary} | _parts_of_other_items(meta, primary)
+    return [item.number for item in _items(meta) if item.kind in kinds and not (item.hidden or item.number in left_out)]
+
+
+def with_primary_item(data: bytes, number: int) -> bytes:
+    """Return a copy of the file that names this item as its main picture."""
+    body = bytes(_meta_boxes(data)[b"pitm"])
+    head = (8 + len(body)).to_bytes(4) + b"pitm"
+    return data.replace(head + body, head + body[:4] + number.to_bytes(len(body) - 4), 1)
+
+
+def item_ends(data: bytes, kind: bytes) -> Iterator[int]:
+    """Where in the file each item of this kind ends: a picture, or one of its tiles."""
+    meta = _meta_boxes(data)
+    if b"iinf" not in meta or b"iloc" not in meta:
+        raise ValueError("it has no pixels")
+    wanted = {item.number for item in _items(meta) if item.kind == kind}
     places = io.BytesIO(meta[b"iloc"])
 
     def take(size: int) -> int:
