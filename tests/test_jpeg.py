@@ -42,7 +42,7 @@ ODDITIES = {
     "no end": lambda data: data[:-2],
     "a trailer for the end": lambda data: data[:-2] + b"\0\0\1\x0aImage_UTC_Data1500000000000SEFT",
     "a video for the end": lambda data: data[:-2] + noise(3000).tobytes(),
-    "a second picture for the end": lambda data: data[:-2] + b"\0\0\1\2name" + data,
+    "a second picture for the end": lambda data: data[:-2] + b"\0\0\1\2\4\0\0\0name" + data,  # in Samsung's trailer
 }
 
 

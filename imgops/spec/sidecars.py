@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from imgops.spec.filetypes import FILE_TYPES
+from imgops.spec.filetypes import FILE_TYPES, has_image_extension
 
 _MOST_LISTED = 1000  # in a larger folder GDAL, too, tries only lower and upper case
 _SIGNATURE_BYTES = 4096
@@ -59,7 +59,7 @@ def _endings(extension: str) -> list[tuple[str, str]]:
 
 @lru_cache(maxsize=64)
 def _names_by_lower_case(folder: str, second: int) -> dict[str, str]:
-    """Return the names in a folder, unless it is large. `second` makes the answer expire.
+    """Return the names in a folder, other than images', unless it is large. `second` makes the answer expire.
 
     A listing costs as much as hundreds of look-ups, so one serves all the folder's images.
     """
@@ -68,7 +68,9 @@ def _names_by_lower_case(folder: str, second: int) -> dict[str, str]:
             names = [entry.name for entry in islice(entries, _MOST_LISTED + 1)]
     except OSError:
         return {}
-    return {name.lower(): name for name in sorted(names)} if len(names) <= _MOST_LISTED else {}
+    if len(names) > _MOST_LISTED:
+        return {}
+    return {name.lower(): name for name in sorted(names) if not has_image_extension(name)}
 
 
 def _is_sidecar(path: str, kind: str) -> bool:

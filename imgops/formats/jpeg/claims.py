@@ -2,6 +2,7 @@
 
 from imgops.formats.jpeg.segments import Frame
 
+_SMALL_PIXELS = 1 << 16  # the decoder finds out as quickly that so small a picture is cut
 # Arithmetic coding can put a blank picture of any size into a few bytes, so no length proves such a file broken.
 # One that is both this large and this empty is far more likely broken than blank.
 _LARGE_PIXELS = 1 << 24
@@ -27,7 +28,9 @@ def _fewest_bits(frame: Frame, scan_header: bytes) -> int:
 
 def require_enough_codes(frame: Frame, scan_header: bytes, length: int) -> None:
     """Raise ValueError if a scan of this many bytes cannot cover the picture."""
-    if not frame.arithmetic and 8 * length < _fewest_bits(frame, scan_header):
+    if frame.rows * frame.columns <= _SMALL_PIXELS or frame.arithmetic:
+        return
+    if 8 * length < _fewest_bits(frame, scan_header):
         raise ValueError(f"it is too short for the {frame.columns}×{frame.rows} pixels that its header claims")
 
 

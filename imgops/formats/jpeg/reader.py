@@ -37,7 +37,7 @@ def open_source(request: Request) -> Source:
     """Open the JPEG at the start of the file, whatever follows it. The file is left at the first scan's data."""
     request.file.seek(len(segments.START))
     head = list(segments.up_to_scan(request.file))
-    if any(marker == segments.JPEG_LS_FRAME for marker, _ in head):
+    if segments.JPEG_LS_FRAME in dict(head):
         from imgops.formats.unreadable import ffmpeg_advice
 
         raise request.unsupported("JPEG-LS", ffmpeg_advice(request.name))
