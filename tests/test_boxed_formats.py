@@ -13,6 +13,7 @@ from support import noise, same
 from support_photo import box, encode, exif_of, read_bytes, source_of
 
 import imgops
+from imgops.formats import avif
 from imgops.formats.shared.colour import colour_space_name
 from imgops.formats.shared.heif import further_pictures
 
@@ -154,6 +155,14 @@ def test_the_pictures_of_an_avif_collection_are_pages():
         read_bytes(unlike)
     same(read_bytes(unlike, page=0), RGBA[..., :3])
     same(read_bytes(unlike, page=1), RGBA[..., 3])
+
+
+@pytest.mark.parametrize("lacking", [b"av1C", b"pixi"])
+def test_an_avifs_depth_is_its_main_pictures(lacking):
+    """A grid of tiles has no av1C, and an old file no pixi. The file's first av1C is that of an 8-bit thumbnail."""
+    own = {b"av1C": memoryview(b"\x81\0\x50\0"), b"pixi": memoryview(b"\0\0\0\0\1\x0a")}
+    del own[lacking]
+    assert avif._bits_and_colours(box(b"av1C", b"\x81\0\0\0"), list(own.items())) == (10, 1)
 
 
 def test_what_serves_an_avifs_picture_is_no_page():

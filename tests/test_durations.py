@@ -56,7 +56,10 @@ def test_an_animation_without_timing_agrees_with_any(extension):
 
 
 def test_a_gif_frame_without_a_delay_does_not_take_the_last_ones():
-    assert durations_of(animate("a.gif", [100, 0, 70])) == (0.1, 0, 0.07)
+    data = Path(animate("a.gif", [100, 40, 70])).read_bytes()
+    control = data.index(b"\x21\xf9\x04", data.index(b"\x21\xf9\x04") + 1)  # the second frame's, of 8 bytes
+    Path("a.gif").write_bytes(data[:control] + data[control + 8 :])
+    assert durations_of("a.gif") == (0.1, 0, 0.07)
 
 
 def test_an_apngs_still_picture_has_no_duration():
