@@ -1,5 +1,6 @@
 """From a JPEG XL file to its form, metadata and samples."""
 
+import io
 from collections.abc import Iterator
 
 import imagecodecs
@@ -9,7 +10,7 @@ from imgops.formats.jpegxl.header import ALPHA, BLACK, SPOT_COLOUR, ImageHeader,
 from imgops.formats.shared.boxes import boxes, end_of_first_file
 from imgops.formats.shared.metadata import with_exif
 from imgops.formats.shared.request import Request
-from imgops.formats.shared.samples import orient, scale_bits, upright, with_plain_alpha
+from imgops.formats.shared.samples import declared_bits, orient, scale_bits, upright, with_plain_alpha
 from imgops.formats.shared.threaded import DecodedOnThreads
 from imgops.model import Array, Source
 from imgops.spec.header import Form, Header, Metadata
@@ -47,7 +48,8 @@ def _form(request: Request, image: ImageHeader) -> Form:
     if image.xyb and image.colour is None:  # the decoder would give linear light
         raise request.unsupported("lossy JPEG XL with a colour profile", "convert it to PNG with djxl")
     dtype = f"float{bits}" if floating else "uint8" if bits <= 8 else "uint16"
-    return Form((1, image.rows, image.columns, (1 if image.grey else 3) + len(kinds)), dtype, alpha=alpha)
+    shape = 1, image.rows, image.columns, (1 if image.grey else 3) + len(kinds)
+    return Form(shape, dtype, alpha=alpha, bits=None if floating else declared_bits(bits, dtype))
 
 
 def _metadata(image: ImageHeader, found: dict[bytes, bytes | memoryview], bands: bool) -> Metadata:
@@ -55,6 +57,18 @@ def _metadata(image: ImageHeader, found: dict[bytes, bytes | memoryview], bands:
     metadata = Metadata(png_colour=image.colour or (), xmp=bytes(found.get(b"xml ", b"")) or None, bands=bands)
     # The codestream's orientation counts, not EXIF's.
     return with_exif(metadata, exif[4 + int.from_bytes(exif[:4]) :])._replace(orientation=image.orientation)
+
+
+def _profile_of_repacked_jpeg(data: bytes) -> bytes | None:
+    """Rebuild the JPEG to read its profile, since the decoder gives none."""
+    from imgops.formats.jpeg import segments
+
+    try:
+        jpeg = io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1))
+    except (imagecodecs.JpegxlError, ValueError, RuntimeError):
+        return None  # an editor has changed the boxes that it is rebuilt from; the pixels are unaffected
+    jpeg.seek(len(segments.START))
+    return segments.read_metadata(list(segments.up_to_scan(jpeg))).icc
 
 
 def _limit_frames(request: Request, codestream: bytes, form: Form, planar: bool) -> None:
@@ -103,8 +117,10 @@ def open_source(request: Request) -> Source:
     def decode(threads: int) -> Array:
         stored = imagecodecs.jpegxl_decode(codestream, keeporientation=True, numthreads=threads)
         if bands:
-            return np.moveaxis(stored.reshape(-1, form.shape[-1], image.rows, image.columns), 1, -1)
-        samples, bits = stored.reshape(-1, *form.shape[1:]), image.depth.bits
+            samples = np.moveaxis(stored.reshape(-1, form.shape[-1], image.rows, image.columns), 1, -1)
+        else:
+            samples = stored.reshape(-1, *form.shape[1:])
+        bits = image.depth.bits
         if bits in (1, 2, 4):
             samples, bits = scale_bits(samples, bits), 8
         return with_plain_alpha(samples, bits, image.extras[0].premultiplied) if form.alpha else samples
@@ -114,8 +130,12 @@ def open_source(request: Request) -> Source:
         _limit_frames(request, codestream, form, planar=bands)
         frames = decode(1)
     pages = 1 if frames is None else len(frames)
-    form = form._replace(shape=(pages, *form.shape[1:]), lossy=image.xyb or b"jbrd" in dict(found))
-    header = Header(request.name, form, "jxl", _metadata(image, dict(found), bands))
+    is_repacked_jpeg = b"jbrd" in dict(found)
+    form = form._replace(shape=(pages, *form.shape[1:]), lossy=image.xyb or is_repacked_jpeg)
+    metadata = _metadata(image, dict(found), bands)
+    if is_repacked_jpeg and image.colour is None:
+        metadata = metadata._replace(icc=_profile_of_repacked_jpeg(data))
+    header = Header(request.name, form, "jxl", metadata)
     header, orientation = upright(header, not request.options["no_orient"])
 
     def upright_samples(threads: int) -> Array:
