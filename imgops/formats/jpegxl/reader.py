@@ -1,7 +1,9 @@
 """From a JPEG XL file to its form, metadata and samples."""
 
+import inspect
 import io
 from collections.abc import Iterator
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -71,6 +73,14 @@ def _profile_of_repacked_jpeg(data: bytes) -> bytes | None:
     return segments.read_metadata(list(segments.up_to_scan(jpeg))).icc
 
 
+def _decoded(codestream: bytes, planar: bool, **options: Any) -> Array:
+    """Decode the samples as they are stored, with the channels before the rows if `planar`."""
+    # Older imagecodecs has no such keyword, and puts the channels first whenever there are some besides alpha.
+    if planar and "planar" in inspect.signature(imagecodecs.jpegxl_decode).parameters:
+        options["planar"] = True
+    return imagecodecs.jpegxl_decode(codestream, keeporientation=True, **options)
+
+
 def _limit_frames(request: Request, codestream: bytes, form: Form, planar: bool) -> None:
     """No header counts the frames. Asked for one past the last, imagecodecs raises or leaves its buffer as it was."""
     _, rows, columns, channels = form.shape
@@ -78,7 +88,7 @@ def _limit_frames(request: Request, codestream: bytes, form: Form, planar: bool)
     shape = (channels, rows, columns) if planar else (rows, columns, channels)[: 2 + (channels > 1)]
     pattern = np.resize(np.arange(101, dtype=form.dtype), shape)
     try:
-        frame = imagecodecs.jpegxl_decode(codestream, allowed, keeporientation=True, out=pattern.copy())
+        frame = _decoded(codestream, planar, index=allowed, out=pattern.copy())
     except IndexError:
         return
     if not np.array_equal(frame, pattern):
@@ -115,7 +125,7 @@ def open_source(request: Request) -> Source:
     bands = bool(image.extras) and not form.alpha
 
     def decode(threads: int) -> Array:
-        stored = imagecodecs.jpegxl_decode(codestream, keeporientation=True, numthreads=threads)
+        stored = _decoded(codestream, planar=bands, numthreads=threads)
         if bands:
             samples = np.moveaxis(stored.reshape(-1, form.shape[-1], image.rows, image.columns), 1, -1)
         else:
