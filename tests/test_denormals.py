@@ -123,6 +123,12 @@ def test_a_call_that_was_preloaded_before_the_thread_began_to_flush(library):
     same(np.asarray(under_flush_to_zero(add, x, x)), filled(2 * STEP))
 
 
+def test_a_table_that_was_made_while_the_thread_flushed():
+    x = torch.full((3,), -100, dtype=torch.int8)
+    soft_relu = under_flush_to_zero(imgops.preload, "add", x, 0, dtype="float32", activation="soft-relu")
+    assert soft_relu(x).tolist() == pytest.approx([np.exp(-100.0)] * 3, rel=0.1, abs=0)
+
+
 def test_no_false_equal_on_a_thread_that_flushes():
     a, b = save("a.npy", filled(5e-324, "float64")), save("b.npy", filled(0, "float64"))
     assert under_flush_to_zero(imgops.verdict, a, b).differing == a.size
