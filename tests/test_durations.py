@@ -55,6 +55,12 @@ def test_an_animation_without_timing_agrees_with_any(extension):
     assert imgops.verdict(animate(f"a.{extension}", 0), animate("b.png", [100, 40, 70])).equal
 
 
+def test_an_avif_sequence_has_durations():
+    a, b = animate("a.avif", [100, 100, 3000]), animate("b.avif", [100, 500, 3000])
+    assert durations_of(a) == (0.1, 0.1, 3)
+    assert "frame 1 for 100 ms but b.avif for 500 ms" in imgops.verdict(a, b).message
+
+
 def test_a_gif_frame_without_a_delay_does_not_take_the_last_ones():
     data = Path(animate("a.gif", [100, 40, 70])).read_bytes()
     control = data.index(b"\x21\xf9\x04", data.index(b"\x21\xf9\x04") + 1)  # the second frame's, of 8 bytes

@@ -1,14 +1,17 @@
 """Reading AVIF: the header by Pillow, the samples by libavif, which keeps 10 and 12 bits."""
 
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice, repeat
 
 import imagecodecs
 from PIL.AvifImagePlugin import AvifImageFile
 
 from imgops.formats.shared import heif, pillow
-from imgops.formats.shared.boxes import end_of_first_file, first_boxes
+from imgops.formats.shared.boxes import end_of_first_file, first_boxes, nested_box
+from imgops.formats.shared.metadata import with_durations
 from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import declared_bits, orient, upright, with_plain_alpha
 from imgops.formats.shared.threaded import DecodedOnThreads
@@ -60,6 +63,17 @@ def _bits_and_colours(data: bytes, properties: heif.Properties) -> tuple[int, in
     return bits, 1 if all(each & _MONOCHROME for each in flags) else 3
 
 
+def _durations(data: bytes, pages: int) -> list[float]:
+    """Return how many seconds each frame of a sequence is shown, by its first track's table of times."""
+    media = nested_box(data, b"moov", b"trak", b"mdia")
+    media_header, runs = nested_box(media, b"mdhd"), nested_box(media, b"minf", b"stbl", b"stts")[8:]
+    has_long_dates = media_header[0] == 1
+    [ticks_a_second] = struct.unpack_from(">I", media_header, 20 if has_long_dates else 12)
+    ticks = chain.from_iterable(repeat(each, frames) for frames, each in struct.iter_unpack(">II", runs))
+    seconds = [each / ticks_a_second for each in islice(ticks, pages)] if ticks_a_second else []
+    return seconds if len(seconds) == pages else []
+
+
 def _open_main_picture(request: Request, data: bytes) -> Source:
     properties = heif.primary_properties(data)
     is_layered = any(kind in _LAYER_PROPERTIES for kind, _ in heif.all_properties(data))
@@ -67,6 +81,8 @@ def _open_main_picture(request: Request, data: bytes) -> Source:
         pages, (columns, rows), alpha = getattr(image, "n_frames", 1), image.size, image.mode.endswith("A")
         metadata = heif.with_colour(pillow.metadata_of(image), properties)
     request.limit((pages, rows, columns))
+    if pages > 1:
+        metadata = with_durations(metadata, _durations(data, pages))
     bits, colours = _bits_and_colours(data, [] if pages > 1 else properties)
     down, across = heif.clean_aperture(properties, rows, columns)
     shape = pages, down.stop - down.start, across.stop - across.start, colours + alpha

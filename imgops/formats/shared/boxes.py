@@ -34,3 +34,11 @@ def end_of_first_file(data: bytes) -> int:
 def first_boxes(data: bytes | memoryview) -> dict[bytes, memoryview]:
     """The body of the first box of each kind."""
     return dict(reversed(list(boxes(data))))
+
+
+def nested_box(data: bytes | memoryview, *path: bytes) -> memoryview:
+    """Return the body of the box that these kinds lead to, outermost first."""
+    body = memoryview(data)
+    for kind in path:
+        body = first_boxes(body)[kind]
+    return body
