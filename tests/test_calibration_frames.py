@@ -164,7 +164,8 @@ def test_marked_channels_are_not_averaged(options, channel):
 @pytest.mark.parametrize("kind", ["imagej", "ome"])
 def test_what_tifffile_calls_channels_unasked_is_averaged(kind):
     save("a.tif", FLATS[0])
-    tifffile.imwrite("flat.tif", FLATS, **{kind: True})
+    metadata = {"mode": "grayscale"} if kind == "imagej" else {}  # newer tifffile would write composite mode
+    tifffile.imwrite("flat.tif", FLATS, metadata=metadata, **{kind: True})
     command(OF_TIFFS)
     assert load("out.tif").tolist() == [[100, 300]]
 
