@@ -130,11 +130,14 @@ def test_a_formula_in_floats_does_not_wrap():
     same(imgops.calc("a * 2", {"a": u8([200])}, dtype="uint8", overflow="wrap"), u8([144]))
 
 
-def test_a_boolean_array_is_1_and_0_in_a_formula(torch):
+def test_a_boolean_array_is_1_and_0_in_a_formula():
     mask, values = save("mask.npy", np.array([True, False])), np.uint16([1000, 2000])
     np.savez("mask.npz", mask)
     for operand in (mask, "mask.npy", "mask.npz"):
         same(imgops.calc("v * m", {"v": values, "m": operand}, verify=True), np.uint16([1000, 0]))
         assert imgops.calc("m + m", {"m": operand}, verify=True).tolist() == [2, 0]
     assert imgops.calc("v * m", {"v": f32([0.5, 2]), "m": mask}).tolist() == [0.5, 0]
+
+
+def test_so_is_a_boolean_tensor(torch):
     assert imgops.calc("m + m", {"m": torch.tensor([True, False])}).tolist() == [2, 0]
