@@ -11,6 +11,7 @@ from imgops.comparing.differences import Differences
 from imgops.comparing.sides import Sides
 from imgops.model import Array, Block, Probe
 from imgops.operations.distance import ulps
+from imgops.operations.peak import SquareSums, square_sums
 from imgops.spec.verdict import Metric
 from imgops.steps.expression import either, where
 from imgops.steps.formula import Formula
@@ -45,6 +46,7 @@ class Metrics:
             self._products: "sqnr" in asked or "cosine" in asked,
             self._ulps: "ulp" in asked,
             self._reach: sides.operation.peak is None,
+            self._square_sums: sides.operation.assumes_peak,
         }
         self.tallies = tuple(function for function, is_wanted in wanted.items() if is_wanted)
 
@@ -86,14 +88,22 @@ class Metrics:
     def _reach(self, block: Block) -> Largest:
         return Largest.of(self._magnitudes, block)
 
-    def figures(self, tally: Differences, make_pass: Callable[[Probe], Any], has_peak: bool) -> dict[str, float | None]:
+    def _square_sums(self, block: Block) -> SquareSums:
+        return square_sums(block, self._sides.recipe)
+
+    def peak(self, tally: Differences) -> float | None:
+        """Return the peak of PSNR and SSIM, or None for a float image whose samples are too large to have 1."""
+        operation, own = self._sides.operation, dict(zip(self.tallies, tally.metrics, strict=True))
+        if operation.assumes_peak and not own[self._square_sums].has_peak_of_one():
+            return None
+        return operation.peak or own[self._reach].value
+
+    def figures(self, tally: Differences, make_pass: Callable[[Probe], Any]) -> dict[str, float | None]:
         """Return the four metrics that every verdict has, those that were asked for, and the peak.
 
         One that has no value is None.
         """
-        peak = None
-        if has_peak:
-            peak = self._sides.operation.peak or tally.metrics[self.tallies.index(self._reach)].value
+        peak = self.peak(tally)
         names: tuple[Any, ...] = ("mae", "rmse", "psnr", "max", *self._sides.operation.metrics)
         values = {name: self._value(name, tally, make_pass, peak) for name in dict.fromkeys(names)}
         return values | {"peak": int(peak) if peak is not None and peak % 1 == 0 and peak < 2**53 else peak}

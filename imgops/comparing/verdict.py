@@ -111,21 +111,15 @@ def _judge_samples(inputs: Inputs, recipe: Recipe, settings: PassSettings) -> Ve
     name, operation = inputs.names[0], recipe.operation
     if "verify" in inputs.options or "ssim" in operation.metrics:
         inputs = inputs.for_several_passes(settings.threads)
-    elif operation.assumes_peak:
-        inputs = inputs.for_several_passes(settings.threads, only=[0])
     recipe, inputs = over_inputs(VERDICT.inspect(recipe, inputs.names), inputs, recipe, settings)
     sides = sides_of(recipe)
     metrics = Metrics(sides)
     tally = _differences(inputs, sides, metrics, settings)
     if not tally.pixels:
         raise OperandError(f"--ignore covers every pixel of {name}, so nothing would be compared")
-    make_pass = partial(measure, inputs=inputs, recipe=recipe, settings=settings)
-    has_peak = not operation.assumes_peak
-    if operation.assumes_peak and (tally.largest or _asks_for_a_peak(operation)):  # equal samples need no peak
-        has_peak = make_pass(SquareSumProbe()).has_peak_of_one()
-        if not has_peak and _asks_for_a_peak(operation):
-            raise _refuse_without_peak(inputs)
-    figures = metrics.figures(tally, make_pass, has_peak)
+    if _asks_for_a_peak(operation) and metrics.peak(tally) is None:
+        raise _refuse_without_peak(inputs)
+    figures = metrics.figures(tally, partial(measure, inputs=inputs, recipe=recipe, settings=settings))
     verdict = _verdict(tally, figures, sides, inputs)
     if verifier := inputs.verifier():
         verifier.verdict(verdict, recipe)
@@ -155,7 +149,8 @@ def _why_not_alike(inputs: Inputs, settings: PassSettings, cause: str) -> str:
 def _differences(inputs: Inputs, sides: Sides, metrics: Metrics, settings: PassSettings) -> Differences:
     """The pass. It leaves out the rows that the files can show to be the same without decoding them."""
     recipe, probe, (a, *others) = sides.recipe, DifferenceProbe(sides, metrics.tallies), inputs.sources
-    only_differences = len(others) == 1 and sides.stored_alike and sides.absent is None and not sides.operation.metrics
+    measures_all_rows = bool(metrics.tallies or sides.operation.metrics)
+    only_differences = len(others) == 1 and sides.stored_alike and sides.absent is None and not measures_all_rows
     same = a.equal_rows(others[0]) if only_differences and a is not others[0] else []
     if not same:
         return measure(probe, inputs, recipe, settings)

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from imgops.errors import OperandError
 from imgops.model import Array, Block, Passes, Probe
 from imgops.operations.samples import Samples
 from imgops.operations.statistics import in_groups
+from imgops.spec.dtypes import common_type
 from imgops.spec.recipe import Operand, Recipe
 from imgops.steps.expression import where
 from imgops.steps.formula import Formula
@@ -42,6 +45,25 @@ def _finite_samples(operands: tuple[Operand, ...]) -> Formula:
     return Formula(where(counted, values, 0), counted)
 
 
+@lru_cache(maxsize=16)
+def _all_samples(operands: tuple[Operand, ...]) -> Formula | None:
+    """Return A's samples as float32 or wider, or None if some of them may be missing."""
+    a = Samples(operands, 0, operands[0].colours)
+    return Formula(a.converted(common_type(a.operand.seen_as, "float32"))) if a.missing is None else None
+
+
+def square_sums(block: Block, recipe: Recipe, per_channel: bool = False) -> SquareSums:
+    """Return A's `SquareSums` in one block."""
+    device = block.device
+    if formula := _all_samples(recipe.operands):
+        values = in_groups(block.crop(run(formula, block)[0]), per_channel)
+        squares = device.get(device.dot(values, values)).astype(np.float64)
+        if np.isfinite(squares).all():  # then so is every sample, and none needs a test of its own
+            return SquareSums(np.full(squares.shape, values.shape[1]), squares)
+    values, counted = (in_groups(block.crop(x), per_channel) for x in run(_finite_samples(recipe.operands), block))
+    return SquareSums(device.get(device.xp.count_nonzero(counted, axis=1)), device.get(device.dot(values, values)))
+
+
 class SquareSumProbe(Probe):
     """Measures A's `SquareSums`."""
 
@@ -51,9 +73,7 @@ class SquareSumProbe(Probe):
         self._per_channel = per_channel
 
     def tally(self, block: Block, recipe: Recipe) -> SquareSums:
-        values, counted = (in_groups(x, self._per_channel) for x in run(_finite_samples(recipe.operands), block))
-        device = block.device
-        return SquareSums(device.get(device.xp.count_nonzero(counted, axis=1)), device.get(device.dot(values, values)))
+        return square_sums(block, recipe, self._per_channel)
 
 
 def no_peak(name: str) -> str:
