@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,9 +11,13 @@ from imgops.api.calls import Operand, Second
 from imgops.api.files import write
 from imgops.errors import ImgopsError, OperandError, ReadError, WriteError
 from imgops.files.publish import Output, publishing
+from imgops.formats import open_bytes
+from imgops.formats.identify import GZIP_SIGNATURE
 from imgops.report.text import verdict_lines
-from imgops.spec.filetypes import SIGNATURE_BYTES, recognise
-from imgops.spec.options import VerdictOptions, WriteOptions
+from imgops.spec.dtypes import full_scale
+from imgops.spec.filetypes import FILE_TYPES, SIGNATURE_BYTES, recognise
+from imgops.spec.header import Place
+from imgops.spec.options import Options, VerdictOptions, WriteOptions
 from imgops.spec.verdict import Verdict
 
 _UPDATE = "if the actual image is right, run pytest --imgops-update"
@@ -35,26 +39,34 @@ def assert_equal(expected: Operand, actual: Second, **options: Unpack[VerdictOpt
 def assert_snapshot(
     actual: Operand, stem: Path, folder: Path, update: bool, /, **options: Unpack[VerdictOptions]
 ) -> None:
-    """Hold `actual` against STEM.png or STEM.npy, or under `update` make it that. Only a failure fills `folder`."""
+    """Hold `actual` against the file STEM.EXT, or under `update` make it that. Only a failure fills `folder`."""
     __tracebackhide__ = True
     saved = _save(actual, folder, options)  # as a file, an array meets its baseline as a picture
     baseline = Path(f"{stem}{saved.suffix}")
-    of_other_kind = Path(f"{stem}{'.npy' if saved.suffix == '.png' else '.png'}")
+    others = (Path(f"{stem}.{kind}") for kind in FILE_TYPES if f".{kind}" != saved.suffix)
+    of_other_kinds = [path for path in others if path.exists()]
+    is_kept_as_it_is = saved.suffix not in (".png", ".npy")
+    if not update and is_kept_as_it_is and of_other_kinds and not baseline.exists():
+        # Snapshots of version 1 hold every such file as PNG or NPY, until an update replaces them.
+        original, saved = saved, _converted(saved, folder, options)
+        original.unlink()
+        baseline = Path(f"{stem}{saved.suffix}")
     if update:
         if not _passes(baseline, saved, options):
             verdict(saved, saved, **options)  # a bad option or mask raises here, and costs no baseline
             with publishing(Output(str(baseline), str(baseline.absolute()), replace=True), sync=True) as file:
                 file.write(saved.read_bytes())
-        of_other_kind.unlink(missing_ok=True)
-    elif problem := _snapshot_problem(baseline, of_other_kind, saved, options):
+        for path in of_other_kinds:
+            path.unlink()
+    elif problem := _snapshot_problem(baseline, of_other_kinds, saved, options):
         raise AssertionError("\n  ".join([*problem, f"actual: {saved}", _UPDATE]))
     saved.unlink()
 
 
-def _snapshot_problem(baseline: Path, of_other_kind: Path, saved: Path, options: VerdictOptions) -> list[str]:
+def _snapshot_problem(baseline: Path, of_other_kinds: list[Path], saved: Path, options: VerdictOptions) -> list[str]:
     if not baseline.exists():
-        if of_other_kind.exists():
-            return [f"the actual image is of another type or shape than its baseline {of_other_kind}"]
+        if of_other_kinds:
+            return [f"the actual image is of another type or shape than its baseline {of_other_kinds[0]}"]
         return [f"there is no baseline {baseline}"]
     if result := verdict(baseline, saved, **options):
         return []
@@ -84,21 +96,39 @@ def _explain(result: Verdict, expected: Operand, actual: Second, folder: Path, o
     return [*lines, f"highlight: {highlight}"] if os.path.exists(highlight) else lines
 
 
-def _png_bytes(actual: Any) -> bytes | None:
-    """If it is a PNG file, or the bytes of one."""
+def _file_bytes(actual: Any) -> bytes | None:
+    """Return the bytes of a file that is given by its path or as bytes."""
     if isinstance(actual, str | os.PathLike) and os.path.isfile(actual):
-        with open(actual, "rb") as file:
-            start = file.read(SIGNATURE_BYTES)
-            return start + file.read() if recognise(start) == "png" else None
-    return bytes(actual) if isinstance(actual, bytes | bytearray) and recognise(bytes(actual)) == "png" else None
+        return Path(actual).read_bytes()
+    return bytes(actual) if isinstance(actual, bytes | bytearray) else None
+
+
+def _format_to_keep(data: bytes) -> str | None:
+    """Return the format of a PNG, or of an image file with metadata that converting it would lose."""
+    kind = "fits" if data.startswith(GZIP_SIGNATURE) else recognise(data[:SIGNATURE_BYTES])  # only FITS is read gzipped
+    if kind in ("png", "exr", "fits"):
+        return kind
+    if kind not in FILE_TYPES or FILE_TYPES[kind].tensors:
+        return None
+    with closing(open_bytes(data, "the actual image", Options())) as source:
+        form, metadata = source.header.form, source.header.metadata
+    of_scale = form.bits or form.has_scale or form.full_scale != full_scale(form.dtype) or form.unit_names
+    of_axes = form.axes or form.channel_names or form.place != Place() or metadata.spacing or metadata.durations
+    return kind if of_scale or of_axes or form.masked or form.nodata is not None else None
 
 
 def _save(actual: Any, folder: Path, options: VerdictOptions) -> Path:
-    """Write `actual` as a PNG, or as NPY if PNG cannot hold it."""
-    actual, keywords = _rereadable(actual), WriteOptions()
-    if png := _png_bytes(actual):  # as it is, so that options such as `palette_index` find what they are about
-        (path := folder / "actual.png").write_bytes(png)
+    """Write `actual` into the folder, byte for byte where a verdict or an option would miss what converting loses."""
+    actual = _rereadable(actual)
+    if (data := _file_bytes(actual)) and (kind := _format_to_keep(data)):
+        (path := folder / f"actual.{kind}").write_bytes(data)
         return path
+    return _converted(actual, folder, options)
+
+
+def _converted(actual: Any, folder: Path, options: VerdictOptions) -> Path:
+    """Write `actual` as a PNG, or as NPY if PNG cannot hold it."""
+    keywords = WriteOptions()
     if layouts := options.get("layout"):
         keywords["layout"] = (layouts.split(",") if isinstance(layouts, str) else layouts)[-1]
     try:

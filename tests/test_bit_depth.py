@@ -218,3 +218,10 @@ def test_photos_of_other_depths_share_no_statistics():
     save("in/a.png", SIXTEEN_BITS)
     deep("in/b.avif", TEN_BITS)
     refused("normalize in --shared -o out", "a.png has 16 bits but", "b.avif has 10 bits")
+
+
+@pytest.mark.parametrize(("formula", "white"), [("a", 65535), ("max(a,a)", 65535), ("(a+a)//2", 65535), ("a//a", 1)])
+def test_a_formula_in_a_deep_photos_units_is_stretched(formula, white):
+    Path("white.avif").write_bytes(imagecodecs.avif_encode(np.full((4, 4, 3), 1023, "uint16"), 100, bitspersample=10))
+    imgops.run("calc", formula, {"a": "white.avif"}, dtype="uint16", verify=True, output="out.png")
+    assert np.unique(imagecodecs.png_decode(Path("out.png").read_bytes())).tolist() == [white]

@@ -257,3 +257,11 @@ def test_a_master_dark_keeps_an_exposure_that_varies_a_little(second, stated):
     save_fits("darks/2.fits", EXPTIME=second)
     command("combine darks --method median -o master.fits")
     assert fits.getheader("master.fits").get("EXPTIME") == stated
+
+
+def test_darks_of_other_exposures_make_no_master():
+    save_fits("darks/1.fits", EXPTIME=30, IMAGETYP="Dark")
+    save_fits("darks/2.fits", EXPTIME=300, IMAGETYP="Dark")
+    refused("combine darks -o master.fits", "30 s", "300 s", "--ignore-metadata exposure")
+    command("combine darks --ignore-metadata exposure -o master.fits")
+    command("combine darks --method sum -o total.fits")

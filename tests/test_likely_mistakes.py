@@ -49,6 +49,17 @@ def test_adding_a_transparent_logo_shows_how_to_lay_it_over():
     assert imgops.add("photo.png", "it's.png", alpha_channel="keep")[0, :, 3].tolist() == [255, 51, 0]
 
 
+@pytest.mark.parametrize(("photo", "logo"), [(257, 1), (1, 257)])
+def test_the_formula_for_compositing_serves_mixed_depths(photo, logo):
+    def deepened(samples, factor):
+        return np.array(samples, "uint8" if factor == 1 else "uint16") * factor
+
+    save("photo.png", deepened([[[100, 100, 100]]], photo))
+    save("logo.png", deepened([[[200, 0, 100, 51]]], logo))
+    command("", *advised_command("add photo.png logo.png --mixed scale -o out.png"), "-o", "over.png")
+    same(load("over.png"), deepened([[[120, 80, 100]]], 257))
+
+
 def test_adding_premultiplied_light_is_ordinary():
     save_exr("plate.exr", f32([[[0.25, 0.25, 0.25]]]))
     save_exr("glow.exr", f32([[[0.5, 0, 0, 0]]]))

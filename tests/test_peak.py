@@ -117,3 +117,12 @@ def test_nodata_does_not_take_away_the_peak():
     save("a.tif", f32([[0.5, -9999]]), extratags=geotags(-9999))
     save("b.tif", f32([[0.25, -9999]]), extratags=geotags(-9999))
     assert imgops.verdict("a.tif", "b.tif").peak == 1
+
+
+def test_a_requirement_does_not_skip_bright_colours_that_differ():
+    save_render("a.exr", 2, Z=0.5)
+    save_render("black.exr", 0, Z=0.5)
+    save_render("deeper.exr", 2, Z=0.5001)
+    refused("compare a.exr black.exr --require psnr>=60", "a.exr", "--peak")
+    command("compare a.exr black.exr --require psnr>=60 --peak 2", code=1)
+    command("compare a.exr deeper.exr --require psnr>=60")

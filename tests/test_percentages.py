@@ -34,6 +34,11 @@ u8, u16, f32 = np.uint8, np.uint16, np.float32
         (u8([[10, 20]]), "add a.tif 10 --scale 50%", u8([[10, 15]])),
         (f32([[500, 900]]), "multiply a.tif 50%", f32([[250, 450]])),  # a factor needs no full scale
         (u8([[127, 128]]), "calc a>t a=a.tif t=50%", u8([[0, 255]])),
+        (u8([[10, 20]]), "calc where(a>15,w,0) a=a.tif w=100%", u8([[0, 255]])),
+        (u8([[10, 20]]), "calc (a>15)*w a=a.tif w=20%", u8([[0, 51]])),
+        (u8([[10, 20]]), "calc a*where(a>15,k,1) a=a.tif k=50%", f32([[10, 10]])),
+        (u8([[10, 20]]), "calc 10/a>k a=a.tif k=60%", u8([[255, 0]])),
+        (u8([[127, 128]]), "calc (a+a)/2>t a=a.tif t=50%", u8([[0, 255]])),
         (u8([[10, 20]]), "calc a*k a=a.tif k=50%", f32([[5, 10]])),
     ],
 )
@@ -97,9 +102,10 @@ def test_quantized_and_real_values_have_no_full_scale():
     refused("compare a.tif 50% --op gt --mixed scale -o out.tif", "a.tif", "real values", "50%")
 
 
-def test_a_percentage_in_a_formula_must_have_one_meaning():
-    with pytest.raises(imgops.UsageError, match="both as a factor and as a sample's value"):
-        imgops.calc("a * p + p", {"a": u8([1]), "p": "10%"})
+@pytest.mark.parametrize("formula", ["a * p + p", "abs(a - 9) / 255 > p", "a * 0.0039 + p"])
+def test_a_percentage_in_a_formula_must_have_one_meaning(formula):
+    with pytest.raises(imgops.UsageError, match="a share of 1 or of full scale"):
+        imgops.calc(formula, {"a": u8([1]), "p": "10%"})
 
 
 def test_a_given_peak_is_the_full_scale_of_a_verdict():

@@ -1,5 +1,6 @@
 """The fixture `image_snapshot`, run by a pytest inside this one, and the pictures that `assert_equal` leaves."""
 
+import gzip
 import io
 import re
 import subprocess
@@ -9,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
+from support_science import save_fits
 
 import imgops
-from imgops.testing import assert_equal
+from imgops.testing import assert_equal, assert_snapshot
 
 BASELINES = Path("__snapshots__/test_page")
 PRELUDE = """
@@ -198,3 +201,40 @@ def test_assert_equal_leaves_pictures_only_when_it_fails(tmp_path, monkeypatch):
         assert_equal(Image.fromarray(shot(100)), 7)
     with pytest.raises(AssertionError, match=r"highlight: mine\.png"):
         assert_equal(shot(100), actual, highlight="mine.png")
+
+
+def snapshot(actual, update=False, **options):
+    assert_snapshot(actual, BASELINES / "x", Path(tempfile.mkdtemp(dir=".")), update, **options)
+
+
+def test_a_snapshot_keeps_the_unit_of_a_fits_file():
+    save_fits("adu.fits", BUNIT="adu")
+    save_fits("electron.fits", BUNIT="electron")
+    snapshot("adu.fits", update=True)
+    snapshot(gzip.compress(Path("adu.fits").read_bytes()))
+    assert names() == ["x.fits"]
+    with pytest.raises(AssertionError, match="is in electron"):
+        snapshot("electron.fits")
+
+
+def test_a_snapshot_keeps_a_declared_depth_and_converts_a_plain_tiff():
+    for name, value in ("a.tif", 3000), ("b.tif", 3050):
+        tifffile.imwrite(name, np.full((4, 6), value, "uint16"), bitspersample=12)
+    snapshot("a.tif", update=True)
+    with pytest.raises(AssertionError, match="peak 4095"):
+        snapshot("b.tif", tolerance="1%")
+    tifffile.imwrite("plain.tif", shot(9))
+    snapshot("plain.tif", update=True)
+    assert names() == ["x.png"]
+
+
+def test_a_version_1_snapshot_of_such_a_file_serves_until_it_is_updated():
+    BASELINES.mkdir(parents=True)
+    np.save(BASELINES / "x.npy", np.full((4, 6), 100, "float32"))
+    save_fits("same.fits", 100)
+    save_fits("other.fits", 101)
+    snapshot("same.fits")
+    with pytest.raises(AssertionError, match="24 of 24"):
+        snapshot("other.fits")
+    snapshot("same.fits", update=True)
+    assert names() == ["x.fits"]

@@ -9,7 +9,7 @@ from imgops.spec.recipe import Recipe
 
 Layers = dict[str, list[int]]  # each layer's name, and its colour channels
 
-_COLOUR_LAYER = "RGB"
+COLOUR_LAYER = "RGB"
 
 
 def layers_of(inputs: Inputs, recipe: Recipe) -> Layers:
@@ -18,7 +18,7 @@ def layers_of(inputs: Inputs, recipe: Recipe) -> Layers:
     exr = next((each.form for each in headers if each.format == "exr" and each.form.colours == recipe.colours), None)
     layers: Layers = {}
     for index, name in enumerate(exr.channel_names[: exr.colours] if exr else ()):
-        unlayered = _COLOUR_LAYER if name.upper() in ("R", "G", "B") else name
+        unlayered = COLOUR_LAYER if name.upper() in ("R", "G", "B") else name
         layers.setdefault(name.rpartition(".")[0] or unlayered, []).append(index)
     return layers if len(layers) > 1 else {}
 
@@ -26,7 +26,7 @@ def layers_of(inputs: Inputs, recipe: Recipe) -> Layers:
 def with_layers(inputs: Inputs, recipe: Recipe, layers: Layers, names: Sequence[str]) -> Inputs:
     """Return the inputs with only these layers. Alpha goes with R, G and B, or else with the first layer."""
     colours = [channel for name in names for channel in layers[name]]
-    with_alpha = (_COLOUR_LAYER if _COLOUR_LAYER in layers else next(iter(layers))) in names
+    with_alpha = (COLOUR_LAYER if COLOUR_LAYER in layers else next(iter(layers))) in names
     given, sources = list(inputs.given), list(inputs.sources)
     for index in recipe.with_role("operand"):
         operand, layout = recipe.operands[index], inputs.options["layout"][-1 if index else 0]

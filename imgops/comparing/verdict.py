@@ -9,7 +9,7 @@ import numpy as np
 from imgops.comparing import positions
 from imgops.comparing.differences import DifferenceProbe, Differences, Worst
 from imgops.comparing.home import VERDICT
-from imgops.comparing.layers import Layers, layers_of, with_layers
+from imgops.comparing.layers import COLOUR_LAYER, Layers, layers_of, with_layers
 from imgops.comparing.metrics import Metrics
 from imgops.comparing.parts import over_parts, parts_of, with_part
 from imgops.comparing.sides import Sides, sides_of
@@ -97,6 +97,10 @@ def _judge_layers(inputs: Inputs, recipe: Recipe, layers: Layers, settings: Pass
             rest = judged(with_peak, [name for name in operation.metrics if name in NEED_A_PEAK])
             verdict = verdict._replace(psnr=inf if rest.max == 0 else rest.psnr, ssim=rest.ssim, peak=rest.peak)
             notes.append(f"PSNR and SSIM skip {', '.join(without_peak)}, whose peak is not known")
+    # A requirement that skipped the picture itself would pass an all-black render.
+    skips_colours = COLOUR_LAYER in without_peak and any(each.metric in NEED_A_PEAK for each in operation.requirements)
+    if skips_colours and verdict.max and judged([COLOUR_LAYER], ()).max:
+        raise _refuse_without_peak(inputs)
     equal = verdict.equal or (not operation.limits_differing and verdict.max != inf)
     for name in layers if operation.requirements else ():
         applying = [each for each in operation.requirements if name in with_peak or each.metric not in NEED_A_PEAK]

@@ -117,8 +117,10 @@ def _keeps_unit(terms: Sequence[Term], call: Call) -> bool:
         is_alpha = term.channel is not None and term.channel >= call.operands[term.operand].colours
         return 0 if is_alpha or form.boolean else 1 if form.unit_names else if_not_stated
 
-    # An operand that states no unit may be in that of the others, or in none.
-    return all(unit_powers(terms, partial(power, if_not_stated=guess))[-1] == 1 for guess in (0, 1))
+    # Beside an operand that states a unit, one that states none may be in that unit, or in none.
+    any_is_stated = any(call.form(index).unit_names for index in range(len(call.sides)))
+    guesses = (0, 1) if any_is_stated else (1,)
+    return all(unit_powers(terms, partial(power, if_not_stated=guess))[-1] == 1 for guess in guesses)
 
 
 def _makes_missing(terms: Sequence[Term], call: Call, exact: bool) -> bool:

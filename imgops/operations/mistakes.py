@@ -87,7 +87,7 @@ def refuse_idle_number(operation: Arithmetic, call: Call, store: Store) -> None:
     percent = ",".join(f"{float(100 * number):g}%" for number in numbers)
     raise OperandError(
         f"{call.name(0)} is {a.dtype}, so {typed} would be rounded away and change no sample; "
-        f"give {percent} for a share of full scale, or --dtype float32 to keep fractions"
+        f"give {percent} if that number is a share of full scale, or --dtype float32 to keep fractions"
     )
 
 
@@ -104,10 +104,11 @@ def require_opaque_b(recipe: Recipe, names: Sequence[str]) -> Passes[None]:
     a, b = recipe.operands[:2]
     if not (yield TranslucencyProbe(1, full_scale(b.dtype))).found:
         return
-    formula = f"a + (b - a) * b[{b.colours}] / {full_scale(b.dtype)}"
+    formula = f"a + (b - a) * b[{b.colours}] / {full_scale(b.seen_as)}"
+    mixed = " --mixed scale" if a.rescale or b.rescale else " --mixed raw" if a.dtype != b.dtype else ""
     operands = " ".join(map(quote, (f"a={names[0]}", f"b={names[1]}")))
     raise OperandError(
         f"{names[1]} has transparent pixels but {names[0]} has no alpha; use --alpha-channel drop to add the colours "
         f"alone, or --alpha-channel keep to give the sum that alpha; to lay one over the other, use "
-        f"imgops calc '{formula}' {operands} --alpha-channel drop --dtype {a.dtype}"
+        f"imgops calc '{formula}' {operands} --alpha-channel drop --dtype {a.seen_as}{mixed}"
     )

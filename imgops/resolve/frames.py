@@ -219,7 +219,8 @@ def agreed_frames(files: Sequence[tuple[Header, Along]], options: Options, role:
             _require_same_metadata([kinds[key][0], header], role, options, needs)
         if "page" in along and role == "operand":
             _require_pages_to_agree(header, options, needs)
-    if role == "dark":
+    makes_master_dark = role == "operand" and options["method"] != "sum"
+    if role == "dark" or (makes_master_dark and all(each.metadata.calibration_frame == "dark" for each, _ in files)):
         _require_same_exposure([header for header, _ in files], options, needs)
     require_same_scale([Given("operand", frame) for frame in frames], options, needs)
 

@@ -43,8 +43,8 @@ class Percentages:
         uses = uses_as_sample_value(formula.terms, place, [index for index, each in enumerate(numbers) if each])
         if len(uses) > 1:
             raise UsageError(
-                f"the formula uses {formula.names[place]} both as a factor and as a sample's value, so its percentage "
-                "could mean either; give a plain number"
+                f"in this formula, the percentage {formula.names[place]} could be a share of 1 or of full scale; "
+                "give a plain number"
             )
         return True not in uses
 

@@ -13,6 +13,7 @@ _IN_ONE_UNIT: frozenset[Op] = frozenset(
     {"+", "-", "%", "negative", "positive", "abs", "min", "max", "clip", "round", "floor", "where"}
 )
 _COMPARISONS: frozenset[Op] = frozenset({"eq", "ne", "gt", "ge", "lt", "le"})
+_SMALLEST_FULL_SCALE = 127
 
 
 def _value_args(term: Term) -> tuple[int, ...]:
@@ -55,20 +56,32 @@ def unit_powers(terms: Sequence[Term], power_of_operand: Callable[[Term], Power]
     return powers
 
 
-def uses_as_sample_value(terms: Sequence[Term], operand: int, numbers: Sequence[int]) -> set[bool]:
-    """Return, over all uses of a number, whether it is added to or compared with an image's values.
+def _rescales(term: Term, terms: Sequence[Term]) -> bool:
+    """Return whether a term divides by a number so large, or multiplies by one so small, that it may be full scale."""
+    if term.op in ("/", "//"):
+        return any(number >= _SMALLEST_FULL_SCALE for number in terms[term.args[1]].number)
+    factors = (number for arg in term.args for number in terms[arg].number)
+    return term.op == "*" and any(0 < factor <= 1 / _SMALLEST_FULL_SCALE for factor in factors)
 
-    `numbers` are the places of all the operands that are numbers. In `a > 2 * t`, t is such a value; in
-    `(1 - k) * a` and `a / b > k`, k is not.
+
+def uses_as_sample_value(terms: Sequence[Term], operand: int, numbers: Sequence[int]) -> set[bool]:
+    """Return, over all uses of a number, whether it is added to, compared with or written as an image's values.
+
+    `numbers` are the places of all the operands that are numbers. In `a > 2 * t` and `where(a > 9, t, 0)`, t is such a
+    value; in `(1 - k) * a` and `a / b > k`, k is not. In `a / 255 > t` there is no telling, so both answers are given.
     """
     powers = unit_powers(terms, lambda term: 0 if term.operand in numbers else 1)
-    has_image, has_number, uses = list[bool](), list[bool](), set[bool]()
+    has_image, has_number, is_rescaled, uses = list[bool](), list[bool](), list[bool](), set[bool]()
     for term in terms:
-        is_operand = term.op == "operand"
-        has_image.append((is_operand and term.operand not in numbers) or any(has_image[arg] for arg in term.args))
-        holds_number = (is_operand and term.operand == operand) or any(has_number[arg] for arg in term.args)
-        has_number.append(holds_number and not has_image[-1])
-        if holds_number and has_image[-1]:  # here the number first meets an image
+        args, is_operand = _value_args(term), term.op == "operand"
+        holds_image = (is_operand and term.operand not in numbers) or any(has_image[arg] for arg in args)
+        holds_number = (is_operand and term.operand == operand) or any(has_number[arg] for arg in args)
+        is_rescaled.append(holds_image and (_rescales(term, terms) or any(is_rescaled[arg] for arg in args)))
+        if holds_number and holds_image:  # here the number first meets an image
             sets_against = term.op in _IN_ONE_UNIT or term.op in _COMPARISONS
-            uses.add(sets_against and _common_power(powers[arg] for arg in _value_args(term)) == 1)
-    return uses
+            is_value = sets_against and _common_power(powers[arg] for arg in args) == 1
+            uses |= {True, False} if is_value and is_rescaled[-1] else {is_value}
+        is_plain_truth = term.op in CONDITIONS
+        has_image.append(holds_image and not is_plain_truth)
+        has_number.append(holds_number and not holds_image and not is_plain_truth)
+    return uses | {True} if has_number[-1] else uses
