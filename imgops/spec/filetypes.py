@@ -58,6 +58,7 @@ FILE_TYPES = {
 WRITTEN_EXTENSIONS = tuple(dict.fromkeys(e for t in FILE_TYPES.values() if t.dtypes for e in t.extensions))
 CONTAINERS = ("npz", "safetensors")  # the formats that hold tensors by key
 CONCATENATED = ("png", "jpg")  # images of these formats that follow each other in a file are its pages
+BARE_JPEG_XL = b"\xff\x0a"  # how a JPEG XL without boxes starts; so short that other bytes have it by chance
 DUMP_EXTENSIONS = ("bin", "raw", "dat")
 _GZIP_EXTENSIONS = ("fits.gz", "fit.gz", "fts.gz")  # only read
 _UNSUPPORTED_EXTENSIONS = (

@@ -293,8 +293,7 @@ def metrics(value: Any) -> tuple[str, ...]:
 
 def metadata_kinds(value: Any) -> tuple[str, ...]:
     """Parse the kinds of metadata that --ignore-metadata names."""
-    items = value if isinstance(value, tuple | list | set | frozenset) else [value]
-    names = [name.strip().lower().replace("colour", "color") for item in items for name in str(item).split(",")]
+    names = [name.strip().lower().replace("colour", "color") for item in _items(value) for name in str(item).split(",")]
     if unknown := [name for name in names if name not in (*METADATA_KINDS, "all")]:
         raise ValueError(f"there is no kind {unknown[0]!r}; expected all, or some of {', '.join(METADATA_KINDS)}")
     return tuple(kind for kind in METADATA_KINDS if kind in names or "all" in names)

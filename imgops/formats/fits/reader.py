@@ -11,6 +11,7 @@ import numpy as np
 
 from imgops.errors import ReadError
 from imgops.formats.fits import hdus, meaning, tiles, wcs
+from imgops.formats.fits.cards import Card
 from imgops.formats.fits.hdus import STORED_TYPES, Hdu
 from imgops.formats.fits.meaning import Axis, FitsMetadata
 from imgops.formats.fits.scaling import Scaling
@@ -102,11 +103,9 @@ def _for_each_page(of_extensions: Sequence[T], pages: int) -> tuple[T, ...]:
     return tuple(value for value in of_extensions for _ in range(pages // len(of_extensions)))
 
 
-def _wcs_of_pages(own: FitsMetadata, pages: int) -> tuple[Wcs | None, ...]:
-    """Return one WCS for all the pages, or one for each. A calibration frame's says only where the telescope stood."""
-    if own.calibration_frame:
-        return ()
-    systems = [wcs.celestial_wcs(each) for each in own.wcs_of_extensions or [wcs.wcs_cards(own.cards)]]
+def _wcs_of_pages(wcs_of_images: Sequence[Sequence[Card]], pages: int) -> tuple[Wcs | None, ...]:
+    """Return one WCS for all the pages, or one for each, given each image's WCS cards."""
+    systems = [wcs.celestial_wcs(each) for each in wcs_of_images]
     if len(set(systems)) == 1:
         return (systems[0],) if systems[0] else ()
     return _for_each_page(systems, pages)
@@ -147,13 +146,15 @@ def _header(
     )
     types = [meaning.axis_type(hdu, number) for number in numbers]
     bands = channels > 1 and (channels != 3 or meaning.CHANNEL in types)
-    linear_axes = [axis for each in each_alone for axis in wcs.linear_axes(each.cards, hdu.lengths)]
+    wcs_of_images = own.wcs_of_extensions or [wcs.wcs_cards(own.cards)]
+    linear_axes = [axis for each in wcs_of_images for axis in wcs.linear_axes(each, hdu.lengths)]
     metadata = Metadata(
         bands=bands,
         exposure=_mean_exposure(each_alone),
         calibration_frame=own.calibration_frame,
         bayer_pattern=own.bayer_pattern,
-        wcs=_wcs_of_pages(own, form.shape[0]),
+        # A calibration frame's WCS says only where the telescope stood.
+        wcs=() if own.calibration_frame else _wcs_of_pages(wcs_of_images, form.shape[0]),
         linear_axes=tuple(linear_axes) if any(linear_axes) else (),
         page_unit_names=() if in_one_unit else _for_each_page(unit_names, form.shape[0]),
         fits=own,

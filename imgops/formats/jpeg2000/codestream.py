@@ -1,5 +1,6 @@
 """What a JPEG 2000 codestream holds: its size and type, whether it is whole, and whether it is lossy."""
 
+from functools import cache, partial
 from typing import NamedTuple
 
 from imgops.formats.jpeg2000 import markers
@@ -47,12 +48,16 @@ def _is_lossless(size: Size, contents: Contents, number: int) -> bool:
 
 
 def _is_lossy(request: Request, size: Size, contents: Contents) -> bool:
-    """Tell whether the file may have lost anything.
+    """Tell whether the file may have lost anything. Raise ValueError if packets are missing.
 
     Reading the packet headers is slow, and only a mask is read differently for being lossless. So a file counts as
     lossy unless the command has a mask.
     """
-    return not (request.may_be_mask and all(_is_lossless(size, contents, number) for number in contents.tiles))
+    is_lossless = cache(partial(_is_lossless, size, contents))
+    for number, tile in contents.tiles.items():
+        if not tile.shows_a_cut:
+            is_lossless(number)  # for its check that no packet is missing
+    return not (request.may_be_mask and all(map(is_lossless, contents.tiles)))
 
 
 def read_codestream(request: Request, data: bytes, is_ycc: bool) -> Codestream:
@@ -72,7 +77,4 @@ def read_codestream(request: Request, data: bytes, is_ycc: bool) -> Codestream:
     if bits + 1 > 31:
         raise request.unsupported(f"JPEG 2000 of {bits + 1} bits")
     contents = markers.read_contents(data, size)
-    for number, tile in contents.tiles.items():
-        if not tile.shows_a_cut:
-            _is_lossless(size, contents, number)  # for its check that no packet is missing
     return Codestream(data, contents.end, shape, bits + 1, bool(signed), subsampled, _is_lossy(request, size, contents))

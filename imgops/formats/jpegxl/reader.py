@@ -15,16 +15,16 @@ from imgops.formats.shared.request import Request
 from imgops.formats.shared.samples import declared_bits, orient, scale_bits, upright, with_plain_alpha
 from imgops.formats.shared.threaded import DecodedOnThreads
 from imgops.model import Array, Source
+from imgops.spec.filetypes import BARE_JPEG_XL
 from imgops.spec.header import Form, Header, Metadata
 
 _LARGEST_METADATA = 16 << 20
-_BARE_CODESTREAM = b"\xff\x0a"  # how a file without boxes starts
 _SIGNATURE_AND_SIZE_BYTES = 4
 
 
 def _boxes(data: bytes) -> Iterator[tuple[bytes, bytes | memoryview]]:
     """The boxes, with metadata inflated and a codestream's parts as if each were a whole one."""
-    for kind, body in [(b"jxlc", memoryview(data))] if data.startswith(_BARE_CODESTREAM) else boxes(data):
+    for kind, body in [(b"jxlc", memoryview(data))] if data.startswith(BARE_JPEG_XL) else boxes(data):
         if kind == b"jxlp":
             yield b"jxlc", body[4:]
         elif kind == b"brob" and bytes(body[:4]) in (b"Exif", b"xml "):
@@ -101,7 +101,7 @@ def _refuse_further_images(request: Request, data: bytes) -> None:
     A bare codestream does not state its length. Another one is known by the same signature and size at a place up to
     which the file can be decoded.
     """
-    if not data.startswith(_BARE_CODESTREAM):
+    if not data.startswith(BARE_JPEG_XL):
         request.refuse_image_at(end_of_first_file(data))
         return
     position = data.rfind(data[:_SIGNATURE_AND_SIZE_BYTES])

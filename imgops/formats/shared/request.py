@@ -6,13 +6,12 @@ from math import prod
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from imgops.errors import ReadError
-from imgops.spec.filetypes import FILE_TYPES, SIGNATURE_BYTES, recognise
+from imgops.spec.filetypes import BARE_JPEG_XL, FILE_TYPES, SIGNATURE_BYTES, recognise
 from imgops.spec.header import Shape
 from imgops.spec.options import Options
 
 T = TypeVar("T")
 
-_BARE_JPEG_XL = b"\xff\x0a"  # a signature so short that other bytes have it by chance
 _LONGEST_PADDING = 4096
 
 
@@ -64,7 +63,7 @@ class Request(NamedTuple):
         start = self.file.read(_LONGEST_PADDING + SIGNATURE_BYTES)
         after_padding = start.lstrip(b"\0\r\n")
         for candidate in (start, after_padding):  # some signatures start with zeros
-            if recognise(candidate) in formats and not candidate.startswith(_BARE_JPEG_XL):
+            if recognise(candidate) in formats and not candidate.startswith(BARE_JPEG_XL):
                 raise self.several_images()
 
     def limit(self, shape: Shape) -> None:
