@@ -74,6 +74,24 @@ def test_a_cut_file_is_not_copied_and_stops_pruning_but_not_the_rest(shots, bad)
     assert tree("baseline") == expected
 
 
+def test_a_baseline_with_a_sidecar_is_not_pruned(shots):
+    Path("baseline/gone.pgw").write_text("1\n0\n0\n-1\n0\n0\n")
+    assert "baseline/gone.png: has a sidecar" in command("accept baseline shots --prune", code=2).stderr
+    assert {"gone.png", "gone.pgw"} <= tree("baseline").keys()
+
+
+def test_a_baseline_that_cannot_be_removed_stops_the_pruning(shots, monkeypatch):
+    def remove(path, real=os.remove):
+        if os.path.basename(path) == "gone.png":
+            raise PermissionError(13, "Permission denied")
+        real(path)
+
+    save("baseline/later.png", GREY)
+    monkeypatch.setattr(os, "remove", remove)
+    assert "gone.png: cannot be removed" in command("accept baseline shots --prune", code=2).stderr
+    assert {"gone.png", "later.png"} <= tree("baseline").keys()
+
+
 def test_a_file_that_changes_after_it_was_judged_is_not_copied(shots, monkeypatch):
     monkeypatch.setattr(verdicts, "require_decodable", lambda batch, job, file: os.truncate(file.path, 60))
     before = tree("baseline")

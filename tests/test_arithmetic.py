@@ -143,6 +143,14 @@ def test_out_may_overlap_an_input(view, tiny_bands):
     same(out, expected)
 
 
+def test_out_may_be_an_input_moved_down_by_a_row(tiny_bands):
+    rows = noise((51, 9)) // 2
+    expected = rows[:-1] + 1
+    tiny_bands(64)
+    imgops.add(rows[:-1], 1, out=rows[1:], jobs=1)
+    same(rows[1:], expected)
+
+
 RGBA, OTHER = u8([[[10, 20, 30, 255], [5, 5, 5, 100]]]), u8([[[13, 20, 0, 250], [5, 5, 5, 100]]])
 
 

@@ -311,6 +311,18 @@ def test_nan_makes_samples_missing_where_the_format_can_say_so():
     assert (load("out.png").tolist(), result.clipped) == ([[1, 255, 0]], 1)
 
 
+def test_integers_that_float32_cannot_hold_are_not_rounded_on_the_way():
+    calc = partial(imgops.calc, mixed="raw")
+    operands = {"a": u8([0, 1, 3]), "b": f32([2**24] * 3)}  # from there on, float32 has only even numbers
+    same(calc("a + 16777216 > b", operands), u8([0, 255, 255]))
+    same(calc("a + 16777216 - b", operands, dtype="float32"), f32([0, 1, 3]))
+
+
+def test_a_number_is_not_rounded_to_float32_before_the_result_is():
+    a = np.arange(256, dtype=u8)
+    same(imgops.calc("a * 0.1", {"a": a}, dtype="float32"), f32([value * 0.1 for value in range(256)]))
+
+
 def test_folders_pair_and_the_first_that_is_no_number_names_the_outputs():
     a, b = save("a/one.png", noise()), save("b/one.tif", noise(seed=1))
     cli("calc -j1 -(k-max(a,b))+k k=2 a=a/ b=b/ --dtype uint8 -o out/")

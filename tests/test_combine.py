@@ -111,6 +111,12 @@ def test_extreme_floats():
     assert combine(method="std", dtype="float32").tolist()[3:] == [1, 0]
 
 
+def test_sigma_clip_takes_the_deviation_of_integers_for_at_least_1():
+    frames = [[10, 10], [10, 10], [10, 10], [10, 10], [14, 15]]  # 3 × 1.4826 lies between 4 and 5
+    assert imgops.combine(u8(frames), sigma_clip=3, dtype="float64").tolist() == [10.8, 10]
+    assert imgops.combine(np.float64(frames), sigma_clip=3).tolist() == [10, 10]
+
+
 def test_sums_of_very_many_frames_do_not_wrap():
     assert imgops.combine(np.full((70_000, 2), 65535, u16)).tolist() == [65535] * 2
     assert imgops.combine(np.full(70_000, -32768, i16)).tolist() == -32768

@@ -2,7 +2,9 @@
 
 import math
 import os
+from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given
@@ -95,6 +97,54 @@ def test_the_same_sample_is_not_equal_if_it_is_nodata_on_one_side():
     save("b.tif", u8([[0, 1]]), extratags=geotags())
     assert imgops.verdict("a.tif", "b.tif", tolerance=255).differing == 1
     assert imgops.verdict("a.tif", "b.tif", no_geo=True)
+
+
+def screenshot(channels):
+    """Large enough that runs of equal rows are passed over. Any alpha is opaque."""
+    picture = np.full((400, 300, channels), 100, u8)
+    picture[..., 3:] = 255
+    return picture
+
+
+def save_unfiltered(name, picture):
+    """Write a PNG in which no row depends on the one above."""
+    Path(name).write_bytes(imagecodecs.png_encode(picture, filter=imagecodecs.PNG.FILTER.NONE))
+    return picture
+
+
+@pytest.mark.parametrize("rows", [[0], [200], [399], [0, 150, 399]], ids=str)
+def test_large_pngs_that_share_most_rows_get_the_figures_of_the_whole_picture(rows):
+    changed = save_unfiltered("a.png", screenshot(3)).copy()
+    changed[rows, 7, 1] += 6
+    save_unfiltered("b.png", changed)
+    result = imgops.verdict("a.png", "b.png")
+    assert (result.equal, result.pixels, result.differing, result.max) == (False, 120_000, len(rows), 6)
+    assert result.bbox == (7, rows[0], 1, rows[-1] - rows[0] + 1)
+    assert result.mae == pytest.approx(6 * len(rows) / 360_000)
+
+
+@pytest.mark.parametrize(("alpha", "channels"), [(255, 3), (254, 4)])
+def test_alpha_counts_in_the_mean_even_if_it_shows_only_in_rows_that_both_pngs_share(alpha, channels):
+    picture = screenshot(4)
+    picture[20, 20, 3] = alpha
+    save_unfiltered("a.png", picture)
+    picture[390, 7, 1] += 6
+    save_unfiltered("b.png", picture)
+    assert imgops.verdict("a.png", "b.png").mae == pytest.approx(6 / (120_000 * channels))
+
+
+def test_large_pngs_with_the_same_rows_are_equal_whatever_follows_them():
+    save_unfiltered("a.png", screenshot(3))
+    Path("b.png").write_bytes(Path("a.png").read_bytes() + b"trailing")
+    result = imgops.verdict("a.png", "b.png")
+    assert (result.equal, result.pixels, result.differing) == (True, 120_000, 0)
+
+
+def test_rows_that_two_large_pngs_share_differ_under_other_scales():
+    changed = save_unfiltered("a.png", screenshot(3)).copy()
+    changed[399] = 50
+    save_unfiltered("b.png", changed)
+    assert imgops.verdict("a.png", "b.png", quant_a=(1, 0), quant_b=(2, 0)).differing == 399 * 300
 
 
 def test_json_is_strict_with_nan():

@@ -100,6 +100,13 @@ def test_small_calls_tell_numbers_apart_that_python_calls_equal():
         imgops.add(x, 0, scale=True)
 
 
+def test_a_repeated_small_call_reads_its_file_of_scales_again():
+    for scales, expected in ([1, 2], [10, 20]), ([3, 4], [30, 40]):
+        save("scales.npy", np.float32(scales))
+        real = imgops.add(np.int8([10, 10]), 0, quant_a="scales.npy,0", quant_axis=0, dtype="float32")
+        assert real.tolist() == expected
+
+
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
 def test_choosing_equals_numpys_however_often_the_condition_holds(dtype, share):

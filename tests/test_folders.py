@@ -159,6 +159,17 @@ def test_identical_pngs_are_still_decoded_where_that_could_matter():
     refused("compare a.png a.png", "damaged")
 
 
+@pytest.mark.parametrize("side", "ab")
+def test_identical_pngs_differ_if_a_sidecar_marks_a_sample_of_one_as_missing(side):
+    for name in ("a.png", "b.png"):
+        save(name, np.uint8([[7, 8, 9]]))
+    Path(f"{side}.png.aux.xml").write_text(
+        '<PAMDataset><PAMRasterBand band="1"><NoDataValue>7</NoDataValue></PAMRasterBand></PAMDataset>'
+    )
+    [record] = records("compare a.png b.png", code=1)
+    assert (record["status"], record["differing"]) == ("different", 1)
+
+
 def test_identical_and_other_pairs_keep_their_order_on_workers():
     for number in range(6):
         save(f"a/{number}.png", noise() // 64)

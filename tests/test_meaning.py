@@ -48,6 +48,22 @@ def test_places():
     assert imgops.verdict("a.fits", u8([[1]])).equal
 
 
+@pytest.mark.parametrize(
+    "grid",
+    [
+        lambda metres: rasterio.Affine(10, 0, 500000 + metres, 0, -10, 4000000),
+        lambda metres: rasterio.Affine(10, 0, 500000, 0, -10, 4000000 - metres),
+        lambda metres: rasterio.Affine(10 + metres / 100, 0, 500000, 0, -10, 4000000),
+    ],
+    ids=["moved east", "moved south", "stretched"],
+)
+def test_grids_may_be_a_thousandth_of_a_pixel_apart_and_no_more(grid):
+    for name, metres in ("a.tif", 0), ("near.tif", 0.009), ("far.tif", 0.011):
+        gdal_write(name, np.ones((1, 100, 100), u8), transform=grid(metres))
+    assert imgops.verdict("a.tif", "near.tif").equal
+    disagree("a.tif", "far.tif", "--ignore-metadata place")
+
+
 def test_units_and_their_real_values():
     gdal_write("a.tif", u16([[[1000, 3000]]]), attributes={"scales": [1e-4]})
     gdal_write("b.tif", u16([[[2000, 4000]]]), attributes={"scales": [1e-4], "offsets": [-0.1]})
@@ -95,6 +111,14 @@ def test_a_mask_marks_samples_missing_and_spares_every_value():
     assert written("normalize", "a.tif").measured == {"low": 0, "high": 250}
     assert imgops.verdict("a.tif", u8([[9, 250, 0, 5]]), verify=True).differing == 1
     assert imgops.verdict("a.tif", u8([[9, 250, 0, 5]]), no_geo=True).equal
+
+
+def test_a_nodata_value_that_is_asked_for_takes_the_place_of_a_mask():
+    gdal_write("a.tif", u8([[[9, 20]]]), valid=[[0, 1]])
+    written("add", "a.tif", 1, nodata=200)
+    with rasterio.open("out.tif") as file:
+        assert (file.nodata, file.read().tolist()) == (200, [[[200, 21]]])
+        assert file.mask_flag_enums == ([rasterio.enums.MaskFlags.nodata],)
 
 
 def test_bands_that_are_missing_alone_stay_so_beside_a_mask():

@@ -47,6 +47,18 @@ def test_what_is_still_true_carries_over(source, output):
         assert [float(dots) for dots in dpi] == pytest.approx([300, 150], abs=0.1)
 
 
+@pytest.mark.parametrize("output", ["png", "jpg", "tif", "webp"])
+def test_strip_leaves_no_position_in_exif_or_xmp_but_keeps_the_colour_space(output):
+    xmp = XMP.format(' exif:GPSLatitude="48,51.5N"').encode()
+    save("a.jpg", noise(), exif=exif_of({GPS: {1: "N"}}), xmp=xmp, icc_profile=SRGB)
+    imgops.run("add", "a.jpg", 1, output=f"kept.{output}")
+    imgops.run("add", "a.jpg", 1, output=f"stripped.{output}", strip=True)
+    with Image.open(f"kept.{output}") as kept, Image.open(f"stripped.{output}") as stripped:
+        assert (kept.info["xmp"], kept.getexif().get_ifd(GPS)) == (xmp, {1: "N"})
+        assert (stripped.info.get("xmp"), stripped.getexif().get_ifd(GPS)) == (None, {})
+        assert stripped.info["icc_profile"] == SRGB
+
+
 def test_xmp_goes_through_every_format_less_its_spent_orientation():
     save("0.jpg", noise(), exif=exif_of({274: 6}), xmp=XMP.format(' tiff:Orientation="6"').encode())
     names = ["0.jpg", "1.png", "2.webp", "3.tif", "4.jpg"]

@@ -95,6 +95,35 @@ def test_lcn_follows_its_definition(hole):
     )
 
 
+def test_lcn_per_channel_takes_each_channel_as_a_picture_of_its_own():
+    a = noise((13, 9, 3), "float64") * [1, 10, 100]
+    expected = np.dstack([lcn_by_definition(a[..., [channel]], 5, 1.5) for channel in range(3)])
+    np.testing.assert_allclose(
+        imgops.normalize(a, method="lcn", size=5, sigma=1.5, per_channel=True), expected, atol=1e-12
+    )
+
+
+def test_a_window_sees_the_original_neighbours_when_out_is_the_input(tiny_bands):
+    a = noise((60, 9, 1), "float64")
+    expected = lcn_by_definition(a, 5, 1.5)
+    tiny_bands(64)
+    assert imgops.normalize(a, method="lcn", size=5, sigma=1.5, out=a, jobs=1) is a
+    np.testing.assert_allclose(a, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [
+        ("l1", [[3 / 7, -5 / 17], [4 / 7, 12 / 17]]),
+        ("l2", [[3 / 5, -5 / 13], [4 / 5, 12 / 13]]),
+        ("max", [[3 / 4, -5 / 12], [1, 1]]),
+    ],
+)
+def test_per_channel_divides_each_channel_by_its_own_norm(method, expected):
+    a = np.float64([[[3, -5], [4, 12]]])
+    np.testing.assert_allclose(imgops.normalize(a, method=method, per_channel=True), [expected], rtol=1e-15)
+
+
 def test_lcn_of_flat_pages_is_exactly_zero():
     pages = np.float64([0.1, 77.7]).reshape(2, 1, 1, 1) * np.ones((20, 20, 3))
     assert not imgops.normalize(pages, method="lcn", verify=True).any()

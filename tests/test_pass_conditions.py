@@ -115,6 +115,23 @@ def test_float32_does_not_merge_scaled_fits_samples():
     assert imgops.verdict("a.fits", "b.fits", verify=True).differing == 1
 
 
+def test_float32_does_not_merge_the_scaled_samples_of_one_reference_for_a_folder():
+    Path("in").mkdir()
+    for name, last in ("reference.fits", 1), ("in/other.fits", 2), ("in/same.fits", 1):
+        hdu = fits.PrimaryHDU(np.int16([[0, last]]))
+        hdu.header.update(BSCALE=1e-3, BZERO=1e6)
+        hdu.writeto(name)
+    found = [(record["a"], record["differing"]) for record in records("compare in reference.fits", code=1)]
+    assert found == [("in/other.fits", 1), ("in/same.fits", 0)]
+
+
+def test_a_tolerance_under_1_adds_to_rtol_on_an_integer_image():
+    save("a.png", u8([[100, 100]]))
+    save("b.png", u8([[101, 102]]))
+    assert "--tolerance 50%" in command("compare a.png b.png --tolerance 0.5", code=2).stderr
+    assert records("compare a.png b.png --tolerance 0.5 --rtol 0.006", code=1)[0]["differing"] == 1
+
+
 @pytest.mark.parametrize("options", [{}, {"mixed": "scale"}])
 def test_float32_does_not_merge_scaled_raster_samples(options):
     for name, last in ("a.tif", 1), ("b.tif", 2):

@@ -95,6 +95,11 @@ def test_a_repeated_call_checks_its_own_samples():
         imgops.add(f32([500, 900]), "25%")
 
 
+def test_a_result_that_is_quantized_has_no_full_scale():
+    with pytest.raises(imgops.OperandError, match="quantized values, which have no full scale"):
+        imgops.add(f32([0.5]), "20%", quant_out=(0.01, 0), dtype="uint8")
+
+
 def test_quantized_and_real_values_have_no_full_scale():
     with pytest.raises(imgops.OperandError, match="quantized"):
         imgops.add(u8([1]), "20%", quant_a=(0.5, 3))

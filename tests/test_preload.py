@@ -116,6 +116,13 @@ def test_every_kind_of_call(place):
 
 
 @everywhere
+def test_a_window_reaches_the_neighbouring_pixels(place):
+    x = place.put(np.float32([[3, 4]]))
+    lrn = imgops.preload("normalize", x, method="lrn", region="within", size=3, alpha=1, beta=0.5, k=0)
+    np.testing.assert_allclose(back(lrn(x), place), [[0.6, 0.8]], rtol=1e-6)
+
+
+@everywhere
 def test_other_operands_are_refused(place):
     a = place.put(A)
     add = imgops.preload("add", a, a)

@@ -42,6 +42,17 @@ def test_overwrite_covers_a_file_that_another_run_writes_after_planning():
     same(load("out/a.png"), frames["a.png"] + 1)
 
 
+def test_a_file_that_appears_just_before_the_result_is_an_error_and_stays(monkeypatch):
+    def link_too_late(source, target, real=os.link, **options):
+        Path(target).write_text("another run's")
+        real(source, target, **options)
+
+    save("a.png", noise())
+    monkeypatch.setattr(os, "link", link_too_late)
+    assert "out.png: exists already" in command("add a.png 1 -o out.png", code=2).stderr
+    assert Path("out.png").read_text() == "another run's"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux reserves space")
 def test_space_is_reserved_without_growing_the_file():
     with publishing(Output("x", os.path.abspath("x")), least_size=4 << 20) as file:
