@@ -17,12 +17,12 @@ def row_type(channels: tuple[Channel, ...], columns: int) -> np.dtype[Any]:
 
 
 def compress(rows: Array) -> memoryview:
-    from isal import isal_zlib
+    from imgops.formats.shared.deflating import deflate
 
     plain = rows.view(np.uint8)
     sorted_bytes = np.concatenate([plain[0::2], plain[1::2]])
     sorted_bytes[1:] = np.diff(sorted_bytes) + np.uint8(_BIAS)
-    packed = isal_zlib.compress(sorted_bytes.data, 1)
+    packed = deflate(sorted_bytes.data)
     return memoryview(packed) if len(packed) < plain.size else plain.data  # a reader tells them apart by their size
 
 

@@ -5,6 +5,7 @@ import struct
 from isal import isal_zlib
 
 from imgops.formats.png.chunks import XMP_KEYWORD, chunk
+from imgops.formats.shared.deflating import deflate
 from imgops.formats.shared.metadata import exif_block, with_exif, xmp_packet
 from imgops.spec.header import Metadata
 
@@ -41,7 +42,7 @@ def metadata_chunks(metadata: Metadata, comment: str | None) -> bytes:
     chunks = [chunk(b"tEXt", b"Comment\0" + comment.encode("ascii"))] if comment else []
     chunks += [chunk(kind, body) for kind, body in metadata.png_colour if not (metadata.icc and kind == b"sRGB")]
     if metadata.icc:
-        chunks.append(chunk(b"iCCP", b"ICC profile\0\0" + isal_zlib.compress(metadata.icc)))
+        chunks.append(chunk(b"iCCP", b"ICC profile\0\0" + deflate(metadata.icc)))
     if metadata.resolution:
         sizes = (
             [round(dots / 0.0254) for dots in metadata.dpi] if metadata.dpi else list(map(round, metadata.resolution))

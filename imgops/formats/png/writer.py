@@ -11,13 +11,12 @@ from isal import isal_zlib
 from imgops.formats.png.chunks import END, Layout, chunk_parts, image_data, read_outline
 from imgops.formats.png.filters import NONE, SUB, UP
 from imgops.formats.png.metadata import metadata_chunks
+from imgops.formats.shared.deflating import deflate
 from imgops.formats.shared.protocol import Target, WholeEncoder
 from imgops.model import Array, Encoder, Region
 
 _ADLER_BASE = 65521
-_RAW_DEFLATE = -15
 _TRIAL_BYTES = 12 << 10
-_LEVEL = 1
 # Shares of the bytes left. Below the first two ISA-L is as fast; above the last the fixed code is too long.
 _DENSE_NOISE, _DENSE_PHOTOGRAPH, _INCOMPRESSIBLE = 0.3, 0.48, 0.85
 _FIXED_CODE_SLACK = 1.13
@@ -53,8 +52,7 @@ def _trial(rows: Array, pixel_bytes: int) -> tuple[float, int]:
     tried, above = rows[step // 2 :: step], rows[step // 2 - 1 : -1 : step]
     out = np.empty((len(tried), rows.shape[1] + 1), np.uint8)
     return min(
-        (len(isal_zlib.compress(_filter(tried, above, kind, pixel_bytes, out).data, _LEVEL)) / out.size, kind)
-        for kind in (NONE, SUB, UP)
+        (len(deflate(_filter(tried, above, kind, pixel_bytes, out).data)) / out.size, kind) for kind in (NONE, SUB, UP)
     )
 
 
@@ -93,9 +91,7 @@ class FastEncoder(Encoder):
         # The row above a band belongs to another thread.
         _filter(rows[:1], rows[:0], min(kind, SUB), pixel_bytes, filtered[:1])
         _filter(rows[1:], rows[:-1], kind, pixel_bytes, filtered[1:])
-        deflater = isal_zlib.compressobj(_LEVEL, wbits=_RAW_DEFLATE)
-        ending = isal_zlib.Z_FINISH if region[1].stop == layout.height else isal_zlib.Z_FULL_FLUSH
-        deflated = deflater.compress(filtered.data) + deflater.flush(ending)
+        deflated = deflate(filtered.data, raw=True, last=region[1].stop == layout.height)
         return Piece(deflated, isal_zlib.adler32(filtered.data), filtered.size)
 
     def write(self, file: BinaryIO, packed: Iterable[Piece]) -> None:
