@@ -9,14 +9,14 @@ import cv2
 from common import recompressed, scene
 
 import imgops
-from imgops.formats.png import writer
-from imgops.formats.png.chunks import Layout
-from imgops.model import whole
+from imgops.core.arrays import full_region
+from imgops.io.formats.png import writer
+from imgops.io.formats.png.chunks import Layout
 
 
 def encoded_bytes(picture):
     encoder, pages = writer.FastEncoder(Layout(picture.shape[1], picture.shape[0], 8, 2), b""), picture[None]
-    encoder.write(file := io.BytesIO(), [encoder.pack(whole(pages.shape), pages)])
+    encoder.write(file := io.BytesIO(), [encoder.pack(full_region(pages.shape), pages)])
     return file.tell()
 
 

@@ -8,13 +8,10 @@ from imgops.version import VERSION
 
 if TYPE_CHECKING:
     from imgops import testing
-    from imgops.api.arrays import absdiff, add, compare, divide, multiply, normalize, subtract, verdict
-    from imgops.api.commands import run
-    from imgops.api.files import read, write
-    from imgops.api.many import calc, combine
+    from imgops.api.arrays import absdiff, add, calc, combine, compare, divide, multiply, normalize, subtract, verdict
+    from imgops.api.files import read, run, write
     from imgops.api.preload import preload
-    from imgops.spec.result import Result
-    from imgops.spec.verdict import Verdict
+    from imgops.core.results import Result, Verdict
 
 __version__ = VERSION
 __all__ = [
@@ -45,9 +42,16 @@ __all__ = [
 ]
 
 
-_MODULES = {"run": "api.commands", "read": "api.files", "write": "api.files"}  # the rest are in api.arrays
-_MODULES |= {"calc": "api.many", "combine": "api.many", "preload": "api.preload"}
-_MODULES |= {"Result": "spec.result", "Verdict": "spec.verdict", "testing": "testing"}
+# Where each name is defined that is not in api.arrays.
+_MODULES = {
+    "read": "api.files",
+    "write": "api.files",
+    "run": "api.files",
+    "preload": "api.preload",
+    "Result": "core.results",
+    "Verdict": "core.results",
+    "testing": "testing",
+}
 
 
 def _load(name: str) -> Any:

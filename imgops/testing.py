@@ -7,24 +7,47 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from imgops.api.arrays import verdict
-from imgops.api.calls import Operand, Second
+from imgops.api.calls import ImageLike, ImageOrNumber
+from imgops.api.docstrings import with_keywords
 from imgops.api.files import write
+from imgops.core.dtypes import full_scale
+from imgops.core.filetypes import FILE_TYPES, SIGNATURE_BYTES, recognise
+from imgops.core.header import Placement
+from imgops.core.keywords import VerdictKeywords, WriteKeywords
+from imgops.core.options import ReadOptions
+from imgops.core.results import Verdict
 from imgops.errors import ImgopsError, OperandError, ReadError, WriteError
-from imgops.files.publish import Output, publishing
-from imgops.formats import open_bytes
-from imgops.formats.identify import GZIP_SIGNATURE
+from imgops.io.formats import open_bytes
+from imgops.io.formats.identify import GZIP_SIGNATURE
+from imgops.io.publish import Output, publishing
 from imgops.report.text import verdict_lines
-from imgops.spec.dtypes import full_scale
-from imgops.spec.filetypes import FILE_TYPES, SIGNATURE_BYTES, recognise
-from imgops.spec.header import Place
-from imgops.spec.options import Options, VerdictOptions, WriteOptions
-from imgops.spec.verdict import Verdict
 
 _UPDATE = "if the actual image is right, run pytest --imgops-update"
 
 
-def assert_equal(expected: Operand, actual: Second, **options: Unpack[VerdictOptions]) -> None:
-    """Fail, with the figures, unless `imgops.verdict(expected, actual, **options)` finds them equal."""
+@with_keywords(VerdictKeywords)
+def assert_equal(expected: ImageLike, actual: ImageOrNumber, **options: Unpack[VerdictKeywords]) -> None:
+    """Raise an AssertionError unless `imgops.verdict` finds the two images equal.
+
+    The message has the metrics, and the paths of a highlight and of the actual image, which are saved in a temporary
+    folder.
+
+    Parameters
+    ----------
+    expected : array, path, bytes, binary file or Pillow image
+        The reference.
+    actual : the same, or numbers
+        The image to check.
+    **options
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> assert_equal(np.uint8([[0, 10]]), np.uint8([[1, 10]]), tolerance=1)
+    """
     __tracebackhide__ = True  # pytest then shows the caller's line
     expected, actual = _rereadable(expected), _rereadable(actual)
     if result := verdict(expected, actual, **options):
@@ -37,7 +60,7 @@ def assert_equal(expected: Operand, actual: Second, **options: Unpack[VerdictOpt
 
 
 def assert_snapshot(
-    actual: Operand, stem: Path, folder: Path, update: bool, /, **options: Unpack[VerdictOptions]
+    actual: ImageLike, stem: Path, folder: Path, update: bool, /, **options: Unpack[VerdictKeywords]
 ) -> None:
     """Hold `actual` against the file STEM.EXT, or under `update` make it that. Only a failure fills `folder`."""
     __tracebackhide__ = True
@@ -63,7 +86,7 @@ def assert_snapshot(
     saved.unlink()
 
 
-def _snapshot_problem(baseline: Path, of_other_kinds: list[Path], saved: Path, options: VerdictOptions) -> list[str]:
+def _snapshot_problem(baseline: Path, of_other_kinds: list[Path], saved: Path, options: VerdictKeywords) -> list[str]:
     if not baseline.exists():
         if of_other_kinds:
             return [f"the actual image is of another type or shape than its baseline {of_other_kinds[0]}"]
@@ -73,7 +96,7 @@ def _snapshot_problem(baseline: Path, of_other_kinds: list[Path], saved: Path, o
     return [*_explain(result, baseline, saved, saved.parent, options), f"baseline: {baseline}"]
 
 
-def _passes(baseline: Path, saved: Path, options: VerdictOptions) -> bool:
+def _passes(baseline: Path, saved: Path, options: VerdictKeywords) -> bool:
     try:
         return baseline.exists() and verdict(baseline, saved, **options).equal
     except (ReadError, OperandError):  # the baseline is damaged, or of a type that cannot be compared
@@ -85,7 +108,9 @@ def _rereadable(operand: Any) -> Any:
     return (operand.read() or operand) if hasattr(operand, "read") else operand
 
 
-def _explain(result: Verdict, expected: Operand, actual: Second, folder: Path, options: VerdictOptions) -> list[str]:
+def _explain(
+    result: Verdict, expected: ImageLike, actual: ImageOrNumber, folder: Path, options: VerdictKeywords
+) -> list[str]:
     """The figures of a failed verdict, and the path of its highlight if one can be drawn."""
     lines = ["the actual image (B) differs from the expected (A)", *verdict_lines(result)]
     keywords: dict[str, Any] = dict(options)
@@ -110,14 +135,14 @@ def _format_to_keep(data: bytes) -> str | None:
         return kind
     if kind not in FILE_TYPES or FILE_TYPES[kind].tensors:
         return None
-    with closing(open_bytes(data, "the actual image", Options())) as source:
-        form, metadata = source.header.form, source.header.metadata
-    of_scale = form.bits or form.has_scale or form.full_scale != full_scale(form.dtype) or form.unit_names
-    of_axes = form.axes or form.channel_names or form.place != Place() or metadata.spacing or metadata.durations
-    return kind if of_scale or of_axes or form.masked or form.nodata is not None else None
+    with closing(open_bytes(data, "the actual image", ReadOptions())) as source:
+        spec, metadata = source.header.spec, source.header.metadata
+    of_scale = spec.bits or spec.has_scale or spec.full_scale != full_scale(spec.dtype) or spec.unit_names
+    of_axes = spec.axes or spec.channel_names or spec.place != Placement() or metadata.spacing or metadata.durations
+    return kind if of_scale or of_axes or spec.masked or spec.nodata is not None else None
 
 
-def _save(actual: Any, folder: Path, options: VerdictOptions) -> Path:
+def _save(actual: Any, folder: Path, options: VerdictKeywords) -> Path:
     """Write `actual` into the folder, byte for byte where a verdict or an option would miss what converting loses."""
     actual = _rereadable(actual)
     if (data := _file_bytes(actual)) and (kind := _format_to_keep(data)):
@@ -126,9 +151,9 @@ def _save(actual: Any, folder: Path, options: VerdictOptions) -> Path:
     return _converted(actual, folder, options)
 
 
-def _converted(actual: Any, folder: Path, options: VerdictOptions) -> Path:
+def _converted(actual: Any, folder: Path, options: VerdictKeywords) -> Path:
     """Write `actual` as a PNG, or as NPY if PNG cannot hold it."""
-    keywords = WriteOptions()
+    keywords = WriteKeywords()
     if layouts := options.get("layout"):
         keywords["layout"] = (layouts.split(",") if isinstance(layouts, str) else layouts)[-1]
     try:

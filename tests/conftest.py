@@ -29,11 +29,11 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def tiny_bands(monkeypatch):
     """Call it with sizes in bytes, so that a small picture is cut as a huge one would be."""
-    from imgops.engine import stream
+    from imgops.engine import bands
 
     def shrink(band, block=None):
-        monkeypatch.setattr(stream, "BAND_BYTES", band)
-        monkeypatch.setattr(stream, "BLOCK_BYTES", block or band)
+        monkeypatch.setattr(bands, "BAND_BYTES", band)
+        monkeypatch.setattr(bands, "BLOCK_BYTES", block or band)
 
     return shrink
 

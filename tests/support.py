@@ -14,6 +14,8 @@ import numpy as np
 import tifffile
 from PIL import Image
 
+from imgops.core.options import Options
+
 ROOT = Path(__file__).resolve().parent.parent
 IMGOPS = [sys.executable, "-m", "imgops"]
 INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32"]
@@ -132,3 +134,8 @@ def refused(words, *fragments, **options):
     assert (tree(), sorted(Path().rglob("*"))) == before
     assert all(fragment in message for fragment in fragments), message
     return message
+
+
+def read_options(**fields):
+    """What a format's reader is given when these fields of `Options` are set."""
+    return Options(given=tuple(fields), **fields).for_reading()

@@ -18,7 +18,7 @@ def command(words, *literal, code=0):
     printed, messages = io.StringIO(), io.StringIO()
     with (
         redirect_stdout(printed),
-        patch("imgops.cli.streams.messages", messages),
+        patch("imgops.cli.terminal.messages", messages),
         patch("imgops.cli.signals.Interruption.install"),
         patch("imgops.batch.workers.usable_cores", lambda: 1),
     ):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from support import read_options
 
 import imgops
-from imgops import formats
-from imgops.spec.options import Options
+from imgops.io import formats
 
 
 def read_bytes(data, **options):
@@ -17,7 +17,7 @@ def read_bytes(data, **options):
 
 
 def source_of(data, **options):
-    return formats.open_bytes(bytes(data), "input", Options(options))
+    return formats.open_bytes(bytes(data), "input", read_options(**options))
 
 
 def encode(samples, kind, **options):

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
+from support import read_options
 from support_batch import command
 
-from imgops import formats
-from imgops.formats.shared.protocol import Target
-from imgops.model import whole
-from imgops.spec.header import Input
-from imgops.spec.options import Options
+from imgops.core.arrays import full_region
+from imgops.core.inputs import InputFile
+from imgops.core.options import WriteOptions
+from imgops.io import formats
+from imgops.io.formats.shared.encoder import WriteRequest
 
 
 def save_fits(name, samples=100, **cards):
@@ -44,22 +45,24 @@ def sky(shift=0.0):
 
 
 def header_of(name, member=None, **options):
-    return formats.read_header(Input(name, name, member), Options(options))
+    return formats.read_header(InputFile(name, name, member), read_options(**options))
 
 
 def samples_of_source(source):
-    return source.reader()(whole(source.header.form.shape))
+    return source.reader()(full_region(source.header.spec.shape))
 
 
 def samples_of(name, member=None, **options):
-    with closing(formats.open_source(Input(name, name, member), Options(options))) as source:
+    with closing(formats.open_source(InputFile(name, name, member), read_options(**options))) as source:
         return samples_of_source(source)
 
 
-def write_result(name, a, samples, form=(), options=(), **fields):
-    """Write pages × rows × columns × channels as a result whose A had this header. `form` says what has changed."""
-    result = a.form._replace(shape=samples.shape, dtype=samples.dtype.name, **dict(form))
-    target = Target(name, name.rpartition(".")[2], result, a.metadata, Options(options), source=a.form, **fields)
+def write_result(name, a, samples, spec=(), options=(), **fields):
+    """Write pages × rows × columns × channels as a result whose A had this header. `spec` says what has changed."""
+    result = a.spec._replace(shape=samples.shape, dtype=samples.dtype.name, **dict(spec))
+    target = WriteRequest(
+        name, name.rpartition(".")[2], result, a.metadata, WriteOptions(**dict(options)), source=a.spec, **fields
+    )
     encoder = formats.open_encoder(target)
     with open(name, "wb") as file:
-        encoder.write(file, [encoder.pack(whole(samples.shape[:3]), samples)])
+        encoder.write(file, [encoder.pack(full_region(samples.shape[:3]), samples)])

@@ -4,25 +4,26 @@ from contextlib import closing
 
 import numpy as np
 import rasterio
+from support import read_options
 
-from imgops.formats import open_encoder, open_source, read_header
-from imgops.formats.shared.protocol import Target
-from imgops.model import whole
-from imgops.spec.header import Input
-from imgops.spec.options import Options
+from imgops.core.arrays import full_region
+from imgops.core.inputs import InputFile
+from imgops.core.options import WriteOptions
+from imgops.io.formats import open_encoder, open_source, read_header
+from imgops.io.formats.shared.encoder import WriteRequest
 
 GRID = rasterio.Affine(10, 0, 500000, 0, -10, 4000000)
 
 
 def header_of(name, **options):
-    return read_header(Input(name, name), Options(options))
+    return read_header(InputFile(name, name), read_options(**options))
 
 
 def view(name, which, **options):
     """All of a file's "mask" or "premultiplied" samples."""
-    with closing(open_source(Input(name, name), Options(options))) as source:
+    with closing(open_source(InputFile(name, name), read_options(**options))) as source:
         part = getattr(source, which)
-        return part.reader()(whole(part.header.form.shape))
+        return part.reader()(full_region(part.header.spec.shape))
 
 
 def gdal_write(name, bands, *, valid=None, inside=True, attributes=(), driver="GTiff", **options):
@@ -41,12 +42,12 @@ def gdal_write(name, bands, *, valid=None, inside=True, attributes=(), driver="G
     return bands
 
 
-def rewrite(a, name, samples, *, form=(), missing=None, kept=(), **options):
+def rewrite(a, name, samples, *, spec=(), missing=None, kept=(), **options):
     """Give the writer pages × rows × columns × channels in its smallest bands, with the header of the file `a`."""
     header = header_of(a)
-    result = header.form._replace(shape=samples.shape, dtype=samples.dtype.name, **dict(form))
+    result = header.spec._replace(shape=samples.shape, dtype=samples.dtype.name, **dict(spec))
     encoder = open_encoder(
-        Target(name, "tif", result, header.metadata, Options(options), source=header.form, kept=dict(kept))
+        WriteRequest(name, "tif", result, header.metadata, WriteOptions(**options), source=header.spec, kept=dict(kept))
     )
     pages, rows, columns, _ = samples.shape
 

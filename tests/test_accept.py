@@ -9,7 +9,7 @@ from support import noise, save, tree
 from support_batch import command, records, refused
 
 import imgops
-from imgops.batch import verdicts
+from imgops.commands.compare import jobs
 
 GREY = np.full((10, 20, 3), 100, "uint8")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
@@ -93,7 +93,7 @@ def test_a_baseline_that_cannot_be_removed_stops_the_pruning(shots, monkeypatch)
 
 
 def test_a_file_that_changes_after_it_was_judged_is_not_copied(shots, monkeypatch):
-    monkeypatch.setattr(verdicts, "require_decodable", lambda batch, job, file: os.truncate(file.path, 60))
+    monkeypatch.setattr(jobs, "require_decodable", lambda batch, job, file: os.truncate(file.path, 60))
     before = tree("baseline")
     assert "changed" in command("accept baseline shots", code=2).stderr and tree("baseline") == before
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
-from imgops.comparing.antialiasing import HALO, forgiven
+from imgops.comparison.antialiasing import HALO, forgiven
 
 FINE = 12  # samples along a pixel's side
 INK, PAPER = (30, 40, 50), (250, 250, 245)

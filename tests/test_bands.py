@@ -10,13 +10,13 @@ from strategies import array_calls, call, verdict_calls
 from support import load, noise, same, save
 
 import imgops
-from imgops.engine import stream
+from imgops.core.cache import Cache
+from imgops.core.inputs import InputFile
+from imgops.core.options import Options
+from imgops.engine import bands
 from imgops.engine.regions import cut
-from imgops.formats.tiff import rows as tiff_rows
-from imgops.job.cache import Cache
-from imgops.job.opening import open_named
-from imgops.spec.header import Input
-from imgops.spec.options import Options
+from imgops.io.formats.tiff import rows as tiff_rows
+from imgops.pipeline.opening import open_option_images
 
 
 @given(st.lists(st.integers(1, 6), min_size=4, max_size=6), st.integers(1, 400), st.integers(1, 4), st.booleans())
@@ -34,8 +34,8 @@ def test_tiny_bands_give_the_same(whole_call, size):
     verb, operands, options = whole_call
     expected = call(verb, operands, options)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "BAND_BYTES", size * 2)
-        patch.setattr(stream, "BLOCK_BYTES", size)
+        patch.setattr(bands, "BAND_BYTES", size * 2)
+        patch.setattr(bands, "BLOCK_BYTES", size)
         actual = call(verb, operands, options, jobs=2, verify=True)
     if verb == "verdict":
         assert actual[:5] == expected[:5] and actual[5:7] == pytest.approx(expected[5:7])
@@ -83,7 +83,7 @@ def test_tiffs_of_any_layout_stream_together(layout, rows, tiny_bands):
 def test_halos_and_percentiles_stream(name, options, tiny_bands, monkeypatch):
     a = save(name, noise((70, 50, 3), "uint16"), **({"tile": (16, 16)} if name == "a.tif" else {}))
     expected = imgops.normalize(a, **options)
-    monkeypatch.setattr("imgops.job.inputs._SMALL_BYTES", 0)
+    monkeypatch.setattr("imgops.pipeline.context._SMALL_BYTES", 0)
     tiny_bands(600, 200)
     assert imgops.run("normalize", name, output="out.tif", verify=True, **options)[0].status == "ok"
     same(load("out.tif"), expected)
@@ -113,7 +113,7 @@ def test_no_tile_or_strip_is_decoded_twice_in_a_pass(tiny_bands, monkeypatch):
 
 def test_flats_too_large_for_memory_are_averaged_on_disk(monkeypatch):
     a, flats = noise((9, 8), "uint16"), save("flats.tif", noise((3, 9, 8, 1), "uint16", 1) | 1024)
-    monkeypatch.setattr("imgops.formats.shared.temporary.IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr("imgops.io.formats.shared.temporary.IN_MEMORY_BYTES", 0)
     flat = flats.mean(axis=0)[..., 0]
     np.testing.assert_allclose(
         imgops.normalize(a, method="flatfield", flat="flats.tif", dtype="float64", verify=True), a / flat * flat.mean()
@@ -121,7 +121,7 @@ def test_flats_too_large_for_memory_are_averaged_on_disk(monkeypatch):
 
 
 def test_a_large_mask_is_decoded_before_workers_can_share_its_file(monkeypatch):
-    monkeypatch.setattr("imgops.job.opening._KEPT_BYTES", 0)
+    monkeypatch.setattr("imgops.pipeline.opening._KEPT_BYTES", 0)
     Image.new("L", (8, 8), 255).save("mask.jpg")
-    [(_, mask)] = open_named(Options(ignore=(Input("mask.jpg", "mask.jpg"),)), Cache())
-    assert mask.resident is not None and (mask.resident == 255).all()
+    [(_, mask)] = open_option_images(Options(ignore=(InputFile("mask.jpg", "mask.jpg"),)), Cache())
+    assert mask.host_array is not None and (mask.host_array == 255).all()

@@ -13,9 +13,8 @@ from support import cli, geotags, load, noise, same, save, tree
 from support_batch import command, fill, records, refused, statuses
 
 import imgops
-from imgops.batch import pool
-from imgops.files import pairing
-from imgops.files.listing import natural_key
+from imgops.batch import pairing, pool
+from imgops.io.listing import natural_key
 
 u8 = np.uint8
 

@@ -40,7 +40,7 @@ def deep(name, samples, bits=10, **options):
 
 
 def form_of(name, **options):
-    return source_of(Path(name).read_bytes(), **options).header.form
+    return source_of(Path(name).read_bytes(), **options).header.spec
 
 
 def result_of(verb, *operands, output="out.png", **options):

@@ -13,9 +13,9 @@ from support import noise, same
 from support_photo import box, encode, exif_of, read_bytes, source_of
 
 import imgops
-from imgops.formats import avif
-from imgops.formats.shared.colour import colour_space_name
-from imgops.formats.shared.heif import further_pictures
+from imgops.io.formats import avif
+from imgops.io.formats.shared.colour import colour_space_name
+from imgops.io.formats.shared.heif import further_pictures
 
 u8 = np.uint8
 RGB, RGBA = noise((32, 48, 3)), noise((32, 48, 4))
@@ -39,7 +39,7 @@ def channels(*definitions):
 def test_jpeg_2000_keeps_its_values(samples, bits, container):
     data = imagecodecs.jpeg2k_encode(samples, codecformat=container, reversible=True, bitspersample=bits)
     same(read_bytes(data), samples)
-    assert not source_of(data, mask=True).header.form.lossy
+    assert not source_of(data, mask=True).header.spec.lossy
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def by_gdal(samples, system="EPSG:32633", **options):
 def test_jpeg_2000_has_gdals_samples_and_grid(samples, options):
     expected = by_gdal(samples, **options)
     same(imgops.read("x.jp2"), expected)
-    assert source_of(Path("x.jp2").read_bytes()).header.form.alpha == ("alpha" in options)
+    assert source_of(Path("x.jp2").read_bytes()).header.spec.alpha == ("alpha" in options)
     imgops.run("add", "x.jp2", 0, output="out.tif")
     with rasterio.open("out.tif") as out:
         assert (out.crs.to_epsg(), out.transform[:6]) == (32633, (10, 0, 20, 0, -0.5, 40))
@@ -97,7 +97,7 @@ def test_what_jpeg_2000_is_refused_by_name():
     for data, cause in [(placed, "GMLJP2.*--ignore-metadata place"), (jp2(RGB, space=14), "colour space 14")]:
         with pytest.raises(imgops.ReadError, match=cause):
             read_bytes(data)
-    assert source_of(placed, ignore_metadata=("place",)).header.form.place.grid is None
+    assert source_of(placed, ignore_metadata=("place",)).header.spec.place.grid is None
 
 
 @pytest.mark.parametrize(
@@ -107,8 +107,8 @@ def test_what_jpeg_2000_is_refused_by_name():
 def test_jpeg_xl_keeps_its_values(samples):
     data = imagecodecs.jpegxl_encode(np.ascontiguousarray(samples), lossless=True, effort=1)
     same(read_bytes(data), samples)
-    form = source_of(data).header.form
-    assert (form.lossy, form.alpha) == (False, samples.shape[-1] in (2, 4))
+    spec = source_of(data).header.spec
+    assert (spec.lossy, spec.alpha) == (False, samples.shape[-1] in (2, 4))
 
 
 def test_jpeg_xl_of_12_bits_of_bands_and_of_too_many_frames():
@@ -125,7 +125,7 @@ def test_a_jpeg_repacked_as_jpeg_xl_keeps_its_orientation_and_exif():
     data = imagecodecs.jpegxl_encode_jpeg(encode(RGB, "JPEG", exif=exif_of({274: 6, 271: "Maker"})))
     same(read_bytes(data), np.rot90(read_bytes(data, no_orient=True), -1))
     header = source_of(data).header
-    assert header.form.lossy and b"Maker" in header.metadata.exif
+    assert header.spec.lossy and b"Maker" in header.metadata.exif
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3), (8, 8, 4), (2, 8, 8, 3)])

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from support import INTEGERS, cli, geotags, load, noise, same, save, tree
 
 import imgops
-from imgops.operations import calc_terms
-from imgops.spec import calculation
+from imgops.ops.calc import parser, terms
 
 u8, u16, i16, f32, nan = np.uint8, np.uint16, np.int16, np.float32, math.nan
 
@@ -66,9 +65,9 @@ IEEE = WHOLE | {"({} / {})": ieee(operator.truediv), "sqrt({})": ieee(np.sqrt)}
 ANY = IEEE | {"exp({})": None, "log({})": None, "asinh({})": None, "({} ** {})": None}
 
 
-def formulas(forms, numbers):
+def formulas(specs, numbers):
     def grown(parts):
-        return st.sampled_from(list(forms)).flatmap(lambda form: st.tuples(st.just(form), *[parts] * form.count("{}")))
+        return st.sampled_from(list(specs)).flatmap(lambda spec: st.tuples(st.just(spec), *[parts] * spec.count("{}")))
 
     return grown(st.recursive(st.sampled_from(["a", "b", "a", "b", *numbers]), grown, max_leaves=6))
 
@@ -80,12 +79,12 @@ def text_of(formula):
 def value_of(formula, names):
     if not isinstance(formula, tuple):
         return names.get(formula, formula)
-    form, *args = formula[0], *(value_of(part, names) for part in formula[1:])
-    if form.startswith("isnan"):
+    spec, *args = formula[0], *(value_of(part, names) for part in formula[1:])
+    if spec.startswith("isnan"):
         return int(math.isnan(args[0]))
-    if form.startswith("where"):
+    if spec.startswith("where"):
         return nan if math.isnan(args[0]) else alike(*args[1:])[not args[0]]
-    return nan if any(map(math.isnan, args)) else IEEE[form](*alike(*args))
+    return nan if any(map(math.isnan, args)) else IEEE[spec](*alike(*args))
 
 
 def samples(dtype, seed):
@@ -243,7 +242,7 @@ def test_formulas_at_the_limits_are_computed():
     assert imgops.calc("abs(1-" * 100 + "a" + ")" * 100, {"a": a}, verify=True).tolist() == [1, 155]
     assert imgops.calc("a + 9**9**9", {"a": a}, verify=True).tolist() == [math.inf] * 2
     assert imgops.calc(" µ +\n floor", {"µ": a, "floor": 2}).tolist() == [3, 257]
-    parsed = calculation.parse("a+" * 1999 + "a", ("a",))
+    parsed = parser.parse_formula("a+" * 1999 + "a", ("a",))
     assert pickle.loads(pickle.dumps(parsed)) == parsed
 
 
@@ -341,20 +340,20 @@ FAULTS = {
 
 @pytest.mark.parametrize(("op", "formula"), FAULTS.items())
 def test_verify_catches_a_fault_in_each_step(op, formula, monkeypatch):
-    def faulty(applied, args, real=calc_terms._applied):
+    def faulty(applied, args, real=terms._applied):
         result = real(applied, args)
         x = result.value
         spoilt = ~x if x.dtype == "bool" else x * (1 + 1e-5) if x.is_float else x + 1
         return result._replace(value=spoilt) if applied == op else result
 
-    monkeypatch.setattr(calc_terms, "_applied", faulty)
+    monkeypatch.setattr(terms, "_applied", faulty)
     operands = {"a": noise((3, 41)), "b": noise((3, 41), seed=1)}  # no other test leaves a program for this shape
     with pytest.raises(imgops.MismatchError):
         imgops.calc(formula, operands, verify=True)
 
 
 def test_verify_catches_a_division_by_zero_that_is_not_counted(monkeypatch):
-    real = calc_terms._whole_division
-    monkeypatch.setattr(calc_terms, "_whole_division", lambda *given: (real(*given)[0], None))
+    real = terms._whole_division
+    monkeypatch.setattr(terms, "_whole_division", lambda *given: (real(*given)[0], None))
     with pytest.raises(imgops.MismatchError, match="counts 0 clipped"):
         imgops.calc("9 // zeros", {"zeros": np.zeros(43, u8)}, verify=True)

@@ -15,8 +15,9 @@ from support import noise, save, tree
 from support_batch import command, refused
 
 import imgops
-from imgops.runner import Run
-from imgops.spec.options import Options
+from imgops.commands.compute import ComputeRun
+from imgops.commands.registry import COMMANDS
+from imgops.core.options import Options
 
 distributed = pytest.importorskip("distributed")
 
@@ -104,7 +105,7 @@ def test_a_worker_is_killed_and_then_the_scheduler_freezes_and_dies(tmp_path_fac
         os.link("in/0.png", f"in/{number}.png")
 
     def run_until(fault, output):
-        with Run("add", ["in", "1"], Options(output=output, scheduler=address)) as run:
+        with ComputeRun(COMMANDS["add"], ["in", "1"], Options(output=output, scheduler=address)) as run:
             results = run.results()
             first = next(results)
             fault()

@@ -20,12 +20,11 @@ from support import FLOATS, IMGOPS, INTEGERS, ROUND, geotags, load, noise, same,
 from support_batch import command, records
 
 import imgops
-from imgops.formats.shared import temporary
-from imgops.job import frames as frame_reading
-from imgops.job import reduce, survey
-from imgops.operations import medians, piles
-from imgops.resolve import rules
-from imgops.runner import Run
+from imgops.commands.compute import ComputeRun
+from imgops.commands.registry import COMMANDS
+from imgops.io.formats.shared import temporary
+from imgops.pipeline.frames import medians, reducers, scan, source
+from imgops.pipeline.frames import reading as frame_reading
 
 u8, u16, i16, f32, nan = np.uint8, np.uint16, np.int16, np.float32, math.nan
 METHODS = {
@@ -124,9 +123,9 @@ def test_sums_of_very_many_frames_do_not_wrap():
 
 WAYS = {
     "open files": ("tif", {}, {}),
-    "too many files": ("tif", {}, {(survey, "_MOST_OPEN_FILES"): 2}),
-    "slabs": ("tif", {"compression": "zlib", "rowsperstrip": 2}, {(reduce, "SLAB_BYTES"): 1 << 10}),
-    "a temporary file": ("npy", {}, {(survey, "_MOST_OPEN_FILES"): 0, (temporary, "IN_MEMORY_BYTES"): 0}),
+    "too many files": ("tif", {}, {(scan, "_MOST_OPEN_FILES"): 2}),
+    "slabs": ("tif", {"compression": "zlib", "rowsperstrip": 2}, {(source, "SLAB_BYTES"): 1 << 10}),
+    "a temporary file": ("npy", {}, {(scan, "_MOST_OPEN_FILES"): 0, (temporary, "IN_MEMORY_BYTES"): 0}),
 }
 
 
@@ -138,7 +137,7 @@ def test_the_bytes_are_the_same_however_the_frames_are_read(way, options, monkey
     stack[stack > 4] = nan
     expected = imgops.combine(saved(stack, extension, **storage), verify=True, **options)
     tiny_bands(256)
-    small = {(reduce.Reduced, "band_bytes"): 700, (reduce, "_PART_BYTES"): 240, (frame_reading, "PIECE_SAMPLES"): 50}
+    small = {(source.Reduced, "band_bytes"): 700, (source, "_PART_BYTES"): 240, (frame_reading, "PIECE_SAMPLES"): 50}
     for (owner, name), value in (small | limits).items():
         monkeypatch.setattr(owner, name, value)
     for jobs in (1, 3):
@@ -298,8 +297,10 @@ def test_one_bad_frame_fails_the_result_but_a_dry_run_reads_no_pixel():
 @pytest.mark.parametrize(("method", "extension"), [("mean", "png"), ("median", "png"), ("median", "tif")])
 def test_progress_rises_to_the_end(method, extension):
     saved(noise((4, 8, 8)), extension)
-    shares, (verb, options) = [], rules.check("combine", {"method": method, "output": "out.tif"})
-    with Run(verb, ["frames"], options, progress=lambda phase, done, total: shares.append(done / total)) as planned:
+    shares, (verb, options) = [], COMMANDS["combine"].parse({"method": method, "output": "out.tif"})
+    with ComputeRun(
+        verb, ["frames"], options, progress=lambda phase, done, total: shares.append(done / total)
+    ) as planned:
         list(planned.results())
     assert shares == sorted(shares) and shares[-1] == 1 and len(set(shares)) >= (4 if extension == "png" else 1)
 
@@ -345,12 +346,17 @@ def without_the_first_frame(real):
 @pytest.mark.parametrize(
     ("options", "owner", "name", "spoil"),
     [
-        ({"method": "mean"}, piles.Running, "__init__", one_more_frame),
-        ({"method": "std"}, piles.Running, "__init__", one_more_frame),
-        *(({"method": each}, piles.Running, "add", without_the_first_frame) for each in ("min", "max", "sum")),
+        ({"method": "mean"}, reducers.Running, "__init__", one_more_frame),
+        ({"method": "std"}, reducers.Running, "__init__", one_more_frame),
+        *(({"method": each}, reducers.Running, "add", without_the_first_frame) for each in ("min", "max", "sum")),
         ({"method": "median"}, medians, "_between", lambda real: lambda low, high: high),
         ({"method": "median"}, medians, "_network", lambda real: lambda frames: real(frames)[:-1]),
-        ({"sigma_clip": 1}, piles, "_clipped", lambda real: lambda pile, limit, whole: real(pile, limit * 1.1, whole)),
+        (
+            {"sigma_clip": 1},
+            reducers,
+            "_clipped",
+            lambda real: lambda pile, limit, whole: real(pile, limit * 1.1, whole),
+        ),
         ({}, frame_reading.FrameReader, "_of_tensor", lambda real: lambda *given: real(*given)[:, ::-1]),
     ],
 )
@@ -364,7 +370,7 @@ def test_verify_catches_a_fault_in_the_mean_of_flats(monkeypatch):
     saved(noise((3, 4, 5), "uint16") // 2 + 1000)
     flatfield = partial(imgops.normalize, noise((4, 5), "uint16"), method="flatfield", flat="frames", verify=True)
     flatfield()
-    monkeypatch.setattr(piles.Running, "__init__", one_more_frame(piles.Running.__init__))
+    monkeypatch.setattr(reducers.Running, "__init__", one_more_frame(reducers.Running.__init__))
     with pytest.raises(imgops.MismatchError):
         flatfield()
 

@@ -20,7 +20,7 @@ from support import cli, load, noise, png_chunk, png_file, records, refused, sam
 from support_photo import box, decode, encode, exif_of, read_bytes, source_of
 
 import imgops
-from imgops.formats.png.span import seems_alone
+from imgops.io.formats.png.span import seems_alone
 
 FRAMES = noise((3, 24, 32, 3))
 KINDS = ["PNG", "JPEG"]
@@ -63,12 +63,12 @@ def test_any_mix_of_frames_and_padding(parts):
     ]
     data = b"".join(image + bytes(padding) for image, (_, padding) in zip(images, parts, strict=True))
     same(imgops.read(data), decoded(images))
-    assert source_of(data).header.form.lossy == any(kind != "PNG" for kind, _ in parts)
+    assert source_of(data).header.spec.lossy == any(kind != "PNG" for kind, _ in parts)
 
 
 def test_markers_are_found_across_the_pieces_that_are_searched(monkeypatch):
-    monkeypatch.setattr("imgops.formats.jpeg.span._SEARCH_BYTES", 2)
-    monkeypatch.setattr("imgops.formats.find_pages._SEARCH_BYTES", 11)
+    monkeypatch.setattr("imgops.io.formats.jpeg.span._SEARCH_BYTES", 2)
+    monkeypatch.setattr("imgops.io.formats.find_pages._SEARCH_BYTES", 11)
     images = encoded("JPEG") + encoded("PNG")
     for padding in range(12):
         same(read_bytes(bytes(padding).join(images)), decoded(images))

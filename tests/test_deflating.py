@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from imgops.formats.exr import deflate
-from imgops.formats.png.chunks import Layout
-from imgops.formats.png.metadata import metadata_chunks
-from imgops.formats.png.writer import FastEncoder
-from imgops.spec.header import Metadata
+from imgops.core.header import Metadata
+from imgops.io.formats.exr import deflate
+from imgops.io.formats.png.chunks import Layout
+from imgops.io.formats.png.metadata import metadata_chunks
+from imgops.io.formats.png.writer import FastEncoder
 
 
 def png_row(data):

@@ -16,7 +16,8 @@ from support_devices import PLACES, STRICT, TORCH_DEVICES, back, moved, on_stric
 
 import imgops
 from imgops.devices import device_of, find
-from imgops.job import compute, device, reduce
+from imgops.pipeline import compute, device
+from imgops.pipeline.frames import source
 
 everywhere = pytest.mark.parametrize("place", PLACES, ids=lambda place: place.name)
 on_torch_devices = pytest.mark.parametrize("name", TORCH_DEVICES)
@@ -92,7 +93,7 @@ def test_combine(place, data):
     stack = data.draw(samples((data.draw(st.integers(1, 6)), 3, 2, 4), data.draw(dtypes)))
     expected = call("combine", [stack], options)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reduce, "_DEVICE_SAMPLES", data.draw(st.sampled_from([40, 1000])))
+        patch.setattr(source, "_DEVICE_SAMPLES", data.draw(st.sampled_from([40, 1000])))
         assert_close(there(place, "combine", [stack], options), expected)
 
 

@@ -1,11 +1,14 @@
 """The documentation's commands and examples run, and it names every option."""
 
 import doctest
+import inspect
 import os
 import re
 import shutil
 import subprocess
 import sys
+import typing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,9 +17,7 @@ import tifffile
 from support import ROOT, cli, load, same, save, tree
 
 import imgops
-from imgops.api import arrays
-from imgops.spec.option import flag
-from imgops.spec.options import OPTIONS
+from imgops.core.keywords import ALL_OPTIONS, flag
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 needs_bash = pytest.mark.skipif(os.name != "posix", reason="the commands are for a POSIX shell")
@@ -42,7 +43,7 @@ def samples():
 
 def test_every_option_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [name for name, _ in OPTIONS if not re.search(rf"{flag(name)}(?![\w-])", text)] == []
+    assert [name for name in ALL_OPTIONS if not re.search(rf"{flag(name)}(?![\w-])", text)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -51,8 +52,25 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_docstrings():
-    failed, attempted = doctest.testmod(arrays)
+PUBLIC_FUNCTIONS = [
+    imgops.testing.assert_equal,
+    *filter(inspect.isfunction, map(partial(getattr, imgops), imgops.__all__)),
+]
+
+
+@pytest.mark.parametrize("function", PUBLIC_FUNCTIONS, ids=lambda function: function.__name__)
+def test_a_public_function_has_help_whose_examples_run(function):
+    text = inspect.getdoc(function)
+    assert re.findall(r"(?m)^(\w+)\n-+$", text) == ["Parameters", "Returns", "Examples"]
+
+    hints = typing.get_type_hints(function)
+    keywords = [name for group in typing.get_args(hints["options"]) for name in group.__optional_keys__]
+    positional = [name for name in hints if name not in ("options", "return")]
+    assert [name for name in positional + keywords if not re.search(rf"(?m)^\*?{name} : ", text)] == []
+
+    names = {"np": np} | {each.__name__: each for each in PUBLIC_FUNCTIONS}
+    examples = doctest.DocTestParser().get_doctest(text, names, function.__name__, None, None)
+    failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted and not failed
 
 

@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import noise, same
+from support import noise, read_options, same
 from support_science import header_of, samples_of, samples_of_source, write_result
 
 import imgops
-from imgops import formats
-from imgops.spec.header import Form, Header
-from imgops.spec.options import Options
-from imgops.spec.values import Selection
+from imgops.core.header import Header, ImageSpec
+from imgops.core.option_values import AxisSelection
+from imgops.io import formats
 
 OpenEXR = pytest.importorskip("OpenEXR")
 COMPRESSIONS = [name for name in OpenEXR.Compression.__members__ if not name.startswith("NUM_")]
@@ -56,7 +55,7 @@ def same_channels(name, expected):
 
 
 def read_bytes(data, **options):
-    return samples_of_source(formats.open_bytes(bytes(data), "x.exr", Options(options)))
+    return samples_of_source(formats.open_bytes(bytes(data), "x.exr", read_options(**options)))
 
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
@@ -88,8 +87,8 @@ def test_every_compression_reads_as_openexr_does(compression, storage):
 )
 def test_channel_order_and_alpha(names, alpha):
     channels = save("a.exr", planes(names.split()))
-    form = header_of("a.exr").form
-    assert (form.channel_names, form.alpha, form.premultiplied) == (tuple(channels), alpha, alpha)
+    spec = header_of("a.exr").spec
+    assert (spec.channel_names, spec.alpha, spec.premultiplied) == (tuple(channels), alpha, alpha)
     same(samples_of("a.exr")[0], np.dstack(list(channels.values())))
 
 
@@ -111,7 +110,7 @@ def test_a_uint32_channel_refuses_a_fraction():
     save("a.exr", {"Y": np.float16([[1]]), "id": np.uint32([[3]])})
     with pytest.raises(imgops.WriteError, match=r"id is uint32.*--dtype"):
         write_result("out.exr", header_of("a.exr"), samples_of("a.exr") / 2)
-    write_result("out.exr", header_of("a.exr"), np.float32(samples_of("a.exr") / 2), options={"dtype": "float32"})
+    write_result("out.exr", header_of("a.exr"), np.float32(samples_of("a.exr") / 2), keeps_channel_types=False)
     same_channels("out.exr", {"Y": np.float32([[0.5]]), "id": np.float32([[1.5]])})
 
 
@@ -128,9 +127,9 @@ def test_a_half_channel_beside_a_float_one_never_overflows_in_silence():
 @pytest.mark.parametrize("alpha", [False, True])
 def test_unnamed_channels_read_back_in_their_order(count, alpha):
     samples = noise((1, 3, 4, count), "float32")
-    write_result("out.exr", Header("a", Form(samples.shape, "float32", alpha=alpha)), samples)
+    write_result("out.exr", Header("a", ImageSpec(samples.shape, "float32", alpha=alpha)), samples)
     same(samples_of("out.exr"), samples)
-    assert header_of("out.exr").form.alpha == alpha
+    assert header_of("out.exr").spec.alpha == alpha
 
 
 def test_bands_do_not_change_the_bytes(tiny_bands):
@@ -155,7 +154,7 @@ CARRIED = {
 
 def test_windows_and_attributes_carry_over_but_not_how_it_was_stored():
     save("a.exr", planes("RGB"), **CARRIED, **tiled(4, 4), preview=OpenEXR.PreviewImage(2, 2))
-    assert header_of("a.exr").form.place.window == (10, -20)
+    assert header_of("a.exr").spec.place.window == (10, -20)
     imgops.run("multiply", "a.exr", 2, output="out.exr")
     out = attributes_of("out.exr")
     np.testing.assert_equal({name: out[name] for name in CARRIED}, CARRIED)
@@ -185,15 +184,15 @@ def save_parts():
 
 def test_one_part_is_opened():
     beauty, depth = save_parts()
-    assert header_of("a.exr").form.parts == ("beauty", "depth")
+    assert header_of("a.exr").spec.parts == ("beauty", "depth")
     same(samples_of("a.exr"), beauty)
-    for options in [{"page": 1}, *({"select": (Selection("part", (which,)),)} for which in ("depth", "1", "1:"))]:
-        assert header_of("a.exr", **options).form.parts == ("depth",)
+    for options in [{"page": 1}, *({"select": (AxisSelection("part", (which,)),)} for which in ("depth", "1", "1:"))]:
+        assert header_of("a.exr", **options).spec.parts == ("depth",)
         same(samples_of("a.exr", **options), depth)
     assert header_of("a.exr", page=1).page == 1
     for which in ("normals", "2", "0:3"):
         with pytest.raises(imgops.OperandError, match="--select part= one of beauty, depth"):
-            header_of("a.exr", select=(Selection("part", (which,)),))
+            header_of("a.exr", select=(AxisSelection("part", (which,)),))
 
 
 @pytest.mark.parametrize(("mode", "levels"), [(0x01, 3), (0x11, 4), (0x02, 6), (0x12, 12)])
@@ -264,7 +263,7 @@ def test_a_huge_claim_is_refused_from_the_header():
 def test_a_missing_extra_is_named(monkeypatch):
     save("a.exr", planes("Y"))
     monkeypatch.setitem(sys.modules, "OpenEXR", None)
-    monkeypatch.delitem(sys.modules, "imgops.formats.exr.reader", raising=False)
+    monkeypatch.delitem(sys.modules, "imgops.io.formats.exr.reader", raising=False)
     formats._import.cache_clear()
     with pytest.raises(imgops.UsageError, match=r"imgops\[exr\]"):
         imgops.read("a.exr")

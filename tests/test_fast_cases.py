@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from support import INTEGERS, load, noise, same, save
 
 import imgops
-from imgops.job import compute
-from imgops.steps import half, storing, tables
+from imgops.kernels import float16, storing, tables
+from imgops.pipeline import compute
 
 TABLE_CALLS = [
     ("multiply", "b.npy", {"quant_a": (0.1, 3), "quant_b": (0.07, -2), "quant_out": (0.3, 9)}),
@@ -120,7 +120,7 @@ def test_choosing_equals_numpys_however_often_the_condition_holds(dtype, share):
 def test_every_half_widens_as_numpy_does():
     halves = np.arange(2**16).astype("uint16").view("float16")
     for part in (halves, halves[np.isfinite(halves)], halves[:0x7C00], halves[:0x7C01], halves[:0xFC00]):
-        same(half.widen_half(part).view("uint32"), part.astype("float32").view("uint32"))
+        same(float16.widen_half(part).view("uint32"), part.astype("float32").view("uint32"))
 
 
 def test_narrowing_rounds_as_numpy_does_around_every_boundary():
@@ -132,5 +132,5 @@ def test_narrowing_rounds_as_numpy_does_around_every_boundary():
     for values in (x, -x, np.append(x, np.float32([65520, np.nan]))):
         out = np.empty(values.shape, "float16")
         with np.errstate(over="ignore"):
-            half.narrow_half(values, out)
+            float16.narrow_half(values, out)
             same(out.view("uint16"), values.astype("float16").view("uint16"))

@@ -191,7 +191,7 @@ def test_no_output_has_statistics_that_leave_a_dead_workers_file_out(deaths):
     save("in/a.npy", np.uint8([[0, 10]]))
     save("in/b.npy", np.uint8([[0, 51]]))
     fault = f"""
-from imgops.batch import shared
+from imgops.batch import shared_statistics as shared
 def tally(measurement, batch, job, real=shared._tally):
     if job.title == "b.npy" and len(os.listdir("deaths")) < {deaths}:
         os.mkdir(f"deaths/{{os.getpid()}}")
@@ -212,7 +212,7 @@ def test_a_library_that_exits_under_a_memory_limit_does_not_say_different():
     save("a.npy", noise())
     fault = """
 import resource
-from imgops.batch import verdicts
+from imgops.commands.compare import jobs as verdicts
 resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
 verdicts.compare = lambda batch, job: os._exit(1)  # as OpenBLAS does
 """

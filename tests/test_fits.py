@@ -10,15 +10,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import noise, same
+from support import noise, read_options, same
 from support_science import header_of, samples_of, samples_of_source, write_result
 
 import imgops
-from imgops import formats
-from imgops.formats.fits import cards
-from imgops.spec.header import Form, Header, Input, Metadata
-from imgops.spec.options import Options
-from imgops.spec.values import Selection
+from imgops.core.header import Header, ImageSpec, Metadata
+from imgops.core.inputs import InputFile
+from imgops.core.option_values import AxisSelection
+from imgops.core.options import ReadOptions
+from imgops.io import formats
+from imgops.io.formats.fits import cards
 
 fits = pytest.importorskip("astropy.io.fits")
 TYPES = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64"]
@@ -51,11 +52,11 @@ def with_card(data, keyword, value):
 
 
 def read_bytes(data, **options):
-    return samples_of_source(formats.open_bytes(data, "x.fits", Options(options)))
+    return samples_of_source(formats.open_bytes(data, "x.fits", read_options(**options)))
 
 
 def part(*which):
-    return {"select": (Selection("part", which),)}
+    return {"select": (AxisSelection("part", which),)}
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -94,7 +95,7 @@ def test_64_bit_integers_are_read_only_if_they_fit():
 def test_blank_is_missing_and_stays_so(stated, expected, nodata):
     save("a.fits", np.int16([[-32768, 4]]), stated | {"BLANK": -32768})
     same(imgops.read("a.fits"), expected)
-    np.testing.assert_equal(header_of("a.fits").form.nodata, nodata)
+    np.testing.assert_equal(header_of("a.fits").spec.nodata, nodata)
     imgops.run("add", "a.fits", 1, output="out.fits")
     as_floats, _ = load("out.fits", uint=False)  # older astropy ignores BLANK in what it reads as unsigned
     same(as_floats, np.float32([[np.nan, expected[0, 1] + 1]]))
@@ -102,7 +103,7 @@ def test_blank_is_missing_and_stays_so(stated, expected, nodata):
 
 def test_a_float_nodata_value_is_written_as_nan():
     samples = np.float32([-9999, 1]).reshape(1, 1, 2, 1)
-    write_result("out.fits", Header("a", Form(samples.shape, "float32", nodata=-9999.0)), samples)
+    write_result("out.fits", Header("a", ImageSpec(samples.shape, "float32", nodata=-9999.0)), samples)
     same(load("out.fits")[0], np.float32([[np.nan, 1]]))
 
 
@@ -122,7 +123,7 @@ def test_every_tile_compression_reads_as_astropy_does(compression):
 def test_a_packed_image_keeps_its_blank_and_its_own_cards_only():
     packed = fits.CompImageHDU(np.int16([[7, 4]]), fits.Header({"BLANK": 7, "OBJECT": "M 31", "ZENITH": 3}))
     save_extensions(packed)
-    assert header_of("a.fits").form.parts == ()
+    assert header_of("a.fits").spec.parts == ()
     imgops.run("add", "a.fits", 1, output="out.fits")
     samples, header = load("out.fits")
     same(samples, np.float32([[np.nan, 5]]))
@@ -235,13 +236,13 @@ def test_the_sum_of_a_cube_totals_the_exposure_unless_its_planes_are_spectral(st
 
 def test_row_order_is_stated_and_not_applied():
     save("a.fits", GREY, {"ROWORDER": "BOTTOM-UP"})
-    assert header_of("a.fits").form.place.row_order == "bottom-up"
+    assert header_of("a.fits").spec.place.row_order == "bottom-up"
     same(imgops.read("a.fits"), GREY)
 
 
 def test_three_planes_are_rgb_unless_they_are_named_otherwise():
     cube = save("a.fits", noise((3, 5, 6)))
-    assert header_of("a.fits").form.paged_channels
+    assert header_of("a.fits").spec.paged_channels
     same(imgops.read("a.fits"), np.moveaxis(cube, 0, -1))
     same(imgops.read("a.fits", page=2), cube[2])
     write_result("out.fits", header_of("a.fits"), samples_of("a.fits"))
@@ -258,11 +259,11 @@ def test_axes_and_channels_read_back(lengths, named, bands):
     samples = noise((np.prod(outer), 2, 2, channels))
     axes = tuple((name, length) for name, length in zip("ptz", outer, strict=True) if length > 1 and named)
     names = ("DAPI", "GFP", "it's red")[:channels] if named else ()
-    form = Form(samples.shape, "uint8", axes=axes, channel_names=names)
-    write_result("out.fits", Header("a", form, metadata=Metadata(bands=bands)), samples)
+    spec = ImageSpec(samples.shape, "uint8", axes=axes, channel_names=names)
+    write_result("out.fits", Header("a", spec, metadata=Metadata(bands=bands)), samples)
     back = header_of("out.fits")
-    assert (back.form.axes, back.form.channel_names) == (axes, names)
-    assert channels == 1 or header_of("out.fits", page=1).form.channel_names == ()
+    assert (back.spec.axes, back.spec.channel_names) == (axes, names)
+    assert channels == 1 or header_of("out.fits", page=1).spec.channel_names == ()
     assert channels != 3 or back.metadata.bands == bands
     same(samples_of("out.fits"), samples)
     same(load("out.fits")[0].ravel(), np.moveaxis(samples, -1, 1).ravel())
@@ -274,11 +275,11 @@ def test_extensions_of_one_name_are_the_pages_of_one_part():
     save_extensions(
         first, fits.ImageHDU(np.float32([[5]]), name="ERR"), table, second, primary={"OBJECT": "M 31", "GAIN": 9}
     )
-    assert header_of("a.fits").form.parts == ("SCI", "ERR")
-    assert header_of("a.fits", **part("err", "0")).form.parts == ("ERR", "SCI")
+    assert header_of("a.fits").spec.parts == ("SCI", "ERR")
+    assert header_of("a.fits", **part("err", "0")).spec.parts == ("ERR", "SCI")
     same(samples_of("a.fits", **part("SCI"))[..., 0], np.stack([GREY, GREY + 1]))
     for options in (part("ERR"), {"page": 1}):
-        assert header_of("a.fits", **options).form.parts == ("ERR",)
+        assert header_of("a.fits", **options).spec.parts == ("ERR",)
         same(samples_of("a.fits", **options).ravel(), np.float32([5]))
     same(samples_of("a.fits", page=1, **part("SCI"))[0, ..., 0], GREY + 1)
     with pytest.raises(imgops.OperandError, match="--select"):
@@ -290,8 +291,8 @@ def test_extensions_of_one_name_are_the_pages_of_one_part():
 def test_an_image_without_a_name_is_a_part_only_beside_named_ones():
     for name, parts, pages in [(None, (), 2), ("MASK", ("PRIMARY", "MASK"), 1)]:
         fits.HDUList([fits.PrimaryHDU(GREY), fits.ImageHDU(GREY, name=name)]).writeto("a.fits", overwrite=True)
-        form = header_of("a.fits").form
-        assert (form.parts, form.shape[0]) == (parts, pages)
+        spec = header_of("a.fits").spec
+        assert (spec.parts, spec.shape[0]) == (parts, pages)
 
 
 def test_pages_that_differ_need_picking_and_tables_are_refused():
@@ -308,7 +309,7 @@ def test_a_large_frame_streams():
     save("a.fits", np.zeros((2000, 2000), "uint16"), checksum=True)
     header_of("a.fits")
     tracemalloc.start()
-    with closing(formats.open_source(Input("a.fits", "a.fits"), Options(max_pixels=1))) as source:
+    with closing(formats.open_source(InputFile("a.fits", "a.fits"), ReadOptions(max_pixels=1))) as source:
         opening = tracemalloc.get_traced_memory()[1]
         rows = source.reader()((slice(0, 1), slice(1000, 1010), slice(0, 2000), slice(0, 1)))
     reading = tracemalloc.get_traced_memory()[1]
@@ -352,7 +353,7 @@ def test_a_changed_sample_is_noticed_by_datasum():
 def test_an_absurd_header_is_refused_on_opening(keyword, value):
     save_extensions(fits.CompImageHDU(np.zeros((2, 1, 1), "int16")))
     with pytest.raises(imgops.ReadError):
-        formats.open_bytes(with_card(Path("a.fits").read_bytes(), keyword, value), "x.fits", Options())
+        formats.open_bytes(with_card(Path("a.fits").read_bytes(), keyword, value), "x.fits", ReadOptions())
 
 
 def test_a_gzipped_file_is_inflated_no_further_than_its_headers_allow():

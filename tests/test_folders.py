@@ -12,10 +12,10 @@ from support import cli, load, noise, png_chunk, same, save, tree
 from support_batch import command, fill, records, refused, statuses
 
 import imgops
-from imgops.batch.identical import verdict_if_identical
-from imgops.batch.model import Job
-from imgops.resolve import rules
-from imgops.spec.header import Input
+from imgops.batch.jobs import Job
+from imgops.commands.compare.identical import verdict_if_identical
+from imgops.commands.registry import COMMANDS
+from imgops.core.inputs import InputFile
 
 
 def test_system_folders_and_sidecars_are_hidden_and_other_files_are_counted():
@@ -142,8 +142,8 @@ def test_the_highlight_of_one_pair_as_version_0_1_marked_it_is_removed():
 def test_identical_pngs_get_the_verdict_that_decoding_gives(shape, dtype, options, antialiasing):
     options["antialiasing"] = antialiasing
     samples = save("a.png", noise(shape, dtype))
-    job = Job("a.png", (Input("a.png", "a.png"),) * 2)
-    quick = verdict_if_identical(job, rules.check("compare", options)[1])
+    job = Job("a.png", (InputFile("a.png", "a.png"),) * 2)
+    quick = verdict_if_identical(job, COMMANDS["compare"].parse(options)[1])
     save("b.png", samples)
     assert repr(quick) == repr(imgops.verdict("a.png", "b.png", **options))
 

@@ -11,12 +11,12 @@ from support import cli, load, noise, refused, same, save
 from support_photo import encode, read_bytes, source_of
 
 import imgops
-from imgops import formats
-from imgops.formats.shared.pillow import image_source
-from imgops.formats.shared.protocol import Target
-from imgops.model import whole
-from imgops.spec.header import Form, Metadata, Units
-from imgops.spec.options import Options
+from imgops.core.arrays import full_region
+from imgops.core.header import ImageSpec, Metadata, Scaling
+from imgops.core.options import ReadOptions, WriteOptions
+from imgops.io import formats
+from imgops.io.formats.shared.encoder import WriteRequest
+from imgops.io.formats.shared.pillow import image_source
 
 u8, u16 = np.uint8, np.uint16
 HOLDS = {
@@ -166,7 +166,7 @@ def test_a_bmp_states_its_colour_space():
     [(b"P5 1 1 20\n\1", (1 / 20,)), (b"P3 1 1 4095 1 2 3", (1 / 4095,) * 3), (b"P1 1 1 0", (1 / 255,))],
 )
 def test_pnm_states_its_maximum_value(data, scales):
-    assert source_of(data).header.form.units == Units("pnm", scales, (0,) * len(scales))
+    assert source_of(data).header.spec.scaling == Scaling("pnm", scales, (0,) * len(scales))
 
 
 @pytest.mark.parametrize(
@@ -174,9 +174,9 @@ def test_pnm_states_its_maximum_value(data, scales):
     [(u8([[7, 100]]), 100, b"100\n\7d"), (u8([[7, 101]]), 100, b"255\n\7e"), (u16([[7, 9]]), 100, b"65535\n\0\7\0\t")],
 )
 def test_pnm_keeps_its_maximum_value_if_that_holds_the_result(samples, maximum, written):
-    form = Form((1, 1, 2, 1), samples.dtype.name, units=Units("pnm", (1 / maximum,), (0,)))
-    encoder = formats.open_encoder(Target("x.pgm", "pgm", form, Metadata(), Options()))
-    encoder.write(file := io.BytesIO(), [(whole(form.shape), samples.reshape(form.shape))])
+    spec = ImageSpec((1, 1, 2, 1), samples.dtype.name, scaling=Scaling("pnm", (1 / maximum,), (0,)))
+    encoder = formats.open_encoder(WriteRequest("x.pgm", "pgm", spec, Metadata(), WriteOptions()))
+    encoder.write(file := io.BytesIO(), [(full_region(spec.shape), samples.reshape(spec.shape))])
     assert file.getvalue() == b"P5\n2 1\n" + written
 
 
@@ -185,14 +185,14 @@ def test_pnm_keeps_its_maximum_value_if_that_holds_the_result(samples, maximum, 
 def test_webp_is_lossy_only_if_it_is(frames, lossless):
     more = [Image.fromarray(noise(seed=1))] * frames
     data = encode(noise(), "WEBP", lossless=lossless, save_all=True, append_images=more)
-    assert source_of(data).header.form.lossy != lossless
+    assert source_of(data).header.spec.lossy != lossless
 
 
 @pytest.mark.parametrize(("palette", "coloured"), [([0, 0, 0, 9, 9, 9], False), ([0, 0, 0, 9, 0, 0], True)])
 def test_a_pillow_image_states_a_coloured_palette(palette, coloured):
     image = Image.fromarray(u8([[0, 1]]))
     image.putpalette(palette)
-    assert image_source(image, "a", Options()).header.form.coloured_palette == coloured
+    assert image_source(image, "a", ReadOptions()).header.spec.coloured_palette == coloured
 
 
 @pytest.mark.parametrize(

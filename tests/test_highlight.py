@@ -113,10 +113,10 @@ def test_a_canvas_too_large_to_keep_gives_the_same_highlight(monkeypatch):
     b = np.vstack([page[:140], text_page(1, seed=1), page[140:]])
     b[[9, 309], 5] = 255
     marks = np.ptp(whole := highlight(page, b)[1], axis=-1) > 0
-    monkeypatch.setattr("imgops.comparing.rows._BAND_SAMPLES", 7 * 40)
-    monkeypatch.setattr("imgops.comparing.changes._KEPT_PIXELS", 0)
+    monkeypatch.setattr("imgops.comparison.rows._BAND_SAMPLES", 7 * 40)
+    monkeypatch.setattr("imgops.report.images.changes._KEPT_PIXELS", 0)
     same(highlight(page, b)[1], whole)
-    monkeypatch.setattr("imgops.comparing.changes._MOST_CELLS", 2000)  # the frames may move
+    monkeypatch.setattr("imgops.report.images.changes._MOST_CELLS", 2000)  # the frames may move
     assert rows_of(highlight(page, b)[1], RED) == [9, 309] and marks[9].any()
 
 

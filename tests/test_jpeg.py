@@ -132,7 +132,7 @@ def test_12_bits(lossless):
     samples = noise((24, 24), "uint16") >> 4
     data = imagecodecs.jpeg8_encode(samples, None if lossless else 100, bitspersample=12, lossless=lossless)
     np.testing.assert_allclose(read_bytes(data), samples, atol=0 if lossless else 2)
-    assert source_of(data).header.form.lossy != lossless
+    assert source_of(data).header.spec.lossy != lossless
     with pytest.raises(imgops.ReadError, match="end early"):
         read_bytes(data[:-100] + END)
 

@@ -91,7 +91,7 @@ LAYOUTS = st.fixed_dictionaries(
 def test_a_reversible_file_is_lossy_just_if_it_lost_something(layout, coloured, rates):
     samples = noise((64, 96, 3)) if coloured else GREY
     data = codestream(samples, quality_mode="rates", quality_layers=rates, **layout)
-    assert source_of(data, mask=True).header.form.lossy == (not np.array_equal(decode(data), samples))
+    assert source_of(data, mask=True).header.spec.lossy == (not np.array_equal(decode(data), samples))
 
 
 @pytest.mark.parametrize("writer", [codestream, lambda samples: imagecodecs.htj2k_encode(samples, reversible=True)])
@@ -109,5 +109,5 @@ def test_lossless_labels_are_on_from_1(writer):
 def test_the_noise_of_a_lossy_mask_is_off(options):
     Path("mask.j2k").write_bytes(data := codestream(DISC * np.uint8(255), **options))
     assert "irreversible" in options or decode(data)[~DISC].any()
-    assert source_of(data, mask=True).header.form.lossy
+    assert source_of(data, mask=True).header.spec.lossy
     same(imgops.multiply(GREY, "mask.j2k", mask=True), GREY * (decode(data) >= 128))

@@ -16,11 +16,11 @@ from support import noise, same, save
 from support_photo import decode, encode, exif_of, read_bytes, source_of
 
 import imgops
-from imgops.formats.shared import exif
-from imgops.formats.shared.colour import colour_disagreement, gamma_chunks
-from imgops.formats.shared.metadata import exif_block, with_exif, xmp_packet
-from imgops.formats.shared.quiet import no_warnings
-from imgops.spec.header import Metadata
+from imgops.core.header import Metadata
+from imgops.io.formats.shared import exif
+from imgops.io.formats.shared.colour import colour_disagreement, gamma_chunks
+from imgops.io.formats.shared.metadata import exif_block, with_exif, xmp_packet
+from imgops.io.formats.shared.quiet import no_warnings
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 ADOBE = imagecodecs.cms_profile("adobergb")
@@ -169,4 +169,4 @@ def test_the_hosts_settings_for_pillow_do_not_apply(monkeypatch):
         read_bytes(broken)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     same(read_bytes(bmp), expected)
-    assert source_of(gif).header.form.shape[1:3] == (40, 40)
+    assert source_of(gif).header.spec.shape[1:3] == (40, 40)

@@ -7,7 +7,7 @@ import pytest
 from support import load, noise, same, save
 
 import imgops
-from imgops.operations import lcn, lrn
+from imgops.ops.normalize import lcn, lrn
 
 # Small whole numbers, which stay exact when they are scaled down to subnormal ones.
 X = noise((6, 7, 3), "int8").clip(-127, 127).astype("float64")

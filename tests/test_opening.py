@@ -11,11 +11,12 @@ from support import noise, same, save
 from support_science import header_of, samples_of_source
 
 import imgops
-from imgops import formats
-from imgops.model import ArraySource
-from imgops.spec.filetypes import FILE_TYPES, has_image_extension, split_extension
-from imgops.spec.header import Form, Header, Input
-from imgops.spec.options import Options
+from imgops.core.filetypes import FILE_TYPES, has_image_extension, split_extension
+from imgops.core.header import Header, ImageSpec
+from imgops.core.inputs import InputFile
+from imgops.core.options import ReadOptions
+from imgops.core.source import ArraySource
+from imgops.io import formats
 
 WRITTEN = [kind for kind, file_type in FILE_TYPES.items() if file_type.dtypes]
 STREAMED = ["npy", "tif", "fits"]
@@ -33,14 +34,14 @@ def write(kind, seed=0):
 
 
 def opened(name):
-    return closing(formats.open_source(Input(name, name), Options()))
+    return closing(formats.open_source(InputFile(name, name), ReadOptions()))
 
 
 def test_telling_a_format_needs_no_numpy():
     save("a.png", noise())
     code = (
-        "import sys; from imgops import formats; from imgops.spec.header import Input\n"
-        "print(formats.format_of(Input('a', 'a.png')), 'numpy' in sys.modules)"
+        "import sys; from imgops.io import formats; from imgops.core.inputs import InputFile\n"
+        "print(formats.format_of(InputFile('a', 'a.png')), 'numpy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "png False\n"
 
@@ -69,7 +70,10 @@ def test_a_dumps_name_counts_only_under_raw():
 def test_bytes_are_read_like_their_file(kind):
     name = write(kind)
     with opened(name) as source:
-        same(samples_of_source(formats.open_bytes(Path(name).read_bytes(), "A", Options())), samples_of_source(source))
+        same(
+            samples_of_source(formats.open_bytes(Path(name).read_bytes(), "A", ReadOptions())),
+            samples_of_source(source),
+        )
 
 
 @pytest.mark.parametrize("kind", STREAMED)
@@ -109,7 +113,7 @@ def test_a_header_says_which_of_several_pages_was_picked(kind):
     imgops.write(f"stack.{kind}", noise((4, 5, 6, 1)))
     assert header_of(f"stack.{kind}").page is None
     picked = header_of(f"stack.{kind}", page=0)
-    assert (picked.page, picked.form.shape) == (0, (1, 5, 6, 1))
+    assert (picked.page, picked.spec.shape) == (0, (1, 5, 6, 1))
     assert header_of(write(kind), page=2).page is None
     with pytest.raises(imgops.ReadError, match="--page 0 to 3"):
         header_of(f"stack.{kind}", page=4)
@@ -117,10 +121,10 @@ def test_a_header_says_which_of_several_pages_was_picked(kind):
 
 def test_a_picked_page_has_no_axes_and_its_own_mask():
     samples, mask = noise((4, 2, 2, 1)), noise((4, 2, 2, 1), seed=1)
-    source = ArraySource(Header("a", Form(samples.shape, "uint8", axes=(("t", 2), ("z", 2)))), samples)
+    source = ArraySource(Header("a", ImageSpec(samples.shape, "uint8", axes=(("t", 2), ("z", 2)))), samples)
     source.mask = ArraySource(source.header, mask)
-    picked = formats.choose_page(source, Options(page=3))
-    assert picked.header.form.axes == ()
+    picked = formats.choose_page(source, ReadOptions(page=3))
+    assert picked.header.spec.axes == ()
     same(samples_of_source(picked), samples[3:])
     same(samples_of_source(picked.mask), mask[3:])
 

@@ -5,10 +5,13 @@ import pytest
 from support import geotags, noise, save, save_stack
 
 import imgops
-from imgops.comparing import differences, metrics, sides, ssim
-from imgops.job import compute, selected
-from imgops.operations import flatfield, lcn, lrn, masks, percentiles, statistics
-from imgops.steps import on_numpy
+from imgops.comparison import differences, metrics, ssim
+from imgops.comparison import operands as sides
+from imgops.kernels import on_numpy
+from imgops.ops import statistics
+from imgops.ops import weights as masks
+from imgops.ops.normalize import flatfield, lcn, lrn, percentiles
+from imgops.pipeline import compute, selection
 
 X, Y = noise((12, 14, 3), "float32"), noise((12, 14, 3), "float32", 1)
 A, B = noise((12, 14, 3)), noise((12, 14, 3), seed=1)
@@ -117,7 +120,7 @@ def test_a_wrong_figure_of_a_verdict(figure, monkeypatch):
     def changed(tally):
         return tally._replace(**{figure: (0, 0, 1, 1) if figure == "box" else getattr(tally, figure) - 1})
 
-    spoil(monkeypatch, differences.DifferenceProbe, "tally", changed)
+    spoil(monkeypatch, differences.DifferenceProbe, "accumulate", changed)
     caught("verdict", noise((4, 4, 4)), noise((4, 4, 4), seed=1), alpha_channel="keep")
 
 
@@ -128,7 +131,7 @@ def test_a_wrong_figure_of_a_verdict(figure, monkeypatch):
         (metrics.Metrics, "_products", "cosine"),
         (metrics.Metrics, "_ulps", "ulp"),
         (metrics.Metrics, "_reach", "psnr"),
-        (ssim.SsimProbe, "tally", "ssim"),
+        (ssim.SsimProbe, "accumulate", "ssim"),
     ],
 )
 def test_a_wrong_metric(owner, function, metric, monkeypatch):
@@ -137,20 +140,20 @@ def test_a_wrong_metric(owner, function, metric, monkeypatch):
 
 
 def test_a_mask_taken_for_a_silhouette(monkeypatch):
-    spoil(monkeypatch, masks.LookProbe, "tally", lambda look: look._replace(on=False))
+    spoil(monkeypatch, masks.LookProbe, "accumulate", lambda look: look._replace(on=False))
     mask = np.uint8([[[0, 255], [9, 255], [9, 0]]])
     caught("multiply", np.uint8([[[1], [2], [3]]]), mask, mask=True, alpha_channel="keep")
 
 
 def test_pages_selected_or_spread_wrongly(monkeypatch):
     save_stack("a.tif", noise((3, 2, 4, 5)), "TZ")
-    spoil(monkeypatch, selected, "page_numbers", lambda pages: pages[::-1])
+    spoil(monkeypatch, selection, "page_numbers", lambda pages: pages[::-1])
     caught("add", "a.tif", 1, select="t=1:3")
-    monkeypatch.setattr("imgops.engine.feed.page_numbers", lambda *_: [5, 4, 3, 2, 1, 0])
+    monkeypatch.setattr("imgops.engine.band_reader.page_numbers", lambda *_: [5, 4, 3, 2, 1, 0])
     caught("add", "a.tif", 1)
 
 
 def test_a_missing_sample_that_is_overlooked(monkeypatch):
     save("a.tif", np.uint8([[0, 5]]), extratags=geotags(0))
-    monkeypatch.setattr("imgops.operations.samples.Samples.missing", None)
+    monkeypatch.setattr("imgops.ops.samples.OperandSamples.missing", None)
     caught("add", "a.tif", 1)

@@ -21,11 +21,11 @@ from support import ROOT, noise, png_chunk, png_file, same
 from support_photo import encode, exif_of, read_bytes, source_of
 
 import imgops
-from imgops.engine import stream
-from imgops.formats.png import chunks, reader, writer
-from imgops.formats.png.intact import pixels_if_intact
-from imgops.formats.shared.request import Request
-from imgops.spec.options import Options
+from imgops.core.options import ReadOptions
+from imgops.engine import bands
+from imgops.io.formats.png import chunks, reader, writer
+from imgops.io.formats.png.intact import pixels_if_intact
+from imgops.io.formats.shared.request import ReadRequest
 
 u8 = np.uint8
 LAYOUTS = [(0, 1, depth) for depth in (1, 2, 4, 8, 16)] + [
@@ -46,7 +46,7 @@ def test_every_filter_and_layout_decodes_as_libpng_does(layout, width, height, b
     rows[:, 0] %= 5
     data = png_file(width, height, depth, colour_type, rows.tobytes())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "BAND_BYTES", band)
+        patch.setattr(bands, "BAND_BYTES", band)
         same(read_bytes(data), imagecodecs.png_decode(data))
 
 
@@ -64,8 +64,8 @@ def test_two_files_that_are_mostly_alike_decode_as_libpng_does(layout, width, de
         rows[random.integers(24), -1] ^= 0x80
     a, b = (imagecodecs.png_decode(data).astype(int) for data in files)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "BAND_BYTES", 8 * rows.shape[1])
-        patch.setattr("imgops.formats.png.rows._PIECE_BYTES", 2 * rows.shape[1])
+        patch.setattr(bands, "BAND_BYTES", 8 * rows.shape[1])
+        patch.setattr("imgops.io.formats.png.rows._PIECE_BYTES", 2 * rows.shape[1])
         patch.setattr(reader, "_ONE_SHOT_BYTES", 0 if seed % 2 else 1 << 30)
         np.testing.assert_array_equal(imgops.read("a"), a)
         np.testing.assert_array_equal(imgops.subtract("a", "b", dtype="int32", alpha_channel="data"), a - b)
@@ -86,7 +86,7 @@ def test_rows_that_are_called_equal_are_and_the_others_read_right(changes, seed)
     sources, expected = list(map(source_of, files)), list(map(imagecodecs.png_decode, files))
     sources[0].pair_with(sources[1])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("imgops.formats.png.inflate._LEAST_EQUAL_BYTES", 0)
+        patch.setattr("imgops.io.formats.png.inflate._LEAST_EQUAL_BYTES", 0)
         equal = sources[0].equal_rows(sources[1])
     assert all((expected[0][top:bottom] == expected[1][top:bottom]).all() for top, bottom in equal)
     first_change = min((row for row, _ in changes), default=40)
@@ -115,7 +115,7 @@ def test_opaque_alpha_is_known_from_the_filtered_rows(kind, channels, dtype):
         if place:
             samples[(*place, -1)] -= 1
         data = imagecodecs.png_encode(samples, filter=imagecodecs.PNG.FILTER[kind])
-        source = reader.open_source(Request(io.BytesIO(data), "x.png", "png", Options()))
+        source = reader.open_source(ReadRequest(io.BytesIO(data), "x.png", "png", ReadOptions()))
         assert source.known_opaque() == (place is None)
 
 
@@ -184,7 +184,7 @@ def test_a_sound_file_is_known_without_numpy():
     assert [pixels_if_intact(data) for data in (FULL, large)] == [140, 360000]
     last_chunk = large.rindex(b"IDAT") - 4
     assert not any(map(pixels_if_intact, (large[:last_chunk], large[:-99], spoilt(large, b"IDAT"), b"")))
-    code = "import sys, imgops.formats.png.intact; sys.exit('numpy' in sys.modules)"
+    code = "import sys, imgops.io.formats.png.intact; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 

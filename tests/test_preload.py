@@ -15,7 +15,8 @@ from support import ROOT, noise, same, save
 from support_devices import PLACES, Place, back, moved
 
 import imgops
-from imgops.api import direct, preload
+from imgops.api import preload
+from imgops.pipeline import prepared
 
 NUMPY = Place("numpy", np.copy, np.copy)
 everywhere = pytest.mark.parametrize("place", [NUMPY, *PLACES], ids=lambda place: place.name)
@@ -27,7 +28,7 @@ GAP = np.maximum(A, B) - np.minimum(A, B)
 def only_loops(monkeypatch):
     """Any call that a compiled loop does not serve fails."""
     pytest.importorskip("numba")
-    monkeypatch.setattr(preload, "result_of", None)
+    monkeypatch.setattr(preload, "compute_array", None)
 
 
 def test_docstring():
@@ -64,13 +65,13 @@ def test_a_loop_does_not_fuse_a_product_into_a_sum(only_loops):
 
 
 def test_a_loop_that_fails_the_trial_is_not_used(monkeypatch):
-    loop_source = pytest.importorskip("imgops.steps.on_numba", exc_type=ImportError).loop_source
-    monkeypatch.setattr("imgops.steps.on_numba.loop_source", lambda *x: loop_source(*x).replace("maximum", "minimum"))
+    loop_source = pytest.importorskip("imgops.kernels.on_numba", exc_type=ImportError).loop_source
+    monkeypatch.setattr("imgops.kernels.on_numba.loop_source", lambda *x: loop_source(*x).replace("maximum", "minimum"))
     same(imgops.preload("absdiff", A, B)(A, B), GAP)
 
 
 def test_it_works_without_numba(monkeypatch):
-    monkeypatch.delitem(sys.modules, "imgops.steps.on_numba", raising=False)
+    monkeypatch.delitem(sys.modules, "imgops.kernels.on_numba", raising=False)
     monkeypatch.setitem(sys.modules, "numba", None)
     same(imgops.preload("absdiff", A, B)(A, B), GAP)
 
@@ -90,7 +91,7 @@ def test_strides_and_overlaps():
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_loop_on_threads_can_be_called_from_threads_and_after_a_fork(only_loops, monkeypatch):
-    monkeypatch.setattr(direct, "_BYTES_FOR_A_THREAD", 100)
+    monkeypatch.setattr(prepared, "_BYTES_FOR_A_THREAD", 100)
     absdiff = imgops.preload("absdiff", A, B, jobs=3)
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(absdiff, [A] * 12, [B] * 12):

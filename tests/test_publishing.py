@@ -12,10 +12,11 @@ from support_batch import command, fill, refused
 
 import imgops
 from imgops import resources
-from imgops.files import publish
-from imgops.files.publish import Output, publishing
-from imgops.runner import Run
-from imgops.spec.options import Options
+from imgops.commands.compute import ComputeRun
+from imgops.commands.registry import COMMANDS
+from imgops.core.options import Options
+from imgops.io import publish
+from imgops.io.publish import Output, publishing
 
 
 @pytest.mark.parametrize("has_links", [True, False])
@@ -36,7 +37,7 @@ def test_where_files_cannot_be_nameless(has_links, monkeypatch):
 
 def test_overwrite_covers_a_file_that_another_run_writes_after_planning():
     frames = fill("in", "a.png")
-    with Run("add", ["in", "1"], Options(output="out", overwrite=True)) as run:
+    with ComputeRun(COMMANDS["add"], ["in", "1"], Options(output="out", overwrite=True)) as run:
         command("add in 2 -o out")
         assert [result.status for result in run.results()] == ["ok"]
     same(load("out/a.png"), frames["a.png"] + 1)
@@ -73,8 +74,9 @@ def test_a_missing_drive_ends_the_search_for_a_folder(monkeypatch):
 def test_a_drive_without_inodes(monkeypatch):
     fill("in", "a.png sub/b.png")
     save("out/a.png", noise())
-    without_inode = SimpleNamespace(path=os.path, stat=lambda path: os.stat_result((os.stat(path).st_mode, *[0] * 9)))
-    monkeypatch.setattr("imgops.files.identity.os", without_inode)
+    without_inode = SimpleNamespace(**vars(os))
+    without_inode.stat = lambda path: os.stat_result((os.stat(path).st_mode, *[0] * 9))
+    monkeypatch.setattr("imgops.io.publish.os", without_inode)
     assert command("add in 1 -f -o out").text == "2 written\n"
     refused("add in/a.png 1 -f -o in/sub/../a.png", "is an input")
 

@@ -1,6 +1,5 @@
 """The commands of the recipes, and of the page on combine and calc, run and give the right numbers."""
 
-import doctest
 import json
 import re
 import shlex
@@ -14,8 +13,7 @@ from astropy.io import fits
 from support import ROOT, cli, load, noise, same, save, tree
 
 import imgops
-from imgops.api import many
-from imgops.resolve.rules import options_of
+from imgops.commands.registry import COMMANDS
 
 u8, u16 = np.uint8, np.uint16
 RECIPES = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/recipes.md").read_text("utf-8"), re.M | re.S))
@@ -27,7 +25,7 @@ def run_command(line):
     if ">" in words:
         Path(words[-1]).write_bytes(cli(verb, *words[:-2]).stdout)
         return
-    operands, options, known, words = [], {}, options_of(verb), iter(words)
+    operands, options, known, words = [], {}, COMMANDS[verb].options, iter(words)
     for word in words:
         if word.startswith("-"):
             name = "output" if word == "-o" else word[2:].replace("-", "_")
@@ -145,8 +143,3 @@ def test_the_page_on_combine_and_calc():
     same(names["master"], fits.getdata("master.fits"))
     same(names["green"], background @ np.int16([-1, 2, -1]))
     assert len(tree("brighter")) == len(tree("moving")) == 3
-
-
-def test_docstrings():
-    failed, attempted = doctest.testmod(many)
-    assert attempted and not failed

@@ -13,12 +13,11 @@ from markdown_it import MarkdownIt
 from support import noise, save
 
 import imgops
+from imgops.core.options import Options
+from imgops.core.results import Result, Sample, Verdict
 from imgops.report import jsonl, junit, markdown, text
 from imgops.report.cases import Case, distinct_titles
 from imgops.report.metrics import metric_table
-from imgops.spec.options import Options
-from imgops.spec.result import Result
-from imgops.spec.verdict import Sample, Verdict
 
 HOSTILE = "<img src=x onerror=alert(1)>&\x01'\".png" if os.name == "posix" else "&amp;'.png"
 

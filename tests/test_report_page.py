@@ -10,11 +10,10 @@ import pytest
 from support import noise, save
 
 import imgops
+from imgops.core.options import Options
+from imgops.core.results import Result, Verdict
 from imgops.report import html
 from imgops.report.cases import Case
-from imgops.spec.options import Options
-from imgops.spec.result import Result
-from imgops.spec.verdict import Verdict
 
 HOSTILE = "<img src=x onerror=alert(1)>&#%+'\".png" if os.name == "posix" else "&amp;#%+'.png"
 NAMES = ["wrecked.png", HOSTILE, "banner.png", "deep.tif", "tall.png", "only-b.png", "only-a.png", "same.png"]

@@ -17,18 +17,18 @@ from support import noise, same
 from support_science import header_of, samples_of, samples_of_source
 
 import imgops
-from imgops import formats
-from imgops.formats.shared.regions import SharedFile
-from imgops.formats.tensors import container, npz
-from imgops.spec.header import Input
-from imgops.spec.options import Options
-from imgops.spec.values import Dump
+from imgops.core.inputs import InputFile
+from imgops.core.option_values import RawFormat
+from imgops.core.options import ReadOptions
+from imgops.io import formats
+from imgops.io.formats.shared.regions import SharedFile
+from imgops.io.formats.tensors import container, npz
 
 X = noise((2, 3, 4), "float32")
 
 
 def members(name):
-    return formats.members(Input(name, name))
+    return formats.members(InputFile(name, name))
 
 
 def save_container(name, **tensors):
@@ -46,16 +46,16 @@ def save_onnx(name, samples):
 @pytest.mark.parametrize("name", ["x.bin", "x.RAW", "x.dat"])
 def test_a_dump_is_little_endian_whatever_it_starts_with(name):
     Path(name).write_bytes(b"\xff\xd8\xff\x00\x01\x00")
-    same(samples_of(name, raw=(Dump("int16", (3, 1)),)), np.int16([[-9985], [255], [1]]))
+    same(samples_of(name, raw=(RawFormat("int16", (3, 1)),)), np.int16([[-9985], [255], [1]]))
 
 
 def test_a_dump_without_a_shape_is_flat_until_it_is_given_one():
     X.tofile("x.bin")
-    with closing(formats.open_source(Input("x.bin", "x.bin"), Options(raw=(Dump("float32", None),)))) as flat:
-        assert flat.header.form.shapeless
+    with closing(formats.open_source(InputFile("x.bin", "x.bin"), ReadOptions(raw=RawFormat("float32", None)))) as flat:
+        assert flat.header.spec.shapeless
         same(samples_of_source(flat), X.ravel())
         shaped = flat.reshaped((2, 3, 4))
-        assert not shaped.header.form.shapeless
+        assert not shaped.header.spec.shapeless
         same(samples_of_source(shaped), X)
         with pytest.raises(imgops.ReadError, match=r"x\.bin: has 96 bytes.* 100 "):
             flat.reshaped((5, 5))
@@ -65,7 +65,7 @@ def test_a_dump_without_a_shape_is_flat_until_it_is_given_one():
 def test_a_length_that_does_not_fit_is_an_error(size, shape):
     Path("x.bin").write_bytes(bytes(size))
     with pytest.raises(imgops.ReadError, match=r"x\.bin"):
-        header_of("x.bin", raw=(Dump("float32", shape),))
+        header_of("x.bin", raw=(RawFormat("float32", shape),))
 
 
 def test_a_dump_asks_for_its_type():
@@ -112,7 +112,7 @@ def test_a_file_of_one_tensor_is_that_tensor_and_no_cut_of_it_is(name):
     save_onnx(name, X) if name == "x.pb" else save_container(name, only=X)
     same(imgops.read(name), X)
     data = Path(name).read_bytes()
-    same(samples_of_source(formats.open_bytes(data, name, Options())), X)
+    same(samples_of_source(formats.open_bytes(data, name, ReadOptions())), X)
     for size in range(0, len(data), 3):
         Path(name).write_bytes(data[:size])
         with pytest.raises(imgops.ReadError):
@@ -210,7 +210,7 @@ def test_an_onnx_model_or_sequence_is_no_tensor():
 
 
 def test_bfloat16_is_read_from_every_kind_of_file():
-    x, raw = X.astype(bfloat16), (Dump("bfloat16", X.shape),)
+    x, raw = X.astype(bfloat16), (RawFormat("bfloat16", X.shape),)
     x.tofile("x.bin")
     np.save("x.npy", x)
     np.savez("x.npz", x=x)
@@ -219,7 +219,7 @@ def test_bfloat16_is_read_from_every_kind_of_file():
     found = [samples_of(name, raw=raw) for name in ("x.bin", "x.npy", "x.npz")]
     for samples in [*found, samples_of("x.safetensors"), samples_of("x.pb")]:
         assert (samples.dtype, samples.shape, samples.tobytes()) == (bfloat16, x.shape, x.tobytes())
-    for options in ({}, {"raw": (Dump("float16", None),)}):
+    for options in ({}, {"raw": (RawFormat("float16", None),)}):
         with pytest.raises(imgops.ReadError, match="--raw bfloat16"):
             header_of("x.npy", **options)
 

@@ -132,7 +132,7 @@ def test_libtiff_reads_each_compression(compression):
 
 
 def test_bigtiff_is_automatic(monkeypatch):
-    monkeypatch.setattr("imgops.formats.tiff.writer._CLASSIC_LIMIT", 1000)
+    monkeypatch.setattr("imgops.io.formats.tiff.writer._CLASSIC_LIMIT", 1000)
     imgops.write("x.tif", noise((30, 30, 3)))
     with tifffile.TiffFile("x.tif") as out:
         assert out.is_bigtiff
@@ -150,14 +150,14 @@ def test_max_pixels_bounds_a_compressed_strip_but_not_a_file_that_streams():
 
 def test_opencvs_fourth_sample_is_alpha():
     cv2.imwrite("a.tif", np.ascontiguousarray(noise((4, 6, 4))[..., [2, 1, 0, 3]]))
-    assert header_of("a.tif").form.alpha
+    assert header_of("a.tif").spec.alpha
     same(imgops.read("a.tif"), noise((4, 6, 4)))
 
 
 def test_associated_alpha_is_offered_as_stored_and_written():
     stored = save("a.tif", f32([[[0.25, 0.125, 1, 0.5], [0.5, 0, 0, 0]]]), extrasamples=["assocalpha"])
     same(view("a.tif", "premultiplied")[0], stored)
-    rewrite("a.tif", "out.tif", stored[None], form={"premultiplied": True})
+    rewrite("a.tif", "out.tif", stored[None], spec={"premultiplied": True})
     with tifffile.TiffFile("out.tif") as out:
         assert out.pages[0].extrasamples == (1,)
         same(out.asarray(), stored)
@@ -165,7 +165,7 @@ def test_associated_alpha_is_offered_as_stored_and_written():
 
 @pytest.mark.parametrize("classic_limit", [2**31, 0], ids=["TIFF", "BigTIFF"])
 def test_exif_and_xmp_carry_over_byte_for_byte(monkeypatch, classic_limit):
-    monkeypatch.setattr("imgops.formats.tiff.writer._CLASSIC_LIMIT", classic_limit)
+    monkeypatch.setattr("imgops.io.formats.tiff.writer._CLASSIC_LIMIT", classic_limit)
     exif, xmp = Image.Exif(), '<x:xmpmeta xmlns:x="adobe:ns:meta/">Grün</x:xmpmeta>'.encode()
     exif.update({315: b"M\xfcller", 33432: "© Müller".encode(), 34665: {34855: 400}, 34853: {1: "N"}})
     save("a.jpg", noise(), exif=exif, xmp=xmp)

@@ -15,10 +15,10 @@ from support import geotags, noise, same, save
 from support_tiff import GRID, gdal_write, header_of, rewrite, view
 
 import imgops
-from imgops.formats.tiff.crs import name_of
-from imgops.formats.tiff.geo import geotiff_meaning
-from imgops.spec.header import Grid, Place
-from imgops.spec.sidecars import find_sidecars, has_sidecar
+from imgops.core.header import Grid, Placement
+from imgops.io.find_sidecars import find_sidecars, has_sidecar
+from imgops.io.formats.tiff.crs import name_of
+from imgops.io.formats.tiff.geo import geotiff_meaning
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 u8 = np.uint8
@@ -37,12 +37,12 @@ def bands_last(bands):
 
 
 def in_one_system(a, b):
-    first, second = (dict(header_of(name).form.place.grid.keys) for name in (a, b))
+    first, second = (dict(header_of(name).spec.place.grid.keys) for name in (a, b))
     return all(first[key] == second[key] for key in first.keys() & second.keys())
 
 
 def name_of_system(name, **options):
-    return name_of(header_of(name).form.place.grid.keys, **options)
+    return name_of(header_of(name).spec.place.grid.keys, **options)
 
 
 def png_in(name, system, attributes=""):
@@ -281,7 +281,7 @@ def test_a_system_from_a_later_frame_reaches_the_result(system):
 )
 def test_tags_that_are_odd_or_at_odds_give_gdals_grid(stated, expected):
     save("a.tif", GREY[0], extratags=doubles(stated))
-    assert header_of("a.tif").form.place.grid.transform == tuple(gdal_reads("a.tif", "transform"))[:6] == expected
+    assert header_of("a.tif").spec.place.grid.transform == tuple(gdal_reads("a.tif", "transform"))[:6] == expected
 
 
 def test_one_control_point_is_a_place():
@@ -294,7 +294,7 @@ def test_control_points_that_count_from_a_pixels_centre():
     keys = (34735, "H", 8, (1, 1, 0, 1, 1025, 0, 1, 2), True)
     save("a.tif", GREY[0], extratags=[*doubles({33922: (0, 0, 0, 7, 9, 0, 5, 3, 0, 8, 6, 0)}), keys])
     first = gdal_reads("a.tif", "gcps")[0][0]
-    assert header_of("a.tif").form.place.grid.transform[:2] == (first.col, first.row) == (0.5, 0.5)
+    assert header_of("a.tif").spec.place.grid.transform[:2] == (first.col, first.row) == (0.5, 0.5)
 
 
 def test_a_grid_of_pixel_centres():
@@ -302,7 +302,7 @@ def test_a_grid_of_pixel_centres():
     with rasterio.open("a.tif", "r+") as file:
         file.update_tags(AREA_OR_POINT="Point")
         file.transform = GRID
-    assert header_of("a.tif").form.place.grid.transform == TRANSFORM
+    assert header_of("a.tif").spec.place.grid.transform == TRANSFORM
 
 
 @pytest.mark.parametrize("inside", [True, False])
@@ -310,7 +310,7 @@ def test_control_points_are_a_place(inside):
     name, driver = ("a.tif", "GTiff") if inside else ("a.png", "PNG")
     points = [GroundControlPoint(row, column, 100.0 + column, 50.0 - row) for row, column in [(0, 0), (0, 6), (4, 0)]]
     gdal_write(name, GREY, driver=driver, transform=None, gcps=points)
-    assert header_of(name).form.place.grid.transform[6:12] == (6, 0, 0, 106, 50, 0)
+    assert header_of(name).spec.place.grid.transform[6:12] == (6, 0, 0, 106, 50, 0)
     rewrite(name, "out.tif", bands_last(GREY))
     written, crs = gdal_reads("out.tif", "gcps")
     assert ([(each.col, each.x) for each in written], crs.to_epsg()) == ([(0, 100), (6, 106), (0, 100)], 32633)
@@ -326,10 +326,10 @@ def test_a_camera_model_is_a_place():
 
 def test_the_grid_that_is_written_is_the_forms():
     gdal_write("a.tif", GREY)
-    rewrite("a.tif", "none.tif", bands_last(GREY), form={"place": Place()})
+    rewrite("a.tif", "none.tif", bands_last(GREY), spec={"place": Placement()})
     assert gdal_reads("none.tif", "crs") is None
     turned = (8.0, 6.0, 100.0, 6.0, -8.0, 200.0)
-    rewrite("a.tif", "other.tif", bands_last(GREY), form={"place": Place(Grid(turned, ((1024, 1), (3072, 3857))))})
+    rewrite("a.tif", "other.tif", bands_last(GREY), spec={"place": Placement(Grid(turned, ((1024, 1), (3072, 3857))))})
     assert (tuple(gdal_reads("other.tif", "transform"))[:6], gdal_reads("other.tif", "crs").to_epsg()) == (turned, 3857)
 
 
@@ -347,7 +347,7 @@ def test_pages_in_different_places_are_no_stack():
         save("a.tif", GREY[0], extratags=geotags(east=east), append=True, metadata=None)
     with pytest.raises(imgops.ReadError, match=r"differ in grid.*--page"):
         imgops.read("a.tif")
-    assert header_of("a.tif", page=1).form.place.grid.transform[2] == 50
+    assert header_of("a.tif", page=1).spec.place.grid.transform[2] == 50
 
 
 # Bands
@@ -359,8 +359,8 @@ def test_names_scales_and_items_follow_the_bands():
     with rasterio.open("a.tif", "r+") as file:
         file.update_tags(SENSOR="x")
         file.update_tags(2, WAVELENGTH="842", STATISTICS_MEAN="5")
-    form = header_of("a.tif").form
-    assert (form.channel_names, form.units) == (("red", "a<b & µ"), ("gdal", (0.5, 2), (1, -3)))
+    spec = header_of("a.tif").spec
+    assert (spec.channel_names, spec.scaling) == (("red", "a<b & µ"), ("gdal", (0.5, 2), (1, -3)))
     imgops.run("add", "a.tif", 0, select="c=1", output="out.tif")
     with rasterio.open("out.tif") as out:
         assert (out.descriptions, out.scales, out.offsets, out.units) == (("a<b & µ",), (2,), (-3,), ("m",))
@@ -372,9 +372,9 @@ def test_names_scales_and_items_follow_the_bands():
 def test_an_elevation_model_has_its_scale_in_the_grids_tags():
     with rasterio.open("a.tif", "w", "GTiff", 6, 4, 1, "EPSG:32633+5773", GRID, "uint8") as file:
         file.scales, file.offsets = [0.25], [-100.0]
-    assert header_of("a.tif").form.units == ("gdal", (0.25,), (-100,))
+    assert header_of("a.tif").spec.scaling == ("gdal", (0.25,), (-100,))
     rewrite("a.tif", "same.tif", bands_last(GREY))
-    rewrite("a.tif", "real.tif", bands_last(GREY), form={"units": None})
+    rewrite("a.tif", "real.tif", bands_last(GREY), spec={"scaling": None})
     for name, expected in {"same.tif": [(0.25,), (-100,)], "real.tif": [(1,), (0,)]}.items():
         assert [gdal_reads(name, "scales"), gdal_reads(name, "offsets")] == expected
         assert gdal_reads(name, "transform") == GRID
@@ -382,14 +382,14 @@ def test_an_elevation_model_has_its_scale_in_the_grids_tags():
 
 def test_the_bands_units_in_an_aux_xml():
     gdal_write("a.png", noise((3, 4, 6)), driver="PNG", attributes={"units": ["K", "", "µm"]})
-    assert header_of("a.png").form.unit_names == ("K", "", "µm")
+    assert header_of("a.png").spec.unit_names == ("K", "", "µm")
 
 
 def test_every_geotiff_has_units_and_no_other_tiff():
     gdal_write("map.tif", noise((4, 4, 6)), photometric="rgb", alpha="yes")
     save("plain.tif", GREY[0])
-    assert header_of("map.tif").form.units == ("gdal", (1, 1, 1), (0, 0, 0))
-    assert header_of("plain.tif").form.units is None
+    assert header_of("map.tif").spec.scaling == ("gdal", (1, 1, 1), (0, 0, 0))
+    assert header_of("plain.tif").spec.scaling is None
 
 
 # Missing samples
@@ -402,17 +402,17 @@ def test_a_mask_is_read(options):
     gdal_write("a.tif", noise((3, 300, 270)), valid=valid, **options)
     with rasterio.open("a.tif", "r+") as file:
         file.build_overviews([2])
-    assert header_of("a.tif").form.masked
+    assert header_of("a.tif").spec.masked
     same(view("a.tif", "mask")[0, ..., 0] != 0, valid)
 
 
 @pytest.mark.parametrize("compression", ["none", "lzw"])
 @pytest.mark.parametrize("pages", [1, 3])
 def test_a_mask_is_written(monkeypatch, compression, pages):
-    monkeypatch.setattr("imgops.formats.tiff.writer._STRIP_BYTES", 100)
+    monkeypatch.setattr("imgops.io.formats.tiff.writer._STRIP_BYTES", 100)
     gdal_write("a.tif", GREY)
     samples, missing = noise((pages, 13, 11, 1), "uint16"), noise((pages, 13, 11, 1)) > 99
-    rewrite("a.tif", "out.tif", samples, form={"masked": True}, missing=missing, compression=compression)
+    rewrite("a.tif", "out.tif", samples, spec={"masked": True}, missing=missing, compression=compression)
     same(gdal_reads("out.tif", "read_masks")[0] == 0, missing[0, ..., 0])
     same(view("out.tif", "mask") == 0, missing)
     same(imgops.read("out.tif").reshape(samples.shape), samples)
@@ -421,7 +421,7 @@ def test_a_mask_is_written(monkeypatch, compression, pages):
 @pytest.mark.parametrize("bits", [1, 2, 4])
 def test_nodata_is_stretched_with_low_depths(bits):
     gdal_write("a.tif", u8([[[0, 1]]]), nbits=bits, nodata=1)
-    assert header_of("a.tif").form.nodata == imgops.read("a.tif")[0, 1] == {1: 255, 2: 85, 4: 17}[bits]
+    assert header_of("a.tif").spec.nodata == imgops.read("a.tif")[0, 1] == {1: 255, 2: 85, 4: 17}[bits]
 
 
 @pytest.mark.parametrize(
@@ -435,29 +435,29 @@ def test_nodata_however_it_is_printed(text, value):
     save("tag.tif", np.float32([[1, 2]]), extratags=geotags(text))
     save("aux.tif", np.float32([[1, 2]]))
     Path("aux.tif.aux.xml").write_text(ONE_BAND.replace(">1<", f">{text}<"))
-    np.testing.assert_equal([header_of(name).form.nodata for name in ("tag.tif", "aux.tif")], [value, value])
+    np.testing.assert_equal([header_of(name).spec.nodata for name in ("tag.tif", "aux.tif")], [value, value])
 
 
 def test_nodata_that_is_a_word_is_refused_but_no_damage():
     save("a.tif", GREY[0], extratags=geotags("None"))
     with pytest.raises(imgops.ReadError, match=r"^a\.tif: the nodata value 'None' is not supported.*--no-geo"):
         imgops.read("a.tif")
-    assert header_of("a.tif", no_geo=True).form.nodata is None
+    assert header_of("a.tif", no_geo=True).spec.nodata is None
 
 
 def test_nodata_that_an_aux_xml_gives_as_bytes():
     save("a.tif", np.float64([[1, 2]]))
     stated = 'Value le_hex_equiv="FFFFFFFFFFFFEFFF">-1.79769313486232E+308<'
     Path("a.tif.aux.xml").write_text(ONE_BAND.replace("Value>1<", stated))
-    assert header_of("a.tif").form.nodata == gdal_reads("a.tif", "nodata") == np.finfo("float64").min
+    assert header_of("a.tif").spec.nodata == gdal_reads("a.tif", "nodata") == np.finfo("float64").min
 
 
 def test_nodata_behind_a_palette_is_a_mask():
     with rasterio.open("a.tif", "w", "GTiff", 3, 1, 1, dtype="uint8", nodata=2, photometric="palette") as file:
         file.write_colormap(1, {0: (9, 0, 0), 1: (0, 9, 0), 2: (9, 0, 0)})
         file.write(u8([[[0, 1, 2]]]))
-    assert header_of("a.tif").form.nodata is None and view("a.tif", "mask").ravel().tolist() == [255, 255, 0]
-    assert header_of("a.tif", palette_index=True).form.nodata == 2
+    assert header_of("a.tif").spec.nodata is None and view("a.tif", "mask").ravel().tolist() == [255, 255, 0]
+    assert header_of("a.tif", palette_index=True).spec.nodata == 2
 
 
 def test_a_missing_colour_is_a_mask():
@@ -475,7 +475,7 @@ def test_a_mask_for_each_band_is_refused_by_name():
         tiff.pages[1].tags[254].overwrite(4)
     with pytest.raises(imgops.ReadError, match=r"mask for each band.*--no-geo"):
         imgops.read("a.tif")
-    assert not header_of("a.tif", no_geo=True).form.masked
+    assert not header_of("a.tif", no_geo=True).spec.masked
 
 
 # Sidecars
@@ -497,7 +497,7 @@ def test_a_mask_file_in_any_case(name):
 
 
 def test_upper_case_is_found_at_once_and_in_a_folder_too_large_to_list(monkeypatch):
-    monkeypatch.setattr("imgops.spec.sidecars._MOST_LISTED", 1)
+    monkeypatch.setattr("imgops.io.find_sidecars._MOST_LISTED", 1)
     for name in "ab":
         save(f"{name}.png", GREY[0])
     assert not has_sidecar("a.png")
@@ -534,9 +534,9 @@ def test_a_mapinfo_table_gives_a_grid_and_a_system():
     for name, text in (tables | {"bent": mapinfo_table("500090,3999960")}).items():
         save(f"{name}.tif", GREY[0])
         Path(f"{name}.TAB").write_text(text)
-    assert header_of("a.tif").form.place.grid.transform == TRANSFORM and gdal_reads("a.tif", "transform") == GRID
+    assert header_of("a.tif").spec.place.grid.transform == TRANSFORM and gdal_reads("a.tif", "transform") == GRID
     assert [imgops.verdict("a.tif", f"{name}.tif").equal for name in ("twin", "east", "bent")] == [True, False, False]
-    assert len(header_of("bent.tif").form.place.grid.transform) == 6 * len(gdal_reads("bent.tif", "gcps")[0]) == 24
+    assert len(header_of("bent.tif").spec.place.grid.transform) == 6 * len(gdal_reads("bent.tif", "gcps")[0]) == 24
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.jpg"])
@@ -544,7 +544,7 @@ def test_a_mapinfo_table_and_a_world_file_rank_as_in_gdal(name):
     save(name, GREY[0])
     Path("a.tab").write_text(mapinfo_table())
     Path("a.wld").write_text("2\n0\n0\n-2\n1\n1\n")
-    assert header_of(name).form.place.grid.transform == tuple(gdal_reads(name, "transform"))[:6]
+    assert header_of(name).spec.place.grid.transform == tuple(gdal_reads(name, "transform"))[:6]
 
 
 @pytest.mark.parametrize(
@@ -586,7 +586,7 @@ def test_an_erdas_aux_is_refused_if_it_says_what_the_samples_mean(stated):
         with pytest.raises(imgops.ReadError, match=r"^a\.aux: a place in an ERDAS.*--ignore-metadata place"):
             imgops.read("a.png")
         same(imgops.read("a.png", ignore_metadata="place"), GREY[0])
-    assert header_of("a.png", no_geo=bool(stated)).form.place.grid is None
+    assert header_of("a.png", no_geo=bool(stated)).spec.place.grid is None
 
 
 def test_arcgis_control_points_are_left_out_with_the_place():
@@ -602,13 +602,13 @@ def test_an_unknown_encoding_in_a_tiffs_own_xml_is_passed_over():
     items = '<GDALMetadata><Item name="SCALE" sample="0" role="scale">2</Item></GDALMetadata>'
     ome = f'{declaration}<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"></OME>'
     save("a.tif", GREY[0], description=ome, metadata=None, extratags=[(42112, "s", 0, declaration + items, True)])
-    assert header_of("a.tif").form.units.scales == (2,)
+    assert header_of("a.tif").spec.scaling.scales == (2,)
 
 
 def test_the_files_own_grid_outranks_a_world_file_but_not_an_aux_xml():
     gdal_write("a.tif", GREY)
     Path("a.tfw").write_text("1\n0\n0\n-1\n0\n0\n")
-    assert header_of("a.tif").form.place.grid.transform == TRANSFORM
+    assert header_of("a.tif").spec.place.grid.transform == TRANSFORM
     Path("a.tif.aux.xml").write_text("<PAMDataset><GeoTransform>7, 2, 0, 9, 0, -2</GeoTransform></PAMDataset>")
     rewrite("a.tif", "out.tif", bands_last(GREY))
     assert gdal_reads("out.tif", "transform") == gdal_reads("a.tif", "transform") != GRID
@@ -618,9 +618,9 @@ def test_the_files_own_grid_outranks_a_world_file_but_not_an_aux_xml():
 def test_what_gdal_writes_beside_a_jpeg():
     stated = {"scales": [0.5], "offsets": [-2.0], "descriptions": ["heat"]}
     gdal_write("a.jpg", GREY, driver="JPEG", nodata=7, attributes=stated)
-    form = header_of("a.jpg").form
-    assert (form.nodata, form.units[1:], form.channel_names) == (7, ((0.5,), (-2,)), ("heat",))
-    assert (form.place.grid.transform, dict(form.place.grid.keys)[3072]) == (TRANSFORM, 32633)
+    spec = header_of("a.jpg").spec
+    assert (spec.nodata, spec.scaling[1:], spec.channel_names) == (7, ((0.5,), (-2,)), ("heat",))
+    assert (spec.place.grid.transform, dict(spec.place.grid.keys)[3072]) == (TRANSFORM, 32633)
 
 
 def test_a_missing_colour_beside_a_png_is_a_mask():
@@ -631,9 +631,9 @@ def test_a_missing_colour_beside_a_png_is_a_mask():
 def test_a_geojp2_box():
     gdal_write("box.tif", GREY[:, :1, :1], nodata=3)
     save("a.png", noise((4, 6, 3)))
-    form = geotiff_meaning(header_of("a.png"), Path("box.tif").read_bytes()).form
-    assert (form.shape, form.nodata, form.units.scales) == ((1, 4, 6, 3), 3, (1, 1, 1))
-    assert form.place.grid.transform == TRANSFORM
+    spec = geotiff_meaning(header_of("a.png"), Path("box.tif").read_bytes()).spec
+    assert (spec.shape, spec.nodata, spec.scaling.scales) == ((1, 4, 6, 3), 3, (1, 1, 1))
+    assert spec.place.grid.transform == TRANSFORM
 
 
 ONE_BAND = '<PAMDataset><PAMRasterBand band="1"><NoDataValue>1</NoDataValue></PAMRasterBand></PAMDataset>'
@@ -675,4 +675,4 @@ def test_a_world_file_does_not_fit_a_turned_picture():
     Path("a.jgw").write_text("1\n0\n0\n-1\n0\n0\n")
     with pytest.raises(imgops.ReadError, match=r"a\.jgw.*--no-orient"):
         imgops.read("a.jpg")
-    assert header_of("a.jpg", no_orient=True).form.place.grid
+    assert header_of("a.jpg", no_orient=True).spec.place.grid

@@ -15,10 +15,10 @@ from support import geotags, noise, same, save
 from support_tiff import gdal_write, header_of
 
 import imgops
-from imgops.formats import open_source
-from imgops.model import whole
-from imgops.spec.header import Input
-from imgops.spec.options import Options
+from imgops.core.arrays import full_region
+from imgops.core.inputs import InputFile
+from imgops.core.options import ReadOptions
+from imgops.io.formats import open_source
 
 INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32"]
 FLOATS = ["float32", "float64"]
@@ -65,7 +65,7 @@ def test_codecs_give_gdals_samples(codec, dtypes):
         bands[:, :16] = nodata  # these blocks are left out
         gdal_write("a.tif", bands, nodata=nodata, sparse_ok=True, photometric="minisblack", **codec, **layout)
         same(read("a.tif"), by_gdal("a.tif"))
-        assert (read("a.tif")[:16] == header_of("a.tif").form.nodata).all()
+        assert (read("a.tif")[:16] == header_of("a.tif").spec.nodata).all()
 
 
 @pytest.mark.parametrize("interleave", ["pixel", "band"])
@@ -114,7 +114,7 @@ def test_only_webp_and_lerc_may_leave_a_sample_out():
 
 @pytest.mark.parametrize("planar", [False, True])
 def test_raw_strips_in_any_order(monkeypatch, planar):
-    monkeypatch.setattr("imgops.engine.stream.BAND_BYTES", 250)  # bands that start inside strips
+    monkeypatch.setattr("imgops.engine.bands.BAND_BYTES", 250)  # bands that start inside strips
     a = noise((20, 7, 3), "uint16")
     stored = np.moveaxis(a, -1, 0) if planar else a
     tifffile.imwrite("a.tif", stored, photometric="rgb", planarconfig=1 + planar, rowsperstrip=3, byteorder=">")
@@ -146,7 +146,7 @@ def test_enormous_blocks_that_are_left_out_count_against_max_pixels():
     with pytest.raises(imgops.ReadError, match=r"leaves out.*--max-pixels"):
         header_of("a.tif")
     gdal_write("usual.tif", np.zeros((1, 600, 600), "uint8"), tiled=True, sparse_ok=True)
-    assert header_of("usual.tif", max_pixels=256 * 768).form.shape == (1, 600, 600, 1)
+    assert header_of("usual.tif", max_pixels=256 * 768).spec.shape == (1, 600, 600, 1)
 
 
 def write_texture(name, levels, is_texture=True):
@@ -235,9 +235,9 @@ def test_no_warning_or_log_line_escapes(caplog):
 
 def test_decoding_tiles_leaves_no_thread():
     a, before = save("a.tif", noise((40, 50)), tile=(16, 16), compression="zlib"), threading.enumerate()
-    source = open_source(Input("a.tif", "a.tif"), Options())
+    source = open_source(InputFile("a.tif", "a.tif"), ReadOptions())
     read_region = source.reader(4)
-    same(read_region(whole((1, 40, 50, 1)))[0, ..., 0], a)
+    same(read_region(full_region((1, 40, 50, 1)))[0, ..., 0], a)
     source.close()
     assert set(threading.enumerate()) <= set(before)
 

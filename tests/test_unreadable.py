@@ -12,7 +12,7 @@ from support import cli, noise, same, save
 from support_photo import box, encode
 
 import imgops
-from imgops.formats.unreadable import describe_unreadable
+from imgops.io.formats.unreadable import describe_unreadable
 
 RGB = noise((16, 16, 3))
 HDF5 = b"\x89HDF\r\n\x1a\n"

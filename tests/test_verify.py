@@ -10,8 +10,8 @@ from strategies import arithmetic_calls, array_calls, call, commands, mask_calls
 from support import noise, save, tree
 
 import imgops
-from imgops.formats.png import writer as png_writer
-from imgops.job import compute
+from imgops.io.formats.png import writer as png_writer
+from imgops.pipeline import compute
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 from support import load, noise, refused, same, save
 
 import imgops
-from imgops.formats.shared import temporary
+from imgops.io.formats.shared import temporary
 from imgops.verify import reduction
 
 
@@ -99,7 +99,7 @@ def test_a_temporary_file_that_cannot_grow_is_one_message(words, side, monkeypat
     save("frame.tif", save("stack.tif", noise((5, side, side, 1)) | 1)[0])
     # The core's own float64 flat still fits in memory, so only the verifier needs a file.
     start = (
-        "import imgops.verify.reduction as verifier, imgops.formats.shared.temporary as temporary, runpy\n"
+        "import imgops.verify.reduction as verifier, imgops.io.formats.shared.temporary as temporary, runpy\n"
         "def on_disk(*arguments):\n"
         "    temporary.IN_MEMORY_BYTES = 0\n"
         "    return temporary.Temporary(*arguments)\n"

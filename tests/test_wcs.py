@@ -14,9 +14,9 @@ from support_batch import command, refused
 from support_science import fits_result, save_extensions, save_fits, sky
 
 import imgops
-from imgops.formats.fits.cards import card
-from imgops.formats.fits.wcs import celestial_wcs
-from imgops.spec.sky import largest_shift
+from imgops.core.wcs import largest_shift
+from imgops.io.formats.fits.cards import card
+from imgops.io.formats.fits.wcs import celestial_wcs
 
 SIP = {"CTYPE1": "RA---TAN-SIP", "CTYPE2": "DEC--TAN-SIP", "A_ORDER": 2, "B_ORDER": 2}
 WHOLE_SKY = {"CTYPE1": "GLON-CAR", "CTYPE2": "GLAT-CAR", "CRVAL1": 0.0, "CRVAL2": 0.0}

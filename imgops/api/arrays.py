@@ -1,114 +1,383 @@
-"""The functions that give an array or a verdict."""
+"""The Python functions that return an array or a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any, Unpack
 
-import numpy as np  # noqa: F401 - for the examples
+import numpy as np
 
-from imgops.api.calls import Operand, Second, array_call, computed, opened
-from imgops.api.repeated import short_way
+from imgops.api.calls import ImageLike, ImageOrNumber, make_call, open_call
+from imgops.api.docstrings import with_keywords
+from imgops.commands.command import Command
+from imgops.commands.registry import COMMANDS
+from imgops.core.arrays import Array
+from imgops.core.keywords import (
+    ArithmeticKeywords,
+    CalcKeywords,
+    CombineKeywords,
+    MaskKeywords,
+    MultiplyKeywords,
+    NormalizeKeywords,
+    VerdictKeywords,
+)
+from imgops.core.option_values import PathLike
+from imgops.core.results import Verdict
 from imgops.devices.denormals import keeping_denormals
 from imgops.errors import UsageError
-from imgops.model import Array
-from imgops.spec.options import ArithmeticOptions, MaskOptions, MultiplyOptions, NormalizeOptions, VerdictOptions
-from imgops.spec.values import PathLike
-from imgops.spec.verdict import Verdict
+from imgops.pipeline.arrays import compute_array
+from imgops.pipeline.prepared import MOST_SAMPLES_FOR_NUMPY, PreparedCall, prepare_call
+
+_HASHABLE_KEYWORD_TYPES = {bool, int, float, str}
 
 
 @keeping_denormals
-def _compute(command: str, group: type, given: Sequence[Any], out: Array | None, keywords: Mapping[str, Any]) -> Array:
-    if out is None and command != "normalize" and (function := short_way(command, group, given, keywords)):
-        return function(*given)
-    return computed(*array_call(command, group, given, keywords), out)
+def _compute(command: Command, arguments: Sequence[Any], out: Array | None, keywords: Mapping[str, Any]) -> Array:
+    """Return the result of a command as an array."""
+    if prepared := _prepared_if_small(command, arguments, keywords):
+        arrays = [each for each in arguments if type(each) is np.ndarray]
+        if out is None or prepared.accepts(arrays, out):
+            return prepared.run(arrays, out)
+    with ExitStack() as files:
+        call = make_call(command, arguments, keywords, files)
+        return compute_array(open_call(call, files), call.settings, out)
 
 
-def absdiff(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[ArithmeticOptions]) -> Array:
-    """|A − B|. The result of signed integers is unsigned, so that it always fits.
+def _prepared_if_small(command: Command, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> PreparedCall | None:
+    """Return the prepared call for these very operands, if they are so small that planning would take most time."""
+    kinds: list[Any] = []
+    for each in arguments:
+        if type(each) is np.ndarray and 0 < each.size <= MOST_SAMPLES_FOR_NUMPY:
+            kinds.append((each.shape, each.dtype))
+        elif type(each) in (int, float):
+            kinds.append(each)
+        else:
+            return None
+    names_files = "quant_axis" in keywords  # the files of scales may have changed since the last call
+    if names_files or not _HASHABLE_KEYWORD_TYPES.issuperset(map(type, keywords.values())):
+        return None
+    return _prepare_once(command, *kinds, **keywords)
 
+
+@lru_cache(maxsize=256, typed=True)
+def _prepare_once(command: Command, /, *kinds: Any, **keywords: Any) -> PreparedCall | None:
+    """Prepare a call for operands that are each given as a number, or as an array's shape and type."""
+    examples = [np.zeros(*kind) if isinstance(kind, tuple) else kind for kind in kinds]
+    arrays = [each for each in examples if isinstance(each, np.ndarray)]
+    with ExitStack() as files:
+        call = make_call(command, examples, keywords, files)
+        return prepare_call(open_call(call, files), arrays, call.settings)
+
+
+@with_keywords(ArithmeticKeywords)
+def absdiff(
+    a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]
+) -> Array:
+    """Return the absolute difference of two images, |A − B|.
+
+    Parameters
+    ----------
+    a : array, path, bytes, binary file or Pillow image
+        The first image.
+    b : the same, or numbers
+        The second image. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a
+        percentage.
+    out : array, optional
+        Where to put the result. It must have the result's shape and type, and may be one of the operands.
+    **options
+
+    Returns
+    -------
+    array
+        It has the smallest type that holds both operands. For signed integers that is made unsigned, so that the
+        result always fits.
+
+    Examples
+    --------
     >>> absdiff(np.uint8([1, 200]), np.uint8([5, 100])).tolist()
     [4, 100]
     """
-    return _compute("absdiff", ArithmeticOptions, (a, b), out, options)
+    return _compute(COMMANDS["absdiff"], (a, b), out, options)
 
 
-def subtract(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[ArithmeticOptions]) -> Array:
-    """A − B, saturating, in the smallest type that holds both.
+@with_keywords(ArithmeticKeywords)
+def subtract(
+    a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]
+) -> Array:
+    """Return A − B. Values that do not fit the type saturate, and do not wrap around.
 
-    >>> subtract(np.uint8([1, 200]), 5).tolist(), subtract(np.uint8([1]), 5, dtype="int16").tolist()
-    ([0, 195], [-4])
+    Parameters
+    ----------
+    a : array, path, bytes, binary file or Pillow image
+        The image to subtract from.
+    b : the same, or numbers
+        What to subtract. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a
+        percentage.
+    out : array, optional
+        Where to put the result. It must have the result's shape and type, and may be one of the operands.
+    **options
+
+    Returns
+    -------
+    array
+        It has the smallest type that holds both operands, unless `dtype` names another.
+
+    Examples
+    --------
+    >>> subtract(np.uint8([1, 200]), 5).tolist()
+    [0, 195]
+    >>> subtract(np.uint8([1, 200]), 5, dtype="int16").tolist()
+    [-4, 195]
     """
-    return _compute("subtract", ArithmeticOptions, (a, b), out, options)
+    return _compute(COMMANDS["subtract"], (a, b), out, options)
 
 
-def add(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[ArithmeticOptions]) -> Array:
-    """A + B, saturating, in the smallest type that holds both.
+@with_keywords(ArithmeticKeywords)
+def add(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]) -> Array:
+    """Return A + B. Values that do not fit the type saturate, and do not wrap around.
 
+    Parameters
+    ----------
+    a : array, path, bytes, binary file or Pillow image
+        The first image.
+    b : the same, or numbers
+        What to add. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a percentage.
+    out : array, optional
+        Where to put the result. It must have the result's shape and type, and may be one of the operands.
+    **options
+
+    Returns
+    -------
+    array
+        It has the smallest type that holds both operands, unless `dtype` names another.
+
+    Examples
+    --------
+    >>> add(np.uint8([1, 200]), np.uint8([2, 100])).tolist()
+    [3, 255]
     >>> add(np.uint8([1, 200]), np.uint8([2, 100]), scale="1/2").tolist()
     [2, 150]
     """
-    return _compute("add", ArithmeticOptions, (a, b), out, options)
+    return _compute(COMMANDS["add"], (a, b), out, options)
 
 
-def multiply(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[MultiplyOptions]) -> Array:
-    """A × B. A uint8 or uint16 B is a weight whose full scale means 1, unless `scale` is given.
+@with_keywords(MultiplyKeywords)
+def multiply(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[MultiplyKeywords]) -> Array:
+    """Return A × B. A uint8 or uint16 B is a weight whose full scale means 1, unless `scale` is given.
 
+    Parameters
+    ----------
+    a : array, path, bytes, binary file or Pillow image
+        The image to multiply.
+    b : the same, or numbers
+        The weight, mask or factor. It is broadcast over A. Numbers are one for all channels or one for each; "20%"
+        is a percentage.
+    out : array, optional
+        Where to put the result. It must have the result's shape and type, and may be one of the operands.
+    **options
+
+    Returns
+    -------
+    array
+        It has A's type if B is a weight, a mask or a number, and otherwise the smallest type that holds both.
+
+    Examples
+    --------
     >>> multiply(np.uint8([200, 200]), np.uint8([255, 51])).tolist()
     [200, 40]
+    >>> multiply(np.uint8([100, 200]), 1.5).tolist()
+    [150, 255]
     """
-    return _compute("multiply", MultiplyOptions, (a, b), out, options)
+    return _compute(COMMANDS["multiply"], (a, b), out, options)
 
 
-def divide(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[ArithmeticOptions]) -> Array:
-    """A / B. Integers give floats, unless B is a number.
+@with_keywords(ArithmeticKeywords)
+def divide(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]) -> Array:
+    """Return A / B.
 
-    >>> divide(np.uint8([1, 6]), np.uint8([4, 4])).tolist(), divide(np.uint8([6]), 4).tolist()
-    ([0.25, 1.5], [2])
+    Parameters
+    ----------
+    a : array, path, bytes, binary file or Pillow image
+        The dividend.
+    b : the same, or numbers
+        The divisor. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a percentage.
+    out : array, optional
+        Where to put the result. It must have the result's shape and type, and may be one of the operands.
+    **options
+
+    Returns
+    -------
+    array
+        Two integer images give floats. If B is a number, the result has A's type.
+
+    Examples
+    --------
+    >>> divide(np.uint8([1, 6]), np.uint8([4, 4])).tolist()
+    [0.25, 1.5]
+    >>> divide(np.uint8([6]), 4).tolist()
+    [2]
     """
-    return _compute("divide", ArithmeticOptions, (a, b), out, options)
+    return _compute(COMMANDS["divide"], (a, b), out, options)
 
 
-def compare(a: Operand, b: Second, *, out: Array | None = None, **options: Unpack[MaskOptions]) -> Array:
-    """A uint8 mask: 255 where `A op B` holds, else 0.
+@with_keywords(MaskKeywords)
+def compare(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[MaskKeywords]) -> Array:
+    """Return a mask of where `A op B` holds. To ask whether two images are equal, use `verdict`.
 
+    Parameters
+    ----------
+    a : array, path, bytes, binary file or Pillow image
+        The left side of the comparison.
+    b : the same, or numbers
+        The right side. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a
+        percentage.
+    out : array, optional
+        Where to put the result. It must have the result's shape and type, and may be one of the operands.
+    **options
+
+    Returns
+    -------
+    array
+        A uint8 mask that is 255 where the comparison holds, and 0 elsewhere.
+
+    Examples
+    --------
     >>> compare(np.uint8([1, 2, 3]), 1.5, op="gt").tolist()
     [0, 255, 255]
     """
-    return _compute("compare", MaskOptions, (a, b), out, options)
+    return _compute(COMMANDS["compare"], (a, b), out, options)
 
 
-def normalize(a: Operand, *, out: Array | None = None, **options: Unpack[NormalizeOptions]) -> Array:
-    """Normalize by `method`. minmax and flatfield keep A's type; the others give floats.
+@with_keywords(NormalizeKeywords)
+def normalize(a: ImageLike, *, out: Array | None = None, **options: Unpack[NormalizeKeywords]) -> Array:
+    """Stretch, standardize or correct an image. By default its range is stretched to that of its type.
 
+    Parameters
+    ----------
+    a : array, path, bytes, binary file or Pillow image
+        The image to normalize.
+    out : array, optional
+        Where to put the result. It must have the result's shape and type, and may be one of the operands.
+    **options
+
+    Returns
+    -------
+    array
+        The methods minmax and flatfield keep A's type, and the others give floats.
+
+    Examples
+    --------
     >>> normalize(np.uint8([[10, 20, 60]])).tolist()
     [[0, 51, 255]]
+    >>> normalize(np.uint8([[10, 30]]), method="zscore").tolist()
+    [[-1.0, 1.0]]
     """
-    return _compute("normalize", NormalizeOptions, (a,), out, options)
+    return _compute(COMMANDS["normalize"], (a,), out, options)
 
 
+@with_keywords(CalcKeywords)
+def calc(
+    formula: str, operands: Mapping[str, ImageOrNumber], *, out: Array | None = None, **options: Unpack[CalcKeywords]
+) -> Array:
+    """Compute a formula over images and numbers. Whole numbers stay exact, and nothing wraps around on the way.
+
+    Parameters
+    ----------
+    formula : str
+        It may have + - * / // % **, comparisons, and, or, not, x[3] or x["nir"] for a channel, the constant nan,
+        and the functions abs, min, max, clip, where, round, floor, sqrt, exp, log, asinh and isnan.
+    operands : mapping
+        For each name in the formula: an array, a path, bytes, a binary file, a Pillow image or numbers.
+    out : array, optional
+        Where to put the result. It must have the result's shape and type, and may be one of the operands.
+    **options
+
+    Returns
+    -------
+    array
+        A formula of whole numbers gets a type that holds all that it can give, a condition a uint8 mask, and
+        any other formula floats.
+
+    Examples
+    --------
+    >>> calc("a - k * b", {"a": np.uint8([1, 200]), "b": np.uint8([5, 100]), "k": 3}).tolist()
+    [-14, -100]
+    """
+    return _compute(COMMANDS["calc"], (formula, operands), out, options)
+
+
+@with_keywords(CombineKeywords)
+def combine(
+    frames: ImageLike | Iterable[ImageLike], *, out: Array | None = None, **options: Unpack[CombineKeywords]
+) -> Array:
+    """Reduce many frames to one, sample by sample. By default that is their mean.
+
+    Parameters
+    ----------
+    frames : iterable of images, path or array
+        A list of frames; a folder, pattern or stack file; or an array with the frames along its first axis.
+    out : array, optional
+        Where to put the result. It must have the result's shape and type, and may be one of the operands.
+    **options
+
+    Returns
+    -------
+    array
+        It has the shape of one frame, and the frames' type except for a sum or a standard deviation.
+
+    Examples
+    --------
+    >>> combine(np.uint8([[1, 200], [2, 250], [9, 100]]), method="median").tolist()
+    [2, 200]
+    """
+    return _compute(COMMANDS["combine"], (frames,), out, options)
+
+
+@with_keywords(VerdictKeywords)
 @keeping_denormals
-def verdict(a: Operand, b: Second, *, highlight: PathLike | None = None, **options: Unpack[VerdictOptions]) -> Verdict:
-    """Whether B equals the reference A, with the figures. The verdict is true only if they are equal.
+def verdict(
+    a: ImageLike, b: ImageOrNumber, *, highlight: PathLike | None = None, **options: Unpack[VerdictKeywords]
+) -> Verdict:
+    """Tell whether B equals the reference A, and measure how far apart they are.
 
-    If it is not, a PNG that shows the changes is written to `highlight`, which must not exist yet.
+    Parameters
+    ----------
+    a : array, path, bytes, binary file or Pillow image
+        The reference.
+    b : the same, or numbers
+        The image to check.
+    highlight : path, optional
+        If they differ, a PNG that shows the changes is written here. The file must not exist yet.
+    **options
 
+    Returns
+    -------
+    Verdict
+        It is true only if they are equal. Its fields have the count of differing pixels, their bounding box and the
+        metrics. Images of other sizes are different, and raise no error.
+
+    Examples
+    --------
     >>> result = verdict(np.uint8([[0, 10]]), np.uint8([[9, 12]]), tolerance=2)
     >>> result.equal, result.differing, result.max
     (False, 1, 9)
     """
-    from imgops.comparing.verdict import judge
+    from imgops.comparison.verdict import judge
 
-    with opened(*array_call("compare", VerdictOptions, (a, b), options)) as (inputs, settings):
+    with ExitStack() as files:
+        call = make_call(COMMANDS["verdict"], (a, b), options, files)
+        context = open_call(call, files)
         if highlight is None:
-            return judge(inputs, settings)
-        from imgops.api.files import claimed
-        from imgops.comparing.highlight import write_highlight
+            return judge(context, call.settings)
 
-        output, inputs = (
-            claimed(highlight, inputs.operands, overwrite=False),
-            inputs.for_several_passes(settings.threads),
-        )
+        from imgops.api.files import claim_output
+        from imgops.report.images.highlight import write_highlight
+
+        output = claim_output(highlight, context.operands, overwrite=False)
         if not output.name.lower().endswith(".png"):
             raise UsageError(f"{output.name}: a highlight is a PNG; end the name in .png")
-        if not (result := judge(inputs, settings)):
-            write_highlight(inputs, result, output, None)
+        context = context.for_several_passes(call.settings.threads)
+        result = judge(context, call.settings)
+        if not result.equal:
+            write_highlight(context, result, output, None)
         return result

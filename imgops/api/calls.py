@@ -1,52 +1,77 @@
-"""What every function does with its arguments: check the keywords, open the operands, and fill an array."""
+"""What every Python function does with its arguments: it checks the keywords and converts the operands."""
 
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
+from contextlib import ExitStack, closing
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
+from imgops.commands import option_checks
+from imgops.commands.command import Command
+from imgops.core import option_values
+from imgops.core.arrays import Array
+from imgops.core.cache import Cache
+from imgops.core.inputs import Constant, FrameSet, InputFile
+from imgops.core.keywords import RunKeywords, declared_options, flag
+from imgops.core.option_values import Numbers, PathLike
+from imgops.core.options import Options
+from imgops.core.source import Source
 from imgops.devices import HOST, device_of
-from imgops.engine.stream import PassSettings
-from imgops.errors import OperandError, UsageError
-from imgops.files import listing
-from imgops.files.named import with_files
-from imgops.job.cache import Cache
-from imgops.job.compute import Computation, bands, prepare, result_on_device
-from imgops.job.device import device_for, require_one_device
-from imgops.job.inputs import Inputs, open_inputs
-from imgops.job.memory import memory_source
-from imgops.model import Array, Source, numpy_type, to_working
-from imgops.resolve import rules
+from imgops.engine.bands import PassSettings
+from imgops.errors import UsageError
+from imgops.io import listing
+from imgops.io.memory import memory_source
+from imgops.io.option_files import with_files
+from imgops.pipeline.context import JobContext
+from imgops.pipeline.device import require_one_device
+from imgops.pipeline.run import open_job
 from imgops.resources import usable_cores
-from imgops.spec import values
-from imgops.spec.given import Constant
-from imgops.spec.header import Input
-from imgops.spec.option import flag
-from imgops.spec.options import Options, RunOptions, VerdictOptions
-from imgops.spec.recipe import Recipe
-from imgops.spec.values import Numbers, PathLike
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-Operand: TypeAlias = "Array | PathLike | Image | bytes | BinaryIO"
-Second: TypeAlias = "Operand | Numbers"
-Call = tuple[str, Options, list[Any]]  # the verb, its options and its operands
 
 
-def checked(command: str, group: type, keywords: Mapping[str, Any]) -> tuple[str, Options]:
-    """The verb and the parsed options, of which this function takes only one group."""
+class PillowImage(Protocol):
+    """A `PIL.Image.Image`. Naming that class would import Pillow for callers who have only arrays."""
+
+    def getbands(self) -> tuple[str, ...]: ...
+
+
+ImageLike = Array | PathLike | PillowImage | bytes | BinaryIO
+ImageOrNumber = ImageLike | Numbers
+
+
+class Call(NamedTuple):
+    """A call of a Python function, with its arguments checked and converted."""
+
+    command: Command
+    options: Options
+    operands: Sequence[InputFile | Source | FrameSet | Constant]
+
+    @property
+    def settings(self) -> PassSettings:
+        """How its passes run: on as many threads as `jobs` allows."""
+        return PassSettings(self.options.jobs or usable_cores())
+
+
+def refuse_other_keywords(keywords: Mapping[str, Any], allowed: type) -> None:
+    """Raise for a keyword that is not in this class of `core.keywords`."""
     for name in keywords:
-        if name not in group.__annotations__:
-            known = name in RunOptions.__annotations__
-            raise UsageError(
-                f"{name}= ({flag(name)}) does not apply to this function" if known else f"there is no option {name}="
-            )
-    return rules.check(command, keywords)
+        if name in declared_options(allowed):
+            continue
+        if name in declared_options(RunKeywords):
+            raise UsageError(f"{name}= ({flag(name)}) does not apply to this function")
+        raise UsageError(f"there is no option {name}=")
+
+
+def parse_keywords(command: Command, keywords: Mapping[str, Any]) -> Options:
+    """Return the options that these keywords give to the command's Python function."""
+    refuse_other_keywords(keywords, command.keywords)
+    meant, options = command.parse(keywords)
+    if meant is not command:
+        raise UsageError("compare needs op=; for a verdict on whether two images are equal, use imgops.verdict")
+    return options
 
 
 def as_number(value: Any) -> Constant | None:
@@ -59,123 +84,94 @@ def as_number(value: Any) -> Constant | None:
     if not scalars or not all(isinstance(each, numbers.Number | str) for each in scalars):
         return None
     try:
-        return Constant(values.operand_numbers(scalars))
+        return Constant(option_values.operand_numbers(scalars))
     except ValueError as error:
         raise UsageError(f"the operand {value!r}: {error}") from None
 
 
 def as_path(value: Any) -> str:
     try:
-        return values.path(value)
+        return option_values.path(value)
     except ValueError as error:
         raise UsageError(f"{value!r}: {error}") from None
 
 
-def as_origin(value: Any, name: str, options: Options) -> Input | Source:
+def as_origin(value: Any, name: str, options: Options) -> InputFile | Source:
     if type(value) is not np.ndarray:
         if isinstance(value, str | os.PathLike):
             return listing.named_input(as_path(value))
         if isinstance(value, int | float | Fraction) or value is None:
             raise UsageError(f"{name} is {value!r}, but must be an array, a path or a Pillow image")
-    return memory_source(value, name, options)
+    return memory_source(value, name, options.for_reading())
 
 
-def a_and_b(given: Sequence[Any], options: Options) -> list[Input | Source | Constant]:
-    """A, and B if there is one."""
-    operands: list[Input | Source | Constant] = [as_origin(given[0], "A", options)]
-    for b in given[1:]:
+def _a_and_b(arguments: Sequence[Any], options: Options) -> list[InputFile | Source | Constant]:
+    """Convert A, and B if there is one."""
+    operands: list[InputFile | Source | Constant] = [as_origin(arguments[0], "A", options)]
+    for b in arguments[1:]:
         if number := as_number(b):
-            rules.check_number(options)
+            option_checks.check_number(options)
         operands.append(number or as_origin(b, "B", options))
     return operands
 
 
-def array_call(command: str, group: type, given: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
-    verb, options = checked(command, group, keywords)
-    if verb == "verdict" and group is not VerdictOptions:
-        raise UsageError("compare needs op=; for a verdict on whether two images are equal, use imgops.verdict")
-    return verb, options, a_and_b(given, options)
+def _formula_call(command: Command, formula: Any, named: Any, options: Options) -> Call:
+    """Parse a formula, and convert its operands in the mapping's order."""
+    from imgops.ops.calc.parser import parse_formula
+
+    if not isinstance(formula, str) or not isinstance(named, Mapping) or not named:
+        raise UsageError('give a formula and its operands by name, as in calc("a - b", {"a": first, "b": second})')
+    options = options._replace(formula=parse_formula(formula, tuple(map(str, named))))
+    operands = [as_number(value) or as_origin(value, name, options) for name, value in named.items()]
+    if all(isinstance(each, Constant) for each in operands):
+        raise UsageError("the operands are all numbers; at least one must be an array, a path or a Pillow image")
+    return Call(command, options, operands)
 
 
-@contextmanager
-def opened(verb: str, options: Options, operands: Sequence[Any]) -> Iterator[tuple[Inputs, PassSettings]]:
-    require_one_device(operands, options)
-    with ExitStack() as files, closing(Cache()) as cache:
-        inputs = open_inputs(verb, with_files(options, files, memory_source), operands, files, cache)
-        yield inputs, PassSettings(options["jobs"] or usable_cores())
+def _own(frame: Any) -> Any:
+    """A frame that stays as it is now. An iterator may give one buffer or Pillow image again, with new samples."""
+    if isinstance(frame, np.ndarray) or hasattr(frame, "getbands"):
+        return frame.copy()
+    device: Any = device_of(frame)
+    return frame if device is HOST else device.xp.asarray(device.adopted(frame, "a frame"), copy=True)
 
 
-def new_result(recipe: Recipe) -> Array:
-    try:
-        return np.empty(recipe.array_shape, numpy_type(recipe.store.dtype))
-    except (MemoryError, ValueError):
-        raise OperandError(
-            f"a result of shape {recipe.array_shape} does not fit in memory; imgops.run streams files"
-        ) from None
+def _frames(given: Any, options: Options, temporaries: ExitStack) -> FrameSet:
+    if isinstance(given, Iterator) and not hasattr(given, "read"):
+        given = list(map(_own, given))
+    if isinstance(given, Mapping):
+        raise UsageError("the frames are a mapping; give its values()")
+    if isinstance(given, list | tuple | deque | ValuesView):
+        if not given or (options.along and len(given) > 1):
+            raise UsageError("along= takes one stack, not a list" if given else "the list of frames is empty")
+        origins = tuple(as_origin(each, f"frame {index}", options) for index, each in enumerate(given))
+        return FrameSet("the frames", origins, listed=True)
+    if not isinstance(given, str | os.PathLike):
+        return FrameSet("the array", (as_origin(given, "the array", options),))
+    from imgops.batch import folders, gather
+
+    path = as_path(given)
+    files = gather.all_files(
+        [folders.listed(each, options, temporaries) for each in listing.expand(path, bool(options.raw))]
+    )
+    if options.along and len(files) > 1:
+        raise UsageError(f"{path} has several files, and along= gives a result for each; use imgops.run for that")
+    return FrameSet(path, tuple(files), listed=os.path.isdir(path))
 
 
-def _require_out(out: Any, recipe: Recipe) -> None:
-    shape, dtype = recipe.array_shape, numpy_type(recipe.store.dtype)
-    if not isinstance(out, np.ndarray) or not out.flags.writeable or (out.shape, out.dtype) != (shape, dtype):
-        raise UsageError(f"out= must be a writable {dtype} array of shape {shape}; dtype= chooses another type")
+def make_call(command: Command, arguments: Sequence[Any], keywords: Mapping[str, Any], temporaries: ExitStack) -> Call:
+    """Check and convert a function's arguments. `temporaries` keeps the copies that are made of pipes."""
+    options = parse_keywords(command, keywords)
+    match command.operands:
+        case "formula":
+            return _formula_call(command, arguments[0], arguments[1], options)
+        case "frames":
+            return Call(command, options, [_frames(arguments[0], options, temporaries)])
+    return Call(command, options, _a_and_b(arguments, options))
 
 
-def _may_fill(out: Array, inputs: Inputs, recipe: Recipe, pointwise: bool) -> bool:
-    """Whether `out` can be written as the work goes: nothing can fail part way, and no sample is read after that."""
-    if "verify" in inputs.options or any(source.resident is None or source.made_from for source in inputs.sources):
-        return False
-    target = to_working(out, recipe.array_axes)
-    for source, operand in zip(inputs.sources, recipe.operands, strict=True):
-        if source.resident is not None and np.may_share_memory(source.resident, out):
-            own = to_working(source.resident, operand.axes)
-            same_view = (own.ctypes.data, own.shape, own.strides) == (target.ctypes.data, target.shape, target.strides)
-            if not (pointwise and same_view and own.itemsize == out.itemsize):
-                return False
-    return True
-
-
-def require_device_out(out: Any, recipe: Recipe, device: Any) -> None:
-    shape, dtype = recipe.array_shape, recipe.store.dtype
-    if device_of(out) is not device or (out.shape, device.dtype_of(out)) != (shape, dtype):
-        raise UsageError(f"out= must be a {dtype} array of shape {shape} on {device.name}; dtype= chooses another type")
-
-
-def _computed_on_device(inputs: Inputs, recipe: Recipe, settings: PassSettings, device: Any, out: Any) -> Any:
-    if out is not None:
-        require_device_out(out, recipe, device)
-    computation = prepare(inputs, recipe, settings, count=False)
-    if "verify" in inputs.options:  # the verifier needs the samples on the host
-        result = device.put(_filled(new_result(recipe), computation))
-    else:
-        result = result_on_device(computation, device)
-    return result if out is None else device.written(result, out)
-
-
-def _filled(result: Array, computation: Computation) -> Array:
-    for _ in bands(computation, into=to_working(result, computation.recipe.array_axes)):
-        pass
-    return result
-
-
-def result_of(inputs: Inputs, settings: PassSettings, out: Any) -> Any:
-    """The result as an array where the operands are, which is `out` if that is given."""
-    recipe = inputs.recipe()
-    inputs.require_within_limit()
-    if (device := device_for(inputs)) is not HOST:
-        return _computed_on_device(inputs, recipe, settings, device, out)
-    if out is not None:
-        _require_out(out, recipe)
-    computation = prepare(inputs, recipe, settings, count=False)
-    pointwise = computation.program is None or computation.program.window is None
-    if out is not None and _may_fill(out, inputs, recipe, pointwise):
-        return _filled(out, computation)
-    result = _filled(new_result(recipe), computation)
-    if out is None:
-        return result
-    out[...] = result
-    return out
-
-
-def computed(verb: str, options: Options, operands: Sequence[Any], out: Any) -> Any:
-    with opened(verb, options, operands) as (inputs, settings):
-        return result_of(inputs, settings, out)
+def open_call(call: Call, files: ExitStack) -> JobContext:
+    """Open the call's inputs, which stay open until `files` is closed."""
+    require_one_device(call.operands, call.options)
+    cache = files.enter_context(closing(Cache()))
+    return open_job(call.command.operation(call.options), with_files(call.options, files), call.operands, files, cache)

@@ -1,44 +1,168 @@
-"""The functions that read a file into an array, and write one."""
+"""The Python functions that work on files: `read`, `write`, and `run` for a whole command."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from typing import Any, Unpack
 
-from imgops.api.calls import Operand, as_origin, as_path, checked, computed, opened
+from imgops.api.calls import (
+    Call,
+    ImageLike,
+    as_number,
+    as_origin,
+    as_path,
+    open_call,
+    parse_keywords,
+    refuse_other_keywords,
+)
+from imgops.api.docstrings import with_keywords
+from imgops.commands.option_checks import asked_extension, check_encoding
+from imgops.commands.registry import COMMANDS, find_command
+from imgops.core.arrays import Array
+from imgops.core.inputs import InputFile
+from imgops.core.keywords import ReadKeywords, RunKeywords, WriteKeywords
+from imgops.core.option_values import Numbers, PathLike
+from imgops.core.results import Result
 from imgops.devices.denormals import keeping_denormals
-from imgops.files.claims import Claims
-from imgops.files.extension import asked_extension
-from imgops.files.publish import Output, exists_error
-from imgops.job.write import write_result
-from imgops.model import Array
-from imgops.resolve import rules
-from imgops.spec.header import Input
-from imgops.spec.options import ReadOptions, WriteOptions
-from imgops.spec.values import PathLike
+from imgops.errors import UsageError
+from imgops.io.output_guard import OutputGuard
+from imgops.io.publish import Output, exists_error
+from imgops.pipeline.arrays import compute_array
+from imgops.pipeline.run import write_file
 
 
-def claimed(path: PathLike, operands: Sequence[Any], overwrite: bool) -> Output:
-    """A place to write that is none of the operands."""
+def claim_output(path: PathLike, operands: Sequence[Any], overwrite: bool) -> Output:
+    """Return the output for a path. Raise if it is one of the operands, or exists and may not be replaced."""
     name = as_path(path)
-    output = Claims(lambda: [each for each in operands if isinstance(each, Input)]).claim(name, name)
+    output = OutputGuard(lambda: [each for each in operands if isinstance(each, InputFile)]).claim(name, name)
     if output.replace and not overwrite:
         raise exists_error(name)
     return output
 
 
+@with_keywords(ReadKeywords)
 @keeping_denormals
-def read(path: Operand, **options: Unpack[ReadOptions]) -> Array:
-    """A file's true samples, in RGB order and with any alpha last: H×W, or H×W×C after any outer axes."""
-    verb, parsed = checked("read", ReadOptions, options)
-    return computed(verb, parsed, [as_origin(path, "the file", parsed)], None)
+def read(path: ImageLike, **options: Unpack[ReadKeywords]) -> Array:
+    """Read an image or tensor file into an array.
+
+    Parameters
+    ----------
+    path : path, bytes, binary file or Pillow image
+        The file to read.
+    **options
+
+    Returns
+    -------
+    array
+        The samples in their own type, in RGB order with any alpha last. The shape is H×W for a grey image, and
+        otherwise H×W×C after any outer axes.
+
+    Examples
+    --------
+    >>> read(b"P2 3 1 255  0 128 255").tolist()
+    [[0, 128, 255]]
+    """
+    command = COMMANDS["read"]
+    parsed = parse_keywords(command, options)
+    call = Call(command, parsed, [as_origin(path, "the file", parsed)])
+    with ExitStack() as files:
+        return compute_array(open_call(call, files), call.settings, None)
 
 
+@with_keywords(WriteKeywords)
 @keeping_denormals
-def write(path: PathLike, array: Operand, **options: Unpack[WriteOptions]) -> None:
-    """Write samples in the format of the path's extension, whole or not at all. Replacing needs `overwrite`."""
-    verb, parsed = checked("write", WriteOptions, options)
+def write(path: PathLike, array: ImageLike, **options: Unpack[WriteKeywords]) -> None:
+    """Write an array to a file, which appears whole or not at all.
+
+    Parameters
+    ----------
+    path : path
+        The file to write. Its extension chooses the format.
+    array : array, path, bytes, binary file or Pillow image
+        The samples, in RGB order with any alpha last.
+    **options
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> write("ramp.png", np.uint8([[0, 128, 255]]))
+    >>> read("ramp.png").tolist()
+    [[0, 128, 255]]
+    """
+    command = COMMANDS["write"]
+    parsed = parse_keywords(command, options)
     extension = asked_extension(as_path(path), parsed)
-    rules.check_encoding(parsed, extension)
-    operands = [as_origin(array, "the array", parsed)]
-    output = claimed(path, operands, "overwrite" in parsed)
-    with opened(verb, parsed.for_output(extension), operands) as (inputs, settings):
-        write_result(inputs, output, extension, settings)
+    check_encoding(parsed, extension)
+    call = Call(command, parsed.for_output(extension), [as_origin(array, "the array", parsed)])
+    output = claim_output(path, call.operands, parsed.overwrite)
+    with ExitStack() as files:
+        write_file(open_call(call, files), output, extension, call.settings)
+
+
+def _arguments(given: Sequence[Any]) -> Iterator[str]:
+    for position, value in enumerate(given):
+        if isinstance(value, str | os.PathLike):
+            yield as_path(value)
+        elif isinstance(value, Mapping):
+            yield from (f"{name}={_one_argument(name, each)}" for name, each in value.items())
+        elif position and (number := as_number(value)):
+            text = ",".join(map(str, number.values))
+            yield text if text.startswith("-") else f"+{text}"  # so that no file of that name gets in the way
+        elif isinstance(value, list | tuple):
+            yield from map(as_path, value)
+        else:
+            raise UsageError("imgops.run takes paths and numbers; the other functions take arrays")
+
+
+def _one_argument(name: str, value: Any) -> str:
+    _, *arguments = _arguments([name, value])
+    if len(arguments) != 1:
+        raise UsageError(f"{name} must be one path or number; for several files, give their folder or a pattern")
+    return arguments[0]
+
+
+@with_keywords(RunKeywords)
+@keeping_denormals
+def run(
+    verb: str,
+    *operands: PathLike | Sequence[PathLike] | Numbers | Mapping[str, PathLike | Numbers],
+    **options: Unpack[RunKeywords],
+) -> list[Result]:
+    """Do what `imgops VERB OPERANDS...` does on the command line, over files and folders and with their metadata.
+
+    Parameters
+    ----------
+    verb : str
+        Any verb of the command line except "info". Each takes the keywords that are among its flags. For "combine",
+        `method` is as in `imgops.combine`.
+    *operands : paths and numbers
+        As on the command line. For "calc" they are the formula and a mapping from its names to paths and numbers.
+    **options
+
+    Returns
+    -------
+    list of Result
+        One for each file or pair. A bad file raises no error, so look at each result's `status`. A command that
+        cannot be planned does raise.
+
+    Examples
+    --------
+    >>> write("frame.png", np.uint8([[10, 250]]))
+    >>> [result] = run("add", "frame.png", 20, output="brighter.png")
+    >>> result.status, result.output, result.clipped
+    ('ok', 'brighter.png', 1)
+    """
+    command = find_command(verb)
+    if command is None or not command.help or command.run_class is None:
+        raise UsageError(f"imgops.run has no verb {verb!r}")
+    refuse_other_keywords(options, RunKeywords)
+    command, parsed = command.parse(options)
+    assert command.run_class
+    with (
+        command.run_class()(command, list(_arguments(operands)), parsed) as planned,
+        closing(planned.results()) as results,
+    ):
+        return list(results)

@@ -1,4 +1,4 @@
-"""`imgops.preload`: an array function with its checking and compiling done once."""
+"""`imgops.preload`: an array function whose checking and compiling are done once."""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -8,36 +8,27 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgops.api.calls import Call, array_call, as_number, result_of
-from imgops.api.direct import is_elementwise, on_device, on_numba
-from imgops.api.many import calc_call, combine_call
-from imgops.comparing.home import VERDICT
-from imgops.comparing.sides import sides_of
-from imgops.comparing.verdict import judge
+from imgops.api.calls import Call, as_number, make_call
+from imgops.commands.command import Command
+from imgops.commands.registry import COMMANDS, find_command
+from imgops.comparison.operation import VerdictOperation
+from imgops.comparison.verdict import judge
+from imgops.core.cache import Cache
+from imgops.core.header import Shape
+from imgops.core.inputs import Constant, FrameSet
 from imgops.devices import HOST, Device, device_of
 from imgops.devices.denormals import keeping_denormals
-from imgops.engine.stream import PassSettings
+from imgops.engine.bands import PassSettings
 from imgops.errors import OperandError, UsageError
-from imgops.files.named import with_files
-from imgops.job.cache import Cache
-from imgops.job.compute import prepare
-from imgops.job.device import device_for, require_one_device
-from imgops.job.inputs import Inputs, open_inputs
-from imgops.job.memory import memory_source
-from imgops.operations.home import Program
-from imgops.resources import usable_cores
-from imgops.spec.given import Constant, Frames
-from imgops.spec.header import Shape
-from imgops.spec.options import ArithmeticOptions, MaskOptions, MultiplyOptions, NormalizeOptions, VerdictOptions
-from imgops.steps.trial import try_device
-
-_GROUPS: dict[str, type] = {
-    **dict.fromkeys(("absdiff", "subtract", "add", "divide"), ArithmeticOptions),
-    "multiply": MultiplyOptions,
-    "compare": MaskOptions,
-    "normalize": NormalizeOptions,
-    "verdict": VerdictOptions,
-}
+from imgops.io.memory import memory_source
+from imgops.io.option_files import with_files
+from imgops.kernels.self_test import self_test_device
+from imgops.pipeline.arrays import compute_array
+from imgops.pipeline.compute import prepare
+from imgops.pipeline.context import JobContext
+from imgops.pipeline.device import device_for, require_one_device
+from imgops.pipeline.prepared import prepare_call
+from imgops.pipeline.run import open_job
 
 
 class _Kind(NamedTuple):
@@ -74,45 +65,47 @@ def _stand_in(example: Any) -> Any:
     return xp.broadcast_to(xp.astype(kind.device.put(ramp), example.dtype), kind.shape)
 
 
-def _call(verb: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Call, list[Any]]:
-    """The call with stand-ins for its arrays; and the examples, one for each of its operands."""
-    if verb == "calc":
-        if len(operands) != 2 or not isinstance(operands[1], Mapping):
-            raise UsageError('give a formula and examples by name, as in preload("calc", "a - b", {"a": a, "b": b})')
-        formula, named = operands
-        stand_ins = {name: _stand_in(each) for name, each in named.items()}
-        return calc_call(formula, stand_ins, keywords), list(named.values())
-    if verb == "combine":
-        if len(operands) != 1:
-            raise UsageError("preload of combine takes one example: a stack, or a list of frames")
-        listed = isinstance(operands[0], list | tuple)
-        examples = list(operands[0] if listed else operands)
-        frames = list(map(_stand_in, examples))
-        return combine_call(frames if listed else frames[0], keywords, ExitStack()), examples  # arrays need no files
-    if not isinstance(verb, str) or verb not in _GROUPS:
-        raise UsageError(f"preload has no verb {verb!r}; choose from {', '.join(_GROUPS)}, calc and combine")
-    count, wanted = (1, "an example for A") if verb == "normalize" else (2, "an example for A and one for B")
-    if len(operands) != count:
-        raise UsageError(f"preload of {verb} takes {wanted}")
-    command = "compare" if verb == "verdict" else verb
-    return array_call(command, _GROUPS[verb], list(map(_stand_in, operands)), keywords), list(operands)
+def _with_stand_ins(command: Command, arguments: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
+    """Return the arguments with a stand-in for each array, and the examples: one for each operand or frame."""
+    match command.operands:
+        case "formula":
+            if len(arguments) != 2 or not isinstance(arguments[1], Mapping):
+                raise UsageError(
+                    'give a formula and examples by name, as in preload("calc", "a - b", {"a": a, "b": b})'
+                )
+            formula, named = arguments
+            return (formula, {name: _stand_in(each) for name, each in named.items()}), list(named.values())
+        case "frames":
+            if len(arguments) != 1:
+                raise UsageError(f"preload of {command.name} takes one example: a stack, or a list of frames")
+            if isinstance(frames := arguments[0], list | tuple):
+                return (list(map(_stand_in, frames)),), list(frames)
+        case "only_a" if len(arguments) != 1:
+            raise UsageError(f"preload of {command.name} takes an example for A")
+        case "a_and_b" if len(arguments) != 2:
+            raise UsageError(f"preload of {command.name} takes an example for A and one for B")
+    return list(map(_stand_in, arguments)), list(arguments)
 
 
-class _Preloaded:
+class _GeneralCall:
     """The call for any operands that are like the examples. The pictures that its options name are read once."""
 
     def __init__(self, call: Call, examples: Sequence[Any]) -> None:
-        self._verb, options, self.operands = call
-        require_one_device(self.operands, options)
-        self._frames = self.operands[0] if isinstance(self.operands[0], Frames) else None
+        require_one_device(call.operands, call.options)
+        self.operands = call.operands
+        self._operation = call.command.operation(call.options)
+        self._settings = call.settings
+        self._frames = call.operands[0] if isinstance(call.operands[0], FrameSet) else None
         self._kinds = [_Kind.of(each) for each in examples]
-        self.settings, kept = PassSettings(options["jobs"] or usable_cores()), ExitStack()
-        weakref.finalize(self, kept.close)
-        self._cache = kept.enter_context(closing(Cache()))
-        self._options = with_files(options, kept, memory_source)
 
-    def open(self, operands: Sequence[Any], files: ExitStack) -> Inputs:
-        return open_inputs(self._verb, self._options, operands, files, self._cache)
+        kept_open = ExitStack()
+        weakref.finalize(self, kept_open.close)
+        self._cache = kept_open.enter_context(closing(Cache()))
+        self._options = with_files(call.options, kept_open)
+
+    def open(self, operands: Sequence[Any], files: ExitStack) -> JobContext:
+        """Open a job on these operands."""
+        return open_job(self._operation, self._options, operands, files, self._cache)
 
     def _bound(self, given: Sequence[Any]) -> list[Any]:
         """The operands, with these arrays in place of the examples. Numbers may be left out."""
@@ -123,7 +116,7 @@ class _Preloaded:
         arrays = [position for position, kind in enumerate(self._kinds) if kind]
         if len(given) not in (len(arrays), len(self._kinds)):
             raise UsageError(f"this was preloaded for {len(arrays)} array{'s' * (len(arrays) != 1)}, not {len(given)}")
-        operands = list(self._frames.origins if self._frames else self.operands)
+        operands: list[Any] = list(self._frames.origins if self._frames else self.operands)
         positions = arrays if len(given) == len(arrays) else range(len(given))
         for position, value in zip(positions, given, strict=True):
             example, kind = operands[position], self._kinds[position]
@@ -136,47 +129,77 @@ class _Preloaded:
                     "preload the call again for such operands"
                 )
             else:
-                operands[position] = memory_source(value, example.header.name, self._options)
+                operands[position] = memory_source(value, example.header.name, self._options.for_reading())
         return [self._frames._replace(origins=tuple(operands))] if self._frames else operands
 
     @keeping_denormals
     def __call__(self, *given: Any, out: Any = None) -> Any:
-        if self._verb == "verdict" and out is not None:
+        is_verdict = isinstance(self._operation, VerdictOperation)
+        if is_verdict and out is not None:
             raise UsageError("out= does not apply to a verdict")
         with ExitStack() as files:
-            inputs = self.open(self._bound(given), files)
-            return judge(inputs, self.settings) if self._verb == "verdict" else result_of(inputs, self.settings, out)
+            context = self.open(self._bound(given), files)
+            return judge(context, self._settings) if is_verdict else compute_array(context, self._settings, out)
+
+
+def _check_kernel(context: JobContext, settings: PassSettings) -> None:
+    """Plan the job and build its kernel, so that any refusal comes now, and test that kernel on its device."""
+    recipe = context.plan()
+    if not prod(recipe.shape):
+        return
+    if context.operation.measures_statistics:  # the stand-in's serve to build a kernel
+        kernel = prepare(context, recipe, settings, count=False).kernel
+    else:
+        kernel = context.operation.build_kernel(recipe, {}, count=False)
+    if kernel and (device := device_for(context)) is not HOST:
+        self_test_device(kernel.formula, device)
 
 
 @keeping_denormals
 def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
-    """The array function of that name, for operands with the shape, type and device of these examples.
+    """Check and compile an array function once, for many calls on operands of one shape, type and device.
 
-    The callable takes the arrays and `out=`. For "calc", give the formula and a mapping of examples.
+    Parameters
+    ----------
+    verb : str
+        The name of an array function, such as "absdiff", "calc" or "verdict".
+    *operands : arrays and numbers
+        Examples of that function's arguments. The arrays' values are not used, but numbers are kept. For "calc", give
+        the formula and a mapping of examples.
+    **options
+        The keywords of that function.
 
+    Returns
+    -------
+    callable
+        It takes the arrays and perhaps `out`, and returns what the function would. It refuses arrays that are unlike
+        the examples.
+
+    Examples
+    --------
     >>> halved = preload("absdiff", np.zeros(2, np.uint8), np.zeros(2, np.uint8), scale="1/2")
     >>> halved(np.uint8([1, 200]), np.uint8([5, 100])).tolist()
     [2, 50]
     """
-    call, examples = _call(verb, operands, options)
-    general = _Preloaded(call, examples)
+    command = find_command(verb)
+    if command is None or not command.can_preload:
+        *others, last = (name for name, each in COMMANDS.items() if each.can_preload)
+        raise UsageError(f"preload has no verb {verb!r}; choose from {', '.join(others)} and {last}")
+    arguments, examples = _with_stand_ins(command, operands)
+
     with ExitStack() as files:
-        inputs = general.open(general.operands, files)
-        device, recipe = device_for(inputs), inputs.recipe(home=VERDICT if verb == "verdict" else None)
-        if not prod(recipe.shape):
+        call = make_call(command, arguments, options, files)
+        general = _GeneralCall(call, examples)
+        context = general.open(call.operands, files)
+        _check_kernel(context, call.settings)
+        if isinstance(context.operation, VerdictOperation):
             return general
-        if verb == "verdict":
-            program: Program | None = Program(sides_of(recipe).counted)
-        elif verb == "normalize":  # its formula follows from statistics, for which the stand-in's serve
-            program = prepare(inputs, recipe, general.settings, count=False).program
-        else:
-            program = inputs.home.program(recipe, {}, False)
-        assert program is not None
-        if device is not HOST:
-            try_device(program.formula, device)
-        arrays = [each for each in examples if _Kind.of(each)]
-        if verb == "verdict" or program.window or not is_elementwise(inputs, recipe, arrays):
-            return general
-    if device is not HOST:
-        return on_device(program.formula, recipe, arrays, general)
-    return on_numba(program.formula, recipe, general.settings.threads, general)
+        prepared = prepare_call(context, [each for each in examples if _Kind.of(each)], call.settings, use_numba=True)
+    if prepared is None:
+        return general
+    accepts, run = prepared.accepts, prepared.run
+
+    def preloaded(*arrays: Any, out: Any = None) -> Any:
+        return run(arrays, out) if accepts(arrays, out) else general(*arrays, out=out)
+
+    return preloaded

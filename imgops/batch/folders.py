@@ -7,13 +7,12 @@ from contextlib import ExitStack, suppress
 from fnmatch import fnmatch
 from unicodedata import normalize
 
-from imgops import formats
+from imgops.core.filetypes import CONTAINERS
+from imgops.core.inputs import InputFile
+from imgops.core.options import Options
 from imgops.errors import ImgopsError, ReadError, UsageError
-from imgops.files import listing
-from imgops.files.listing import Folder
-from imgops.spec.filetypes import CONTAINERS
-from imgops.spec.header import Input
-from imgops.spec.options import Options
+from imgops.io import formats, listing
+from imgops.io.listing import Folder
 
 _CONTAINER_ENDINGS = tuple(f".{extension}" for extension in CONTAINERS)
 
@@ -28,28 +27,28 @@ def matches(relative: str, globs: Sequence[str]) -> bool:
 
 
 def is_narrowed(options: Options) -> bool:
-    return "include" in options or "exclude" in options
+    return options.is_given("include") or options.is_given("exclude")
 
 
 def _is_wanted(options: Options, *names: str) -> bool:
     """A tensor goes by its own name and by its container's."""
-    if any(matches(name, options["exclude"]) for name in names):
+    if any(matches(name, options.exclude) for name in names):
         return False
-    return "include" not in options or any(matches(name, options["include"]) for name in names)
+    return not options.is_given("include") or any(matches(name, options.include) for name in names)
 
 
-def _tensors(file: Input) -> dict[str, Input]:
+def _tensors(file: InputFile) -> dict[str, InputFile]:
     """A container's tensors by key. There are none in any other file, or where one alone stands for the file."""
     is_container = file.member is None and file.path.lower().endswith(_CONTAINER_ENDINGS)
     keys = formats.members(file) if is_container else None
     if not keys or len(keys) == 1:
         return {}
-    return {key: Input(f"{file.name}/{key}", file.path, key) for key in sorted(keys, key=listing.natural_key)}
+    return {key: InputFile(f"{file.name}/{key}", file.path, key) for key in sorted(keys, key=listing.natural_key)}
 
 
-def _wanted_in(relative: str, file: Input, options: Options) -> dict[str, Input]:
+def _wanted_in(relative: str, file: InputFile, options: Options) -> dict[str, InputFile]:
     """The file or its tensors, by relative path."""
-    if matches(relative, options["exclude"]):
+    if matches(relative, options.exclude):
         return {}
     if tensors := _tensors(file):
         found = {f"{relative}/{key}": tensor for key, tensor in tensors.items()}
@@ -58,14 +57,14 @@ def _wanted_in(relative: str, file: Input, options: Options) -> dict[str, Input]
 
 
 def open_folder(name: str, options: Options) -> Folder:
-    folder = listing.list_folder(name, options["output"], "raw" in options)
+    folder = listing.list_folder(name, options.output, bool(options.raw))
     # An unreadable subfolder may hide files that are included, so only --exclude rules it out.
     faults = {
         relative: message
         for relative, message in folder.faults.items()
-        if not matches(relative, options["exclude"]) and not matches(f"{relative}/", options["exclude"])
+        if not matches(relative, options.exclude) and not matches(f"{relative}/", options.exclude)
     }
-    files: dict[str, Input] = {}
+    files: dict[str, InputFile] = {}
     takes_all = not is_narrowed(options)
     for relative, file in folder.files.items():
         if takes_all and not relative.lower().endswith(_CONTAINER_ENDINGS):
@@ -100,13 +99,13 @@ def first_unmatched(globs: Iterable[str], folders: Sequence[Folder]) -> str | No
 
 def require_includes_to_match(folders: Sequence[Folder], options: Options) -> None:
     """Refuse an --include that matches no file: what a misspelt one was meant for would be left out unnoticed."""
-    if (glob := first_unmatched(options["include"], folders)) is not None:
+    if (glob := first_unmatched(options.include, folders)) is not None:
         names = list(dict.fromkeys(folder.name for folder in folders))
         where = " or ".join(names) if len(names) < 4 else "those given"
         raise UsageError(f"--include {glob} matches no file of {where}; correct it, or leave it out")
 
 
-def open_path(name: str, options: Options, temporaries: ExitStack) -> Folder | Input:
+def open_path(name: str, options: Options, temporaries: ExitStack) -> Folder | InputFile:
     """What one path stands for. A container of several tensors is a folder."""
     if os.path.isdir(name):
         return open_folder(name, options)

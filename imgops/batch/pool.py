@@ -14,7 +14,7 @@ from multiprocessing import connection
 from typing import Any
 
 from imgops.errors import WorkerError
-from imgops.files.publish import discard_temporaries
+from imgops.io.publish import discard_temporaries
 from imgops.resources import reuse_freed_memory
 
 _AHEAD = 64  # how far each worker may get past the oldest item that is unfinished

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 from unicodedata import normalize
 
-from imgops.files.listing import Folder
-from imgops.files.publish import same_content
-from imgops.spec.filetypes import holds_unreadable_samples
-from imgops.spec.header import Input
+from imgops.core.filetypes import holds_unreadable_samples
+from imgops.core.inputs import InputFile
+from imgops.io.listing import Folder
+from imgops.io.publish import same_content
 
 if TYPE_CHECKING:
-    from imgops.formats.unreadable import Unreadable
+    from imgops.io.formats.unreadable import Unreadable
 
 _SNIFFED_BYTES = 8000  # as git tells binary files from text
 
@@ -31,8 +31,8 @@ def _first_bytes(path: str) -> bytes:
 
 
 def _known_format(name: str, start: bytes) -> "Unreadable | None":
-    from imgops.formats.identify import gunzipped
-    from imgops.formats.unreadable import describe_unreadable
+    from imgops.io.formats.identify import gunzipped
+    from imgops.io.formats.unreadable import describe_unreadable
 
     return describe_unreadable(name, gunzipped(start) or start)
 
@@ -46,7 +46,7 @@ def _way_out(name: str, known: "Unreadable | None") -> str:
     return "save it as NPY or TIFF, or leave it out with --exclude"
 
 
-def _why_samples_are_unread(file: Input) -> str:
+def _why_samples_are_unread(file: InputFile) -> str:
     try:
         known = _known_format(file.name, _first_bytes(file.path))
     except OSError:
@@ -61,7 +61,7 @@ def with_samples_as_faults(folder: Folder) -> Folder:
     return _with_faults(folder, {name: _why_samples_are_unread(folder.input(name)) for name in named})
 
 
-def _why_binary_is_unread(file: Input, copy: Input | None, other_folder: str) -> str | None:
+def _why_binary_is_unread(file: InputFile, copy: InputFile | None, other_folder: str) -> str | None:
     """Describe a binary file whose copy is missing or has other bytes. Return None for any other file."""
     if not os.path.isfile(file.path):
         return None

@@ -7,13 +7,12 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from imgops.batch.jobs import NeedsMoreMemory, Step, T, attempt
-from imgops.batch.model import Batch, Job
+from imgops.batch.jobs import Batch, Job, JobStep, NeedsMoreMemory, T, attempt
+from imgops.core.options import Options
+from imgops.core.results import Result
 from imgops.errors import UsageError, WorkerError
-from imgops.files.publish import STANDARD_STREAM, nearest_folder
+from imgops.io.publish import STANDARD_STREAM, nearest_folder
 from imgops.resources import has_memory_ulimit, usable_cores
-from imgops.spec.options import Options
-from imgops.spec.result import Result
 
 if TYPE_CHECKING:
     from imgops.batch.cluster import Cluster
@@ -29,14 +28,14 @@ class _Deferred:
     """The outcome of a job that is yet to be run, apart from the others."""
 
 
-def _attempt_or_defer(step: Step[T], batch: Batch, job: Job) -> T | Result | _Deferred:
+def _attempt_or_defer(step: JobStep[T], batch: Batch, job: Job) -> T | Result | _Deferred:
     try:
         return attempt(step, batch, job)
     except NeedsMoreMemory:
         return _Deferred()
 
 
-def _attempt_each(step: Step[T], batch: Batch, jobs: Sequence[Job]) -> list[T | Result]:
+def _attempt_each(step: JobStep[T], batch: Batch, jobs: Sequence[Job]) -> list[T | Result]:
     return [attempt(step, batch, job) for job in jobs]
 
 
@@ -44,7 +43,7 @@ class Workers:
     def __init__(self, options: Options, fork: bool, progress: Progress | None) -> None:
         """`fork` is for a process that is imgops' own, and has started no thread."""
         self._options, self._fork, self._progress = options, fork, progress
-        self._cores = options["jobs"] or usable_cores()
+        self._cores = options.jobs or usable_cores()
         self._cluster: Cluster | None = None
         # Native libraries end the process when an allocation fails, OpenBLAS with the exit code of "different".
         self._isolates = fork and has_memory_ulimit()
@@ -55,7 +54,7 @@ class Workers:
 
     def connect(self, jobs: Sequence[Job]) -> None:
         """Connect to the cluster, if one is to be used. Its workers must see the first job's files and the last's."""
-        if "scheduler" not in self._options or "dry_run" in self._options:
+        if self._options.scheduler is None or self._options.dry_run:
             return
         from imgops.batch.cluster import Cluster
 
@@ -63,9 +62,9 @@ class Workers:
         if any(file.name == STANDARD_STREAM for file in files):
             raise UsageError("a cluster cannot read standard input; save it to the shared file system")
         paths = [file.path for file in files if os.path.exists(file.path)]
-        if "output" in self._options:
-            paths.append(nearest_folder(os.path.join(os.path.realpath(self._options["output"]), "")))
-        self._cluster = Cluster(self._options["scheduler"], paths)
+        if self._options.output:
+            paths.append(nearest_folder(os.path.join(os.path.realpath(self._options.output), "")))
+        self._cluster = Cluster(self._options.scheduler, paths)
 
     def close(self) -> None:
         if self._cluster:
@@ -73,7 +72,7 @@ class Workers:
 
     def _processes(self, tasks: int) -> int:
         """How many to start; none if the work stays in this one."""
-        if "device" in self._options:  # each would need the device's memory and start-up for itself
+        if self._options.device:  # each would need the device's memory and start-up for itself
             return 0
         processes = min(self._cores, tasks, _MOST_ON_WINDOWS if sys.platform == "win32" else tasks)
         if processes < 2 and not self._isolates:
@@ -93,7 +92,7 @@ class Workers:
 
         return ordered_map(function, tasks, size, self._fork, meanwhile)
 
-    def _here(self, step: Step[T], batch: Batch, jobs: Sequence[Job], phase: str) -> Generator[Any, None, None]:
+    def _here(self, step: JobStep[T], batch: Batch, jobs: Sequence[Job], phase: str) -> Generator[Any, None, None]:
         for done, job in enumerate(jobs):
             within = self._progress and partial(self._tell, phase, len(jobs), done)
             yield attempt(step, batch._replace(threads=self._cores, progress=within), job)
@@ -102,7 +101,7 @@ class Workers:
         if self._progress:
             self._progress(phase, done + share_of_next, total)
 
-    def _again(self, step: Step[T], batch: Batch, job: Job) -> Any:
+    def _again(self, step: JobStep[T], batch: Batch, job: Job) -> Any:
         """Redo one job, with all the cores and memory for itself."""
         function = partial(attempt, step, batch._replace(threads=self._cores))
         [outcome] = self._cluster.ordered_map(function, [job]) if self._cluster else self._in_pool(function, [job], 1)
@@ -110,12 +109,12 @@ class Workers:
 
     def map(
         self,
-        step: Step[T],
+        step: JobStep[T],
         batch: Batch,
         jobs: Sequence[Job],
         phase: str = "",
         *,
-        warm_up: Step[Any] | None = None,
+        warm_up: JobStep[Any] | None = None,
         essential: bool = False,
     ) -> Generator[T | Result, None, None]:
         """Each job's outcome; a Result where it failed.
@@ -143,7 +142,7 @@ class Workers:
                 self._tell(phase, len(jobs), done)
                 yield outcome
 
-    def map_quick(self, step: Step[T], batch: Batch, jobs: Sequence[Job]) -> Generator[T | Result, None, None]:
+    def map_quick(self, step: JobStep[T], batch: Batch, jobs: Sequence[Job]) -> Generator[T | Result, None, None]:
         """Like `map`, for a step of planning, which reads no more than headers."""
         yield from _attempt_each(step, batch, jobs[:1])  # here, so that forked workers share its imports
         chunks = [jobs[start : start + _QUICK_CHUNK] for start in range(1, len(jobs), _QUICK_CHUNK)]
@@ -162,7 +161,7 @@ class Workers:
                 yield from outcome
 
     def map_beside(
-        self, step: Step[T], batch: Batch, jobs: Sequence[Job], meanwhile: Callable[[], Any]
+        self, step: JobStep[T], batch: Batch, jobs: Sequence[Job], meanwhile: Callable[[], Any]
     ) -> list[T | Result | None]:
         """A step that may be left out, on the cores that `meanwhile` leaves idle. It gives None where it was."""
         outcomes: list[T | Result | None] = [None] * len(jobs)

@@ -1,12 +1,15 @@
-"""One thin function for each verb: it declares, and hands over."""
+"""Builds click's commands and options from the registry, which the Python functions use too."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from imgops.cli.params import FormulaCommand, VerbCommand, complete_path
-from imgops.resolve import rules
+from imgops.commands.command import Command, OperandSyntax
+from imgops.commands.registry import COMMANDS
+from imgops.core import option_values
+from imgops.core.keywords import Option, flag, shown_default
 from imgops.version import VERSION
 
 
@@ -27,158 +30,113 @@ def imgops() -> None:
     """
 
 
-def _verb(metavar: str, kind: type[VerbCommand] = VerbCommand) -> Callable[[Callable[..., int]], click.Command]:
-    operands = click.argument("operands", nargs=-1, required=True, metavar=metavar, shell_complete=complete_path)
-    return lambda function: imgops.command(cls=kind, no_args_is_help=True)(operands(function))
+_USAGE: dict[OperandSyntax, str] = {
+    "a_and_b": "A... B",
+    "only_a": "A...",
+    "frames": "A...",
+    "formula": "FORMULA NAME=OPERAND...",
+    "two_folders": "BASELINE NEW",
+    "files": "FILE...",
+}
+_SHIELD = "\0"  # no argument can hold one
+_SECTIONS = {  # of --help. An option that is in none comes first, among those particular to the verb.
+    "Output": "output overwrite skip_existing format compression quality strip nodata report junit verify json quiet",
+    "Reading": "select page mixed ignore_metadata layout alpha_channel raw palette_index no_orient no_geo max_pixels",
+    "Quantization": "quant_a quant_b quant_out quant_axis",
+    "Folders": "include exclude suffix unpaired lag shared",
+    "Running": "dry_run jobs device scheduler",
+}
 
 
-def _run(command: str, operands: tuple[str, ...], given: dict[str, Any]) -> int:
-    from imgops.cli.execute import execute  # late, to keep it out of --help
-
-    verb, options = rules.check(command, given)
-    return execute(command if command == "accept" else verb, operands, options)
-
-
-@_verb("A... B")
-def absdiff(operands: tuple[str, ...], **given: Any) -> int:
-    """The absolute difference of A and B.
-
-    \b
-    Example:
-      imgops absdiff before.png after.png -o diff.png --verify
-    """
-    return _run("absdiff", operands, given)
+def _unshielded(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_unshielded, value))
+    return value.removeprefix(_SHIELD) if isinstance(value, str) else value
 
 
-@_verb("A... B")
-def subtract(operands: tuple[str, ...], **given: Any) -> int:
-    """Subtract B from A.
-
-    \b
-    Examples:
-      imgops subtract lights/ dark.tif -o clean/
-      imgops subtract a.png b.png --dtype int16 -o signed.tif
-    """
-    return _run("subtract", operands, given)
+def complete_path(context: click.Context, parameter: click.Parameter, start: str) -> list[Any]:
+    return click.Path().shell_complete(context, parameter, start)
 
 
-@_verb("A... B")
-def multiply(operands: tuple[str, ...], **given: Any) -> int:
-    """Multiply A by a weight, a mask or a number.
-
-    An 8- or 16-bit B is a weight, whose white means 1. Use --scale 1 for the plain product.
-
-    \b
-    Examples:
-      imgops multiply photos/ masks/ --suffix _mask -o cutouts/
-      imgops multiply photo.png 1.1,1,0.9 -o warmer.png
-    """
-    return _run("multiply", operands, given)
+def _completion(option: Option) -> Callable[[click.Context, click.Parameter, str], list[Any]]:
+    choices = option.choices
+    if not choices:
+        return complete_path
+    return lambda context, parameter, start: [choice for choice in choices if choice.startswith(start)]
 
 
-@_verb("A... B")
-def add(operands: tuple[str, ...], **given: Any) -> int:
-    """Add B to A.
-
-    \b
-    Example:
-      imgops add a.png b.png --scale 1/2 -o mean.png
-    """
-    return _run("add", operands, given)
-
-
-@_verb("A... B")
-def divide(operands: tuple[str, ...], **given: Any) -> int:
-    """Divide A by B.
-
-    Integers give floats, unless B is a number.
-
-    \b
-    Example:
-      imgops divide red.tif green.tif -o ratio.tif
-    """
-    return _run("divide", operands, given)
+def _click_option(name: str, option: Option) -> click.Option:
+    names = [*([f"-{option.short}"] if option.short else []), flag(name), name]
+    if option.metavar is None:
+        return click.Option(names, is_flag=True, help=option.help)
+    # Defaults are only shown: whether an option was given matters, so click must not fill them in.
+    default = shown_default(name, option)
+    help = option.help if default is None else f"{option.help}  [default: {default}]"
+    return click.Option(
+        names, metavar=option.metavar, multiple=option.repeatable, help=help, shell_complete=_completion(option)
+    )
 
 
-@_verb("A... B")
-def compare(operands: tuple[str, ...], **given: Any) -> int:
-    """Say whether B equals A, or write a mask with --op.
+class VerbCommand(click.Command):
+    """A verb: it has every option that applies to it, and takes a negative number for an operand."""
 
-    A verdict exits 0 for equal and 1 for different, and -o writes a highlight of each pair that fails.
+    def __init__(self, command: Command) -> None:
+        operands = click.Argument(
+            ["operands"], nargs=-1, required=True, metavar=_USAGE[command.operands], shell_complete=complete_path
+        )
+        super().__init__(command.name, params=[operands], callback=self._run, help=command.help, no_args_is_help=True)
+        self._command = command
+        self._has_options = False
 
-    \b
-    Examples:
-      imgops compare expected/ actual/ --report report.html
-      imgops compare frame.tif 1200 --op gt -o mask.png
-    """
-    return _run("compare", operands, given)
+    def _run(self, operands: tuple[str, ...], **arguments: Any) -> int:
+        """Run the command with the values that click has collected, and return the exit code."""
+        from imgops.cli.execute import execute  # late, to keep it out of --help
 
+        command, options = self._command.parse(arguments)
+        return execute(command, operands, options)
 
-@_verb("BASELINE NEW")
-def accept(operands: tuple[str, ...], **given: Any) -> int:
-    """Make the new pictures the baselines.
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        if not self._has_options:  # only the verb that runs pays for building them
+            self._has_options = True
+            self.params += [_click_option(name, option) for name, option in self._command.options.items()]
+        return super().get_params(ctx)
 
-    Each file of the folder NEW that is added or fails the verdict is copied into the folder BASELINE. It takes the
-    options of compare, and is the one command that replaces an input.
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        shielded = [_SHIELD + arg if arg[:1] == "-" and option_values.is_numbers(arg) else arg for arg in args]
+        rest = super().parse_args(ctx, shielded)
+        ctx.params = {name: _unshielded(value) for name, value in ctx.params.items() if value not in (None, (), False)}
+        return rest
 
-    \b
-    Examples:
-      imgops accept baseline/ shots/ --include 'billing*'
-      imgops accept baseline/ shots/ --prune --dry-run
-    """
-    return _run("accept", operands, given)
-
-
-@_verb("A...")
-def combine(operands: tuple[str, ...], **given: Any) -> int:
-    """Make one picture of many, sample by sample.
-
-    It reduces all the files to one; with --along, or given one stack, it reduces each along an axis.
-
-    \b
-    Examples:
-      imgops combine darks/ --method median -o master.fits
-      imgops combine stacks/ --method max --along z -o projections/
-    """
-    return _run("combine", operands, given)
-
-
-@_verb("FORMULA NAME=OPERAND...", FormulaCommand)
-def calc(operands: tuple[str, ...], **given: Any) -> int:
-    """Compute a formula over files, folders and numbers.
-
-    The formula has + - * / // % **, comparisons, and, or, not, x[3] or x["nir"] for a channel, the constant nan, and
-    abs, min, max, clip, where, round, floor, sqrt, exp, log, asinh and isnan. Nothing wraps on the way. The first
-    operand that is no number gives the metadata and the outputs' names.
-
-    \b
-    Examples:
-      imgops calc '(n - r) / (n + r)' n=B08.tif r=B04.tif -o ndvi.tif
-      imgops calc 'where(abs(f - bg) > 25, f, 0)' f=frames/ bg=background.png -o moving/
-    """
-    return _run("calc", operands, given)
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        records = {each.name: record for each in options if (record := each.get_help_record(ctx))}
+        sections = {
+            title: [records.pop(name) for name in names.split() if name in records]
+            for title, names in _SECTIONS.items()
+        }
+        for title, rows in ({"Options": list(records.values())} | sections).items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
 
-@_verb("A...")
-def normalize(operands: tuple[str, ...], **given: Any) -> int:
-    """Stretch, standardize or correct A.
+class FormulaCommand(VerbCommand):
+    """Its first operand is a formula, which may start with a minus sign."""
 
-    \b
-    Examples:
-      imgops normalize frames/ --percentile 1,99 --shared --dtype uint8 -o view/
-      imgops normalize act.npy --method lrn --layout nchw -o out.npy
-    """
-    return _run("normalize", operands, given)
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        values_taken = {name: 0 if each.is_flag else 1 for each in options for name in each.opts}
+        place = 0
+        while place < len(args) and args[place] != "--":
+            if args[place] in values_taken:
+                place += 1 + values_taken[args[place]]
+            elif re.fullmatch(r"--[a-z][\w-]+(=.*)?|-[fq]*(j\d+)?", args[place]):  # a typo, or in a longer spelling
+                place += 1
+            else:
+                return super().parse_args(ctx, [*args[:place], _SHIELD + args[place], *args[place + 1 :]])
+        return super().parse_args(ctx, args)
 
 
-@_verb("FILE...")
-def info(operands: tuple[str, ...], **given: Any) -> int:
-    """Show each file's format, shape, type, range and metadata.
-
-    \b
-    Example:
-      imgops info frame.tif
-    """
-    from imgops.cli.info import info
-
-    return info(operands, rules.check("info", given)[1])
+for _command in COMMANDS.values():
+    if _command.help:
+        imgops.add_command((FormulaCommand if _command.operands == "formula" else VerbCommand)(_command))

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from imgops.cli import streams
+from imgops.cli import terminal
 from imgops.cli.signals import Interruption
 from imgops.errors import ImgopsError, MismatchError
 from imgops.resources import advice_on_failure, reuse_freed_memory
@@ -35,7 +35,7 @@ def _invoke(arguments: list[str]) -> int:
     except click.exceptions.Exit as request:
         return request.exit_code
     except click.exceptions.NoArgsIsHelpError as error:
-        error.show(streams.messages)
+        error.show(terminal.messages)
     except click.UsageError as error:
         _complain(f"{error.format_message()} See {error.ctx.command_path if error.ctx else 'imgops'} --help.")
     return _ERROR
@@ -80,9 +80,9 @@ def main() -> NoReturn:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     reuse_freed_memory()
-    streams.take_over()
+    terminal.take_over()
     code = run(sys.argv[1:])
-    streams.drop_unwritten()
+    terminal.drop_unwritten()
     if code == _INTERRUPTED:
         os._exit(code)  # Python would wait for ever for a pool's thread whose start was cut short
     gc.freeze()  # Python need not search the libraries for garbage on its way out

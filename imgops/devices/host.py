@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-
-def numpy_type(dtype: str) -> np.dtype[Any]:
-    """numpy's type of that name. It knows bfloat16 only once ml_dtypes is imported."""
-    if dtype == "bfloat16":
-        import ml_dtypes  # noqa: F401
-    return np.dtype(dtype)
+from imgops.core.arrays import numpy_type
 
 
 class Device:

@@ -9,10 +9,11 @@ import numpy as np
 from array_api_compat import is_writeable_array
 from numpy.typing import NDArray
 
+from imgops.core.arrays import numpy_type
+from imgops.core.dtypes import FLOAT_TYPES, SIGNIFICAND_BITS, itemsize, real_type
 from imgops.devices.denormals import SMALLEST_SAFE, DenormalError
-from imgops.devices.host import Device, numpy_type
+from imgops.devices.host import Device
 from imgops.errors import OperandError, UsageError
-from imgops.spec.dtypes import FLOATS, SIGNIFICAND_BITS, itemsize, real_type
 
 _WIDER = {"uint16": "int32", "uint32": "int64"}
 _NOT_IN_THE_STANDARD = ("float16", "bfloat16")
@@ -129,7 +130,7 @@ class LibraryDevice(Device):
 
     def _loses_denormals(self, dtype: str, samples: int) -> bool:
         """Triple so many copies of the type's smallest denormal, and return whether any comes out wrong."""
-        if dtype not in FLOATS or not self.holds_samples:
+        if dtype not in FLOAT_TYPES or not self.holds_samples:
             return False
         smallest = np.ones(samples, f"int{8 * itemsize(dtype)}").view(numpy_type(dtype))
         x = self.astype(self.put(smallest), real_type(dtype))
@@ -176,7 +177,7 @@ class LibraryDevice(Device):
         return self.xp.where(where, 0, x)
 
     def nans(self, x: Any) -> Any:
-        return self.xp.isnan(x) if self.dtype_of(x) in FLOATS else None  # to know more would be to read
+        return self.xp.isnan(x) if self.dtype_of(x) in FLOAT_TYPES else None  # to know more would be to read
 
     def extreme(self, which: str, x: Any, pile: Any) -> Any:
         xp = self.xp

@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from imgops.core.dtypes import DTYPES
 from imgops.devices.library import LibraryDevice
 from imgops.errors import OperandError, UsageError
-from imgops.spec.dtypes import DTYPES
 
 torch: Any = import_module("torch")  # by name, so that type checking neither needs nor reads it
 

@@ -5,8 +5,8 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from imgops.model import Region, whole
-from imgops.spec.header import Shape
+from imgops.core.arrays import Region, full_region
+from imgops.core.header import Shape
 
 
 def _runs(size: int, step: int) -> list[slice]:
@@ -22,14 +22,14 @@ def cut(shape: Shape, samples: int, *, rows: int = 1, whole_rows: bool = False) 
     sizes, channels = shape[:-1], shape[-1]
     if prod(shape) <= samples:
         if prod(shape):
-            yield whole(sizes)
+            yield full_region(sizes)
         return
     row_axis = len(sizes) - 2
     axis = next((axis for axis in range(row_axis) if prod(shape[axis + 1 :]) <= samples), row_axis)
     fitting = samples // prod(shape[axis + 1 :])
     pieces = -(-sizes[axis] // max(fitting, 1))
     step = -(-sizes[axis] // pieces)  # even pieces, so that threads finish together
-    inner = [[part] for part in whole(sizes[axis + 1 :])]
+    inner = [[part] for part in full_region(sizes[axis + 1 :])]
     if axis == row_axis:
         step = -(-step // rows) * rows
         if fitting < rows and not whole_rows:

@@ -1,13 +1,13 @@
 """Two ways to spread bands over threads. Each gives the results in order, and leaves no thread behind."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-from imgops.engine.crew import Crew
-from imgops.engine.feed import Feed
-from imgops.model import Array, Region, T
+from imgops.core.arrays import Array, Region, T
+from imgops.engine.band_reader import BandReader
 
 _MOST_STREAM_THREADS = 8  # each holds a band of every input, and files are seldom read faster
 
@@ -19,7 +19,7 @@ def shared_out(work: Callable[[Region], T], regions: Sequence[Region], threads: 
     def keep(index: int) -> None:
         results[index] = work(regions[index])
 
-    with closing(Crew(min(threads, max(len(regions), 2)))) as crew:
+    with closing(WorkSharingPool(min(threads, max(len(regions), 2)))) as crew:
         crew.share(keep, range(len(regions)))
     yield from (results[index] for index in range(len(regions)))
 
@@ -27,7 +27,7 @@ def shared_out(work: Callable[[Region], T], regions: Sequence[Region], threads: 
 def overlapped(
     work: Callable[[Region, Sequence[Array]], T],
     regions: Iterable[tuple[Region, Region]],
-    feeds: Sequence[Feed],
+    feeds: Sequence[BandReader],
     threads: int,
 ) -> Generator[T, None, None]:
     """For files: reading, computing and the caller's use of a result all go on at once. A region has its frame."""
@@ -51,3 +51,46 @@ def overlapped(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+# MERGED:
+# Threads that share out work in memory. A crew may be kept, where starting threads would take much of a call.
+
+
+class WorkSharingPool:
+    """The threads start when they are first needed, and end when the crew is closed or dropped."""
+
+    def __init__(self, threads: int) -> None:
+        """`threads` counts the caller's."""
+        self._helpers = threads - 1
+        self._process, self._pool = os.getpid(), ThreadPoolExecutor(self._helpers, "imgops")
+
+    def share(self, work: Callable[[T], None], parts: Iterable[T]) -> None:
+        """Each thread, this one too, takes another part when it is free."""
+        if self._process != os.getpid():  # a forked child has none of the threads
+            self._pool = ThreadPoolExecutor(self._helpers, "imgops")
+            self._process = os.getpid()
+        waiting = deque(parts)
+
+        def take_turns(take: Callable[[], T]) -> None:
+            try:
+                while True:
+                    try:
+                        part = take()
+                    except IndexError:
+                        return
+                    work(part)
+            finally:
+                waiting.clear()  # after an error the others stop too
+
+        # From opposite ends, so that a core meets the samples that it has cached from the call before.
+        helpers = [self._pool.submit(take_turns, waiting.pop) for _ in range(self._helpers)]
+        try:
+            take_turns(waiting.popleft)
+        finally:
+            for helper in helpers:
+                if not helper.cancel():  # one that has not begun is not waited for
+                    helper.result()
+
+    def close(self) -> None:
+        self._pool.shutdown()

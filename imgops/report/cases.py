@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from imgops.core.options import Options
+from imgops.core.results import Result
+from imgops.report.preview_data import Preview
 from imgops.report.text import printable
-from imgops.spec.options import Options
-from imgops.spec.preview import Preview
-from imgops.spec.result import Result
 
 # In the order in which they are listed.
 KINDS = ("error", "different", "added", "removed", "skipped", "equal")

@@ -6,14 +6,13 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from imgops.spec.header import Input
-from imgops.spec.option import flag
-from imgops.spec.options import OPTIONS, Options
-from imgops.spec.values import Allowance, Dump, Selection
+from imgops.core.inputs import InputFile
+from imgops.core.keywords import ALL_OPTIONS, flag
+from imgops.core.option_values import Allowance, AxisSelection, RawFormat
+from imgops.core.options import Options
 
 # They decide where and how the work is done, and no verdict.
 _UNSHOWN = {"output", "report", "junit", "overwrite", "json", "quiet", "jobs", "scheduler", "device"}
-_REPEATABLE = {name for name, option in OPTIONS if option.repeatable}
 _MOST_OPERANDS = 4
 
 
@@ -25,27 +24,26 @@ def _spelled(value: Any) -> str:
             return f"{decimal:f}" if decimal == value else str(value)
         case Allowance(amount, percent):
             return _spelled(amount) + "%" * percent
-        case Dump(dtype, shape):
+        case RawFormat(dtype, shape):
             return f"{dtype}:{'x'.join(map(str, shape))}" if shape else dtype
-        case Selection(axis, which):
+        case AxisSelection(axis, which):
             return f"{axis}={','.join(which)}"
-        case Input(name):
+        case InputFile(name):
             return name
         case tuple() if type(value).__str__ is object.__str__:
             return ",".join(map(_spelled, value))
     return value.header.name if hasattr(value, "header") else str(value)
 
 
-def flags(options: Options) -> list[str]:
+def flags(options: Options, leave_out: Sequence[str] = ()) -> list[str]:
     """Each option that bears on a verdict, with its value."""
     words = []
-    for name, value in sorted(options.items()):
-        if name in _UNSHOWN:
-            continue
+    for name in sorted(set(options.given) - _UNSHOWN - set(leave_out)):
+        value = getattr(options, name)
         if value is True:
             words.append(flag(name))
         else:
-            values = value if name in _REPEATABLE else [value]
+            values = value if ALL_OPTIONS[name].repeatable else [value]
             words += [f"{flag(name)} {shlex.quote(_spelled(each))}" for each in values]
     return words
 

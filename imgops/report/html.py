@@ -8,6 +8,8 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from imgops.core.options import Options
+from imgops.core.results import MARK
 from imgops.report import text
 from imgops.report.cases import KINDS, Case, headline, worst_first
 from imgops.report.command import command_parts
@@ -15,8 +17,6 @@ from imgops.report.kinds import MOST_FAILURES, MOST_PASSES
 from imgops.report.markup import NOTHING, anchor, lines, markup, unbroken
 from imgops.report.metrics import Column, columns_of
 from imgops.report.section import section
-from imgops.spec.options import Options
-from imgops.spec.result import MARK
 
 _PAGE = Path(__file__).with_name("page")
 _SCRIPTS = ("dom.js", "address.js", "list.js", "values.js", "viewer.js", "gestures.js", "controls.js")

@@ -4,8 +4,7 @@ import json
 from math import isfinite
 from typing import Any
 
-from imgops.spec.result import Result
-from imgops.spec.verdict import Sample
+from imgops.core.results import Result, Sample
 
 _FIGURES = ("pixels", "differing", "max", "bbox", "mae", "rmse", "psnr", "peak")
 

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from imgops.core.options import Options
+from imgops.core.results import MARK, NEED_A_PEAK, Result
 from imgops.report.cases import Case
 from imgops.report.command import command
 from imgops.report.text import metric_value, printable, verdict_lines
-from imgops.spec.options import Options
-from imgops.spec.result import MARK, Result
-from imgops.spec.verdict import NEED_A_PEAK
 
 _ELEMENTS = {"different": "failure", "unpaired": "failure", "error": "error", "mismatch": "error", "skipped": "skipped"}
 

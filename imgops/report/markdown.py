@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from imgops.core.options import Options
+from imgops.core.results import MARK
 from imgops.report import text
 from imgops.report.cases import KINDS, Case, headline, worst_first
 from imgops.report.command import command
 from imgops.report.metrics import Column, columns_of
-from imgops.spec.options import Options
-from imgops.spec.result import MARK
 
 _MOST_ROWS = 100
 _MOST_BYTES = 60_000  # GitHub takes 65,536 characters

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from math import inf, isfinite, isnan
 from typing import NamedTuple
 
+from imgops.core.results import METRICS, NEED_A_PEAK, Metric, Result
 from imgops.report.cases import distinct_titles
 from imgops.report.text import metric_label, metric_number, metric_unit, metric_value, metric_with_unit, number
-from imgops.spec.result import Result
-from imgops.spec.verdict import METRICS, NEED_A_PEAK
 
 _MOST_ROWS = 100  # a longer table keeps only its worst pairs
 
@@ -15,7 +14,7 @@ _MOST_ROWS = 100  # a longer table keeps only its worst pairs
 class Column(NamedTuple):
     """One metric, by the title of each pair that it was asked of."""
 
-    name: str
+    name: Metric
     values: dict[str, float | None]
     peaks: set[float]  # of PSNR or SSIM, over those pairs
 

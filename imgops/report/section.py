@@ -6,14 +6,13 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
+from imgops.core.options import Options
+from imgops.core.results import NEED_A_PEAK, Result, Verdict
 from imgops.report import text
 from imgops.report.cases import Case
 from imgops.report.command import flags
 from imgops.report.markup import NOTHING, anchor, lines, markup, unbroken
-from imgops.spec.options import Options
-from imgops.spec.preview import Area, Preview
-from imgops.spec.result import Result
-from imgops.spec.verdict import NEED_A_PEAK, Verdict
+from imgops.report.preview_data import Area, Preview
 
 _FIGURE = """\
 <figure style="--width:{width};--height:{height}"><figcaption>{label}</figcaption>
@@ -142,8 +141,8 @@ def section(case: Case, options: Options) -> Markup:
     result, parts = case.result, []
     if result.message:
         parts.append(markup('<p class="message">{}</p>', result.message))
-    own_flags = flags(case.options.without("rules"))
-    if result.verdict is not None and own_flags != flags(options.without("rules")):
+    own_flags = flags(case.options, leave_out=["rules"])
+    if result.verdict is not None and own_flags != flags(options, leave_out=["rules"]):
         parts.append(markup('<p class="command">By its rules: {}</p>', unbroken(own_flags or ["an exact comparison"])))
     if result.verdict is not None and (figures := list(_figures(result.verdict))):
         entries = lines(markup("<div><dt>{}</dt><dd>{} <small>{}</small></dd></div>", *figure) for figure in figures)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from math import inf, isnan
 
-from imgops.spec.verdict import NEED_A_PEAK, Sample, Verdict
+from imgops.core.results import NEED_A_PEAK, Sample, Verdict
 
 # Controls, bytes that are no text, and marks that reorder a line: in a file's name they could forge output.
 _UNPRINTABLE = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"

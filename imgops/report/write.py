@@ -4,12 +4,12 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from typing import assert_never
 
-from imgops.files.publish import Output, publishing
+from imgops.core.options import Options
+from imgops.core.results import Result
+from imgops.io.publish import Output, publishing
 from imgops.report.cases import Case, distinct_titles, worst_first
 from imgops.report.kinds import MOST_FAILURES, ReportKind, room_for
-from imgops.spec.options import Options
-from imgops.spec.preview import Preview
-from imgops.spec.result import Result
+from imgops.report.preview_data import Preview
 
 # Makes the previews of the cases with these indices, each in so many bytes. A failure is a Result.
 MakePreviews = Callable[[Sequence[int], int], Generator[Preview | Result, None, None]]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, assert_never
 
 import numpy as np
 
-from imgops.model import Array, Block
-from imgops.spec.dtypes import FLOATS, RANGES, common_type, full_scale
-from imgops.spec.recipe import Arithmetic, Recipe, Store
-from imgops.spec.values import Activation, Real
+from imgops.core.arrays import Array
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, common_type, full_scale
+from imgops.core.option_values import Activation, Real
+from imgops.core.recipe import ArithmeticParams, Recipe, StoreParams
+from imgops.engine.blocks import Block
 from imgops.verify import cv
 from imgops.verify.sides import Expected, Side, any_of, dequantized, is_on, least_alpha
 from imgops.verify.storing import (
@@ -29,13 +30,13 @@ from imgops.verify.storing import (
 )
 
 if TYPE_CHECKING:
-    from imgops.operations.verbs import Verb
+    from imgops.core.recipe import ArithmeticVerb
 
 ACTIVATION_ULPS = 8
 _TRANSCENDENTAL = ("sigmoid", "tanh", "soft-relu", "elu")
 
 
-def _combined(verb: "Verb", arithmetic: Any, a: Array, b: Any) -> Array:
+def _combined(verb: "ArithmeticVerb", arithmetic: Any, a: Array, b: Any) -> Array:
     """A op B, by OpenCV's arithmetic or by that of Python's integers."""
     match verb:
         case "absdiff":
@@ -51,10 +52,12 @@ def _combined(verb: "Verb", arithmetic: Any, a: Array, b: Any) -> Array:
     assert_never(verb)
 
 
-def _exact(operation: Arithmetic, a: Array, b: Array | Fraction, at_least: Array | None, store: Store) -> Bounds:
+def _exact(
+    params: ArithmeticParams, a: Array, b: Array | Fraction, at_least: Array | None, store: StoreParams
+) -> Bounds:
     """One fraction for (a op b) × up/down + plus/per, with b as over/under."""
-    verb = operation.verb
-    (up, down), (plus, per) = operation.scale.as_integer_ratio(), operation.offset.as_integer_ratio()
+    verb = params.verb
+    (up, down), (plus, per) = params.scale.as_integer_ratio(), params.offset.as_integer_ratio()
     arrays = [a, *([] if isinstance(b, Fraction) else [b]), *([] if at_least is None else [at_least])]
     over, under = b.as_integer_ratio() if isinstance(b, Fraction) else (size(b), 1)
     reach = (size(a) + 1) * (abs(over) + 1) if verb in ("multiply", "divide") else size(a) + abs(over) + 2**33
@@ -70,22 +73,24 @@ def _exact(operation: Arithmetic, a: Array, b: Array | Fraction, at_least: Array
     return stored_quotient(numerator, under * down * per, store)
 
 
-def _stepwise(operation: Arithmetic, a: Array, b: Any, at_least: Array | None, store: Store, plain: bool) -> Bounds:
-    work = str(operation.work)
+def _stepwise(
+    params: ArithmeticParams, a: Array, b: Any, at_least: Array | None, store: StoreParams, plain: bool
+) -> Bounds:
+    work = str(params.work)
     a, b = narrow(a, work), narrow(b if isinstance(b, np.ndarray) else float(b), work)
-    if operation.weight:
-        b = narrow(cv.divide(b, operation.scale.denominator), work)
-    value = _combined(operation.verb, cv, a, b)
+    if params.weight:
+        b = narrow(cv.divide(b, params.scale.denominator), work)
+    value = _combined(params.verb, cv, a, b)
     value = narrow(value if at_least is None else np.maximum(value, at_least), work)
-    if not operation.weight:
-        value = narrow(cv.multiply(value, narrow(float(operation.scale), work)), work)
-    value = narrow(cv.add(value, narrow(float(operation.offset), work)), work)
-    if operation.verb == "divide" and store.dtype in RANGES and plain:
+    if not params.weight:
+        value = narrow(cv.multiply(value, narrow(float(params.scale), work)), work)
+    value = narrow(cv.add(value, narrow(float(params.offset), work)), work)
+    if params.verb == "divide" and store.dtype in INTEGER_RANGES and plain:
         value = np.where(b == 0, np.nan, value)
     return stored(value, store)
 
 
-def _rational_activation(activation: Activation, x: Array, store: Store) -> Bounds:
+def _rational_activation(activation: Activation, x: Array, store: StoreParams) -> Bounds:
     name, unit = activation.name, lcm(*(parameter.denominator for parameter in activation.parameters))
     first, second, *_ = *(int(parameter * unit) for parameter in activation.parameters), 0, 0
     exact, [x] = whole_numbers((size(x) + 6) * (size(x) + 6 + unit + abs(first) + abs(second)), x)
@@ -140,7 +145,7 @@ def _real_activation(activation: Activation, x: Array, work: str) -> Array:
     return functions[activation.name]()
 
 
-def _activated(activation: Activation, work: str | None, x: Array, store: Store) -> Bounds:
+def _activated(activation: Activation, work: str | None, x: Array, store: StoreParams) -> Bounds:
     if not work:
         return _rational_activation(activation, x, store)
     real = dequantized(x, store.quant) if store.quant else x
@@ -148,71 +153,69 @@ def _activated(activation: Activation, work: str | None, x: Array, store: Store)
     if activation.name not in _TRANSCENDENTAL:  # IEEE fixes each of their steps
         return stored(value, store)
     info = np.finfo(work)
-    slack = ACTIVATION_ULPS * float(info.eps) * np.abs(value) + (float(info.tiny) if store.dtype in FLOATS else 0)
+    slack = ACTIVATION_ULPS * float(info.eps) * np.abs(value) + (float(info.tiny) if store.dtype in FLOAT_TYPES else 0)
     return stored_near(value, np.where(real >= 0, 0, slack) if activation.name == "elu" else slack, store)
 
 
 def _formula(
-    operation: Arithmetic, a: Array, b: Array | Real, at_least: Array | None, store: Store, recipe: Recipe
+    params: ArithmeticParams, a: Array, b: Array | Real, at_least: Array | None, store: StoreParams, recipe: Recipe
 ) -> Bounds:
-    if operation.work:
+    if params.work:
         plain = not (store.quant or any(operand.quant for operand in recipe.operands))
-        bounds = _stepwise(operation, a, b, at_least, store, plain)
+        bounds = _stepwise(params, a, b, at_least, store, plain)
     else:
-        bounds = _exact(operation, a, b if isinstance(b, np.ndarray) else Fraction(b), at_least, store)
-    if not operation.activation:
+        bounds = _exact(params, a, b if isinstance(b, np.ndarray) else Fraction(b), at_least, store)
+    if not params.activation:
         return bounds
-    result = _activated(operation.activation, operation.activation_work, bounds.low, store)
+    result = _activated(params.activation, params.activation_work, bounds.low, store)
     if bounds.high is not bounds.low:
-        other = _activated(operation.activation, operation.activation_work, bounds.high, store)
+        other = _activated(params.activation, params.activation_work, bounds.high, store)
         ends = [*result[:2], *other[:2]]
         result = between(result, other)._replace(low=np.minimum.reduce(ends), high=np.maximum.reduce(ends))
     return result.also_clipped(bounds.clipped, bounds.may_be_clipped)
 
 
-def _alpha(operation: Arithmetic, sides: list[Side], factor: Any, dtype: str) -> Array:
+def _alpha(params: ArithmeticParams, sides: list[Side], factor: Any, dtype: str) -> Array:
     """The result's alpha, before it is fitted. `factor` is what B multiplies by."""
-    b_counts = not operation.mask and not (operation.alpha == "scaled" and sides[-1].operand.premultiply)
+    b_counts = not params.mask and not (params.alpha == "scaled" and sides[-1].operand.premultiply)
     own = least_alpha(sides if b_counts else sides[:1], dtype)
-    if operation.alpha == "sum":
+    if params.alpha == "sum":
         return cv.multiply(cv.add(*(side.alpha_as("float64") for side in sides)), full_scale(dtype))
-    if operation.alpha != "scaled":
+    if params.alpha != "scaled":
         return own
-    if operation.mask:
+    if params.mask:
         return np.where((factor != 0).any(axis=-1, keepdims=True), own, 0)
     product = cv.multiply(own, factor)
-    return (
-        cv.divide(product, operation.scale.denominator) if operation.weight else cv.multiply(product, operation.scale)
-    )
+    return cv.divide(product, params.scale.denominator) if params.weight else cv.multiply(product, params.scale)
 
 
-def expect(block: Block, recipe: Recipe, operation: Arithmetic, silhouettes: dict[int, bool]) -> Expected:
-    store, at_least = recipe.store.first, None
+def expect(block: Block, recipe: Recipe, params: ArithmeticParams, silhouettes: dict[int, bool]) -> Expected:
+    store, at_least = recipe.store.before_alpha, None
     sides = [Side.of(block, recipe, 0)]
     a, missing = sides[0].real, list[Any]([sides[0].missing])
-    seconds: Sequence[Any] = operation.number or ()
+    seconds: Sequence[Any] = params.number or ()
     if not seconds:
-        one_channel = operation.mask or operation.alpha == "scaled"
+        one_channel = params.mask or params.alpha == "scaled"
         sides.append(b := Side.own(block, recipe, 1) if one_channel else Side.of(block, recipe, 1))
         folds = one_channel and b.missing is not None and not b.operand.paged
         missing.append(np.any(b.missing, axis=-1, keepdims=True) if folds else b.missing)
         seconds = [b.real[..., :1] if one_channel else b.real]
-    if operation.mask:
+    if params.mask:
         on = is_on(block.arrays[1], recipe.operands[1], silhouettes[1])
         valid = recipe.operands[1].valid
         on = on if valid is None or silhouettes[1] else on & (block.arrays[valid] != 0)
-        seconds, a = [on.astype(np.float64)], a if operation.colours_stay else np.where(on, a, 0)
-        missing.append(~on if operation.off_is_missing else None)
-    if operation.alpha == "difference":
-        common = common_type(*(side.operand.seen_as for side in sides))
+        seconds, a = [on.astype(np.float64)], a if params.colours_stay else np.where(on, a, 0)
+        missing.append(~on if params.off_is_missing else None)
+    if params.alpha == "difference":
+        common = common_type(*(side.operand.working_dtype for side in sides))
         at_least = cv.absdiff(*(side.alpha_as(common) for side in sides))
     count = len(seconds)
     parts = [
-        _formula(operation, channel(a, i, count), b, at_least, channel_store(store, i, count), recipe)
-        for i, b in enumerate(() if operation.colours_stay else seconds)
+        _formula(params, channel(a, i, count), b, at_least, channel_store(store, i, count), recipe)
+        for i, b in enumerate(() if params.colours_stay else seconds)
     ]
     bounds = by_channel(parts) if parts else stored(a, store)
-    alpha = _alpha(operation, sides, seconds[0], store.dtype)
-    if operation.alpha in ("sum", "scaled") and not operation.mask:
-        alpha = stored(alpha.clip(0, full_scale(store.dtype)), Store(store.dtype)).low
+    alpha = _alpha(params, sides, seconds[0], store.dtype)
+    if params.alpha in ("sum", "scaled") and not params.mask:
+        alpha = stored(alpha.clip(0, full_scale(store.dtype)), StoreParams(store.dtype)).low
     return Expected(bounds, any_of(missing), alpha)

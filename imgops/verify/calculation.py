@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgops.model import Array, Block
-from imgops.spec.dtypes import RANGES
-from imgops.spec.recipe import CONDITIONS, FRACTIONAL, Calculation, Op, Recipe, Term
+from imgops.core.arrays import Array
+from imgops.core.dtypes import INTEGER_RANGES
+from imgops.core.recipe import CONDITIONS, FRACTIONAL, CalcOp, CalcParams, Recipe, Term
+from imgops.engine.blocks import Block
 from imgops.verify import cv, functions
 from imgops.verify.sides import Expected, Side, least_alpha
 from imgops.verify.storing import EXACT_BELOW, between, rounded, stored
@@ -55,7 +56,7 @@ def _smaller(x: Array, y: Array) -> Array:
     return np.where(cv.compare("lt", y, x) | np.isnan(y), y, x)
 
 
-_EXACT: dict[Op, Callable[..., Array]] = {
+_EXACT: dict[CalcOp, Callable[..., Array]] = {
     "+": cv.add,
     "-": cv.subtract,
     "*": cv.multiply,
@@ -78,13 +79,13 @@ _EXACT: dict[Op, Callable[..., Array]] = {
     "not": partial(_holds, lambda x: x == 0),
     **{op: partial(_holds, partial(cv.compare, op)) for op in ("eq", "ne", "gt", "ge", "lt", "le")},
 }
-_NEAR: dict[Op, Callable[..., functions.Near]] = {
+_NEAR: dict[CalcOp, Callable[..., functions.Near]] = {
     "exp": functions.exp,
     "log": functions.log,
     "asinh": functions.asinh,
     "**": functions.power,
 }
-_PYTHON: dict[Op, Callable[..., Any]] = {
+_PYTHON: dict[CalcOp, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -103,7 +104,7 @@ _PYTHON: dict[Op, Callable[..., Any]] = {
 }
 
 
-def _by_python(op: Op, *args: Array) -> Array:
+def _by_python(op: CalcOp, *args: Array) -> Array:
     """A term of whole numbers that float64 cannot hold."""
 
     def one(*numbers: Any) -> Any:
@@ -122,7 +123,7 @@ def _is_large(x: Array) -> bool:
     return bool((np.abs(x) >= EXACT_BELOW).any())
 
 
-def _values(op: Op, args: Sequence[Array], whole: bool, exact: bool) -> list[Array]:
+def _values(op: CalcOp, args: Sequence[Array], whole: bool, exact: bool) -> list[Array]:
     """What passes for these arguments: one value, or the two ends of a span."""
     if op in _NEAR:
         value, slack = _NEAR[op](*args)
@@ -139,7 +140,7 @@ def _values(op: Op, args: Sequence[Array], whole: bool, exact: bool) -> list[Arr
     return [value, value] if op in ("min", "max", "clip") else [value]  # of 0 and -0, these may give either
 
 
-def _has_a_turn(op: Op, args: Sequence[Span]) -> Any:
+def _has_a_turn(op: CalcOp, args: Sequence[Span]) -> Any:
     """Where the values at the ends of the arguments' spans do not enclose those between."""
     if op in ("and", "or", "not", "where"):
         return reduce(np.logical_or, [arg.is_near_zero & (arg.low < arg.high) for arg in args[: 1 + (op != "where")]])
@@ -162,14 +163,14 @@ def _has_a_turn(op: Op, args: Sequence[Span]) -> Any:
     return np.False_
 
 
-def _carried(op: Op, args: Sequence[Span], marks: Sequence[Any]) -> Any:
+def _carried(op: CalcOp, args: Sequence[Span], marks: Sequence[Any]) -> Any:
     """Where any argument that counts is marked. Of `where`, only the chosen branch counts."""
     if op == "where":
         return marks[0] | np.where(args[0].low != 0, marks[1], marks[2])
     return reduce(np.logical_or, marks)
 
 
-def _applied(op: Op, args: Sequence[Span], exact: bool) -> Span:
+def _applied(op: CalcOp, args: Sequence[Span], exact: bool) -> Span:
     whole = op in CONDITIONS or (op not in FRACTIONAL and all(arg.whole for arg in args[op == "where" :]))
     is_open, by_zero = _carried(op, args, [x.open for x in args]), _carried(op, args, [x.by_zero for x in args])
     if whole and op in ("//", "%"):
@@ -185,15 +186,15 @@ def _applied(op: Op, args: Sequence[Span], exact: bool) -> Span:
     return Span(low, high, whole, is_open | only_some_are_nan | _has_a_turn(op, args), by_zero)
 
 
-def _leaf(term: Term, block: Block, recipe: Recipe, operation: Calculation) -> Span:
+def _leaf(term: Term, block: Block, recipe: Recipe, params: CalcParams) -> Span:
     if term.op == "number":
         whole = all(isinstance(number, Fraction) and number.denominator == 1 for number in term.number)
         x = np.array(term.number, np.float64)
-        if operation.exact_to and _is_large(x):
+        if params.exact_to and _is_large(x):
             x = np.array(list(map(int, term.number)), object)
         return Span(x, x, whole)
     if term.channel is None:
-        side, channels = Side.of(block, recipe, term.operand, with_alpha=operation.with_alpha), slice(None)
+        side, channels = Side.of(block, recipe, term.operand, with_alpha=params.with_alpha), slice(None)
     else:
         own = recipe.operands[term.operand]
         any_alpha = recipe.with_operand(term.operand, alpha=own.shape[-1] > own.colours)  # even one that is dropped
@@ -201,7 +202,7 @@ def _leaf(term: Term, block: Block, recipe: Recipe, operation: Calculation) -> S
         channels = slice(term.channel, term.channel + 1)
     x = side.unrounded[..., channels]
     x = x if side.missing is None else np.where(side.missing[..., channels], np.nan, x)
-    return Span(x, x, side.operand.seen_as in RANGES)
+    return Span(x, x, side.operand.working_dtype in INTEGER_RANGES)
 
 
 def _evaluation_order(terms: Sequence[Term]) -> list[int]:
@@ -223,37 +224,37 @@ def _evaluation_order(terms: Sequence[Term]) -> list[int]:
     return list(ordered)
 
 
-def _evaluated(block: Block, recipe: Recipe, operation: Calculation) -> Span:
+def _evaluated(block: Block, recipe: Recipe, params: CalcParams) -> Span:
     """Evaluate the formula on a block, dropping each term's arrays after their last use."""
-    terms, order = operation.terms, _evaluation_order(operation.terms)
+    terms, order = params.terms, _evaluation_order(params.terms)
     last_use = {arg: number for number in order for arg in terms[number].args}
     spans: dict[int, Span] = {}
     for number in order:
         term = terms[number]
         if term.args:
-            spans[number] = _applied(term.op, [spans[arg] for arg in term.args], bool(operation.exact_to))
+            spans[number] = _applied(term.op, [spans[arg] for arg in term.args], bool(params.exact_to))
         else:
-            spans[number] = _leaf(term, block, recipe, operation)
+            spans[number] = _leaf(term, block, recipe, params)
         for arg in set(term.args):
             if last_use[arg] == number:
                 del spans[arg]
     return spans[order[-1]]
 
 
-def expect(block: Block, recipe: Recipe, operation: Calculation) -> Expected:
-    result = _evaluated(block, recipe, operation)
+def expect(block: Block, recipe: Recipe, params: CalcParams) -> Expected:
+    result = _evaluated(block, recipe, params)
     store, shape = recipe.store, (*block.extent, result.low.shape[-1])
     ends = [np.broadcast_to(end.astype(np.float64), shape) for end in result.ends]
     absent = np.isnan(ends[0])
-    if operation.is_condition:
+    if params.is_condition:
         ends = [np.where(absent, 0, cv.multiply(end, 255)) for end in ends]
-    first, *last = (stored(end, store.first) for end in ends)
+    first, *last = (stored(end, store.before_alpha) for end in ends)
     bounds = between(first, last[0]) if last else first
     marks_missing = store.masked or store.nodata is not None
-    alphas = [Side.own(block, recipe, index) for index in operation.alphas]
+    alphas = [Side.own(block, recipe, index) for index in params.alphas]
     return Expected(
         bounds.also_clipped(result.by_zero, result.by_zero),
         absent if marks_missing else None,
-        least_alpha(alphas, store.first.dtype) if alphas else None,
+        least_alpha(alphas, store.before_alpha.dtype) if alphas else None,
         result.open,
     )

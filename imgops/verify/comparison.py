@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from imgops.model import Array, Block, numpy_type
-from imgops.spec.dtypes import FLOATS, RANGES, SIGNIFICAND_BITS, common_type
-from imgops.spec.recipe import Comparison, Recipe, counts_steps
-from imgops.spec.values import Real, Tolerance
+from imgops.core.arrays import Array, numpy_type
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, SIGNIFICAND_BITS, common_type
+from imgops.core.option_values import Real, Tolerance
+from imgops.core.recipe import MaskParams, Recipe, counts_steps
+from imgops.engine.blocks import Block
 from imgops.verify import cv
 from imgops.verify.sides import Expected, Side, any_of
 from imgops.verify.storing import channel, exactly, narrow, size, times, whole_numbers
@@ -19,8 +20,8 @@ _SMALLEST_EXPONENT = {"float16": -14, "bfloat16": -126, "float32": -126, "float6
 
 
 def number_for(side: Side, number: Real) -> float:
-    dtype = "float32" if side.operand.quant else side.operand.seen_as
-    rounded = float(narrow(float(number), dtype if dtype in FLOATS else "float64"))
+    dtype = "float32" if side.operand.quant else side.operand.working_dtype
+    rounded = float(narrow(float(number), dtype if dtype in FLOAT_TYPES else "float64"))
     return float(number) if abs(rounded) == inf else rounded
 
 
@@ -34,7 +35,7 @@ def _rank(x: Array, dtype: str) -> Array:
 
 def ulps_apart(a: Array, b: Any, sides: Sequence[Side]) -> Array:
     a, b = np.broadcast_arrays(a, b)
-    floats = [side.operand.seen_as for side in sides if side.operand.seen_as in FLOATS]
+    floats = [side.operand.working_dtype for side in sides if side.operand.working_dtype in FLOAT_TYPES]
     if not floats:
         return np.where(cv.compare("eq", a, b), 0, inf)
     dtype = min(floats, key=SIGNIFICAND_BITS.__getitem__)
@@ -62,7 +63,7 @@ def apart(
 ) -> tuple[Array, Array]:
     """The distance, and whether it is beyond the tolerance. Two NaNs are no distance apart."""
     operands = [side.operand for side in sides]
-    integers = common_type(*(each.seen_as for each in operands)) in RANGES and tolerance.unit != "ulp"
+    integers = common_type(*(each.working_dtype for each in operands)) in INTEGER_RANGES and tolerance.unit != "ulp"
     if integers and not isinstance(b, float) and (steps or not any(each.quant for each in operands)):
         return _integers_apart(a, b, tolerance.amount, rtol)
     other = b if isinstance(b, np.ndarray) else number_for(sides[0], b)
@@ -92,30 +93,30 @@ def compared(sides: Sequence[Side], steps: bool) -> list[Array]:
 
 
 def _ordered(op: str, a: Array, b: Array | Real, side: Side) -> Array:
-    if isinstance(b, Fraction) and side.operand.seen_as in RANGES and not side.operand.quant:
+    if isinstance(b, Fraction) and side.operand.working_dtype in INTEGER_RANGES and not side.operand.quant:
         exact, [whole] = whole_numbers(size(a) * b.denominator + abs(b.numerator) + b.denominator, a)
         excess = exact.subtract(times(exact, whole, b.denominator), b.numerator)
         return cv.compare(op, excess.clip(-1, 1).astype(np.float64), 0)
     return cv.compare(op, a, b if isinstance(b, np.ndarray) else number_for(side, b))
 
 
-def expect(block: Block, recipe: Recipe, operation: Comparison) -> Expected:
+def expect(block: Block, recipe: Recipe, params: MaskParams) -> Expected:
     sides = [Side.of(block, recipe, index) for index in recipe.with_role("operand")]
-    is_near = bool(operation.tolerance.amount) or operation.tolerance.unit == "ulp"
+    is_near = bool(params.tolerance.amount) or params.tolerance.unit == "ulp"
     steps = is_near and in_steps(recipe)
     a, *b = compared(sides, steps)
 
     def holds(x: Array, y: Array | Real) -> Array:
         if not is_near:
-            return _ordered(operation.op, x, y, sides[0])
-        differs = apart(x, y, sides, steps, operation.tolerance, Fraction(0))[1] | np.isnan(x)
-        return differs if operation.op == "ne" else ~differs
+            return _ordered(params.op, x, y, sides[0])
+        differs = apart(x, y, sides, steps, params.tolerance, Fraction(0))[1] | np.isnan(x)
+        return differs if params.op == "ne" else ~differs
 
-    seconds: Sequence[Any] = operation.number or b
+    seconds: Sequence[Any] = params.number or b
     truth = np.concatenate([holds(channel(a, i, len(seconds)), each) for i, each in enumerate(seconds)], axis=-1)
     if (missing := any_of(side.missing for side in sides)) is not None:
         truth &= ~missing
-    if operation.reduce:
-        truth = getattr(truth, operation.reduce)(axis=-1, keepdims=True)
+    if params.reduce:
+        truth = getattr(truth, params.reduce)(axis=-1, keepdims=True)
         missing = None if missing is None else missing.any(axis=-1, keepdims=True) & ~truth
-    return Expected(exactly(cv.multiply(truth, operation.true_value)), missing)
+    return Expected(exactly(cv.multiply(truth, params.true_value)), missing)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from imgops.core.arrays import Array
 from imgops.errors import UsageError
-from imgops.model import Array
 
 try:
     import cv2

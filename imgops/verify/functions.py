@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imgops.model import Array
+from imgops.core.arrays import Array
 from imgops.verify import cv
 from imgops.verify.storing import EPSILON
 

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from imgops.model import Array, Block, Probe, Reader, Region, Source, extent, whole
-from imgops.spec.recipe import Operand, Recipe
+from imgops.core.arrays import Array, Reader, Region, full_region, region_shape
+from imgops.core.recipe import Operand, Recipe
+from imgops.core.source import Source
+from imgops.engine.blocks import Block
+from imgops.engine.measurement import Measurement
 
 _READ_SAMPLES = 1 << 20
 _BLOCK_SAMPLES = 1 << 16
@@ -17,7 +20,7 @@ _BLOCK_SAMPLES = 1 << 16
 
 def halves(region: Region, channels: int, most: int, square: bool = False) -> Iterator[Region]:
     """The region in order, halved until its parts are small. Under a halo they are kept near square."""
-    sizes = extent(region)
+    sizes = region_shape(region)
     if prod(sizes) * channels <= most or prod(sizes) == 1:
         yield region
         return
@@ -43,11 +46,11 @@ def _stored(read: Reader, source: Source, operand: Operand, frame: Region) -> Ar
     region = [
         wanted.get(axis, slice(0, size)) if size > 1 else slice(0, size) for axis, size in enumerate(operand.stored)
     ]
-    if len(region) == len(source.header.form.shape):
+    if len(region) == len(source.header.spec.shape):
         return read(tuple(region))
     places = product(*(range(part.start, part.stop) for part in region[:-3]))
     numbers = [page_number(place, operand.stored[:-3]) for place in places]
-    return np.concatenate([read((slice(n, n + 1), *region[-3:])) for n in numbers]).reshape(extent(tuple(region)))
+    return np.concatenate([read((slice(n, n + 1), *region[-3:])) for n in numbers]).reshape(region_shape(tuple(region)))
 
 
 class Pass:
@@ -69,7 +72,7 @@ class Pass:
             samples = np.moveaxis(_stored(read, source, operand, frame), present, range(len(present)))
             samples = samples.reshape(samples.shape[: len(present)])
             samples = np.expand_dims(samples, [i for i, axis in enumerate(operand.axes) if axis is None])
-            yield np.broadcast_to(samples, (*extent(frame), samples.shape[-1]))
+            yield np.broadcast_to(samples, (*region_shape(frame), samples.shape[-1]))
 
     def blocks(self, band: Region) -> Iterator[Block]:
         outer = self._frame(band)
@@ -79,10 +82,10 @@ class Pass:
             yield Block(region, [x[within(frame, outer)] for x in arrays], frame)
 
 
-def measure(probe: Probe, sources: Sequence[Source], recipe: Recipe) -> Any:
+def measure(probe: Measurement, sources: Sequence[Source], recipe: Recipe) -> Any:
     """Make one pass of one of the verifier's probes."""
     through = Pass(sources, recipe, probe.halo)
-    bands = halves(whole(recipe.shape[:-1]), through.channels, _READ_SAMPLES)
+    bands = halves(full_region(recipe.shape[:-1]), through.channels, _READ_SAMPLES)
     with np.errstate(all="ignore"):
-        tallies = (probe.tally(block, recipe) for band in bands for block in through.blocks(band))
+        tallies = (probe.accumulate(block, recipe) for band in bands for block in through.blocks(band))
         return reduce(lambda a, b: a.merge(b), tallies)

@@ -8,12 +8,13 @@ from typing import assert_never
 
 import numpy as np
 
-from imgops.formats.shared.temporary import Temporary
-from imgops.model import Array, Block, Region, Source, extent, whole
-from imgops.spec.dtypes import RANGES, full_scale
-from imgops.spec.header import Shape, channel_axis
-from imgops.spec.recipe import Combination, Recipe, Store
-from imgops.spec.reduction import FramesFile, Reduction
+from imgops.core.arrays import Array, Region, full_region, region_shape
+from imgops.core.dtypes import INTEGER_RANGES, full_scale
+from imgops.core.header import Shape, channel_axis
+from imgops.core.recipe import CombineParams, FramesFile, Recipe, Reduction, StoreParams
+from imgops.core.source import Source
+from imgops.engine.blocks import Block
+from imgops.io.formats.shared.temporary import Temporary
 from imgops.verify import cv
 from imgops.verify.passes import halves, page_number, within
 from imgops.verify.sides import Expected, Side, full_scale_as
@@ -29,7 +30,7 @@ _STD_DOUBT = 1e-9  # the order of its sums is not fixed
 
 
 def _bands(shape: Shape, most: int) -> list[Region]:
-    return list(halves(whole(shape), 1, most)) if prod(shape) else []
+    return list(halves(full_region(shape), 1, most)) if prod(shape) else []
 
 
 def _meant(file: FramesFile, samples: Array, mask: Array | None, depth: str) -> Array:
@@ -41,23 +42,23 @@ def _meant(file: FramesFile, samples: Array, mask: Array | None, depth: str) -> 
 
 
 def _of_tensor(source: Source, file: FramesFile, reduction: Reduction) -> Iterator[tuple[int, Region, Array]]:
-    read, rank = source.reader(), len(source.header.form.shape)
+    read, rank = source.reader(), len(source.header.spec.shape)
     axis = 0 if file.along != ("c",) else channel_axis(rank, reduction.layout)
     for index, band in product(range(file.frames), _bands(reduction.shape, _BAND_SAMPLES)):
         samples = read((*band[:axis], slice(index, index + 1), *band[axis:]) if file.along else band)
-        yield index, band, _meant(file, samples.reshape(-1, 1), None, reduction.depth).reshape(extent(band))
+        yield index, band, _meant(file, samples.reshape(-1, 1), None, reduction.depth).reshape(region_shape(band))
 
 
 def _of_picture(
     source: Source, mask: Source | None, file: FramesFile, reduction: Reduction
 ) -> Iterator[tuple[int, Region, Array]]:
-    read, read_mask, form = source.reader(), mask and mask.reader(), source.header.form
-    outer, channels = dict(form.outer_axes), form.shape[-1]
+    read, read_mask, spec = source.reader(), mask and mask.reader(), source.header.spec
+    outer, channels = dict(spec.outer_axes), spec.shape[-1]
     reduced, kept = ([axis for axis in outer if (axis in file.along) == wanted] for wanted in (True, False))
-    planes = list(halves(whole(form.shape[1:3]), channels, _BAND_SAMPLES))
+    planes = list(halves(full_region(spec.shape[1:3]), channels, _BAND_SAMPLES))
     picks = [list(range(channels))]  # the channels of each frame that a page has
     if "c" in file.along:
-        picks = [[colour, *[-1] * form.alpha] for colour in range(file.operand.colours)]
+        picks = [[colour, *[-1] * spec.alpha] for colour in range(file.operand.colours)]
     for number, indices in enumerate(product(*(range(outer[axis]) for axis in reduced))):
         for result_page, others in enumerate(product(*(range(outer[axis]) for axis in kept))):
             place = dict(zip(reduced + kept, indices + others, strict=True))
@@ -75,7 +76,7 @@ def _all_frames(reduction: Reduction, again: Again) -> Iterator[tuple[int, Regio
     before = 0
     for file in reduction.files:
         with file.open() as given:
-            if given.header.form.picture:
+            if given.header.spec.is_image:
                 mask = again(given.mask) if given.mask and file.operand.valid else None
                 frames = _of_picture(again(given), mask, file, reduction)
             else:
@@ -98,7 +99,7 @@ def _centres_and_limits(columns: Array, reduction: Reduction) -> tuple[Array, Ar
     """Return each column's median, and the largest distance from it that --sigma-clip keeps."""
     centres = _median(columns)
     distances = np.where(columns == centres, 0, cv.absdiff(columns, centres))
-    typical = _median(distances).clip(1 if reduction.depth in RANGES else 0, None)
+    typical = _median(distances).clip(1 if reduction.depth in INTEGER_RANGES else 0, None)
     return centres, cv.multiply(typical, reduction.clip)
 
 
@@ -110,9 +111,9 @@ def _without_outliers(values: Array, centres: Array, limits: Array) -> Array:
 def _stack_type(reduction: Reduction) -> str:
     """Return the smallest type that holds every frame's values exactly, and NaN if any can be missing."""
     operands = {file.operand for file in reduction.files}
-    if any(operand.units or operand.premultiply for operand in operands):
+    if any(operand.scaling or operand.premultiply for operand in operands):
         return "float64"
-    if reduction.depth in RANGES and not any(operand.has_missing for operand in operands):
+    if reduction.depth in INTEGER_RANGES and not any(operand.has_missing for operand in operands):
         return reduction.depth
     return "float64" if reduction.depth in ("uint32", "int32", "float64") else "float32"
 
@@ -137,8 +138,8 @@ class _Reducer:
         count_type = np.min_scalar_type(self._reduction.frames).name
         sums, counts, all_terms = self._temporary(terms), self._temporary(dtype=count_type), slice(0, terms)
         for band in self._bands:
-            sums.write((all_terms, *band), np.zeros((terms, *extent(band))))
-            counts.write(band, np.zeros(extent(band), count_type))
+            sums.write((all_terms, *band), np.zeros((terms, *region_shape(band))))
+            counts.write(band, np.zeros(region_shape(band), count_type))
         for _, band, values in frames():
             present, region = ~np.isnan(values[0]), (all_terms, *band)
             sums.write(region, cv.add(sums.read(region), np.where(present, values, 0)))
@@ -158,7 +159,7 @@ class _Reducer:
     def _extreme(self, frames: Frames, out: Temporary, op: str) -> None:
         """Write the frames' minimum to `out` if `op` is "lt", or their maximum if it is "gt"."""
         for band in self._bands:
-            out.write(band, np.full(extent(band), np.nan))
+            out.write(band, np.full(region_shape(band), np.nan))
         for _, band, values in frames():
             best = out.read(band)
             out.write(band, np.where(cv.compare(op, values, best) | np.isnan(best), values, best))
@@ -201,7 +202,7 @@ class _Reducer:
         for band, columns in self._columns(self._stack()):
             if self._reduction.clip is not None:
                 columns = _without_outliers(columns, *_centres_and_limits(columns, self._reduction))
-            out.write(band, _median(columns).reshape(extent(band)))
+            out.write(band, _median(columns).reshape(region_shape(band)))
 
     def _kept_frames(self) -> Frames:
         """Return the frames, with NaN for the outliers under --sigma-clip."""
@@ -210,7 +211,7 @@ class _Reducer:
         stack, centres_and_limits, both = self._stack(), self._temporary(2), slice(0, 2)
         for band, columns in self._columns(stack):
             found = np.stack(_centres_and_limits(columns, self._reduction))
-            centres_and_limits.write((both, *band), found.reshape(2, *extent(band)))
+            centres_and_limits.write((both, *band), found.reshape(2, *region_shape(band)))
 
         def frames() -> Iterator[tuple[int, Region, Array]]:
             for band in self._bands:
@@ -257,11 +258,11 @@ def reduced(reduction: Reduction, again: Again, name: str, files: ExitStack) -> 
     return result
 
 
-def expect(block: Block, recipe: Recipe, operation: Combination) -> Expected:
+def expect(block: Block, recipe: Recipe, params: CombineParams) -> Expected:
     """The result of `combine`, given the frames' reduction."""
-    side, store = Side.of(block, recipe, 0), recipe.store.first
+    side, store = Side.of(block, recipe, 0), recipe.store.before_alpha
     x = side.values
-    bounds = stored_near(x, _STD_DOUBT * x, store) if operation.method == "std" else stored(x, store)
-    alpha = side.alpha.clip(None, full_scale(operation.depth)) if operation.method == "sum" else side.alpha
-    alpha = full_scale_as(stored(alpha, Store(operation.depth)).low, operation.depth, store.dtype)
+    bounds = stored_near(x, _STD_DOUBT * x, store) if params.method == "std" else stored(x, store)
+    alpha = side.alpha.clip(None, full_scale(params.depth)) if params.method == "sum" else side.alpha
+    alpha = full_scale_as(stored(alpha, StoreParams(params.depth)).low, params.depth, store.dtype)
     return Expected(bounds, side.missing, alpha)

@@ -5,25 +5,26 @@ from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
-from imgops.model import Array, Block
-from imgops.spec.dtypes import FLOATS, beside_nodata
-from imgops.spec.recipe import (
-    Arithmetic,
-    Calculation,
-    Combination,
-    Comparison,
-    Copy,
-    Flatfield,
-    Lcn,
-    Lrn,
-    MinMax,
-    Norm,
-    Operation,
+from imgops.core.arrays import Array
+from imgops.core.dtypes import FLOAT_TYPES, next_to_nodata
+from imgops.core.recipe import (
+    ArithmeticParams,
+    CalcParams,
+    CombineParams,
+    CopyParams,
+    FlatfieldParams,
+    LcnParams,
+    LrnParams,
+    MaskParams,
+    MinMaxParams,
+    NormParams,
     Recipe,
     Statistics,
-    Store,
-    ZScore,
+    StoreParams,
+    VerdictParams,
+    ZScoreParams,
 )
+from imgops.engine.blocks import Block
 from imgops.verify import arithmetic, calculation, comparison, cv, normalization, reduction
 from imgops.verify.sides import Expected, Side, full_scale_as, placed
 from imgops.verify.storing import Bounds, between, exactly, stored
@@ -38,25 +39,26 @@ class Result(NamedTuple):
 
 
 def _of_operation(block: Block, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]) -> Expected:
-    operation: Operation = recipe.operation
-    match operation:
-        case Arithmetic():
-            return arithmetic.expect(block, recipe, operation, silhouettes)
-        case Calculation():
-            return calculation.expect(block, recipe, operation)
-        case Combination():
-            return reduction.expect(block, recipe, operation)
-        case Comparison():
-            return comparison.expect(block, recipe, operation)
-        case MinMax() | ZScore() | Norm() | Lrn() | Lcn() | Flatfield():
-            return normalization.expect(block, recipe, operation, statistics)
-        case Copy():
+    params = recipe.params
+    assert not isinstance(params, VerdictParams)  # a verdict stores no result
+    match params:
+        case ArithmeticParams():
+            return arithmetic.expect(block, recipe, params, silhouettes)
+        case CalcParams():
+            return calculation.expect(block, recipe, params)
+        case CombineParams():
+            return reduction.expect(block, recipe, params)
+        case MaskParams():
+            return comparison.expect(block, recipe, params)
+        case MinMaxParams() | ZScoreParams() | NormParams() | LrnParams() | LcnParams() | FlatfieldParams():
+            return normalization.expect(block, recipe, params, statistics)
+        case CopyParams():
             a = Side.of(block, recipe, 0)
             return Expected(exactly(a.values), None, a.alpha)
-    assert_never(operation)
+    assert_never(params)
 
 
-def _met_with_alpha(colours: Bounds, alpha: Array, store: Store) -> Bounds:
+def _met_with_alpha(colours: Bounds, alpha: Array, store: StoreParams) -> Bounds:
     if store.by_alpha == "multiply":
         ends, clear = [cv.multiply(end, alpha) for end in colours[:2]], np.zeros(alpha.shape, bool)
     else:
@@ -71,14 +73,14 @@ def _met_with_alpha(colours: Bounds, alpha: Array, store: Store) -> Bounds:
 def _stretched(bounds: Bounds, white: int, channels: int, ends_in_alpha: bool) -> Bounds:
     """Bring a deep photo's white to 65535. An alpha is opaque at that already."""
     whites = np.array([white] * (channels - ends_in_alpha) + [65535] * ends_in_alpha, np.float64)
-    low, high = (stored(cv.divide(cv.multiply(end, 65535), whites), Store("uint16")) for end in bounds[:2])
+    low, high = (stored(cv.divide(cv.multiply(end, 65535), whites), StoreParams("uint16")) for end in bounds[:2])
     return between(low, high).also_clipped(bounds.clipped, bounds.may_be_clipped)
 
 
-def _off_nodata(bounds: Bounds, store: Store) -> Bounds:
+def _off_nodata(bounds: Bounds, store: StoreParams) -> Bounds:
     if store.nodata is None or isnan(store.nodata):
         return bounds
-    nodata, beside = store.nodata, beside_nodata(store.nodata, store.dtype)
+    nodata, beside = store.nodata, next_to_nodata(store.nodata, store.dtype)
     surely = (bounds.low == nodata) & (bounds.high == nodata)
     perhaps = (bounds.low == nodata) | (bounds.high == nodata) | ((bounds.low < nodata) & (nodata < bounds.high))
     low = np.where(surely | (perhaps & (beside < bounds.low)), beside, bounds.low)
@@ -89,17 +91,17 @@ def _off_nodata(bounds: Bounds, store: Store) -> Bounds:
 def expected_result(block: Block, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]) -> Result:
     store = recipe.store._replace(quant=recipe.store.quant and placed(recipe.store.quant, block.frame))
     bounds, missing, alpha, is_open = _of_operation(block, recipe._replace(store=store), statistics, silhouettes)
-    keeps_alpha = recipe.form.alpha and recipe.alpha != "data"
+    keeps_alpha = recipe.spec.alpha and recipe.alpha != "data"
     if store.by_alpha and alpha is not None:
         bounds, alpha = _met_with_alpha(bounds, alpha, store), full_scale_as(alpha, "float64", store.dtype)
     if store.stretch_from:
         bounds = _stretched(
-            bounds, store.stretch_from, recipe.shape[-1] - keeps_alpha, recipe.form.alpha and not keeps_alpha
+            bounds, store.stretch_from, recipe.shape[-1] - keeps_alpha, recipe.spec.alpha and not keeps_alpha
         )
     bounds, shape = _off_nodata(bounds, store), (*block.extent, recipe.shape[-1] - keeps_alpha)
     absent: Any = np.broadcast_to(False if missing is None else missing, shape)
     if missing is not None:
-        blank = store.nodata if store.nodata is not None else np.nan if store.dtype in FLOATS else 0
+        blank = store.nodata if store.nodata is not None else np.nan if store.dtype in FLOAT_TYPES else 0
         bounds = bounds.each(lambda x: np.where(absent, blank, x))
     is_open = np.broadcast_to(is_open, shape) if np.any(is_open) else np.False_
     surely, perhaps = bounds.clipped & ~is_open, bounds.may_be_clipped

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgops.model import Array, Block, Probe, Region
-from imgops.spec.dtypes import full_scale
-from imgops.spec.recipe import Operand, Recipe, Store
-from imgops.spec.values import Quant
+from imgops.core.arrays import Array, Region
+from imgops.core.dtypes import full_scale
+from imgops.core.option_values import Quantization
+from imgops.core.recipe import Operand, Recipe, StoreParams
+from imgops.engine.blocks import Block
+from imgops.engine.measurement import Measurement
 from imgops.verify import cv
 from imgops.verify.storing import Bounds, narrow, stored
 
@@ -23,7 +25,7 @@ class Expected(NamedTuple):
     open: Any = False  # where a function's last digit could make the value anything
 
 
-def placed(quant: Quant, frame: Region) -> Any:
+def placed(quant: Quantization, frame: Region) -> Any:
     """The quantization with its scales and zero points as arrays that lie as a block does."""
 
     def lying(values: Sequence[float]) -> Array:
@@ -47,7 +49,7 @@ def full_scale_as(x: Array, old: str, new: str, maximum: int | None = None) -> A
     shares = cv.divide(cv.multiply(x, full_scale(new)), maximum or full_scale(old))
     if new.endswith("float16") and old != "float64" and not old.endswith("int32"):
         shares = narrow(shares, "float32")
-    return stored(shares, Store(new)).low
+    return stored(shares, StoreParams(new)).low
 
 
 def _is_nodata(values: Array, nodata: float, stored_as: np.dtype[Any]) -> Array:
@@ -106,22 +108,22 @@ class Side(NamedTuple):
         if operand.rescale:
             x = full_scale_as(x, operand.dtype, operand.rescale, operand.maximum)
             x[..., self.colours :] = self.alpha_as(operand.rescale)  # which no declared maximum applies to
-        if not (operand.units or operand.premultiply):
+        if not (operand.scaling or operand.premultiply):
             return x
         colours = x[..., : self.colours]
-        if operand.units:
-            colours = cv.add(cv.multiply(colours, np.array(operand.units.scales)), np.array(operand.units.offsets))
+        if operand.scaling:
+            colours = cv.add(cv.multiply(colours, np.array(operand.scaling.scales)), np.array(operand.scaling.offsets))
         if operand.premultiply:
             colours = cv.multiply(colours, self.alpha_as("float64"))
         x = np.empty_like(x)
-        x[..., : self.colours], x[..., self.colours :] = colours, self.alpha_as(operand.seen_as)
+        x[..., : self.colours], x[..., self.colours :] = colours, self.alpha_as(operand.working_dtype)
         return x
 
     @property
     def real(self) -> Array:
         """The same, in the type in which the formula meets them."""
-        converted = self.operand.units or self.operand.premultiply
-        return narrow(self.unrounded, self.operand.seen_as) if converted else self.unrounded
+        converted = self.operand.scaling or self.operand.premultiply
+        return narrow(self.unrounded, self.operand.working_dtype) if converted else self.unrounded
 
     def alpha_as(self, dtype: str) -> Array:
         return full_scale_as(self.alpha, self.operand.dtype, dtype)
@@ -157,7 +159,7 @@ class Ink(NamedTuple):
         return type(self)(self.shows_colour or other.shows_colour, self.has_holes or other.has_holes)
 
 
-class InkProbe(Probe):
-    def tally(self, block: Block, recipe: Recipe) -> Ink:
+class InkProbe(Measurement):
+    def accumulate(self, block: Block, recipe: Recipe) -> Ink:
         x = block.arrays[0]
         return Ink(bool(is_on(x, recipe.operands[0], False).any()), bool(cv.compare("eq", x[..., -1], 0).any()))

@@ -7,33 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from imgops.model import Array, Reader, Region, Selection, Source
-from imgops.spec.header import Form, Header, channel_axis
-from imgops.spec.reduction import Reduction
+from imgops.core.arrays import Array, Reader, Region
+from imgops.core.header import Header, ImageSpec, channel_axis
+from imgops.core.recipe import Reduction
+from imgops.core.source import Source, SourceSelection
 from imgops.verify.passes import page_number
 from imgops.verify.reduction import reduced
 
 Once = Callable[[object, Callable[[], Any]], Any]  # makes a thing once for the whole batch
 
 
-def _places(form: Form, layout: str) -> dict[str, int]:
+def _places(spec: ImageSpec, layout: str) -> dict[str, int]:
     """The stored axis of a picture's channels, or of a tensor's channels and pages."""
-    rank = len(form.shape)
-    return {"c": 3} if form.picture else {"page": 0, "c": channel_axis(rank, layout)}
+    rank = len(spec.shape)
+    return {"c": 3} if spec.is_image else {"page": 0, "c": channel_axis(rank, layout)}
 
 
 class _Narrowed(Source):
     """Some of a source's pages and channels, read one index of the first axis at a time."""
 
-    def __init__(self, source: Source, selection: Selection, header: Header) -> None:
-        self._source, form, kept = source, source.header.form, selection.kept
-        self._indices = [list(range(size)) if size < 1 << 16 else range(size) for size in form.shape]
-        for name, axis in _places(form, selection.layout).items():
+    def __init__(self, source: Source, selection: SourceSelection, header: Header) -> None:
+        self._source, spec, kept = source, source.header.spec, selection.kept
+        self._indices = [list(range(size)) if size < 1 << 16 else range(size) for size in spec.shape]
+        for name, axis in _places(spec, selection.layout).items():
             if name in kept:
                 self._indices[axis] = list(kept[name])
-        if form.picture:
-            lengths = [length for _, length in form.outer_axes]
-            along = [kept.get(name, range(length)) for name, length in form.outer_axes]
+        if spec.is_image:
+            lengths = [length for _, length in spec.outer_axes]
+            along = [kept.get(name, range(length)) for name, length in spec.outer_axes]
             self._indices[0] = [page_number(place, lengths) for place in product(*along)]
         self.header = header  # the core's, with its axes' names for any narrowing that follows
 
@@ -50,8 +51,8 @@ class _Narrowed(Source):
 
 
 def _selected_again(source: Source) -> Source:
-    made = source.made_from
-    if not isinstance(made, Selection):
+    made = source.derived_from
+    if not isinstance(made, SourceSelection):
         return source
     return _Narrowed(_selected_again(made.source), made, source.header)
 
@@ -60,7 +61,7 @@ class _Reduced(Source):
     """The verifier's own reduction of frames, in float64."""
 
     def __init__(self, reduction: Reduction, header: Header, files: ExitStack) -> None:
-        self.header = header._replace(form=header.form._replace(dtype="float64"))
+        self.header = header._replace(spec=header.spec._replace(dtype="float64"))
         self._samples = reduced(reduction, _selected_again, header.name, files)
 
     def reader(self, threads: int = 1) -> Reader:
@@ -68,7 +69,7 @@ class _Reduced(Source):
 
 
 def made_again(source: Source, once: Once, files: ExitStack) -> Source:
-    made = source.made_from
+    made = source.derived_from
     if isinstance(made, Reduction):
         return once(("verified", id(made)), lambda: _Reduced(made, source.header, files))
     return _selected_again(source)

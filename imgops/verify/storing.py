@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgops.model import Array, numpy_type
-from imgops.spec.dtypes import FLOATS, RANGES
-from imgops.spec.recipe import Store
+from imgops.core.arrays import Array, numpy_type
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES
+from imgops.core.recipe import StoreParams
 from imgops.verify import cv
 
 EXACT_BELOW = 2**52  # a float64 quotient of smaller whole numbers is on the right side of every rounding boundary
@@ -83,9 +83,9 @@ def exactly(x: Array) -> Bounds:
     return Bounds(x, x)
 
 
-def _fitted(x: Array, store: Store) -> Bounds:
+def _fitted(x: Array, store: StoreParams) -> Bounds:
     """Whole numbers, as float64 or as Python's, in the type's range."""
-    low, high = RANGES[store.dtype]
+    low, high = INTEGER_RANGES[store.dtype]
     outside = ~((low <= x) & (x <= high))
     if store.wrap:
         x = (x % (high - low + 1) - low) % (high - low + 1) + low
@@ -95,9 +95,9 @@ def _fitted(x: Array, store: Store) -> Bounds:
     return Bounds(x, x, outside, outside)
 
 
-def stored(x: Array, store: Store) -> Bounds:
+def stored(x: Array, store: StoreParams) -> Bounds:
     """What a real value is stored as. A quantization's scales and zero points are arrays that lie as x does."""
-    if store.dtype in FLOATS:
+    if store.dtype in FLOAT_TYPES:
         return exactly(narrow(x, store.dtype))
     if not store.quant:
         return _fitted(rounded(x, store.rounding), store)
@@ -111,21 +111,23 @@ def between(first: Bounds, second: Bounds) -> Bounds:
     return Bounds(first.low, second.high, both_beyond_one_end, first.may_be_clipped | second.may_be_clipped)
 
 
-def stored_near(x: Array, slack: Any, store: Store) -> Bounds:
+def stored_near(x: Array, slack: Any, store: StoreParams) -> Bounds:
     """What the values within `slack` of x are stored as."""
     slack = np.where(np.isfinite(x), np.nan_to_num(slack, nan=np.inf, posinf=np.inf), 0)
     bounds = between(stored(x - slack, store), stored(x + slack, store))
     if not store.wrap:
         return bounds
     # Several steps of doubt may wrap to anything.
-    low, high = (np.where(slack < 0.5, end, limit) for end, limit in zip(bounds[:2], RANGES[store.dtype], strict=True))
+    low, high = (
+        np.where(slack < 0.5, end, limit) for end, limit in zip(bounds[:2], INTEGER_RANGES[store.dtype], strict=True)
+    )
     return bounds._replace(low=low, high=high)
 
 
-def stored_quotient(numerator: Array, denominator: Any, store: Store) -> Bounds:
+def stored_quotient(numerator: Array, denominator: Any, store: StoreParams) -> Bounds:
     """What an exact fraction is stored as. Over zero it is 0 as an integer, and follows IEEE as a float."""
     by_zero = np.broadcast_to(denominator == 0, numerator.shape)
-    if store.dtype in FLOATS:
+    if store.dtype in FLOAT_TYPES:
         if numerator.dtype != object:
             return stored(cv.divide(numerator, denominator), store)
         quotient = cv.divide(numerator.astype(np.float64), np.asarray(denominator).astype(np.float64))
@@ -153,7 +155,7 @@ def channel(x: Array, index: int, count: int) -> Array:
     return x if count == 1 or x.shape[-1] == 1 else x[..., index : index + 1]
 
 
-def channel_store(store: Store, index: int, count: int) -> Store:
+def channel_store(store: StoreParams, index: int, count: int) -> StoreParams:
     """The store of the channel that one of several constants is for."""
     if not store.quant:
         return store

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple, Self, assert_never
 
 import numpy as np
 
+from imgops.core.arrays import Array
+from imgops.core.dtypes import common_type, full_scale
+from imgops.core.recipe import Recipe, VerdictParams
+from imgops.core.results import Metric, Verdict
+from imgops.engine.blocks import Block
+from imgops.engine.measurement import Measurement
 from imgops.errors import MismatchError
-from imgops.model import Array, Block, Probe
-from imgops.spec.dtypes import common_type, full_scale
-from imgops.spec.recipe import Judgement, Recipe
-from imgops.spec.verdict import Metric, Verdict
 from imgops.verify import cv
 from imgops.verify.comparison import apart, compared, in_steps, number_for, ulps_apart
 from imgops.verify.sides import Side, any_of, is_on
@@ -29,29 +31,29 @@ class Recount(NamedTuple):
         return type(self)(added, {name: max(value, other.greatest[name]) for name, value in self.greatest.items()})
 
 
-class _BothSides(Probe):
+class _BothSides(Measurement):
     def __init__(self, silhouettes: dict[int, bool]) -> None:
         self._silhouettes = silhouettes
 
-    def sides(self, block: Block, recipe: Recipe) -> list[Side]:
-        return [Side.of(block, recipe, index, with_alpha=recipe.form.alpha) for index in recipe.with_role("operand")]
+    def sides(self, block: Block, recipe: Recipe[VerdictParams]) -> list[Side]:
+        return [Side.of(block, recipe, index, with_alpha=recipe.spec.alpha) for index in recipe.with_role("operand")]
 
-    def values(self, sides: Sequence[Side], recipe: Recipe, steps: bool) -> list[Array]:
+    def values(self, sides: Sequence[Side], recipe: Recipe[VerdictParams], steps: bool) -> list[Array]:
         values = compared(sides, steps)
-        if recipe.form.alpha and recipe.alpha == "keep" and not any(side.operand.quant for side in sides):
+        if recipe.spec.alpha and recipe.alpha == "keep" and not any(side.operand.quant for side in sides):
             for x, side in zip(values, sides, strict=True):
-                x[..., -1:] = side.alpha_as(common_type(*(each.operand.seen_as for each in sides)))
+                x[..., -1:] = side.alpha_as(common_type(*(each.operand.working_dtype for each in sides)))
         return values
 
-    def reals(self, sides: Sequence[Side], recipe: Recipe) -> Sequence[Array]:
+    def reals(self, sides: Sequence[Side], recipe: Recipe[VerdictParams]) -> Sequence[Array]:
         a, *b = self.values(sides, recipe, steps=False)
-        number = np.array([number_for(sides[0], each) for each in recipe.operation.number or ()])
+        number = np.array([number_for(sides[0], each) for each in recipe.params.number or ()])
         return np.broadcast_arrays(a, b[0] if b else number)
 
-    def counted(self, block: Block, recipe: Recipe) -> Array:
+    def counted(self, block: Block, recipe: Recipe[VerdictParams]) -> Array:
         y, x = np.ogrid[block.frame[-2], block.frame[-1]]
         counted = np.ones(block.extent, bool)
-        for left, top, width, height in recipe.operation.rectangles:
+        for left, top, width, height in recipe.params.rectangles:
             counted &= ~((left <= x) & (x < left + width) & (top <= y) & (y < top + height))
         for index in recipe.with_role("ignore"):
             counted &= ~is_on(block.arrays[index], recipe.operands[index], self._silhouettes[index])[..., 0]
@@ -59,12 +61,12 @@ class _BothSides(Probe):
 
 
 class Recounter(_BothSides):
-    def _distances(self, sides: Sequence[Side], recipe: Recipe) -> tuple[Array, Array]:
-        operation, steps = recipe.operation, in_steps(recipe)
+    def _distances(self, sides: Sequence[Side], recipe: Recipe[VerdictParams]) -> tuple[Array, Array]:
+        params, steps = recipe.params, in_steps(recipe)
         a, *b = self.values(sides, recipe, steps)
-        seconds: Sequence[Any] = operation.number or b
+        seconds: Sequence[Any] = params.number or b
         parts = [
-            apart(channel(a, i, len(seconds)), each, sides, steps, operation.tolerance, operation.rtol)
+            apart(channel(a, i, len(seconds)), each, sides, steps, params.tolerance, params.rtol)
             for i, each in enumerate(seconds)
         ]
         gap, differs = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
@@ -74,8 +76,8 @@ class Recounter(_BothSides):
             gap[missing], differs[missing] = np.where(lone, inf, 0)[missing], lone[missing]
         return gap, differs
 
-    def tally(self, block: Block, recipe: Recipe) -> Recount:
-        operation, sides, counted = recipe.operation, self.sides(block, recipe), self.counted(block, recipe)
+    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Recount:
+        params, sides, counted = recipe.params, self.sides(block, recipe), self.counted(block, recipe)
         gap, differs = self._distances(sides, recipe)
         gap, differs = gap[counted], differs & counted[..., None]
         *_, rows, columns = np.nonzero(differs.any(axis=-1))
@@ -84,7 +86,7 @@ class Recounter(_BothSides):
         added: dict[str, Any] = {
             "pixels": len(gap),
             "missing": 0 if missing is None else np.count_nonzero(missing[counted]),
-            "differing": np.count_nonzero(differs) if operation.counts_samples else rows.size,
+            "differing": np.count_nonzero(differs) if params.counts_samples else rows.size,
             "total": cv.total(gap),
             "squares": cv.total(cv.multiply(gap, gap)) if gap.size else 0,
         }
@@ -93,24 +95,29 @@ class Recounter(_BothSides):
         edges = {"left": -columns, "top": -rows, "right": columns + 1, "bottom": rows + 1}
         greatest = {name: float(edge.max()) if edge.size else -inf for name, edge in edges.items()}
         greatest |= {"max": float(gap.max(initial=0)), "shows alpha": float(np.any(translucent))}
-        if operation.metrics or operation.peak is None:
+        if params.metrics or params.peak is None:
             self._add_metrics(added, greatest, sides, recipe, counted)
         return Recount(added, greatest)
 
     def _add_metrics(
-        self, added: dict[str, Any], greatest: dict[str, float], sides: Sequence[Side], recipe: Recipe, counted: Array
+        self,
+        added: dict[str, Any],
+        greatest: dict[str, float],
+        sides: Sequence[Side],
+        recipe: Recipe[VerdictParams],
+        counted: Array,
     ) -> None:
         a, b = self.reals(sides, recipe)
         missing = any_of(side.missing for side in sides)
         present = counted[..., None] & np.ones(a.shape, bool) & (True if missing is None else ~missing)
         own = counted[..., None] & np.isfinite(a) & (True if sides[0].missing is None else ~sides[0].missing)
         greatest["reach"] = float(np.abs(a[own]).max(initial=0))
-        if "ulp" in recipe.operation.metrics:
+        if "ulp" in recipe.params.metrics:
             greatest["ulp"] = float(ulps_apart(a, b, sides)[present].max(initial=0))
-        if not {"sqnr", "cosine"} & set(recipe.operation.metrics):
+        if not {"sqnr", "cosine"} & set(recipe.params.metrics):
             return
         a, b = (np.where(present & np.isfinite(a) & np.isfinite(b), x, 0) for x in (a, b))
-        error, colours = cv.subtract(a, b), a.shape[-1] - (recipe.form.alpha and recipe.alpha == "keep")
+        error, colours = cv.subtract(a, b), a.shape[-1] - (recipe.spec.alpha and recipe.alpha == "keep")
         for name, (x, y) in {"aa": (a, a), "bb": (b, b), "ab": (a, b), "errors": (error, error)}.items():
             products = cv.multiply(x, y)
             added[name], added[f"alpha {name}"] = cv.total(products[..., :colours]), cv.total(products[..., colours:])
@@ -123,7 +130,7 @@ class Similarity(_BothSides):
         super().__init__(silhouettes)
         self._channels, self._peak = channels, peak
 
-    def tally(self, block: Block, recipe: Recipe) -> Recount:
+    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Recount:
         sides = self.sides(block, recipe)
         a, b = self.reals(sides, recipe)
         present = self.counted(block, recipe)[..., None] & np.isfinite(a)
@@ -173,47 +180,51 @@ def _metric(
     assert_never(metric)
 
 
-def _passes(verdict: Verdict, operation: Judgement) -> bool:
+def _passes(verdict: Verdict, params: VerdictParams) -> bool:
     """Whether the verdict's own figures, which have been confirmed, make it equal."""
     assert verdict.pixels is not None and verdict.differing is not None
-    amount, percent = operation.allow or (0, False)
+    amount, percent = params.allow or (0, False)
     too_many = verdict.differing * (100 if percent else 1) > amount * (verdict.pixels if percent else 1)
-    if too_many and operation.limits_differing:
+    if too_many and params.limits_differing:
         return False
     values = verdict._asdict() | ({"psnr": inf} if verdict.max == 0 else {})
     return verdict.max != inf and all(
         values[metric] is not None and (values[metric] >= limit if at_least else values[metric] <= limit)
-        for metric, at_least, limit in operation.requirements
+        for metric, at_least, limit in params.requirements
     )
 
 
 def check(
-    verdict: Verdict, recipe: Recipe, silhouettes: dict[int, bool], make_pass: Callable[[Probe], Any], name: str
+    verdict: Verdict,
+    recipe: Recipe[VerdictParams],
+    silhouettes: dict[int, bool],
+    make_pass: Callable[[Measurement], Any],
+    name: str,
 ) -> None:
     """What --antialiasing forgives is not judged: the differing and the forgiven pixels are checked together."""
-    operation: Judgement = recipe.operation
+    params: VerdictParams = recipe.params
     recount = make_pass(Recounter(silhouettes))
     found = recount.added | recount.greatest
-    channels = recipe.shape[-1] - (recipe.form.alpha and recipe.alpha == "keep" and not found["shows alpha"])
-    peak = operation.peak or found["reach"]
+    channels = recipe.shape[-1] - (recipe.spec.alpha and recipe.alpha == "keep" and not found["shows alpha"])
+    peak = params.peak or found["reach"]
     real_peak = peak * (max(recipe.operands[0].quant.scales) if recipe.operands[0].quant and in_steps(recipe) else 1)
     left, top, right, bottom = -found["left"], -found["top"], found["right"], found["bottom"]
     expected: dict[str, Any] = {
-        "pixels": found["pixels"] * (recipe.shape[-1] if operation.counts_samples else 1),
+        "pixels": found["pixels"] * (recipe.shape[-1] if params.counts_samples else 1),
         "differing": found["differing"] - (verdict.forgiven or 0),
     }
     if not verdict.forgiven:
         expected["bbox"] = (left, top, right - left, bottom - top) if found["differing"] else None
-    metrics: Any = ("max", "mae", "rmse", "psnr", *operation.metrics)
+    metrics: Any = ("max", "mae", "rmse", "psnr", *params.metrics)
     for metric in metrics:
         expected[metric] = _metric(
             metric, found, channels, peak, lambda: make_pass(Similarity(silhouettes, channels, real_peak or 1))
         )
-    if operation.assumes_peak and verdict.peak is None:  # like the choice of types, this is taken as given
+    if params.assumes_peak and verdict.peak is None:  # like the choice of types, this is taken as given
         expected["psnr"] = None
     else:
         expected["peak"] = float(peak)
-    for figure, theirs in (expected | {"equal": _passes(verdict, operation)}).items():
+    for figure, theirs in (expected | {"equal": _passes(verdict, params)}).items():
         ours = getattr(verdict, figure)
         comparable = isinstance(theirs, float) and ours is not None
         if ours != theirs and not (comparable and isclose(ours, theirs, rel_tol=1e-9, abs_tol=_SLACK.get(figure, 0))):

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from imgops.core.arrays import Array, Region
+from imgops.core.recipe import ArithmeticParams, FlatfieldParams, Recipe, Statistics, VerdictParams
+from imgops.core.results import Verdict
+from imgops.core.source import Source
+from imgops.engine.blocks import ResultBand
+from imgops.engine.measurement import Measurement, run_passes
 from imgops.errors import MismatchError
-from imgops.model import Array, Computed, Probe, Region, Source, run_passes
-from imgops.spec.recipe import Arithmetic, Flatfield, Recipe, Statistics
-from imgops.spec.verdict import Verdict
 from imgops.verify import cv, normalization
 from imgops.verify import verdict as verdicts
 from imgops.verify.passes import Pass, measure, within
@@ -29,12 +32,12 @@ class Verifier:
     def _sources(self) -> list[Source]:
         return [made_again(source, self._once, self._files) for source in self._given]
 
-    def measure(self, probe: Probe, recipe: Recipe) -> Any:
+    def measure(self, probe: Measurement, recipe: Recipe) -> Any:
         return measure(probe, self._sources, recipe)
 
     def _silhouettes(self, recipe: Recipe) -> dict[int, bool]:
         """For each mask, whether it is black wherever it shows."""
-        multiplies = isinstance(recipe.operation, Arithmetic) and recipe.operation.mask
+        multiplies = isinstance(recipe.params, ArithmeticParams) and recipe.params.mask
         found = {}
         for index in [1] if multiplies else recipe.with_role("ignore"):
             mask = recipe.operands[index]
@@ -51,16 +54,16 @@ class Verifier:
             return run_passes(confirmed(statistics, recipe, self._name), partial(self.measure, recipe=recipe))
 
         # The mean gain is the same for all the files that the flat meets in the same way.
-        key = "verified", recipe, *statistics.figures.items()
-        return self._once(key, confirm) if isinstance(recipe.operation, Flatfield) else confirm()
+        key = "verified", recipe, *statistics.values_by_name.items()
+        return self._once(key, confirm) if isinstance(recipe.params, FlatfieldParams) else confirm()
 
     def bands(
-        self, bands: Generator[Computed, None, None], recipe: Recipe, statistics: Statistics
-    ) -> Generator[Computed, None, None]:
+        self, bands: Generator[ResultBand, None, None], recipe: Recipe, statistics: Statistics
+    ) -> Generator[ResultBand, None, None]:
         """The same bands, each once it has been found right."""
         with closing(bands):
             statistics, silhouettes = self._confirmed(statistics, recipe), self._silhouettes(recipe)
-            through, checked = Pass(self._sources, recipe, normalization.halo(recipe.operation)), 0
+            through, checked = Pass(self._sources, recipe, normalization.halo(recipe.params)), 0
             for band in bands:
                 self._check(band, through, recipe, statistics, silhouettes)
                 checked += band.samples.size
@@ -70,7 +73,7 @@ class Verifier:
 
     @np.errstate(all="ignore")
     def _check(
-        self, band: Computed, through: Pass, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]
+        self, band: ResultBand, through: Pass, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]
     ) -> None:
         if band.samples.dtype != recipe.store.dtype:
             raise self._mismatch(f"the result is {band.samples.dtype}")
@@ -101,7 +104,7 @@ class Verifier:
             return
         at = tuple(np.argwhere(~right)[0].tolist())
         place = [*(index + part.start for index, part in zip(at, region, strict=False)), at[-1]]
-        if recipe.form.picture:
+        if recipe.spec.is_image:
             page = f", page {', '.join(map(str, place[:-3]))}" if recipe.shape[0] > 1 else ""
             where = f"x={place[-2]}, y={place[-3]}, channel {place[-1]}{page}"
         else:
@@ -111,7 +114,7 @@ class Verifier:
             f"but OpenCV {verb} {expected[at]:.17g}; nothing was written"
         )
 
-    def png(self, data: bytes, bands: Sequence[Computed], recipe: Recipe) -> None:
+    def png(self, data: bytes, bands: Sequence[ResultBand], recipe: Recipe) -> None:
         """Read back the PNG that these bands were written to."""
         decoded, (_, rows, columns, channels) = cv.decode_png(data), recipe.shape
         order = ([0], [0, 3], [2, 1, 0], [2, 1, 0, 3])[channels - 1]  # OpenCV gives grey, BGR or BGRA
@@ -123,5 +126,5 @@ class Verifier:
                 read = pages[region][..., order]
                 self._require(samples == read, region, recipe, samples, read, "reads from the PNG")
 
-    def verdict(self, verdict: Verdict, recipe: Recipe) -> None:
+    def verdict(self, verdict: Verdict, recipe: Recipe[VerdictParams]) -> None:
         verdicts.check(verdict, recipe, self._silhouettes(recipe), partial(self.measure, recipe=recipe), self._name)

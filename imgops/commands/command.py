@@ -1,0 +1,94 @@
+"""`Command`: all that imgops knows about one verb. `registry.py` lists the commands."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from imgops.commands import option_checks
+from imgops.core.keywords import ALL_OPTIONS, Option, declared_options, flag, parse_options
+from imgops.core.options import Options
+from imgops.core.recipe import ArithmeticVerb
+from imgops.errors import UsageError
+
+if TYPE_CHECKING:
+    from imgops.commands.run import Run
+    from imgops.ops.base import Operation
+
+CommandName = (
+    ArithmeticVerb | Literal["compare", "verdict", "accept", "combine", "calc", "normalize", "info", "read", "write"]
+)
+
+# The positional arguments that a command takes.
+OperandSyntax = Literal[
+    "a_and_b",  # B may be a number
+    "only_a",
+    "frames",  # many images that give one result
+    "formula",  # followed by its operands, by name
+    "two_folders",
+    "files",
+]
+
+
+class Command:
+    """A verb of the command line, of the Python API, or of both."""
+
+    def __init__(
+        self,
+        name: CommandName,
+        operands: OperandSyntax,
+        keywords: type,
+        operation: Callable[[Options], "Operation[Any]"],
+        *,
+        file_options: tuple[str, ...] = (),
+        check: Callable[[Options], None] | None = None,
+        run_class: Callable[[], type["Run"]] | None = None,
+        without_op: "Command | None" = None,
+        can_preload: bool = True,
+        symbol: str = "-",
+        help: str = "",
+    ) -> None:
+        self.name = name
+        self.operands = operands
+        self.keywords = keywords  # the class in `core.keywords` that lists the options of its Python function
+        self.operation = operation  # imports and returns the operation
+        self.file_options = file_options  # the further options that it takes when it runs on files
+        self.check = check  # refuses combinations of options that only this command has
+        self.run_class = run_class  # imports and returns what runs it on files; None if it has no jobs to plan
+        self.without_op = without_op  # the command that it stands for when --op is not given
+        self.can_preload = can_preload
+        self.symbol = symbol  # the operator in the formula that is suggested when A is a number
+        self.help = help  # a command without help is not on the command line
+
+    @cached_property
+    def own_options(self) -> dict[str, Option]:
+        """The options that apply to this command, by keyword."""
+        return declared_options(self.keywords) | {name: ALL_OPTIONS[name] for name in self.file_options}
+
+    @cached_property
+    def options(self) -> dict[str, Option]:
+        """The options that it accepts, which include those of the command that it may stand for."""
+        return self.own_options | (self.without_op.own_options if self.without_op else {})
+
+    def parse(self, arguments: Mapping[str, Any]) -> tuple["Command", Options]:
+        """Parse the options, and refuse those that do not apply or do not go together.
+
+        Return the command that is meant, which is this one unless it has `without_op`, and the parsed options.
+        """
+        for name, value in arguments.items():
+            if name not in self.options and value is not None and value is not False:
+                raise UsageError(f"{flag(name)} does not apply to {self.name}")
+        options = parse_options({name: arguments[name] for name in arguments if name in self.options}, self.options)
+
+        meant = self
+        if self.without_op:
+            meant = self if options.op else self.without_op
+            if stray := [name for name in options.given if name not in meant.own_options]:
+                with_op, without_op = f"{self.name} --op", f"{self.name} without --op"
+                this, other = (with_op, without_op) if options.op else (without_op, with_op)
+                raise UsageError(f"{flag(stray[0])} does not apply to {this}; it is for {other}")
+        if self.check:
+            self.check(options)
+        if options.along and not options.lag and "lag" in self.options:
+            raise UsageError("--along says where --lag runs, so it needs --lag")
+        option_checks.check_combinations(options)
+        return meant, options

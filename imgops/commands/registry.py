@@ -1,0 +1,291 @@
+"""Every command, once. The command line, the Python functions, `preload` and planning all work from this list.
+
+Operations and the code that runs commands are imported only when they are asked for, so that --help loads no numpy.
+"""
+
+import operator
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from imgops.commands import option_checks
+from imgops.commands.command import Command, CommandName
+from imgops.core import keywords
+from imgops.core.dtypes import unsigned
+from imgops.core.options import Options
+from imgops.ops.arithmetic.rule import ArithmeticRule
+
+if TYPE_CHECKING:
+    from imgops.commands.run import Run
+    from imgops.ops.base import Operation
+
+# The options that commands take when they run on files, in addition to those of their Python functions.
+_FILTERS = ("include", "exclude")
+_RUNNING = (*_FILTERS, "dry_run", "device", "scheduler", "json", "quiet")
+_WRITING = (*_RUNNING, "output", "overwrite", "skip_existing", "format", "quality", "compression", "strip")
+_PAIRING = ("suffix", "unpaired")
+_LAG = ("lag", "along")
+
+
+def _arithmetic_operation(rule: ArithmeticRule, options: Options) -> "Operation[Any]":
+    from imgops.ops.arithmetic.operation import ArithmeticOperation
+
+    return _instance(ArithmeticOperation, rule)
+
+
+def _mask_operation(options: Options) -> "Operation[Any]":
+    from imgops.ops.mask import MaskOperation
+
+    return _instance(MaskOperation)
+
+
+def _verdict_operation(options: Options) -> "Operation[Any]":
+    from imgops.comparison.operation import VerdictOperation
+
+    return _instance(VerdictOperation)
+
+
+def _combine_operation(options: Options) -> "Operation[Any]":
+    from imgops.ops.combine import CombineOperation
+
+    return _instance(CombineOperation)
+
+
+def _calc_operation(options: Options) -> "Operation[Any]":
+    from imgops.ops.calc.operation import CalcOperation
+
+    return _instance(CalcOperation)
+
+
+def _normalize_operation(options: Options) -> "Operation[Any]":
+    from imgops.ops.normalize.methods import operation_for
+
+    return operation_for(options.method)
+
+
+def _copy_operation(options: Options) -> "Operation[Any]":
+    from imgops.ops.copy import CopyOperation
+
+    return _instance(CopyOperation)
+
+
+def _info_operation(options: Options) -> "Operation[Any]":
+    from imgops.ops.copy import InfoOperation
+
+    return _instance(InfoOperation)
+
+
+@cache
+def _instance(operation_class: type["Operation[Any]"], *arguments: object) -> "Operation[Any]":
+    """Return the one instance of an operation. Recipes and kernels are cached by it."""
+    return operation_class(*arguments)
+
+
+def _compute_run() -> type["Run"]:
+    from imgops.commands.compute import ComputeRun
+
+    return ComputeRun
+
+
+def _compare_run() -> type["Run"]:
+    from imgops.commands.compare.run import CompareRun
+
+    return CompareRun
+
+
+def _accept_run() -> type["Run"]:
+    from imgops.commands.accept import AcceptRun
+
+    return AcceptRun
+
+
+def _arithmetic(rule: ArithmeticRule, help: str, keyword_class: type = keywords.ArithmeticKeywords) -> Command:
+    """Return the command for a verb of A and B."""
+    return Command(
+        rule.verb,
+        "a_and_b",
+        keyword_class,
+        partial(_arithmetic_operation, rule),
+        file_options=(*_WRITING, *_PAIRING, *_LAG),
+        run_class=_compute_run,
+        symbol="/" if rule.divides else "-",
+        help=help,
+    )
+
+
+_VERDICT = Command(
+    "verdict",
+    "a_and_b",
+    keywords.VerdictKeywords,
+    _verdict_operation,
+    file_options=(*_RUNNING, *_PAIRING, *_LAG, "output", "overwrite", "rules", "report", "junit"),
+    run_class=_compare_run,
+)
+
+_ALL = [
+    _arithmetic(
+        ArithmeticRule("absdiff", lambda a, b: abs(a - b), unsigned, is_difference=True, alpha="difference"),
+        help="""The absolute difference of A and B.
+
+        \b
+        Example:
+          imgops absdiff before.png after.png -o diff.png --verify
+        """,
+    ),
+    _arithmetic(
+        ArithmeticRule("subtract", operator.sub, sign_of_b=-1, is_difference=True),
+        help="""Subtract B from A.
+
+        \b
+        Examples:
+          imgops subtract lights/ dark.tif -o clean/
+          imgops subtract a.png b.png --dtype int16 -o signed.tif
+        """,
+    ),
+    _arithmetic(
+        ArithmeticRule("add", operator.add, sign_of_b=1, alpha="sum"),
+        help="""Add B to A.
+
+        \b
+        Example:
+          imgops add a.png b.png --scale 1/2 -o mean.png
+        """,
+    ),
+    _arithmetic(
+        ArithmeticRule("divide", operator.truediv, b_is_factor=True, divides=True),
+        help="""Divide A by B.
+
+        Integers give floats, unless B is a number.
+
+        \b
+        Example:
+          imgops divide red.tif green.tif -o ratio.tif
+        """,
+    ),
+    _arithmetic(
+        ArithmeticRule("multiply", operator.mul, b_is_factor=True, b_may_be_weight=True),
+        keyword_class=keywords.MultiplyKeywords,
+        help="""Multiply A by a weight, a mask or a number.
+
+        An 8- or 16-bit B is a weight, whose white means 1. Use --scale 1 for the plain product.
+
+        \b
+        Examples:
+          imgops multiply photos/ masks/ --suffix _mask -o cutouts/
+          imgops multiply photo.png 1.1,1,0.9 -o warmer.png
+        """,
+    ),
+    Command(
+        "compare",
+        "a_and_b",
+        keywords.MaskKeywords,
+        _mask_operation,
+        file_options=(*_WRITING, *_PAIRING, *_LAG),
+        run_class=_compute_run,
+        without_op=_VERDICT,
+        help="""Say whether B equals A, or write a mask with --op.
+
+        A verdict exits 0 for equal and 1 for different, and -o writes a highlight of each pair that fails.
+
+        \b
+        Examples:
+          imgops compare expected/ actual/ --report report.html
+          imgops compare frame.tif 1200 --op gt -o mask.png
+        """,
+    ),
+    Command(
+        "normalize",
+        "only_a",
+        keywords.NormalizeKeywords,
+        _normalize_operation,
+        file_options=(*_WRITING, "shared"),
+        check=option_checks.check_normalize,
+        run_class=_compute_run,
+        help="""Stretch, standardize or correct A.
+
+        \b
+        Examples:
+          imgops normalize frames/ --percentile 1,99 --shared --dtype uint8 -o view/
+          imgops normalize act.npy --method lrn --layout nchw -o out.npy
+        """,
+    ),
+    _VERDICT,
+    Command(
+        "accept",
+        "two_folders",
+        keywords.VerdictKeywords,
+        _verdict_operation,
+        file_options=(*_RUNNING, "suffix", "rules", "prune"),
+        run_class=_accept_run,
+        can_preload=False,
+        help="""Make the new pictures the baselines.
+
+        Each file of the folder NEW that is added or fails the verdict is copied into the folder BASELINE. It takes the
+        options of compare, and is the one command that replaces an input.
+
+        \b
+        Examples:
+          imgops accept baseline/ shots/ --include 'billing*'
+          imgops accept baseline/ shots/ --prune --dry-run
+        """,
+    ),
+    Command(
+        "calc",
+        "formula",
+        keywords.CalcKeywords,
+        _calc_operation,
+        file_options=(*_WRITING, *_PAIRING),
+        run_class=_compute_run,
+        help="""Compute a formula over files, folders and numbers.
+
+        The formula has + - * / // % **, comparisons, and, or, not, x[3] or x["nir"] for a channel, the constant nan,
+        and abs, min, max, clip, where, round, floor, sqrt, exp, log, asinh and isnan. Nothing wraps on the way. The
+        first operand that is no number gives the metadata and the outputs' names.
+
+        \b
+        Examples:
+          imgops calc '(n - r) / (n + r)' n=B08.tif r=B04.tif -o ndvi.tif
+          imgops calc 'where(abs(f - bg) > 25, f, 0)' f=frames/ bg=background.png -o moving/
+        """,
+    ),
+    Command(
+        "combine",
+        "frames",
+        keywords.CombineKeywords,
+        _combine_operation,
+        file_options=_WRITING,
+        check=option_checks.check_combine,
+        run_class=_compute_run,
+        help="""Make one picture of many, sample by sample.
+
+        It reduces all the files to one; with --along, or given one stack, it reduces each along an axis.
+
+        \b
+        Examples:
+          imgops combine darks/ --method median -o master.fits
+          imgops combine stacks/ --method max --along z -o projections/
+        """,
+    ),
+    Command(
+        "info",
+        "files",
+        keywords.InfoKeywords,
+        _info_operation,
+        file_options=(*_FILTERS, "shared", "json"),
+        can_preload=False,
+        help="""Show each file's format, shape, type, range and metadata.
+
+        \b
+        Example:
+          imgops info frame.tif
+        """,
+    ),
+    Command("read", "only_a", keywords.ReadKeywords, _copy_operation, can_preload=False),
+    Command("write", "only_a", keywords.WriteKeywords, _copy_operation, can_preload=False),
+]
+
+COMMANDS: dict[CommandName, Command] = {command.name: command for command in _ALL}
+
+
+def find_command(name: object) -> Command | None:
+    """Return the command that a user names, or None if there is no such command."""
+    return next((command for command in _ALL if command.name == name), None) if isinstance(name, str) else None

@@ -1,1 +1,0 @@
-"""The verdict: its figures, and the pictures of a pair that fails."""

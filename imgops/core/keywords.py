@@ -1,0 +1,320 @@
+"""The options as users give them: each one's Python type, parser and help text.
+
+Each class is the set of keywords that some Python function takes. The command line builds its flags from the same
+declarations, and `help()` its text. `commands/registry.py` says which command takes which options.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from functools import cache, partial
+from numbers import Real
+from typing import Annotated, Any, NamedTuple, TypedDict, get_args
+
+from imgops.core import option_values as values
+from imgops.core.dtypes import DTYPES
+from imgops.core.filetypes import WRITTEN_EXTENSIONS
+from imgops.core.inputs import Constant, FrameSet
+from imgops.core.option_values import Number, Numbers, PathLike
+from imgops.core.options import NormalizeMethod, Options
+from imgops.core.recipe import CombineMethod, Relation, Rounding
+from imgops.core.results import METRICS
+from imgops.errors import UsageError
+
+_MEASURING_METHODS: tuple[NormalizeMethod, ...] = ("minmax", "zscore", "l1", "l2", "max", "lcn")
+_LONGEST_METAVAR = 24
+
+
+class Option(NamedTuple):
+    """How one option is parsed and described. Its default is that of its field in `Options`."""
+
+    help: str
+    parse: Callable[[Any], object] = values.switch  # raises ValueError or TypeError for a bad value
+    metavar: str | None = None  # None for a switch
+    choices: tuple[str, ...] = ()  # for shell completion
+    short: str | None = None  # the letter of its short flag
+    repeatable: bool = False
+    methods: tuple[NormalizeMethod, ...] = ()  # if it applies to only some methods of normalize
+    field: str | None = None  # its field in `Options`, if that has another name than the keyword
+
+
+def flag(name: str) -> str:
+    """Return the command line's spelling of a keyword: --quant-a for quant_a."""
+    return "--" + name.rstrip("_").replace("_", "-")
+
+
+def shown_default(name: str, option: Option) -> str | None:
+    """Return an option's default as help shows it, or None if it has none or its help text explains it."""
+    default = Options._field_defaults[option.field or name]
+    if default is None or isinstance(default, bool | tuple) or "By default" in option.help:
+        return None
+    return f"{float(default):g}" if isinstance(default, Fraction) else str(default)
+
+
+def _choice(help: str, choices: Sequence[str], **details: Any) -> Option:
+    """Declare an option whose value is one of these words."""
+
+    def parse(value: Any) -> str:
+        # A numpy type names itself, so dtype=np.uint8 works. PyTorch's puts "torch." before its name.
+        text = str(getattr(value, "__name__", value)).lower().removeprefix("torch.").lstrip(".")
+        if text not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}")
+        return text
+
+    metavar = "|".join(choices)
+    if len(metavar) > _LONGEST_METAVAR:
+        metavar, help = "NAME", f"{help} One of {', '.join(choices)}."
+    return Option(help, parse, metavar, tuple(choices), **details)
+
+
+def _quantization(help: str) -> Option:
+    """Declare an option whose value is a scale and a zero point."""
+    return Option(help, values.quant, "SCALE,ZERO", methods=("lrn",))
+
+
+def _for_method(
+    method: NormalizeMethod, help: str, parse: Callable[[Any], object] = values.switch, metavar: str | None = None
+) -> Option:
+    """Declare an option that applies to one method of normalize."""
+    return Option(f"{method}: {help}", parse, metavar, methods=(method,))
+
+
+def _calibration_frames(title: str, value: Any) -> FrameSet:
+    """Parse a flat or a dark. Messages call it by its path, or by `title` if it is in memory."""
+    image = values.picture(value)
+    return FrameSet(image if isinstance(image, str) else title, (image,))
+
+
+def _flat_dark(value: Any) -> FrameSet | Constant:
+    """Parse the flat's dark, which may also be a number."""
+    is_number = values.is_numbers(value) if isinstance(value, str) else isinstance(value, Real | tuple | list)
+    return Constant(values.operand_numbers(value)) if is_number else _calibration_frames("the flat's dark", value)
+
+
+# fmt: off
+# These options belong to several classes that do not inherit from each other.
+_Tolerance = Annotated[Number, Option(
+    "Samples this close count as equal. 5% is a share of full scale, 1step counts quantization steps, 0.01real "
+    "dequantized values, and 2ulp representable floats.", values.tolerance, "T")]
+_QuantOut = Annotated[Any, _quantization("The result's quantization. By default, A's.")]
+_PerChannel = Annotated[bool, Option("Take statistics of each channel alone.", methods=_MEASURING_METHODS)]
+
+
+class LayoutKeywords(TypedDict, total=False):
+    layout: Annotated[str | Sequence[str], Option(
+        "Where an array's channels are: nhwc (the default) or nchw; or one for A and one for B.",
+        values.layouts, "LAYOUT[,LAYOUT]", values.LAYOUTS)]
+    alpha_channel: Annotated[str, _choice(
+        "Honour alpha, compute it as one more channel, or ignore it.", ("keep", "data", "drop"))]
+
+
+class InputKeywords(TypedDict, total=False):
+    select: Annotated[Any, Option(
+        "Keep only these indices, ranges or names along an axis, such as t=0:10 or c=GFP. Repeatable.",
+        values.selections, "AXIS=WHICH", repeatable=True)]
+    page: Annotated[int, Option(
+        "Use only this stored page, from 0, of each operand that has several.", values.whole(0), "N")]
+    raw: Annotated[str | Sequence[str], Option(
+        "Read .bin, .raw and .dat files as dumps of this type, such as int8:1x3x224x224; or one for A and one for B.",
+        values.dumps, "TYPE[:SHAPE]")]
+    palette_index: Annotated[bool, Option("Read a palette's indices, not its colours.")]
+    no_orient: Annotated[bool, Option("Do not apply EXIF orientation.")]
+    no_geo: Annotated[bool, Option("Ignore nodata, GDAL's masks, and places that disagree.")]
+    ignore_metadata: Annotated[str | Sequence[str], Option(
+        f"Do not check that these agree: some of {', '.join(values.METADATA_KINDS)}; or all.",
+        values.metadata_kinds, "KIND[,KIND]", (*values.METADATA_KINDS, "all"), repeatable=True)]
+    max_pixels: Annotated[int, Option("Refuse a file that must be decoded whole and is larger.", values.whole(1), "N")]
+
+
+class ReadKeywords(LayoutKeywords, InputKeywords):
+    pass
+
+
+class InfoKeywords(InputKeywords, total=False):
+    per_channel: _PerChannel
+
+
+class ComputeKeywords(ReadKeywords, total=False):
+    verify: Annotated[bool, Option("Recompute with OpenCV; on a mismatch write nothing and exit 3.")]
+    mixed: Annotated[str, _choice(
+        "Where depths or units differ: values as stored, or brought to one scale.", ("raw", "scale"),
+        methods=("zscore", "flatfield"))]
+    jobs: Annotated[int, Option(
+        "Cores to use. By default, all that this process may.", values.whole(1), "N", short="j")]
+
+
+class QuantKeywords(TypedDict, total=False):
+    quant_a: Annotated[Any, _quantization("A is quantized, with this scale and zero point.")]
+    quant_axis: Annotated[int, Option(
+        "The axis along which a scale or zero point that is an .npy file varies.", values.whole(-32, 32), "N",
+        methods=("lrn",))]
+
+
+class PairKeywords(ComputeKeywords, QuantKeywords, total=False):
+    quant_b: Annotated[Any, _quantization("B is quantized, with this scale and zero point.")]
+
+
+class StoreKeywords(TypedDict, total=False):
+    dtype: Annotated[Any, _choice("The result's type; values are not rescaled.", DTYPES)]
+    rounding: Annotated[str, _choice("By default even, or away when quantized.", get_args(Rounding))]
+    overflow: Annotated[str, _choice("What becomes of a value that does not fit.", ("saturate", "wrap"))]
+    nodata: Annotated[Number, Option("The value that marks a missing sample in the result.", values.real, "VALUE")]
+
+
+class ArithmeticKeywords(PairKeywords, StoreKeywords, total=False):
+    quant_out: _QuantOut
+    scale: Annotated[Number, Option(
+        "Multiply the result by this decimal, fraction or percentage.", values.factor, "NUMBER")]
+    offset: Annotated[Number, Option(
+        "Add this after scaling: a number, or a percentage of full scale.", values.amount, "NUMBER")]
+    activation: Annotated[str, Option(
+        "Apply to the stored result: relu, bounded-relu:LO,HI, leaky-relu:A, linear:A,B, sigmoid, tanh[:A,B], "
+        "soft-relu, elu[:A], hard-swish, abs, sqrt or square.",
+        values.activation, "FUNCTION", tuple(values.ACTIVATIONS))]
+
+
+class MultiplyKeywords(ArithmeticKeywords, total=False):
+    scale: Annotated[Number, Option(
+        "Multiply the result by this decimal, fraction or percentage. By default 1/255 for an 8-bit B, 1/65535 for a "
+        "16-bit one, and otherwise 1.", values.factor, "NUMBER")]
+    mask: Annotated[bool, Option("Read B as on or off, not as a weight.")]
+    to_alpha: Annotated[bool, Option("Multiply A's alpha and not its colours: a transparent cut-out.")]
+
+
+class MaskKeywords(PairKeywords, total=False):
+    op: Annotated[str, _choice("Write a mask of where A OP B holds, and give no verdict.", get_args(Relation))]
+    tolerance: _Tolerance
+    true_value: Annotated[int, Option("The mask's value for true.", values.whole(1, 255), "N")]
+    reduce: Annotated[str, _choice("Fold the mask's channels into one.", ("any", "all"))]
+
+
+class VerdictKeywords(PairKeywords, total=False):
+    tolerance: _Tolerance
+    rtol: Annotated[Number, Option("Widen the tolerance by this share of |A|.", values.share, "R")]
+    allow: Annotated[int | str, Option("So many differing pixels still pass.", values.allowance, "N|P%")]
+    ignore: Annotated[Any, Option(
+        "Leave out a rectangle, or where a mask is on. Repeatable.", values.ignored_areas, "X,Y,W,H|MASK",
+        repeatable=True)]
+    antialiasing: Annotated[bool, Option(
+        "Forgive what another rasterizer does to the same page: smoothing, hinting, sub-pixel shifts.")]
+    metrics: Annotated[str | Sequence[str], Option(
+        f"Add these figures: some of {', '.join(METRICS)}.", values.metrics, "LIST", tuple(METRICS))]
+    require: Annotated[str | Sequence[str], Option(
+        "Pass a pair that meets this, such as 'sqnr>=30'. Pixels may then differ, unless --tolerance, --rtol or "
+        "--allow limits them too. Repeatable.", values.requirements, "METRIC>=X", repeatable=True)]
+    peak: Annotated[Number, Option("The peak of PSNR, and the range of SSIM.", values.positive, "NUMBER")]
+
+
+class NormalizeKeywords(ComputeKeywords, QuantKeywords, StoreKeywords, total=False):
+    method: Annotated[str, _choice("How to normalize.", get_args(NormalizeMethod))]
+    quant_out: _QuantOut
+    per_channel: _PerChannel
+    percentile: Annotated[Numbers, _for_method(
+        "minmax", "stretch the range between these percentiles.", values.percentiles, "LO,HI")]
+    from_: Annotated[Numbers, _for_method("minmax", "stretch this range.", values.interval, "LO,HI")]
+    to: Annotated[Numbers, _for_method("minmax", "onto this range. By default, 0 to full scale.", values.pair, "LO,HI")]
+    mean: Annotated[Numbers, _for_method(
+        "zscore", "use this mean, or one for each channel.", values.fractions, "M[,M...]")]
+    std: Annotated[Numbers, _for_method(
+        "zscore", "use this deviation, or one for each channel.", values.spreads, "S[,S...]")]
+    region: Annotated[str, _choice("lrn: sum across channels, or within each.", ("across", "within"), methods=("lrn",))]
+    size: Annotated[int, Option(
+        "The odd window size: 5 for lrn, 9 for lcn.", values.window, "N", methods=("lrn", "lcn"))]
+    alpha: Annotated[Number, _for_method("lrn", "the weight of the sum.", values.non_negative, "NUMBER")]
+    beta: Annotated[Number, _for_method("lrn", "the exponent.", values.fraction, "NUMBER")]
+    k: Annotated[Number, _for_method("lrn", "the bias.", values.non_negative, "NUMBER")]
+    average: Annotated[bool, _for_method("lrn", "take the window's mean, as ONNX and PyTorch do.")]
+    sigma: Annotated[Number, _for_method("lcn", "the width of the Gaussian.", values.positive, "NUMBER")]
+    flat: Annotated[Any, _for_method(
+        "flatfield", "the flat, or a stack or folder to average.", partial(_calibration_frames, "the flat"), "PATH")]
+    dark: Annotated[Any, _for_method(
+        "flatfield", "the dark, or a stack or folder to average.", partial(_calibration_frames, "the dark"), "PATH")]
+    flat_dark: Annotated[Any, _for_method(
+        "flatfield", "what is taken off the flat in place of --dark; 0 if it is calibrated.", _flat_dark,
+        "PATH|NUMBER")]
+
+
+class CalcKeywords(ComputeKeywords, StoreKeywords):
+    pass
+
+
+class CombineKeywords(ComputeKeywords, StoreKeywords, total=False):
+    along: Annotated[str, _choice("The axis of a stack to work along.", ("p", "t", "z", "c", "page"))]
+    method: Annotated[str, _choice("How to reduce the frames.", get_args(CombineMethod), field="combine_method")]
+    sigma_clip: Annotated[Number, Option(
+        "First drop the values that lie more than K robust deviations from their median.", values.positive, "K")]
+
+
+class WriteKeywords(LayoutKeywords, total=False):
+    overwrite: Annotated[bool, Option("Replace outputs that exist.", short="f")]
+    format: Annotated[str, _choice("The format in a folder or on standard output.", WRITTEN_EXTENSIONS)]
+    quality: Annotated[int, Option("For JPEG (95 by default) or lossy WebP.", values.whole(1, 100), "1-100")]
+    compression: Annotated[str, _choice(
+        "By default none for TIFF and fast for PNG.", ("none", "lzw", "deflate", "zstd", "fast", "small"))]
+    strip: Annotated[bool, Option("Write no EXIF or XMP, and so no GPS position.")]
+
+
+class RunKeywords(
+    MultiplyKeywords, MaskKeywords, VerdictKeywords, CombineKeywords, NormalizeKeywords, WriteKeywords, total=False
+):
+    """Everything that `imgops.run` takes: the keywords of the array functions, and those for files and folders."""
+
+    device: Annotated[str, Option(
+        "Compute on this PyTorch device: cuda, cuda:1, mps, npu, xpu or cpu.", values.path, "NAME")]
+    output: Annotated[PathLike, Option(
+        "The file or folder to write; - for standard output.", values.path, "PATH", short="o")]
+    skip_existing: Annotated[bool, Option("Resume: keep the outputs that are whole and up to date.")]
+    suffix: Annotated[str | Sequence[str], Option(
+        "Set this ending of a name aside for pairing. Repeatable.", values.texts, "TEXT", repeatable=True)]
+    unpaired: Annotated[str, _choice(
+        "What a file without a partner does. allow-added passes those of B in a verdict.",
+        ("fail", "skip", "allow-added"))]
+    include: Annotated[str | Sequence[str], Option(
+        "Take only the files whose relative path or name matches. Repeatable.", values.texts, "GLOB", repeatable=True)]
+    exclude: Annotated[str | Sequence[str], Option(
+        "Leave out the files that match, even if included. Repeatable.", values.texts, "GLOB", repeatable=True)]
+    rules: Annotated[PathLike, Option(
+        "Set options for some pairs by the rules in this TOML file.", values.path, "FILE")]
+    prune: Annotated[bool, Option("Remove the baselines that NEW lacks.")]
+    lag: Annotated[int, Option(
+        "Take no B: use the frame N before each one in a folder or stack.", values.whole(1), "N")]
+    shared: Annotated[bool, Option("Take one set of statistics over all the files.", methods=_MEASURING_METHODS)]
+    report: Annotated[PathLike | Sequence[PathLike], Option(
+        "Write an HTML report, or Markdown if the name ends in .md. Repeatable.", values.texts, "PATH",
+        repeatable=True)]
+    junit: Annotated[PathLike, Option("Write a JUnit XML report.", values.path, "PATH")]
+    dry_run: Annotated[bool, Option("Print the plan, and write nothing.")]
+    scheduler: Annotated[str, Option("Run the batch on this Dask cluster.", values.path, "ADDRESS")]
+
+
+class CommandLineKeywords(RunKeywords, total=False):
+    """Every option there is. The last two exist only on the command line."""
+
+    json: Annotated[bool, Option("Print one JSON object a line for each result.")]
+    quiet: Annotated[bool, Option("Print only errors.", short="q")]
+# fmt: on
+
+
+@cache
+def declared_options(keywords: type) -> dict[str, Option]:
+    """Return the options of one of the classes above, by keyword."""
+    return {name: hint.__metadata__[0] for name, hint in keywords.__annotations__.items()}
+
+
+ALL_OPTIONS = declared_options(CommandLineKeywords)
+
+
+def parse_options(arguments: Mapping[str, Any], declared: Mapping[str, Option]) -> Options:
+    """Parse the values that a user gave. None, and False for a switch, count as not given."""
+    fields: dict[str, Any] = {}
+    for name, value in arguments.items():
+        if value is None:
+            continue
+        option = declared[name]
+        try:
+            parsed = option.parse(value)
+        except (ValueError, TypeError) as error:
+            shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+            raise UsageError(f"{flag(name)} {shown}: {error}") from None
+        if parsed is not False:
+            fields[option.field or name] = parsed
+    return Options(given=tuple(fields), **fields)

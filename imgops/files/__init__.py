@@ -1,1 +1,0 @@
-"""Paths: listing folders, pairing names, claiming outputs and publishing them."""

@@ -1,6 +1,0 @@
-"""JPEG, by libjpeg-turbo."""
-
-from imgops.formats.jpeg.reader import open_if_alone, open_source
-from imgops.formats.jpeg.writer import encoder
-
-__all__ = ["encoder", "open_if_alone", "open_source"]

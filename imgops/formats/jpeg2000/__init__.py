@@ -1,5 +1,0 @@
-"""Reading JPEG 2000, by OpenJPEG."""
-
-from imgops.formats.jpeg2000.reader import open_source
-
-__all__ = ["open_source"]

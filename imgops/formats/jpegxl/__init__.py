@@ -1,5 +1,0 @@
-"""Reading JPEG XL, by libjxl."""
-
-from imgops.formats.jpegxl.reader import open_source
-
-__all__ = ["open_source"]

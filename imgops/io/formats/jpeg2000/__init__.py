@@ -1,0 +1,6 @@
+"""Reading JPEG 2000, by OpenJPEG."""
+
+from imgops.io.formats.jpeg2000.reader import open_source
+
+
+__all__ = ["open_source"]

@@ -1,0 +1,5 @@
+"""Reading JPEG XL, by libjxl."""
+
+from imgops.io.formats.jpegxl.reader import open_source
+
+__all__ = ["open_source"]

@@ -1,0 +1,65 @@
+"""An ONNX TensorProto in a .pb file, with the extra `tensors`."""
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from imgops.core.arrays import Array
+from imgops.core.source import ArraySource, Source
+from imgops.errors import ReadError
+from imgops.io.formats.shared.request import ReadRequest
+
+_LARGEST_MESSAGE = 2**31 - 1  # protobuf's limit
+# The types that a tensor may list in a wider field, with the lowest and highest value that the field may then hold.
+# A 16-bit float is listed as its bits, which some writers take for a signed number.
+_NARROW_TYPES: dict[int, tuple[int, int]] = {
+    onnx.TensorProto.BOOL: (0, 1),
+    onnx.TensorProto.UINT8: (0, 2**8 - 1),
+    onnx.TensorProto.INT8: (-(2**7), 2**7 - 1),
+    onnx.TensorProto.UINT16: (0, 2**16 - 1),
+    onnx.TensorProto.INT16: (-(2**15), 2**15 - 1),
+    onnx.TensorProto.FLOAT16: (-(2**15), 2**16 - 1),
+    onnx.TensorProto.BFLOAT16: (-(2**15), 2**16 - 1),
+    onnx.TensorProto.UINT32: (0, 2**32 - 1),
+}
+
+
+def _parsed(request: ReadRequest) -> onnx.TensorProto | None:
+    """Protobuf has no signature, so another kind of message shows only by what it lacks."""
+    if request.file.seek(0, 2) > _LARGEST_MESSAGE:
+        return None
+    try:
+        tensor = onnx.load_tensor_from_string(request.read_all())
+    except DecodeError:
+        return None
+    has_type = tensor.data_type in onnx.helper.get_all_tensor_dtypes()
+    return tensor if has_type and not tensor.HasField("segment") and min(tensor.dims, default=0) >= 0 else None
+
+
+def _require_values_in_range(request: ReadRequest, tensor: onnx.TensorProto) -> None:
+    """Refuse a listed value that the tensor's type cannot hold. onnx would keep only its low bits."""
+    if tensor.data_type not in _NARROW_TYPES or tensor.HasField("raw_data"):
+        return
+    lowest, highest = _NARROW_TYPES[tensor.data_type]
+    field = onnx.helper.tensor_dtype_to_field(tensor.data_type)
+    values: Array = np.asarray(getattr(tensor, field), np.uint64 if field == "uint64_data" else np.int32)
+    outside = values[(values < lowest) | (values > highest)]
+    if outside.size:
+        type_name = onnx.TensorProto.DataType.Name(tensor.data_type).lower()
+        raise ReadError(
+            f"{request.name}: lists the value {outside[0]}, which its type {type_name} cannot hold; "
+            "save it again with onnx.numpy_helper.from_array"
+        )
+
+
+def open_source(request: ReadRequest) -> Source:
+    if (tensor := _parsed(request)) is None:
+        raise ReadError(f"{request.name}: is cut off, or no single ONNX tensor; save one with onnx.save_tensor")
+    if tensor.data_location == onnx.TensorProto.EXTERNAL or tensor.external_data:
+        raise request.unsupported("a tensor whose samples lie in another file", "read that file with --raw")
+    if tensor.data_type == onnx.TensorProto.STRING:
+        raise request.unsupported("a tensor of strings", "give one of numbers")
+    _require_values_in_range(request, tensor)
+    source = ArraySource.of_tensor(request.name, onnx.numpy_helper.to_array(tensor))
+    source.header = source.header._replace(format=request.format)
+    return source

@@ -1,1 +1,0 @@
-"""One result: wires sources, kernels, the verifier and an encoder together."""

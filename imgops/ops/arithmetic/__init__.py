@@ -1,0 +1,1 @@
+"""The verbs of A and B: absdiff, subtract, add, multiply and divide."""

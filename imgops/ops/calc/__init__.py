@@ -1,0 +1,1 @@
+"""`calc`: parses a formula from text, and computes it over any number of operands."""

@@ -1,0 +1,1 @@
+"""Turns options and headers into a recipe, or refuses them. No sample is read here."""

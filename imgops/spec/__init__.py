@@ -1,1 +1,0 @@
-"""What to compute, decided from options and headers alone. Standard library only."""
