@@ -42,7 +42,7 @@ __all__ = [
 ]
 
 
-# Where each name is defined that is not in api.arrays.
+# The module that defines each public name. Any name that is not listed is in api.arrays.
 _MODULES = {
     "read": "api.files",
     "write": "api.files",
@@ -54,7 +54,8 @@ _MODULES = {
 }
 
 
-def _load(name: str) -> Any:
+def _import_public_name(name: str) -> Any:
+    """Import and return a public name. It is stored in this module, so this runs only once for each."""
     if name not in __all__:
         raise AttributeError(f"module 'imgops' has no attribute {name!r}")
     module = import_module(f"imgops.{_MODULES.get(name, 'api.arrays')}")
@@ -63,8 +64,9 @@ def _load(name: str) -> Any:
 
 
 if not TYPE_CHECKING:  # a type checker would take every name for valid
-    __getattr__ = _load
+    __getattr__ = _import_public_name
 
 
 def __dir__() -> list[str]:
+    """Return the public names, including those that have not been imported yet."""
     return __all__

@@ -1,8 +1,8 @@
-"""Everything that imgops raises. Each takes only its message, so that it survives pickling."""
+"""The exceptions that imgops raises. Each takes only its message, so that it survives pickling."""
 
 
 class ImgopsError(Exception):
-    """The base of all of imgops' errors. The message names the file, the cause and the way out."""
+    """The base of all of imgops' errors. The message names the file, the cause and how to fix it."""
 
 
 class UsageError(ImgopsError, ValueError):
@@ -10,11 +10,11 @@ class UsageError(ImgopsError, ValueError):
 
 
 class OperandError(ImgopsError, ValueError):
-    """The operands do not fit each other or the operation, or can be meant in more than one way."""
+    """The operands do not fit each other or the operation, or are ambiguous."""
 
 
 class Disagreement(OperandError):
-    """The operands differ in size, or in what their numbers mean. To a verdict that is a difference, not an error."""
+    """The operands differ in size, or in what their numbers mean. A verdict reports this as "different"."""
 
 
 class ReadError(ImgopsError):
@@ -26,7 +26,7 @@ class WriteError(ImgopsError):
 
 
 class MismatchError(ImgopsError):
-    """Verification computed another result."""
+    """Verification, which recomputes the result independently, got a different one."""
 
 
 class WorkerError(ImgopsError):

@@ -1,4 +1,4 @@
-"""The pytest fixture `image_snapshot`. Every pytest run loads this module, so numpy waits until the fixture is used."""
+"""The pytest fixture `image_snapshot`. Every pytest run loads this module, so only the fixture imports numpy."""
 
 import hashlib
 import os
@@ -9,45 +9,53 @@ from urllib.parse import quote
 import pytest
 
 _LONGEST_STEM = 100  # file systems allow 255 bytes in a name, but Windows only 260 in a whole path
+_HASH_DIGITS = 10
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the option --imgops-update to pytest."""
     parser.getgroup("imgops").addoption(
         "--imgops-update", action="store_true", help="write the baselines of image_snapshot that are missing or fail"
     )
 
 
 def _file_stem(test: str, name: str | None) -> str:
-    """TEST[-NAME] as a file name that no other test or name has, even where case is ignored."""
+    """Return TEST[-NAME] as a file name that no other test or name has, even on a file system that ignores case.
+
+    Unsafe characters are percent-encoded. A hash is appended if the stem is too long, or the test's name has capitals.
+    """
     stem = quote(os.fsencode(test), safe="[]=,+")
     if name is not None:
-        stem += "-" + quote(os.fsencode(name), safe="=,+")  # without brackets, it cannot pass for parameters
+        stem += "-" + quote(os.fsencode(name), safe="=,+")  # brackets are encoded, unlike a test's parameters
     if len(stem) > _LONGEST_STEM or test != test.lower():
-        return f"{stem[:_LONGEST_STEM]}~{hashlib.sha256(stem.encode()).hexdigest()[:10]}"
+        digest = hashlib.sha256(stem.encode()).hexdigest()
+        return f"{stem[:_LONGEST_STEM]}~{digest[:_HASH_DIGITS]}"
     return stem
 
 
 @pytest.fixture
 def image_snapshot(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Callable[..., None]:
-    """`image_snapshot(actual, name=None, **options)` holds a picture against __snapshots__/MODULE/TEST[-NAME].png.
+    """Return a function that compares an image with its baseline, __snapshots__/MODULE/TEST[-NAME].png.
 
-    The options are those of `imgops.verdict`. `pytest --imgops-update` writes the baselines that are missing or fail.
+    Call it as `image_snapshot(actual, name=None, **options)`, with the options of `imgops.verdict`.
+    `pytest --imgops-update` writes the baselines that are missing or fail.
     """
     from imgops.testing import assert_snapshot
 
     classes = [node.name for node in request.node.listchain() if isinstance(node, pytest.Class)]
     test = ".".join([*classes, request.node.name])
-    baselines = request.path.parent / "__snapshots__" / request.path.stem
+    baseline_folder = request.path.parent / "__snapshots__" / request.path.stem
     update = request.config.getoption("--imgops-update")
-    used: set[str | None] = set()
+    used_names: set[str | None] = set()
 
     def snapshot(actual: Any, name: object = None, **options: Any) -> None:
         __tracebackhide__ = True  # pytest then shows the caller's line
         name = None if name is None else str(name)
-        if (key := name and name.lower()) in used:
+        lower_name = None if name is None else name.lower()
+        if lower_name in used_names:
             pytest.fail(f"image_snapshot has had name={name!r} in this test already; give each picture its own name")
-        used.add(key)
+        used_names.add(lower_name)
         folder = tmp_path_factory.mktemp("imgops-")
-        assert_snapshot(actual, baselines / _file_stem(test, name), folder, update, **options)
+        assert_snapshot(actual, baseline_folder / _file_stem(test, name), folder, update, **options)
 
     return snapshot

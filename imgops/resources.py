@@ -1,4 +1,7 @@
-"""How many cores and how much memory this process may use, in a container too."""
+"""Finds how many cores and how much memory this process may use.
+
+In a container those are limited by Linux's control groups (cgroups), of version 1 or 2, whose files are read here.
+"""
 
 import os
 import sys
@@ -7,76 +10,85 @@ from contextlib import suppress
 from functools import cache
 from math import ceil
 
-_MEMBERSHIP, _GROUPS = "/proc/self/cgroup", "/sys/fs/cgroup"
-
-
-def _text(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read())
-    except OSError:
-        return ""
-
-
-def _control_groups(controller: str) -> Iterator[str]:
-    """The folders of this process's cgroup and of those above it, as each may set a limit.
-
-    loky reads only the topmost, and psutil none.
-    """
-    for line in _text(_MEMBERSHIP).splitlines():
-        _, controllers, group = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):  # version 2 names none
-            names = [name for name in group.split("/") if name]
-            for depth in range(len(names) + 1):
-                yield os.path.join(_GROUPS, controller if controllers else "", *names[:depth])
-
-
-def _limit(group: str, *files: str) -> list[int]:
-    """The numbers in those of the files that exist. There are none if one says "max" or -1."""
-    words = [word for name in files for word in _text(os.path.join(group, name)).split()]
-    return list(map(int, words)) if all(word.isdigit() for word in words) else []
+_CGROUP_MEMBERSHIP_FILE = "/proc/self/cgroup"
+_CGROUP_ROOT = "/sys/fs/cgroup"
+_LARGE_BLOCK_BYTES = 31 << 20  # just under 32 MiB, the most to which glibc raises its mmap threshold
 
 
 @cache
 def usable_cores() -> int:
+    """Return how many cores this process may use, by its CPU affinity and any cgroup's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for group in _control_groups("cpu"):
-        if limit := _limit(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
-            quota, period = limit
+    for folder in _cgroup_folders("cpu"):
+        if limits := _read_limits(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            quota, period = limits
             cores = min(cores, ceil(quota / period))
     return cores
 
 
 def free_memory() -> int:
+    """Return the bytes of memory that the system has available, or a cgroup's memory limit if that is lower."""
     import psutil
 
     free: int = psutil.virtual_memory().available
-    for group in _control_groups("memory"):
-        free = min([free, *_limit(group, "memory.max", "memory.limit_in_bytes")])
+    for folder in _cgroup_folders("memory"):
+        free = min([free, *_read_limits(folder, "memory.max", "memory.limit_in_bytes")])
     return free
 
 
 def has_memory_ulimit() -> bool:
-    """Whether allocations can fail while the machine has memory to spare, as under `ulimit -v`."""
+    """Return whether allocations can fail while the machine has memory to spare, as under `ulimit -v`."""
     if sys.platform == "win32":
         return False
     import resource
 
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    return any(limit != resource.RLIM_INFINITY for limit in limits)
+    limits = map(resource.getrlimit, (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return any(soft_limit != resource.RLIM_INFINITY for soft_limit, _ in limits)
 
 
-def advice_on_failure(error: BaseException) -> str:
-    """What to say of an error that imgops has no words for. Short of memory, libraries fail in any way."""
+def describe_unexpected_error(error: BaseException) -> str:
+    """Return the message for an exception that is not one of imgops' own.
+
+    It blames a memory limit if there is one, because libraries that are short of memory can fail in any way.
+    """
     advice = "the memory limit (ulimit) may be too low" if has_memory_ulimit() else "please report this"
     return f"imgops failed ({type(error).__name__}: {error}); {advice}"
 
 
 def reuse_freed_memory() -> None:
-    """Tune the allocator. Only for processes that are imgops' own.
+    """Make glibc's allocator keep freed memory for reuse. Call this only in processes that are imgops' own.
 
-    Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Otherwise it hands every band
-    back to the system, and faulting it in again takes longer than the arithmetic.
+    Once glibc has seen a large block freed, it keeps smaller ones. Otherwise it hands every band back to the system,
+    and faulting it in again takes longer than the arithmetic.
     """
     with suppress(MemoryError):
-        bytes(31 << 20)
+        bytes(_LARGE_BLOCK_BYTES)
+
+
+def _cgroup_folders(controller: str) -> Iterator[str]:
+    """Yield the folders of this process's cgroup and of all those above it, since each may set a limit.
+
+    No library does this: loky reads only the topmost, and psutil none.
+    """
+    for line in _read_text(_CGROUP_MEMBERSHIP_FILE).splitlines():
+        _, controllers, group_path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):  # version 2 names no controllers
+            root = os.path.join(_CGROUP_ROOT, controller if controllers else "")
+            names = [name for name in group_path.split("/") if name]
+            for depth in range(len(names) + 1):
+                yield os.path.join(root, *names[:depth])
+
+
+def _read_limits(folder: str, *file_names: str) -> list[int]:
+    """Return the numbers in those of a cgroup's files that exist, or none if one says "max" or -1, for no limit."""
+    words = [word for name in file_names for word in _read_text(os.path.join(folder, name)).split()]
+    return list(map(int, words)) if all(word.isdigit() for word in words) else []
+
+
+def _read_text(path: str) -> str:
+    """Return a file's text, or an empty string if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""

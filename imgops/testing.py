@@ -1,4 +1,4 @@
-"""Assertions for test suites. A failure leaves the actual picture and a highlight, and names their paths."""
+"""Assertions for test suites. A failure saves the actual image and a highlight, and names their paths."""
 
 import os
 import tempfile
@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from imgops.api.arrays import verdict
-from imgops.api.calls import ImageLike, ImageOrNumber
-from imgops.api.docstrings import with_keywords
+from imgops.api.calls import ImageLike, ImageOrNumber, with_keywords
 from imgops.api.files import write
 from imgops.core.dtypes import full_scale
-from imgops.core.filetypes import FILE_TYPES, SIGNATURE_BYTES, recognise
+from imgops.core.filetypes import FILE_TYPES, SIGNATURE_BYTES, format_from_signature
 from imgops.core.header import Placement
 from imgops.core.keywords import VerdictKeywords, WriteKeywords
 from imgops.core.options import ReadOptions
@@ -19,10 +18,10 @@ from imgops.core.results import Verdict
 from imgops.errors import ImgopsError, OperandError, ReadError, WriteError
 from imgops.io.formats import open_bytes
 from imgops.io.formats.identify import GZIP_SIGNATURE
-from imgops.io.publish import Output, publishing
+from imgops.io.publish import Output, open_output
 from imgops.report.text import verdict_lines
 
-_UPDATE = "if the actual image is right, run pytest --imgops-update"
+_UPDATE_ADVICE = "if the actual image is right, run pytest --imgops-update"
 
 
 @with_keywords(VerdictKeywords)
@@ -49,115 +48,150 @@ def assert_equal(expected: ImageLike, actual: ImageOrNumber, **options: Unpack[V
     >>> assert_equal(np.uint8([[0, 10]]), np.uint8([[1, 10]]), tolerance=1)
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    expected, actual = _rereadable(expected), _rereadable(actual)
-    if result := verdict(expected, actual, **options):
+    expected = _read_if_file_object(expected)
+    actual = _read_if_file_object(actual)
+    result = verdict(expected, actual, **options)
+    if result.equal:
         return
+
     folder = Path(tempfile.mkdtemp(prefix="imgops-"))
-    lines = _explain(result, expected, actual, folder, options)
-    with suppress(ImgopsError):  # a number, for one, has no picture
-        lines.append(f"actual: {_save(actual, folder, options)}")
+    lines = _describe_failure(result, expected, actual, folder, options)
+    with suppress(ImgopsError):  # not every operand can be saved, such as a number
+        lines.append(f"actual: {_save_actual(actual, folder, options)}")
     raise AssertionError("\n  ".join(lines))
 
 
 def assert_snapshot(
     actual: ImageLike, stem: Path, folder: Path, update: bool, /, **options: Unpack[VerdictKeywords]
 ) -> None:
-    """Hold `actual` against the file STEM.EXT, or under `update` make it that. Only a failure fills `folder`."""
+    """Raise an AssertionError unless `actual` equals its baseline, the file STEM.EXT; or with `update`, make it so.
+
+    The extension is that of the format in which `actual` is saved. `folder` is for temporary files, and only a failure
+    leaves any there.
+    """
     __tracebackhide__ = True
-    saved = _save(actual, folder, options)  # as a file, an array meets its baseline as a picture
+    saved = _save_actual(actual, folder, options)  # so that an array is compared as an image, like its baseline
     baseline = Path(f"{stem}{saved.suffix}")
-    others = (Path(f"{stem}.{kind}") for kind in FILE_TYPES if f".{kind}" != saved.suffix)
-    of_other_kinds = [path for path in others if path.exists()]
-    is_kept_as_it_is = saved.suffix not in (".png", ".npy")
-    if not update and is_kept_as_it_is and of_other_kinds and not baseline.exists():
+    other_names = (Path(f"{stem}.{extension}") for extension in FILE_TYPES if f".{extension}" != saved.suffix)
+    other_baselines = [path for path in other_names if path.exists()]  # in other formats
+
+    is_unconverted = saved.suffix not in (".png", ".npy")
+    if not update and is_unconverted and other_baselines and not baseline.exists():
         # Snapshots of version 1 hold every such file as PNG or NPY, until an update replaces them.
-        original, saved = saved, _converted(saved, folder, options)
+        original = saved
+        saved = _save_as_png_or_npy(original, folder, options)
         original.unlink()
         baseline = Path(f"{stem}{saved.suffix}")
+
     if update:
-        if not _passes(baseline, saved, options):
-            verdict(saved, saved, **options)  # a bad option or mask raises here, and costs no baseline
-            with publishing(Output(str(baseline), str(baseline.absolute()), replace=True), sync=True) as file:
-                file.write(saved.read_bytes())
-        for path in of_other_kinds:
+        _update_baseline(baseline, saved, options)
+        for path in other_baselines:
             path.unlink()
-    elif problem := _snapshot_problem(baseline, of_other_kinds, saved, options):
-        raise AssertionError("\n  ".join([*problem, f"actual: {saved}", _UPDATE]))
+    elif lines := _describe_snapshot_failure(baseline, other_baselines, saved, options):
+        raise AssertionError("\n  ".join([*lines, f"actual: {saved}", _UPDATE_ADVICE]))
     saved.unlink()
 
 
-def _snapshot_problem(baseline: Path, of_other_kinds: list[Path], saved: Path, options: VerdictKeywords) -> list[str]:
+def _update_baseline(baseline: Path, saved: Path, options: VerdictKeywords) -> None:
+    """Copy the saved image to the baseline's path, unless a baseline is there that passes the verdict."""
+    with suppress(ReadError, OperandError):  # the baseline is damaged, or of a type that cannot be compared
+        if baseline.exists() and verdict(baseline, saved, **options).equal:
+            return
+    verdict(saved, saved, **options)  # a bad option or mask raises here, before the baseline is replaced
+    with open_output(Output(str(baseline), str(baseline.absolute()), replace=True), sync=True) as file:
+        file.write(saved.read_bytes())
+
+
+def _describe_snapshot_failure(
+    baseline: Path, other_baselines: list[Path], saved: Path, options: VerdictKeywords
+) -> list[str]:
+    """Compare the saved image with its baseline, and return the lines that say why it fails, or none if it passes."""
     if not baseline.exists():
-        if of_other_kinds:
-            return [f"the actual image is of another type or shape than its baseline {of_other_kinds[0]}"]
+        if other_baselines:
+            return [f"the actual image is of another type or shape than its baseline {other_baselines[0]}"]
         return [f"there is no baseline {baseline}"]
-    if result := verdict(baseline, saved, **options):
+    result = verdict(baseline, saved, **options)
+    if result.equal:
         return []
-    return [*_explain(result, baseline, saved, saved.parent, options), f"baseline: {baseline}"]
+    return [*_describe_failure(result, baseline, saved, saved.parent, options), f"baseline: {baseline}"]
 
 
-def _passes(baseline: Path, saved: Path, options: VerdictKeywords) -> bool:
-    try:
-        return baseline.exists() and verdict(baseline, saved, **options).equal
-    except (ReadError, OperandError):  # the baseline is damaged, or of a type that cannot be compared
-        return False
+def _describe_failure(
+    result: Verdict, expected: ImageLike, actual: ImageOrNumber, folder: Path, options: VerdictKeywords
+) -> list[str]:
+    """Return the lines about a failed verdict: its metrics, and the path of its highlight if one can be drawn.
+
+    The highlight is written into `folder`, unless the caller named one, which the verdict has written already.
+    """
+    lines = ["the actual image (B) differs from the expected (A)", *verdict_lines(result)]
+    keywords: dict[str, Any] = dict(options)
+    highlight = keywords.pop("highlight", None)
+    if not highlight:
+        highlight = folder / "highlight.png"
+        with suppress(ImgopsError):  # the failure matters more than its highlight
+            verdict(expected, actual, highlight=highlight, **keywords)
+    if os.path.exists(highlight):
+        lines.append(f"highlight: {highlight}")
+    return lines
 
 
-def _rereadable(operand: Any) -> Any:
-    """A file object's bytes. One with none left is passed on, to be refused for that."""
+def _read_if_file_object(operand: Any) -> Any:
+    """Return a file object's bytes, so that they can be used more than once, and any other operand unchanged.
+
+    A file object with no bytes left is returned too, so that it gets the proper error.
+    """
     return (operand.read() or operand) if hasattr(operand, "read") else operand
 
 
-def _explain(
-    result: Verdict, expected: ImageLike, actual: ImageOrNumber, folder: Path, options: VerdictKeywords
-) -> list[str]:
-    """The figures of a failed verdict, and the path of its highlight if one can be drawn."""
-    lines = ["the actual image (B) differs from the expected (A)", *verdict_lines(result)]
-    keywords: dict[str, Any] = dict(options)
-    if not (highlight := keywords.pop("highlight", None)):  # the caller's own is written already
-        highlight = folder / "highlight.png"
-        with suppress(ImgopsError):  # the failure matters more than its picture
-            verdict(expected, actual, highlight=highlight, **keywords)
-    return [*lines, f"highlight: {highlight}"] if os.path.exists(highlight) else lines
+def _save_actual(actual: Any, folder: Path, options: VerdictKeywords) -> Path:
+    """Write `actual` into the folder, and return its path.
+
+    A file is copied byte for byte if converting it would lose something that a verdict or an option depends on.
+    """
+    actual = _read_if_file_object(actual)
+    data = _file_bytes(actual)
+    if data and (format_name := _format_to_keep(data)):
+        path = folder / f"actual.{format_name}"
+        path.write_bytes(data)
+        return path
+    return _save_as_png_or_npy(actual, folder, options)
 
 
 def _file_bytes(actual: Any) -> bytes | None:
-    """Return the bytes of a file that is given by its path or as bytes."""
+    """Return the bytes of a file that is given by its path or as bytes, and None for any other operand."""
     if isinstance(actual, str | os.PathLike) and os.path.isfile(actual):
         return Path(actual).read_bytes()
     return bytes(actual) if isinstance(actual, bytes | bytearray) else None
 
 
 def _format_to_keep(data: bytes) -> str | None:
-    """Return the format of a PNG, or of an image file with metadata that converting it would lose."""
-    kind = "fits" if data.startswith(GZIP_SIGNATURE) else recognise(data[:SIGNATURE_BYTES])  # only FITS is read gzipped
-    if kind in ("png", "exr", "fits"):
-        return kind
-    if kind not in FILE_TYPES or FILE_TYPES[kind].tensors:
+    """Return a file's format if it is a PNG or has metadata that converting it would lose, and otherwise None."""
+    if data.startswith(GZIP_SIGNATURE):  # only FITS is read gzipped
+        return "fits"
+    format_name = format_from_signature(data[:SIGNATURE_BYTES])
+    if format_name in ("png", "exr", "fits"):
+        return format_name
+    if format_name not in FILE_TYPES or FILE_TYPES[format_name].tensors:
         return None
+
     with closing(open_bytes(data, "the actual image", ReadOptions())) as source:
         spec, metadata = source.header.spec, source.header.metadata
-    of_scale = spec.bits or spec.has_scale or spec.full_scale != full_scale(spec.dtype) or spec.unit_names
-    of_axes = spec.axes or spec.channel_names or spec.place != Placement() or metadata.spacing or metadata.durations
-    return kind if of_scale or of_axes or spec.masked or spec.nodata is not None else None
+    has_units = spec.bits or spec.has_scale or spec.full_scale != full_scale(spec.dtype) or spec.unit_names
+    has_axes = spec.axes or spec.channel_names or spec.place != Placement() or metadata.spacing or metadata.durations
+    has_missing = spec.masked or spec.nodata is not None
+    return format_name if has_units or has_axes or has_missing else None
 
 
-def _save(actual: Any, folder: Path, options: VerdictKeywords) -> Path:
-    """Write `actual` into the folder, byte for byte where a verdict or an option would miss what converting loses."""
-    actual = _rereadable(actual)
-    if (data := _file_bytes(actual)) and (kind := _format_to_keep(data)):
-        (path := folder / f"actual.{kind}").write_bytes(data)
-        return path
-    return _converted(actual, folder, options)
-
-
-def _converted(actual: Any, folder: Path, options: VerdictKeywords) -> Path:
-    """Write `actual` as a PNG, or as NPY if PNG cannot hold it."""
+def _save_as_png_or_npy(actual: Any, folder: Path, options: VerdictKeywords) -> Path:
+    """Write `actual` into the folder as a PNG, or as NPY if PNG cannot hold it, and return its path."""
     keywords = WriteKeywords()
-    if layouts := options.get("layout"):
-        keywords["layout"] = (layouts.split(",") if isinstance(layouts, str) else layouts)[-1]
+    if layout := options.get("layout"):
+        layouts = layout.split(",") if isinstance(layout, str) else layout
+        keywords["layout"] = layouts[-1]  # the actual image is B
+    path = folder / "actual.png"
     try:
-        write(path := folder / "actual.png", actual, **keywords)
+        write(path, actual, **keywords)
     except WriteError:
-        write(path := folder / "actual.npy", actual, **keywords)
+        path = folder / "actual.npy"
+        write(path, actual, **keywords)
     return path

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
-from imgops.comparison.antialiasing import HALO, forgiven
+from imgops.comparison.antialiasing import HALO, find_forgiven_pixels
 
 FINE = 12  # samples along a pixel's side
 INK, PAPER = (30, 40, 50), (250, 250, 245)
@@ -31,7 +31,7 @@ def page(text="Total 1,284.50", x=0.0, y=0.0, ink=INK, paper=PAPER, rule=True, r
 def unforgiven(a, b):
     differs = (a != b).any(axis=-1)
     assert differs.any()
-    return differs & ~forgiven(a, b, differs)
+    return differs & ~find_forgiven_pixels(a, b, differs)
 
 
 NOISE = [{"x": 0.25}, {"x": -0.5}, {"y": 0.33}, {"x": 0.4, "y": 0.4}, {"x": 1}, {"y": 1}, {"fringes": True}]
@@ -123,13 +123,13 @@ def pairs(draw):
 @given(pairs(), st.data())
 def test_the_answer_depends_on_neither_the_block_nor_the_order(pair, data):
     a, b, differs = pair
-    whole = forgiven(a, b, differs)
+    whole = find_forgiven_pixels(a, b, differs)
     assert not (whole & ~differs).any()
-    assert np.array_equal(forgiven(b, a, differs), whole)
+    assert np.array_equal(find_forgiven_pixels(b, a, differs), whole)
 
     corner = [data.draw(st.integers(0, size - 1)) for size in differs.shape]
     block = tuple(slice(start, start + data.draw(st.integers(1, 20))) for start in corner)
     framed = tuple(slice(max(part.start - HALO, 0), part.stop + HALO) for part in block)
     from_frame = np.zeros_like(whole)
-    from_frame[framed] = forgiven(a[framed], b[framed], differs[framed])
+    from_frame[framed] = find_forgiven_pixels(a[framed], b[framed], differs[framed])
     assert np.array_equal(from_frame[block], whole[block])

@@ -31,7 +31,7 @@ def test_b_meets_a_by_name_and_spreads_along_the_rest(a_order, b_order, band):
         save_stack(name, stored.reshape(*stored.shape[: len(order)], 5, 6), "".join(order))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("imgops.engine.bands.BAND_BYTES", band)
-        patch.setattr("imgops.engine.band_reader._KEPT_BYTES", band)
+        patch.setattr("imgops.engine.bands._MAX_CACHED_BYTES", band)
         [result] = imgops.run(
             "subtract", "a.tif", "b.tif", dtype="int32", output="out.tif", overwrite=True, verify=True
         )

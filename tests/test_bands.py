@@ -14,7 +14,7 @@ from imgops.core.cache import Cache
 from imgops.core.inputs import InputFile
 from imgops.core.options import Options
 from imgops.engine import bands
-from imgops.engine.regions import cut
+from imgops.engine.blocks import split_into_regions
 from imgops.io.formats.tiff import rows as tiff_rows
 from imgops.pipeline.opening import open_option_images
 
@@ -22,7 +22,7 @@ from imgops.pipeline.opening import open_option_images
 @given(st.lists(st.integers(1, 6), min_size=4, max_size=6), st.integers(1, 400), st.integers(1, 4), st.booleans())
 def test_regions_cover_every_pixel_once(shape, samples, rows, whole_rows):
     visits = np.zeros(shape[:-1], int)
-    for region in cut(tuple(shape), samples, rows=rows, whole_rows=whole_rows):
+    for region in split_into_regions(tuple(shape), samples, rows=rows, whole_rows=whole_rows):
         visits[region] += 1
         assert region[-2].start % rows == 0
         assert not whole_rows or region[-1] == slice(0, shape[-2])
@@ -101,8 +101,10 @@ def test_npy_streams_in_either_order_and_layout(order, layout, tiny_bands):
 def test_no_tile_or_strip_is_decoded_twice_in_a_pass(tiny_bands, monkeypatch):
     save_as("a.tif", noise((1, 64, 48, 3)), "zstd tiles, big-endian BigTIFF")
     save_as("b.tif", noise((1, 64, 48, 3)), "deflate strips")
-    decoded, real = [], tiff_rows.Layout.chunk
-    monkeypatch.setattr(tiff_rows.Layout, "chunk", lambda *arguments: decoded.append(arguments) or real(*arguments))
+    decoded, real = [], tiff_rows.PageLayout.read_chunk
+    monkeypatch.setattr(
+        tiff_rows.PageLayout, "read_chunk", lambda *arguments: decoded.append(arguments) or real(*arguments)
+    )
     tiny_bands(700)
     imgops.absdiff("a.tif", "b.tif")
     assert len(decoded) == 2 * 3 + 10
@@ -113,7 +115,7 @@ def test_no_tile_or_strip_is_decoded_twice_in_a_pass(tiny_bands, monkeypatch):
 
 def test_flats_too_large_for_memory_are_averaged_on_disk(monkeypatch):
     a, flats = noise((9, 8), "uint16"), save("flats.tif", noise((3, 9, 8, 1), "uint16", 1) | 1024)
-    monkeypatch.setattr("imgops.io.formats.shared.temporary.IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr("imgops.io.formats.shared.file_arrays.IN_MEMORY_BYTES", 0)
     flat = flats.mean(axis=0)[..., 0]
     np.testing.assert_allclose(
         imgops.normalize(a, method="flatfield", flat="flats.tif", dtype="float64", verify=True), a / flat * flat.mean()

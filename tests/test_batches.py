@@ -40,7 +40,7 @@ def test_numbers_sort_by_value(numbers):
     ],
 )
 def test_pairing(a, b, suffixes, expected):
-    assert pairing.by_name(a.split(), b.split(), suffixes) == expected
+    assert pairing.pair_by_name(a.split(), b.split(), suffixes) == expected
 
 
 def test_pairing_is_refused_when_it_is_not_unique_or_finds_nothing():
@@ -161,7 +161,7 @@ def test_files_too_large_to_share_memory_run_one_at_a_time(monkeypatch):
         yield from map(function, items)
 
     monkeypatch.setattr(pool, "ordered_map", here)
-    monkeypatch.setattr("imgops.batch.jobs._MODEST_BYTES", 0)
+    monkeypatch.setattr("imgops.batch.jobs._MEMORY_CHECK_FROM_BYTES", 0)
     monkeypatch.setattr("imgops.batch.jobs.free_memory", lambda: 4000)
     assert [result.status for result in imgops.run("add", "in", 1, output="out", jobs=2)] == ["ok"] * 3
     assert calls == [(3, 2), (1, 1), (1, 1), (1, 1)]
@@ -286,7 +286,7 @@ def test_the_memory_for_encoding_webp_is_weighed(extension, apart, monkeypatch):
         yield from map(function, items)
 
     monkeypatch.setattr(pool, "ordered_map", here)
-    monkeypatch.setattr("imgops.batch.jobs._MODEST_BYTES", 0)
+    monkeypatch.setattr("imgops.batch.jobs._MEMORY_CHECK_FROM_BYTES", 0)
     monkeypatch.setattr("imgops.batch.jobs.free_memory", lambda: 1_000_000)
     imgops.run("add", "in", 1, output="out", format=extension, jobs=2)
     assert sizes == [2] + [1] * apart

@@ -14,8 +14,8 @@ from support_photo import box, encode, exif_of, read_bytes, source_of
 
 import imgops
 from imgops.io.formats import avif
-from imgops.io.formats.shared.colour import colour_space_name
-from imgops.io.formats.shared.heif import further_pictures
+from imgops.io.formats.shared.isobmff import find_further_images
+from imgops.io.metadata.colour_space import colour_space_name
 
 u8 = np.uint8
 RGB, RGBA = noise((32, 48, 3)), noise((32, 48, 4))
@@ -162,7 +162,7 @@ def test_an_avifs_depth_is_its_main_pictures(lacking):
     """A grid of tiles has no av1C, and an old file no pixi. The file's first av1C is that of an 8-bit thumbnail."""
     own = {b"av1C": memoryview(b"\x81\0\x50\0"), b"pixi": memoryview(b"\0\0\0\0\1\x0a")}
     del own[lacking]
-    assert avif._bits_and_colours(box(b"av1C", b"\x81\0\0\0"), list(own.items())) == (10, 1)
+    assert avif._read_depth_and_colours(box(b"av1C", b"\x81\0\0\0"), list(own.items())) == (10, 1)
 
 
 def test_what_serves_an_avifs_picture_is_no_page():
@@ -179,7 +179,7 @@ def test_one_of_a_pictures_alternatives_is_a_page(alternatives, further):
     items = [box(b"infe", b"\2\0\0\0", number.to_bytes(2), b"\0\0av01") for number in (1, 2, 3)]
     group = box(b"altr", struct.pack(f">{3 + len(alternatives)}I", 0, 9, len(alternatives), *alternatives))
     listed = box(b"pitm", bytes(4), b"\0\1"), box(b"iinf", bytes(4), b"\0\3", *items), box(b"grpl", group)
-    assert further_pictures(box(b"meta", bytes(4), *listed), [b"av01"]) == further
+    assert find_further_images(box(b"meta", bytes(4), *listed), [b"av01"]) == further
 
 
 def test_avifs_clean_aperture_is_applied():

@@ -340,20 +340,20 @@ FAULTS = {
 
 @pytest.mark.parametrize(("op", "formula"), FAULTS.items())
 def test_verify_catches_a_fault_in_each_step(op, formula, monkeypatch):
-    def faulty(applied, args, real=terms._applied):
+    def faulty(applied, args, real=terms._apply_operator):
         result = real(applied, args)
         x = result.value
         spoilt = ~x if x.dtype == "bool" else x * (1 + 1e-5) if x.is_float else x + 1
         return result._replace(value=spoilt) if applied == op else result
 
-    monkeypatch.setattr(terms, "_applied", faulty)
+    monkeypatch.setattr(terms, "_apply_operator", faulty)
     operands = {"a": noise((3, 41)), "b": noise((3, 41), seed=1)}  # no other test leaves a program for this shape
     with pytest.raises(imgops.MismatchError):
         imgops.calc(formula, operands, verify=True)
 
 
 def test_verify_catches_a_division_by_zero_that_is_not_counted(monkeypatch):
-    real = terms._whole_division
-    monkeypatch.setattr(terms, "_whole_division", lambda *given: (real(*given)[0], None))
+    real = terms._integer_division
+    monkeypatch.setattr(terms, "_integer_division", lambda *given: (real(*given)[0], None))
     with pytest.raises(imgops.MismatchError, match="counts 0 clipped"):
         imgops.calc("9 // zeros", {"zeros": np.zeros(43, u8)}, verify=True)

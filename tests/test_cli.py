@@ -185,7 +185,7 @@ def test_progress_shows_on_a_terminal_only():
 import time
 from imgops.batch import jobs
 from imgops.cli.main import main
-jobs.write = lambda batch, job, write=jobs.write: time.sleep(0.15) or write(batch, job)
+jobs.write_job = lambda batch, job, write=jobs.write_job: time.sleep(0.15) or write(batch, job)
 main()
 """
     slowly = [sys.executable, "-c", script, "add", "in", "0", "-fj1", "-o", "out"]

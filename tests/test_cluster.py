@@ -70,7 +70,7 @@ def address(tmp_path_factory):
     ],
 )
 def test_bytes_order_and_exit_code_are_those_of_a_local_run(address, words, code, monkeypatch):
-    monkeypatch.setattr("imgops.batch.workers._FEW_QUICK", 0)  # so that the workers plan too
+    monkeypatch.setattr("imgops.batch.workers._MOST_PLANNED_SERIALLY", 0)  # so that the workers plan too
     save("dark.png", noise())
     for number in range(12):
         save(f"a/{number}.png", save(f"b/{number}.png", noise(seed=number)) // 2)
@@ -119,7 +119,7 @@ def test_a_worker_is_killed_and_then_the_scheduler_freezes_and_dies(tmp_path_fac
         with monkeypatch.context() as patched, pytest.raises(imgops.WorkerError, match="no answer"):
 
             def freeze():
-                patched.setattr("imgops.batch.cluster._PATIENCE_SECONDS", 0.5)
+                patched.setattr("imgops.batch.cluster._TIMEOUT_SECONDS", 0.5)
                 patched.setattr("imgops.batch.cluster._CONNECT_SECONDS", 0.5)
                 scheduler.send_signal(signal.SIGSTOP)
 

@@ -22,9 +22,9 @@ from support_batch import command, records
 import imgops
 from imgops.commands.compute import ComputeRun
 from imgops.commands.registry import COMMANDS
-from imgops.io.formats.shared import temporary
-from imgops.pipeline.frames import medians, reducers, scan, source
+from imgops.io.formats.shared import file_arrays
 from imgops.pipeline.frames import reading as frame_reading
+from imgops.pipeline.frames import reducers, scan, source
 
 u8, u16, i16, f32, nan = np.uint8, np.uint16, np.int16, np.float32, math.nan
 METHODS = {
@@ -99,7 +99,7 @@ def test_the_types_of_sum_and_std():
 def test_the_median_of_every_count_that_whole_frames_are_compared_for():
     for count in [*range(1, 67), 127, 128, 129]:
         pile = noise((count, 1024), seed=count)
-        same(medians.median(pile).astype(float), np.median(pile, axis=0))
+        same(reducers.median(pile).astype(float), np.median(pile, axis=0))
 
 
 def test_extreme_floats():
@@ -125,7 +125,7 @@ WAYS = {
     "open files": ("tif", {}, {}),
     "too many files": ("tif", {}, {(scan, "_MOST_OPEN_FILES"): 2}),
     "slabs": ("tif", {"compression": "zlib", "rowsperstrip": 2}, {(source, "SLAB_BYTES"): 1 << 10}),
-    "a temporary file": ("npy", {}, {(scan, "_MOST_OPEN_FILES"): 0, (temporary, "IN_MEMORY_BYTES"): 0}),
+    "a temporary file": ("npy", {}, {(scan, "_MOST_OPEN_FILES"): 0, (file_arrays, "IN_MEMORY_BYTES"): 0}),
 }
 
 
@@ -137,7 +137,11 @@ def test_the_bytes_are_the_same_however_the_frames_are_read(way, options, monkey
     stack[stack > 4] = nan
     expected = imgops.combine(saved(stack, extension, **storage), verify=True, **options)
     tiny_bands(256)
-    small = {(source.Reduced, "band_bytes"): 700, (source, "_PART_BYTES"): 240, (frame_reading, "PIECE_SAMPLES"): 50}
+    small = {
+        (source.ReducedSource, "band_bytes"): 700,
+        (source, "_PART_BYTES"): 240,
+        (frame_reading, "CHUNK_SAMPLES"): 50,
+    }
     for (owner, name), value in (small | limits).items():
         monkeypatch.setattr(owner, name, value)
     for jobs in (1, 3):
@@ -346,18 +350,21 @@ def without_the_first_frame(real):
 @pytest.mark.parametrize(
     ("options", "owner", "name", "spoil"),
     [
-        ({"method": "mean"}, reducers.Running, "__init__", one_more_frame),
-        ({"method": "std"}, reducers.Running, "__init__", one_more_frame),
-        *(({"method": each}, reducers.Running, "add", without_the_first_frame) for each in ("min", "max", "sum")),
-        ({"method": "median"}, medians, "_between", lambda real: lambda low, high: high),
-        ({"method": "median"}, medians, "_network", lambda real: lambda frames: real(frames)[:-1]),
+        ({"method": "mean"}, reducers.RunningReduction, "__init__", one_more_frame),
+        ({"method": "std"}, reducers.RunningReduction, "__init__", one_more_frame),
+        *(
+            ({"method": each}, reducers.RunningReduction, "add", without_the_first_frame)
+            for each in ("min", "max", "sum")
+        ),
+        ({"method": "median"}, reducers, "_midpoint", lambda real: lambda low, high: high),
+        ({"method": "median"}, reducers, "_median_network", lambda real: lambda frames: real(frames)[:-1]),
         (
             {"sigma_clip": 1},
             reducers,
-            "_clipped",
+            "_sigma_clip",
             lambda real: lambda pile, limit, whole: real(pile, limit * 1.1, whole),
         ),
-        ({}, frame_reading.FrameReader, "_of_tensor", lambda real: lambda *given: real(*given)[:, ::-1]),
+        ({}, frame_reading.FrameReader, "_read_tensor_frames", lambda real: lambda *given: real(*given)[:, ::-1]),
     ],
 )
 def test_verify_catches_a_fault_in_each_reduction(options, owner, name, spoil, monkeypatch):
@@ -370,7 +377,7 @@ def test_verify_catches_a_fault_in_the_mean_of_flats(monkeypatch):
     saved(noise((3, 4, 5), "uint16") // 2 + 1000)
     flatfield = partial(imgops.normalize, noise((4, 5), "uint16"), method="flatfield", flat="frames", verify=True)
     flatfield()
-    monkeypatch.setattr(reducers.Running, "__init__", one_more_frame(reducers.Running.__init__))
+    monkeypatch.setattr(reducers.RunningReduction, "__init__", one_more_frame(reducers.RunningReduction.__init__))
     with pytest.raises(imgops.MismatchError):
         flatfield()
 

@@ -20,7 +20,7 @@ from support import cli, load, noise, png_chunk, png_file, records, refused, sam
 from support_photo import box, decode, encode, exif_of, read_bytes, source_of
 
 import imgops
-from imgops.io.formats.png.span import seems_alone
+from imgops.io.formats.png.span import seems_single_png
 
 FRAMES = noise((3, 24, 32, 3))
 KINDS = ["PNG", "JPEG"]
@@ -68,7 +68,7 @@ def test_any_mix_of_frames_and_padding(parts):
 
 def test_markers_are_found_across_the_pieces_that_are_searched(monkeypatch):
     monkeypatch.setattr("imgops.io.formats.jpeg.span._SEARCH_BYTES", 2)
-    monkeypatch.setattr("imgops.io.formats.find_pages._SEARCH_BYTES", 11)
+    monkeypatch.setattr("imgops.io.formats.concatenated._SEARCH_BYTES", 11)
     images = encoded("JPEG") + encoded("PNG")
     for padding in range(12):
         same(read_bytes(bytes(padding).join(images)), decoded(images))
@@ -149,8 +149,8 @@ def test_a_png_of_many_chunks_is_known_to_be_alone_from_a_few_of_them(after):
     data = imagecodecs.png_encode(noise((600, 600)))
     data = data[:-12] + after + data[-12:]
     assert data.count(b"IDAT") > 40
-    assert seems_alone(file := Counting(data)) and file.reads < 10
-    assert not seems_alone(io.BytesIO(data + data))
+    assert seems_single_png(file := Counting(data)) and file.reads < 10
+    assert not seems_single_png(io.BytesIO(data + data))
 
 
 @pytest.mark.parametrize("kind", KINDS)

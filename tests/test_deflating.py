@@ -7,29 +7,29 @@ import numpy as np
 import pytest
 
 from imgops.core.header import Metadata
-from imgops.io.formats.exr import deflate
-from imgops.io.formats.png.chunks import Layout
-from imgops.io.formats.png.metadata import metadata_chunks
+from imgops.io.formats.exr import structure
+from imgops.io.formats.png.chunks import PngLayout
+from imgops.io.formats.png.metadata import build_metadata_chunks
 from imgops.io.formats.png.writer import FastEncoder
 
 
 def png_row(data):
     """The row that is filtered to these bytes, of which the first names the filter."""
     row = np.cumsum(np.frombuffer(data[1:], np.uint8), dtype=np.uint8).reshape(1, 1, -1, 1)
-    piece = FastEncoder(Layout(row.size, 1, 8, 0), b"").pack((slice(0, 1), slice(0, 1)), row)
+    piece = FastEncoder(PngLayout(row.size, 1, 8, 0), b"").pack((slice(0, 1), slice(0, 1)), row)
     assert zlib.decompress(piece.deflated, -15) == data
     return bytes(piece.deflated)
 
 
 def png_profile(data):
-    return metadata_chunks(Metadata(icc=data), None)
+    return build_metadata_chunks(Metadata(icc=data), None)
 
 
 def exr_chunk(data):
     """The chunk that is sorted and differenced to these bytes."""
     differences = np.frombuffer(data, np.uint8).copy()
     differences[1:] -= 128
-    packed = bytes(deflate.compress(np.cumsum(differences, dtype=np.uint8).reshape(2, -1).T.flatten()))
+    packed = bytes(structure.compress_zip(np.cumsum(differences, dtype=np.uint8).reshape(2, -1).T.flatten()))
     assert zlib.decompress(packed) == data
     return packed
 

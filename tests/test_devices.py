@@ -16,7 +16,7 @@ from support_devices import PLACES, STRICT, TORCH_DEVICES, back, moved, on_stric
 
 import imgops
 from imgops.devices import device_of, find
-from imgops.pipeline import compute, device
+from imgops.pipeline import compute, context
 from imgops.pipeline.frames import source
 
 everywhere = pytest.mark.parametrize("place", PLACES, ids=lambda place: place.name)
@@ -42,7 +42,7 @@ def there(place, verb, operands, options):
         reject()
     with unless_it_lacks_a_type(), pytest.MonkeyPatch.context() as patch:
         if isinstance(operands[0], str):
-            for module in (compute, device):
+            for module in (compute, context):
                 patch.setattr(module, "device_for", lambda inputs: device_of(place.put(A)))
         result = getattr(imgops, verb)(*moved(operands, place), **options)
     return result if verb == "verdict" or isinstance(operands[0], str) else back(result, place)
@@ -331,7 +331,7 @@ def test_pytorch_needs_no_accelerator_module(torch, monkeypatch):
 
 def test_an_older_pytorch_than_the_oldest_is_refused(torch, monkeypatch):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.2.2"))
-    monkeypatch.setattr(find, "_known", {})  # the version is checked when a device is first met
+    monkeypatch.setattr(find, "_devices_by_key", {})  # the version is checked when a device is first met
     monkeypatch.setattr(find, "_torch_device", find._torch_device.__wrapped__)
     with pytest.raises(imgops.UsageError, match=r"PyTorch 2\.2\.2 is too old: imgops needs 2\.3 or later"):
         imgops.add(torch.ones(2), 1)

@@ -13,7 +13,7 @@ from support_science import header_of, samples_of, samples_of_source, write_resu
 
 import imgops
 from imgops.core.header import Header, ImageSpec
-from imgops.core.option_values import AxisSelection
+from imgops.core.option_types import AxisSelection
 from imgops.io import formats
 
 OpenEXR = pytest.importorskip("OpenEXR")
@@ -168,7 +168,7 @@ def test_attributes_that_are_no_longer_true_or_wanted_do_not():
     for fields, lost in [
         ({"options": {"strip": True}}, "latitude"),
         ({"kept": {"c": ()}}, "chromaticities"),
-        ({"others": [header_of("b.exr").metadata]}, "owner"),
+        ({"other_metadata": [header_of("b.exr").metadata]}, "owner"),
     ]:
         write_result("out.exr", a, samples, **fields)
         assert set(CARRIED) - set(attributes_of("out.exr")) == {lost}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import INTEGERS, load, noise, same, save
 
 import imgops
-from imgops.kernels import float16, storing, tables
+from imgops.kernels import numpy_backend, storing, tables
 from imgops.pipeline import compute
 
 TABLE_CALLS = [
@@ -41,7 +41,7 @@ def every_pair(dtype):
 
 
 def outcome(dtype, verb, b, options):
-    compute._program.cache_clear()
+    compute._build_kernel.cache_clear()
     for side, samples in zip("ab", every_pair(dtype), strict=True):
         save(f"{side}.npy", samples)
     [result] = imgops.run(verb, "a.npy", b, output="out.npy", overwrite=True, **options)
@@ -75,10 +75,10 @@ def test_table_equals_the_steps(verb, b, options, monkeypatch):
     for dtype in ["uint8", "int8"] if b == "b.npy" else ["uint8", "int8", "uint16", "int16"]:
         with monkeypatch.context() as patch:
             used = []
-            patch.setattr(tables, "_TAKING", 0)
-            patch.setattr(tables, "_looking_up", spy(tables._looking_up, used))
+            patch.setattr(tables, "_TAKE_COST", 0)
+            patch.setattr(tables, "_look_up_function", spy(tables._look_up_function, used))
             looked_up = outcome(dtype, verb, b, options)
-            patch.setattr(tables, "_USES_AN_ENTRY", np.inf)
+            patch.setattr(tables, "_MIN_USES_PER_ENTRY", np.inf)
             np.testing.assert_equal(looked_up, outcome(dtype, verb, b, options))
             assert used
 
@@ -120,7 +120,7 @@ def test_choosing_equals_numpys_however_often_the_condition_holds(dtype, share):
 def test_every_half_widens_as_numpy_does():
     halves = np.arange(2**16).astype("uint16").view("float16")
     for part in (halves, halves[np.isfinite(halves)], halves[:0x7C00], halves[:0x7C01], halves[:0xFC00]):
-        same(float16.widen_half(part).view("uint32"), part.astype("float32").view("uint32"))
+        same(numpy_backend.widen_half(part).view("uint32"), part.astype("float32").view("uint32"))
 
 
 def test_narrowing_rounds_as_numpy_does_around_every_boundary():
@@ -132,5 +132,5 @@ def test_narrowing_rounds_as_numpy_does_around_every_boundary():
     for values in (x, -x, np.append(x, np.float32([65520, np.nan]))):
         out = np.empty(values.shape, "float16")
         with np.errstate(over="ignore"):
-            float16.narrow_half(values, out)
+            numpy_backend.narrow_half(values, out)
             same(out.view("uint16"), values.astype("float16").view("uint16"))

@@ -192,12 +192,12 @@ def test_no_output_has_statistics_that_leave_a_dead_workers_file_out(deaths):
     save("in/b.npy", np.uint8([[0, 51]]))
     fault = f"""
 from imgops.batch import shared_statistics as shared
-def tally(measurement, batch, job, real=shared._tally):
+def measure(measurement, batch, job, real=shared._measure_file):
     if job.title == "b.npy" and len(os.listdir("deaths")) < {deaths}:
         os.mkdir(f"deaths/{{os.getpid()}}")
         os.kill(os.getpid(), signal.SIGKILL)
     return real(measurement, batch, job)
-shared._tally = tally
+shared._measure_file = measure
 os.mkdir("deaths")
 """
     done = with_fault(fault, "normalize in --shared -j 2 -o out")
@@ -214,7 +214,7 @@ def test_a_library_that_exits_under_a_memory_limit_does_not_say_different():
 import resource
 from imgops.commands.compare import jobs as verdicts
 resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
-verdicts.compare = lambda batch, job: os._exit(1)  # as OpenBLAS does
+verdicts.compare_job = lambda batch, job: os._exit(1)  # as OpenBLAS does
 """
     done = with_fault(fault, "compare a.npy a.npy")
     assert done.returncode == 2 and "memory" in done.stderr

@@ -16,7 +16,7 @@ from support_science import header_of, samples_of, samples_of_source, write_resu
 import imgops
 from imgops.core.header import Header, ImageSpec, Metadata
 from imgops.core.inputs import InputFile
-from imgops.core.option_values import AxisSelection
+from imgops.core.option_types import AxisSelection
 from imgops.core.options import ReadOptions
 from imgops.io import formats
 from imgops.io.formats.fits import cards
@@ -48,7 +48,7 @@ def load(name, **options):
 
 def with_card(data, keyword, value):
     at = data.index(f"{keyword:8}=".encode())
-    return data[:at] + cards.card(keyword, value).text.encode() + data[at + 80 :]
+    return data[:at] + cards.build_card(keyword, value).text.encode() + data[at + 80 :]
 
 
 def read_bytes(data, **options):
@@ -155,9 +155,9 @@ def test_only_tile_compression_needs_the_extra(monkeypatch):
     | st.text("ab '", max_size=30).map(str.rstrip)  # astropy misreads a quote before a slash
 )
 def test_cards_mean_what_astropy_takes_them_for(value):
-    assert fits.Card.fromstring(cards.card("KEY", value).text).value == value
+    assert fits.Card.fromstring(cards.build_card("KEY", value).text).value == value
     theirs = fits.Card("KEY", value, "a / comment = 5").image
-    assert cards.parse([theirs])[0].value == fits.Card.fromstring(theirs).value
+    assert cards.parse_cards([theirs])[0].value == fits.Card.fromstring(theirs).value
 
 
 def test_cards_carry_over_as_they_are_but_for_those_no_longer_true():
@@ -175,8 +175,8 @@ def test_cards_carry_over_as_they_are_but_for_those_no_longer_true():
 def test_the_odd_cards_of_cameras_are_read_in_silence(capfd):
     save("a.fits", GREY, {"EXPTIME": 1, "OBSERVER": "Muller", "GAIN": 1})
     data = Path("a.fits").read_bytes().replace(b"Muller", b"M\xfcller")
-    data = data.replace(cards.card("EXPTIME", 1).text.encode(), b"EXPTIME = 1.5d1/s".ljust(80))
-    Path("a.fits").write_bytes(data.replace(cards.card("GAIN", 1).text.encode(), b"GAIN    = high".ljust(80)))
+    data = data.replace(cards.build_card("EXPTIME", 1).text.encode(), b"EXPTIME = 1.5d1/s".ljust(80))
+    Path("a.fits").write_bytes(data.replace(cards.build_card("GAIN", 1).text.encode(), b"GAIN    = high".ljust(80)))
     assert header_of("a.fits").metadata.exposure == 15
     same(imgops.read("a.fits"), GREY)
     assert capfd.readouterr() == ("", "")
@@ -221,16 +221,16 @@ def test_combined_frames_keep_the_cards_they_agree_on_and_a_sum_totals_the_expos
     save("a.fits", GREY, {"OBJECT": "M 31", "GAIN": 2, "EXPTIME": 30, "EXPOSURE": 30, "CCD-TEMP": -10, "FOCUS": 7})
     save("b.fits", GREY, {"GAIN": (2.0, "the same"), "OBJECT": "M 31", "EXPTIME": 12.5, "CCD-TEMP": -9})
     a, samples, others = header_of("a.fits"), samples_of("a.fits"), [header_of("b.fits").metadata]
-    write_result("out.fits", a, samples, others=others)
+    write_result("out.fits", a, samples, other_metadata=others)
     assert own_cards("out.fits") == {"OBJECT": "M 31", "GAIN": 2}
-    write_result("out.fits", a, samples, others=others, total=True)
+    write_result("out.fits", a, samples, other_metadata=others, is_sum=True)
     assert own_cards("out.fits") == {"OBJECT": "M 31", "GAIN": 2, "EXPTIME": 42.5}
 
 
 @pytest.mark.parametrize(("stated", "seconds"), [({}, 120), ({"CTYPE3": "WAVE"}, 30)])
 def test_the_sum_of_a_cube_totals_the_exposure_unless_its_planes_are_spectral(stated, seconds):
     save("a.fits", noise((4, 2, 2)), stated | {"EXPTIME": 30})
-    write_result("out.fits", header_of("a.fits"), samples_of("a.fits")[:1], kept={"page": ()}, total=True)
+    write_result("out.fits", header_of("a.fits"), samples_of("a.fits")[:1], kept={"page": ()}, is_sum=True)
     assert own_cards("out.fits") == {"EXPTIME": seconds}
 
 

@@ -13,7 +13,7 @@ from support_batch import command, fill, records, refused, statuses
 
 import imgops
 from imgops.batch.jobs import Job
-from imgops.commands.compare.identical import verdict_if_identical
+from imgops.commands.compare.jobs import verdict_if_identical
 from imgops.commands.registry import COMMANDS
 from imgops.core.inputs import InputFile
 

@@ -16,7 +16,7 @@ from imgops.core.header import ImageSpec, Metadata, Scaling
 from imgops.core.options import ReadOptions, WriteOptions
 from imgops.io import formats
 from imgops.io.formats.shared.encoder import WriteRequest
-from imgops.io.formats.shared.pillow import image_source
+from imgops.io.formats.shared.pillow import open_pillow_image
 
 u8, u16 = np.uint8, np.uint16
 HOLDS = {
@@ -192,7 +192,7 @@ def test_webp_is_lossy_only_if_it_is(frames, lossless):
 def test_a_pillow_image_states_a_coloured_palette(palette, coloured):
     image = Image.fromarray(u8([[0, 1]]))
     image.putpalette(palette)
-    assert image_source(image, "a", ReadOptions()).header.spec.coloured_palette == coloured
+    assert open_pillow_image(image, "a", ReadOptions()).header.spec.coloured_palette == coloured
 
 
 @pytest.mark.parametrize(

@@ -113,10 +113,10 @@ def test_a_canvas_too_large_to_keep_gives_the_same_highlight(monkeypatch):
     b = np.vstack([page[:140], text_page(1, seed=1), page[140:]])
     b[[9, 309], 5] = 255
     marks = np.ptp(whole := highlight(page, b)[1], axis=-1) > 0
-    monkeypatch.setattr("imgops.comparison.rows._BAND_SAMPLES", 7 * 40)
-    monkeypatch.setattr("imgops.report.images.changes._KEPT_PIXELS", 0)
+    monkeypatch.setattr("imgops.comparison.row_alignment._BAND_SAMPLES", 7 * 40)
+    monkeypatch.setattr("imgops.report.images.scene._KEPT_PIXELS", 0)
     same(highlight(page, b)[1], whole)
-    monkeypatch.setattr("imgops.report.images.changes._MOST_CELLS", 2000)  # the frames may move
+    monkeypatch.setattr("imgops.report.images.scene._MOST_CELLS", 2000)  # the frames may move
     assert rows_of(highlight(page, b)[1], RED) == [9, 309] and marks[9].any()
 
 
@@ -193,7 +193,7 @@ def test_the_channel_that_changed_is_shown_and_the_others_listed():
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_every_failure_has_a_crop_within_the_budget(monkeypatch, dtype):
-    monkeypatch.setattr("imgops.report.kinds.PICTURE_BYTES", 9 * 6000)
+    monkeypatch.setattr("imgops.report.write.TOTAL_PREVIEW_BYTES", 9 * 6000)
     for number in range(8):
         save(f"a/{number}.tif", noise((120, 160, 3), dtype))
         save(f"b/{number}.tif", noise((120, 160, 3), dtype, seed=1))
@@ -206,7 +206,7 @@ def test_every_failure_has_a_crop_within_the_budget(monkeypatch, dtype):
 
 
 def test_the_page_says_what_it_left_out(monkeypatch):
-    monkeypatch.setattr("imgops.report.kinds.PICTURE_BYTES", 6 * 2500)
+    monkeypatch.setattr("imgops.report.write.TOTAL_PREVIEW_BYTES", 6 * 2500)
     for module in ("html", "write"):
         monkeypatch.setattr(f"imgops.report.{module}.MOST_FAILURES", 5)
     for number in range(7):

@@ -17,10 +17,10 @@ from support_photo import decode, encode, exif_of, read_bytes, source_of
 
 import imgops
 from imgops.core.header import Metadata
-from imgops.io.formats.shared import exif
-from imgops.io.formats.shared.colour import colour_disagreement, gamma_chunks
-from imgops.io.formats.shared.metadata import exif_block, with_exif, xmp_packet
-from imgops.io.formats.shared.quiet import no_warnings
+from imgops.io.formats.shared.codec_warnings import suppress_warnings
+from imgops.io.metadata import exif
+from imgops.io.metadata.colour_space import chunks_from_gamma, describe_colour_mismatch
+from imgops.io.metadata.exif_xmp import build_exif_block, build_xmp_packet, merge_exif
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 ADOBE = imagecodecs.cms_profile("adobergb")
@@ -70,7 +70,7 @@ def test_xmp_goes_through_every_format_less_its_spent_orientation():
 
 @pytest.mark.parametrize("stated", [b" tiff:Orientation='6'", b"<tiff:Orientation>6</tiff:Orientation>"])
 def test_xmp_keeps_an_orientation_that_is_yet_to_be_applied(stated):
-    assert [xmp_packet(Metadata(xmp=b"a" + stated, orientation=n)) for n in (6, 1)] == [b"a" + stated, b"a"]
+    assert [build_xmp_packet(Metadata(xmp=b"a" + stated, orientation=n)) for n in (6, 1)] == [b"a" + stated, b"a"]
 
 
 def test_exif_keeps_what_describes_the_picture_and_not_its_old_size():
@@ -83,7 +83,7 @@ def test_exif_keeps_what_describes_the_picture_and_not_its_old_size():
 numbers = st.lists(st.integers(0, 65535), min_size=2, max_size=2)
 directories = st.dictionaries(
     st.integers(1, 999),
-    st.builds(lambda kind, n: exif.Tag.of(kind, *n), st.sampled_from([3, 4, 5, 12]), numbers),
+    st.builds(lambda kind, n: exif.ExifTag.from_numbers(kind, *n), st.sampled_from([3, 4, 5, 12]), numbers),
     max_size=3,
 )
 
@@ -91,14 +91,14 @@ directories = st.dictionaries(
 @given(directories, directories, directories, directories, st.sampled_from("<>"))
 def test_an_exif_block_reads_back(main, camera, gps, interoperability, order):
     tags = exif.Exif(main, camera, gps, interoperability, order)
-    assert exif.read(exif.to_block(tags)) == tags
+    assert exif.parse_block(exif.pack_block(tags)) == tags
 
 
 @given(st.integers(0, 200), st.binary(max_size=4), st.integers(0, 200))
 def test_broken_exif_still_gives_a_block(place, junk, size):
     block = exif_of({274: 6, 282: 72, 283: 72, 271: "Maker", CAMERA: {0x9003: "2020:01:02"}, GPS: {1: "N"}}).tobytes()
-    metadata = with_exif(Metadata(), b"E" + (block[:place] + junk + block[place + len(junk) :])[1:size])
-    assert with_exif(Metadata(), exif_block(metadata)).orientation == metadata.orientation
+    metadata = merge_exif(Metadata(), b"E" + (block[:place] + junk + block[place + len(junk) :])[1:size])
+    assert merge_exif(Metadata(), build_exif_block(metadata)).orientation == metadata.orientation
 
 
 def test_a_grey_profile_does_not_go_onto_a_colour_result():
@@ -113,7 +113,7 @@ def test_which_colour_spaces_agree():
         return tuple((kind.encode(), body) for kind, body in bodies.items())
 
     linear = (100000).to_bytes(4)
-    by_camera = exif.to_block(exif.Exif({}, {}, {}, {1: exif.Tag(2, 4, b"R03\0")}))
+    by_camera = exif.pack_block(exif.Exif({}, {}, {}, {1: exif.ExifTag(2, 4, b"R03\0")}))
     spaces = {
         "sRGB": [
             Metadata(icc=SRGB),
@@ -124,8 +124,8 @@ def test_which_colour_spaces_agree():
         ],
         "Adobe": [
             Metadata(icc=ADOBE),
-            Metadata(png_colour=gamma_chunks(2.2, (0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06))),
-            with_exif(Metadata(), by_camera),
+            Metadata(png_colour=chunks_from_gamma(2.2, (0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06))),
+            merge_exif(Metadata(), by_camera),
         ],
         "linear": [
             Metadata(png_colour=chunks(gAMA=linear)),
@@ -137,9 +137,11 @@ def test_which_colour_spaces_agree():
     }
     every = [(name, each) for name, spellings in spaces.items() for each in spellings]
     for name, a in every:
-        assert [not colour_disagreement(a, b) for _, b in every] == [name == other for other, _ in every]
-        assert not colour_disagreement(a, Metadata()) and not colour_disagreement(a, Metadata(icc=b"unusable"))
-    assert colour_disagreement(spaces["sRGB"][2], spaces["linear"][0]) == "sRGB against gamma 1"
+        assert [not describe_colour_mismatch(a, b) for _, b in every] == [name == other for other, _ in every]
+        assert not describe_colour_mismatch(a, Metadata()) and not describe_colour_mismatch(
+            a, Metadata(icc=b"unusable")
+        )
+    assert describe_colour_mismatch(spaces["sRGB"][2], spaces["linear"][0]) == "sRGB against gamma 1"
 
 
 def test_only_the_calling_threads_warnings_and_logs_are_held_back(caplog):
@@ -150,7 +152,7 @@ def test_only_the_calling_threads_warnings_and_logs_are_held_back(caplog):
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         filters = list(warnings.filters)
-        with no_warnings():
+        with suppress_warnings():
             complain("mine")
             other = threading.Thread(target=complain, args=["theirs"])
             other.start()

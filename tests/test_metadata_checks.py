@@ -14,7 +14,7 @@ from support_science import fits_result, save_extensions, save_fits, sky
 from support_tiff import gdal_write
 
 import imgops
-from imgops.pipeline.plan.unit_names import same_unit
+from imgops.pipeline.plan.units import same_unit
 from imgops.testing import assert_equal
 
 PLANES = noise((2, 5, 6), "uint16") // 8

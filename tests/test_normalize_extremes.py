@@ -42,8 +42,8 @@ def test_lcn_scales_each_channel_by_itself():
 
 
 def test_a_small_channel_is_verified_beside_a_large_one(monkeypatch):
-    real = lcn._contrast
-    monkeypatch.setattr(lcn, "_contrast", lambda *given: (real(*given)[0] * [1, 1, 1.001], real(*given)[1]))
+    real = lcn._local_contrast
+    monkeypatch.setattr(lcn, "_local_contrast", lambda *given: (real(*given)[0] * [1, 1, 1.001], real(*given)[1]))
     with pytest.raises(imgops.MismatchError):
         normalized(np.ldexp(X, [700, 0, -700]), "lcn", per_channel=True)
 
@@ -95,8 +95,8 @@ def test_lrn(k, alpha, beta, exponent):
 
 
 def test_a_fault_in_lrn_of_huge_samples_is_caught(monkeypatch):
-    real = lrn._rescaled
-    monkeypatch.setattr(lrn, "_rescaled", lambda *given: real(*given) * (1 + 1e-9))
+    real = lrn._compute_lrn_rescaled
+    monkeypatch.setattr(lrn, "_compute_lrn_rescaled", lambda *given: real(*given) * (1 + 1e-9))
     with pytest.raises(imgops.MismatchError):
         normalized(np.ldexp(X, 664), "lrn")
 

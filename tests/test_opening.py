@@ -41,7 +41,7 @@ def test_telling_a_format_needs_no_numpy():
     save("a.png", noise())
     code = (
         "import sys; from imgops.io import formats; from imgops.core.inputs import InputFile\n"
-        "print(formats.format_of(InputFile('a', 'a.png')), 'numpy' in sys.modules)"
+        "print(formats.detect_format(InputFile('a', 'a.png')), 'numpy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "png False\n"
 
@@ -133,8 +133,8 @@ def test_a_picked_page_has_no_axes_and_its_own_mask():
 def test_an_output_is_whole_only_with_all_its_bytes(kind):
     name = write(kind)
     data = Path(name).read_bytes()
-    assert formats.is_whole(name)
+    assert formats.is_complete_output(name)
     cuts = [] if kind == "bin" else [*range(1, len(data), len(data) // 20), len(data) - 1]
     for spoilt in [b"", bytes(len(data)), *(data[:size] for size in cuts)]:
         Path(name).write_bytes(spoilt)
-        assert not formats.is_whole(name), len(spoilt)
+        assert not formats.is_complete_output(name), len(spoilt)

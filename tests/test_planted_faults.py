@@ -5,9 +5,8 @@ import pytest
 from support import geotags, noise, save, save_stack
 
 import imgops
-from imgops.comparison import differences, metrics, ssim
-from imgops.comparison import operands as sides
-from imgops.kernels import on_numpy
+from imgops.comparison import differences, formulas, metrics, ssim
+from imgops.kernels import numpy_backend
 from imgops.ops import statistics
 from imgops.ops import weights as masks
 from imgops.ops.normalize import flatfield, lcn, lrn, percentiles
@@ -19,7 +18,7 @@ A, B = noise((12, 14, 3)), noise((12, 14, 3), seed=1)
 
 @pytest.fixture(autouse=True)
 def fresh_formulas():
-    caches = compute._program, sides.sides_of
+    caches = compute._build_kernel, formulas.formulas_for
     for cache in caches:
         cache.cache_clear()
     yield
@@ -57,8 +56,8 @@ STEPS = {
     "less": ("subtract", (A, B), {}),  # which only counts what is clipped
     "not_equal": ("add", (X, Y), {"dtype": "uint8"}),  # likewise
     "any": ("compare", (A, B), {"op": "gt", "reduce": "any"}),
-    "spread": ("multiply", (A, B[..., :1]), {"mask": True}),
-    "channels": ("add", (noise((3, 3, 4)), 1), {"alpha_channel": "keep"}),
+    "broadcast": ("multiply", (A, B[..., :1]), {"mask": True}),
+    "slice": ("add", (noise((3, 3, 4)), 1), {"alpha_channel": "keep"}),
     "concat": ("add", (noise((3, 3, 4)), 1), {"alpha_channel": "keep"}),
     "bits": ("verdict", (X, Y), {"tolerance": "0ulp", "metrics": "ulp"}),
     **{name: ("absdiff", (X, Y), {"activation": name}) for name in ("tanh", "sqrt")},
@@ -68,7 +67,7 @@ STEPS = {
 
 @pytest.mark.parametrize("op", STEPS)
 def test_a_faulty_step(op, monkeypatch):
-    def faulty(step, args, real=on_numpy._function):
+    def faulty(step, args, real=numpy_backend._step_function):
         function = real(step, args)
 
         def spoilt(*arrays, out):
@@ -78,7 +77,7 @@ def test_a_faulty_step(op, monkeypatch):
         return spoilt if step.op == op else function
 
     verb, operands, options = STEPS[op]
-    monkeypatch.setattr(on_numpy, "_function", faulty)
+    monkeypatch.setattr(numpy_backend, "_step_function", faulty)
     caught(verb, *operands, **options)
 
 
@@ -86,7 +85,7 @@ def test_a_faulty_step(op, monkeypatch):
     "options", [{}, {"percentile": (5, 95)}, *({"method": method} for method in ("zscore", "l1", "l2", "max"))]
 )
 def test_statistics_that_miss_samples(options, monkeypatch):
-    spoil(monkeypatch, statistics, "in_groups", lambda rows: rows[:, 3:])
+    spoil(monkeypatch, statistics, "rows_by_group", lambda rows: rows[:, 3:])
     a = X.copy()
     a[0, 0] = 99
     caught("normalize", a, **options)
@@ -97,9 +96,9 @@ def test_statistics_that_miss_samples(options, monkeypatch):
     [
         (statistics.Ranges, {}),
         (statistics.Moments, {"method": "zscore"}),
-        (lcn.Deviations, {"method": "lcn"}),
+        (lcn.DeviationSums, {"method": "lcn"}),
         (percentiles.Histograms, {"percentile": (5, 95)}),
-        (flatfield.Gains, {"method": "flatfield", "flat": np.abs(Y) + 1}),
+        (flatfield.GainSums, {"method": "flatfield", "flat": np.abs(Y) + 1}),
     ],
 )
 def test_a_merge_that_drops_a_tally(tally, options, monkeypatch, tiny_bands):
@@ -120,18 +119,18 @@ def test_a_wrong_figure_of_a_verdict(figure, monkeypatch):
     def changed(tally):
         return tally._replace(**{figure: (0, 0, 1, 1) if figure == "box" else getattr(tally, figure) - 1})
 
-    spoil(monkeypatch, differences.DifferenceProbe, "accumulate", changed)
+    spoil(monkeypatch, differences.DifferenceMeasurement, "accumulate", changed)
     caught("verdict", noise((4, 4, 4)), noise((4, 4, 4), seed=1), alpha_channel="keep")
 
 
 @pytest.mark.parametrize(
     ("owner", "function", "metric"),
     [
-        (metrics.Metrics, "_products", "sqnr"),
-        (metrics.Metrics, "_products", "cosine"),
-        (metrics.Metrics, "_ulps", "ulp"),
-        (metrics.Metrics, "_reach", "psnr"),
-        (ssim.SsimProbe, "accumulate", "ssim"),
+        (metrics.MetricCalculator, "_sum_products", "sqnr"),
+        (metrics.MetricCalculator, "_sum_products", "cosine"),
+        (metrics.MetricCalculator, "_largest_ulps", "ulp"),
+        (metrics.MetricCalculator, "_largest_magnitude", "psnr"),
+        (ssim.SsimMeasurement, "accumulate", "ssim"),
     ],
 )
 def test_a_wrong_metric(owner, function, metric, monkeypatch):
@@ -140,7 +139,7 @@ def test_a_wrong_metric(owner, function, metric, monkeypatch):
 
 
 def test_a_mask_taken_for_a_silhouette(monkeypatch):
-    spoil(monkeypatch, masks.LookProbe, "accumulate", lambda look: look._replace(on=False))
+    spoil(monkeypatch, masks.MaskSummaryMeasurement, "accumulate", lambda look: look._replace(is_on_anywhere=False))
     mask = np.uint8([[[0, 255], [9, 255], [9, 0]]])
     caught("multiply", np.uint8([[[1], [2], [3]]]), mask, mask=True, alpha_channel="keep")
 
@@ -149,7 +148,7 @@ def test_pages_selected_or_spread_wrongly(monkeypatch):
     save_stack("a.tif", noise((3, 2, 4, 5)), "TZ")
     spoil(monkeypatch, selection, "page_numbers", lambda pages: pages[::-1])
     caught("add", "a.tif", 1, select="t=1:3")
-    monkeypatch.setattr("imgops.engine.band_reader.page_numbers", lambda *_: [5, 4, 3, 2, 1, 0])
+    monkeypatch.setattr("imgops.engine.bands.page_numbers", lambda *_: [5, 4, 3, 2, 1, 0])
     caught("add", "a.tif", 1)
 
 

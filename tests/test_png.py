@@ -24,8 +24,8 @@ import imgops
 from imgops.core.options import ReadOptions
 from imgops.engine import bands
 from imgops.io.formats.png import chunks, reader, writer
-from imgops.io.formats.png.intact import pixels_if_intact
-from imgops.io.formats.shared.request import ReadRequest
+from imgops.io.formats.png.intact import count_pixels_if_intact
+from imgops.io.formats.shared.reading import ReadRequest
 
 u8 = np.uint8
 LAYOUTS = [(0, 1, depth) for depth in (1, 2, 4, 8, 16)] + [
@@ -116,7 +116,7 @@ def test_opaque_alpha_is_known_from_the_filtered_rows(kind, channels, dtype):
             samples[(*place, -1)] -= 1
         data = imagecodecs.png_encode(samples, filter=imagecodecs.PNG.FILTER[kind])
         source = reader.open_source(ReadRequest(io.BytesIO(data), "x.png", "png", ReadOptions()))
-        assert source.known_opaque() == (place is None)
+        assert source.is_known_opaque() == (place is None)
 
 
 def test_closing_a_source_ends_its_thread():
@@ -140,7 +140,7 @@ def test_interlaced_pictures_decode_as_libpng_does(layout, width, height, seed):
         stream += filtered.tobytes()
     data = png_file(width, height, depth, colour_type, stream, interlaced=True)
     same(read_bytes(data), imagecodecs.png_decode(data))
-    assert pixels_if_intact(data) == width * height
+    assert count_pixels_if_intact(data) == width * height
 
 
 def spoilt(data, name):
@@ -171,7 +171,7 @@ def test_a_file_is_read_without_its_end_or_a_chunk_that_decides_nothing():
 def test_damage_to_a_chunk_that_decides_the_samples(data):
     with pytest.raises(imgops.ReadError, match="damaged"):
         read_bytes(data)
-    assert pixels_if_intact(data) is None
+    assert count_pixels_if_intact(data) is None
 
 
 def test_apples_variant_is_not_called_damaged():
@@ -181,9 +181,9 @@ def test_apples_variant_is_not_called_damaged():
 
 def test_a_sound_file_is_known_without_numpy():
     large = imagecodecs.png_encode(noise((600, 600)), 1)
-    assert [pixels_if_intact(data) for data in (FULL, large)] == [140, 360000]
+    assert [count_pixels_if_intact(data) for data in (FULL, large)] == [140, 360000]
     last_chunk = large.rindex(b"IDAT") - 4
-    assert not any(map(pixels_if_intact, (large[:last_chunk], large[:-99], spoilt(large, b"IDAT"), b"")))
+    assert not any(map(count_pixels_if_intact, (large[:last_chunk], large[:-99], spoilt(large, b"IDAT"), b"")))
     code = "import sys, imgops.io.formats.png.intact; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
@@ -194,9 +194,11 @@ def test_a_photograph_takes_the_fixed_code_and_reads_back(channels, monkeypatch)
     samples, pieces, by_fixed_code = (
         u8(steps[0].cumsum(axis=0) + steps[1, :1].cumsum(axis=1)),
         [],
-        writer._by_fixed_code,
+        writer._deflate_with_fixed_code,
     )
-    monkeypatch.setattr(writer, "_by_fixed_code", lambda *given: pieces.append(by_fixed_code(*given)) or pieces[-1])
+    monkeypatch.setattr(
+        writer, "_deflate_with_fixed_code", lambda *given: pieces.append(by_fixed_code(*given)) or pieces[-1]
+    )
     imgops.write("x.png", samples)
     assert pieces[0]
     same(np.atleast_3d(imagecodecs.png_decode(Path("x.png").read_bytes())), samples)
@@ -248,7 +250,7 @@ def with_wrong_adler():
 def test_faults_behind_good_checksums(data):
     with pytest.raises(imgops.ReadError, match="damaged"):
         read_bytes(data)
-    assert b"PLTE" in data or pixels_if_intact(data) is None
+    assert b"PLTE" in data or count_pixels_if_intact(data) is None
 
 
 @given(st.lists(st.sampled_from([0, 1, 7, 7, 7, 40]), max_size=40), st.sampled_from([30, 100, 1 << 20]), st.data())
@@ -263,7 +265,7 @@ def test_pixels_in_many_chunks_are_joined_and_each_chunk_is_checked(lengths, bat
     flipped = pixels[:at] + bytes([pixels[at] ^ 1]) + pixels[at + 1 :]
     with mock.patch.object(chunks, "_BATCH_BYTES", batch):
         same(read_bytes(start + pixels + end), samples)
-        assert pixels_if_intact(start + flipped + end) is None
+        assert count_pixels_if_intact(start + flipped + end) is None
         with pytest.raises(imgops.ReadError):
             read_bytes(start + flipped + end)
 

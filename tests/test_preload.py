@@ -65,13 +65,15 @@ def test_a_loop_does_not_fuse_a_product_into_a_sum(only_loops):
 
 
 def test_a_loop_that_fails_the_trial_is_not_used(monkeypatch):
-    loop_source = pytest.importorskip("imgops.kernels.on_numba", exc_type=ImportError).loop_source
-    monkeypatch.setattr("imgops.kernels.on_numba.loop_source", lambda *x: loop_source(*x).replace("maximum", "minimum"))
+    loop_source = pytest.importorskip("imgops.kernels.numba_backend", exc_type=ImportError).loop_source
+    monkeypatch.setattr(
+        "imgops.kernels.numba_backend.loop_source", lambda *x: loop_source(*x).replace("maximum", "minimum")
+    )
     same(imgops.preload("absdiff", A, B)(A, B), GAP)
 
 
 def test_it_works_without_numba(monkeypatch):
-    monkeypatch.delitem(sys.modules, "imgops.kernels.on_numba", raising=False)
+    monkeypatch.delitem(sys.modules, "imgops.kernels.numba_backend", raising=False)
     monkeypatch.setitem(sys.modules, "numba", None)
     same(imgops.preload("absdiff", A, B)(A, B), GAP)
 

@@ -16,7 +16,7 @@ from imgops.commands.compute import ComputeRun
 from imgops.commands.registry import COMMANDS
 from imgops.core.options import Options
 from imgops.io import publish
-from imgops.io.publish import Output, publishing
+from imgops.io.publish import Output, open_output
 
 
 @pytest.mark.parametrize("has_links", [True, False])
@@ -24,7 +24,7 @@ def test_where_files_cannot_be_nameless(has_links, monkeypatch):
     def no_links(*arguments):
         raise PermissionError
 
-    monkeypatch.setattr(publish, "_NAMELESS", False)
+    monkeypatch.setattr(publish, "_HAS_NAMELESS_FILES", False)
     if not has_links:
         monkeypatch.setattr(os, "link", no_links)
     imgops.write("x.png", noise())
@@ -56,7 +56,7 @@ def test_a_file_that_appears_just_before_the_result_is_an_error_and_stays(monkey
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux reserves space")
 def test_space_is_reserved_without_growing_the_file():
-    with publishing(Output("x", os.path.abspath("x")), least_size=4 << 20) as file:
+    with open_output(Output("x", os.path.abspath("x")), least_size=4 << 20) as file:
         reserved = os.fstat(file.fileno()).st_blocks * 512
         file.write(b"short")
     assert Path("x").read_bytes() == b"short"
@@ -68,7 +68,7 @@ def test_space_is_reserved_without_growing_the_file():
 def test_a_missing_drive_ends_the_search_for_a_folder(monkeypatch):
     windows = SimpleNamespace(dirname=ntpath.dirname, lexists=lambda path: False)
     monkeypatch.setattr(publish, "os", SimpleNamespace(path=windows))
-    assert publish.nearest_folder(r"Q:\results\x.png") == "Q:\\"
+    assert publish.nearest_existing_folder(r"Q:\results\x.png") == "Q:\\"
 
 
 def test_a_drive_without_inodes(monkeypatch):
@@ -110,7 +110,7 @@ def test_a_containers_limits(name, monkeypatch):
     for path, text in {"membership": membership, **limits}.items():
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(text)
-    monkeypatch.setattr(resources, "_MEMBERSHIP", "membership")
-    monkeypatch.setattr(resources, "_GROUPS", ".")
+    monkeypatch.setattr(resources, "_CGROUP_MEMBERSHIP_FILE", "membership")
+    monkeypatch.setattr(resources, "_CGROUP_ROOT", ".")
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64), raising=False)
     assert (resources.usable_cores.__wrapped__(), resources.free_memory()) == (2, 1000)

@@ -17,7 +17,7 @@ from imgops.core.options import Options
 from imgops.core.results import Result, Sample, Verdict
 from imgops.report import jsonl, junit, markdown, text
 from imgops.report.cases import Case, distinct_titles
-from imgops.report.metrics import metric_table
+from imgops.report.metric_table import metric_table_lines
 
 HOSTILE = "<img src=x onerror=alert(1)>&\x01'\".png" if os.name == "posix" else "&amp;'.png"
 
@@ -44,7 +44,7 @@ def layers(*sqnrs):
     ],
 )
 def test_a_share_never_rounds_to_all_or_nothing(differing, pixels, shown):
-    assert text.share(Verdict(False, pixels, differing)) == shown
+    assert text.format_percentage(Verdict(False, pixels, differing)) == shown
 
 
 def test_a_tensor_counts_samples_and_shows_real_values():
@@ -56,13 +56,13 @@ def test_a_tensor_counts_samples_and_shows_real_values():
         "largest difference 0.625 at index [0, 9, 0, 1]: A is 0.5, B is -3 (real 1.125)",
         "MAE 0.25, RMSE 0.5, PSNR 20.00 dB, SQNR 17.50 dB, cosine 0.999999, SSIM has no value",
     ]
-    assert jsonl.record_of(result, False)["worst"] == {"index": (0, 9, 0, 1), "a": 0.5, "b": -3, "real_b": 1.125}
+    assert jsonl.result_record(result, False)["worst"] == {"index": (0, 9, 0, 1), "a": 0.5, "b": -3, "real_b": 1.125}
 
 
 def test_a_place_has_its_axes_channel_and_part():
     worst = Sample(3, 4, 1, (2, 0), 7, 8, axes=("t", "z"), channel_name="GFP", part="SCI")
-    assert text.place(worst) == "x=3, y=4, channel GFP, t=2, z=0, part SCI"
-    record = jsonl.record_of(judged(worst=worst), False)["worst"]
+    assert text.format_position(worst) == "x=3, y=4, channel GFP, t=2, z=0, part SCI"
+    record = jsonl.result_record(judged(worst=worst), False)["worst"]
     assert record.items() >= {"axes": {"t": 2, "z": 0}, "channel": 1, "channel_name": "GFP", "part": "SCI"}.items()
 
 
@@ -76,30 +76,30 @@ def test_a_forgiven_pixels_difference_is_not_given_another_pixels_place():
 
 def test_json_has_what_was_asked_for_and_no_infinity():
     record = json.loads(
-        jsonl.line(jsonl.record_of(judged(sqnr=inf, ulp=3, metrics=("sqnr", "ulp"), forgiven=0), False))
+        jsonl.to_json_line(jsonl.result_record(judged(sqnr=inf, ulp=3, metrics=("sqnr", "ulp"), forgiven=0), False))
     )
     assert (record["sqnr"], record["ulp"], record["forgiven"]) == (None, 3, 0)
-    assert not {"ssim", "forgiven"} & jsonl.record_of(judged(), False).keys()
+    assert not {"ssim", "forgiven"} & jsonl.result_record(judged(), False).keys()
 
 
 def test_the_table_points_at_the_bad_layer():
-    assert metric_table(layers(42.0, 17.5, 36.5)) == [
+    assert metric_table_lines(layers(42.0, 17.5, 36.5)) == [
         "pair   SQNR dB",
         "conv1    42.00",
         "conv2    17.50  <- worst SQNR",
         "conv3    36.50",
         "mean     32.00",
     ]
-    assert metric_table([("x", judged())]) == []
+    assert metric_table_lines([("x", judged())]) == []
 
 
 def test_no_value_is_worst_and_the_mean_says_what_it_is_of():
-    table = metric_table(layers(inf, 10.0, None, 30.0))
+    table = metric_table_lines(layers(inf, 10.0, None, 30.0))
     assert "worst" in table[3] and table[5].split() == ["mean", "20.00"] and "2 finite" in table[6]
 
 
 def test_a_long_table_keeps_its_worst_pairs():
-    table = metric_table(layers(*map(float, range(300, 0, -1))))
+    table = metric_table_lines(layers(*map(float, range(300, 0, -1))))
     assert len(table) == 103 and table[1].startswith("conv201") and "worst 100 of 300" in table[-1]
     assert table[-2].split() == ["mean", "150.50"]
 

@@ -18,17 +18,17 @@ from support_science import header_of, samples_of, samples_of_source
 
 import imgops
 from imgops.core.inputs import InputFile
-from imgops.core.option_values import RawFormat
+from imgops.core.option_types import RawFormat
 from imgops.core.options import ReadOptions
 from imgops.io import formats
-from imgops.io.formats.shared.regions import SharedFile
-from imgops.io.formats.tensors import container, npz
+from imgops.io.formats.shared.file_arrays import SharedFile
+from imgops.io.formats.tensors import npz, storage
 
 X = noise((2, 3, 4), "float32")
 
 
 def members(name):
-    return formats.members(InputFile(name, name))
+    return formats.list_tensor_keys(InputFile(name, name))
 
 
 def save_container(name, **tensors):
@@ -140,9 +140,9 @@ def test_a_key_that_is_no_safe_path_is_refused_only_as_the_name_of_an_output(key
 
 
 def test_an_index_is_read_once_for_all_tensors_and_anew_after_a_change(monkeypatch):
-    monkeypatch.setattr(container, "_SETTLED_SECONDS", -1)
-    reads, read = [], npz._entries
-    monkeypatch.setattr(npz, "_entries", lambda request: reads.append(1) or read(request))
+    monkeypatch.setattr(storage, "_SETTLED_SECONDS", -1)
+    reads, read = [], npz._read_index
+    monkeypatch.setattr(npz, "_read_index", lambda request: reads.append(1) or read(request))
     np.savez("x.npz", a=X, b=X)
     for key in members("x.npz"):
         same(samples_of("x.npz", member=key), X)

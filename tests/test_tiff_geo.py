@@ -16,9 +16,9 @@ from support_tiff import GRID, gdal_write, header_of, rewrite, view
 
 import imgops
 from imgops.core.header import Grid, Placement
-from imgops.io.find_sidecars import find_sidecars, has_sidecar
-from imgops.io.formats.tiff.crs import name_of
-from imgops.io.formats.tiff.geo import geotiff_meaning
+from imgops.io.formats.tiff.metadata import add_geojp2_metadata
+from imgops.io.geo.crs import crs_name
+from imgops.io.geo.find_sidecars import find_sidecars, has_sidecar
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 u8 = np.uint8
@@ -42,7 +42,7 @@ def in_one_system(a, b):
 
 
 def name_of_system(name, **options):
-    return name_of(header_of(name).spec.place.grid.keys, **options)
+    return crs_name(header_of(name).spec.place.grid.keys, **options)
 
 
 def png_in(name, system, attributes=""):
@@ -497,7 +497,7 @@ def test_a_mask_file_in_any_case(name):
 
 
 def test_upper_case_is_found_at_once_and_in_a_folder_too_large_to_list(monkeypatch):
-    monkeypatch.setattr("imgops.io.find_sidecars._MOST_LISTED", 1)
+    monkeypatch.setattr("imgops.io.geo.find_sidecars._MOST_LISTED", 1)
     for name in "ab":
         save(f"{name}.png", GREY[0])
     assert not has_sidecar("a.png")
@@ -631,7 +631,7 @@ def test_a_missing_colour_beside_a_png_is_a_mask():
 def test_a_geojp2_box():
     gdal_write("box.tif", GREY[:, :1, :1], nodata=3)
     save("a.png", noise((4, 6, 3)))
-    spec = geotiff_meaning(header_of("a.png"), Path("box.tif").read_bytes()).spec
+    spec = add_geojp2_metadata(header_of("a.png"), Path("box.tif").read_bytes()).spec
     assert (spec.shape, spec.nodata, spec.scaling.scales) == ((1, 4, 6, 3), 3, (1, 1, 1))
     assert spec.place.grid.transform == TRANSFORM
 

@@ -287,7 +287,7 @@ def test_slices_that_are_named_so_are_no_colours(slices, options):
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 def test_a_hyperstack_streams(monkeypatch, compression):
-    monkeypatch.setattr("imgops.io.formats.tiff.spool._IN_MEMORY_BYTES", 1 << 20)
+    monkeypatch.setattr("imgops.io.formats.tiff.writer._SPOOL_MEMORY_BYTES", 1 << 20)
     planes = noise((3, 2, 3000, 2000))
     stack("a.tif", planes, "CT")
     tracemalloc.start()

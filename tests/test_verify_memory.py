@@ -11,8 +11,8 @@ import pytest
 from support import load, noise, refused, same, save
 
 import imgops
-from imgops.io.formats.shared import temporary
-from imgops.verify import reduction
+from imgops.io.formats.shared import file_arrays
+from imgops.verify import combine
 
 
 def with_peak_megabytes(function, *arguments, **options):
@@ -27,7 +27,7 @@ def with_peak_megabytes(function, *arguments, **options):
 @pytest.fixture
 def on_disk(monkeypatch):
     """Put every array that may go into a temporary file into one, and forbid mapping it."""
-    monkeypatch.setattr(temporary, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(file_arrays, "IN_MEMORY_BYTES", 0)
     monkeypatch.setattr("mmap.mmap", None)
 
 
@@ -47,7 +47,7 @@ REDUCTIONS = {
 )
 def test_frames_are_verified_through_temporary_files(method, sigma_clip, dtype, on_disk, monkeypatch):
     for name, samples in {"_BAND_SAMPLES": 3, "_READ_SAMPLES": 130, "_SORTED_SAMPLES": 20}.items():
-        monkeypatch.setattr(reduction, name, samples)
+        monkeypatch.setattr(combine, name, samples)
     stack = (noise((7, 3, 5, 4)) % 16).astype(dtype)
     stack[0, 1] = 250  # which is 20 deviations away in some samples
     if dtype == "float32":
@@ -75,8 +75,8 @@ def test_more_frames_than_8_bits_can_count():
 
 @pytest.mark.parametrize("options", [{"method": "median"}, {"sigma_clip": 3}])
 def test_a_stack_on_disk_is_not_held_whole(options, on_disk, monkeypatch):
-    monkeypatch.setattr(reduction, "_READ_SAMPLES", 1 << 19)
-    monkeypatch.setattr(reduction, "_SORTED_SAMPLES", 1 << 16)
+    monkeypatch.setattr(combine, "_READ_SAMPLES", 1 << 19)
+    monkeypatch.setattr(combine, "_SORTED_SAMPLES", 1 << 16)
     stack = np.broadcast_to(np.arange(101.0).reshape(-1, 1, 1), (101, 256, 256))  # 50 MB, if it were copied
     result, peak = with_peak_megabytes(imgops.combine, stack, verify=True, jobs=1, **options)
     assert (result == 50).all() and peak < 45
@@ -99,11 +99,11 @@ def test_a_temporary_file_that_cannot_grow_is_one_message(words, side, monkeypat
     save("frame.tif", save("stack.tif", noise((5, side, side, 1)) | 1)[0])
     # The core's own float64 flat still fits in memory, so only the verifier needs a file.
     start = (
-        "import imgops.verify.reduction as verifier, imgops.io.formats.shared.temporary as temporary, runpy\n"
+        "import imgops.verify.combine as verifier, imgops.io.formats.shared.file_arrays as temporary, runpy\n"
         "def on_disk(*arguments):\n"
         "    temporary.IN_MEMORY_BYTES = 0\n"
-        "    return temporary.Temporary(*arguments)\n"
-        "verifier.Temporary = on_disk\n"
+        "    return temporary.TemporaryArray(*arguments)\n"
+        "verifier.TemporaryArray = on_disk\n"
         "runpy.run_module('imgops', run_name='__main__')"
     )
     monkeypatch.setattr("support.IMGOPS", [sys.executable, "-c", start])

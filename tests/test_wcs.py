@@ -15,7 +15,7 @@ from support_science import fits_result, save_extensions, save_fits, sky
 
 import imgops
 from imgops.core.wcs import largest_shift
-from imgops.io.formats.fits.cards import card
+from imgops.io.formats.fits.cards import build_card
 from imgops.io.formats.fits.wcs import celestial_wcs
 
 SIP = {"CTYPE1": "RA---TAN-SIP", "CTYPE2": "DEC--TAN-SIP", "A_ORDER": 2, "B_ORDER": 2}
@@ -29,7 +29,7 @@ def by_astropy(cards, key=" "):
 
 
 def by_imgops(cards):
-    return celestial_wcs([card(keyword, value) for keyword, value in cards.items()])
+    return celestial_wcs([build_card(keyword, value) for keyword, value in cards.items()])
 
 
 def linear_cards(spelling, across, up, angle):

@@ -1,4 +1,8 @@
-"""The Python functions that return an array or a verdict."""
+"""The Python functions that return an array or a verdict.
+
+For small numpy arrays, planning takes longer than computing. So their prepared calls are cached by shape, type and
+keywords.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -7,8 +11,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from imgops.api.calls import ImageLike, ImageOrNumber, make_call, open_call
-from imgops.api.docstrings import with_keywords
+from imgops.api.calls import ImageLike, ImageOrNumber, make_call, open_call, with_keywords
 from imgops.commands.command import Command
 from imgops.commands.registry import COMMANDS
 from imgops.core.arrays import Array
@@ -21,7 +24,7 @@ from imgops.core.keywords import (
     NormalizeKeywords,
     VerdictKeywords,
 )
-from imgops.core.option_values import PathLike
+from imgops.core.option_types import PathLike
 from imgops.core.results import Verdict
 from imgops.devices.denormals import keeping_denormals
 from imgops.errors import UsageError
@@ -34,8 +37,8 @@ _HASHABLE_KEYWORD_TYPES = {bool, int, float, str}
 @keeping_denormals
 def _compute(command: Command, arguments: Sequence[Any], out: Array | None, keywords: Mapping[str, Any]) -> Array:
     """Return the result of a command as an array."""
-    if prepared := _prepared_if_small(command, arguments, keywords):
-        arrays = [each for each in arguments if type(each) is np.ndarray]
+    if prepared := _prepare_if_small(command, arguments, keywords):
+        arrays = [argument for argument in arguments if type(argument) is np.ndarray]
         if out is None or prepared.accepts(arrays, out):
             return prepared.run(arrays, out)
     with ExitStack() as files:
@@ -43,18 +46,18 @@ def _compute(command: Command, arguments: Sequence[Any], out: Array | None, keyw
         return compute_array(open_call(call, files), call.settings, out)
 
 
-def _prepared_if_small(command: Command, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> PreparedCall | None:
-    """Return the prepared call for these very operands, if they are so small that planning would take most time."""
+def _prepare_if_small(command: Command, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> PreparedCall | None:
+    """Return the cached prepared call for these operands if they are small arrays and numbers, or else None."""
     kinds: list[Any] = []
-    for each in arguments:
-        if type(each) is np.ndarray and 0 < each.size <= MOST_SAMPLES_FOR_NUMPY:
-            kinds.append((each.shape, each.dtype))
-        elif type(each) in (int, float):
-            kinds.append(each)
+    for argument in arguments:
+        if type(argument) is np.ndarray and 0 < argument.size <= MOST_SAMPLES_FOR_NUMPY:
+            kinds.append((argument.shape, argument.dtype))
+        elif type(argument) in (int, float):
+            kinds.append(argument)
         else:
             return None
-    names_files = "quant_axis" in keywords  # the files of scales may have changed since the last call
-    if names_files or not _HASHABLE_KEYWORD_TYPES.issuperset(map(type, keywords.values())):
+    may_name_files = "quant_axis" in keywords  # the files of scales may have changed since the last call
+    if may_name_files or not _HASHABLE_KEYWORD_TYPES.issuperset(map(type, keywords.values())):
         return None
     return _prepare_once(command, *kinds, **keywords)
 
@@ -63,7 +66,7 @@ def _prepared_if_small(command: Command, arguments: Sequence[Any], keywords: Map
 def _prepare_once(command: Command, /, *kinds: Any, **keywords: Any) -> PreparedCall | None:
     """Prepare a call for operands that are each given as a number, or as an array's shape and type."""
     examples = [np.zeros(*kind) if isinstance(kind, tuple) else kind for kind in kinds]
-    arrays = [each for each in examples if isinstance(each, np.ndarray)]
+    arrays = [example for example in examples if isinstance(example, np.ndarray)]
     with ExitStack() as files:
         call = make_call(command, examples, keywords, files)
         return prepare_call(open_call(call, files), arrays, call.settings)
@@ -362,13 +365,13 @@ def verdict(
     >>> result.equal, result.differing, result.max
     (False, 1, 9)
     """
-    from imgops.comparison.verdict import judge
+    from imgops.comparison.verdict import compare_operands
 
     with ExitStack() as files:
         call = make_call(COMMANDS["verdict"], (a, b), options, files)
         context = open_call(call, files)
         if highlight is None:
-            return judge(context, call.settings)
+            return compare_operands(context, call.settings)
 
         from imgops.api.files import claim_output
         from imgops.report.images.highlight import write_highlight
@@ -376,8 +379,8 @@ def verdict(
         output = claim_output(highlight, context.operands, overwrite=False)
         if not output.name.lower().endswith(".png"):
             raise UsageError(f"{output.name}: a highlight is a PNG; end the name in .png")
-        context = context.for_several_passes(call.settings.threads)
-        result = judge(context, call.settings)
+        context = context.cache_sources(call.settings.threads)
+        result = compare_operands(context, call.settings)
         if not result.equal:
             write_highlight(context, result, output, None)
         return result

@@ -1,35 +1,45 @@
-"""What every Python function does with its arguments: it checks the keywords and converts the operands."""
+"""What all the Python functions share: checking and documenting their keywords, and converting their operands.
+
+`make_call` turns a function's arguments into a `Call`, and `open_call` opens that as a job. The keywords come from the
+declarations in `core.keywords`, which the command line's options and help use too.
+"""
 
 import numbers
 import os
+import re
+import textwrap
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import ExitStack, closing
 from fractions import Fraction
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from imgops.commands import option_checks
 from imgops.commands.command import Command
-from imgops.core import option_values
+from imgops.core import option_parsers
 from imgops.core.arrays import Array
 from imgops.core.cache import Cache
 from imgops.core.inputs import Constant, FrameSet, InputFile
-from imgops.core.keywords import RunKeywords, declared_options, flag
-from imgops.core.option_values import Numbers, PathLike
+from imgops.core.keywords import Option, RunKeywords, declared_options, flag, shown_default
+from imgops.core.option_types import NumbersLike, PathLike
 from imgops.core.options import Options
 from imgops.core.source import Source
 from imgops.devices import HOST, device_of
 from imgops.engine.bands import PassSettings
 from imgops.errors import UsageError
 from imgops.io import listing
+from imgops.io.listing import resolve_option_files
 from imgops.io.memory import memory_source
-from imgops.io.option_files import with_files
-from imgops.pipeline.context import JobContext
-from imgops.pipeline.device import require_one_device
+from imgops.pipeline.context import JobContext, require_one_device
 from imgops.pipeline.run import open_job
 from imgops.resources import usable_cores
+
+F = TypeVar("F", bound=Callable[..., object])
+
+_DOCSTRING_WIDTH = 76
 
 
 class PillowImage(Protocol):
@@ -39,7 +49,7 @@ class PillowImage(Protocol):
 
 
 ImageLike = Array | PathLike | PillowImage | bytes | BinaryIO
-ImageOrNumber = ImageLike | Numbers
+ImageOrNumber = ImageLike | NumbersLike
 
 
 class Call(NamedTuple):
@@ -55,14 +65,27 @@ class Call(NamedTuple):
         return PassSettings(self.options.jobs or usable_cores())
 
 
-def refuse_other_keywords(keywords: Mapping[str, Any], allowed: type) -> None:
-    """Raise for a keyword that is not in this class of `core.keywords`."""
-    for name in keywords:
-        if name in declared_options(allowed):
-            continue
-        if name in declared_options(RunKeywords):
-            raise UsageError(f"{name}= ({flag(name)}) does not apply to this function")
-        raise UsageError(f"there is no option {name}=")
+def make_call(command: Command, arguments: Sequence[Any], keywords: Mapping[str, Any], temporaries: ExitStack) -> Call:
+    """Check and convert a function's arguments. `temporaries` keeps the copies that are made of pipes."""
+    options = parse_keywords(command, keywords)
+    match command.operands:
+        case "formula":
+            return _make_formula_call(command, arguments[0], arguments[1], options)
+        case "frames":
+            return Call(command, options, [_as_frame_set(arguments[0], options, temporaries)])
+    return Call(command, options, _convert_a_and_b(arguments, options))
+
+
+def open_call(call: Call, files: ExitStack) -> JobContext:
+    """Open the call's inputs and return its job's context. They stay open until `files` is closed."""
+    require_one_device(call.operands, call.options)
+    cache = files.enter_context(closing(Cache()))
+    return open_job(
+        call.command.operation(call.options), resolve_option_files(call.options, files), call.operands, files, cache
+    )
+
+
+# Keywords
 
 
 def parse_keywords(command: Command, keywords: Mapping[str, Any]) -> Options:
@@ -74,104 +97,142 @@ def parse_keywords(command: Command, keywords: Mapping[str, Any]) -> Options:
     return options
 
 
+def refuse_other_keywords(keywords: Mapping[str, Any], allowed: type) -> None:
+    """Raise a UsageError for a keyword that is not in `allowed`, a class of `core.keywords`."""
+    for name in keywords:
+        if name in declared_options(allowed):
+            continue
+        if name in declared_options(RunKeywords):
+            raise UsageError(f"{name}= ({flag(name)}) does not apply to this function")
+        raise UsageError(f"there is no option {name}=")
+
+
+def with_keywords(keywords: type) -> Callable[[F], F]:
+    """Return a decorator that replaces the line "**options" in a docstring with an entry for each keyword."""
+
+    def decorate(function: F) -> F:
+        if function.__doc__:  # python -OO drops it
+            before, after = function.__doc__.split("**options\n")
+            indent = before[before.rindex("\n") + 1 :]
+            entries = "\n".join(_document_keyword(name, option) for name, option in declared_options(keywords).items())
+            function.__doc__ = before + entries.replace("\n", "\n" + indent) + "\n" + after
+        return function
+
+    return decorate
+
+
+@cache
+def _document_keyword(name: str, option: Option) -> str:
+    """Return the lines that describe one keyword, in numpy's style. Flags in its help are respelled as keywords."""
+    heading = f"{name} : {option.metavar or 'bool'}"
+    default = shown_default(name, option)
+    if default is not None:
+        heading += f", default {default}"
+
+    text = re.sub(r"--([a-z-]+)", lambda match: f"`{match[1].replace('-', '_')}`", option.help)
+    text = text.replace("Repeatable.", "A list gives several.")
+    lines = textwrap.wrap(text, _DOCSTRING_WIDTH) if len(text) > _DOCSTRING_WIDTH else [text]
+    return "\n    ".join([heading, *lines])
+
+
+# Operands
+
+
 def as_number(value: Any) -> Constant | None:
-    """An operand as numbers, if it is a scalar, a flat sequence of them or their text. An array never is."""
+    """Return the operand as numbers if it is a scalar, a flat sequence of scalars or their text, and otherwise None.
+
+    An array never counts as numbers.
+    """
     if type(value) is np.ndarray:
         return None
     if isinstance(value, str):
-        return listing.as_number(value)
+        return listing.parse_constant(value)
     scalars = value if isinstance(value, tuple | list) else [value]
-    if not scalars or not all(isinstance(each, numbers.Number | str) for each in scalars):
+    if not scalars or not all(isinstance(scalar, numbers.Number | str) for scalar in scalars):
         return None
     try:
-        return Constant(option_values.operand_numbers(scalars))
+        return Constant(option_parsers.parse_operand_numbers(scalars))
     except ValueError as error:
         raise UsageError(f"the operand {value!r}: {error}") from None
 
 
 def as_path(value: Any) -> str:
+    """Return a path as a string. Raise a UsageError if the value is not a valid path."""
     try:
-        return option_values.path(value)
+        return option_parsers.parse_path(value)
     except ValueError as error:
         raise UsageError(f"{value!r}: {error}") from None
 
 
-def as_origin(value: Any, name: str, options: Options) -> InputFile | Source:
+def as_input(value: Any, name: str, options: Options) -> InputFile | Source:
+    """Return the file that a path names, or a source for an image in memory, which messages will call `name`."""
     if type(value) is not np.ndarray:
         if isinstance(value, str | os.PathLike):
-            return listing.named_input(as_path(value))
+            return listing.parse_input_name(as_path(value))
         if isinstance(value, int | float | Fraction) or value is None:
             raise UsageError(f"{name} is {value!r}, but must be an array, a path or a Pillow image")
     return memory_source(value, name, options.for_reading())
 
 
-def _a_and_b(arguments: Sequence[Any], options: Options) -> list[InputFile | Source | Constant]:
-    """Convert A, and B if there is one."""
-    operands: list[InputFile | Source | Constant] = [as_origin(arguments[0], "A", options)]
+def _convert_a_and_b(arguments: Sequence[Any], options: Options) -> list[InputFile | Source | Constant]:
+    """Return the operands for A, and for B if there is one. Only B may be a number."""
+    operands: list[InputFile | Source | Constant] = [as_input(arguments[0], "A", options)]
     for b in arguments[1:]:
         if number := as_number(b):
-            option_checks.check_number(options)
-        operands.append(number or as_origin(b, "B", options))
+            option_checks.check_number_operand(options)
+            operands.append(number)
+        else:
+            operands.append(as_input(b, "B", options))
     return operands
 
 
-def _formula_call(command: Command, formula: Any, named: Any, options: Options) -> Call:
-    """Parse a formula, and convert its operands in the mapping's order."""
+def _make_formula_call(command: Command, formula: Any, values_by_name: Any, options: Options) -> Call:
+    """Return the call for a formula, which is parsed, and for its operands in the mapping's order."""
     from imgops.ops.calc.parser import parse_formula
 
-    if not isinstance(formula, str) or not isinstance(named, Mapping) or not named:
+    if not isinstance(formula, str) or not isinstance(values_by_name, Mapping) or not values_by_name:
         raise UsageError('give a formula and its operands by name, as in calc("a - b", {"a": first, "b": second})')
-    options = options._replace(formula=parse_formula(formula, tuple(map(str, named))))
-    operands = [as_number(value) or as_origin(value, name, options) for name, value in named.items()]
-    if all(isinstance(each, Constant) for each in operands):
+    options = options._replace(formula=parse_formula(formula, tuple(map(str, values_by_name))))
+    operands = [as_number(value) or as_input(value, name, options) for name, value in values_by_name.items()]
+    if all(isinstance(operand, Constant) for operand in operands):
         raise UsageError("the operands are all numbers; at least one must be an array, a path or a Pillow image")
     return Call(command, options, operands)
 
 
-def _own(frame: Any) -> Any:
-    """A frame that stays as it is now. An iterator may give one buffer or Pillow image again, with new samples."""
-    if isinstance(frame, np.ndarray) or hasattr(frame, "getbands"):
-        return frame.copy()
-    device: Any = device_of(frame)
-    return frame if device is HOST else device.xp.asarray(device.adopted(frame, "a frame"), copy=True)
-
-
-def _frames(given: Any, options: Options, temporaries: ExitStack) -> FrameSet:
-    if isinstance(given, Iterator) and not hasattr(given, "read"):
-        given = list(map(_own, given))
-    if isinstance(given, Mapping):
+def _as_frame_set(frames: Any, options: Options, temporaries: ExitStack) -> FrameSet:
+    """Return the operand of `combine`, given a collection or iterator of frames, a path, or one stack in memory."""
+    if isinstance(frames, Iterator) and not hasattr(frames, "read"):  # a file object is an iterator too
+        frames = list(map(_copy_frame, frames))
+    if isinstance(frames, Mapping):
         raise UsageError("the frames are a mapping; give its values()")
-    if isinstance(given, list | tuple | deque | ValuesView):
-        if not given or (options.along and len(given) > 1):
-            raise UsageError("along= takes one stack, not a list" if given else "the list of frames is empty")
-        origins = tuple(as_origin(each, f"frame {index}", options) for index, each in enumerate(given))
-        return FrameSet("the frames", origins, listed=True)
-    if not isinstance(given, str | os.PathLike):
-        return FrameSet("the array", (as_origin(given, "the array", options),))
-    from imgops.batch import folders, gather
 
-    path = as_path(given)
-    files = gather.all_files(
-        [folders.listed(each, options, temporaries) for each in listing.expand(path, bool(options.raw))]
-    )
+    if isinstance(frames, list | tuple | deque | ValuesView):
+        if not frames:
+            raise UsageError("the list of frames is empty")
+        if options.along and len(frames) > 1:
+            raise UsageError("along= takes one stack, not a list")
+        inputs = tuple(as_input(frame, f"frame {index}", options) for index, frame in enumerate(frames))
+        return FrameSet("the frames", inputs, listed=True)
+    if isinstance(frames, str | os.PathLike):
+        return _list_frame_files(as_path(frames), options, temporaries)
+    return FrameSet("the array", (as_input(frames, "the array", options),))
+
+
+def _list_frame_files(path: str, options: Options, temporaries: ExitStack) -> FrameSet:
+    """Return the frames that a folder, a pattern or a stack file stands for."""
+    from imgops.batch.folders import open_as_folder
+    from imgops.batch.gather import require_all_files
+
+    folders = [open_as_folder(name, options, temporaries) for name in listing.expand_pattern(path, bool(options.raw))]
+    files = require_all_files(folders)
     if options.along and len(files) > 1:
         raise UsageError(f"{path} has several files, and along= gives a result for each; use imgops.run for that")
     return FrameSet(path, tuple(files), listed=os.path.isdir(path))
 
 
-def make_call(command: Command, arguments: Sequence[Any], keywords: Mapping[str, Any], temporaries: ExitStack) -> Call:
-    """Check and convert a function's arguments. `temporaries` keeps the copies that are made of pipes."""
-    options = parse_keywords(command, keywords)
-    match command.operands:
-        case "formula":
-            return _formula_call(command, arguments[0], arguments[1], options)
-        case "frames":
-            return Call(command, options, [_frames(arguments[0], options, temporaries)])
-    return Call(command, options, _a_and_b(arguments, options))
-
-
-def open_call(call: Call, files: ExitStack) -> JobContext:
-    """Open the call's inputs, which stay open until `files` is closed."""
-    require_one_device(call.operands, call.options)
-    cache = files.enter_context(closing(Cache()))
-    return open_job(call.command.operation(call.options), with_files(call.options, files), call.operands, files, cache)
+def _copy_frame(frame: Any) -> Any:
+    """Return a copy of an array or Pillow image, because an iterator may yield the same one again with new samples."""
+    if isinstance(frame, np.ndarray) or hasattr(frame, "getbands"):
+        return frame.copy()
+    device = device_of(frame)
+    return frame if device is HOST else device.xp.asarray(device.accept_array(frame, "a frame"), copy=True)

@@ -8,20 +8,20 @@ from typing import Any, Unpack
 from imgops.api.calls import (
     Call,
     ImageLike,
+    as_input,
     as_number,
-    as_origin,
     as_path,
     open_call,
     parse_keywords,
     refuse_other_keywords,
+    with_keywords,
 )
-from imgops.api.docstrings import with_keywords
-from imgops.commands.option_checks import asked_extension, check_encoding
+from imgops.commands.option_checks import check_encoding, requested_extension
 from imgops.commands.registry import COMMANDS, find_command
 from imgops.core.arrays import Array
 from imgops.core.inputs import InputFile
 from imgops.core.keywords import ReadKeywords, RunKeywords, WriteKeywords
-from imgops.core.option_values import Numbers, PathLike
+from imgops.core.option_types import NumbersLike, PathLike
 from imgops.core.results import Result
 from imgops.devices.denormals import keeping_denormals
 from imgops.errors import UsageError
@@ -34,7 +34,8 @@ from imgops.pipeline.run import write_file
 def claim_output(path: PathLike, operands: Sequence[Any], overwrite: bool) -> Output:
     """Return the output for a path. Raise if it is one of the operands, or exists and may not be replaced."""
     name = as_path(path)
-    output = OutputGuard(lambda: [each for each in operands if isinstance(each, InputFile)]).claim(name, name)
+    input_files = [operand for operand in operands if isinstance(operand, InputFile)]
+    output = OutputGuard(lambda: input_files).claim(name, name)
     if output.replace and not overwrite:
         raise exists_error(name)
     return output
@@ -64,7 +65,7 @@ def read(path: ImageLike, **options: Unpack[ReadKeywords]) -> Array:
     """
     command = COMMANDS["read"]
     parsed = parse_keywords(command, options)
-    call = Call(command, parsed, [as_origin(path, "the file", parsed)])
+    call = Call(command, parsed, [as_input(path, "the file", parsed)])
     with ExitStack() as files:
         return compute_array(open_call(call, files), call.settings, None)
 
@@ -94,41 +95,43 @@ def write(path: PathLike, array: ImageLike, **options: Unpack[WriteKeywords]) ->
     """
     command = COMMANDS["write"]
     parsed = parse_keywords(command, options)
-    extension = asked_extension(as_path(path), parsed)
+    extension = requested_extension(as_path(path), parsed)
     check_encoding(parsed, extension)
-    call = Call(command, parsed.for_output(extension), [as_origin(array, "the array", parsed)])
+    call = Call(command, parsed.for_output(extension), [as_input(array, "the array", parsed)])
     output = claim_output(path, call.operands, parsed.overwrite)
     with ExitStack() as files:
         write_file(open_call(call, files), output, extension, call.settings)
 
 
-def _arguments(given: Sequence[Any]) -> Iterator[str]:
-    for position, value in enumerate(given):
-        if isinstance(value, str | os.PathLike):
-            yield as_path(value)
-        elif isinstance(value, Mapping):
-            yield from (f"{name}={_one_argument(name, each)}" for name, each in value.items())
-        elif position and (number := as_number(value)):
+def _as_command_line(operands: Sequence[Any]) -> Iterator[str]:
+    """Yield the command-line arguments that stand for the operands of `run`. The first cannot be a number."""
+    for position, operand in enumerate(operands):
+        if isinstance(operand, str | os.PathLike):
+            yield as_path(operand)
+        elif isinstance(operand, Mapping):
+            yield from (_as_assignment(name, value) for name, value in operand.items())
+        elif position > 0 and (number := as_number(operand)):
             text = ",".join(map(str, number.values))
             yield text if text.startswith("-") else f"+{text}"  # so that no file of that name gets in the way
-        elif isinstance(value, list | tuple):
-            yield from map(as_path, value)
+        elif isinstance(operand, list | tuple):
+            yield from map(as_path, operand)
         else:
             raise UsageError("imgops.run takes paths and numbers; the other functions take arrays")
 
 
-def _one_argument(name: str, value: Any) -> str:
-    _, *arguments = _arguments([name, value])
+def _as_assignment(name: str, value: Any) -> str:
+    """Return the argument NAME=OPERAND for one operand of a formula."""
+    _, *arguments = _as_command_line([name, value])  # in second position, the value may be a number
     if len(arguments) != 1:
         raise UsageError(f"{name} must be one path or number; for several files, give their folder or a pattern")
-    return arguments[0]
+    return f"{name}={arguments[0]}"
 
 
 @with_keywords(RunKeywords)
 @keeping_denormals
 def run(
     verb: str,
-    *operands: PathLike | Sequence[PathLike] | Numbers | Mapping[str, PathLike | Numbers],
+    *operands: PathLike | Sequence[PathLike] | NumbersLike | Mapping[str, PathLike | NumbersLike],
     **options: Unpack[RunKeywords],
 ) -> list[Result]:
     """Do what `imgops VERB OPERANDS...` does on the command line, over files and folders and with their metadata.
@@ -162,7 +165,7 @@ def run(
     command, parsed = command.parse(options)
     assert command.run_class
     with (
-        command.run_class()(command, list(_arguments(operands)), parsed) as planned,
-        closing(planned.results()) as results,
+        command.run_class()(command, list(_as_command_line(operands)), parsed) as command_run,
+        closing(command_run.results()) as results,
     ):
         return list(results)

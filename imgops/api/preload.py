@@ -1,4 +1,9 @@
-"""`imgops.preload`: an array function whose checking and compiling are done once."""
+"""`imgops.preload`, which checks and compiles an array function once for many calls.
+
+The call is planned on placeholders that have the examples' shapes, types and devices. The function that is returned
+uses a prepared call (`pipeline/prepared.py`) where there is one that accepts its arrays. Otherwise it opens a job for
+each call, as the ordinary functions do.
+"""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +17,7 @@ from imgops.api.calls import Call, as_number, make_call
 from imgops.commands.command import Command
 from imgops.commands.registry import COMMANDS, find_command
 from imgops.comparison.operation import VerdictOperation
-from imgops.comparison.verdict import judge
+from imgops.comparison.verdict import compare_operands
 from imgops.core.cache import Cache
 from imgops.core.header import Shape
 from imgops.core.inputs import Constant, FrameSet
@@ -20,135 +25,157 @@ from imgops.devices import HOST, Device, device_of
 from imgops.devices.denormals import keeping_denormals
 from imgops.engine.bands import PassSettings
 from imgops.errors import OperandError, UsageError
+from imgops.io.listing import resolve_option_files
 from imgops.io.memory import memory_source
-from imgops.io.option_files import with_files
 from imgops.kernels.self_test import self_test_device
 from imgops.pipeline.arrays import compute_array
-from imgops.pipeline.compute import prepare
-from imgops.pipeline.context import JobContext
-from imgops.pipeline.device import device_for, require_one_device
+from imgops.pipeline.compute import prepare_computation
+from imgops.pipeline.context import JobContext, device_for, require_one_device
 from imgops.pipeline.prepared import prepare_call
 from imgops.pipeline.run import open_job
 
+_RAMP_PERIOD = 101  # a placeholder's samples count up to this and start again
 
-class _Kind(NamedTuple):
-    """What an operand has in common with its example."""
+
+class _ArrayKind(NamedTuple):
+    """What an operand must have in common with its example."""
 
     shape: Shape
     dtype: str
     device: Device
 
     @classmethod
-    def of(cls, x: Any) -> Self | None:
-        """None if it is no array."""
-        device = device_of(x)
-        if device is HOST and not isinstance(x, np.ndarray):
+    def of(cls, value: Any) -> Self | None:
+        """Return the kind of an array of any library, or None if the value is not an array."""
+        device = device_of(value)
+        if device is HOST and not isinstance(value, np.ndarray):
             return None
-        return cls(tuple(x.shape), device.dtype_of(x), device)
+        return cls(tuple(value.shape), device.dtype_of(value), device)
 
     def __str__(self) -> str:
         return f"a {self.dtype} array of shape {self.shape} on {self.device.name}"
 
 
-def _stand_in(example: Any) -> Any:
-    """An array like the example, whose own samples may be anything. It has a ramp, and takes no memory."""
-    kind = _Kind.of(example)
+def _make_placeholder(example: Any) -> Any:
+    """Return an array of the example's kind to plan with, because the example's own samples may be anything.
+
+    It is a ramp along the longest axis, broadcast so that it takes almost no memory. A number is returned unchanged.
+    """
+    kind = _ArrayKind.of(example)
     if kind is None and not as_number(example):
         raise UsageError(f"preload takes arrays and numbers, not {type(example).__name__}; imgops.read gives an array")
-    is_subclass = isinstance(example, np.ndarray) and type(example) is not np.ndarray  # a masked one is to be refused
+    # A subclass is kept as it is, so that a masked array is still refused.
+    is_subclass = isinstance(example, np.ndarray) and type(example) is not np.ndarray
     if kind is None or 0 in kind.shape or is_subclass:
         return example
-    longest = max(range(len(kind.shape)), key=kind.shape.__getitem__, default=None)
-    lengths = [size if axis == longest else 1 for axis, size in enumerate(kind.shape)]
-    ramp = (np.arange(prod(lengths)) % 101).astype(np.uint8).reshape(lengths)
+
+    longest_axis = kind.shape.index(max(kind.shape)) if kind.shape else None
+    ramp_shape = [length if axis == longest_axis else 1 for axis, length in enumerate(kind.shape)]
+    ramp = (np.arange(prod(ramp_shape)) % _RAMP_PERIOD).astype(np.uint8).reshape(ramp_shape)
     xp = kind.device.xp
-    return xp.broadcast_to(xp.astype(kind.device.put(ramp), example.dtype), kind.shape)
+    return xp.broadcast_to(xp.astype(kind.device.from_host(ramp), example.dtype), kind.shape)
 
 
-def _with_stand_ins(command: Command, arguments: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
-    """Return the arguments with a stand-in for each array, and the examples: one for each operand or frame."""
+def _substitute_placeholders(command: Command, arguments: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
+    """Return the arguments with a placeholder for each array, and the examples: one for each operand or frame."""
     match command.operands:
         case "formula":
             if len(arguments) != 2 or not isinstance(arguments[1], Mapping):
                 raise UsageError(
                     'give a formula and examples by name, as in preload("calc", "a - b", {"a": a, "b": b})'
                 )
-            formula, named = arguments
-            return (formula, {name: _stand_in(each) for name, each in named.items()}), list(named.values())
+            formula, examples_by_name = arguments
+            placeholders = {name: _make_placeholder(example) for name, example in examples_by_name.items()}
+            return [formula, placeholders], list(examples_by_name.values())
         case "frames":
             if len(arguments) != 1:
                 raise UsageError(f"preload of {command.name} takes one example: a stack, or a list of frames")
-            if isinstance(frames := arguments[0], list | tuple):
-                return (list(map(_stand_in, frames)),), list(frames)
+            [frames] = arguments
+            if isinstance(frames, list | tuple):
+                return [list(map(_make_placeholder, frames))], list(frames)
         case "only_a" if len(arguments) != 1:
             raise UsageError(f"preload of {command.name} takes an example for A")
         case "a_and_b" if len(arguments) != 2:
             raise UsageError(f"preload of {command.name} takes an example for A and one for B")
-    return list(map(_stand_in, arguments)), list(arguments)
+    return list(map(_make_placeholder, arguments)), list(arguments)
 
 
 class _GeneralCall:
-    """The call for any operands that are like the examples. The pictures that its options name are read once."""
+    """A preloaded function that opens a job for each call, and takes any operands that are like the examples.
+
+    Its options are parsed once, and the images that they name are read once.
+    """
 
     def __init__(self, call: Call, examples: Sequence[Any]) -> None:
         require_one_device(call.operands, call.options)
-        self.operands = call.operands
+        self._operands = call.operands
         self._operation = call.command.operation(call.options)
         self._settings = call.settings
         self._frames = call.operands[0] if isinstance(call.operands[0], FrameSet) else None
-        self._kinds = [_Kind.of(each) for each in examples]
+        self._kinds = [_ArrayKind.of(example) for example in examples]  # None for a number
 
         kept_open = ExitStack()
         weakref.finalize(self, kept_open.close)
         self._cache = kept_open.enter_context(closing(Cache()))
-        self._options = with_files(call.options, kept_open)
-
-    def open(self, operands: Sequence[Any], files: ExitStack) -> JobContext:
-        """Open a job on these operands."""
-        return open_job(self._operation, self._options, operands, files, self._cache)
-
-    def _bound(self, given: Sequence[Any]) -> list[Any]:
-        """The operands, with these arrays in place of the examples. Numbers may be left out."""
-        if self._frames and self._frames.listed:
-            if len(given) != 1 or not isinstance(given[0], list | tuple):
-                raise UsageError("this was preloaded for one list of frames")
-            given = given[0]
-        arrays = [position for position, kind in enumerate(self._kinds) if kind]
-        if len(given) not in (len(arrays), len(self._kinds)):
-            raise UsageError(f"this was preloaded for {len(arrays)} array{'s' * (len(arrays) != 1)}, not {len(given)}")
-        operands: list[Any] = list(self._frames.origins if self._frames else self.operands)
-        positions = arrays if len(given) == len(arrays) else range(len(given))
-        for position, value in zip(positions, given, strict=True):
-            example, kind = operands[position], self._kinds[position]
-            if isinstance(example, Constant):
-                if str(as_number(value)) != str(example):  # as text, so that NaN is like NaN
-                    raise OperandError("a preloaded call keeps its numbers; preload it again for other ones")
-            elif (found := _Kind.of(value)) != kind:
-                raise OperandError(
-                    f"{example.header.name} is {found or 'no array'}, but the example was {kind}; "
-                    "preload the call again for such operands"
-                )
-            else:
-                operands[position] = memory_source(value, example.header.name, self._options.for_reading())
-        return [self._frames._replace(origins=tuple(operands))] if self._frames else operands
+        self._options = resolve_option_files(call.options, kept_open)
 
     @keeping_denormals
-    def __call__(self, *given: Any, out: Any = None) -> Any:
+    def __call__(self, *arguments: Any, out: Any = None) -> Any:
+        """Return the array or the verdict for these arguments."""
         is_verdict = isinstance(self._operation, VerdictOperation)
         if is_verdict and out is not None:
             raise UsageError("out= does not apply to a verdict")
         with ExitStack() as files:
-            context = self.open(self._bound(given), files)
-            return judge(context, self._settings) if is_verdict else compute_array(context, self._settings, out)
+            context = self.open(self._bind_operands(arguments), files)
+            return (
+                compare_operands(context, self._settings) if is_verdict else compute_array(context, self._settings, out)
+            )
+
+    def open(self, operands: Sequence[Any], files: ExitStack) -> JobContext:
+        """Open a job on these operands, and return its context."""
+        return open_job(self._operation, self._options, operands, files, self._cache)
+
+    def _bind_operands(self, arguments: Sequence[Any]) -> list[Any]:
+        """Return the operands with these arguments in place of the examples. Raise if one is unlike its example.
+
+        The arguments are either the arrays alone, or all the operands with the same numbers as before.
+        """
+        if self._frames and self._frames.listed:
+            if len(arguments) != 1 or not isinstance(arguments[0], list | tuple):
+                raise UsageError("this was preloaded for one list of frames")
+            arguments = arguments[0]
+
+        positions: Sequence[int] = [position for position, kind in enumerate(self._kinds) if kind]
+        if len(arguments) != len(positions):
+            if len(arguments) != len(self._kinds):
+                arrays = "array" if len(positions) == 1 else "arrays"
+                raise UsageError(f"this was preloaded for {len(positions)} {arrays}, not {len(arguments)}")
+            positions = range(len(arguments))
+
+        operands: list[Any] = list(self._frames.origins if self._frames else self._operands)
+        for position, value in zip(positions, arguments, strict=True):
+            example = operands[position]
+            if isinstance(example, Constant):
+                if str(as_number(value)) != str(example):  # compared as text, so that NaN equals NaN
+                    raise OperandError("a preloaded call keeps its numbers; preload it again for other ones")
+                continue
+            kind = _ArrayKind.of(value)
+            if kind != self._kinds[position]:
+                raise OperandError(
+                    f"{example.header.name} is {kind or 'no array'}, but the example was {self._kinds[position]}; "
+                    "preload the call again for such operands"
+                )
+            operands[position] = memory_source(value, example.header.name, self._options.for_reading())
+        return [self._frames._replace(origins=tuple(operands))] if self._frames else operands
 
 
 def _check_kernel(context: JobContext, settings: PassSettings) -> None:
-    """Plan the job and build its kernel, so that any refusal comes now, and test that kernel on its device."""
+    """Plan the job and build its kernel, so that any error is raised now, and test that kernel on its device."""
     recipe = context.plan()
     if not prod(recipe.shape):
         return
-    if context.operation.measures_statistics:  # the stand-in's serve to build a kernel
-        kernel = prepare(context, recipe, settings, count=False).kernel
+    if context.operation.measures_statistics:  # the placeholder's statistics are good enough to build a kernel
+        kernel = prepare_computation(context, recipe, settings, count=False).kernel
     else:
         kernel = context.operation.build_kernel(recipe, {}, count=False)
     if kernel and (device := device_for(context)) is not HOST:
@@ -183,9 +210,9 @@ def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
     """
     command = find_command(verb)
     if command is None or not command.can_preload:
-        *others, last = (name for name, each in COMMANDS.items() if each.can_preload)
+        *others, last = (name for name, candidate in COMMANDS.items() if candidate.can_preload)
         raise UsageError(f"preload has no verb {verb!r}; choose from {', '.join(others)} and {last}")
-    arguments, examples = _with_stand_ins(command, operands)
+    arguments, examples = _substitute_placeholders(command, operands)
 
     with ExitStack() as files:
         call = make_call(command, arguments, options, files)
@@ -194,10 +221,11 @@ def preload(verb: str, *operands: Any, **options: Any) -> Callable[..., Any]:
         _check_kernel(context, call.settings)
         if isinstance(context.operation, VerdictOperation):
             return general
-        prepared = prepare_call(context, [each for each in examples if _Kind.of(each)], call.settings, use_numba=True)
+        example_arrays = [example for example in examples if _ArrayKind.of(example)]
+        prepared = prepare_call(context, example_arrays, call.settings, use_numba=True)
     if prepared is None:
         return general
-    accepts, run = prepared.accepts, prepared.run
+    accepts, run = prepared.accepts, prepared.run  # looked up once, not in every call
 
     def preloaded(*arrays: Any, out: Any = None) -> Any:
         return run(arrays, out) if accepts(arrays, out) else general(*arrays, out=out)

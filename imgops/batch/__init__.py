@@ -1,1 +1,1 @@
-"""Many results: finds and pairs files, plans the outputs, and runs the jobs on workers."""
+"""Runs a command over many files: finds and pairs them, names the outputs, and runs the jobs on workers."""

@@ -1,6 +1,8 @@
-"""What is done with one job. Each step takes the batch and the job; `attempt` turns its failure into a Result.
+"""`Job` and `Batch`, and the steps that compute or check one job.
 
-The pixel code is imported late, so that a batch that decodes nothing loads no numpy.
+A job is the work for one result, and a batch is what all the jobs of a command share. A step is a function of the two
+that a worker can run, and `attempt_step` turns its failure into a Result. The code that handles samples is imported
+inside the functions, so that a batch that decodes nothing loads no numpy.
 """
 
 from __future__ import annotations
@@ -15,31 +17,34 @@ from imgops.core.inputs import Constant, FrameSet, InputFile
 from imgops.core.options import Options
 from imgops.core.results import Result
 from imgops.errors import ImgopsError, MismatchError
-from imgops.io.find_sidecars import find_sidecars
-from imgops.io.formats import encoding_memory
+from imgops.io.formats import estimate_encoding_memory
+from imgops.io.geo.find_sidecars import find_sidecars
 from imgops.io.publish import Output
-from imgops.resources import advice_on_failure, free_memory
+from imgops.resources import describe_unexpected_error, free_memory
 
 if TYPE_CHECKING:
+    from imgops.core.recipe import Statistics
     from imgops.engine.bands import PassSettings
     from imgops.ops.base import Operation
     from imgops.pipeline.context import JobContext
     from imgops.report.preview_data import Preview
 
+_MEMORY_CHECK_FROM_BYTES = 128 << 20  # for a job that needs less, asking the system for its free memory is not worth it
+_SMALL_IMAGE_BYTES = 32 << 20
 
 JobOperand = InputFile | Constant | FrameSet
 
 
 class Job(NamedTuple):
-    """All that one result is about: a file, a pair, or more."""
+    """The work for one result: its operands, such as a file or a pair, and its output once that is planned."""
 
-    title: str  # its place in the tree
+    title: str  # its path relative to the input folder, or else its file's base name
     operands: tuple[JobOperand, ...]
-    early_result: Result | None = None  # its result, where that is known without running it
-    options: Options | None = None  # if --rules gives it others than the batch's
+    early_result: Result | None = None  # its result, if that is known without running it
+    options: Options | None = None  # if --rules gives it other options than the batch's
     output: Output | None = None
-    extension: str | None = None  # None leaves the format to the result, as on standard output
-    mark: str | None = None  # for a highlight
+    extension: str | None = None  # of the output. With None, as on standard output, the result decides the format.
+    mark: str | None = None  # the comment to write into a highlight, by which a later run recognises it
 
     @property
     def files(self) -> list[InputFile]:
@@ -54,16 +59,26 @@ class Job(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """Of the operands that are no numbers."""
+        """The names of the operands that are not numbers."""
         return [operand.name for operand in self.operands if not isinstance(operand, Constant)]
 
-    def result(self, status: str, message: str | None = None, *, output: str | None = None, **details: Any) -> Result:
-        a, b, *_ = self.early_result or (*self.names, None)  # a file that only B has stays on B's side
+    def has_early_status(self, status: str) -> bool:
+        """Return whether its result is known without running it, and has this status."""
+        return self.early_result is not None and self.early_result.status == status
+
+    def make_result(
+        self, status: str, message: str | None = None, *, output: str | None = None, **details: Any
+    ) -> Result:
+        """Return a Result that names this job's A and B. `details` are further fields of the Result."""
+        if self.early_result:  # a file that only B has must still be reported as B
+            a, b = self.early_result.a, self.early_result.b
+        else:
+            a, b, *_ = (*self.names, None)
         return Result(a, b, output, status, message, **details)
 
 
-class Previewed(NamedTuple):
-    """The result of a pair that failed, with its pictures for the report."""
+class ResultWithPreview(NamedTuple):
+    """The result of a pair that failed its verdict, with its images for the report."""
 
     result: Result
     preview: Preview
@@ -72,102 +87,116 @@ class Previewed(NamedTuple):
 class Batch(NamedTuple):
     """What all the jobs of a command have in common."""
 
-    load_operation: Callable[
-        [Options], Operation[Any]
-    ]  # a function, so that a batch that decodes nothing loads no numpy
+    # A function and not the operation itself, so that a batch that decodes nothing loads no numpy.
+    load_operation: Callable[[Options], Operation[Any]]
     options: Options
     cache: Cache
-    extension: str | None = None  # of the format asked for
-    statistics: Any = None  # of --shared
-    preview_room: int | None = None  # in bytes, if a pair that fails is to bring its pictures for the report along
+    extension: str | None = None  # of the output format, if the user asked for one
+    statistics: Statistics | None = None  # measured over all the files, under --shared
+    preview_bytes: int | None = None  # the size limit of a failing pair's preview; None if none is to be made
     threads: int = 1  # for each job
     workers: int = 1  # how many jobs share the machine's memory
-    progress: Callable[[float], None] | None = None  # told the share of a job that is done
+    progress: Callable[[float], None] | None = None  # is called with the fraction of the job that is done
 
     @property
     def operation(self) -> Operation[Any]:
+        """The command's operation, which is imported on first use."""
         return self.load_operation(self.options)
 
-    def options_of(self, job: Job) -> Options:
+    def options_for(self, job: Job) -> Options:
+        """Return the job's own options if --rules gave it any, and otherwise the batch's."""
         return self.options if job.options is None else job.options
 
 
 T = TypeVar("T")
 JobStep = Callable[[Batch, Job], T]
 
-_MODEST_BYTES = 128 << 20  # a job that needs less is not worth asking the system about
-_SMALL_BYTES = 32 << 20
-
 
 class NeedsMoreMemory(Exception):
-    """The job needs more than a worker's share of the memory, and is to be run apart from others like it."""
+    """The job needs more than one worker's share of the memory. Such jobs are run again, one at a time."""
 
 
 @contextmanager
-def opened(batch: Batch, job: Job) -> Iterator[JobContext]:
+def open_context(batch: Batch, job: Job) -> Iterator[JobContext]:
+    """Open the job's inputs and yield its context. Raise NeedsMoreMemory if it is too large for one of many workers."""
     from imgops.pipeline.run import open_job
 
     with ExitStack() as files:
-        options = batch.options_of(job).for_output(job.extension)
+        options = batch.options_for(job).for_output(job.extension)
         context = open_job(batch.operation, options, job.operands, files, batch.cache)
-        memory = context.memory + encoding_memory(job.extension, context.sources[0].header.spec, options.for_writing())
-        # Half the memory is for the workers, and half for the one job that runs apart.
-        if batch.workers > 1 and memory > _MODEST_BYTES and memory > free_memory() / 2 / batch.workers:
+        memory = context.memory_bytes + estimate_encoding_memory(
+            job.extension, context.sources[0].header.spec, options.for_writing()
+        )
+        # The workers share half of the free memory. The other half is for the one large job that runs separately.
+        if batch.workers > 1 and memory > _MEMORY_CHECK_FROM_BYTES and memory > free_memory() / 2 / batch.workers:
             raise NeedsMoreMemory
         yield context
 
 
-def settings_for(batch: Batch, context: JobContext) -> PassSettings:
-    """Threads cost more than they save on a few megabytes that need neither decoding nor much arithmetic."""
+def pass_settings_for(batch: Batch, context: JobContext) -> PassSettings:
+    """Return the number of threads and the progress callback for an open job's passes.
+
+    A small image that needs neither decoding nor much arithmetic gets one thread, as more cost more than they save.
+    """
     from imgops.engine.bands import PassSettings
 
     options = context.options
     has_slow_option = options.compression or options.metrics or options.require or options.antialiasing
-    heavy = context.operation.is_slow or batch.extension == "png" or has_slow_option
-    decodes = any(source.buffer_bytes or not source.streams for source in context.sources)
-    small = context.sources[0].header.spec.nbytes < _SMALL_BYTES
-    return PassSettings(1 if small and not heavy and not decodes else batch.threads, batch.progress)
+    is_slow = context.operation.is_slow or batch.extension == "png" or has_slow_option
+    needs_decoding = any(source.buffer_bytes or not source.streams for source in context.sources)
+    is_small = context.sources[0].header.spec.nbytes < _SMALL_IMAGE_BYTES
+    threads = 1 if is_small and not is_slow and not needs_decoding else batch.threads
+    return PassSettings(threads, batch.progress)
 
 
-def attempt(step: JobStep[T], batch: Batch, job: Job) -> T | Result:
+def attempt_step(step: JobStep[T], batch: Batch, job: Job) -> T | Result:
+    """Return `step(batch, job)`, or a Result with the status "error" or "mismatch" if it raises.
+
+    A closed output pipe and NeedsMoreMemory are not faults of the job, and are raised on to the caller.
+    """
     try:
         return step(batch, job)
     except MismatchError as error:
-        return job.result("mismatch", str(error), verified=False)
+        return job.make_result("mismatch", str(error), verified=False)
     except ImgopsError as error:
-        return job.result("error", str(error))
+        return job.make_result("error", str(error))
     except (BrokenPipeError, NeedsMoreMemory):
         raise
     except MemoryError:
-        return job.result("error", f"{job.names[0]}: there is not enough memory; TIFF and NPY need the least")
+        return job.make_result("error", f"{job.names[0]}: there is not enough memory; TIFF and NPY need the least")
     except Exception as error:
-        return job.result("error", f"{job.names[0]}: {advice_on_failure(error)}")
+        return job.make_result("error", f"{job.names[0]}: {describe_unexpected_error(error)}")
 
 
-def _old_sidecar(output: Output) -> str | None:
-    """Warn of a sidecar that was left from before, such as a world file, as it now applies to the new file."""
-    if not output.replace or not (found := next(filter(None, find_sidecars(output.path)), None)):
-        return None
-    return f"{output.name}: {os.path.basename(found)} lies beside it from before; remove that if it is no longer true"
-
-
-def write(batch: Batch, job: Job) -> Result:
+def write_job(batch: Batch, job: Job) -> Result:
+    """Compute the job, write its output file and return its result."""
     from imgops.pipeline.run import write_file
 
     assert job.output
-    with opened(batch, job) as context:
-        written = write_file(context, job.output, job.extension, settings_for(batch, context), batch.statistics)
+    with open_context(batch, job) as context:
+        written = write_file(context, job.output, job.extension, pass_settings_for(batch, context), batch.statistics)
     verified = True if written.checked else None
-    return job.result("ok", _old_sidecar(job.output), output=job.output.name, verified=verified, **written._asdict())
+    warning = _stale_sidecar_warning(job.output)
+    return job.make_result("ok", warning, output=job.output.name, verified=verified, **written._asdict())
 
 
-def check(batch: Batch, job: Job) -> Result:
-    """--dry-run: everything that the headers decide."""
+def _stale_sidecar_warning(output: Output) -> str | None:
+    """Return a warning if the output has a sidecar from before, such as a world file, that now applies to it."""
+    if not output.replace:
+        return None
+    sidecar = next(filter(None, find_sidecars(output.path)), None)
+    if not sidecar:
+        return None
+    return f"{output.name}: {os.path.basename(sidecar)} lies beside it from before; remove that if it is no longer true"
+
+
+def check_job(batch: Batch, job: Job) -> Result:
+    """Check the job from its headers alone, as --dry-run does, and return a "skipped" result."""
     from imgops.pipeline.run import check_file
 
-    name = job.output and job.output.name
-    with opened(batch, job) as context:
-        written = check_file(context, name, job.extension)
+    name = job.output.name if job.output else None
+    with open_context(batch, job) as context:
+        planned = check_file(context, name, job.extension)
     if not name:
-        return job.result("skipped", "dry run")
-    return job.result("skipped", "dry run", output=name, shape=written.shape, dtype=written.dtype)
+        return job.make_result("skipped", "dry run")
+    return job.make_result("skipped", "dry run", output=name, shape=planned.shape, dtype=planned.dtype)

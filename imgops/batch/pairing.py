@@ -1,4 +1,8 @@
-"""Which file goes with which: pure functions of relative names."""
+"""Decides which files of two folders form pairs, or which frames of one folder do. It looks only at relative paths.
+
+Names are compared in Unicode's composed form (NFC), without any --suffix, and with the extension in lower case. So
+with `--suffix _mask`, cat.png pairs with cat_mask.PNG, or failing that with cat_mask.tif.
+"""
 
 import os
 import posixpath
@@ -10,79 +14,138 @@ from collections.abc import Callable, Sequence
 from imgops.core.filetypes import CONTAINERS, split_extension
 from imgops.errors import UsageError
 
-Pair = tuple[str, str]
-_CONTAINER = re.compile(rf"\.(?:{'|'.join(CONTAINERS)})/", re.IGNORECASE)
+NamePair = tuple[str, str]
+
+_CONTAINER_EXTENSION = re.compile(rf"\.(?:{'|'.join(CONTAINERS)})/", re.IGNORECASE)
+_WORD_SEPARATORS = "_-. "
 
 
-def without_containers(relative: str) -> str:
-    """The path of a tensor, as if its container were a folder: run.npz/conv1 gives run/conv1."""
-    return _CONTAINER.sub("/", relative)
+def strip_container_extensions(relative: str) -> str:
+    """Return the path of a tensor as if its container were a folder: run.npz/conv1 gives run/conv1."""
+    return _CONTAINER_EXTENSION.sub("/", relative)
 
 
-def _parts(name: str, suffixes: Sequence[str]) -> tuple[str, str]:
-    """The stem less any suffix, and the extension, in the form in which they are compared."""
-    stem, extension = split_extension(without_containers(unicodedata.normalize("NFC", name)))
-    suffix = max((each for each in suffixes if stem.endswith(each)), key=len, default="")
-    return stem.removesuffix(suffix), extension.lower()
+def normalize_suffixes(suffixes: Sequence[str]) -> list[str]:
+    """Return the suffixes in the Unicode form in which names are compared."""
+    return [unicodedata.normalize("NFC", suffix) for suffix in suffixes]
+
+
+def make_pairing_key(stem: str, extension: str, suffixes: Sequence[str]) -> tuple[str, str]:
+    """Return the stem without the longest of the suffixes that it ends in, and the extension in lower case.
+
+    The stem and the suffixes must be in NFC.
+    """
+    longest = max((suffix for suffix in suffixes if stem.endswith(suffix)), key=len, default="")
+    return stem.removesuffix(longest), extension.lower()
+
+
+def _image_key(name: str, suffixes: Sequence[str]) -> tuple[str, str]:
+    """Return the stem and extension by which an image or a tensor is paired. The suffixes must be in NFC."""
+    stem, extension = split_extension(strip_container_extensions(unicodedata.normalize("NFC", name)))
+    return make_pairing_key(stem, extension, suffixes)
+
+
+def _image_stem(name: str, suffixes: Sequence[str] = ()) -> str:
+    """Return the stem of an image's pairing key. The suffixes must be in NFC."""
+    stem, _ = _image_key(name, suffixes)
+    return stem
 
 
 def pairing_stem(name: str, suffixes: Sequence[str]) -> str:
-    """Return what all the names that can pair with this one have in common."""
-    return _parts(name, [unicodedata.normalize("NFC", each) for each in suffixes])[0]
+    """Return the stem that all the names which can pair with this one have in common."""
+    return _image_stem(name, normalize_suffixes(suffixes))
 
 
-def by_name(
-    a: Sequence[str], b: Sequence[str], suffixes: Sequence[str] = ()
-) -> tuple[list[Pair], list[str], list[str]]:
-    """The pairs, then the As and the Bs that have no partner."""
-    suffixes = [unicodedata.normalize("NFC", each) for each in suffixes]
-    keys: list[Callable[[str], object]] = [lambda name: _parts(name, suffixes), lambda name: _parts(name, suffixes)[0]]
-    partners: dict[str, str] = {} if suffixes else {name: name for name in set(a) & set(b)}
-    for key in keys:
-        taken = set(partners.values())
-        groups: dict[object, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-        for side, names in enumerate(([n for n in a if n not in partners], [n for n in b if n not in taken])):
-            for name in names:
-                groups[key(name)][side].append(name)
-        for firsts, seconds in groups.values():
-            if firsts and seconds and len(firsts) + len(seconds) > 2:
-                raise UsageError(
-                    f"{' and '.join(firsts)} in A could pair with {' and '.join(seconds)} in B in more than one way; "
-                    "rename or remove one"
-                )
-            if firsts and seconds:
-                partners[firsts[0]] = seconds[0]
-    taken = set(partners.values())
-    pairs = [(name, partners[name]) for name in a if name in partners]
-    return pairs, [name for name in a if name not in partners], [name for name in b if name not in taken]
+def pair_by_name(
+    a_names: Sequence[str], b_names: Sequence[str], suffixes: Sequence[str] = ()
+) -> tuple[list[NamePair], list[str], list[str]]:
+    """Return the pairs, the As that have no partner, and the Bs that have none.
+
+    Identical names pair first, unless there are suffixes. Of the rest, names pair by stem and extension, and then by
+    stem alone. Raise a UsageError if a name could pair in more than one way.
+    """
+    suffixes = normalize_suffixes(suffixes)
+    partners: dict[str, str] = {} if suffixes else {name: name for name in set(a_names) & set(b_names)}
+
+    for make_key in (_image_key, _image_stem):
+        unpaired_a, unpaired_b = _find_unpaired(a_names, b_names, partners)
+        partners |= _pair_by_key(unpaired_a, unpaired_b, make_key, suffixes)
+
+    pairs = [(name, partners[name]) for name in a_names if name in partners]
+    return pairs, *_find_unpaired(a_names, b_names, partners)
 
 
-def sides_in_one_folder(names: Sequence[str], suffixes: Sequence[str]) -> list[list[str]]:
-    """The files without any of the suffixes, then those with each. Otherwise each would pair with itself."""
-    sides: dict[str, list[str]] = {unicodedata.normalize("NFC", suffix): [] for suffix in ("", *suffixes)}
+def _find_unpaired(
+    a_names: Sequence[str], b_names: Sequence[str], partners: dict[str, str]
+) -> tuple[list[str], list[str]]:
+    """Return the As and the Bs that are not in `partners`, which maps As to Bs."""
+    paired_b = set(partners.values())
+    return [name for name in a_names if name not in partners], [name for name in b_names if name not in paired_b]
+
+
+def _pair_by_key(
+    a_names: Sequence[str],
+    b_names: Sequence[str],
+    make_key: Callable[[str, Sequence[str]], object],
+    suffixes: Sequence[str],
+) -> dict[str, str]:
+    """Map each A to the B that has the same key, if any. Raise a UsageError if that is ambiguous."""
+    a_groups: dict[object, list[str]] = defaultdict(list)
+    b_groups: dict[object, list[str]] = defaultdict(list)
+    for name in a_names:
+        a_groups[make_key(name, suffixes)].append(name)
+    for name in b_names:
+        b_groups[make_key(name, suffixes)].append(name)
+
+    partners = {}
+    for key, a_group in a_groups.items():
+        b_group = b_groups.get(key)
+        if not b_group:
+            continue
+        if len(a_group) > 1 or len(b_group) > 1:
+            raise UsageError(
+                f"{' and '.join(a_group)} in A could pair with {' and '.join(b_group)} in B in more than one way; "
+                "rename or remove one"
+            )
+        partners[a_group[0]] = b_group[0]
+    return partners
+
+
+def group_by_suffix(names: Sequence[str], suffixes: Sequence[str]) -> list[list[str]]:
+    """Return the names that have none of the suffixes, and then a list of names for each suffix.
+
+    This divides a folder that is given for several operands, in which each file would otherwise pair with itself.
+    """
+    groups: dict[str, list[str]] = {suffix: [] for suffix in normalize_suffixes(["", *suffixes])}
     for name in names:
-        sides[max(filter(_parts(name, ())[0].endswith, sides), key=len)].append(name)
-    return list(sides.values())
+        stem = _image_stem(name)
+        longest_suffix = max(filter(stem.endswith, groups), key=len)
+        groups[longest_suffix].append(name)
+    return list(groups.values())
 
 
-def likely_suffixes(a: Sequence[str], b: Sequence[str]) -> list[str]:
-    """The endings that would make the first A pair with some B."""
-    if not a or not b:
+def suggest_suffixes(a_names: Sequence[str], b_names: Sequence[str]) -> list[str]:
+    """Return the values of --suffix that would make the first A pair with the B whose name is most like it."""
+    if not a_names or not b_names:
         return []
-    stem, stems = _parts(a[0], ())[0], [_parts(name, ())[0] for name in b]
-    other = max(stems, key=lambda each: len(os.path.commonprefix([stem, each])))
-    common = os.path.commonprefix([stem, other])
-    if common not in (stem, other):
-        common = common[: max(*map(common.rfind, "_-. "), 0)]
-    return [each[len(common) :] for each in (stem, other) if each != common] if posixpath.basename(common) else []
+    a_stem = _image_stem(a_names[0])
+    b_stem = max(map(_image_stem, b_names), key=lambda stem: len(os.path.commonprefix([a_stem, stem])))
+
+    common = os.path.commonprefix([a_stem, b_stem])
+    if common not in (a_stem, b_stem):  # both have a suffix, and it should not start in the middle of a word
+        last_separator = max(common.rfind(separator) for separator in _WORD_SEPARATORS)
+        common = common[: max(last_separator, 0)]
+    if not posixpath.basename(common):
+        return []
+    return [stem.removeprefix(common) for stem in (a_stem, b_stem) if stem != common]
 
 
-def by_lag(names: Sequence[str], lag: int) -> list[Pair]:
-    """Each frame with the one so many before it in the same subfolder."""
-    seen: dict[str, list[str]] = defaultdict(list)
+def pair_by_lag(names: Sequence[str], lag: int) -> list[NamePair]:
+    """Return each frame paired with the one that is `lag` frames before it in the same subfolder."""
+    frames_by_folder: dict[str, list[str]] = defaultdict(list)
     pairs = []
     for name in names:
-        frames = seen[posixpath.dirname(name)]
+        frames = frames_by_folder[posixpath.dirname(name)]
         frames.append(name)
         if len(frames) > lag:
             pairs.append((name, frames[-1 - lag]))

@@ -1,6 +1,8 @@
-"""An ordered map over worker processes that knows which item each worker has.
+"""Maps a function over items on worker processes, and yields the outcomes in order.
 
-The standard executors fail every pending item when one worker dies, and cannot stop a worker in mid-job.
+The standard executors fail every pending item when one worker dies, and cannot stop a worker in the middle of a job.
+This pool knows which item each worker has, so a death fails only that item. Each worker has two pipes to the parent:
+one for items and outcomes, and one on which a thread waits for the order to stop.
 """
 
 import os
@@ -17,146 +19,10 @@ from imgops.errors import WorkerError
 from imgops.io.publish import discard_temporaries
 from imgops.resources import reuse_freed_memory
 
-_AHEAD = 64  # how far each worker may get past the oldest item that is unfinished
-_STOP_SECONDS = 2
-# A terminal sends these to every process, and the parent decides what they do.
-_LEFT_TO_PARENT = [getattr(signal, name) for name in ("SIGINT", "SIGHUP") if hasattr(signal, name)]
-
-
-def _block_signals(block: bool) -> None:
-    """For this thread alone. A new worker inherits that, so no signal finds it without its handlers."""
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_BLOCK if block else signal.SIG_UNBLOCK, {*_LEFT_TO_PARENT, signal.SIGTERM})
-
-
-def _quit(*signal_arguments: object) -> None:
-    """End at once: with no traceback, and without flushing a copy of the parent's buffers."""
-    discard_temporaries()
-    os._exit(1)
-
-
-def _quit_when_told(leash: Any) -> None:
-    """Or when the parent is gone. A signal would not do: on Windows it leaves no time to clean up."""
-    with suppress(EOFError, OSError):
-        leash.recv_bytes()
-    _quit()
-
-
-def _serve(function: Callable[[Any], Any], pipe: Any, leash: Any, inherited: Sequence[Any]) -> None:
-    try:
-        for parents_end in inherited:
-            parents_end.close()
-        for number in _LEFT_TO_PARENT:
-            signal.signal(number, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, _quit)
-        threading.Thread(target=_quit_when_told, args=(leash,), daemon=True).start()
-        _block_signals(False)
-        sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115 - what goes wrong is in the outcomes
-        reuse_freed_memory()
-        while True:
-            pipe.send(function(pipe.recv()))
-    finally:
-        _quit()
-
-
-class _Worker:
-    def __init__(self, function: Callable[[Any], Any], fork: bool) -> None:
-        self.items: deque[int] = deque()
-        self.pipe, their_pipe = connection.Pipe()
-        their_leash, self._leash = connection.Pipe(duplex=False)
-        arguments = function, their_pipe, their_leash, [self.pipe, self._leash] if fork else []
-        with their_pipe, their_leash:
-            self._process = _forked(arguments) if fork else _started_afresh(arguments)
-
-    def give(self, index: int, message: Any) -> None:
-        self.items.append(index)
-        with suppress(OSError):  # if it has died, waiting for its answer shows that
-            self.pipe.send(message)
-
-    def tell_to_stop(self) -> None:
-        with suppress(OSError):
-            self._leash.send_bytes(b"stop")
-
-    def wait(self) -> None:
-        self._process.join(_STOP_SECONDS)
-        if self._process.is_alive():
-            os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-            self._process.join()
-        self.pipe.close()
-        self._leash.close()
-
-
-def _forked(arguments: tuple[Any, ...]) -> Any:
-    import multiprocessing
-
-    process = multiprocessing.get_context("fork").Process(target=_serve, args=arguments, daemon=True)
-    _block_signals(True)
-    try:
-        process.start()
-    finally:
-        _block_signals(False)
-    return process
-
-
-def _started_afresh(arguments: tuple[Any, ...]) -> Any:
-    from concurrent.futures import ThreadPoolExecutor
-
-    from loky.backend import get_context
-
-    # Unlike spawn's, loky's workers do not import the caller's script again.
-    process = get_context("loky").Process(target=_serve, args=arguments, daemon=True)
-    # On a thread, as the caller's signal mask is not for imgops or loky to change.
-    with ThreadPoolExecutor(1, initializer=_block_signals, initargs=(True,)) as starter:
-        starter.submit(process.start).result()
-    return process
-
-
-class _Pool:
-    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], size: int, fork: bool) -> None:
-        self._function, self._messages, self._size, self._fork = function, items, size, fork
-        if fork:  # the workers have the items already
-            self._function, self._messages = lambda index: function(items[index]), range(len(items))
-        self._workers: list[_Worker] = []
-        self._waiting = deque(range(len(items)))
-        self._finished: dict[int, Any] = {}
-
-    def hand_out(self, oldest: int) -> None:
-        waiting = self._waiting
-        while waiting and len(self._workers) < self._size:
-            self._workers.append(_Worker(self._function, self._fork))
-        # A second item waits for each worker, so that it never idles. Not near the end, or one would sit on work that
-        # another could do; and only as an index, since a whole item could fill the pipe and block both ends.
-        for depth in range(2 if self._fork and len(waiting) > self._size else 1):
-            for worker in self._workers:
-                if len(worker.items) <= depth and waiting and waiting[0] < oldest + _AHEAD * self._size:
-                    index = waiting.popleft()
-                    worker.give(index, self._messages[index])
-
-    def _collect(self) -> None:
-        ready = connection.wait([worker.pipe for worker in self._workers if worker.items])
-        for worker in [each for each in self._workers if each.pipe in ready]:
-            index = worker.items.popleft()
-            try:
-                self._finished[index] = worker.pipe.recv()
-            except (EOFError, OSError):
-                worker.wait()
-                self._workers.remove(worker)
-                self._waiting.extendleft(reversed(worker.items))
-                self._finished[index] = WorkerError(
-                    "its worker process was killed or crashed; if memory ran out, use a lower -j"
-                )
-
-    def outcome(self, index: int) -> Any:
-        while index not in self._finished:
-            self.hand_out(oldest=index)
-            self._collect()
-        return self._finished.pop(index)
-
-    def close(self) -> None:
-        for worker in self._workers:
-            worker.tell_to_stop()
-        for worker in self._workers:
-            worker.wait()
+_LOOKAHEAD_PER_WORKER = 64  # how many items each worker may get past the oldest one that is unfinished
+_STOP_SECONDS = 2  # how long a worker has to stop before it is killed
+# A terminal sends these to every process. Workers ignore them, and the parent decides what they do.
+_TERMINAL_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGHUP") if hasattr(signal, name)]
 
 
 def ordered_map(
@@ -166,15 +32,183 @@ def ordered_map(
     fork: bool,
     meanwhile: Callable[[], object] | None = None,
 ) -> Generator[Any, None, None]:
-    """Each item's outcome in order; a WorkerError for one whose worker died.
+    """Yield `function(item)` for each item in order, or a WorkerError for an item whose worker died.
 
-    `fork` is safe only without threads. `meanwhile` is called here, once the workers have their first items.
+    `fork` is safe only without threads. `meanwhile` is called in this process, once the workers have their first items.
     """
-    pool = _Pool(function, items, workers, fork)
+    pool = _ProcessPool(function, items, workers, fork)
     try:
         if meanwhile:
-            pool.hand_out(oldest=0)
+            pool.dispatch(oldest=0)
             meanwhile()
-        yield from map(pool.outcome, range(len(items)))
+        yield from map(pool.wait_for_outcome, range(len(items)))
     finally:
         pool.close()
+
+
+class _ProcessPool:
+    """Hands the items to workers, which it starts as they are needed, and keeps each outcome until it is asked for."""
+
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], size: int, fork: bool) -> None:
+        self._function = function
+        self._messages = items  # what is sent to a worker for each item
+        if fork:  # forked workers have the items already, so an index is enough
+            self._function = lambda index: function(items[index])
+            self._messages = range(len(items))
+        self._size = size
+        self._fork = fork
+        self._workers: list[_Worker] = []
+        self._unsent = deque(range(len(items)))  # the indices of the items that no worker has
+        self._outcomes: dict[int, Any] = {}  # by index
+
+    def wait_for_outcome(self, index: int) -> Any:
+        """Keep the workers busy until this item is finished, and return its outcome."""
+        while index not in self._outcomes:
+            self.dispatch(oldest=index)
+            self._collect_outcomes()
+        return self._outcomes.pop(index)
+
+    def dispatch(self, oldest: int) -> None:
+        """Start any missing workers, and send items to those that have room. `oldest` is the first unfinished index."""
+        unsent = self._unsent
+        while unsent and len(self._workers) < self._size:
+            self._workers.append(_Worker(self._function, self._fork))
+
+        # A second item is queued for each worker, so that it never idles. Not near the end, where one worker would hold
+        # work that another could do; and only as an index, since a whole item could fill the pipe and block both ends.
+        items_per_worker = 2 if self._fork and len(unsent) > self._size else 1
+        index_limit = oldest + _LOOKAHEAD_PER_WORKER * self._size
+        for queued in range(items_per_worker):
+            for worker in self._workers:
+                if len(worker.pending) <= queued and unsent and unsent[0] < index_limit:
+                    index = unsent.popleft()
+                    worker.send(index, self._messages[index])
+
+    def _collect_outcomes(self) -> None:
+        """Wait until a worker answers or dies, and store one outcome from each that has."""
+        ready_pipes = connection.wait([worker.pipe for worker in self._workers if worker.pending])
+        ready_workers = [worker for worker in self._workers if worker.pipe in ready_pipes]
+        for worker in ready_workers:
+            index = worker.pending.popleft()
+            try:
+                self._outcomes[index] = worker.pipe.recv()
+            except (EOFError, OSError):
+                worker.join()
+                self._workers.remove(worker)
+                self._unsent.extendleft(reversed(worker.pending))  # it had not started on those
+                self._outcomes[index] = WorkerError(
+                    "its worker process was killed or crashed; if memory ran out, use a lower -j"
+                )
+
+    def close(self) -> None:
+        """Stop all the workers, even in the middle of an item, and wait until they are gone."""
+        for worker in self._workers:
+            worker.request_stop()
+        for worker in self._workers:
+            worker.join()
+
+
+class _Worker:
+    """The parent's handle on one worker process, which is started when the handle is made."""
+
+    def __init__(self, function: Callable[[Any], Any], fork: bool) -> None:
+        self.pending: deque[int] = deque()  # the indices of the items that it has not answered yet
+        self.pipe, child_pipe = connection.Pipe()
+        child_stop_pipe, self._stop_pipe = connection.Pipe(duplex=False)
+        inherited_pipes = [self.pipe, self._stop_pipe] if fork else []
+        arguments = (function, child_pipe, child_stop_pipe, inherited_pipes)
+        with child_pipe, child_stop_pipe:
+            self._process = _fork_worker(arguments) if fork else _spawn_worker(arguments)
+
+    def send(self, index: int, message: Any) -> None:
+        """Give the worker the item with this index."""
+        self.pending.append(index)
+        with suppress(OSError):  # if it has died, waiting for its answer shows that
+            self.pipe.send(message)
+
+    def request_stop(self) -> None:
+        """Ask the worker to exit now."""
+        with suppress(OSError):
+            self._stop_pipe.send_bytes(b"stop")
+
+    def join(self) -> None:
+        """Wait for the worker to exit, kill it if that takes too long, and close its pipes."""
+        self._process.join(_STOP_SECONDS)
+        if self._process.is_alive():
+            os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            self._process.join()
+        self.pipe.close()
+        self._stop_pipe.close()
+
+
+def _fork_worker(arguments: tuple[Any, ...]) -> Any:
+    """Fork a process that runs `_serve(*arguments)`, and return it."""
+    import multiprocessing
+
+    process = multiprocessing.get_context("fork").Process(target=_serve, args=arguments, daemon=True)
+    _set_signals_blocked(True)
+    try:
+        process.start()
+    finally:
+        _set_signals_blocked(False)
+    return process
+
+
+def _spawn_worker(arguments: tuple[Any, ...]) -> Any:
+    """Start a new interpreter that runs `_serve(*arguments)`, and return its process."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from loky.backend import get_context
+
+    # Unlike those of multiprocessing's "spawn", loky's workers do not import the caller's script again.
+    process = get_context("loky").Process(target=_serve, args=arguments, daemon=True)
+    # It is started on another thread, because neither imgops nor loky may change the caller's signal mask.
+    with ThreadPoolExecutor(1, initializer=_set_signals_blocked, initargs=(True,)) as starter:
+        starter.submit(process.start).result()
+    return process
+
+
+def _set_signals_blocked(blocked: bool) -> None:
+    """Block or unblock the signals that stop a process, for this thread alone.
+
+    A new worker inherits the block, so no signal reaches it before it has installed its handlers.
+    """
+    if sys.platform != "win32":
+        action = signal.SIG_BLOCK if blocked else signal.SIG_UNBLOCK
+        signal.pthread_sigmask(action, {*_TERMINAL_SIGNALS, signal.SIGTERM})
+
+
+def _serve(function: Callable[[Any], Any], pipe: Any, stop_pipe: Any, inherited_pipes: Sequence[Any]) -> None:
+    """Run as a worker process: answer each message on the pipe with `function(message)`, until stopped."""
+    try:
+        for parents_end in inherited_pipes:
+            parents_end.close()
+
+        for number in _TERMINAL_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, _exit_now)
+        threading.Thread(target=_exit_on_request, args=(stop_pipe,), daemon=True).start()
+        _set_signals_blocked(False)
+
+        sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115 - errors are reported in the outcomes
+        reuse_freed_memory()
+        while True:
+            pipe.send(function(pipe.recv()))
+    finally:
+        _exit_now()
+
+
+def _exit_on_request(stop_pipe: Any) -> None:
+    """Wait until the parent asks this worker to stop, or is gone, and then exit.
+
+    A signal would not do, because on Windows it leaves no time to clean up.
+    """
+    with suppress(EOFError, OSError):
+        stop_pipe.recv_bytes()
+    _exit_now()
+
+
+def _exit_now(*signal_arguments: object) -> None:
+    """Remove unfinished outputs and exit, with no traceback and without flushing a copy of the parent's buffers."""
+    discard_temporaries()
+    os._exit(1)

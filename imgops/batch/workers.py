@@ -1,4 +1,7 @@
-"""Takes a step with each of many jobs: here, on worker processes or on a cluster. Outcomes keep the jobs' order."""
+"""Runs a step on each of many jobs: in this process, on worker processes (`pool.py`) or on a cluster (`cluster.py`).
+
+The outcomes always come in the jobs' order. An outcome is what the step returns, or a Result if it failed.
+"""
 
 import os
 import sys
@@ -7,49 +10,58 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from imgops.batch.jobs import Batch, Job, JobStep, NeedsMoreMemory, T, attempt
+from imgops.batch.jobs import Batch, Job, JobStep, NeedsMoreMemory, T, attempt_step
 from imgops.core.options import Options
 from imgops.core.results import Result
 from imgops.errors import UsageError, WorkerError
-from imgops.io.publish import STANDARD_STREAM, nearest_folder
+from imgops.io.publish import STANDARD_STREAM, nearest_existing_folder
 from imgops.resources import has_memory_ulimit, usable_cores
 
 if TYPE_CHECKING:
     from imgops.batch.cluster import Cluster
 
-Progress = Callable[[str, float, int], None]  # the phase, how many files are done, and how many there are
+# It is called with the name of the phase, how many files are done, and how many there are.
+ProgressCallback = Callable[[str, float, int], None]
 
-_MOST_ON_WINDOWS = 60  # it cannot wait for more pipes at once
-_QUICK_CHUNK = 256  # a quick step takes less time than sending its job
-_FEW_QUICK = 1000  # and so many take less than starting workers
+_MOST_PROCESSES_ON_WINDOWS = 60  # Windows cannot wait for more pipes at once
+_PLANNING_CHUNK_SIZE = 256  # planning one job takes less time than sending it to a worker
+_MOST_PLANNED_SERIALLY = 1000  # planning so many jobs takes less time than starting workers
 
 
 class _Deferred:
-    """The outcome of a job that is yet to be run, apart from the others."""
+    """The outcome of a job that needs too much memory for one of many workers, and is yet to be run separately."""
 
 
 def _attempt_or_defer(step: JobStep[T], batch: Batch, job: Job) -> T | Result | _Deferred:
+    """Return the step's outcome, or _Deferred if the job needs more than a worker's share of the memory."""
     try:
-        return attempt(step, batch, job)
+        return attempt_step(step, batch, job)
     except NeedsMoreMemory:
         return _Deferred()
 
 
 def _attempt_each(step: JobStep[T], batch: Batch, jobs: Sequence[Job]) -> list[T | Result]:
-    return [attempt(step, batch, job) for job in jobs]
+    """Run the step on the jobs one after another, and return their outcomes."""
+    return [attempt_step(step, batch, job) for job in jobs]
 
 
 class Workers:
-    def __init__(self, options: Options, fork: bool, progress: Progress | None) -> None:
-        """`fork` is for a process that is imgops' own, and has started no thread."""
-        self._options, self._fork, self._progress = options, fork, progress
+    """Decides where a command's jobs run, runs them there and reports the progress."""
+
+    def __init__(self, options: Options, fork: bool, progress: ProgressCallback | None) -> None:
+        """`fork` is safe only in a process that is imgops' own, and has started no thread."""
+        self._options = options
+        self._fork = fork
+        self._progress = progress
         self._cores = options.jobs or usable_cores()
         self._cluster: Cluster | None = None
-        # Native libraries end the process when an allocation fails, OpenBLAS with the exit code of "different".
-        self._isolates = fork and has_memory_ulimit()
+        # Native libraries end the process when an allocation fails, OpenBLAS with the exit code of "different". So
+        # under a memory limit even a single job runs in a worker.
+        self._must_isolate = fork and has_memory_ulimit()
 
     @property
     def on_cluster(self) -> bool:
+        """Whether the jobs run on a Dask cluster."""
         return self._cluster is not None
 
     def connect(self, jobs: Sequence[Job]) -> None:
@@ -58,54 +70,18 @@ class Workers:
             return
         from imgops.batch.cluster import Cluster
 
-        files = [file for job in (jobs[0], jobs[-1]) for file in job.files]
+        files = [*jobs[0].files, *jobs[-1].files]
         if any(file.name == STANDARD_STREAM for file in files):
             raise UsageError("a cluster cannot read standard input; save it to the shared file system")
         paths = [file.path for file in files if os.path.exists(file.path)]
         if self._options.output:
-            paths.append(nearest_folder(os.path.join(os.path.realpath(self._options.output), "")))
+            paths.append(nearest_existing_folder(os.path.join(os.path.realpath(self._options.output), "")))
         self._cluster = Cluster(self._options.scheduler, paths)
 
     def close(self) -> None:
+        """Disconnect from the cluster, if there is one."""
         if self._cluster:
             self._cluster.close()
-
-    def _processes(self, tasks: int) -> int:
-        """How many to start; none if the work stays in this one."""
-        if self._options.device:  # each would need the device's memory and start-up for itself
-            return 0
-        processes = min(self._cores, tasks, _MOST_ON_WINDOWS if sys.platform == "win32" else tasks)
-        if processes < 2 and not self._isolates:
-            return 0
-        import multiprocessing
-
-        return 0 if multiprocessing.current_process().daemon else processes  # a daemon may have no children
-
-    def _in_pool(
-        self,
-        function: Callable[[Any], Any],
-        tasks: Sequence[Any],
-        size: int,
-        meanwhile: Callable[[], Any] | None = None,
-    ) -> Generator[Any, None, None]:
-        from imgops.batch.pool import ordered_map
-
-        return ordered_map(function, tasks, size, self._fork, meanwhile)
-
-    def _here(self, step: JobStep[T], batch: Batch, jobs: Sequence[Job], phase: str) -> Generator[Any, None, None]:
-        for done, job in enumerate(jobs):
-            within = self._progress and partial(self._tell, phase, len(jobs), done)
-            yield attempt(step, batch._replace(threads=self._cores, progress=within), job)
-
-    def _tell(self, phase: str, total: int, done: int, share_of_next: float = 0) -> None:
-        if self._progress:
-            self._progress(phase, done + share_of_next, total)
-
-    def _again(self, step: JobStep[T], batch: Batch, job: Job) -> Any:
-        """Redo one job, with all the cores and memory for itself."""
-        function = partial(attempt, step, batch._replace(threads=self._cores))
-        [outcome] = self._cluster.ordered_map(function, [job]) if self._cluster else self._in_pool(function, [job], 1)
-        return outcome
 
     def map(
         self,
@@ -117,58 +93,118 @@ class Workers:
         warm_up: JobStep[Any] | None = None,
         essential: bool = False,
     ) -> Generator[T | Result, None, None]:
-        """Each job's outcome; a Result where it failed.
+        """Run the step on every job, and yield the outcomes in order. `phase` labels the progress bar.
 
         `warm_up` is tried on the first job before workers are forked, so that they share what it imports and opens.
-        A job whose worker dies is an error; but an `essential` one is redone, and stops the batch if that fails too.
+        A job whose worker dies gets an error. But if the jobs are `essential` it is run again, and a second death
+        raises a WorkerError.
         """
         if self._cluster:
-            outcomes = self._cluster.ordered_map(partial(attempt, step, batch), jobs)
-        elif processes := self._processes(len(jobs)):
-            if warm_up and self._fork and not self._isolates:
-                attempt(warm_up, batch, jobs[0])
-            shared = batch._replace(threads=self._cores // processes, workers=processes)
-            outcomes = self._in_pool(partial(_attempt_or_defer, step, shared), jobs, processes)
+            outcomes = self._cluster.ordered_map(partial(attempt_step, step, batch), jobs)
+        elif processes := self._count_processes(len(jobs)):
+            if warm_up and self._fork and not self._must_isolate:
+                attempt_step(warm_up, batch, jobs[0])
+            worker_batch = batch._replace(threads=self._cores // processes, workers=processes)
+            outcomes = self._map_in_pool(partial(_attempt_or_defer, step, worker_batch), jobs, processes)
         else:
-            outcomes = self._here(step, batch, jobs, phase)
+            outcomes = self._map_in_this_process(step, batch, jobs, phase)
+
         with closing(outcomes):
             for done, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True), start=1):
                 if isinstance(outcome, _Deferred) or (essential and isinstance(outcome, WorkerError)):
-                    outcome = self._again(step, batch, job)
+                    outcome = self._run_separately(step, batch, job)
                 if isinstance(outcome, WorkerError):
                     if essential:
                         raise WorkerError(f"{job.names[0]}: {outcome}; nothing was written, as all depend on it")
-                    outcome = job.result("error", f"{job.names[0]}: {outcome}")
-                self._tell(phase, len(jobs), done)
+                    outcome = job.make_result("error", f"{job.names[0]}: {outcome}")
+                self._report_progress(phase, len(jobs), done)
                 yield outcome
 
-    def map_quick(self, step: JobStep[T], batch: Batch, jobs: Sequence[Job]) -> Generator[T | Result, None, None]:
-        """Like `map`, for a step of planning, which reads no more than headers."""
-        yield from _attempt_each(step, batch, jobs[:1])  # here, so that forked workers share its imports
-        chunks = [jobs[start : start + _QUICK_CHUNK] for start in range(1, len(jobs), _QUICK_CHUNK)]
-        function = partial(_attempt_each, step, batch)
-        if len(jobs) > _FEW_QUICK and self._cluster:
-            outcomes = self._cluster.ordered_map(function, chunks)
-        elif len(jobs) > _FEW_QUICK and (processes := self._processes(len(chunks))):
-            outcomes = self._in_pool(function, chunks, processes)
-        else:
-            outcomes = (function(chunk) for chunk in chunks)
-        with closing(outcomes):
-            for number, (chunk, outcome) in enumerate(zip(chunks, outcomes, strict=True)):
-                if isinstance(outcome, WorkerError):
-                    raise WorkerError(f"while the headers from {chunk[0].names[0]} on were read, {outcome}")
-                self._tell("planning", len(jobs), 1 + number * _QUICK_CHUNK + len(chunk))
-                yield from outcome
+    def map_planning(self, step: JobStep[T], batch: Batch, jobs: Sequence[Job]) -> Generator[T | Result, None, None]:
+        """Run a quick step, which reads no more than headers, on every job, and yield the outcomes in order.
 
-    def map_beside(
+        Workers are used only for very many jobs, and get them in chunks. Raise a WorkerError if a worker dies.
+        """
+        yield from _attempt_each(step, batch, jobs[:1])  # in this process, so that forked workers share its imports
+
+        starts = range(1, len(jobs), _PLANNING_CHUNK_SIZE)
+        chunks = [jobs[start : start + _PLANNING_CHUNK_SIZE] for start in starts]
+        run_chunk = partial(_attempt_each, step, batch)
+        is_worth_workers = len(jobs) > _MOST_PLANNED_SERIALLY
+        if is_worth_workers and self._cluster:
+            chunk_outcomes = self._cluster.ordered_map(run_chunk, chunks)
+        elif is_worth_workers and (processes := self._count_processes(len(chunks))):
+            chunk_outcomes = self._map_in_pool(run_chunk, chunks, processes)
+        else:
+            chunk_outcomes = (run_chunk(chunk) for chunk in chunks)
+
+        with closing(chunk_outcomes):
+            for start, chunk, outcomes in zip(starts, chunks, chunk_outcomes, strict=True):
+                if isinstance(outcomes, WorkerError):
+                    raise WorkerError(f"while the headers from {chunk[0].names[0]} on were read, {outcomes}")
+                self._report_progress("planning", len(jobs), start + len(chunk))
+                yield from outcomes
+
+    def map_on_spare_cores(
         self, step: JobStep[T], batch: Batch, jobs: Sequence[Job], meanwhile: Callable[[], Any]
     ) -> list[T | Result | None]:
-        """A step that may be left out, on the cores that `meanwhile` leaves idle. It gives None where it was."""
+        """Run an optional step on spare workers while `meanwhile()` runs here, and return each job's outcome.
+
+        The outcome is None for a job that was not run. Without spare forked workers nothing runs, not even `meanwhile`.
+        """
         outcomes: list[T | Result | None] = [None] * len(jobs)
-        spare = self._processes(len(jobs)) - 1
-        if spare > 0 and self._fork and not self._isolates and not self._cluster:
+        spare = self._count_processes(len(jobs)) - 1
+        if spare > 0 and self._fork and not self._must_isolate and not self._cluster:
             chunks = [jobs[first::spare] for first in range(spare)]
-            for first, chunk in enumerate(self._in_pool(partial(_attempt_each, step, batch), chunks, spare, meanwhile)):
-                if not isinstance(chunk, WorkerError):
-                    outcomes[first::spare] = chunk
+            run_chunk = partial(_attempt_each, step, batch)
+            for first, chunk_outcomes in enumerate(self._map_in_pool(run_chunk, chunks, spare, meanwhile)):
+                if not isinstance(chunk_outcomes, WorkerError):
+                    outcomes[first::spare] = chunk_outcomes
         return outcomes
+
+    def _count_processes(self, tasks: int) -> int:
+        """Return how many worker processes to start for so many tasks, or 0 if the work stays in this process."""
+        if self._options.device:  # each process would need the device's memory and start-up for itself
+            return 0
+        processes = min(self._cores, tasks)
+        if sys.platform == "win32":
+            processes = min(processes, _MOST_PROCESSES_ON_WINDOWS)
+        if processes < 2 and not self._must_isolate:
+            return 0
+        import multiprocessing
+
+        return 0 if multiprocessing.current_process().daemon else processes  # a daemon may have no children
+
+    def _map_in_pool(
+        self,
+        function: Callable[[Any], Any],
+        tasks: Sequence[Any],
+        processes: int,
+        meanwhile: Callable[[], Any] | None = None,
+    ) -> Generator[Any, None, None]:
+        """Yield `function(task)` for each task, computed by a new pool of worker processes."""
+        from imgops.batch.pool import ordered_map
+
+        return ordered_map(function, tasks, processes, self._fork, meanwhile)
+
+    def _map_in_this_process(
+        self, step: JobStep[T], batch: Batch, jobs: Sequence[Job], phase: str
+    ) -> Generator[Any, None, None]:
+        """Yield each job's outcome, running one job at a time with all the cores as threads."""
+        for done, job in enumerate(jobs):
+            job_progress = partial(self._report_progress, phase, len(jobs), done) if self._progress else None
+            yield attempt_step(step, batch._replace(threads=self._cores, progress=job_progress), job)
+
+    def _run_separately(self, step: JobStep[T], batch: Batch, job: Job) -> Any:
+        """Run one job again in a new task, with all the cores and no limit on memory, and return its outcome."""
+        function = partial(attempt_step, step, batch._replace(threads=self._cores))
+        if self._cluster:
+            [outcome] = self._cluster.ordered_map(function, [job])
+        else:
+            [outcome] = self._map_in_pool(function, [job], processes=1)
+        return outcome
+
+    def _report_progress(self, phase: str, total: int, done: int, fraction_of_next: float = 0) -> None:
+        """Call the progress callback, if there is one."""
+        if self._progress:
+            self._progress(phase, done + fraction_of_next, total)

@@ -1,4 +1,7 @@
-"""The program's entry, and every exit code. Left alone, click and Python exit 1, which here means "different"."""
+"""The program's entry point. It turns every error and signal into one line of text and an exit code.
+
+Left alone, click and Python exit with 1 after an error, and for imgops that code means "different".
+"""
 
 import gc
 import os
@@ -9,25 +12,59 @@ from typing import NoReturn
 from imgops.cli import terminal
 from imgops.cli.signals import Interruption
 from imgops.errors import ImgopsError, MismatchError
-from imgops.resources import advice_on_failure, reuse_freed_memory
+from imgops.resources import describe_unexpected_error, reuse_freed_memory
 
-_ERROR, _MISMATCH, _INTERRUPTED = 2, 3, 130
+_EXIT_ERROR = 2
+_EXIT_MISMATCH = 3
+_EXIT_INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # the imports and a plan make many objects, and no garbage
 
 
-def _complain(message: str) -> None:
-    from imgops.cli.terminal import Terminal
+def main() -> NoReturn:
+    """Set up the process, run the command line in `sys.argv`, and exit with its code."""
+    # imgops divides its own work among the cores, and starting BLAS's threads takes longer than a small job.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    reuse_freed_memory()
+    terminal.configure_streams()
 
-    with suppress(OSError):
-        Terminal().complain(message)
+    code = run(sys.argv[1:])
+
+    terminal.flush_or_discard()
+    if code == _EXIT_INTERRUPTED:
+        os._exit(code)  # Python would wait for ever for a pool's thread whose start was cut short
+    gc.freeze()  # Python need not search the libraries for garbage on its way out
+    sys.exit(code)
 
 
-def _invoke(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> int:
+    """Run one command line, print any error or interruption, and return the exit code."""
+    interruption = Interruption()
+    try:
+        interruption.install()
+        code = _invoke_click(arguments)
+        if sys.stdout:
+            sys.stdout.flush()
+        if interruption.was_interrupted:
+            raise KeyboardInterrupt
+        interruption.disable()
+    except SystemExit:  # shell completion ends this way
+        raise
+    except BaseException as error:  # a panic in a Rust library is not an Exception
+        interruption.disable()
+        # A library may have turned the interruption into an error of its own.
+        message, code = _message_and_code(KeyboardInterrupt() if interruption.was_interrupted else error)
+        _print_error(message)
+    return code
+
+
+def _invoke_click(arguments: list[str]) -> int:
+    """Have click parse the arguments and run the command, and return the exit code. Print click's own errors."""
     import click
 
     from imgops.cli.commands import imgops
 
-    if "_IMGOPS_COMPLETE" in os.environ:
+    if "_IMGOPS_COMPLETE" in os.environ:  # the shell asks for completions, and click exits after printing them
         imgops.main(arguments, "imgops")
     try:
         with imgops.make_context("imgops", arguments) as context:
@@ -37,53 +74,29 @@ def _invoke(arguments: list[str]) -> int:
     except click.exceptions.NoArgsIsHelpError as error:
         error.show(terminal.messages)
     except click.UsageError as error:
-        _complain(f"{error.format_message()} See {error.ctx.command_path if error.ctx else 'imgops'} --help.")
-    return _ERROR
+        command_path = error.ctx.command_path if error.ctx else "imgops"
+        _print_error(f"{error.format_message()} See {command_path} --help.")
+    return _EXIT_ERROR
 
 
-def _explain(error: BaseException) -> tuple[str, int]:
+def _message_and_code(error: BaseException) -> tuple[str, int]:
+    """Return the message to print and the exit code for an exception that ended the command."""
     if isinstance(error, KeyboardInterrupt):
-        return "interrupted; the outputs that exist are whole", _INTERRUPTED
+        return "interrupted; the outputs that exist are whole", _EXIT_INTERRUPTED
+    if isinstance(error, MismatchError):
+        return str(error), _EXIT_MISMATCH
     if isinstance(error, ImgopsError):
-        return str(error), _MISMATCH if isinstance(error, MismatchError) else _ERROR
+        return str(error), _EXIT_ERROR
     if isinstance(error, BrokenPipeError):
-        return "standard output was closed before all was written", _ERROR
+        return "standard output was closed before all was written", _EXIT_ERROR
     if isinstance(error, OSError):
-        return f"{error.filename}: {error.strerror}" if error.filename else str(error), _ERROR
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error), _EXIT_ERROR
     if isinstance(error, MemoryError):
-        return "there is not enough memory", _ERROR
-    return advice_on_failure(error), _ERROR
+        return "there is not enough memory", _EXIT_ERROR
+    return describe_unexpected_error(error), _EXIT_ERROR
 
 
-def run(arguments: list[str]) -> int:
-    interruption = Interruption()
-    try:
-        interruption.install()
-        code = _invoke(arguments)
-        if sys.stdout:
-            sys.stdout.flush()
-        if interruption.happened:
-            raise KeyboardInterrupt
-        interruption.end()
-    except SystemExit:  # shell completion
-        raise
-    except BaseException as error:  # a panic in a Rust library is no Exception
-        interruption.end()
-        # A library may have turned the interruption into an error of its own.
-        message, code = _explain(KeyboardInterrupt() if interruption.happened else error)
-        _complain(message)
-    return code
-
-
-def main() -> NoReturn:
-    # imgops spreads its own work over the cores, and starting BLAS's threads takes longer than a small job.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    reuse_freed_memory()
-    terminal.take_over()
-    code = run(sys.argv[1:])
-    terminal.drop_unwritten()
-    if code == _INTERRUPTED:
-        os._exit(code)  # Python would wait for ever for a pool's thread whose start was cut short
-    gc.freeze()  # Python need not search the libraries for garbage on its way out
-    sys.exit(code)
+def _print_error(message: str) -> None:
+    """Print a message on standard error, if that can still be written."""
+    with suppress(OSError):
+        terminal.Terminal().print_message(message)

@@ -1,16 +1,21 @@
-"""`accept`: makes a folder of baselines pass against new pictures. It is the one command that replaces an input."""
+"""Runs `accept`, which updates a folder of baselines from a folder of new images. No other command replaces an input.
+
+The files of BASELINE and NEW are paired as for `compare`. A new file is copied over its baseline if their verdict
+fails, and is added if it has none. A baseline that NEW lacks is obsolete, and is removed under --prune. Most of the
+code here keeps links, filters and errors from costing a baseline that is still needed.
+"""
 
 import os
 import shutil
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import chain, combinations
+from itertools import combinations
 
 from imgops.batch import folders, pairing, unreadable
-from imgops.batch.gather import Gathered, faults_of, in_order, paired
-from imgops.batch.jobs import Batch, Job, attempt
+from imgops.batch.gather import GatheredJobs, make_error_jobs, pair_folders, sort_jobs
+from imgops.batch.jobs import Batch, Job, attempt_step
 from imgops.batch.workers import Workers
-from imgops.commands.compare import jobs as verdicts
+from imgops.commands.compare import jobs as verdict_steps
 from imgops.commands.run import Plan, Run
 from imgops.core.filetypes import split_extension
 from imgops.core.inputs import InputFile
@@ -18,86 +23,144 @@ from imgops.core.options import Options
 from imgops.core.results import Result
 from imgops.errors import ReadError, UsageError, WriteError
 from imgops.io import listing
-from imgops.io.find_sidecars import has_sidecar
-from imgops.io.listing import Folder
-from imgops.io.option_files import with_files
+from imgops.io.geo.find_sidecars import has_sidecar
+from imgops.io.listing import FolderListing, resolve_option_files
 from imgops.io.output_guard import OutputGuard
-from imgops.io.publish import Output, nearest_folder, publishing, same_content
+from imgops.io.publish import Output, has_same_content, nearest_existing_folder, open_output
 
 
-def _is_within(path: str, folder: str) -> bool:
-    return os.path.join(path, "").startswith(os.path.join(folder, ""))
+class AcceptRun(Run):
+    """Copies each new image that fails its verdict over its baseline, and under --prune removes obsolete baselines."""
+
+    reports_actions = True
+    rules_must_match = False
+
+    _all_files: Sequence[InputFile]  # all that the two folders hold, whatever the filters
+
+    def make_plan(self) -> Plan:
+        baseline, new = _open_folders(self.arguments, self.typed_options)
+        self._all_files = [*baseline.unfiltered.values(), *new.unfiltered.values()]
+        options = resolve_option_files(self.typed_options, self)
+
+        jobs = pair_folders([baseline, new], options)
+        jobs += make_error_jobs(baseline, is_a=True) + make_error_jobs(new, is_a=False)
+        gathered = GatheredJobs(sort_jobs(jobs), has_many_results=True, folders=[baseline, new])
+        batch, gathered = self.start_batch(options, gathered)
+
+        masks = OutputGuard(lambda: gathered.option_files)
+        filtered_partners = _find_filtered_partners(baseline, new, options.suffix) if options.prune else {}
+        jobs = [_assign_baseline(job, baseline, new, masks, filtered_partners) for job in gathered.jobs]
+        _refuse_conflicting_copies(batch, jobs)
+        plain, linked, obsolete = _split_into_phases(jobs)
+        return Plan(batch, plain + linked + obsolete, has_many_results=True, non_image_count=gathered.non_image_count)
+
+    def results(self) -> Generator[Result, None, None]:
+        plain, linked, obsolete = _split_into_phases(self.plan.jobs)
+        had_error = False
+        for jobs in filter(None, (plain, linked)):
+            with closing(_copy_all(self.plan.batch, jobs, self.workers)) as results:
+                for result in results:
+                    had_error |= result.status in ("error", "mismatch")
+                    yield result
+        yield from self._prune(obsolete, had_error)
+
+    def _prune(self, obsolete: Sequence[Job], had_error: bool) -> Iterator[Result]:
+        """Remove each obsolete baseline if that is asked for and safe, and yield its result."""
+        batch = self.plan.batch
+        needed_by = _find_needed_paths(self._all_files, obsolete) if obsolete and batch.options.prune else {}
+        for job in obsolete:
+            assert job.output
+            if not batch.options.prune:
+                result = _kept_result(job, "which is no longer made; --prune removes it")
+            elif had_error:
+                result = _kept_result(job, "as nothing is removed after an error")
+            elif link := needed_by.get(job.output.path):
+                result = _kept_result(job, f"as {link} is a link to it")
+            else:
+                result = attempt_step(_remove_baseline, batch, job)
+                had_error = result.status == "error"
+            yield result
 
 
-def _folders(given: Sequence[str], options: Options) -> tuple[Folder, Folder]:
-    if len(given) != 2:
+# Planning
+
+
+def _open_folders(arguments: Sequence[str], options: Options) -> tuple[FolderListing, FolderListing]:
+    """List and check BASELINE and NEW. A BASELINE that does not exist yet counts as empty."""
+    if len(arguments) != 2:
         raise UsageError("accept takes two folders, BASELINE and NEW")
-    baseline_name, new_name = given
+    baseline_name, new_name = arguments
     is_first_run = not os.path.lexists(baseline_name)
-    for name in [new_name] if is_first_run else given:
+    for name in [new_name] if is_first_run else arguments:
         if not os.path.isdir(name):
             raise UsageError(f"{name}: is no folder; accept takes two folders, BASELINE and NEW")
-    baseline = Folder(baseline_name, os.path.realpath(baseline_name), {}, {}, [])
-    if not is_first_run:
+
+    if is_first_run:
+        baseline = FolderListing(baseline_name, os.path.realpath(baseline_name), {}, {}, [])
+    else:
         baseline = folders.open_folder(baseline_name, options)
     new = folders.open_folder(new_name, options)
     if _is_within(baseline.path, new.path) or _is_within(new.path, baseline.path):
         raise UsageError(f"{baseline_name} and {new_name} are one folder, or one is in the other; keep them apart")
+
     folders.require_includes_to_match([baseline, new], options)
-    if options.prune and baseline.files and not new.files:  # the filters may pick only baselines that are to go
+    if options.prune and baseline.files and not new.files:  # the filters may select only obsolete baselines
         unfiltered = listing.list_folder(new_name, raw=bool(options.raw))
         listing.require_images(new._replace(files=unfiltered.files))
     else:
         folders.require_images(new, options)
-    baseline, new = unreadable.for_a_verdict([baseline, new], options.suffix)
+    baseline, new = unreadable.flag_unreadable_files([baseline, new], options.suffix)
     return baseline, new
 
 
-def _is_gone(job: Job) -> bool:
-    """Whether it is a baseline that NEW lacks."""
-    return job.early_result is not None and job.early_result.status == "unpaired" and job.early_result.b is None
-
-
-def _has_link(job: Job) -> bool:
-    return any(os.path.realpath(file.path) != os.path.normpath(file.path) for file in job.files)
-
-
-def _is_taken(path: str) -> bool:
-    """Whether something has this name, or stands where one of its folders would."""
-    return os.path.lexists(path) or not os.path.isdir(nearest_folder(path))
-
-
-def _with_real_folder(path: str) -> str:
-    """Resolve the links in a path's folder, but not one that the path itself is."""
-    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-
-
-def _filtered_out_partners(baseline: Folder, new: Folder, suffixes: Sequence[str]) -> dict[str, str]:
-    """Return the baselines that would pair with a screenshot that the filters leave out, each with its name."""
+def _find_filtered_partners(baseline: FolderListing, new: FolderListing, suffixes: Sequence[str]) -> dict[str, str]:
+    """Map each baseline whose partner in NEW is only left out by the filters to that partner's name."""
     left_out = (name for name in new.unfiltered if name not in new.files and name not in baseline.unfiltered)
-    by_stem = {pairing.pairing_stem(name, suffixes): new.input(name).name for name in left_out}
-    stems = ((name, pairing.pairing_stem(name, suffixes)) for name in (baseline.files if by_stem else ()))
-    return {name: by_stem[stem] for name, stem in stems if stem in by_stem}
+    left_out_by_stem = {pairing.pairing_stem(name, suffixes): new.input(name).name for name in left_out}
+    if not left_out_by_stem:
+        return {}
+    stems = {name: pairing.pairing_stem(name, suffixes) for name in baseline.files}
+    return {name: left_out_by_stem[stem] for name, stem in stems.items() if stem in left_out_by_stem}
+
+
+def _assign_baseline(
+    job: Job, baseline: FolderListing, new: FolderListing, masks: OutputGuard, filtered_partners: Mapping[str, str]
+) -> Job:
+    """Return the job with the baseline that it may write or remove as its output, or with a result that says why not.
+
+    `masks` knows the files that options and rules name.
+    """
+    if job.has_early_status("error"):
+        return job
+    target = baseline.input(job.title)
+    # A baseline that is a link is itself replaced, because the file that it leads to may serve other baselines too.
+    output = Output(target.name, _resolve_folder(target.path), replace=job.early_result is None)
+    if _is_obsolete(job):
+        if reason := _reason_to_keep(job, output, new, masks, filtered_partners):
+            return job._replace(early_result=_kept_result(job, reason))
+    elif reason := _reason_to_refuse(job, output, new):
+        return job._replace(early_result=job.make_result("error", reason))
+    return job._replace(output=output)
 
 
 def _reason_to_keep(
-    job: Job, output: Output, new: Folder, masks: OutputGuard, partners: Mapping[str, str]
+    job: Job, output: Output, new: FolderListing, masks: OutputGuard, filtered_partners: Mapping[str, str]
 ) -> str | None:
-    """Why a baseline without a partner must stay, even under --prune. `partners` are those that were filtered out."""
+    """Return why a baseline without a partner must stay even under --prune, or None if it may be removed."""
     [file] = job.files
-    if job.title in partners:
-        return f"whose screenshot {partners[job.title]} is only filtered out"
-    if masks.input_at(file.path):
+    if job.title in filtered_partners:
+        return f"whose screenshot {filtered_partners[job.title]} is only filtered out"
+    if masks.input_name_at(file.path):
         return "which is a mask"
     if output.path != os.path.normpath(file.path):
         return "which lies behind a link to a folder"
-    if file.member is None and _is_taken(new.input(job.title).path):
+    if file.member is None and _is_occupied(new.input(job.title).path):
         return f"as {new.name} has something in its place that is no image"
     return None
 
 
-def _reason_to_refuse(job: Job, output: Output, new: Folder) -> str | None:
-    """Why a file of NEW cannot become the baseline."""
+def _reason_to_refuse(job: Job, output: Output, new: FolderListing) -> str | None:
+    """Return why a file of NEW cannot become the baseline, or None if it can."""
     extensions = {split_extension(file.name)[1].lower() for file in job.files if file.member is None}
     if len(extensions) > 1:
         return (
@@ -105,180 +168,180 @@ def _reason_to_refuse(job: Job, output: Output, new: Folder) -> str | None:
         )
     if _is_within(output.path, new.path):
         return f"{output.name}: a link leads from here into {new.name}; remove it"
-    if not output.replace and job.files[0].member is None and _is_taken(output.path):
+    if not output.replace and job.files[0].member is None and _is_occupied(output.path):
         return f"{output.name}: another file or folder is in the way; remove it to accept {job.names[0]}"
     return None
 
 
-def _with_target(job: Job, baseline: Folder, new: Folder, masks: OutputGuard, partners: Mapping[str, str]) -> Job:
-    """The job with the baseline that it may write or remove; or with the reason why it may not."""
-    if job.early_result and job.early_result.status == "error":
-        return job
-    name, path, _ = baseline.input(job.title)
-    # A baseline that is a link is replaced itself: what it leads to may serve other baselines too.
-    output = Output(name, _with_real_folder(path), replace=job.early_result is None)
-    if _is_gone(job):
-        if reason := _reason_to_keep(job, output, new, masks, partners):
-            return job._replace(early_result=_kept(job, reason))
-    elif reason := _reason_to_refuse(job, output, new):
-        return job._replace(early_result=job.result("error", reason))
-    return job._replace(output=output)
-
-
-def _kept(job: Job, reason: str) -> Result:
-    return job.result("skipped", f"kept {job.names[0]}, {reason}")
-
-
-def _in_turns(jobs: Sequence[Job]) -> tuple[list[Job], list[Job], list[Job]]:
-    """Plain files; then links, which may lead to a baseline that was just replaced; then the baselines that may go."""
-    plain, linked, gone = list[Job](), list[Job](), list[Job]()
+def _refuse_conflicting_copies(batch: Batch, jobs: Sequence[Job]) -> None:
+    """Raise a WriteError if two new files differ but, through a link to a folder, would replace the same baseline."""
+    jobs_by_baseline: dict[str, list[Job]] = {}
     for job in jobs:
-        turn = gone if _is_gone(job) else linked if _has_link(job) else plain
-        turn.append(job)
-    return plain, linked, gone
+        if job.output and not _is_obsolete(job):
+            jobs_by_baseline.setdefault(job.output.path, []).append(job)
+    for sharing_jobs in jobs_by_baseline.values():
+        for first, second in combinations(sharing_jobs, 2):
+            _refuse_conflict(batch, first, second)
 
 
-def _would_write(batch: Batch, job: Job) -> bool:
-    if job.early_result:  # it has no baseline yet
+def _refuse_conflict(batch: Batch, first: Job, second: Job) -> None:
+    """Raise a WriteError if two jobs with the same baseline have different new files, and either would be copied."""
+    assert first.output and second.output
+    first_new = first.files[-1]
+    second_new = second.files[-1]
+    with suppress(OSError), open(first_new.path, "rb") as stream:  # a file that cannot be read gets its own error
+        if not has_same_content(stream, second_new.path) and (_would_copy(batch, first) or _would_copy(batch, second)):
+            raise WriteError(
+                f"{first_new.name} and {second_new.name} differ, but {first.output.name} and {second.output.name} are "
+                "one file; replace the link with a copy, or accept one of them with --include"
+            )
+
+
+def _would_copy(batch: Batch, job: Job) -> bool:
+    """Return whether the job's new file has no baseline yet, or fails its verdict."""
+    if job.early_result:
         return True
-    outcome = attempt(verdicts.compare, batch, job._replace(output=None))
+    outcome = attempt_step(verdict_steps.compare_job, batch, job._replace(output=None))
     return isinstance(outcome, Result) and outcome.status not in ("equal", "error")
 
 
-def _require_one_screenshot_each(batch: Batch, jobs: Sequence[Job]) -> None:
-    """Refuse screenshots that differ and, through a link to a folder, would replace one and the same baseline."""
-    by_target: dict[str, list[Job]] = {}
+def _split_into_phases(jobs: Sequence[Job]) -> tuple[list[Job], list[Job], list[Job]]:
+    """Return the jobs on plain files, those on links, and those on obsolete baselines, which are run in that order.
+
+    Links come second because one may lead to a baseline that has just been replaced.
+    """
+    plain: list[Job] = []
+    linked: list[Job] = []
+    obsolete: list[Job] = []
     for job in jobs:
-        if job.output and not _is_gone(job):
-            by_target.setdefault(job.output.path, []).append(job)
-    for first, second in chain.from_iterable(combinations(sharing, 2) for sharing in by_target.values()):
-        one, other = first.files[-1], second.files[-1]
-        with suppress(OSError), open(one.path, "rb") as file:  # what cannot be read gets an error of its own
-            if not same_content(file, other.path) and (_would_write(batch, first) or _would_write(batch, second)):
-                assert first.output and second.output
-                raise WriteError(
-                    f"{one.name} and {other.name} differ, but {first.output.name} and {second.output.name} are one "
-                    "file; replace the link with a copy, or accept one of them with --include"
-                )
+        if _is_obsolete(job):
+            obsolete.append(job)
+        elif _has_link(job):
+            linked.append(job)
+        else:
+            plain.append(job)
+    return plain, linked, obsolete
 
 
-def _state(file: InputFile) -> tuple[int, int, int] | None:
-    """What changes when a file is rewritten."""
-    try:
-        status = os.stat(file.path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def _is_obsolete(job: Job) -> bool:
+    """Return whether the job is about a baseline that has no partner in NEW."""
+    return job.early_result is not None and job.early_result.status == "unpaired" and job.early_result.b is None
 
 
-def _require_one_file(file: InputFile) -> None:
-    if file.member is not None or has_sidecar(file.path):
-        what = "is one tensor of a container" if file.member is not None else "has a sidecar that says more of it"
-        raise WriteError(f"{file.name}: {what}, and accept handles only whole single files; do this one by hand")
+def _has_link(job: Job) -> bool:
+    """Return whether any of the job's files is reached through a symbolic link."""
+    return any(os.path.realpath(file.path) != os.path.normpath(file.path) for file in job.files)
 
 
-def _done(batch: Batch, job: Job, action: str, **details: object) -> Result:
-    assert job.output
-    if batch.options.dry_run:
-        return job.result("skipped", f"would be {action}", output=job.output.name, **details)
-    return job.result("ok", action, output=job.output.name, **details)
+# Copying and removing
+
+
+def _copy_all(batch: Batch, jobs: Sequence[Job], workers: Workers) -> Generator[Result, None, None]:
+    """Have the workers run the jobs that have an output, and yield every job's result in order."""
+    pending = [job for job in jobs if job.output]
+    with closing(workers.map(_copy_unless_equal, batch, pending, warm_up=verdict_steps.check_job)) as outcomes:
+        for job in jobs:
+            yield job.early_result if job.early_result and not job.output else next(outcomes)
 
 
 def _copy_unless_equal(batch: Batch, job: Job) -> Result:
+    """Copy the job's new file to its baseline unless their verdict passes, and return the result."""
     assert job.output
-    new, verdict = job.files[-1], None
-    judged = _state(new)
-    if not job.early_result:
-        result = verdicts.compare(batch, job._replace(output=None))
+    new_file = job.files[-1]
+    stamp_before = _modification_stamp(new_file)
+    has_baseline = not job.early_result
+
+    verdict = None
+    if has_baseline:
+        result = verdict_steps.compare_job(batch, job._replace(output=None))
         assert isinstance(result, Result)
         if result.status == "equal":
             return result
         verdict = result.verdict
+
     for file in job.files:
-        _require_one_file(file)
-    verdicts.require_decodable(batch, job, new)  # options such as --page keep a verdict from reading it all
+        _require_standalone_file(file)
+    verdict_steps.require_decodable(batch, job, new_file)  # options such as --page keep a verdict from reading it all
+
     if not batch.options.dry_run:
-        with publishing(job.output, sync=True) as copy, open(new.path, "rb") as original:
+        with open_output(job.output, sync=True) as copy, open(new_file.path, "rb") as original:
             shutil.copyfileobj(original, copy)
-            if _state(new) != judged:
-                raise ReadError(f"{new.name}: changed while it was read; run this again once it is complete")
-    return _done(batch, job, "added" if job.early_result else "replaced", verdict=verdict)
+            if _modification_stamp(new_file) != stamp_before:
+                raise ReadError(f"{new_file.name}: changed while it was read; run this again once it is complete")
+    return _action_result(batch, job, "replaced" if has_baseline else "added", verdict=verdict)
 
 
-def _remove(batch: Batch, job: Job) -> Result:
+def _remove_baseline(batch: Batch, job: Job) -> Result:
+    """Remove the job's obsolete baseline, and return the result."""
     assert job.output
-    _require_one_file(job.files[0])
+    _require_standalone_file(job.files[0])
     if not batch.options.dry_run:
         try:
             os.remove(job.output.path)
         except OSError as error:
             raise WriteError(f"{job.output.name}: cannot be removed: {error.strerror}") from None
-    return _done(batch, job, "removed")
+    return _action_result(batch, job, "removed")
 
 
-def _copy_all(batch: Batch, jobs: Sequence[Job], workers: Workers) -> Generator[Result, None, None]:
-    due = [job for job in jobs if job.output]
-    with closing(workers.map(_copy_unless_equal, batch, due, warm_up=verdicts.check)) as outcomes:
-        for job in jobs:
-            yield job.early_result if job.early_result and not job.output else next(outcomes)
+def _require_standalone_file(file: InputFile) -> None:
+    """Raise a WriteError if the input is a tensor in a container, or has a sidecar."""
+    if file.member is not None or has_sidecar(file.path):
+        what = "is one tensor of a container" if file.member is not None else "has a sidecar that says more of it"
+        raise WriteError(f"{file.name}: {what}, and accept handles only whole single files; do this one by hand")
 
 
-def _leads_through(path: str) -> Iterator[str]:
-    """Yield the real place of a file, and of each further link and the file that it leads to."""
+def _action_result(batch: Batch, job: Job, action: str, **details: object) -> Result:
+    """Return the result for a baseline that was added, replaced or removed, or would be without --dry-run."""
+    assert job.output
+    if batch.options.dry_run:
+        return job.make_result("skipped", f"would be {action}", output=job.output.name, **details)
+    return job.make_result("ok", action, output=job.output.name, **details)
+
+
+def _kept_result(job: Job, reason: str) -> Result:
+    """Return the result for a baseline that has no partner, but is not removed."""
+    return job.make_result("skipped", f"kept {job.names[0]}, {reason}")
+
+
+def _find_needed_paths(files: Sequence[InputFile], obsolete: Sequence[Job]) -> dict[str, str]:
+    """Map every path that a remaining file is, or leads to through links, to the name of one such file."""
+    obsolete_paths = {job.files[0].path for job in obsolete}
+    remaining = (file for file in files if file.path not in obsolete_paths)
+    return {path: file.name for file in remaining for path in _follow_links(file.path)}
+
+
+# Paths
+
+
+def _follow_links(path: str) -> Iterator[str]:
+    """Yield the path and, if it is a link, each further link and the file at the end, all with real folders."""
     seen = set()
-    while (path := _with_real_folder(path)) not in seen:
+    while (path := _resolve_folder(path)) not in seen:
         seen.add(path)
         yield path
         if os.path.islink(path):
             path = os.path.join(os.path.dirname(path), os.readlink(path))
 
 
-def _still_needed(files: Sequence[InputFile], gone: Sequence[Job]) -> dict[str, str]:
-    """Return the paths that the files which stay lead through, each with the name of one such file."""
-    going = {job.files[0].path for job in gone}
-    return {place: file.name for file in files if file.path not in going for place in _leads_through(file.path)}
+def _resolve_folder(path: str) -> str:
+    """Return the path with the links in its folder resolved. If the path itself is a link, that one stays."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
-class AcceptRun(Run):
-    """Copies each new image that fails its verdict over its baseline, and under --prune removes unused baselines."""
+def _is_within(path: str, folder: str) -> bool:
+    """Return whether the path is the folder itself or lies below it."""
+    return os.path.join(path, "").startswith(os.path.join(folder, ""))
 
-    reports_actions = True
-    rules_must_match = False
 
-    _every_file: Sequence[InputFile]  # all that the two folders hold, whatever the filters
+def _is_occupied(path: str) -> bool:
+    """Return whether something has this path, or something other than a folder is where it needs one."""
+    return os.path.lexists(path) or not os.path.isdir(nearest_existing_folder(path))
 
-    def make_plan(self) -> Plan:
-        baseline, new = _folders(self.arguments, self.given_options)
-        options = with_files(self.given_options, self)
-        found = in_order(paired([baseline, new], options) + faults_of(baseline, is_a=True) + faults_of(new, is_a=False))
-        gathered = Gathered(found, many=True, folders=[baseline, new])
-        batch, gathered = self.start_batch(options, gathered)
-        masks = OutputGuard(lambda: gathered.named)
-        partners = _filtered_out_partners(baseline, new, options.suffix) if options.prune else {}
-        targeted = [_with_target(job, baseline, new, masks, partners) for job in gathered.jobs]
-        _require_one_screenshot_each(batch, targeted)
-        self._every_file = [*baseline.unfiltered.values(), *new.unfiltered.values()]
-        return Plan(batch, list(chain(*_in_turns(targeted))), True, gathered.passed_over)
 
-    def results(self) -> Generator[Result, None, None]:
-        batch, had_error = self.plan.batch, False
-        plain, linked, gone = _in_turns(self.plan.jobs)
-        for jobs in filter(None, (plain, linked)):
-            with closing(_copy_all(batch, jobs, self.workers)) as results:
-                for result in results:
-                    had_error |= result.status in ("error", "mismatch")
-                    yield result
-
-        links_to = _still_needed(self._every_file, gone) if gone and batch.options.prune else {}
-        for job in gone:
-            assert job.output
-            if not batch.options.prune:
-                result = _kept(job, "which is no longer made; --prune removes it")
-            elif had_error:
-                result = _kept(job, "as nothing is removed after an error")
-            elif link := links_to.get(job.output.path):
-                result = _kept(job, f"as {link} is a link to it")
-            else:
-                result = attempt(_remove, batch, job)
-                had_error = result.status == "error"
-            yield result
+def _modification_stamp(file: InputFile) -> tuple[int, int, int] | None:
+    """Return the inode, size and time that show whether a file was rewritten, or None if they cannot be read."""
+    try:
+        status = os.stat(file.path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

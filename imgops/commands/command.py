@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from imgops.commands import option_checks
 from imgops.core.keywords import ALL_OPTIONS, Option, declared_options, flag, parse_options
 from imgops.core.options import Options
-from imgops.core.recipe import ArithmeticVerb
+from imgops.core.params import ArithmeticVerb
 from imgops.errors import UsageError
 
 if TYPE_CHECKING:
@@ -82,10 +82,11 @@ class Command:
         meant = self
         if self.without_op:
             meant = self if options.op else self.without_op
-            if stray := [name for name in options.given if name not in meant.own_options]:
-                with_op, without_op = f"{self.name} --op", f"{self.name} without --op"
-                this, other = (with_op, without_op) if options.op else (without_op, with_op)
-                raise UsageError(f"{flag(stray[0])} does not apply to {this}; it is for {other}")
+            for name in options.given:
+                if name not in meant.own_options:
+                    with_op, without_op = f"{self.name} --op", f"{self.name} without --op"
+                    this, other = (with_op, without_op) if options.op else (without_op, with_op)
+                    raise UsageError(f"{flag(name)} does not apply to {this}; it is for {other}")
         if self.check:
             self.check(options)
         if options.along and not options.lag and "lag" in self.options:

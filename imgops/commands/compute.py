@@ -8,32 +8,32 @@ from typing import TypeVar
 
 from imgops.batch import jobs as job_steps
 from imgops.batch import naming
-from imgops.batch.gather import Argument, Gathered, gather, gather_frames
-from imgops.batch.jobs import Batch, Job, JobStep, Previewed
+from imgops.batch.gather import Argument, GatheredJobs, gather_frame_jobs, gather_jobs
+from imgops.batch.jobs import Batch, Job, JobStep, ResultWithPreview
 from imgops.batch.workers import Workers
-from imgops.commands.arguments import combine_hint, sort_arguments
-from imgops.commands.option_checks import asked_extension, check_encoding
+from imgops.commands.arguments import combine_hint, parse_operands
+from imgops.commands.option_checks import check_encoding, requested_extension
 from imgops.commands.run import Plan, Run
 from imgops.core.inputs import InputFile
 from imgops.core.options import Options
 from imgops.core.results import Result
 from imgops.errors import UsageError
-from imgops.io.option_files import with_files
-from imgops.io.output_guard import OutputGuard, locate
+from imgops.io.listing import resolve_option_files
+from imgops.io.output_guard import OutputGuard, resolve_destination
 from imgops.io.publish import STANDARD_STREAM, Output, exists_error
 
-Outcome = TypeVar("Outcome", bound=Result | Previewed)
+Outcome = TypeVar("Outcome", bound=Result | ResultWithPreview)
 
 
 class ComputeRun(Run):
     """Plans an output for each file or pair, and has the workers compute and write them."""
 
     def make_plan(self) -> Plan:
-        arguments, options = sort_arguments(self.command, self.arguments, self.given_options)
+        arguments, options = parse_operands(self.command, self.arguments, self.typed_options)
         self.check_outputs(options)
-        options = with_files(options, self)
+        options = resolve_option_files(options, self)
         gathered = self.gather(arguments, options)
-        into_folder = naming.is_folder_output(options.output, gathered.many, options)
+        into_folder = naming.is_folder_output(options.output, gathered.has_many_results, options)
         extension = self.output_extension(options, into_folder)
         batch, gathered = self.start_batch(options, gathered)
         plan = self.place_outputs(batch._replace(extension=extension), gathered, into_folder)
@@ -47,22 +47,22 @@ class ComputeRun(Run):
         if options.unpaired == "allow-added":
             raise UsageError("--unpaired allow-added applies only to compare without --op; use --unpaired skip")
 
-    def gather(self, arguments: Sequence[Argument], options: Options) -> Gathered:
+    def gather(self, arguments: Sequence[Argument], options: Options) -> GatheredJobs:
         """List and pair the input files, and return a job for each result."""
         if self.command.operands == "frames":
-            return gather_frames(arguments, options, self)
-        return gather(arguments, options, self)
+            return gather_frame_jobs(arguments, options, self)
+        return gather_jobs(arguments, options, self)
 
     def output_extension(self, options: Options, into_folder: bool) -> str | None:
         """Return the format that is asked for, or None if each result is to get its own."""
-        extension = asked_extension(output_file_name(options, into_folder), options)
+        extension = requested_extension(output_file_name(options, into_folder), options)
         check_encoding(options, extension)
         return extension
 
-    def place_outputs(self, batch: Batch, gathered: Gathered, into_folder: bool) -> Plan:
+    def place_outputs(self, batch: Batch, gathered: GatheredJobs, into_folder: bool) -> Plan:
         """Give each job its output file, and return the plan."""
         jobs = OutputPlanner(batch, gathered, into_folder, self.workers).jobs_with_outputs()
-        return Plan(batch, jobs, gathered.many, gathered.passed_over)
+        return Plan(batch, jobs, gathered.has_many_results, gathered.non_image_count)
 
     def hint(self, arguments: Sequence[Argument]) -> str | None:
         """Return a warning if the operands look like a mistake."""
@@ -71,11 +71,11 @@ class ComputeRun(Run):
     def results(self) -> Generator[Result, None, None]:
         batch, jobs = self.plan.batch, self.plan.jobs
         if batch.options.shared and not batch.options.dry_run:
-            from imgops.batch.shared_statistics import with_statistics
+            from imgops.batch.shared_statistics import add_shared_statistics
 
-            batch, jobs = with_statistics(batch, jobs, self.workers)
-        step = job_steps.check if batch.options.dry_run else job_steps.write
-        yield from self.run_jobs(step, batch, jobs, job_steps.check, is_pending=lambda job: not job.early_result)
+            batch, jobs = add_shared_statistics(batch, jobs, self.workers)
+        step = job_steps.check_job if batch.options.dry_run else job_steps.write_job
+        yield from self.run_jobs(step, batch, jobs, job_steps.check_job, is_pending=lambda job: not job.early_result)
 
     def run_jobs(
         self,
@@ -85,7 +85,7 @@ class ComputeRun(Run):
         warm_up: JobStep[Result] | None,
         is_pending: Callable[[Job], bool],
     ) -> Generator[Outcome | Result, None, None]:
-        """Have the workers take `step` with each pending job. Yield those outcomes and the others' early results."""
+        """Have the workers run `step` on each pending job. Yield those outcomes and the others' early results."""
         pending = list(filter(is_pending, jobs))
         with closing(self.workers.map(step, batch, pending, warm_up=warm_up)) as outcomes:
             for job in jobs:
@@ -107,7 +107,7 @@ class OutputPlanner:
 
     can_resume = True  # the message about an output that exists may suggest --skip-existing
 
-    def __init__(self, batch: Batch, gathered: Gathered, into_folder: bool, workers: Workers) -> None:
+    def __init__(self, batch: Batch, gathered: GatheredJobs, into_folder: bool, workers: Workers) -> None:
         self.batch = batch
         self.gathered = gathered
         self.guard = OutputGuard(lambda: _all_inputs(gathered))
@@ -120,13 +120,15 @@ class OutputPlanner:
         if name is None:
             return jobs
         if not self._into_folder:
-            return [self._into_file(job, name) for job in jobs]
+            return [self._plan_single_file(job, name) for job in jobs]
         folder = os.path.realpath(name)
-        locate(name, os.path.join(folder, os.curdir))  # so that a fault of the folder itself is reported once
+        resolve_destination(
+            name, os.path.join(folder, os.curdir)
+        )  # so that an error in the folder itself is reported once
         pending = [job for job in jobs if not job.early_result]
-        naming.require_keys_as_names(pending)
-        with closing(self._workers.map_quick(partial(naming.name_output, folder), self.batch, pending)) as names:
-            return [job if job.early_result else self._in_folder(job, next(names)) for job in jobs]
+        naming.require_safe_tensor_keys(pending)
+        with closing(self._workers.map_planning(partial(naming.name_output, folder), self.batch, pending)) as names:
+            return [job if job.early_result else self._plan_in_folder(job, next(names)) for job in jobs]
 
     def may_replace(self, output: Output) -> bool:
         """Return whether a file that exists may be replaced without --overwrite."""
@@ -136,7 +138,7 @@ class OutputPlanner:
         """Return the comment to write into the output that has this relative path, if any."""
         return None
 
-    def permitted(self, output: Output) -> Output:
+    def require_replaceable(self, output: Output) -> Output:
         """Return the output, or raise if it exists and may not be replaced."""
         if self.batch.options.overwrite:
             return Output(output.name, output.path, replace=True)  # also a file that another run puts there meanwhile
@@ -144,40 +146,46 @@ class OutputPlanner:
             raise exists_error(output.name, resumable=self.can_resume)
         return output
 
-    def _with_output(self, job: Job, output: Output, relative: str, extension: str | None, is_kept: bool) -> Job:
-        early_result = job.result("skipped", output=output.name) if is_kept else None
-        output = self.permitted(output)
+    def _assign_output(self, job: Job, output: Output, relative: str, extension: str | None, is_kept: bool) -> Job:
+        """Return the job with its output, and with a "skipped" result if --skip-existing keeps the file there."""
+        early_result = job.make_result("skipped", output=output.name) if is_kept else None
+        output = self.require_replaceable(output)
         return Job(job.title, job.operands, early_result, job.options, output, extension, self.mark_for(relative))
 
-    def _into_file(self, job: Job, name: str) -> Job:
+    def _plan_single_file(self, job: Job, name: str) -> Job:
+        """Return the job with the file that -o names as its output."""
         output = self.guard.claim(name, job.title)
-        is_kept = output.replace and naming.is_kept(output.path, self.batch, job)
-        return self._with_output(job, output, os.path.basename(output.name), self.batch.extension, is_kept)
+        is_kept = output.replace and naming.can_skip_existing(output.path, self.batch, job)
+        return self._assign_output(job, output, os.path.basename(output.name), self.batch.extension, is_kept)
 
-    def _in_folder(self, job: Job, named: naming.Named | Result) -> Job:
-        if isinstance(named, Result):
-            return job._replace(early_result=named)
-        owner = next((file.name for file in job.files if file not in self.gathered.common), job.names[0])
-        output = self.guard.claim_place(named.place, owner)
-        return self._with_output(job, output, named.relative, named.extension, named.is_kept)
+    def _plan_in_folder(self, job: Job, output_name: naming.OutputName | Result) -> Job:
+        """Return the job with its output in the output folder, or with the error that naming that output gave."""
+        if isinstance(output_name, Result):
+            return job._replace(early_result=output_name)
+        owner = next((file.name for file in job.files if file not in self.gathered.common_files), job.names[0])
+        output = self.guard.claim_destination(output_name.destination, owner)
+        return self._assign_output(job, output, output_name.relative, output_name.extension, output_name.is_kept)
 
 
-def _all_inputs(gathered: Gathered) -> set[InputFile]:
+def _all_inputs(gathered: GatheredJobs) -> set[InputFile]:
+    """Return every file that the command reads or lists, none of which may be replaced."""
     in_jobs = (file for job in gathered.jobs for file in job.files)
     in_folders = (file for folder in gathered.folders for file in folder.files.values())  # --lag leaves some in no job
-    return {*in_jobs, *in_folders, *gathered.named}
+    return {*in_jobs, *in_folders, *gathered.option_files}
 
 
-def _appears(path: str) -> bool:
-    """Whether a file that another machine wrote is here. Listing its folder refreshes a network mount's cache."""
+def _is_visible(path: str) -> bool:
+    """Return whether a file that another machine wrote is here. Listing its folder refreshes a mount's cache."""
     folder = os.path.dirname(path)
     return os.path.exists(path) or (os.path.isdir(folder) and os.path.basename(path) in os.listdir(folder))
 
 
 def _error_if_output_is_missing(job: Job, outcome: Outcome | Result) -> Outcome | Result:
     """Return the outcome of a job that ran on a cluster, or an error if its output cannot be seen from here."""
-    result = outcome.result if isinstance(outcome, Previewed) else outcome
+    result = outcome.result if isinstance(outcome, ResultWithPreview) else outcome
     assert isinstance(result, Result)
-    if job.output and result.output and not _appears(job.output.path):
-        return job.result("error", f"{result.output}: a worker wrote it, but it is not here; share the output folder")
+    if job.output and result.output and not _is_visible(job.output.path):
+        return job.make_result(
+            "error", f"{result.output}: a worker wrote it, but it is not here; share the output folder"
+        )
     return outcome

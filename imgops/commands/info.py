@@ -1,21 +1,24 @@
-"""`imgops info`: what a file holds."""
+"""Runs `imgops info`, which describes files: their format, shape and type, their statistics and their metadata.
+
+A description is a dict of plain values. It is printed as JSON, or as the lines that `report` makes of it.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgops.batch.folders import listed, require_includes_to_match
-from imgops.batch.gather import all_files, name_of_all
-from imgops.commands.arguments import paths_of
+from imgops.batch.folders import open_as_folder, require_includes_to_match
+from imgops.batch.gather import abbreviate_paths, open_all_as_folders, require_all_files
+from imgops.commands.arguments import expand_patterns
 from imgops.core.arrays import Array
 from imgops.core.cache import Cache
 from imgops.core.dtypes import FLOAT_TYPES
 from imgops.core.filetypes import FILE_TYPES
-from imgops.core.header import Header
+from imgops.core.header import Header, ImageSpec, Metadata
 from imgops.core.inputs import InputFile
 from imgops.core.options import Options
 from imgops.core.recipe import Recipe, Statistics
@@ -26,177 +29,285 @@ from imgops.errors import ImgopsError, ReadError
 from imgops.kernels.evaluate import evaluate
 from imgops.kernels.formula import Formula
 from imgops.ops.base import Operation
-from imgops.ops.samples import samples_of
-from imgops.ops.statistics import RangeProbe, in_groups, left_out, mean_and_std
-from imgops.pipeline.measure import merged
+from imgops.ops.samples import samples_of_input
+from imgops.ops.statistics import RangeMeasurement, excluded_samples, measure_mean_and_std, rows_by_group
+from imgops.pipeline.compute import merge_accumulators
 from imgops.pipeline.plan.broadcasting import array_shape, declared_maximum
 from imgops.pipeline.run import open_job
 from imgops.pipeline.selection import axis_lengths
-from imgops.pipeline.shared_statistics import common_kind, kind_of, tally_of
+from imgops.pipeline.shared_statistics import common_sample_kind, find_sample_kind, measure_file
 from imgops.resources import usable_cores
 
+NamedDescription = tuple[str, dict[str, Any] | ImgopsError]  # a name, with its description or the error that it gave
 
-class _Counts(NamedTuple):
+_AFFINE_TERMS = 6
+
+
+def describe_all(operation: Operation[Any], arguments: Sequence[str], options: Options) -> Iterator[NamedDescription]:
+    """Yield a description of each file that the arguments stand for, or under --shared one of all together.
+
+    An argument or a file that cannot be read yields its error, and the others are still described.
+    """
+    if options.shared:
+        describe_group, groups = _describe_together, [arguments]
+    else:
+        describe_group, groups = _describe_each, [[argument] for argument in arguments]
+        if options.include:
+            _require_includes_to_match_any(arguments, options)
+
+    for group in groups:
+        try:
+            with ExitStack() as temporaries:
+                yield from describe_group(operation, group, options, temporaries)
+        except ImgopsError as error:
+            yield abbreviate_paths(group), error
+
+
+def _require_includes_to_match_any(arguments: Sequence[str], options: Options) -> None:
+    """Raise a UsageError if an --include matches no file of any argument. Pipes are left unread."""
+    other_names = tuple(name for name in options.given if name not in ("include", "exclude"))
+    unfiltered = options._replace(given=other_names, include=(), exclude=())
+    on_disk = [path for path in expand_patterns(arguments, options) if os.path.isdir(path) or os.path.isfile(path)]
+    with ExitStack() as temporaries:
+        require_includes_to_match([open_as_folder(path, unfiltered, temporaries) for path in on_disk], options)
+
+
+def _describe_together(
+    operation: Operation[Any], arguments: Sequence[str], options: Options, temporaries: ExitStack
+) -> Iterator[NamedDescription]:
+    """Yield one description for all the files that the arguments stand for."""
+    folders = open_all_as_folders(expand_patterns(arguments, options), options, temporaries)
+    yield abbreviate_paths(arguments), _describe_files(operation, require_all_files(folders), options)
+
+
+def _describe_each(
+    operation: Operation[Any], arguments: Sequence[str], options: Options, temporaries: ExitStack
+) -> Iterator[NamedDescription]:
+    """Yield a description or an error for each file that the arguments stand for."""
+    for path in expand_patterns(arguments, options):
+        folder = open_as_folder(path, options, temporaries)
+        for relative, message in folder.faults.items():
+            yield folder.input(relative).name, ReadError(message)
+        for file in folder.files.values():
+            try:
+                yield file.name, _describe_files(operation, [file], options)
+            except ImgopsError as error:
+                yield file.name, error
+
+
+def _describe_files(operation: Operation[Any], files: Sequence[InputFile], options: Options) -> dict[str, Any]:
+    """Return the first file's format and shape, the type and statistics of all, and the metadata if there is one."""
+    headers = []
+    names_by_kind = {}
+    for file in files:
+        with ExitStack() as open_files:
+            context = open_job(operation, options, [file], open_files, Cache())
+            header = context.inputs[0].header
+            headers.append(header)
+            names_by_kind[find_sample_kind(context)] = header.name
+    dtype = common_sample_kind(names_by_kind, options.per_channel).dtype
+    statistics = _measure_statistics(operation, files, options, dtype)
+
+    first = headers[0]
+    is_one_file = len(files) == 1
+    return {
+        "format": FILE_TYPES[str(first.format)].title,
+        "description": first.spec.describe() if is_one_file else f"{len(files)} files",
+        "shape": list(array_shape(first.spec)),
+        "axes": _describe_axes(first.spec),
+        "dtype": dtype,
+        "alpha": first.spec.alpha,
+        **statistics,
+        "metadata": _describe_metadata(first) if is_one_file else {},
+    }
+
+
+def _describe_axes(spec: ImageSpec) -> dict[str, int]:
+    """Return the length of each named axis of an image, with its parts as one more. A tensor has none."""
+    if not spec.is_image:
+        return {}
+    parts = {"part": len(spec.parts)} if len(spec.parts) > 1 else {}
+    return axis_lengths(spec) | parts
+
+
+# Statistics
+
+
+def _measure_statistics(
+    operation: Operation[Any], files: Sequence[InputFile], options: Options, dtype: str
+) -> dict[str, Any]:
+    """Return the min, max, mean and std of the files' finite colour samples, and how many are not finite.
+
+    All five are None if the files have no samples.
+    """
+    measure_files = partial(_measure_files, operation, files, options)
+    ranges = measure_files(RangeMeasurement(options.per_channel))
+    if ranges is None:
+        return dict.fromkeys(("min", "max", "mean", "std", "nonfinite"))
+
+    has_finite_samples = ranges.low <= ranges.high
+    values = {
+        "min": tuple(np.where(has_finite_samples, ranges.low, np.nan).tolist()),
+        "max": tuple(np.where(has_finite_samples, ranges.high, np.nan).tolist()),
+    }
+    values |= run_passes(_moment_and_count_passes(dtype, options.per_channel), measure_files)
+    return Statistics(values).as_plain_numbers()
+
+
+def _measure_files(
+    operation: Operation[Any], files: Sequence[InputFile], options: Options, measurement: Measurement
+) -> Any:
+    """Make one pass over every file, and return the merged accumulator, or None if no file has samples."""
+    settings = PassSettings(usable_cores())
+
+    def measure_one(file: InputFile) -> Any:
+        with ExitStack() as open_files:
+            return measure_file(measurement, open_job(operation, options, [file], open_files, Cache()), settings)
+
+    return merge_accumulators(accumulator for accumulator in map(measure_one, files) if accumulator is not None)
+
+
+def _moment_and_count_passes(dtype: str, per_channel: bool) -> Passes[dict[str, tuple[Any, ...]]]:
+    """Yield the measurements for "mean", "std" and "nonfinite", and return those values by name."""
+    mean, std = yield from measure_mean_and_std(dtype, per_channel)
+    if dtype in FLOAT_TYPES:
+        accumulator = yield _NonFiniteMeasurement(per_channel)
+        nonfinite = accumulator.counts.tolist()
+    else:
+        nonfinite = [0] * len(mean)
+    return {"mean": mean, "std": std, "nonfinite": tuple(nonfinite)}
+
+
+class _NonFiniteCounts(NamedTuple):
+    """How many samples are not finite: one count for each channel, or one for all."""
+
     counts: Array
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.counts + other.counts)
 
 
-@lru_cache(maxsize=4)
-def _nonfinite_formula(recipe: Recipe) -> Formula:
-    a = samples_of(recipe, 0)
-    odd, excluded = ~a.stored.astype("float64").test("isfinite"), left_out(a, recipe.alpha == "keep")
-    return Formula(odd if excluded is None else odd & ~excluded)
-
-
-class _NonFinite(Measurement):
-    """How many samples are NaN or infinite, and neither missing nor fully transparent."""
+class _NonFiniteMeasurement(Measurement):
+    """Counts the samples that are NaN or infinite, and neither missing nor fully transparent."""
 
     def __init__(self, per_channel: bool) -> None:
         self._per_channel = per_channel
 
-    def accumulate(self, block: Block, recipe: Recipe) -> _Counts:
-        [found] = evaluate(_nonfinite_formula(recipe), block)
-        return _Counts(in_groups(found, self._per_channel).sum(axis=1))
+    def accumulate(self, block: Block, recipe: Recipe) -> _NonFiniteCounts:
+        [is_nonfinite] = evaluate(_nonfinite_formula(recipe), block)
+        return _NonFiniteCounts(rows_by_group(is_nonfinite, self._per_channel).sum(axis=1))
 
 
-def _figures(dtype: str, per_channel: bool) -> Passes[dict[str, tuple[Any, ...]]]:
-    mean, std = yield from mean_and_std(dtype, per_channel)
-    nonfinite = (yield _NonFinite(per_channel)).counts.tolist() if dtype in FLOAT_TYPES else [0] * len(mean)
-    return {"mean": mean, "std": std, "nonfinite": tuple(nonfinite)}
+@lru_cache(maxsize=4)
+def _nonfinite_formula(recipe: Recipe) -> Formula:
+    """Return a formula that is true for the samples that `_NonFiniteMeasurement` counts."""
+    samples = samples_of_input(recipe, 0)
+    is_nonfinite = ~samples.stored.astype("float64").test("isfinite")
+    is_excluded = excluded_samples(samples, recipe.alpha == "keep")
+    return Formula(is_nonfinite if is_excluded is None else is_nonfinite & ~is_excluded)
 
 
-def _coordinate_system(header: Header) -> str | None:
-    if not (grid := header.spec.place.grid):
-        return None
-    from imgops.io.formats.tiff.crs import name_of
-
-    return name_of(grid.keys)
+# Metadata. Each group has all of its keys, with a false value for what the file does not declare.
 
 
-def _meaning(header: Header) -> dict[str, Any]:
-    metadata, spec, place = header.metadata, header.spec, header.spec.place
-    declares_colour = metadata.icc or metadata.png_colour
-    if declares_colour:
-        from imgops.io.formats.shared.colour import colour_space_name
-    is_pnm = spec.scaling and spec.scaling.kind == "pnm"
-    _, rows, columns, _ = spec.shape if spec.is_image else (1, 1, 1, 1)
-    unit_names = spec.unit_names if len(set(spec.unit_names)) > 1 else spec.unit_names[:1]
-    unit_names = unit_names or metadata.page_unit_names
-    steps = dict.fromkeys(step for position in metadata.spacing for step in position)
-    tables = [f"{table.rows} rows of {', '.join(table.columns)}" for table in metadata.tables or ()]
-    found: dict[str, Any] = {
-        "channels": list(spec.channel_names) or None,
-        "parts": list(spec.parts) or None,
+def _describe_metadata(header: Header) -> dict[str, Any]:
+    """Return the metadata that a file declares, under the labels that `info` shows and in that order."""
+    metadata = header.metadata
+    entries = (
+        _describe_sample_meaning(header)
+        | _describe_geometry(header)
+        | _describe_acquisition(metadata)
+        | _describe_display(metadata)
+    )
+    for format_metadata in (metadata.tiff, metadata.fits, metadata.exr):
+        if format_metadata:
+            entries |= format_metadata.describe()
+    return {key: value for key, value in entries.items() if value or (key == "nodata" and value is not None)}
+
+
+def _describe_sample_meaning(header: Header) -> dict[str, Any]:
+    """Return the entries about what the channels and the sample values stand for."""
+    spec = header.spec
+    scaling = spec.scaling
+    has_bit_depth = spec.bits and declared_maximum(spec)
+    distinct_units = spec.unit_names if len(set(spec.unit_names)) > 1 else spec.unit_names[:1]
+    unit_names = distinct_units or header.metadata.page_unit_names
+    return {
+        "channels": list(spec.channel_names),
+        "parts": list(spec.parts),
         "palette": "colours; --palette-index reads its indices" if spec.coloured_palette else None,
         "alpha": "premultiplied" if spec.premultiplied else None,
         "nodata": spec.nodata,
         "mask": "some pixels may be missing" if spec.masked else None,
-        "units": spec.scaling
-        and spec.has_scale
-        and {"scale": [*spec.scaling.scales], "offset": [*spec.scaling.offsets]},
-        "maximum value": spec.scaling and is_pnm and spec.scaling.maximum,
-        "bit depth": spec.bits and declared_maximum(spec) and f"{spec.bits} bits, so full scale is {spec.full_scale}",
+        "units": {"scale": [*scaling.scales], "offset": [*scaling.offsets]} if scaling and spec.has_scale else None,
+        "maximum value": scaling.maximum if scaling and scaling.kind == "pnm" else None,
+        "bit depth": f"{spec.bits} bits, so full scale is {spec.full_scale}" if has_bit_depth else None,
         "unit": ", ".join(name or "none" for name in unit_names),
-        "grid": place.grid and list(place.grid.transform[:6]),
-        "coordinate system": _coordinate_system(header),
-        "window": place.window and list(place.window),
-        "display window": metadata.display_window and list(metadata.display_window),
+    }
+
+
+def _describe_geometry(header: Header) -> dict[str, Any]:
+    """Return the entries about where the pixels lie: on the ground, in the sky or in a frame."""
+    spec, metadata = header.spec, header.metadata
+    placement = spec.place
+    _, rows, columns, _ = spec.shape if spec.is_image else (1, 1, 1, 1)
+    spacings = dict.fromkeys(spacing for position in metadata.spacing for spacing in position)
+    return {
+        "grid": list(placement.grid.transform[:_AFFINE_TERMS]) if placement.grid else None,
+        "coordinate system": _coordinate_system_name(header),
+        "window": list(placement.window or ()),
+        "display window": list(metadata.display_window or ()),
         "pixel aspect": metadata.pixel_aspect,
-        "row order": place.row_order,
+        "row order": placement.row_order,
         "wcs": "; ".join(wcs.describe(columns, rows) for wcs in dict.fromkeys(metadata.wcs) if wcs),
         "world axes": "; ".join(axis.describe() for axis in dict.fromkeys(metadata.linear_axes) if axis),
-        "spacing": [f"{step.axis} {step.size:g} {step.unit}" for step in steps],
+        "spacing": [f"{spacing.axis} {spacing.size:g} {spacing.unit}" for spacing in spacings],
+    }
+
+
+def _describe_acquisition(metadata: Metadata) -> dict[str, Any]:
+    """Return the entries about timing and the camera, and about any FITS tables."""
+    return {
         "frame durations": [f"{seconds * 1000:g} ms" for seconds in dict.fromkeys(metadata.durations)],
         "bayer pattern": metadata.bayer_pattern,
-        "exposure": metadata.exposure is not None and f"{metadata.exposure:g} s",
+        "exposure": None if metadata.exposure is None else f"{metadata.exposure:g} s",
         "calibration frame": metadata.calibration_frame,
-        "tables": "; ".join(tables),
-        "chromaticities": metadata.chromaticities and [round(value, 5) for value in metadata.chromaticities],
-        "colour space": declares_colour and colour_space_name(metadata),
-        "colour profile": metadata.icc and f"{len(metadata.icc)} bytes",
-        "dpi": metadata.dpi and [round(dots, 1) for dots in metadata.dpi],
-        "exif": metadata.exif and f"{len(metadata.exif)} bytes",
-        "xmp": metadata.xmp and f"{len(metadata.xmp)} bytes",
+        "tables": "; ".join(f"{table.rows} rows of {', '.join(table.columns)}" for table in metadata.tables or ()),
+    }
+
+
+def _describe_display(metadata: Metadata) -> dict[str, Any]:
+    """Return the entries about colour, resolution and orientation, and the sizes of the embedded blocks."""
+    return {
+        "chromaticities": [round(value, 5) for value in metadata.chromaticities or ()],
+        "colour space": _declared_colour_space(metadata),
+        "colour profile": _describe_size(metadata.icc),
+        "dpi": [round(dots, 1) for dots in metadata.dpi or ()],
+        "exif": _describe_size(metadata.exif),
+        "xmp": _describe_size(metadata.xmp),
         "orientation": metadata.orientation if metadata.orientation != 1 else None,
     }
-    for own in (metadata.tiff, metadata.fits, metadata.exr):
-        found |= own.describe() if own else {}
-    return {key: value for key, value in found.items() if value or (key == "nodata" and value is not None)}
 
 
-def describe(operation: Operation[Any], files: Sequence[InputFile], options: Options) -> dict[str, Any]:
-    """The format, shape, type and metadata of the first file, and the figures of the finite colour samples of all."""
-    per_channel, settings = options.per_channel, PassSettings(usable_cores())
+def _coordinate_system_name(header: Header) -> str | None:
+    """Return the name of a georeferenced image's coordinate system, or None."""
+    grid = header.spec.place.grid
+    if not grid:
+        return None
+    from imgops.io.geo.crs import crs_name
 
-    def of_each(function: Any) -> Any:
-        for file in files:
-            with ExitStack() as opened:
-                yield function(open_job(operation, options, [file], opened, Cache()))
-
-    def over_all(probe: Measurement) -> Any:
-        return merged(each for each in of_each(lambda context: tally_of(probe, context, settings)) if each is not None)
-
-    headers, kinds = zip(*of_each(lambda context: (context.inputs[0].header, kind_of(context))), strict=True)
-    kind = common_kind({kind: header.name for kind, header in zip(kinds, headers, strict=True)}, per_channel)
-    header, spec = headers[0], headers[0].spec
-    ranges = over_all(RangeProbe(per_channel))
-    figures: dict[str, Any] = dict.fromkeys(("min", "max", "mean", "std", "nonfinite"))
-    if ranges is not None:
-        ends = {"min": ranges.low, "max": ranges.high}
-        found = {name: tuple(np.where(ranges.low <= ranges.high, end, np.nan).tolist()) for name, end in ends.items()}
-        figures = Statistics(found | run_passes(_figures(kind.dtype, per_channel), over_all)).as_plain_numbers()
-    return {
-        "format": FILE_TYPES[str(header.format)].title,
-        "description": spec.describe() if len(files) == 1 else f"{len(files)} files",
-        "shape": list(array_shape(spec)),
-        "axes": axis_lengths(spec) | ({"part": len(spec.parts)} if len(spec.parts) > 1 else {})
-        if spec.is_image
-        else {},
-        "dtype": kind.dtype,
-        "alpha": spec.alpha,
-        **figures,
-        "metadata": _meaning(header) if len(files) == 1 else {},
-    }
+    return crs_name(grid.keys)
 
 
-Described = tuple[str, dict[str, Any] | ImgopsError]  # a name, and what was found
+def _declared_colour_space(metadata: Metadata) -> str | None:
+    """Return the name of the colour space that an ICC profile or a PNG's chunks declare, or None."""
+    if not metadata.icc and not metadata.png_colour:
+        return None
+    from imgops.io.metadata.colour_space import colour_space_name
+
+    return colour_space_name(metadata)
 
 
-def _together(
-    operation: Operation[Any], arguments: Sequence[str], options: Options, temporaries: ExitStack
-) -> Iterator[Described]:
-    folders = [listed(path, options, temporaries) for path in paths_of(arguments, options)]
-    require_includes_to_match(folders, options)
-    yield name_of_all(arguments), describe(operation, all_files(folders), options)
-
-
-def _one_by_one(
-    operation: Operation[Any], arguments: Sequence[str], options: Options, temporaries: ExitStack
-) -> Iterator[Described]:
-    for path in paths_of(arguments, options):
-        folder = listed(path, options, temporaries)
-        for relative, message in folder.faults.items():
-            yield folder.input(relative).name, ReadError(message)
-        for file in folder.files.values():
-            try:
-                yield file.name, describe(operation, [file], options)
-            except ImgopsError as error:
-                yield file.name, error
-
-
-def describe_all(operation: Operation[Any], arguments: Sequence[str], options: Options) -> Iterator[Described]:
-    shared = options.shared
-    if options.include and not shared:
-        given = tuple(name for name in options.given if name not in ("include", "exclude"))
-        unfiltered = options._replace(given=given, include=(), exclude=())
-        with ExitStack() as temporaries:
-            on_disk = [path for path in paths_of(arguments, options) if os.path.isdir(path) or os.path.isfile(path)]
-            require_includes_to_match([listed(path, unfiltered, temporaries) for path in on_disk], options)
-    for group in [arguments] if shared else [[argument] for argument in arguments]:
-        try:
-            with ExitStack() as temporaries:
-                yield from (_together if shared else _one_by_one)(operation, group, options, temporaries)
-        except ImgopsError as error:
-            yield name_of_all(group), error
+def _describe_size(data: bytes | None) -> str | None:
+    """Return the length of an embedded block as text, or None if there is no such block."""
+    return f"{len(data)} bytes" if data else None

@@ -1,14 +1,14 @@
-"""Which options go together. Judged from the options alone, before any file is opened."""
+"""Refuses options that do not go together. It looks only at the options and the output's name, and opens no file."""
 
 import os
 
 from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES
-from imgops.core.filetypes import FILE_TYPES, WRITTEN_EXTENSIONS, has_image_extension, written_format
+from imgops.core.filetypes import FILE_TYPES, WRITTEN_EXTENSIONS, format_for_extension, has_image_extension
 from imgops.core.keywords import ALL_OPTIONS, flag
 from imgops.core.options import Options
 from imgops.errors import UsageError, WriteError
 
-_EXCLUSIVE = [
+_MUTUALLY_EXCLUSIVE = [
     ("percentile", "from_"),
     ("from_", "shared"),
     ("from_", "per_channel"),
@@ -19,13 +19,14 @@ _EXCLUSIVE = [
     ("lag", "suffix"),
     ("lag", "unpaired"),
 ]
-_COMPRESSIONS = {"tif": ("none", "lzw", "deflate", "zstd"), "png": ("fast", "small")}
+_COMPRESSIONS_BY_FORMAT = {"tif": ("none", "lzw", "deflate", "zstd"), "png": ("fast", "small")}
 
 
 def check_normalize(options: Options) -> None:
-    """Refuse the options that are for another method of `normalize`, and a flatfield without a flat."""
+    """Raise a UsageError for an option of another method of `normalize`, or for flatfield without --flat."""
     for name in options.given:
-        if (methods := ALL_OPTIONS[name].methods) and options.method not in methods:
+        methods = ALL_OPTIONS[name].methods
+        if methods and options.method not in methods:
             hint = f"; it is for --method {' and --method '.join(methods)}" if len(methods) < 3 else ""
             raise UsageError(f"{flag(name)} does not apply to --method {options.method}{hint}")
     if options.method == "flatfield" and not options.flat:
@@ -33,15 +34,16 @@ def check_normalize(options: Options) -> None:
 
 
 def check_combine(options: Options) -> None:
-    """Refuse sigma clipping of a sum."""
+    """Raise a UsageError for sigma clipping of a sum."""
     if options.combine_method == "sum" and options.sigma_clip:
         raise UsageError("--sigma-clip does not apply to --method sum, which would lack what it drops; use mean")
 
 
 def check_combinations(options: Options) -> None:
+    """Raise a UsageError if two options contradict each other, or one has no effect because of another."""
     if not options.given:
         return
-    for first, second in _EXCLUSIVE:
+    for first, second in _MUTUALLY_EXCLUSIVE:
         if first in options.given and second in options.given:
             raise UsageError(f"{flag(first)} and {flag(second)} cannot be used together; leave one out")
     if options.mixed == "scale" and (options.mask or options.to_alpha):
@@ -58,25 +60,31 @@ def check_combinations(options: Options) -> None:
     if options.to_alpha and options.alpha_channel == "data":
         raise UsageError("--to-alpha needs an alpha, which --alpha-channel data takes away; leave one out")
     _check_quant_axis(options)
+    _check_mean_and_std(options)
+    if options.overflow == "wrap" and options.dtype not in (None, *INTEGER_RANGES):
+        raise UsageError(f"--overflow wrap needs an integer result, but --dtype is {options.dtype}")
+
+
+def _check_mean_and_std(options: Options) -> None:
+    """Raise a UsageError for options that --mean and --std make pointless, or that need one of the two."""
     if options.mean and options.std:
         for name in ("shared", "per_channel"):
             if name in options.given:
                 raise UsageError(f"{flag(name)} does not apply: with --mean and --std nothing is measured")
     elif options.method == "zscore" and options.mixed and not (options.mean or options.std):
         raise UsageError("--mixed gives the units of --mean and --std, so it needs one of them")
-    if options.overflow == "wrap" and options.dtype not in (None, *INTEGER_RANGES):
-        raise UsageError(f"--overflow wrap needs an integer result, but --dtype is {options.dtype}")
 
 
 def _check_quant_axis(options: Options) -> None:
+    """Raise a UsageError if a quantization has several scales, and --quant-axis is missing."""
     by_name = {"quant_a": options.quant_a, "quant_b": options.quant_b, "quant_out": options.quant_out}
     varying = [name for name, quantization in by_name.items() if quantization and quantization.length > 1]
     if varying and options.quant_axis is None:
         raise UsageError(f"{flag(varying[0])} has a value for each index of an axis; say which with --quant-axis")
 
 
-def check_number(options: Options) -> None:
-    """Refuse the options that say how to read a B file, when B is a number."""
+def check_number_operand(options: Options) -> None:
+    """Raise a UsageError for the options that are about a B file. It is called when B is a number."""
     for name in ("mask", "quant_b", "suffix", "unpaired"):
         if name in options.given:
             raise UsageError(f"{flag(name)} does not apply when B is a number")
@@ -85,30 +93,39 @@ def check_number(options: Options) -> None:
 
 
 def check_encoding(options: Options, extension: str | None) -> None:
-    """Refuse encoder options that the format asked for, if any, does not have."""
-    name = written_format(extension) if extension else None
-    if options.quality and name not in ("jpg", "webp"):
+    """Raise a UsageError if --quality or --compression does not apply to the format that was requested, if any."""
+    format_name = format_for_extension(extension) if extension else None
+    if options.quality and format_name not in ("jpg", "webp"):
         raise UsageError("--quality applies only to JPEG and WebP; ask for one with -o or --format")
-    if name and options.compression and options.compression not in _COMPRESSIONS.get(name, ()):
-        known = f"; use {' or '.join(_COMPRESSIONS[name])}" if name in _COMPRESSIONS else ""
-        title = FILE_TYPES[name].title
-        raise UsageError(f"--compression {options.compression} does not apply to {title}{known}")
+    if format_name and options.compression:
+        choices = _COMPRESSIONS_BY_FORMAT.get(format_name, ())
+        if options.compression not in choices:
+            advice = f"; use {' or '.join(choices)}" if choices else ""
+            title = FILE_TYPES[format_name].title
+            raise UsageError(f"--compression {options.compression} does not apply to {title}{advice}")
 
 
-# MERGED:
-# The format that an output is asked to have.
+def requested_extension(name: str | None, options: Options) -> str | None:
+    """Return the extension of the format that an output file's name or --format requests, or None if neither does.
 
-
-def asked_extension(name: str | None, options: Options) -> str | None:
-    """The format that an output file's name or --format asks for."""
-    own = os.path.splitext(name)[1][1:].lower() if name else ""
-    if name and own not in WRITTEN_EXTENSIONS:
+    Raise if imgops does not write the name's format, or if --format contradicts it.
+    """
+    if not name:
+        return options.format
+    extension = os.path.splitext(name)[1].removeprefix(".").lower()
+    if extension not in WRITTEN_EXTENSIONS:
         if options.format and not has_image_extension(name):
             return options.format
+        what = f".{extension}" if extension else "a file without an extension"
         raise WriteError(
-            f"{name}: imgops does not write {f'.{own}' if own else 'a file without an extension'}; "
+            f"{name}: imgops does not write {what}; "
             "end the name in .png, .tif, .npy or another format's extension, or in / for a folder"
         )
-    if own and options.format and not any({own, options.format} <= {*kind.extensions} for kind in FILE_TYPES.values()):
+    if options.format and not _is_same_format(extension, options.format):
         raise UsageError(f"--format {options.format} contradicts the name {name}; leave it out")
-    return own or options.format
+    return extension
+
+
+def _is_same_format(first: str, second: str) -> bool:
+    """Return whether two extensions belong to one file format, as tif and tiff do."""
+    return any(first in file_type.extensions and second in file_type.extensions for file_type in FILE_TYPES.values())

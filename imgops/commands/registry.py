@@ -1,4 +1,4 @@
-"""Every command, once. The command line, the Python functions, `preload` and planning all work from this list.
+"""The list of all commands. The command line, the Python functions, `preload` and planning all work from it.
 
 Operations and the code that runs commands are imported only when they are asked for, so that --help loads no numpy.
 """
@@ -27,78 +27,89 @@ _LAG = ("lag", "along")
 
 
 def _arithmetic_operation(rule: ArithmeticRule, options: Options) -> "Operation[Any]":
+    """Import and return the operation for one arithmetic verb."""
     from imgops.ops.arithmetic.operation import ArithmeticOperation
 
-    return _instance(ArithmeticOperation, rule)
+    return _shared_instance(ArithmeticOperation, rule)
 
 
 def _mask_operation(options: Options) -> "Operation[Any]":
-    from imgops.ops.mask import MaskOperation
+    """Import and return the operation of `compare --op`."""
+    from imgops.ops.compare import MaskOperation
 
-    return _instance(MaskOperation)
+    return _shared_instance(MaskOperation)
 
 
 def _verdict_operation(options: Options) -> "Operation[Any]":
+    """Import and return the operation of a verdict."""
     from imgops.comparison.operation import VerdictOperation
 
-    return _instance(VerdictOperation)
+    return _shared_instance(VerdictOperation)
 
 
 def _combine_operation(options: Options) -> "Operation[Any]":
+    """Import and return the operation of `combine`."""
     from imgops.ops.combine import CombineOperation
 
-    return _instance(CombineOperation)
+    return _shared_instance(CombineOperation)
 
 
 def _calc_operation(options: Options) -> "Operation[Any]":
+    """Import and return the operation of `calc`."""
     from imgops.ops.calc.operation import CalcOperation
 
-    return _instance(CalcOperation)
+    return _shared_instance(CalcOperation)
 
 
 def _normalize_operation(options: Options) -> "Operation[Any]":
+    """Import and return the operation for the chosen method of `normalize`."""
     from imgops.ops.normalize.methods import operation_for
 
     return operation_for(options.method)
 
 
 def _copy_operation(options: Options) -> "Operation[Any]":
+    """Import and return the operation of `read` and `write`."""
     from imgops.ops.copy import CopyOperation
 
-    return _instance(CopyOperation)
+    return _shared_instance(CopyOperation)
 
 
 def _info_operation(options: Options) -> "Operation[Any]":
+    """Import and return the operation of `info`."""
     from imgops.ops.copy import InfoOperation
 
-    return _instance(InfoOperation)
+    return _shared_instance(InfoOperation)
 
 
 @cache
-def _instance(operation_class: type["Operation[Any]"], *arguments: object) -> "Operation[Any]":
+def _shared_instance(operation_class: type["Operation[Any]"], *arguments: object) -> "Operation[Any]":
     """Return the one instance of an operation. Recipes and kernels are cached by it."""
     return operation_class(*arguments)
 
 
 def _compute_run() -> type["Run"]:
+    """Import and return the class that runs a command which writes a file for each job."""
     from imgops.commands.compute import ComputeRun
 
     return ComputeRun
 
 
 def _compare_run() -> type["Run"]:
+    """Import and return the class that runs `compare` without --op."""
     from imgops.commands.compare.run import CompareRun
 
     return CompareRun
 
 
 def _accept_run() -> type["Run"]:
+    """Import and return the class that runs `accept`."""
     from imgops.commands.accept import AcceptRun
 
     return AcceptRun
 
 
-def _arithmetic(rule: ArithmeticRule, help: str, keyword_class: type = keywords.ArithmeticKeywords) -> Command:
+def _arithmetic_command(rule: ArithmeticRule, help: str, keyword_class: type = keywords.ArithmeticKeywords) -> Command:
     """Return the command for a verb of A and B."""
     return Command(
         rule.verb,
@@ -121,8 +132,8 @@ _VERDICT = Command(
     run_class=_compare_run,
 )
 
-_ALL = [
-    _arithmetic(
+_ALL_COMMANDS = [
+    _arithmetic_command(
         ArithmeticRule("absdiff", lambda a, b: abs(a - b), unsigned, is_difference=True, alpha="difference"),
         help="""The absolute difference of A and B.
 
@@ -131,7 +142,7 @@ _ALL = [
           imgops absdiff before.png after.png -o diff.png --verify
         """,
     ),
-    _arithmetic(
+    _arithmetic_command(
         ArithmeticRule("subtract", operator.sub, sign_of_b=-1, is_difference=True),
         help="""Subtract B from A.
 
@@ -141,7 +152,7 @@ _ALL = [
           imgops subtract a.png b.png --dtype int16 -o signed.tif
         """,
     ),
-    _arithmetic(
+    _arithmetic_command(
         ArithmeticRule("add", operator.add, sign_of_b=1, alpha="sum"),
         help="""Add B to A.
 
@@ -150,7 +161,7 @@ _ALL = [
           imgops add a.png b.png --scale 1/2 -o mean.png
         """,
     ),
-    _arithmetic(
+    _arithmetic_command(
         ArithmeticRule("divide", operator.truediv, b_is_factor=True, divides=True),
         help="""Divide A by B.
 
@@ -161,7 +172,7 @@ _ALL = [
           imgops divide red.tif green.tif -o ratio.tif
         """,
     ),
-    _arithmetic(
+    _arithmetic_command(
         ArithmeticRule("multiply", operator.mul, b_is_factor=True, b_may_be_weight=True),
         keyword_class=keywords.MultiplyKeywords,
         help="""Multiply A by a weight, a mask or a number.
@@ -283,9 +294,9 @@ _ALL = [
     Command("write", "only_a", keywords.WriteKeywords, _copy_operation, can_preload=False),
 ]
 
-COMMANDS: dict[CommandName, Command] = {command.name: command for command in _ALL}
+COMMANDS: dict[CommandName, Command] = {command.name: command for command in _ALL_COMMANDS}
 
 
 def find_command(name: object) -> Command | None:
     """Return the command that a user names, or None if there is no such command."""
-    return next((command for command in _ALL if command.name == name), None) if isinstance(name, str) else None
+    return next((command for command in _ALL_COMMANDS if command.name == name), None) if isinstance(name, str) else None

@@ -4,15 +4,15 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from imgops.batch.gather import Gathered
+from imgops.batch.gather import GatheredJobs
 from imgops.batch.jobs import Batch, Job
-from imgops.batch.workers import Progress, Workers
+from imgops.batch.workers import ProgressCallback, Workers
 from imgops.commands.command import Command
 from imgops.core.cache import Cache
 from imgops.core.options import Options
 from imgops.core.results import Result
 from imgops.io import formats
-from imgops.io.option_files import files_of
+from imgops.io.listing import option_input_files
 from imgops.io.publish import Output
 
 
@@ -21,10 +21,10 @@ class Plan(NamedTuple):
 
     batch: Batch
     jobs: list[Job]
-    many: bool  # the operands could stand for several results
-    passed_over: int = 0  # how many files in its folders are not images
+    has_many_results: bool  # the operands could stand for several results
+    non_image_count: int = 0  # how many files in its folders are not images
     hint: str | None = None  # a warning of a likely mistake
-    reports: Sequence[Output] = ()  # those of --report
+    reports: Sequence[Output] = ()  # the files that --report names
 
 
 class Run(ExitStack):
@@ -43,13 +43,13 @@ class Run(ExitStack):
         arguments: Sequence[str],
         options: Options,
         fork: bool = False,
-        progress: Progress | None = None,
+        progress: ProgressCallback | None = None,
     ) -> None:
         """Plan the command. `fork` lets workers be forked, which is safe only in a process that is imgops' own."""
         super().__init__()
         self.command = command
         self.arguments = arguments
-        self.given_options = options  # the plan's options have files in place of paths
+        self.typed_options = options  # as parsed; the plan's options have input files in place of paths
         self.workers = self.enter_context(closing(Workers(options, fork, progress)))
         try:
             self.plan = self.make_plan()
@@ -65,25 +65,25 @@ class Run(ExitStack):
         """Run the plan, and yield one result for each of its jobs, in their order."""
         raise NotImplementedError
 
-    def start_batch(self, options: Options, gathered: Gathered) -> tuple[Batch, Gathered]:
-        """Open what all jobs share, so that a fault in it is reported once, and connect to any cluster.
+    def start_batch(self, options: Options, gathered: GatheredJobs) -> tuple[Batch, GatheredJobs]:
+        """Open what all jobs share, so that an error in it is reported once, and connect to any cluster.
 
         Return the batch, and the jobs with the options that --rules gives them.
         """
-        batch = Batch(self.command.operation, options, self.enter_context(closing(Cache(gathered.common))))
+        batch = Batch(self.command.operation, options, self.enter_context(closing(Cache(gathered.common_files))))
         if options.device and not options.scheduler:  # on a cluster it is the workers that have the device
-            from imgops.pipeline.device import require_device
+            from imgops.pipeline.context import require_device
 
             require_device(options)
 
-        gathered = gathered._replace(named=list(files_of(options)))
-        if gathered.named:
+        gathered = gathered._replace(option_files=list(option_input_files(options)))
+        if gathered.option_files:
             from imgops.pipeline.opening import open_option_images
 
             open_option_images(options, batch.cache)
-        for file in gathered.common:
-            if options.raw:  # its type may depend on its place among the operands
-                formats.format_of(file, options.for_reading())
+        for file in gathered.common_files:
+            if options.raw:  # its type may depend on its position among the operands
+                formats.detect_format(file, options.for_reading())
             else:
                 formats.read_header(file, options.for_reading())
 

@@ -1,52 +1,65 @@
-"""The one pass of a verdict: which pixels differ, and the sums behind its figures."""
+"""The main pass of a verdict: it counts the differing pixels, finds the worst, and sums the distances for the metrics.
 
+`DifferenceMeasurement` gives the `Differences` of each block, and those are merged into that of the whole image.
+"""
+
+from collections.abc import Callable
 from math import inf, prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgops.comparison.operands import Sides
+from imgops.comparison.formulas import OperandFormulas
 from imgops.core.arrays import Array, Region, region_shape
-from imgops.core.recipe import Recipe, VerdictParams
+from imgops.core.params import VerdictParams
+from imgops.core.recipe import Recipe
 from imgops.devices import device_of
-from imgops.engine.blocks import Block
+from imgops.engine.blocks import Block, slice_operand
 from imgops.engine.measurement import Measurement
-from imgops.engine.regions import take
 from imgops.kernels.evaluate import evaluate
 
-Box = tuple[int, int, int, int]  # left, top, right, bottom; the last two are outside
+BoxEdges = tuple[int, int, int, int]  # left, top, right and bottom; the last two are exclusive
+BlockFunction = Callable[[Block], Any]  # returns an accumulator for a block that has its mask of ignored pixels
+
+_SMALL_INTEGER_TYPES = ("uint8", "int8", "uint16", "int16")
 
 
-class Worst(NamedTuple):
-    pixel: Block
+class WorstPixel(NamedTuple):
+    """The pixel with the largest distance. One that still differs after --antialiasing outranks a forgiven one."""
+
+    pixel: Block  # a copy of that one pixel of each input
     channel: int
     rank: tuple[bool, float]  # whether it still differs after --antialiasing, and its distance
 
 
 class Differences(NamedTuple):
-    """The tally of a verdict."""
+    """The accumulator of a verdict: the counts and sums for one block, or for several that have been merged."""
 
-    pixels: int  # that are not ignored
-    shows_alpha: bool = False
-    missing: int = 0  # of those pixels' samples, on either side
-    differing: int = 0  # pixels, or samples if those are counted
-    forgiven: int = 0
-    hidden: int = 0  # differing pixels that are fully transparent on both sides
-    largest: float = 0
-    worst: Worst | None = None
-    box: Box | None = None
-    total: float = 0
-    squares: float = 0
-    metrics: tuple[Any, ...] = ()  # the tallies of those that need their own
+    pixels: int  # how many are not ignored
+    shows_alpha: bool = False  # alpha is kept, and is less than opaque somewhere
+    missing: int = 0  # how many of those pixels' samples are missing in either operand
+    differing: int = 0  # pixels, or samples if the verdict counts those
+    forgiven: int = 0  # pixels that --antialiasing forgives; they are not in `differing`
+    hidden: int = 0  # differing pixels that are fully transparent in both operands
+    largest: float = 0  # the largest distance; infinite if NaN, infinity or nodata is compared with another value
+    worst: WorstPixel | None = None
+    box: BoxEdges | None = None  # the bounding box of the differing pixels
+    total: float = 0  # the sum of the distances
+    squares: float = 0  # the sum of their squares
+    metric_accumulators: tuple[Any, ...] = ()  # one from each of `MetricCalculator.block_functions`
 
     def merge(self, other: Self) -> Self:
+        """Return the accumulator for the blocks of both. Of two equally bad pixels, the earlier stays the worst."""
         worst = self.worst
         if other.worst and (not worst or other.worst.rank > worst.rank):
             worst = other.worst
+
         box = self.box or other.box
         if self.box and other.box:
-            (left, top, right, bottom) = zip(self.box, other.box, strict=True)
-            box = min(left), min(top), max(right), max(bottom)
+            lefts, tops, rights, bottoms = zip(self.box, other.box, strict=True)
+            box = min(lefts), min(tops), max(rights), max(bottoms)
+
+        metric_pairs = zip(self.metric_accumulators, other.metric_accumulators, strict=True)
         return type(self)(
             pixels=self.pixels + other.pixels,
             shows_alpha=self.shows_alpha or other.shows_alpha,
@@ -59,88 +72,118 @@ class Differences(NamedTuple):
             box=box,
             total=self.total + other.total,
             squares=self.squares + other.squares,
-            metrics=tuple(mine.merge(theirs) for mine, theirs in zip(self.metrics, other.metrics, strict=True)),
+            metric_accumulators=tuple(first.merge(second) for first, second in metric_pairs),
         )
 
 
-def _sums(gap: Array, small: bool) -> tuple[float, float]:
-    """The sum of the distances, and of their squares. `small` says that they are integers of up to 16 bits."""
-    device = device_of(gap)
-    if small:
-        total, squares = device.sums(gap)
+class DifferenceMeasurement(Measurement):
+    """Measures the `Differences` of each block, and runs the metrics' block functions in the same pass."""
+
+    sample_bytes: float = 2
+
+    def __init__(self, formulas: OperandFormulas, block_functions: tuple[BlockFunction, ...]) -> None:
+        self._formulas = formulas
+        self._block_functions = block_functions
+        self.formula = formulas.counted_differences
+        distance_step = self.formula.steps[self.formula.outputs[0]]
+        self._distances_are_small = distance_step.dtype in _SMALL_INTEGER_TYPES
+        if formulas.halo:
+            self.halo = formulas.halo
+            self.sample_bytes = 0.5  # makes the blocks large, so that few pixels are examined again in a halo
+        elif block_functions or formulas.pixel_differences.steps[-1].dtype == "float64":
+            self.sample_bytes = 16
+
+    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Differences:
+        """Return the counts and sums for one block."""
+        formulas = self._formulas
+        block = formulas.append_ignored_mask(block)
+        ignored = block.arrays[-1]
+        pixels = prod(region_shape(block.region))
+        if ignored is not None:
+            pixels -= block.device.count(block.crop(ignored))
+
+        metric_accumulators = tuple(function(block) for function in self._block_functions)
+        counts = Differences(
+            pixels, formulas.shows_alpha(block), formulas.count_missing(block), metric_accumulators=metric_accumulators
+        )
+        return counts if formulas.are_identical_in(block) else self._add_differences(counts, block)
+
+    def _add_differences(self, counts: Differences, block: Block) -> Differences:
+        """Return `counts` with the block's differing pixels, its worst pixel and its sums of distances filled in."""
+        device, crop = block.device, block.crop
+        antialiasing = self._formulas.params.antialiasing
+        distances, _, missing_in_one, changed, hidden = evaluate(self.formula, block)
+        if antialiasing:
+            forgiven = self._formulas.find_forgiven(block, changed)
+            changed = changed & ~forgiven
+            counts = counts._replace(forgiven=device.count(crop(forgiven)))
+        distances, changed = crop(distances), crop(changed)
+
+        are_small = self._distances_are_small
+        if missing_in_one is not None and device.count(crop(missing_in_one)):
+            distances = device.xp.where(crop(missing_in_one), inf, device.astype(distances, "float64"))
+            are_small = False
+
+        worst_index, largest = _find_largest(distances)
+        differing = device.count(changed)
+        if not largest and not differing:
+            return counts
+        rank = False, largest
+        if antialiasing and differing:  # reporting a forgiven pixel as the worst would point to the wrong spot
+            worst_index, largest_unforgiven = _find_largest(device.xp.where(changed, distances, 0))
+            rank = True, largest_unforgiven
+
+        total, squares = _sum_distances(distances, are_small)
+        return counts._replace(
+            differing=differing,
+            hidden=0 if hidden is None else device.count(crop(hidden) & changed),
+            largest=largest,
+            worst=WorstPixel(_copy_pixel(block, worst_index), channel=worst_index[-1], rank=rank),
+            box=_bounding_box(changed, block.region) if differing else None,
+            total=total,
+            squares=squares,
+        )
+
+
+def _sum_distances(distances: Array, are_small: bool) -> tuple[float, float]:
+    """Return the sum of the distances and that of their squares. `are_small` means integers of up to 16 bits."""
+    device = device_of(distances)
+    if are_small:
+        total, squares = device.sums(distances)
         return float(total), float(squares)
-    wide = device.astype(device.flat(gap), "float64")
-    return device.number(device.xp.sum(wide)), device.number(device.dot(wide, wide))
+    floats = device.astype(device.ravel(distances), "float64")
+    return device.number(device.xp.sum(floats)), device.number(device.dot(floats, floats))
 
 
-def _box(changed: Array, region: Region) -> Box:
+def _bounding_box(changed: Array, region: Region) -> BoxEdges:
+    """Return the box around the true pixels, on any page, of a mask over `region`, in the whole image's x and y."""
     device = device_of(changed)
     xp = device.xp
     *_, height, width, channels = changed.shape
-    planes = xp.reshape(changed, (-1, height, width * channels))
-    plane = planes[0, ...] if planes.shape[0] == 1 else xp.any(planes, axis=0)
-    rows, samples = (np.flatnonzero(device.get(xp.any(plane, axis=axis))) for axis in (1, 0))
-    columns = samples[[0, -1]] // channels
+    pages = xp.reshape(changed, (-1, height, width * channels))
+    in_any_page = pages[0, ...] if pages.shape[0] == 1 else xp.any(pages, axis=0)
+
+    rows = np.flatnonzero(device.to_host(xp.any(in_any_page, axis=1)))
+    samples_in_row = np.flatnonzero(device.to_host(xp.any(in_any_page, axis=0)))
+    columns = samples_in_row[[0, -1]] // channels
     top, left = region[-2].start, region[-1].start
     return left + int(columns[0]), top + int(rows[0]), left + int(columns[-1]) + 1, top + int(rows[-1]) + 1
 
 
-def _largest(x: Array) -> tuple[tuple[int, ...], float]:
-    """Where the first of the largest samples is, and its value."""
-    device = device_of(x)
-    at = tuple(map(int, np.unravel_index(device.number(device.xp.argmax(x)), x.shape)))
-    return at, device.number(x[at])
+def _find_largest(samples: Array) -> tuple[tuple[int, ...], float]:
+    """Return the index and the value of the largest sample; of the first, if several are as large."""
+    device = device_of(samples)
+    flat_index = device.number(device.xp.argmax(samples))
+    index = tuple(map(int, np.unravel_index(flat_index, samples.shape)))
+    return index, device.number(samples[index])
 
 
-def _pixel(block: Block, at: tuple[int, ...]) -> Block:
-    """A copy on the host of the one pixel at these indices of the block's region."""
-    region = tuple(slice(part.start + i, part.start + i + 1) for part, i in zip(block.region, at, strict=False))
-    within = Block(region, [], block.frame).inner
-    return Block(region, [None if x is None else block.device.get(take(x, within)).copy() for x in block.arrays])
-
-
-class DifferenceProbe(Measurement):
-    sample_bytes: float = 2
-
-    def __init__(self, sides: Sides, metrics: tuple[Any, ...]) -> None:
-        """Each of `metrics` gives its tally of a block that has been through `sides.with_ignored`."""
-        self._sides, self._metrics, self.formula = sides, metrics, sides.counted
-        self._small_gaps = self.formula.steps[self.formula.outputs[0]].dtype in ("uint8", "int8", "uint16", "int16")
-        if sides.halo:
-            self.halo, self.sample_bytes = sides.halo, 0.5  # few blocks, so that little is examined twice
-        elif metrics or sides.differences.steps[-1].dtype == "float64":
-            self.sample_bytes = 16
-
-    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Differences:
-        sides, block = self._sides, self._sides.with_ignored(block)
-        device, crop, ignored = block.device, block.crop, block.arrays[-1]
-        pixels = prod(region_shape(block.region)) - (0 if ignored is None else device.count(crop(ignored)))
-        metrics = tuple(each(block) for each in self._metrics)
-        tally = Differences(pixels, sides.shows_alpha(block), sides.count_missing(block), metrics=metrics)
-        if sides.are_same(block):
-            return tally
-        gap, _, lone, changed, hidden = evaluate(self.formula, block)
-        if sides.params.antialiasing:
-            forgiven = sides.forgiven(block, changed)
-            changed, tally = changed & ~forgiven, tally._replace(forgiven=device.count(crop(forgiven)))
-        gap, changed, small = crop(gap), crop(changed), self._small_gaps
-        if lone is not None and device.count(crop(lone)):
-            gap, small = device.xp.where(crop(lone), inf, device.astype(gap, "float64")), False
-        at, largest = _largest(gap)
-        differing = device.count(changed)
-        if not largest and not differing:
-            return tally
-        rank = False, largest
-        if sides.params.antialiasing and differing:  # a forgiven pixel would send people to the wrong place
-            at, unforgiven = _largest(device.xp.where(changed, gap, 0))
-            rank = True, unforgiven
-        total, squares = _sums(gap, small)
-        return tally._replace(
-            differing=differing,
-            hidden=0 if hidden is None else device.count(crop(hidden) & changed),
-            largest=largest,
-            worst=Worst(_pixel(block, at), at[-1], rank),
-            box=_box(changed, block.region) if differing else None,
-            total=total,
-            squares=squares,
-        )
+def _copy_pixel(block: Block, index: tuple[int, ...]) -> Block:
+    """Return a block on the host with a copy of the one pixel at this index within the block's region."""
+    region = tuple(slice(span.start + i, span.start + i + 1) for span, i in zip(block.region, index, strict=False))
+    within_arrays = Block(region, [], block.outer_region).inner
+    arrays = [
+        None if array is None else block.device.to_host(slice_operand(array, within_arrays)).copy()
+        for array in block.arrays
+    ]
+    return Block(region, arrays)

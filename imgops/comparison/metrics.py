@@ -1,4 +1,14 @@
-"""The metrics. Each has one home here: what it adds to the verdict's pass, and how its value follows."""
+"""Computes a verdict's metrics: max, MAE, RMSE, PSNR, SSIM, SQNR, cosine similarity and ULP distance.
+
+To add a metric:
+
+1. In `core/results.py`, add its name to `Metric` and `METRICS`, and a field of that name to `Verdict`.
+2. Here, add a case to `MetricCalculator._compute`. If the sums in `Differences` are not enough for it, also write a
+   block function that returns an accumulator, as `_largest_ulps` does, and list it in `MetricCalculator.__init__`.
+3. In `verify/verdict.py`, compute it a second time, independently, so that --verify can check it.
+
+The reports then show it without more code. A unit or a number format of its own goes in `report/text.py`.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -7,146 +17,250 @@ from typing import Any, NamedTuple, Self, assert_never
 
 import numpy as np
 
-from imgops.comparison.differences import Differences
-from imgops.comparison.operands import Sides
+from imgops.comparison.differences import BlockFunction, Differences
+from imgops.comparison.formulas import OperandFormulas
 from imgops.core.arrays import Array
 from imgops.core.results import Metric
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Measurement
 from imgops.kernels.evaluate import evaluate
-from imgops.kernels.expression import either, where
+from imgops.kernels.expression import any_of, where
 from imgops.kernels.formula import Formula
-from imgops.ops.distance import ulps
-from imgops.ops.peak import SquareSums, square_sums
+from imgops.ops.compare import ulp_distance
+from imgops.ops.statistics import SquareSums, sum_squares
+
+_ALWAYS_COMPUTED: tuple[Metric, ...] = ("mae", "rmse", "psnr", "max")
+_EXACT_INTEGER_LIMIT = 2**53  # below this, a float64 holds every integer
+
+_PassRunner = Callable[[Measurement], Any]  # makes one more pass over the operands, and returns its accumulator
 
 
-class Products(NamedTuple):
-    """Σa², Σb², Σab and Σ(a − b)² of the real values: in one row for the colours, and one for alpha that is kept."""
+class ProductSums(NamedTuple):
+    """The accumulator for SQNR and cosine similarity: Σa², Σb², Σab and Σ(a − b)² of the real values."""
 
-    sums: Array
+    sums: Array  # one row of those four for the colours, and a second for alpha if that is kept
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.sums + other.sums)
 
 
-class Largest(NamedTuple):
-    value: float
+class LargestValue(NamedTuple):
+    """An accumulator that keeps a maximum."""
 
-    @classmethod
-    def of(cls, formula: Formula, block: Block) -> Self:
-        device = block.device
-        return cls(float(device.number(device.xp.max(block.crop(evaluate(formula, block)[0])))))
+    value: float
 
     def merge(self, other: Self) -> Self:
         return type(self)(max(self.value, other.value))
 
 
-class Metrics:
-    def __init__(self, sides: Sides) -> None:
-        self._sides, asked = sides, sides.params.metrics
-        wanted = {
-            self._products: "sqnr" in asked or "cosine" in asked,
-            self._ulps: "ulp" in asked,
-            self._reach: sides.params.peak is None,
-            self._square_sums: sides.params.assumes_peak,
+class MetricCalculator:
+    """Computes the metrics of one comparison, in two stages.
+
+    During the verdict's pass, each of `block_functions` is called with every block, and the accumulators that it
+    returns are merged into `Differences`. After the pass, `compute_all` turns those into the metrics' values.
+    """
+
+    def __init__(self, formulas: OperandFormulas) -> None:
+        self._formulas = formulas
+        params = formulas.params
+
+        functions: list[BlockFunction] = []
+        if "sqnr" in params.metrics or "cosine" in params.metrics:
+            functions.append(self._sum_products)
+        if "ulp" in params.metrics:
+            functions.append(self._largest_ulps)
+        if params.peak is None:
+            functions.append(self._largest_magnitude)
+        if params.assumes_peak_of_one:
+            functions.append(self._sum_squares)
+        self.block_functions = tuple(functions)
+
+    # After the pass: from the accumulators to the values.
+
+    def compute_all(self, differences: Differences, run_pass: _PassRunner) -> dict[str, float | None]:
+        """Return, by name, the four metrics that every verdict has, those that were asked for, and the "peak".
+
+        A metric that has no value is None. `run_pass` is for a metric that needs a pass of its own.
+        """
+        peak = self.find_peak(differences)
+        metrics = dict.fromkeys((*_ALWAYS_COMPUTED, *self._formulas.params.metrics))
+        values: dict[str, float | None] = {
+            metric: self._compute(metric, differences, peak, run_pass) for metric in metrics
         }
-        self.tallies = tuple(function for function, is_wanted in wanted.items() if is_wanted)
+        if peak is not None and peak % 1 == 0 and peak < _EXACT_INTEGER_LIMIT:
+            peak = int(peak)
+        values["peak"] = peak
+        return values
+
+    def _compute(
+        self, metric: Metric, differences: Differences, peak: float | None, run_pass: _PassRunner
+    ) -> float | None:
+        """Return one metric's value, or None if it has none for these operands."""
+        match metric:
+            case "max":
+                return differences.largest
+            case "mae":
+                return differences.total / self._count_samples(differences)
+            case "rmse":
+                return self._rmse(differences)
+            case "psnr":
+                return self._psnr(differences, peak)
+            case "ssim":
+                return self._ssim(differences, peak, run_pass)
+            case "sqnr":
+                return self._sqnr(differences)
+            case "cosine":
+                return self._cosine(differences)
+            case "ulp":
+                return self._ulp(differences)
+        assert_never(metric)
+
+    def _rmse(self, differences: Differences) -> float:
+        """Return the root mean square error."""
+        return sqrt(differences.squares / self._count_samples(differences))
+
+    def _psnr(self, differences: Differences, peak: float | None) -> float | None:
+        """Return the peak signal-to-noise ratio in dB, or None without a peak or if the RMSE is 0 or infinite."""
+        rmse = self._rmse(differences)
+        return _decibels(peak, rmse, 20) if peak is not None and 0 < rmse < inf else None
+
+    def _ssim(self, differences: Differences, peak: float | None, run_pass: _PassRunner) -> float | None:
+        """Make the SSIM pass and return the mean over its windows, or None if that is not defined."""
+        from imgops.comparison.ssim import SsimMeasurement
+
+        if differences.largest == inf or not (peak or differences.largest == 0):
+            return None
+        windows, total = run_pass(SsimMeasurement(self._formulas, self._count_channels(differences), peak or 1))
+        if not (windows and isfinite(total)):
+            return None
+        # A small difference can vanish in the rounding, but only equal images may score 1.
+        highest = nextafter(1, 0) if differences.largest else 1.0
+        return min(total / windows, highest)
+
+    def _sqnr(self, differences: Differences) -> float | None:
+        """Return the signal-to-quantization-noise ratio in dB, with A as the signal."""
+        sums = self._total_products(differences)
+        if sums is None:
+            return None
+        aa, _, _, squared_error = sums
+        return _decibels(aa, squared_error, 10) if squared_error else inf
+
+    def _cosine(self, differences: Differences) -> float | None:
+        """Return the cosine similarity of A and B. It is 1 if they are equal, and 0 if only one is all zeros."""
+        sums = self._total_products(differences)
+        if sums is None:
+            return None
+        aa, bb, ab, squared_error = sums
+        if not squared_error:
+            return 1.0
+        if not (aa and bb):
+            return 0.0
+        return min(max(ab / sqrt(aa) / sqrt(bb), -1.0), 1.0)
+
+    def _ulp(self, differences: Differences) -> float:
+        """Return the largest distance in units in the last place."""
+        if differences.largest == inf:
+            return inf
+        largest = self._accumulator_from(self._largest_ulps, differences).value
+        return int(largest) if isfinite(largest) else largest
+
+    def find_peak(self, differences: Differences) -> float | None:
+        """Return the peak for PSNR and SSIM, or None for a float image whose samples are too large to assume 1."""
+        params = self._formulas.params
+        if params.assumes_peak_of_one and not self._accumulator_from(self._sum_squares, differences).has_peak_of_one():
+            return None
+        return params.peak or self._accumulator_from(self._largest_magnitude, differences).value
+
+    def _accumulator_from(self, function: BlockFunction, differences: Differences) -> Any:
+        """Return the merged accumulator that one of `block_functions` produced during the pass."""
+        return differences.metric_accumulators[self.block_functions.index(function)]
+
+    def _count_channels(self, differences: Differences) -> int:
+        """Return how many channels the metrics average over. A kept alpha counts only if it is not all opaque."""
+        has_opaque_alpha = self._formulas.keeps_alpha and not differences.shows_alpha
+        return self._formulas.channels - 1 if has_opaque_alpha else self._formulas.channels
+
+    def _count_samples(self, differences: Differences) -> int:
+        """Return how many samples the metrics average over, or 1 if there are none."""
+        return max(differences.pixels * self._count_channels(differences) - differences.missing, 1)
+
+    def _total_products(self, differences: Differences) -> list[float] | None:
+        """Return Σa², Σb², Σab and Σ(a − b)² over the channels that count, or None if they cannot be used."""
+        rows = 2 if differences.shows_alpha else 1
+        sums = self._accumulator_from(self._sum_products, differences).sums
+        aa, bb, ab, squared_error = sums[:rows].sum(axis=0).tolist()
+        overflowed = not isfinite(aa + bb + squared_error)
+        underflowed = differences.largest and not squared_error
+        if differences.largest == inf or overflowed or underflowed:
+            return None
+        return [aa, bb, ab, squared_error]
+
+    # During the pass: the block functions, each after the formula that it evaluates.
 
     @cached_property
     def _finite_reals(self) -> Formula:
-        """NaN or infinity is 0 here. If the other side lacks it, no metric has a value anyway."""
-        a, b = self._sides.reals
-        absent = either(self._sides.absent, ~(a.test("isfinite") & b.test("isfinite")))
-        assert absent is not None
-        return Formula(where(absent, 0, a), where(absent, 0, b))
+        """The formula for the real values of A and B, with 0 where a sample is excluded or either is not finite.
 
-    def _products(self, block: Block) -> Products:
+        That hides nothing: if the other operand does not have the same NaN or infinity, no metric has a value.
+        """
+        a, b = self._formulas.reals
+        skipped = any_of(self._formulas.excluded, ~(a.test("isfinite") & b.test("isfinite")))
+        assert skipped is not None
+        return Formula(where(skipped, 0, a), where(skipped, 0, b))
+
+    def _sum_products(self, block: Block) -> ProductSums:
+        """Return the block's sums for SQNR and cosine similarity."""
         a, b = map(block.crop, evaluate(self._finite_reals, block))
-        device, parts = block.device, np.s_[:-1, -1:] if self._sides.keeps_alpha else (np.s_[:],)
+        device = block.device
 
-        def sums(x: Array, y: Array) -> list[float]:
-            x, y = device.xp.reshape(x, (-1,)), device.xp.reshape(y, (-1,))
+        def sums_over(channels: slice) -> list[float]:
+            x = device.xp.reshape(a[..., channels], (-1,))
+            y = device.xp.reshape(b[..., channels], (-1,))
             error = x - y
             return [device.number(device.dot(*pair)) for pair in ((x, x), (y, y), (x, y), (error, error))]
 
-        return Products(np.array([sums(a[..., part], b[..., part]) for part in parts]))
+        if self._formulas.keeps_alpha:
+            colours, alpha = slice(None, -1), slice(-1, None)
+            return ProductSums(np.array([sums_over(colours), sums_over(alpha)]))
+        return ProductSums(np.array([sums_over(slice(None))]))
 
     @cached_property
-    def _ulps_formula(self) -> Formula:
-        apart = ulps(*self._sides.reals, [side.operand for side in self._sides.samples])
-        return Formula(apart if self._sides.absent is None else where(self._sides.absent, 0, apart))
+    def _ulp_distances(self) -> Formula:
+        """The formula for each sample's distance in units in the last place, which is 0 where it is excluded."""
+        distances = ulp_distance(*self._formulas.reals, self._formulas.operands)
+        excluded = self._formulas.excluded
+        return Formula(distances if excluded is None else where(excluded, 0, distances))
 
-    def _ulps(self, block: Block) -> Largest:
-        return Largest.of(self._ulps_formula, block)
+    def _largest_ulps(self, block: Block) -> LargestValue:
+        """Return the block's largest distance in units in the last place."""
+        return _largest_output(self._ulp_distances, block)
 
     @cached_property
     def _magnitudes(self) -> Formula:
-        a = self._sides.samples[0]
-        size = abs(a.real("float64" if a.operand.working_dtype in ("float64", "int32", "uint32") else "float32"))
-        absent = either(self._sides.ignored, a.missing, ~size.test("isfinite"))
-        assert absent is not None
-        return Formula(where(absent, 0, size))
+        """The formula for the absolute real values of A, with 0 where they are ignored, missing or not finite."""
+        a = self._formulas.operand_samples[0]
+        dtype = "float64" if a.operand.working_dtype in ("float64", "int32", "uint32") else "float32"
+        magnitudes = abs(a.real(dtype))
+        skipped = any_of(self._formulas.ignored, a.missing, ~magnitudes.test("isfinite"))
+        assert skipped is not None
+        return Formula(where(skipped, 0, magnitudes))
 
-    def _reach(self, block: Block) -> Largest:
-        return Largest.of(self._magnitudes, block)
+    def _largest_magnitude(self, block: Block) -> LargestValue:
+        """Return A's largest finite magnitude in the block. That of the whole is the peak of a float tensor."""
+        return _largest_output(self._magnitudes, block)
 
-    def _square_sums(self, block: Block) -> SquareSums:
-        return square_sums(block, self._sides.recipe)
+    def _sum_squares(self, block: Block) -> SquareSums:
+        """Return the sum of A's squares in the block, which shows whether a peak of 1 may be assumed."""
+        return sum_squares(block, self._formulas.recipe)
 
-    def peak(self, tally: Differences) -> float | None:
-        """Return the peak of PSNR and SSIM, or None for a float image whose samples are too large to have 1."""
-        params, own = self._sides.params, dict(zip(self.tallies, tally.metrics, strict=True))
-        if params.assumes_peak and not own[self._square_sums].has_peak_of_one():
-            return None
-        return params.peak or own[self._reach].value
 
-    def figures(self, tally: Differences, make_pass: Callable[[Measurement], Any]) -> dict[str, float | None]:
-        """Return the four metrics that every verdict has, those that were asked for, and the peak.
-
-        One that has no value is None.
-        """
-        peak = self.peak(tally)
-        names: tuple[Any, ...] = ("mae", "rmse", "psnr", "max", *self._sides.params.metrics)
-        values = {name: self._value(name, tally, make_pass, peak) for name in dict.fromkeys(names)}
-        return values | {"peak": int(peak) if peak is not None and peak % 1 == 0 and peak < 2**53 else peak}
-
-    def _value(
-        self, metric: Metric, tally: Differences, make_pass: Callable[[Measurement], Any], peak: float | None
-    ) -> float | None:
-        sides, own = self._sides, dict(zip(self.tallies, tally.metrics, strict=True))
-        channels = sides.channels - (sides.keeps_alpha and not tally.shows_alpha)
-        samples = max(tally.pixels * channels - tally.missing, 1)
-        rmse, undefined = sqrt(tally.squares / samples), tally.largest == inf
-        match metric:
-            case "max":
-                return tally.largest
-            case "mae":
-                return tally.total / samples
-            case "rmse":
-                return rmse
-            case "psnr":
-                return _decibels(peak, rmse, 20) if peak is not None and 0 < rmse < inf else None
-            case "ulp":
-                return inf if undefined else int(found) if isfinite(found := own[self._ulps].value) else found
-            case "ssim":
-                from imgops.comparison.ssim import SsimProbe
-
-                if undefined or not (peak or tally.largest == 0):
-                    return None
-                windows, total = make_pass(SsimProbe(sides, channels, peak or 1))
-                highest = nextafter(1, 0) if tally.largest else 1.0  # a small difference can vanish in the rounding
-                return min(total / windows, highest) if windows and isfinite(total) else None
-            case "sqnr" | "cosine":
-                aa, bb, ab, errors = own[self._products].sums[: 1 + tally.shows_alpha].sum(axis=0).tolist()
-                if undefined or not isfinite(aa + bb + errors) or (tally.largest and not errors):
-                    return None  # the last two only where squares leave float64's range
-                if metric == "sqnr":
-                    return _decibels(aa, errors, 10) if errors else inf
-                if not (errors and aa and bb):
-                    return float(not errors)
-                return min(max(ab / sqrt(aa) / sqrt(bb), -1.0), 1.0)
-        assert_never(metric)
+def _largest_output(formula: Formula, block: Block) -> LargestValue:
+    """Evaluate a formula of one output, and return its largest value in the block, leaving out the halo."""
+    device = block.device
+    values = block.crop(evaluate(formula, block)[0])
+    return LargestValue(float(device.number(device.xp.max(values))))
 
 
 def _decibels(signal: float, noise: float, factor: int) -> float:
+    """Return the ratio of signal to noise in dB. The factor is 20 for amplitudes, and 10 for powers."""
     return factor * (log10(signal) - log10(noise)) if signal else -inf

@@ -1,47 +1,54 @@
-"""What a verdict asks of its operands, and the defaults that depend on them."""
+"""The operation behind a verdict: what it requires of its operands, and how the options become its parameters.
+
+This is only the planning. `verdict.py` runs the comparison.
+"""
 
 from collections.abc import Mapping, Sequence
 
-from imgops.comparison.operands import sides_of
+from imgops.comparison.formulas import formulas_for
 from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, common_type
 from imgops.core.header import ImageSpec
-from imgops.core.option_values import Real
+from imgops.core.option_types import Real
 from imgops.core.options import Options
-from imgops.core.recipe import Recipe, StoreParams, VerdictParams, common_full_scale, counts_steps
+from imgops.core.params import VerdictParams
+from imgops.core.recipe import Recipe, StoreParams, common_full_scale, have_same_quantization
 from imgops.engine.measurement import Passes
 from imgops.errors import OperandError
 from imgops.ops.base import AlignedInputs, InputRequirements, Kernel, Operation, OperationPlan
-from imgops.ops.distance import check_tolerance
+from imgops.ops.compare import check_tolerance
 from imgops.ops.weights import inspect_mask
 
 
 class VerdictOperation(Operation[VerdictParams]):
+    """The operation of `compare` without --op, whose result is a verdict and not an image."""
+
     takes_several_parts = True
     detects_any_difference = True
 
     def requirements(self, options: Options, specs: Sequence[ImageSpec]) -> InputRequirements:
+        """Require operands of one size, with the same units and metadata."""
         return InputRequirements(
-            channels=True,
-            same_size=True,
+            needs_channel_axis=True,
+            needs_same_size=True,
             keeps_values_distinct=True,
-            same_unit_names=True,
-            same_metadata=True,
-            sure_alpha=False,
+            needs_same_unit_names=True,
+            needs_same_metadata=True,
+            refuses_doubtful_alpha=False,
         )
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[VerdictParams]:
+        """Check the options against the operands, and return the verdict's parameters."""
         options = aligned.options
         check_tolerance(aligned)
-        if options.antialiasing and (
-            aligned.number or aligned.colours not in (1, 3) or any(s.quant for s in aligned.main_operands)
-        ):
-            b = "a number" if aligned.number else aligned.name(1)
-            raise OperandError(
-                f"--antialiasing is for two grey or RGB pictures, which {aligned.name(0)} and {b} are not"
-            )
-        tensors = not any(aligned.spec(index).is_image for index in range(len(aligned.main_operands)))
-        peak = options.peak or _peak(aligned, tensors)
-        assumes_peak = peak is None and not tensors
+        if options.antialiasing:
+            _require_grey_or_rgb(aligned)
+
+        are_tensors = not any(aligned.spec(index).is_image for index in range(len(aligned.main_operands)))
+        peak = options.peak or _default_peak(aligned, are_tensors)
+        assumes_peak = peak is None and not are_tensors
+        if assumes_peak:
+            peak = 1.0
+
         has_limit = options.is_given("tolerance") or options.is_given("rtol") or options.allow is not None
         params = VerdictParams(
             aligned.number,
@@ -49,37 +56,49 @@ class VerdictOperation(Operation[VerdictParams]):
             options.rtol,
             options.allow,
             options.ignored_rectangles,
-            1.0 if assumes_peak else peak and float(peak),
-            counts_samples=tensors and not options.antialiasing,
+            peak=float(peak) if peak else peak,
+            counts_samples=are_tensors and not options.antialiasing,
             antialiasing=options.antialiasing,
             metrics=options.all_metrics,
             requirements=options.require,
-            limits_differing=not options.require or has_limit,
-            assumes_peak=assumes_peak,
+            checks_differing_count=not options.require or has_limit,
+            assumes_peak_of_one=assumes_peak,
         )
-        # A number says nothing about alpha, unless alpha is data.
-        with_alpha = aligned.alpha == "data" or (aligned.alpha == "keep" and aligned.number is None)
+        # A number is not compared with alpha, unless alpha is treated as data.
+        with_alpha = aligned.alpha_mode == "data" or (aligned.alpha_mode == "keep" and aligned.number is None)
         return OperationPlan(params, StoreParams("uint8"), with_alpha)
 
     def inspect_samples(self, recipe: Recipe[VerdictParams], names: Sequence[str]) -> Passes[Recipe[VerdictParams]]:
+        """Inspect the operands as every operation does, and then each --ignore image as a mask."""
         recipe = yield from super().inspect_samples(recipe, names)
-        for index in recipe.with_role("ignore"):
+        for index in recipe.indices_with_role("ignore"):
             recipe = yield from inspect_mask(recipe, index, names[index])
         return recipe
 
     def build_kernel(
         self, recipe: Recipe[VerdictParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
-        """Return the formula that tells which samples differ. A verdict counts its outputs, and stores none."""
-        return Kernel(sides_of(recipe).counted)
+        """Return the kernel that finds the differing samples. A verdict counts its outputs, and stores none."""
+        return Kernel(formulas_for(recipe).counted_differences)
 
 
-def _peak(aligned: AlignedInputs, tensors: bool) -> float | None:
-    """Return full scale in the units that are compared, or None where only the samples can tell."""
-    a, common = aligned.main_operands[0], common_type(*(side.working_dtype for side in aligned.main_operands))
+def _require_grey_or_rgb(aligned: AlignedInputs) -> None:
+    """Raise an OperandError unless the operands suit --antialiasing: two grey or RGB images, neither quantized."""
+    if aligned.number or aligned.colours not in (1, 3) or any(operand.quant for operand in aligned.main_operands):
+        b = "a number" if aligned.number else aligned.name(1)
+        raise OperandError(f"--antialiasing is for two grey or RGB pictures, which {aligned.name(0)} and {b} are not")
+
+
+def _default_peak(aligned: AlignedInputs, are_tensors: bool) -> float | None:
+    """Return the peak for PSNR and SSIM, which is full scale in the units compared, or None if the samples decide."""
+    operands = aligned.main_operands
+    a = operands[0]
     if a.quant:
-        steps = INTEGER_RANGES[a.dtype][1] - INTEGER_RANGES[a.dtype][0]
-        return steps if counts_steps(aligned.main_operands) else steps * max(a.quant.scales)
+        lowest, highest = INTEGER_RANGES[a.dtype]
+        steps = highest - lowest
+        return steps if have_same_quantization(operands) else steps * max(a.quant.scales)
     if a.scaling and a.dtype in INTEGER_RANGES and a.scaling.kind == "gdal":
         return a.full_scale * max(map(abs, a.scaling.scales))
-    return None if tensors and common in FLOAT_TYPES else common_full_scale(aligned.main_operands)
+    if are_tensors and common_type(*(operand.working_dtype for operand in operands)) in FLOAT_TYPES:
+        return None
+    return common_full_scale(operands)

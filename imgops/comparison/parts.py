@@ -1,54 +1,144 @@
-"""Files of several named parts, such as FITS extensions: a verdict compares each with its namesake."""
+"""Splits files of several parts or layers into pieces that are compared one at a time.
+
+Parts are the named images in one file, such as FITS extensions. Each is compared with the other file's part of the
+same name, and the verdicts are merged.
+
+Layers are groups of an EXR's channels. A depth of 10,000 would swamp colours that are below 1, so --require is
+checked for each layer by itself.
+"""
 
 from collections.abc import Sequence
 from fractions import Fraction
 
-from imgops.core.option_values import METADATA_KINDS, Allowance, AxisSelection
+from imgops.core.inputs import Constant, InputInfo
+from imgops.core.option_types import METADATA_KINDS, Allowance, AxisSelection
+from imgops.core.params import VerdictParams
+from imgops.core.recipe import Recipe
 from imgops.core.results import Verdict
 from imgops.errors import Disagreement
 from imgops.pipeline.context import JobContext
-from imgops.pipeline.plan.agreement import require_same_metadata
+from imgops.pipeline.plan.metadata import require_same_metadata
 from imgops.pipeline.run import open_job
+from imgops.pipeline.selection import select
+
+Layers = dict[str, list[int]]  # the indices of each layer's colour channels, by the layer's name
+
+COLOUR_LAYER = "RGB"  # the name given to the channels R, G and B that have no layer prefix
 
 
-def parts_of(context: JobContext) -> tuple[str, ...]:
-    """The parts to compare, if there are several. One part meets one part, whatever they are called."""
-    headers = [each.header for each in context.inputs if each.role == "operand"]
-    parts = [header.spec.parts for header in headers]
-    if max(map(len, parts)) < 2:
+def join_notes(*notes: str | None) -> str | None:
+    """Return the notes that are not empty as one message for a verdict, or None if there are none."""
+    return "; ".join(filter(None, notes)) or None
+
+
+def find_parts(context: JobContext) -> tuple[str, ...]:
+    """Return the names of the parts to compare, or () if no operand has several.
+
+    Two files of one part each are compared whatever those are called. Otherwise, raise a Disagreement if the files
+    have different parts or different tables.
+    """
+    operands = [info for info in context.inputs if info.role == "operand"]
+    a, b = operands[0].header, operands[-1].header
+    if len(a.spec.parts) < 2 and len(b.spec.parts) < 2:
         return ()
-    if {*parts[0]} != {*parts[-1]}:
-        first, second = (f"the parts {', '.join(each)}" if len(each) > 1 else "one part" for each in parts)
+    if set(a.spec.parts) != set(b.spec.parts):
         raise Disagreement(
-            f"{headers[0].name} has {first} but {headers[-1].name} has {second}; pick one with --select part="
+            f"{a.name} has {_describe_parts(a.spec.parts)} but {b.name} has {_describe_parts(b.spec.parts)}; "
+            "pick one with --select part="
         )
-    # The tables belong to no part, so they are compared here. All else is compared part by part.
-    ignored = tuple(kind for kind in METADATA_KINDS if kind != "tables" or context.options.ignores(kind))
-    operands = [each for each in context.inputs if each.role == "operand"]
-    require_same_metadata(
-        operands, context.options._replace(ignore_metadata=ignored), context.operation.requirements(context.options, ())
-    )
-    return parts[0]
+
+    # Tables belong to no part, so they are compared here. All other metadata is compared part by part.
+    options = context.options
+    ignored_kinds = tuple(kind for kind in METADATA_KINDS if kind != "tables" or options.ignores(kind))
+    requirements = context.operation.requirements(options, ())
+    require_same_metadata(operands, options._replace(ignore_metadata=ignored_kinds), requirements)
+    return a.spec.parts
 
 
-def with_part(context: JobContext, part: str) -> JobContext:
-    selections = (*(each for each in context.options.select if each.axis != "part"), AxisSelection("part", (part,)))
+def _describe_parts(parts: Sequence[str]) -> str:
+    """Return a file's parts in words, for a message."""
+    return f"the parts {', '.join(parts)}" if len(parts) > 1 else "one part"
+
+
+def open_part(context: JobContext, part: str) -> JobContext:
+    """Open the job again with only the named part of each operand."""
+    other_selections = [selection for selection in context.options.select if selection.axis != "part"]
+    selections = (*other_selections, AxisSelection("part", (part,)))
     options = context.options._replace(select=selections, is_one_of_several_parts=True)
-    if options.allow:  # it is granted once, by `over_parts`, and not to each part
+    if options.allow:  # `merge_part_verdicts` applies --allow to the total, so no part may fail it here
         options = options._replace(allow=Allowance(Fraction(100), percent=True))
     return open_job(context.operation, options, context.operands, context.files, context.cache)
 
 
-def over_parts(parts: Sequence[str], verdicts: Sequence[Verdict], allow: Allowance | None) -> Verdict:
-    """Return the counts of all the parts, and the other figures of the first that fails, or else differs."""
-    pixels, differing = (sum(getattr(verdict, name) or 0 for verdict in verdicts) for name in ("pixels", "differing"))
+def merge_part_verdicts(parts: Sequence[str], verdicts: Sequence[Verdict], allow: Allowance | None) -> Verdict:
+    """Return the verdict for the whole files, given one for each part.
+
+    Its counts are the totals. All else comes from the first part that fails, or if none fails, the first that differs.
+    """
+    pixels = sum(verdict.pixels or 0 for verdict in verdicts)
+    differing = sum(verdict.differing or 0 for verdict in verdicts)
     if allow and not allow.admits(differing, pixels):
         verdicts = [verdict._replace(equal=False) if verdict.differing else verdict for verdict in verdicts]
-    part, shown = min(zip(parts, verdicts, strict=True), key=lambda each: (each[1].equal, not each[1].max))
+
+    chosen = min(range(len(parts)), key=lambda index: (verdicts[index].equal, not verdicts[index].max))
+    part, shown = parts[chosen], verdicts[chosen]
     failing = [name for name, verdict in zip(parts, verdicts, strict=True) if not verdict.equal]
-    notes = [f"the parts that differ: {', '.join(failing)}" if failing else None, shown.message]
-    shown = shown._replace(worst=shown.worst and shown.worst._replace(part=part), part=part)
-    shown = shown._replace(message="; ".join(filter(None, notes)) or None)
-    if any(verdict.pixels is None for verdict in verdicts):
-        return shown
-    return shown._replace(pixels=pixels, differing=differing)
+    failing_note = f"the parts that differ: {', '.join(failing)}" if failing else None
+    merged = shown._replace(
+        part=part,
+        worst=shown.worst._replace(part=part) if shown.worst else None,
+        message=join_notes(failing_note, shown.message),
+    )
+    if any(verdict.pixels is None for verdict in verdicts):  # a part could not be compared, so there are no totals
+        return merged
+    return merged._replace(pixels=pixels, differing=differing)
+
+
+def find_layers(context: JobContext, recipe: Recipe[VerdictParams]) -> Layers:
+    """Return the layers of the operand that is an EXR, or {} if there is no such operand or it has only one layer.
+
+    A channel's layer is its name up to the last dot. Without a dot, a channel such as Z is a layer by itself.
+    """
+    headers = (info.header for info in context.inputs if info.role == "operand")
+    exr_specs = (header.spec for header in headers if header.format == "exr" and header.spec.colours == recipe.colours)
+    spec = next(exr_specs, None)
+    if spec is None:
+        return {}
+
+    layers: Layers = {}
+    for index, name in enumerate(spec.channel_names[: spec.colours]):
+        layer = name.rpartition(".")[0]
+        if not layer:
+            layer = COLOUR_LAYER if name.upper() in ("R", "G", "B") else name
+        layers.setdefault(layer, []).append(index)
+    return layers if len(layers) > 1 else {}
+
+
+def select_layers(
+    context: JobContext, recipe: Recipe[VerdictParams], layers: Layers, names: Sequence[str]
+) -> JobContext:
+    """Return the job with only the channels of the named layers. Alpha goes with RGB, or else with the first layer."""
+    colours = [channel for name in names for channel in layers[name]]
+    layer_with_alpha = COLOUR_LAYER if COLOUR_LAYER in layers else next(iter(layers))
+    includes_alpha = layer_with_alpha in names
+
+    inputs, sources = list(context.inputs), list(context.sources)
+    for index in recipe.indices_with_role("operand"):
+        operand = recipe.operands[index]
+        if operand.shape[-1] > 1:
+            channels = tuple(colours) if operand.colours > 1 else (0,)
+            if operand.alpha and includes_alpha:
+                channels += (operand.colours,)
+            sources[index] = select(sources[index], {"c": channels}, context.options.layout_of(index))
+            inputs[index] = InputInfo("operand", sources[index].header)
+
+    def select_values(number: Constant) -> Constant:
+        """Return a number that has a value for each channel with only those of the chosen channels."""
+        if len(number.values) <= 1:
+            return number
+        has_alpha_value = includes_alpha and len(number.values) > recipe.colours
+        channels = [*colours, recipe.colours] if has_alpha_value else colours
+        return Constant(tuple(number.values[channel] for channel in channels))
+
+    operands = [select_values(operand) if isinstance(operand, Constant) else operand for operand in context.operands]
+    return context._replace(inputs=inputs, sources=sources, operands=operands)

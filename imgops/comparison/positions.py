@@ -1,33 +1,105 @@
-"""Names a plane by its place in A's file, which --select, --page and --lag would otherwise renumber."""
+"""Says where in A's file a sample lies, and builds the `Sample` that a verdict reports as its worst.
+
+--select, --page and --lag leave out some pages or channels, so the indices that a comparison works with are not
+the file's. The functions here convert them back, because users know the file's.
+"""
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from imgops.comparison.differences import WorstPixel
+from imgops.comparison.formulas import OperandFormulas
+from imgops.core.results import Sample
 from imgops.core.source import Source
-from imgops.pipeline.selection import origin_of, tensor_axes
+from imgops.kernels.evaluate import evaluate
+from imgops.pipeline.context import JobContext
+from imgops.pipeline.selection import tensor_axes, trace_selection
 
 
-def outer_indices(a: Source, compared: Sequence[int]) -> dict[str, int]:
-    """Return the file's index along each of its outer axes, given the indices among the pages that were compared."""
+def outer_indices_in_file(a: Source, compared: Sequence[int]) -> dict[str, int]:
+    """Return a page's index along each of the file's outer axes, given its indices among the compared pages."""
     if a.header.page is not None:
         return {"page": a.header.page}
-    origin, kept = origin_of(a)
-    indices = dict(zip(dict(a.header.spec.outer_axes), compared, strict=False))
-    lengths = dict(origin.header.spec.outer_axes)
-    return {axis: kept.get(axis, range(length))[indices.get(axis, 0)] for axis, length in lengths.items()}
+    origin, selected = trace_selection(a)
+    compared_axes = [axis for axis, _ in a.header.spec.outer_axes]
+    compared_indices = dict(zip(compared_axes, compared, strict=False))
+
+    indices = {}
+    for axis, length in origin.header.spec.outer_axes:
+        selected_indices = selected.get(axis, range(length))
+        indices[axis] = selected_indices[compared_indices.get(axis, 0)]
+    return indices
 
 
-def channel_index(a: Source, compared: int) -> int:
-    """Return a channel's index in the file. A channel that only B has keeps its number."""
-    kept = origin_of(a)[1].get("c", ())
-    return kept[compared] if compared < len(kept) else compared
+def channel_index_in_file(a: Source, compared: int) -> int:
+    """Return the index in A's file of a compared channel. A channel that only B has keeps its index."""
+    _, selected = trace_selection(a)
+    channels = selected.get("c", ())
+    return channels[compared] if compared < len(channels) else compared
 
 
-def tensor_index(a: Source, compared: Sequence[int], layout: str) -> tuple[int, ...]:
-    """Return a sample's index in the whole tensor."""
-    index, kept = list(compared), origin_of(a)[1]
+def _tensor_index_in_file(a: Source, compared: Sequence[int], layout: str) -> tuple[int, ...]:
+    """Return a sample's index in the whole tensor, given its index in the part that was compared."""
+    _, selected = trace_selection(a)
+    index = list(compared)
     for name, axis in tensor_axes(len(index), layout).items():
-        if name in kept:
-            index[axis] = kept[name][index[axis]]
+        if name in selected:
+            index[axis] = selected[name][index[axis]]
     if a.header.page is not None:
         index[0] = a.header.page
     return tuple(index)
+
+
+def build_worst_sample(worst: WorstPixel, formulas: OperandFormulas, context: JobContext) -> Sample:
+    """Return the worst sample as the verdict reports it: its position in A's file, and its value in each operand."""
+    recipe = formulas.recipe
+    source_a = context.sources[0]
+    position = (*(span.start for span in worst.pixel.region), worst.channel)
+    *page, y, x, channel = position
+
+    outer_indices: dict[str, int] = {}
+    tensor_index = None
+    if recipe.spec.is_image:
+        outer_indices = outer_indices_in_file(source_a, page)
+    else:
+        compared = [position[recipe.array_axes.index(axis)] for axis in range(len(recipe.array_shape))]
+        tensor_index = _tensor_index_in_file(source_a, compared, context.options.layout[0])
+
+    channel_names = source_a.header.spec.channel_names
+    channel_name = channel_names[channel] if channel < len(channel_names) else None
+    (a, real_a), (b, real_b) = _read_values(worst, formulas)
+    return Sample(
+        x,
+        y,
+        channel_index_in_file(source_a, channel),
+        tuple(outer_indices.values() or page),
+        a=a,
+        b=b,
+        tensor_index=tensor_index,
+        real_a=real_a,
+        real_b=real_b,
+        axes=() if "page" in outer_indices else tuple(outer_indices),
+        channel_name=channel_name or None,
+        compared_plane=(int(np.ravel_multi_index(page, recipe.shape[:-3])), channel),
+    )
+
+
+def _read_values(worst: WorstPixel, formulas: OperandFormulas) -> list[tuple[float | None, float | None]]:
+    """Return the worst sample's stored and real value in A, and then in B.
+
+    The stored value is None if the sample is missing, and the real one is None unless it is quantized or scaled.
+    """
+    outputs = [
+        None if output is None else output.reshape(-1)[worst.channel].item()
+        for output in evaluate(formulas.sample_values, worst.pixel)
+    ]
+    values = []
+    for start in range(0, len(outputs), 3):
+        stored, is_missing, real = outputs[start : start + 3]
+        values.append((None if is_missing else stored, real))
+
+    if number := formulas.params.number:
+        value = number[worst.channel % len(number)]
+        values.append((int(value) if value % 1 == 0 else float(value), None))
+    return values

@@ -1,4 +1,8 @@
-"""SSIM (Wang et al., 2004), in a pass of its own: it needs the peak, and to know whether alpha counts."""
+"""Measures the structural similarity index, SSIM (Wang et al., 2004), over Gaussian windows of 11×11 samples.
+
+It takes a pass of its own, because it needs two results of the verdict's pass: the peak, and whether alpha counts.
+In this file, `planes` is an array of planes × rows × columns, with one plane for each channel of each page.
+"""
 
 from functools import cache, reduce
 from math import prod
@@ -7,70 +11,102 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from imgops.comparison.operands import Sides
+from imgops.comparison.formulas import OperandFormulas
 from imgops.core.arrays import Array
 from imgops.core.dtypes import INTEGER_RANGES, full_scale
-from imgops.core.recipe import Recipe, VerdictParams, counts_steps
+from imgops.core.params import VerdictParams
+from imgops.core.recipe import Recipe, have_same_quantization
 from imgops.devices import HOST, device_of
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Measurement
 from imgops.kernels.evaluate import evaluate
-from imgops.kernels.expression import either, where
+from imgops.kernels.expression import any_of, where
 from imgops.kernels.formula import Formula
 
-_REACH, _SIGMA = 5, 1.5
-_C1, _C2 = 0.01**2, 0.03**2  # for a range of 1
-_TILE = 32  # so many windows are summed by one matrix product
+_RADIUS = 5  # of a window, in pixels
+_SIGMA = 1.5  # of its Gaussian weights
+_C1, _C2 = 0.01**2, 0.03**2  # the paper's stabilizing constants, for a peak of 1
+_TILE = 32  # how many windows along an axis one matrix product sums
 
 
-class Windows(NamedTuple):
-    size: int
+class SsimSum(NamedTuple):
+    """The accumulator for SSIM: a number of windows, and the sum of their similarities."""
+
+    windows: int
     total: float
 
     def merge(self, other: Self) -> Self:
-        return type(self)(self.size + other.size, self.total + other.total)
+        return type(self)(self.windows + other.windows, self.total + other.total)
 
 
-def _weights() -> Array:
-    weights = np.exp(-0.5 * (np.arange(-_REACH, _REACH + 1) / _SIGMA) ** 2)
-    return weights / weights.sum()
+class SsimMeasurement(Measurement):
+    """Sums the SSIM of every window that lies wholly inside the image, in the first `channels` channels.
 
+    A window is left out if it has a sample that is ignored, is missing, or is NaN or infinite in both operands.
+    """
 
-@cache
-def _banded(dtype: str) -> Array:
-    """A matrix whose columns are the Gaussian's weights, each one place further down."""
-    columns = [np.pad(_weights(), (start, _TILE - 1 - start)) for start in range(_TILE)]
-    return np.stack(columns, axis=1).astype(dtype)
+    halo = _RADIUS
+    sample_bytes = 6
 
+    def __init__(self, formulas: OperandFormulas, channels: int, peak: float) -> None:
+        self._formulas = formulas
+        self._channels = channels
+        self._peak = peak
+        operands = formulas.operands
+        if (
+            have_same_quantization(operands) and operands[0].quant
+        ):  # the peak is in quantization steps, but the values are real
+            self._peak *= max(operands[0].quant.scales)
 
-def _window_means(planes: Array) -> Array:
-    """The weighted mean of every whole window in each of some planes."""
-    if device_of(planes) is HOST:
-        return _by_matrix_products(planes)
-    # A device may take matrix products in TF32 or less, which would drown the variances.
-    weights, (rows, columns) = _weights().tolist(), (size - 2 * _REACH for size in planes.shape[1:])
-    down = reduce(add, (planes[:, i : i + rows, :] * weight for i, weight in enumerate(weights)))
-    return reduce(add, (down[..., i : i + columns] * weight for i, weight in enumerate(weights)))
+        are_plain_integers = (
+            len(operands) == 2
+            and operands[0].dtype == operands[1].dtype
+            and operands[0].working_dtype in INTEGER_RANGES
+            and not any(operand.quant for operand in operands)
+        )
+        if are_plain_integers:
+            a, b = (samples.stored.broadcast_channels(formulas.channels) for samples in formulas.operand_samples)
+            excluded = formulas.excluded
+        else:
+            a, b = formulas.reals
+            excluded = any_of(formulas.excluded, ~a.test("isfinite"))
 
+        # float32 is precise enough as long as no sample can lie far above the peak.
+        self._dtype = "float32" if are_plain_integers and full_scale(operands[0].dtype) <= peak else "float64"
+        if excluded is None:
+            self._formula = Formula(a, b, None)
+        else:
+            self._formula = Formula(
+                where(excluded, 0, a), where(excluded, 0, b), excluded.broadcast_channels(formulas.channels)
+            )
 
-def _by_matrix_products(planes: Array) -> Array:
-    matrix, (count, rows, columns) = _banded(planes.dtype.name), planes.shape
-    down = np.empty((count, rows - 2 * _REACH, columns), planes.dtype)
-    for start in range(0, down.shape[1], _TILE):
-        tile = planes[:, start : start + len(matrix)]
-        np.matmul(matrix[: tile.shape[1], : tile.shape[1] - 2 * _REACH].T, tile, out=down[:, start : start + _TILE])
-    lines = down.reshape(-1, columns)
-    across = np.empty((len(lines), columns - 2 * _REACH), planes.dtype)
-    for start in range(0, across.shape[1], _TILE):
-        tile = lines[:, start : start + len(matrix)]
-        np.matmul(tile, matrix[: tile.shape[1], : tile.shape[1] - 2 * _REACH], out=across[:, start : start + _TILE])
-    return across.reshape(count, -1, across.shape[1])
+    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> SsimSum:
+        """Return the sum over the windows centred in the block's region, which are those that fit in its halo."""
+        if min(block.extent[-2:]) <= 2 * _RADIUS:
+            return SsimSum(0, 0.0)
+        device = block.device
+        xp = device.xp
+
+        def as_planes(samples: Array) -> Array:
+            channels_first = xp.moveaxis(samples[..., : self._channels], -1, 0)
+            return xp.reshape(channels_first, (-1, *samples.shape[-3:-1]))
+
+        a, b, excluded = evaluate(self._formula, self._formulas.append_ignored_mask(block))
+        similarity = _similarity(
+            device.contiguous(as_planes(a)), device.contiguous(as_planes(b)), self._peak, self._dtype
+        )
+        if excluded is not None:
+            excluded = as_planes(excluded)
+            if device.count(excluded):
+                similarity = similarity[_window_means(device.astype(excluded, "float32")) == 0]
+        return SsimSum(prod(similarity.shape), device.number(xp.sum(similarity)))
 
 
 def _similarity(a: Array, b: Array, peak: float, dtype: str) -> Array:
-    """Of each whole window in some planes.
+    """Return the SSIM of each whole window in the planes `a` and `b`, computed in `dtype`.
 
-    From the sum and the difference it takes four means and not five, and their rounding errors mostly cancel.
+    The usual formula is rewritten in terms of a + b and a − b. That takes four window means instead of five, and
+    their rounding errors mostly cancel.
     """
     device = device_of(a)
     a, b = device.astype(a, dtype), device.astype(b, dtype)
@@ -82,53 +118,56 @@ def _similarity(a: Array, b: Array, peak: float, dtype: str) -> Array:
 
 
 def _squared_mean_and_variance(planes: Array, peak: float) -> tuple[Array, Array]:
-    """Of each whole window, in units of the peak. The planes are changed."""
+    """Return each whole window's squared mean and variance, with the peak scaled to 1. `planes` is overwritten."""
     planes *= 1 / peak
-    mean = _window_means(planes)
-    mean *= mean
+    squared_mean = _window_means(planes)
+    squared_mean *= squared_mean
     planes *= planes
     variance = _window_means(planes)
-    variance -= mean
-    return mean, variance
+    variance -= squared_mean
+    return squared_mean, variance
 
 
-class SsimProbe(Measurement):
-    """A window that has an ignored or missing sample, or NaN or infinity on both sides, is left out."""
+def _window_means(planes: Array) -> Array:
+    """Return the Gaussian-weighted mean of each whole window, by filtering down the columns and then along the rows."""
+    if device_of(planes) is HOST:
+        return _window_means_by_matmul(planes)
 
-    halo = _REACH
-    sample_bytes = 6
+    # A device may compute matrix products in TF32 or less, whose errors would be larger than the variances.
+    weights = _gaussian_weights().tolist()
+    rows, columns = (length - 2 * _RADIUS for length in planes.shape[1:])
+    down = reduce(add, (planes[:, i : i + rows, :] * weight for i, weight in enumerate(weights)))
+    return reduce(add, (down[..., i : i + columns] * weight for i, weight in enumerate(weights)))
 
-    def __init__(self, sides: Sides, channels: int, peak: float) -> None:
-        self._sides, self._channels, self._peak = sides, channels, peak
-        operands = [side.operand for side in sides.samples]
-        stored = (
-            len(operands) == 2
-            and operands[0].dtype == operands[1].dtype
-            and operands[0].working_dtype in INTEGER_RANGES
-        )
-        plain = stored and not any(each.quant for each in operands)
-        a, b = (side.stored.spread(sides.channels) for side in sides.samples) if plain else sides.reals
-        absent = sides.absent if plain else either(sides.absent, ~a.test("isfinite"))
-        if counts_steps(operands) and operands[0].quant:  # the peak counts steps, and these are real values
-            self._peak *= max(operands[0].quant.scales)
-        # float32 is enough while no sample lies far above the peak.
-        self._work = "float32" if plain and full_scale(operands[0].dtype) <= peak else "float64"
-        if absent is None:
-            self._formula = Formula(a, b, None)
-        else:
-            self._formula = Formula(where(absent, 0, a), where(absent, 0, b), absent.spread(sides.channels))
 
-    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Windows:
-        if min(block.extent[-2:]) <= 2 * _REACH:
-            return Windows(0, 0.0)
-        # The halo is the windows' reach, so the whole windows of a block are those centred in its region.
-        device, xp = block.device, block.device.xp
-        a, b, absent = (
-            None if x is None else xp.reshape(xp.moveaxis(x[..., : self._channels], -1, 0), (-1, *x.shape[-3:-1]))
-            for x in evaluate(self._formula, self._sides.with_ignored(block))
-        )
-        assert a is not None and b is not None
-        similarity = _similarity(device.packed(a), device.packed(b), self._peak, self._work)
-        if absent is not None and device.count(absent):
-            similarity = similarity[_window_means(device.astype(absent, "float32")) == 0]
-        return Windows(prod(similarity.shape), device.number(xp.sum(similarity)))
+def _window_means_by_matmul(planes: Array) -> Array:
+    """Return `_window_means` of a numpy array, by multiplying one tile at a time with a banded matrix of weights."""
+    matrix = _banded_matrix(planes.dtype.name)
+    count, rows, columns = planes.shape
+
+    down = np.empty((count, rows - 2 * _RADIUS, columns), planes.dtype)
+    for start in range(0, down.shape[1], _TILE):
+        tile = planes[:, start : start + len(matrix)]
+        weights = matrix[: tile.shape[1], : tile.shape[1] - 2 * _RADIUS]
+        np.matmul(weights.T, tile, out=down[:, start : start + _TILE])
+
+    all_rows = down.reshape(-1, columns)
+    across = np.empty((len(all_rows), columns - 2 * _RADIUS), planes.dtype)
+    for start in range(0, across.shape[1], _TILE):
+        tile = all_rows[:, start : start + len(matrix)]
+        weights = matrix[: tile.shape[1], : tile.shape[1] - 2 * _RADIUS]
+        np.matmul(tile, weights, out=across[:, start : start + _TILE])
+    return across.reshape(count, -1, across.shape[1])
+
+
+@cache
+def _banded_matrix(dtype: str) -> Array:
+    """Return a matrix whose columns each hold the Gaussian weights, one row lower than in the column before."""
+    columns = [np.pad(_gaussian_weights(), (start, _TILE - 1 - start)) for start in range(_TILE)]
+    return np.stack(columns, axis=1).astype(dtype)
+
+
+def _gaussian_weights() -> Array:
+    """Return a window's weights along one axis. They add up to 1."""
+    weights = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / _SIGMA) ** 2)
+    return weights / weights.sum()

@@ -1,177 +1,222 @@
-"""`compare` without --op: whether B equals A, and the figures."""
+"""Compares two operands and returns the verdict: whether B equals A, and the metrics. This is `compare` without --op.
 
-from collections.abc import Sequence
+`compare_operands` is the entry point. It splits files of several parts or layers, and `_compare_samples` does the
+work: one pass that measures the differences, then the metrics, then the decision.
+"""
+
+from collections.abc import Mapping, Sequence
 from functools import partial
 from math import inf, prod
 
-import numpy as np
-
-from imgops.comparison import positions
-from imgops.comparison.differences import DifferenceProbe, Differences, Worst
-from imgops.comparison.layers import COLOUR_LAYER, Layers, layers_of, with_layers
-from imgops.comparison.metrics import Metrics
-from imgops.comparison.operands import Sides, sides_of
-from imgops.comparison.parts import over_parts, parts_of, with_part
+from imgops.comparison.differences import DifferenceMeasurement, Differences
+from imgops.comparison.formulas import OperandFormulas, formulas_for
+from imgops.comparison.metrics import MetricCalculator
+from imgops.comparison.parts import (
+    COLOUR_LAYER,
+    Layers,
+    find_layers,
+    find_parts,
+    join_notes,
+    merge_part_verdicts,
+    open_part,
+    select_layers,
+)
+from imgops.comparison.positions import build_worst_sample
 from imgops.core.dtypes import FLOAT_TYPES, full_scale
-from imgops.core.option_values import Requirement
-from imgops.core.recipe import Recipe, VerdictParams
-from imgops.core.results import NEED_A_PEAK, Metric, Sample, Verdict
+from imgops.core.option_types import Requirement
+from imgops.core.params import VerdictParams
+from imgops.core.recipe import Recipe
+from imgops.core.results import NEED_A_PEAK, Metric, Verdict
 from imgops.engine.bands import BandLayout, PassSettings, map_bands
 from imgops.errors import Disagreement, OperandError
-from imgops.kernels.evaluate import evaluate
-from imgops.ops.mask import palette_advice
-from imgops.ops.peak import SquareSumProbe, no_peak
-from imgops.ops.weights import TranslucencyProbe
+from imgops.ops.compare import palette_advice
+from imgops.ops.statistics import SquareSumMeasurement, unknown_peak_message
+from imgops.ops.weights import TranslucencyMeasurement
+from imgops.pipeline.compute import run_job_passes, run_measurement
 from imgops.pipeline.context import JobContext
-from imgops.pipeline.measure import measure, over_inputs
-from imgops.pipeline.plan.broadcasting import as_picture
+from imgops.pipeline.plan.broadcasting import align_alone
 
 _NOT_FORGIVEN = "NaN, an infinity or a missing sample meets another value, which is never forgiven"
+_SSIM_WINDOW = 11  # the width and height of a window in `ssim.py`
+
+_MetricValues = Mapping[str, float | None]  # by the metric's name
 
 
-def check_pair(context: JobContext) -> Verdict | None:
-    """--dry-run: the verdict, if the headers decide it."""
+def compare_operands(context: JobContext, settings: PassSettings) -> Verdict:
+    """Compare an open job's operands and return the verdict.
+
+    Operands that disagree in size or meaning get the verdict "different". A damaged file raises an error.
+    """
     try:
-        for each in [with_part(context, part) for part in parts_of(context)] or [context]:
-            each.plan()
+        if parts := find_parts(context):
+            verdicts = [compare_operands(open_part(context, part), settings) for part in parts]
+            return merge_part_verdicts(parts, verdicts, context.options.allow)
+        recipe = context.plan()
+    except Disagreement as error:
+        message = _explain_disagreement(context, settings, str(error))
+        return Verdict(False, message=message, metrics=context.options.all_metrics)
+
+    if not prod(recipe.shape):
+        raise OperandError(f"{context.names[0]} has no samples, so there is nothing to compare")
+    if layers := find_layers(context, recipe):
+        return _LayerComparison(context, recipe, layers, settings).compare()
+    return _compare_samples(context, recipe, settings)
+
+
+def verdict_from_headers(context: JobContext) -> Verdict | None:
+    """Return the verdict "different" if the headers already disagree, or else None. This is all that --dry-run does."""
+    try:
+        part_contexts = [open_part(context, part) for part in find_parts(context)]
+        for part_context in part_contexts or [context]:
+            part_context.plan()
     except Disagreement as error:
         return Verdict(False, message=str(error), metrics=context.options.all_metrics)
     return None
 
 
-def judge(context: JobContext, settings: PassSettings) -> Verdict:
-    """Whether B equals A. Operands that disagree in size or meaning are different, and damage is an error."""
-    try:
-        if parts := parts_of(context):
-            return over_parts(
-                parts, [judge(with_part(context, part), settings) for part in parts], context.options.allow
-            )
-        recipe = context.plan()
-    except Disagreement as error:
-        return Verdict(
-            False, message=_why_not_alike(context, settings, str(error)), metrics=context.options.all_metrics
-        )
-    if not prod(recipe.shape):
-        raise OperandError(f"{context.names[0]} has no samples, so there is nothing to compare")
-    if layers := layers_of(context, recipe):
-        return _judge_layers(context, recipe, layers, settings)
-    return _judge_samples(context, recipe, settings)
+def _explain_disagreement(context: JobContext, settings: PassSettings, cause: str) -> str | None:
+    """Return the message for operands whose headers disagree: the cause, and any rows that B inserted or removed.
+
+    Both files are read through first, because a damaged file must raise an error and not merely be different.
+    """
+    specs = [info.header.spec for info in context.inputs[:2]]
+    a, b = specs[0], specs[-1]
+    only_heights_differ = a.is_image and b.is_image and a.shape[1] != b.shape[1] and a.shape[2] == b.shape[2]
+    if only_heights_differ:
+        context = context.cache_sources(settings.threads)
+    _decode_operands(context, settings)
+    if not only_heights_differ:
+        return cause
+
+    from imgops.comparison.planes import PlanePair
+    from imgops.comparison.row_alignment import describe_row_changes
+
+    return join_notes(cause, describe_row_changes(PlanePair(context)))
 
 
-def _asks_for_a_peak(params: VerdictParams) -> bool:
-    return not NEED_A_PEAK.isdisjoint(params.metrics)
+def _decode_operands(context: JobContext, settings: PassSettings) -> None:
+    """Read all of each operand and discard the samples, so that a damaged file raises its error."""
+    for info, source in zip(context.inputs, context.sources, strict=True):
+        if info.role == "operand" and source.device_array is None:  # an array cannot be damaged
+            operand = align_alone(info, context.options)
+            for _ in map_bands([source], [operand], operand.shape, lambda band: None, settings, BandLayout()):
+                pass
 
 
-def _refuse_without_peak(context: JobContext) -> OperandError:
-    return OperandError(f"{no_peak(context.names[0])}; give the peak of PSNR and SSIM with --peak")
-
-
-def _judge_layers(
-    context: JobContext, recipe: Recipe[VerdictParams], layers: Layers, settings: PassSettings
-) -> Verdict:
-    """Compare all channels at once, hold each layer to --require, and take PSNR and SSIM of those that have a peak."""
+def _compare_samples(context: JobContext, recipe: Recipe[VerdictParams], settings: PassSettings) -> Verdict:
+    """Return the verdict for operands that agree in size and meaning. Under --verify, have it checked too."""
+    name_of_a = context.names[0]
     params = recipe.params
-    context = context.for_several_passes(settings.threads)
-    with_peak = list(layers)
-    if params.assumes_peak and recipe.operands[0].colours > 1:
-        sums = measure(SquareSumProbe(per_channel=True), context, recipe, settings)
-        with_peak = [name for name, channels in layers.items() if sums.has_peak_of_one(channels)]
-    if not with_peak and _asks_for_a_peak(params):
-        raise _refuse_without_peak(context)
-
-    def judged(names: Sequence[str], metrics: Sequence[Metric], require: Sequence[Requirement] = ()) -> Verdict:
-        """Compare these layers. Metrics that need a peak are left out unless they all have one."""
-        have_peak = set(names) <= set(with_peak)
-        options = context.options._replace(
-            metrics=tuple(name for name in metrics if have_peak or name not in NEED_A_PEAK),
-            require=tuple(each for each in require if have_peak or each.metric not in NEED_A_PEAK),
-        )
-        chosen = context if len(names) == len(layers) else with_layers(context, recipe, layers, names)
-        chosen = chosen._replace(options=options)
-        return _judge_samples(chosen, chosen.plan(), settings)
-
-    verdict = judged(list(layers), params.metrics)._replace(metrics=params.metrics)
-    notes = []
-    if without_peak := [name for name in layers if name not in with_peak]:
-        verdict = verdict._replace(psnr=None, peak=None)
-        if with_peak and (verdict.max or _asks_for_a_peak(params)):
-            rest = judged(with_peak, [name for name in params.metrics if name in NEED_A_PEAK])
-            verdict = verdict._replace(psnr=inf if rest.max == 0 else rest.psnr, ssim=rest.ssim, peak=rest.peak)
-            notes.append(f"PSNR and SSIM skip {', '.join(without_peak)}, whose peak is not known")
-    # A requirement that skipped the picture itself would pass an all-black render.
-    skips_colours = COLOUR_LAYER in without_peak and any(each.metric in NEED_A_PEAK for each in params.requirements)
-    if skips_colours and verdict.max and judged([COLOUR_LAYER], ()).max:
-        raise _refuse_without_peak(context)
-    equal = verdict.equal or (not params.limits_differing and verdict.max != inf)
-    for name in layers if params.requirements else ():
-        applying = [each for each in params.requirements if name in with_peak or each.metric not in NEED_A_PEAK]
-        if applying and (unmet := _unmet(applying, judged([name], (), applying)._asdict())):
-            equal = False
-            notes.append(f"the layer {name} does not meet {', '.join(map(str, unmet))}")
-    return verdict._replace(equal=equal, message="; ".join(filter(None, [verdict.message, *notes])) or None)
-
-
-def _judge_samples(context: JobContext, recipe: Recipe[VerdictParams], settings: PassSettings) -> Verdict:
-    """Compare operands that agree in size and meaning."""
-    name, params = context.names[0], recipe.params
     if context.options.verify or "ssim" in params.metrics:
-        context = context.for_several_passes(settings.threads)
-    recipe, context = over_inputs(context.operation.inspect_samples(recipe, context.names), context, recipe, settings)
-    sides = sides_of(recipe)
-    metrics = Metrics(sides)
-    tally = _differences(context, sides, metrics, settings)
-    if not tally.pixels:
-        raise OperandError(f"--ignore covers every pixel of {name}, so nothing would be compared")
-    if _asks_for_a_peak(params) and metrics.peak(tally) is None:
-        raise _refuse_without_peak(context)
-    figures = metrics.figures(tally, partial(measure, context=context, recipe=recipe, settings=settings))
-    verdict = _verdict(tally, figures, sides, context)
-    if verifier := context.verifier():
-        verifier.verdict(verdict, recipe)
+        context = context.cache_sources(settings.threads)
+    recipe, context = run_job_passes(
+        context.operation.inspect_samples(recipe, context.names), context, recipe, settings
+    )
+
+    formulas = formulas_for(recipe)
+    calculator = MetricCalculator(formulas)
+    differences = _measure_differences(context, formulas, calculator, settings)
+    if not differences.pixels:
+        raise OperandError(f"--ignore covers every pixel of {name_of_a}, so nothing would be compared")
+    if _needs_peak(params) and calculator.find_peak(differences) is None:
+        raise _unknown_peak_error(context)
+
+    run_pass = partial(run_measurement, context=context, recipe=recipe, settings=settings)
+    verdict = _build_verdict(differences, calculator.compute_all(differences, run_pass), formulas, context)
+    if verifier := context.make_verifier():
+        verifier.check_verdict(verdict, recipe)
     return verdict
 
 
-def _why_not_alike(context: JobContext, settings: PassSettings, cause: str) -> str:
-    """The cause, once both files have been read through: damage outranks a difference."""
-    specs = [each.header.spec for each in context.inputs[:2]]
-    other_heights = all(spec.is_image for spec in specs) and specs[0].shape[1] != specs[-1].shape[1]
-    may_align = other_heights and specs[0].shape[2] == specs[-1].shape[2]
-    if may_align:
-        context = context.for_several_passes(settings.threads)
-    for given, source in zip(context.inputs, context.sources, strict=True):
-        if given.role == "operand" and source.device_array is None:  # an array cannot be damaged
-            operand = as_picture(given, context.options)
-            for _ in map_bands([source], [operand], operand.shape, lambda band: None, settings, BandLayout()):
-                pass
-    if not may_align:
-        return cause
-    from imgops.comparison.pair import Pair
-    from imgops.comparison.rows import describe_shift
+def _measure_differences(
+    context: JobContext, formulas: OperandFormulas, calculator: MetricCalculator, settings: PassSettings
+) -> Differences:
+    """Make the verdict's pass. Where it can, it skips rows that the files show to be equal without being decoded."""
+    recipe = formulas.recipe
+    measurement = DifferenceMeasurement(formulas, calculator.block_functions)
+    equal_rows = _find_skippable_rows(context, formulas, calculator)
+    if not equal_rows:
+        return run_measurement(measurement, context, recipe, settings)
 
-    return "; ".join(filter(None, [cause, describe_shift(Pair(context))]))
+    # The rows to measure are the gaps before, between and after the equal ranges.
+    tops = [0, *(bottom for _, bottom in equal_rows)]
+    bottoms = [*(top for top, _ in equal_rows), recipe.shape[-3]]
+    measurement.rows = [(top, bottom) for top, bottom in zip(tops, bottoms, strict=True) if top < bottom]
+    differences = run_measurement(measurement, context, recipe, settings) or Differences(0)
 
-
-def _differences(context: JobContext, sides: Sides, metrics: Metrics, settings: PassSettings) -> Differences:
-    """The pass. It leaves out the rows that the files can show to be the same without decoding them."""
-    recipe, probe, (a, *others) = sides.recipe, DifferenceProbe(sides, metrics.tallies), context.sources
-    measures_all_rows = bool(metrics.tallies or sides.params.metrics)
-    only_differences = len(others) == 1 and sides.stored_alike and sides.absent is None and not measures_all_rows
-    same = a.equal_rows(others[0]) if only_differences and a is not others[0] else []
-    if not same:
-        return measure(probe, context, recipe, settings)
-    edges = [0, *(edge for rows in same for edge in rows), recipe.shape[-3]]
-    probe.rows = [(top, bottom) for top, bottom in zip(edges[::2], edges[1::2], strict=True) if top < bottom]
-    tally = measure(probe, context, recipe, settings) or Differences(0)
-    if tally.largest and sides.keeps_alpha and not (tally.shows_alpha or a.known_opaque()):
-        translucency = TranslucencyProbe(0, full_scale(recipe.operands[0].dtype), same)
-        tally = tally._replace(shows_alpha=measure(translucency, context, recipe, settings).found)
-    return tally._replace(pixels=prod(recipe.shape[:-1]))
+    # Alpha counts in the means if any pixel is translucent, and the only such pixels may be in the skipped rows.
+    a = context.sources[0]
+    if differences.largest and formulas.keeps_alpha and not (differences.shows_alpha or a.is_known_opaque()):
+        translucency = TranslucencyMeasurement(0, full_scale(recipe.operands[0].dtype), equal_rows)
+        differences = differences._replace(shows_alpha=run_measurement(translucency, context, recipe, settings).found)
+    return differences._replace(pixels=prod(recipe.shape[:-1]))
 
 
-def _unmet(requirements: Sequence[Requirement], figures: dict[str, float | None]) -> list[Requirement]:
+def _find_skippable_rows(
+    context: JobContext, formulas: OperandFormulas, calculator: MetricCalculator
+) -> list[tuple[int, int]]:
+    """Return the ranges of rows that are known to be equal, or [] if the verdict needs every row anyway."""
+    if len(context.sources) != 2 or calculator.block_functions or formulas.params.metrics:
+        return []
+    a, b = context.sources
+    if a is b or not formulas.are_stored_alike or formulas.excluded is not None:
+        return []
+    return a.equal_rows(b)
+
+
+def _build_verdict(
+    differences: Differences, metric_values: _MetricValues, formulas: OperandFormulas, context: JobContext
+) -> Verdict:
+    """Decide whether the operands count as equal, and return that with the counts, the metrics and any notes."""
+    params = formulas.params
+    counted = differences.pixels * formulas.channels if params.counts_samples else differences.pixels
+
+    unmet = _unmet_requirements(params.requirements, metric_values)
+    few_enough = params.allow.admits(differences.differing, counted) if params.allow else not differences.differing
+    is_infinitely_far = differences.largest == inf  # NaN, an infinity or nodata is compared with something else
+    equal = not unmet and not is_infinitely_far and (few_enough or not params.checks_differing_count)
+
+    notes: list[str | None] = []
+    if unmet:
+        notes.append(f"does not meet {', '.join(map(str, unmet))}")
+    if is_infinitely_far and few_enough:
+        notes.append(_NOT_FORGIVEN)
+    if 0 < differences.differing == differences.hidden and not params.counts_samples:
+        notes.append("only the colour under fully transparent pixels differs")
+    if not equal and context.options.mixed != "raw":
+        headers = [info.header for info in context.inputs if info.role == "operand"]
+        notes.append(palette_advice(headers, params.number))
+    if not equal:
+        notes.append(_quantization_advice(formulas.recipe))
+    rows, columns = formulas.recipe.shape[-3:-1]
+    if "ssim" in params.metrics and min(rows, columns) < _SSIM_WINDOW:
+        notes.append(f"SSIM needs 11×11 samples in a plane, and these are {columns}×{rows}")
+
+    bbox = None
+    if differences.box:
+        left, top, right, bottom = differences.box
+        bbox = left, top, right - left, bottom - top
+    verdict = Verdict(
+        equal,
+        counted,
+        differences.differing,
+        bbox=bbox,
+        worst=build_worst_sample(differences.worst, formulas, context) if differences.worst else None,
+        message=join_notes(*notes),
+        forgiven=differences.forgiven if params.antialiasing else None,
+        metrics=params.metrics,
+        unit="sample" if params.counts_samples else "pixel",
+    )
+    return verdict._replace(**metric_values)  # type: ignore[arg-type]
+
+
+def _unmet_requirements(requirements: Sequence[Requirement], metric_values: _MetricValues) -> list[Requirement]:
+    """Return the --require conditions that fail. All fail if a distance is infinite, as does one without a value."""
+    largest = metric_values["max"]
+
     def is_met(metric: str, at_least: bool, limit: float) -> bool:
-        value = inf if metric == "psnr" and figures["max"] == 0 else figures[metric]
-        if value is None or figures["max"] == inf:  # a metric without a value meets nothing
+        value = inf if metric == "psnr" and largest == 0 else metric_values[metric]
+        if value is None or largest == inf:
             return False
         return value >= limit if at_least else value <= limit
 
@@ -179,80 +224,115 @@ def _unmet(requirements: Sequence[Requirement], figures: dict[str, float | None]
 
 
 def _quantization_advice(recipe: Recipe[VerdictParams]) -> str | None:
-    """An int8 tensor that meets one of floats is most likely quantized."""
-    types = [None if each.quant else each.dtype for each in recipe.operands if each.role == "operand"]
-    if not recipe.params.counts_samples or "int8" not in types or not any(dtype in FLOAT_TYPES for dtype in types):
-        return None
-    side = "ab"[types.index("int8")]
-    return f"{side.upper()} is taken as plain integers; if it is quantized, give --quant-{side}"
-
-
-def _verdict(tally: Differences, figures: dict[str, float | None], sides: Sides, context: JobContext) -> Verdict:
-    params = sides.params
-    counted = tally.pixels * (sides.channels if params.counts_samples else 1)
-    unmet = _unmet(params.requirements, figures)
-    few_enough = params.allow.admits(tally.differing, counted) if params.allow else not tally.differing
-    has_no_distance = tally.largest == inf  # NaN, an infinity or a missing sample meets something else
-    equal = not unmet and not has_no_distance and (few_enough or not params.limits_differing)
-    only_hidden = 0 < tally.differing == tally.hidden and not params.counts_samples
-    headers = [each.header for each in context.inputs if each.role == "operand"]
-    rows, columns = sides.recipe.shape[-3:-1]
-    lacks_windows = "ssim" in params.metrics and min(rows, columns) < 11
-    notes = [
-        f"does not meet {', '.join(map(str, unmet))}" if unmet else None,
-        _NOT_FORGIVEN if has_no_distance and few_enough else None,
-        "only the colour under fully transparent pixels differs" if only_hidden else None,
-        None if equal or context.options.mixed == "raw" else palette_advice(headers, params.number),
-        None if equal else _quantization_advice(sides.recipe),
-        f"SSIM needs 11×11 samples in a plane, and these are {columns}×{rows}" if lacks_windows else None,
+    """Return a hint at --quant-a or --quant-b if an int8 tensor is compared with floats: it is probably quantized."""
+    plain_dtypes = [
+        None if operand.quant else operand.dtype for operand in recipe.operands if operand.role == "operand"
     ]
-    bbox = None
-    if tally.box:
-        left, top, right, bottom = tally.box
-        bbox = left, top, right - left, bottom - top
-    verdict = Verdict(
-        equal,
-        counted,
-        tally.differing,
-        bbox=bbox,
-        worst=tally.worst and _sample(tally.worst, sides, context),
-        message="; ".join(filter(None, notes)) or None,
-        forgiven=tally.forgiven if params.antialiasing else None,
-        metrics=params.metrics,
-        unit="sample" if params.counts_samples else "pixel",
-    )
-    return verdict._replace(**figures)  # type: ignore[arg-type]
+    has_floats = any(dtype in FLOAT_TYPES for dtype in plain_dtypes)
+    if not (recipe.params.counts_samples and "int8" in plain_dtypes and has_floats):
+        return None
+    letter = "a" if plain_dtypes[0] == "int8" else "b"
+    return f"{letter.upper()} is taken as plain integers; if it is quantized, give --quant-{letter}"
 
 
-def _sample(worst: Worst, sides: Sides, context: JobContext) -> Sample:
-    recipe: Recipe[VerdictParams] = sides.recipe
-    found = [None if x is None else x.reshape(-1)[worst.channel].item() for x in evaluate(sides.values, worst.pixel)]
-    stored = [None if missing else value for value, missing in zip(found[::3], found[1::3], strict=True)]
-    reals = [*found[2::3], None]
-    if number := sides.params.number:
-        value = number[worst.channel % len(number)]
-        stored.append(int(value) if value % 1 == 0 else float(value))
-    place = (*(part.start for part in worst.pixel.region), worst.channel)
-    *page, y, x, channel = place
-    compared_plane = int(np.ravel_multi_index(page, recipe.shape[:-3])), channel
-    a, index, axes = context.sources[0], None, dict[str, int]()
-    if recipe.spec.is_image:
-        axes = positions.outer_indices(a, page)
-    else:
-        compared = [place[recipe.array_axes.index(axis)] for axis in range(len(recipe.array_shape))]
-        index = positions.tensor_index(a, compared, context.options.layout[0])
-    names = a.header.spec.channel_names
-    return Sample(
-        x,
-        y,
-        positions.channel_index(a, channel),
-        tuple(axes.values() or page),
-        a=stored[0],
-        b=stored[1],
-        tensor_index=index,
-        real_a=reals[0],
-        real_b=reals[1],
-        axes=() if "page" in axes else tuple(axes),
-        channel_name=names[channel] or None if channel < len(names) else None,
-        compared_plane=compared_plane,
-    )
+def _needs_peak(params: VerdictParams) -> bool:
+    """Return whether PSNR or SSIM was asked for or required."""
+    return not NEED_A_PEAK.isdisjoint(params.metrics)
+
+
+def _unknown_peak_error(context: JobContext) -> OperandError:
+    """Return the error for when PSNR or SSIM is needed, but A's peak is not known."""
+    return OperandError(f"{unknown_peak_message(context.names[0])}; give the peak of PSNR and SSIM with --peak")
+
+
+class _LayerComparison:
+    """Compares EXR files of several layers.
+
+    The counts and most metrics are of all channels together. PSNR and SSIM are of the layers whose peak is known,
+    and each layer must satisfy --require by itself.
+    """
+
+    def __init__(
+        self, context: JobContext, recipe: Recipe[VerdictParams], layers: Layers, settings: PassSettings
+    ) -> None:
+        self._context = context.cache_sources(settings.threads)
+        self._recipe = recipe
+        self._params = recipe.params
+        self._layers = layers
+        self._settings = settings
+        self._with_peak = self._find_layers_with_peak()
+        self._without_peak = [name for name in layers if name not in self._with_peak]
+
+    def compare(self) -> Verdict:
+        """Return the verdict. Raise an OperandError if PSNR or SSIM is needed of layers whose peak is not known."""
+        params = self._params
+        if not self._with_peak and _needs_peak(params):
+            raise _unknown_peak_error(self._context)
+
+        verdict = self._compare_layers(list(self._layers), params.metrics)._replace(metrics=params.metrics)
+        if self._without_peak:
+            verdict = self._limit_peak_metrics(verdict)
+
+        # A requirement on PSNR or SSIM that skipped the colours themselves would pass an all-black render.
+        requires_peak = any(requirement.metric in NEED_A_PEAK for requirement in params.requirements)
+        skips_colours = requires_peak and COLOUR_LAYER in self._without_peak
+        if skips_colours and verdict.max and self._compare_layers([COLOUR_LAYER], ()).max:
+            raise _unknown_peak_error(self._context)
+
+        failures = self._check_requirements()
+        passes_as_a_whole = verdict.equal or (not params.checks_differing_count and verdict.max != inf)
+        return verdict._replace(
+            equal=passes_as_a_whole and not failures, message=join_notes(verdict.message, *failures)
+        )
+
+    def _find_layers_with_peak(self) -> list[str]:
+        """Return the layers whose peak is known. Where a peak of 1 is assumed, a pass finds those that it suits."""
+        if not (self._params.assumes_peak_of_one and self._recipe.operands[0].colours > 1):
+            return list(self._layers)
+        sums = run_measurement(SquareSumMeasurement(per_channel=True), self._context, self._recipe, self._settings)
+        return [name for name, channels in self._layers.items() if sums.has_peak_of_one(channels)]
+
+    def _compare_layers(
+        self, names: Sequence[str], metrics: Sequence[Metric], requirements: Sequence[Requirement] = ()
+    ) -> Verdict:
+        """Return the verdict for these layers together. PSNR and SSIM are left out unless they all have a peak."""
+        all_have_peak = set(names) <= set(self._with_peak)
+        options = self._context.options._replace(
+            metrics=tuple(metric for metric in metrics if all_have_peak or metric not in NEED_A_PEAK),
+            require=tuple(requirements),
+        )
+        context = self._context
+        if len(names) != len(self._layers):
+            context = select_layers(context, self._recipe, self._layers, names)
+        context = context._replace(options=options)
+        return _compare_samples(context, context.plan(), self._settings)
+
+    def _limit_peak_metrics(self, verdict: Verdict) -> Verdict:
+        """Return the verdict with the PSNR and SSIM of only the layers that have a peak, and a note that says so."""
+        if not (self._with_peak and (verdict.max or _needs_peak(self._params))):
+            return verdict._replace(psnr=None, peak=None)
+        peak_metrics = [metric for metric in self._params.metrics if metric in NEED_A_PEAK]
+        limited = self._compare_layers(self._with_peak, peak_metrics)
+        note = f"PSNR and SSIM skip {', '.join(self._without_peak)}, whose peak is not known"
+        return verdict._replace(
+            psnr=inf if limited.max == 0 else limited.psnr,
+            ssim=limited.ssim,
+            peak=limited.peak,
+            message=join_notes(verdict.message, note),
+        )
+
+    def _check_requirements(self) -> list[str]:
+        """Return a note for each layer that fails --require. A layer without a peak is exempt from PSNR and SSIM."""
+        failures = []
+        for name in self._layers:
+            requirements = [
+                requirement
+                for requirement in self._params.requirements
+                if name in self._with_peak or requirement.metric not in NEED_A_PEAK
+            ]
+            if not requirements:
+                continue
+            verdict = self._compare_layers([name], (), requirements)
+            if unmet := _unmet_requirements(requirements, verdict._asdict()):
+                failures.append(f"the layer {name} does not meet {', '.join(map(str, unmet))}")
+        return failures

@@ -1,4 +1,8 @@
-"""The seams between the layers: sources give regions, kernels see blocks, encoders take bands."""
+"""The numpy helpers that all layers share: sample types, regions, and views on the working axes.
+
+The *working axes* are those on which every operation computes: any outer axes such as pages, then rows, columns and
+channels. An array's *stored* axes are its own, in whatever order it has them.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -8,45 +12,55 @@ from numpy.typing import NDArray
 
 from imgops.core.dtypes import DTYPES, INTEGER_RANGES
 from imgops.core.header import ImageSpec, Shape
-from imgops.core.recipe import Axes
+from imgops.core.recipe import AxisMap
 from imgops.errors import OperandError
 
 Array = NDArray[Any]
 Region = tuple[slice, ...]  # each slice has a start and a stop
-Reader = Callable[[Region], Array]
+Reader = Callable[[Region], Array]  # returns a source's samples in a region
 T = TypeVar("T")
 
+# The sample type that an array is read as, by the kind and size of its own type. bool and int64 are converted.
 _SAMPLE_TYPES = {("b", 1): "uint8", ("i", 8): "int32"} | {
     (np.dtype(name).kind, np.dtype(name).itemsize): name for name in DTYPES if name != "bfloat16"
 }
 
 
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    """Return numpy's type of that name."""
+    if dtype == "bfloat16":  # numpy knows it only once ml_dtypes is imported
+        import ml_dtypes  # noqa: F401
+    return np.dtype(dtype)
+
+
 def sample_type(dtype: np.dtype[Any], name: str) -> str:
-    """The sample type that an array's type is read as."""
-    if known := _SAMPLE_TYPES.get((dtype.kind, dtype.itemsize)):
-        return known
+    """Return the sample type that an array of this type is read as, or raise an OperandError that calls it `name`."""
+    if supported := _SAMPLE_TYPES.get((dtype.kind, dtype.itemsize)):
+        return supported
     if dtype.name == "bfloat16":
         return "bfloat16"
     raise unsupported_dtype(name, "Python objects, perhaps pickled" if dtype.hasobject else f"{dtype.name} samples")
 
 
-def tensor_spec(shape: Shape, dtype: np.dtype[Any], name: str) -> ImageSpec:
-    """Describe an array of this shape and stored type."""
-    return ImageSpec(shape, sample_type(dtype, name), is_image=False, boolean=dtype.kind == "b")
-
-
 def unsupported_dtype(name: str, kind: str) -> OperandError:
+    """Return the error for an input that holds an unsupported kind of samples."""
     return OperandError(f"{name} holds {kind}, which are not supported; convert it to one of {', '.join(DTYPES)}")
 
 
+def tensor_spec(shape: Shape, dtype: np.dtype[Any], name: str) -> ImageSpec:
+    """Return the spec of a tensor that has this shape and is stored in this type."""
+    return ImageSpec(shape, sample_type(dtype, name), is_image=False, boolean=dtype.kind == "b")
+
+
 def require_int32(low: int, high: int, name: str) -> None:
-    """Refuse 64-bit integers that reach so far."""
-    if low < INTEGER_RANGES["int32"][0] or high > INTEGER_RANGES["int32"][1]:
+    """Raise an OperandError unless int32 holds an input's int64 values, which range from `low` to `high`."""
+    lowest, highest = INTEGER_RANGES["int32"]
+    if low < lowest or high > highest:
         raise OperandError(f"{name} holds int64 values that do not fit int32; convert it to float64")
 
 
 def as_samples(array: Array, name: str) -> Array:
-    """The array in its sample type: native, bool as 0 and 255, int64 as int32."""
+    """Return the array in its sample type: in native byte order, with bool as 0 and 255, and int64 as int32."""
     dtype = sample_type(array.dtype, name)
     if array.dtype.kind == "b":
         return np.asarray((array.view(np.uint8) != 0) * np.uint8(255))
@@ -56,53 +70,60 @@ def as_samples(array: Array, name: str) -> Array:
 
 
 def full_region(shape: Shape) -> Region:
+    """Return the region that covers all of a shape."""
     return tuple([slice(0, size) for size in shape])
 
 
 def region_shape(region: Region) -> Shape:
+    """Return the length of a region along each axis."""
     return tuple([part.stop - part.start for part in region])
 
 
-def relative_region(region: Region, frame: Region) -> Region:
-    """The region, counted from the corner of another that contains it."""
-    return tuple([slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, frame, strict=True)])
+def relative_region(region: Region, outer: Region) -> Region:
+    """Return the region counted from the corner of an outer region that contains it."""
+    axes = zip(region, outer, strict=True)
+    return tuple([slice(part.start - origin.start, part.stop - origin.start) for part, origin in axes])
 
 
 def read_pages(read: Reader, pages: Sequence[int], rest: Region) -> Array:
-    """These indices along a source's first axis, with one read for each run of them."""
-    runs = [[pages[0], pages[0]]]
+    """Read these indices along a source's first axis, with one read for each run of consecutive ones.
+
+    `rest` is the region to read along the other axes.
+    """
+    runs = []
+    start = stop = pages[0]
     for page in pages:
-        if page != runs[-1][1]:
-            runs.append([page, page])
-        runs[-1][1] += 1
-    parts = [read((slice(start, stop), *rest)) for start, stop in runs]
+        if page != stop:
+            runs.append(slice(start, stop))
+            start = page
+        stop = page + 1
+    runs.append(slice(start, stop))
+
+    parts = [read((run, *rest)) for run in runs]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def page_numbers(indices: Sequence[Sequence[int]], lengths: Shape) -> list[int]:
-    """The pages at these indices along each of a stack's outer axes."""
+    """Return the page number for each combination of these indices along a stack's outer axes, of those lengths."""
     return np.ravel_multi_index(np.ix_(*indices), lengths).ravel().tolist()
 
 
-def to_working(array: Any, axes: Axes, xp: Any = np) -> Any:
-    """A view of a stored array on the working axes. Stored axes that `axes` leaves out have length 1."""
+def to_working(array: Any, axes: AxisMap, xp: Any = np) -> Any:
+    """Return a view of a stored array on the working axes.
+
+    `axes` has the stored axis for each working axis, or None to insert one of length 1. The stored axes that it leaves
+    out must have length 1.
+    """
     shape = [1 if axis is None else array.shape[axis] for axis in axes]
     order = [axis for axis in axes if axis is not None]
     if len(order) < array.ndim:
         order += [axis for axis in range(array.ndim) if axis not in order]
-    if xp is np:  # its methods are quicker than its functions
+    if xp is np:  # numpy's methods are quicker than its functions
         return array.transpose(order).reshape(shape)
     return xp.reshape(xp.permute_dims(array, tuple(order)), tuple(shape))
 
 
-def from_working(array: Any, axes: Axes, shape: Shape, xp: Any) -> Any:
-    """The reverse of `to_working`: an array of the stored shape."""
-    order = sorted(range(len(axes)), key=lambda working: axes[working] or 0)
+def from_working(array: Any, axes: AxisMap, shape: Shape, xp: Any) -> Any:
+    """Return an array on the working axes in its stored shape. This is the reverse of `to_working`."""
+    order = sorted(range(len(axes)), key=lambda working_axis: axes[working_axis] or 0)
     return xp.reshape(xp.permute_dims(array, tuple(order)), shape)
-
-
-def numpy_type(dtype: str) -> np.dtype[Any]:
-    """numpy's type of that name. It knows bfloat16 only once ml_dtypes is imported."""
-    if dtype == "bfloat16":
-        import ml_dtypes  # noqa: F401
-    return np.dtype(dtype)

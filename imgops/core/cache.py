@@ -1,4 +1,4 @@
-"""What the jobs of a batch share."""
+"""A cache for what all the jobs of a batch share, such as one dark frame for a folder of images."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -11,22 +11,27 @@ T = TypeVar("T")
 
 
 class Cache:
-    """Keeps the `common` operands, the pictures that options name, and what was measured of those alone."""
+    """Keeps the files that every job reads, and whatever was measured of those files alone.
+
+    `common` lists the operands that every job has. `files` keeps the cached files open until the cache is closed.
+    """
 
     def __init__(self, common: Collection[InputFile] = ()) -> None:
         self.common = common
         self.files = ExitStack()
-        self._kept: dict[object, Any] = {}
+        self._values: dict[object, Any] = {}
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type["Cache"], tuple[Collection[InputFile]]]:
-        return type(self), (self.common,)  # each worker keeps its own
+        return type(self), (self.common,)  # open files cannot be pickled, so each worker starts empty
 
-    def once(self, key: object, make: Callable[[], T]) -> T:
+    def get_or_create(self, key: object, make: Callable[[], T]) -> T:
+        """Return the value that is stored under `key`, calling `make` for it the first time."""
         with self._lock:
-            if key not in self._kept:
-                self._kept[key] = make()
-            return self._kept[key]
+            if key not in self._values:
+                self._values[key] = make()
+            return self._values[key]
 
     def close(self) -> None:
+        """Close the cached files."""
         self.files.close()

@@ -1,4 +1,4 @@
-"""What a channel may be called, and what an index, a range or a name stands for."""
+"""The names of an image's channels, and how an index, a range or a name that a user typed is resolved."""
 
 import re
 from collections.abc import Sequence
@@ -7,42 +7,52 @@ from imgops.core.header import Header
 
 
 def channel_names(header: Header) -> tuple[str, ...]:
-    """What its channels may be called: by the file's names, or else R, G, B and A. Those without a name have ""."""
+    """Return the name of each channel: the file's own, or else R, G, B and A. An unnamed channel gets ""."""
     spec = header.spec
     if not spec.is_image:
         return ()
     colours = spec.colours
-    is_rgb = colours >= 3 and not header.metadata.bands and (not spec.paged_channels or header.format == "fits")
-    letters = (*("RGB" if is_rgb else ""), *[""] * (colours - 3 * is_rgb), *"A" * spec.alpha)
-    return tuple(own or letter for own, letter in zip(spec.channel_names or letters, letters, strict=True))
+    is_interleaved = not spec.paged_channels or header.format == "fits"  # FITS stores even RGB as planes
+    is_rgb = colours >= 3 and not header.metadata.bands and is_interleaved
+    defaults = [""] * colours
+    if is_rgb:
+        defaults[:3] = "RGB"
+    if spec.alpha:
+        defaults.append("A")
+    return tuple(name or default for name, default in zip(spec.channel_names or defaults, defaults, strict=True))
 
 
-def _in_layers(which: str, names: Sequence[str]) -> list[int]:
-    """All of an EXR's layer; or the one channel whose name ends so, as R for diffuse.R."""
-    layer = [index for index, name in enumerate(names) if name.rpartition(".")[0] == which]
-    ending = [index for index, name in enumerate(names) if name.rpartition(".")[2] == which]
+def _indices_in_layers(item: str, names: Sequence[str]) -> list[int]:
+    """Return the channels of the EXR layer with this name, or the one that it ends, as R does diffuse.R."""
+    layer = [index for index, name in enumerate(names) if name.rpartition(".")[0] == item]
+    ending = [index for index, name in enumerate(names) if name.rpartition(".")[2] == item]
     return layer or (ending if len(ending) == 1 else [])
 
 
-def _numbered(which: str, length: int) -> list[int]:
-    if re.fullmatch(r"\d{1,18}", which, re.ASCII) and int(which) < length:
-        return [int(which)]
-    if match := re.fullmatch(r"(\d{0,18}):(\d{0,18})", which, re.ASCII):
+def _parse_index_or_range(item: str, length: int) -> list[int]:
+    """Return the indices that "3" or "2:5" stands for, or none if that is not within `length`."""
+    if re.fullmatch(r"\d{1,18}", item, re.ASCII) and int(item) < length:
+        return [int(item)]
+    if match := re.fullmatch(r"(\d{0,18}):(\d{0,18})", item, re.ASCII):
         start, stop = int(match[1] or 0), int(match[2] or length)
         return list(range(start, stop)) if stop <= length else []
     return []
 
 
-def indices_of(which: str, length: int, named_by: Header | None = None) -> list[int]:
-    """Nothing if it is not there. For channels, `named_by` is their file."""
-    if (numbered := _numbered(which, length)) or named_by is None:
+def resolve_selection(item: str, length: int, named_by: Header | None = None) -> list[int]:
+    """Return the indices that one item of --select stands for along an axis, or none if it is not there.
+
+    To look up channels by name too, give their file's header as `named_by`.
+    """
+    numbered = _parse_index_or_range(item, length)
+    if numbered or named_by is None:
         return numbered
     names = channel_names(named_by)
-    # Among bands that are called 1, 2 and 3, it would be a trap if only the last went by its name.
-    if which.isdecimal() and any(name.isdecimal() and _numbered(name, length) for name in names):
+    # With channels named 1, 2 and 3, "1" and "2" are indices. It would be a trap to take "3" for a name.
+    if item.isdecimal() and any(name.isdecimal() and _parse_index_or_range(name, length) for name in names):
         return []
-    same = [index for index, name in enumerate(names) if name == which]
-    if not same and named_by.format == "exr" and (in_layers := _in_layers(which, names)):
+    matches = [index for index, name in enumerate(names) if name == item]
+    if not matches and named_by.format == "exr" and (in_layers := _indices_in_layers(item, names)):
         return in_layers
-    same = same or [index for index, name in enumerate(names) if name.casefold() == which.casefold()]
-    return same if len(same) == 1 else []
+    matches = matches or [index for index, name in enumerate(names) if name.casefold() == item.casefold()]
+    return matches if len(matches) == 1 else []

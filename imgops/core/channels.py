@@ -1,44 +1,47 @@
-"""Moving and folding a few interleaved channels, at which numpy's own loops are slow."""
+"""Fast copies and reductions for arrays with a few interleaved channels, on which numpy's own loops are slow."""
 
 import numpy as np
 
 from imgops.core.arrays import Array
 
-FEW = 4  # numpy loops slowly over an innermost axis this short, so such channels are moved one at a time
-
-
-def _interleaved(x: Array) -> bool:
-    return 1 < x.shape[-1] <= FEW and x.strides[-1] == x.itemsize
+FEW_CHANNELS = 4  # numpy loops slowly over an innermost axis this short, so such channels are handled one at a time
 
 
 def copy_channels(source: Array, out: Array) -> None:
-    """The same as `out[...] = source`."""
-    if not _interleaved(out) or (source.shape == out.shape and source.flags.c_contiguous and out.flags.c_contiguous):
+    """Do the same as `out[...] = source`, one channel at a time where that is faster."""
+    has_few_interleaved = 1 < out.shape[-1] <= FEW_CHANNELS and out.strides[-1] == out.itemsize
+    if not has_few_interleaved or (source.shape == out.shape and source.flags.c_contiguous and out.flags.c_contiguous):
         out[...] = source
         return
     for channel in range(out.shape[-1]):
         out[..., channel] = source[..., channel % source.shape[-1]]
 
 
-def fold(function: np.ufunc, x: Array) -> Array:
-    """The same as `function.reduce(x, axis=-1, keepdims=True)`, for `and` and `or` if x is bool. May be a view of x."""
-    if x.shape[-1] > FEW:
-        return function.reduce(x, axis=-1, keepdims=True)
-    if x.flags.c_contiguous and x.dtype == bool and x.shape[-1] > 1:
-        return _fold_truths(function is np.logical_or, x)
-    folded = x[..., :1]
-    for channel in range(1, x.shape[-1]):
-        folded = function(folded, x[..., channel : channel + 1])
-    return folded
+def reduce_channels(function: np.ufunc, array: Array) -> Array:
+    """Return the same as `function.reduce(array, axis=-1, keepdims=True)`, which may be a view of the array.
+
+    For a boolean array, the function must be `np.logical_or` or `np.logical_and`.
+    """
+    if array.shape[-1] > FEW_CHANNELS:
+        return function.reduce(array, axis=-1, keepdims=True)
+    if array.flags.c_contiguous and array.dtype == bool and array.shape[-1] > 1:
+        return _reduce_booleans(array, is_or=function is np.logical_or)
+    result = array[..., :1]
+    for channel in range(1, array.shape[-1]):
+        result = function(result, array[..., channel : channel + 1])
+    return result
 
 
-def _fold_truths(any_of: bool, x: Array) -> Array:
-    channels = x.shape[-1]
-    if channels != 3:  # a pixel is one word
-        words = x.view(f"u{channels}")
-        return words != 0 if any_of else words == int.from_bytes(b"\1" * channels)
-    # Folding every three neighbours, and then picking those that are pixels, costs less than three passes in strides.
-    flat, function = x.reshape(-1).view(np.uint8), np.bitwise_or if any_of else np.bitwise_and
-    windows = function(flat[:-2], flat[1:-1])
-    function(windows, flat[2:], out=windows)
-    return np.ascontiguousarray(windows[::3]).view(bool).reshape(*x.shape[:-1], 1)
+def _reduce_booleans(mask: Array, is_or: bool) -> Array:
+    """Return where any (if `is_or`) or all of the two to four channels of a contiguous boolean array are true."""
+    channels = mask.shape[-1]
+    if channels != 3:  # a pixel can be read as one integer
+        pixels = mask.view(f"u{channels}")
+        return pixels != 0 if is_or else pixels == int.from_bytes(b"\1" * channels)
+
+    # Reducing every run of three samples, and then keeping the runs that are pixels, beats three strided passes.
+    samples = mask.reshape(-1).view(np.uint8)
+    function = np.bitwise_or if is_or else np.bitwise_and
+    runs = function(samples[:-2], samples[1:-1])
+    function(runs, samples[2:], out=runs)
+    return np.ascontiguousarray(runs[::3]).view(bool).reshape(*mask.shape[:-1], 1)

@@ -1,4 +1,4 @@
-"""The file formats: how each is recognised, what it holds, and which one an output gets."""
+"""The table of file formats: how each is recognised, what it can hold, and which one an output gets."""
 
 import os
 import re
@@ -12,18 +12,21 @@ SIGNATURE_BYTES = 64
 
 
 class FileType(NamedTuple):
-    title: str
-    module: str  # in imgops.io.formats
+    """What imgops knows about one file format without loading its module."""
+
+    title: str  # its name in messages
+    module: str  # the module in imgops.io.formats that reads it, and perhaps writes it
     extensions: tuple[str, ...]
-    dtypes: tuple[str, ...] = ()  # those it is written in; none if it is only read
-    channels: tuple[int, ...] = (1, 2, 3, 4)  # the second or fourth is alpha; empty for any number of bands
-    pages: bool = False
-    longest_side: int = 2**31 - 1
-    automatic: bool = True  # whether an output may inherit it from A
-    bands: bool = False  # besides `channels` it holds any number of bands, with alpha if it has that at all
-    tensors: bool = False  # it holds arrays of any shape, and says nothing of what they mean
-    extra: str | None = None  # the extra that it needs
-    package: str | None = None  # the import that fails without that extra
+    dtypes: tuple[str, ...] = ()  # the sample types that it is written in; empty if it is only read
+    # the channel counts that it holds, of which 2 and 4 include alpha; empty for any count
+    channels: tuple[int, ...] = (1, 2, 3, 4)
+    pages: bool = False  # it holds several pages
+    longest_side: int = 2**31 - 1  # in pixels
+    automatic: bool = True  # an output gets this format by default if A has it
+    bands: bool = False  # it also holds any number of data channels, with alpha if `channels` includes 4
+    tensors: bool = False  # it holds arrays of any shape, without metadata
+    extra: str | None = None  # the optional extra of imgops that it needs
+    package: str | None = None  # the module that cannot be imported without that extra
 
 
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
@@ -58,9 +61,10 @@ FILE_TYPES = {
 WRITTEN_EXTENSIONS = tuple(dict.fromkeys(e for t in FILE_TYPES.values() if t.dtypes for e in t.extensions))
 CONTAINERS = ("npz", "safetensors")  # the formats that hold tensors by key
 CONCATENATED = ("png", "jpg")  # images of these formats that follow each other in a file are its pages
-BARE_JPEG_XL = b"\xff\x0a"  # how a JPEG XL without boxes starts; so short that other bytes have it by chance
+BARE_JPEG_XL = b"\xff\x0a"  # the start of a JPEG XL without boxes, which other files may have by chance
 DUMP_EXTENSIONS = ("bin", "raw", "dat")
 _GZIP_EXTENSIONS = ("fits.gz", "fit.gz", "fts.gz")  # only read
+# Images that imgops cannot read. They count as images, so that they get an error and are not skipped.
 _UNSUPPORTED_EXTENSIONS = (
     "jxr psd xcf ico icns tga pcx dds qoi hdr dcm svs ndpi czi nd2 lif lsm dng cr2 cr3 nef arw orf raf rw2 pef srw"
 )
@@ -69,7 +73,7 @@ IMAGE_EXTENSIONS = frozenset(_UNSUPPORTED_EXTENSIONS.split()).union(
     DUMP_EXTENSIONS, _GZIP_EXTENSIONS, *(kind.extensions for kind in FILE_TYPES.values())
 )
 
-# The first match counts. A name that is no key of FILE_TYPES is a kind of image that is refused.
+# The first match counts. A name that is not a key of FILE_TYPES is a kind of image that is refused.
 _PNM_SIZE = rb"\s*(?:#|\s\d+[\s#])"
 _BOM = rb"(?:\xef\xbb\xbf)?"  # Notepad puts one before a plain PNM
 _SIGNATURES = {
@@ -98,13 +102,16 @@ _SIGNATURES = {
 }
 
 
-def recognise(start: bytes) -> str | None:
-    """The kind of image that a file's first SIGNATURE_BYTES show, if any."""
+def format_from_signature(start: bytes) -> str | None:
+    """Return the kind of image that a file's first SIGNATURE_BYTES show, or None if they show none."""
     return next((kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, start, re.DOTALL)), None)
 
 
 def split_extension(name: str) -> tuple[str, str]:
-    """A name's stem, and its extension without the dot. Only an image's extension counts as one; it may be double."""
+    """Split a name into its stem and its extension, without the dot.
+
+    Only an image's extension counts, and it may be double, as in "ome.tif". Any other name has the extension "".
+    """
     stem, last = os.path.splitext(name)
     shorter_stem, before = os.path.splitext(stem)
     if before and (before + last)[1:].lower() in IMAGE_EXTENSIONS:
@@ -113,30 +120,30 @@ def split_extension(name: str) -> tuple[str, str]:
 
 
 def has_image_extension(name: str, raw: bool = False) -> bool:
-    """Whether the name alone makes a file an image or tensor. A dump's does only under --raw."""
+    """Return whether the name is that of an image or tensor. A raw dump's counts only with `raw`."""
     extension = split_extension(name)[1].lower()
     return raw if extension in DUMP_EXTENSIONS else bool(extension)
 
 
 def holds_unreadable_samples(name: str) -> bool:
-    """Whether a file that is no image by name or content still holds samples, so that no verdict may pass it over."""
+    """Return whether the name shows that a file holds samples, though it is not a readable image."""
     return name.lower().endswith(_UNREADABLE_SAMPLES)
 
 
-def written_format(extension: str, channels: int = 3) -> str:
-    """The format that one of WRITTEN_EXTENSIONS stands for."""
+def format_for_extension(extension: str, channels: int = 3) -> str:
+    """Return the key in FILE_TYPES for one of WRITTEN_EXTENSIONS. For "pnm" it depends on `channels`."""
     if extension == "pnm":
         return "pgm" if channels == 1 else "ppm"
     return next(name for name, kind in FILE_TYPES.items() if extension in kind.extensions)
 
 
 def implies_alpha(extension: str | None) -> bool:
-    """Whether this format's second or fourth channel can only be alpha."""
-    return extension is not None and 4 in FILE_TYPES[written_format(extension)].channels
+    """Return whether a second or fourth channel can only be alpha in the format of this extension."""
+    return extension is not None and 4 in FILE_TYPES[format_for_extension(extension)].channels
 
 
-def _obstacle(name: str, spec: ImageSpec) -> str | None:
-    """What of the result the format cannot hold."""
+def _unsupported_feature(name: str, spec: ImageSpec) -> str | None:
+    """Return the words for what a format cannot hold of a result, or None if it holds all of it."""
     kind = FILE_TYPES[name]
     # An EXR of uint32 and float channels is computed in float64, and its writer gives each channel its type back.
     may_be_mixed = name == "exr" and spec.dtype == "float64" and spec.channel_names
@@ -159,15 +166,17 @@ def _obstacle(name: str, spec: ImageSpec) -> str | None:
     return f"{columns}×{rows} pixels" if max(rows, columns) > kind.longest_side else None
 
 
-def require_fit(name: str, spec: ImageSpec, output: str) -> None:
-    if obstacle := _obstacle(name, spec):
-        able = " or ".join(f".{other}" for other in ("png", "tif", "npy") if not _obstacle(other, spec))
+def require_format_to_hold(name: str, spec: ImageSpec, output: str) -> None:
+    """Raise a WriteError, which suggests other formats, if this format cannot hold the result."""
+    if feature := _unsupported_feature(name, spec):
+        others = " or ".join(f".{other}" for other in ("png", "tif", "npy") if not _unsupported_feature(other, spec))
         kind = FILE_TYPES[name]
-        narrower = f", or give --dtype {' or '.join(kind.dtypes)}" if obstacle == f"{spec.dtype} samples" else ""
-        raise WriteError(f"{output}: {kind.title} cannot hold {obstacle}; write {able} instead{narrower}")
+        narrower = f", or give --dtype {' or '.join(kind.dtypes)}" if feature == f"{spec.dtype} samples" else ""
+        raise WriteError(f"{output}: {kind.title} cannot hold {feature}; write {others} instead{narrower}")
 
 
-def _may_inherit(a: Header, result: ImageSpec) -> bool:
+def _may_keep_format(a: Header, result: ImageSpec) -> bool:
+    """Return whether a result may be written in A's format when no format was asked for."""
     if a.format == "webp":
         return not a.spec.lossy
     if a.format == "exr" and result.dtype == "float64":  # it holds that only as A's mix of narrower types
@@ -176,6 +185,6 @@ def _may_inherit(a: Header, result: ImageSpec) -> bool:
 
 
 def automatic_format(a: Header, result: ImageSpec) -> str:
-    """A's format if that is lossless and holds the result; else the first of PNG, TIFF and NPY that does."""
-    inherited = [a.format] if a.format and _may_inherit(a, result) else []
-    return next(name for name in (*inherited, "png", "tif", "npy") if not _obstacle(name, result))
+    """Return the default format: A's if it is lossless and holds the result, or else PNG, TIFF or NPY."""
+    inherited = [a.format] if a.format and _may_keep_format(a, result) else []
+    return next(name for name in (*inherited, "png", "tif", "npy") if not _unsupported_feature(name, result))

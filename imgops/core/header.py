@@ -1,6 +1,7 @@
-"""What is known of an image without its pixels: its size and type, and what its numbers mean.
+"""`Header`: all that is known of an input without reading its samples.
 
-Every format fills in this one vocabulary, `resolve/agreement.py` compares it, and the writers carry it over.
+Every format's reader fills in these same types. Planning compares the operands' headers, and the writers copy to the
+output whatever is still true of the result.
 """
 
 from math import isclose, prod
@@ -23,78 +24,89 @@ def channel_axis(rank: int, layout: str) -> int:
 
 
 class Grid(NamedTuple):
-    """Where a raster's pixels lie on the ground."""
+    """Where a raster's pixels lie on the ground: its georeferencing."""
 
     transform: tuple[float, ...]  # six affine terms, or the control points where there is no affine map
-    keys: tuple[tuple[int, Any], ...]  # what states the coordinate system; a key that only one side has agrees
+    # the GeoTIFF keys of its coordinate system; a key that only one file has is not compared
+    keys: tuple[tuple[int, Any], ...]
 
 
 class Placement(NamedTuple):
-    """Where the pixels lie. What a file does not state is None, and agrees with anything."""
+    """Where the pixels lie. A field that a file does not declare is None, and agrees with any value."""
 
     grid: Grid | None = None
-    window: tuple[int, int] | None = None  # x and y of the first pixel in the frame, as EXR's data window has it
+    window: tuple[int, int] | None = None  # x and y of the first pixel within the frame, from EXR's data window
     row_order: str | None = None  # "top-down" or "bottom-up"
 
 
 class Scaling(NamedTuple):
-    """A sample's real value is sample × scale + offset. Only units of one kind are compared."""
+    """How stored samples give real values: sample × scale + offset. Only scalings of one kind are compared."""
 
-    kind: str  # "gdal" for every GeoTIFF, whether it states them or not; "pnm" for shares of the maximum value
+    kind: str  # "gdal" for every GeoTIFF, even one with scale 1; "pnm" for shares of a PNM's maximum value
     scales: tuple[float, ...]  # one for each colour channel
     offsets: tuple[float, ...]
 
     @property
     def maximum(self) -> int:
-        """Of the kind "pnm": the value that means 1."""
+        """For the kind "pnm": the sample value that means 1."""
         return round(1 / self.scales[0])
 
     def agrees_with(self, other: "Scaling") -> bool:
-        """Return whether both give every band the same scale and offset. Some writers keep only float32 of them."""
-        bands = range(max(len(self.scales), len(other.scales)))
-        own, others = (
-            [values[band % len(values)] for values in (units.scales, units.offsets) for band in bands]
-            for units in (self, other)
-        )
-        return all(isclose(x, y, rel_tol=1e-7) for x, y in zip(own, others, strict=True))
+        """Return whether every channel has the same scale and offset in both, to the precision of float32."""
+        for channel in range(max(len(self.scales), len(other.scales))):
+            for first, second in ((self.scales, other.scales), (self.offsets, other.offsets)):
+                if not isclose(first[channel % len(first)], second[channel % len(second)], rel_tol=1e-7):
+                    return False
+        return True
 
 
 class ImageSpec(NamedTuple):
-    """The part of a header that decides how an operation is carried out. It is hashable, so recipes are cached."""
+    """The part of a header that decides how an operation is carried out.
 
-    shape: Shape  # a picture's is always pages, rows, columns, channels
+    It is hashable, so that files with equal specs can share one recipe.
+    """
+
+    shape: Shape  # for an image always (pages, rows, columns, channels); for a tensor its own
     dtype: str
-    is_image: bool = True
+    is_image: bool = True  # False for a tensor: a plain array whose axes have no declared meaning
     alpha: bool = False  # the last channel is alpha
     premultiplied: bool = False  # the colours are multiplied by that alpha
-    doubtful_alpha: bool = False  # the file's tags say alpha, but its description says four slices
-    axes: tuple[tuple[str, int], ...] = ()  # the pages' names and lengths above 1, in the order of OUTER_AXES
-    page_axes: Shape = ()  # the lengths of the unnamed axes that the pages lie along, if there are several
+    doubtful_alpha: bool = False  # a TIFF's tags say RGBA, but its description says four slices
+    # the names and lengths of the axes that the pages lie along, in the order of OUTER_AXES and without those of length
+    # 1
+    axes: tuple[tuple[str, int], ...] = ()
+    # the lengths of the axes that the pages lie along, if there are several and they have no names
+    page_axes: Shape = ()
     paged_channels: bool = False  # the file stores each channel as a page
-    channel_names: tuple[str, ...] = ()  # one for each channel, alpha too, if the file names any; "" if unnamed
-    parts: tuple[str, ...] = ()  # the file's named parts that no option has ruled out; this form is the first's
-    coloured_palette: bool = False
-    lossy: bool = False
-    nodata: float | None = None
-    masked: bool = False  # a mask beside the samples says which pixels are missing
+    # one for each channel, alpha included, with "" for an unnamed one; empty if none is named
+    channel_names: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()  # the file's named parts that no option has ruled out; this spec describes the first
+    coloured_palette: bool = False  # the samples were looked up in a palette that is not all grey
+    lossy: bool = False  # the file is compressed with loss
+    nodata: float | None = None  # the value that marks a missing sample
+    masked: bool = False  # a separate mask marks the missing pixels; see `Source.mask`
     scaling: Scaling | None = None
     place: Placement = Placement()
-    shapeless: bool = False  # a raw dump that is flat only because no shape was given
-    bits: int | None = None  # the bit depth that the file declares, if its samples are read with that many
-    unit_names: tuple[str, ...] = ()  # of the real values, for each colour channel, if any is stated; "" if it is not
-    extensions: int = 1  # how many FITS extensions the pages lie in. They may be the chips of one camera.
-    marked_channels: bool = False  # colours or a display mode show that its paged channels are really channels
+    shapeless: bool = False  # it is a raw dump, and flat only because no shape was given
+    # the bit depth that the file declares, if the samples keep that range, as 12 bits in uint16 do
+    bits: int | None = None
+    # the unit of each colour channel's real values, with "" for none; empty if none has one
+    unit_names: tuple[str, ...] = ()
+    extensions: int = 1  # how many FITS extensions the pages come from; they may be the chips of one camera
+    marked_channels: bool = False  # display settings show that its paged channels really are channels, and not frames
     unknown_axes: bool = False  # the pages interleave several axes, and the file does not say how
-    boolean: bool = False  # an array of truth values, which are read as 0 and 255
-    merges_values: bool = False  # it is read as float32 real values, which may be equal where the stored ones are not
+    boolean: bool = False  # it is an array of bools, which are read as 0 and 255
+    # it is read as scaled float32 values, which may be equal where the stored integers differ
+    merges_values: bool = False
 
     @property
     def nbytes(self) -> int:
+        """The size of all the samples in memory."""
         return prod(self.shape) * itemsize(self.dtype)
 
     @property
     def colours(self) -> int:
-        """The channels that are not alpha."""
+        """The number of channels other than alpha."""
         return self.shape[-1] - self.alpha
 
     @property
@@ -109,28 +121,36 @@ class ImageSpec(NamedTuple):
 
     @property
     def has_scale(self) -> bool:
-        """Whether GDAL says that its real values are not the stored ones."""
-        units = self.scaling
-        return units is not None and units.kind == "gdal" and (set(units.scales) != {1} or any(units.offsets))
+        """Whether it has a GDAL scale other than 1 or an offset other than 0."""
+        if self.scaling is None or self.scaling.kind != "gdal":
+            return False
+        return set(self.scaling.scales) != {1} or any(self.scaling.offsets)
 
     @property
     def outer_axes(self) -> tuple[tuple[str, int], ...]:
-        """A picture's outer axes that are longer than 1. Pages that have no names lie along "page"."""
-        return self.axes or ((("page", self.shape[0]),) if self.shape[0] > 1 else ())
+        """The name and length of each outer axis of an image. Unnamed pages lie along the axis "page"."""
+        if self.axes:
+            return self.axes
+        return (("page", self.shape[0]),) if self.shape[0] > 1 else ()
 
     @property
-    def unfolded(self) -> Shape:
-        """The shape, with a stack's pages unfolded into their named axes."""
+    def unfolded_shape(self) -> Shape:
+        """The shape, with the page axis replaced by the named axes that the pages lie along."""
         return (*(length for _, length in self.axes), *self.shape[1:]) if self.axes else self.shape
 
     def describe(self) -> str:
+        """Return its size in the words that messages use, such as "640×480, 3 channels and alpha"."""
         if not self.is_image:
             return f"a tensor of shape {self.shape}"
         pages, rows, columns, _ = self.shape
-        kind = "grey" if self.colours == 1 else f"{self.colours} channels"
-        count = "×".join(map(str, self.page_axes or [pages]))
-        stack = "".join(f", {name} of {length}" for name, length in self.axes) or f", {count} pages" * (pages > 1)
-        return f"{columns}×{rows}, {kind}" + " and alpha" * self.alpha + stack
+        parts = [f"{columns}×{rows}", "grey" if self.colours == 1 else f"{self.colours} channels"]
+        if self.alpha:
+            parts[-1] += " and alpha"
+        if self.axes:
+            parts += [f"{name} of {length}" for name, length in self.axes]
+        elif pages > 1:
+            parts.append("×".join(map(str, self.page_axes or [pages])) + " pages")
+        return ", ".join(parts)
 
 
 class AxisSpacing(NamedTuple):
@@ -139,39 +159,41 @@ class AxisSpacing(NamedTuple):
     axis: str  # "x", "y", "z" or "t"
     size: float
     unit: str
-    precision: float = 1e-4  # as a share of the size; files store few digits
+    precision: float = 1e-4  # the relative tolerance for comparing sizes, because files store few digits
 
 
 class LinearAxis(NamedTuple):
     """The world coordinates along a FITS axis that is not celestial, such as a cube's wavelengths."""
 
-    kind: str  # CTYPE
+    kind: str  # FITS's CTYPE
     unit: str
-    first: float
+    first: float  # the coordinate of the first plane
     step: float
     length: int
 
     @property
     def last(self) -> float:
+        """The coordinate of the last plane."""
         return self.first + self.step * (self.length - 1)
 
     def describe(self) -> str:
+        """Return its kind and range for a message."""
         return f"{self.kind} {self.first:.10g} to {self.last:.10g} {self.unit}".rstrip()
 
 
 class FitsTable(NamedTuple):
-    """A FITS table. Its cells are only ever compared, by a hash."""
+    """A FITS table, as far as a verdict compares it."""
 
     columns: tuple[str, ...]  # each one's name, with its format, unit and scaling
     rows: int
-    digest: bytes | None = None  # only a verdict reads the cells
+    digest: bytes | None = None  # a hash of its cells, which only a verdict reads
 
 
 class Metadata(NamedTuple):
-    """What a file states besides its form. It is compared between operands, and carries over from A to the result."""
+    """What a file declares other than its spec. Operands must agree in it, and the result gets A's."""
 
-    resolution: tuple[float, float] | None = None  # pixels a unit, across and down
-    unit: str = "inch"  # "inch", "cm" or "none"
+    resolution: tuple[float, float] | None = None  # pixels per `unit`, across and down
+    unit: str = "inch"  # of the resolution: "inch", "cm" or "none"
     icc: bytes | None = None
     png_colour: tuple[tuple[bytes, bytes], ...] = ()  # the gAMA, cHRM, sRGB and cICP chunks
     exif: bytes | None = None
@@ -179,29 +201,33 @@ class Metadata(NamedTuple):
     orientation: int = 1  # the EXIF orientation that has not been applied
     bands: bool = False  # the channels are bands of data, not red, green and blue
     exposure: float | None = None  # in seconds
-    calibration_frame: Literal["bias", "dark", "flat"] | None = None  # by FITS's IMAGETYP
+    calibration_frame: Literal["bias", "dark", "flat"] | None = None  # from FITS's IMAGETYP
     bayer_pattern: str | None = None
-    wcs: tuple[Wcs | None, ...] = ()  # one for all pages, or one for each
-    page_unit_names: tuple[str, ...] = ()  # one for each page, if they differ, so that the form cannot state them
-    linear_axes: tuple[LinearAxis | None, ...] = ()  # for each stored axis of each extension, if any is stated
+    wcs: tuple[Wcs | None, ...] = ()  # where it lies on the sky: one for all pages, or one for each
+    page_unit_names: tuple[str, ...] = ()  # the unit of each page, if they differ, which the spec cannot express
+    # one for each stored axis of each FITS extension, if any has world coordinates
+    linear_axes: tuple[LinearAxis | None, ...] = ()
     display_window: tuple[int, ...] | None = None  # EXR's: left, top, right and bottom
     pixel_aspect: float | None = None
     chromaticities: tuple[float, ...] | None = None  # EXR's: x and y of red, green, blue and white
-    spacing: tuple[tuple[AxisSpacing, ...], ...] = ()  # for each stage position
+    # a microscope's pixel sizes and time step, for each stage position
+    spacing: tuple[tuple[AxisSpacing, ...], ...] = ()
     durations: tuple[float, ...] = ()  # of each page of an animation, in seconds
     tables: tuple[FitsTable, ...] | None = None  # None in a format that has no tables
-    # What only the same format's writer understands. Each has describe(), which gives what `info` shows of it.
+    # Metadata that only the same format's writer understands. Each has a method describe(), which returns what `info`
+    # shows of it.
     tiff: Any = None
     fits: Any = None
     exr: Any = None
 
     @property
     def is_bias(self) -> bool:
-        """Whether the frame holds only the camera's offset, so that it serves any exposure time."""
+        """Whether the frame holds only the camera's offset, so that it serves for any exposure time."""
         return self.calibration_frame == "bias" or (self.exposure is not None and self.exposure < _LONGEST_BIAS)
 
     @property
     def dpi(self) -> tuple[float, float] | None:
+        """The resolution in pixels per inch, if it is in a unit of length."""
         if self.resolution is None or self.unit == "none":
             return None
         per_inch = 2.54 if self.unit == "cm" else 1
@@ -209,6 +235,8 @@ class Metadata(NamedTuple):
 
 
 class Header(NamedTuple):
+    """The description of one input: its name, format, spec and metadata."""
+
     name: str  # as the user typed it
     spec: ImageSpec
     format: str | None = None  # a key of filetypes.FILE_TYPES; None for samples in memory
@@ -217,5 +245,8 @@ class Header(NamedTuple):
 
     @property
     def is_deep_photo(self) -> bool:
-        """Whether it has 9 to 15 bits in a format for display, whose viewers show its full scale as white."""
+        """Whether it is an AVIF, HEIC or JPEG XL of 9 to 15 bits.
+
+        Viewers show such a file's full scale, such as 1023, as white. In a 16-bit PNG the same values would look black.
+        """
         return self.format in _DISPLAY_FORMATS and 8 < (self.spec.bits or 0) < 16

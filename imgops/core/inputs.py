@@ -1,38 +1,40 @@
-"""What a job is given: inputs, each with its role, and numbers."""
+"""What a job is given: files, sets of frames and numbers, and the role that each input has."""
 
 from typing import Any, Literal, NamedTuple
 
 from imgops.core.header import Header
-from imgops.core.option_values import Percentage, Real
+from imgops.core.option_types import Percentage, Real
 
-# "valid" is the mask that a file keeps beside its samples.
+# What an input is for. "ignore" is a mask of --ignore, and "valid" the mask that marks a file's missing pixels.
 Role = Literal["operand", "ignore", "flat", "dark", "flat_dark", "valid"]
 CALIBRATION_ROLES: tuple[Role, ...] = ("flat", "dark", "flat_dark")
-# For each operand as it was given: its numbers, which may be percentages; or None if it is an image.
+# For each operand in the order given: its numbers, which may be percentages, or None if it is an image.
 NumberOperands = tuple[tuple[Real | Percentage, ...] | None, ...]
 
 
 class Constant(NamedTuple):
-    """A number, or one for each channel."""
+    """An operand that is a number, or one number for each channel."""
 
     values: tuple[Real | Percentage, ...]
 
 
 class FrameSet(NamedTuple):
-    """Pictures that are reduced to one: a flat, a dark, or what `combine` is given."""
+    """Images that are reduced to one: the input of `combine`, a flat or a dark."""
 
-    name: str
-    origins: tuple[Any, ...]  # each an Input, or a Source in memory
-    listed: bool = False  # they are those of a folder or a list, even if there is only one
+    name: str  # for messages
+    origins: tuple[Any, ...]  # each is an InputFile, or a Source for an image in memory
+    # they came from a folder or a list, so even a single file is one frame and not a stack of frames
+    listed: bool = False
 
 
 class InputInfo(NamedTuple):
-    """One input, as far as a recipe depends on it."""
+    """One input as planning sees it: its role and its header."""
 
     role: Role
     header: Header
-    frames: Header | None = None  # if it is reduced from frames, one that stands for them all
-    pages_of_files: frozenset[int] = frozenset()  # if it is a flat or dark: how many pages its files have
+    frames: Header | None = None  # if the input is reduced from frames: one header that stands for all of them
+    # if it is a flat or a dark: the page counts of the files that were averaged
+    pages_of_files: frozenset[int] = frozenset()
 
 
 class InputFile(NamedTuple):

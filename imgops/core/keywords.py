@@ -10,13 +10,14 @@ from functools import cache, partial
 from numbers import Real
 from typing import Annotated, Any, NamedTuple, TypedDict, get_args
 
-from imgops.core import option_values as values
+from imgops.core import option_parsers as parsers
 from imgops.core.dtypes import DTYPES
 from imgops.core.filetypes import WRITTEN_EXTENSIONS
 from imgops.core.inputs import Constant, FrameSet
-from imgops.core.option_values import Number, Numbers, PathLike
+from imgops.core.option_types import METADATA_KINDS, NumberLike, NumbersLike, PathLike
 from imgops.core.options import NormalizeMethod, Options
-from imgops.core.recipe import CombineMethod, Relation, Rounding
+from imgops.core.params import CombineMethod, Relation
+from imgops.core.recipe import Rounding
 from imgops.core.results import METRICS
 from imgops.errors import UsageError
 
@@ -28,7 +29,7 @@ class Option(NamedTuple):
     """How one option is parsed and described. Its default is that of its field in `Options`."""
 
     help: str
-    parse: Callable[[Any], object] = values.switch  # raises ValueError or TypeError for a bad value
+    parse: Callable[[Any], object] = parsers.parse_switch  # raises ValueError or TypeError for a bad value
     metavar: str | None = None  # None for a switch
     choices: tuple[str, ...] = ()  # for shell completion
     short: str | None = None  # the letter of its short flag
@@ -68,11 +69,14 @@ def _choice(help: str, choices: Sequence[str], **details: Any) -> Option:
 
 def _quantization(help: str) -> Option:
     """Declare an option whose value is a scale and a zero point."""
-    return Option(help, values.quant, "SCALE,ZERO", methods=("lrn",))
+    return Option(help, parsers.parse_quantization, "SCALE,ZERO", methods=("lrn",))
 
 
 def _for_method(
-    method: NormalizeMethod, help: str, parse: Callable[[Any], object] = values.switch, metavar: str | None = None
+    method: NormalizeMethod,
+    help: str,
+    parse: Callable[[Any], object] = parsers.parse_switch,
+    metavar: str | None = None,
 ) -> Option:
     """Declare an option that applies to one method of normalize."""
     return Option(f"{method}: {help}", parse, metavar, methods=(method,))
@@ -80,150 +84,180 @@ def _for_method(
 
 def _calibration_frames(title: str, value: Any) -> FrameSet:
     """Parse a flat or a dark. Messages call it by its path, or by `title` if it is in memory."""
-    image = values.picture(value)
+    image = parsers.parse_image(value)
     return FrameSet(image if isinstance(image, str) else title, (image,))
 
 
 def _flat_dark(value: Any) -> FrameSet | Constant:
     """Parse the flat's dark, which may also be a number."""
-    is_number = values.is_numbers(value) if isinstance(value, str) else isinstance(value, Real | tuple | list)
-    return Constant(values.operand_numbers(value)) if is_number else _calibration_frames("the flat's dark", value)
+    is_number = parsers.is_numbers(value) if isinstance(value, str) else isinstance(value, Real | tuple | list)
+    return (
+        Constant(parsers.parse_operand_numbers(value)) if is_number else _calibration_frames("the flat's dark", value)
+    )
 
 
 # fmt: off
 # These options belong to several classes that do not inherit from each other.
-_Tolerance = Annotated[Number, Option(
+_Tolerance = Annotated[NumberLike, Option(
     "Samples this close count as equal. 5% is a share of full scale, 1step counts quantization steps, 0.01real "
-    "dequantized values, and 2ulp representable floats.", values.tolerance, "T")]
+    "dequantized values, and 2ulp representable floats.", parsers.parse_tolerance, "T")]
 _QuantOut = Annotated[Any, _quantization("The result's quantization. By default, A's.")]
 _PerChannel = Annotated[bool, Option("Take statistics of each channel alone.", methods=_MEASURING_METHODS)]
 
 
 class LayoutKeywords(TypedDict, total=False):
+    """How an array's channels and alpha are understood."""
+
     layout: Annotated[str | Sequence[str], Option(
         "Where an array's channels are: nhwc (the default) or nchw; or one for A and one for B.",
-        values.layouts, "LAYOUT[,LAYOUT]", values.LAYOUTS)]
+        parsers.parse_layouts, "LAYOUT[,LAYOUT]", parsers.LAYOUTS)]
     alpha_channel: Annotated[str, _choice(
         "Honour alpha, compute it as one more channel, or ignore it.", ("keep", "data", "drop"))]
 
 
 class InputKeywords(TypedDict, total=False):
+    """How input files are read, and which parts of them."""
+
     select: Annotated[Any, Option(
         "Keep only these indices, ranges or names along an axis, such as t=0:10 or c=GFP. Repeatable.",
-        values.selections, "AXIS=WHICH", repeatable=True)]
+        parsers.parse_selections, "AXIS=WHICH", repeatable=True)]
     page: Annotated[int, Option(
-        "Use only this stored page, from 0, of each operand that has several.", values.whole(0), "N")]
+        "Use only this stored page, from 0, of each operand that has several.", parsers.integer_parser(0), "N")]
     raw: Annotated[str | Sequence[str], Option(
         "Read .bin, .raw and .dat files as dumps of this type, such as int8:1x3x224x224; or one for A and one for B.",
-        values.dumps, "TYPE[:SHAPE]")]
+        parsers.parse_raw_formats, "TYPE[:SHAPE]")]
     palette_index: Annotated[bool, Option("Read a palette's indices, not its colours.")]
     no_orient: Annotated[bool, Option("Do not apply EXIF orientation.")]
     no_geo: Annotated[bool, Option("Ignore nodata, GDAL's masks, and places that disagree.")]
     ignore_metadata: Annotated[str | Sequence[str], Option(
-        f"Do not check that these agree: some of {', '.join(values.METADATA_KINDS)}; or all.",
-        values.metadata_kinds, "KIND[,KIND]", (*values.METADATA_KINDS, "all"), repeatable=True)]
-    max_pixels: Annotated[int, Option("Refuse a file that must be decoded whole and is larger.", values.whole(1), "N")]
+        f"Do not check that these agree: some of {', '.join(METADATA_KINDS)}; or all.",
+        parsers.parse_metadata_kinds, "KIND[,KIND]", (*METADATA_KINDS, "all"), repeatable=True)]
+    max_pixels: Annotated[int, Option(
+        "Refuse a file that must be decoded whole and is larger.", parsers.integer_parser(1), "N")]
 
 
 class ReadKeywords(LayoutKeywords, InputKeywords):
-    pass
+    """The keywords of `imgops.read`."""
 
 
 class InfoKeywords(InputKeywords, total=False):
+    """The options of `imgops info`."""
+
     per_channel: _PerChannel
 
 
 class ComputeKeywords(ReadKeywords, total=False):
+    """The keywords that every function which computes takes."""
+
     verify: Annotated[bool, Option("Recompute with OpenCV; on a mismatch write nothing and exit 3.")]
     mixed: Annotated[str, _choice(
         "Where depths or units differ: values as stored, or brought to one scale.", ("raw", "scale"),
         methods=("zscore", "flatfield"))]
     jobs: Annotated[int, Option(
-        "Cores to use. By default, all that this process may.", values.whole(1), "N", short="j")]
+        "Cores to use. By default, all that this process may.", parsers.integer_parser(1), "N", short="j")]
 
 
 class QuantKeywords(TypedDict, total=False):
+    """How A is quantized."""
+
     quant_a: Annotated[Any, _quantization("A is quantized, with this scale and zero point.")]
     quant_axis: Annotated[int, Option(
-        "The axis along which a scale or zero point that is an .npy file varies.", values.whole(-32, 32), "N",
+        "The axis along which a scale or zero point that is an .npy file varies.", parsers.integer_parser(-32, 32), "N",
         methods=("lrn",))]
 
 
 class PairKeywords(ComputeKeywords, QuantKeywords, total=False):
+    """The keywords that every function of A and B takes."""
+
     quant_b: Annotated[Any, _quantization("B is quantized, with this scale and zero point.")]
 
 
 class StoreKeywords(TypedDict, total=False):
+    """How computed values are stored in the result."""
+
     dtype: Annotated[Any, _choice("The result's type; values are not rescaled.", DTYPES)]
     rounding: Annotated[str, _choice("By default even, or away when quantized.", get_args(Rounding))]
     overflow: Annotated[str, _choice("What becomes of a value that does not fit.", ("saturate", "wrap"))]
-    nodata: Annotated[Number, Option("The value that marks a missing sample in the result.", values.real, "VALUE")]
+    nodata: Annotated[NumberLike, Option(
+        "The value that marks a missing sample in the result.", parsers.parse_real, "VALUE")]
 
 
 class ArithmeticKeywords(PairKeywords, StoreKeywords, total=False):
+    """The keywords of `absdiff`, `subtract`, `add` and `divide`."""
+
     quant_out: _QuantOut
-    scale: Annotated[Number, Option(
-        "Multiply the result by this decimal, fraction or percentage.", values.factor, "NUMBER")]
-    offset: Annotated[Number, Option(
-        "Add this after scaling: a number, or a percentage of full scale.", values.amount, "NUMBER")]
+    scale: Annotated[NumberLike, Option(
+        "Multiply the result by this decimal, fraction or percentage.", parsers.parse_factor, "NUMBER")]
+    offset: Annotated[NumberLike, Option(
+        "Add this after scaling: a number, or a percentage of full scale.", parsers.parse_amount, "NUMBER")]
     activation: Annotated[str, Option(
         "Apply to the stored result: relu, bounded-relu:LO,HI, leaky-relu:A, linear:A,B, sigmoid, tanh[:A,B], "
         "soft-relu, elu[:A], hard-swish, abs, sqrt or square.",
-        values.activation, "FUNCTION", tuple(values.ACTIVATIONS))]
+        parsers.parse_activation, "FUNCTION", tuple(parsers.ACTIVATIONS))]
 
 
 class MultiplyKeywords(ArithmeticKeywords, total=False):
-    scale: Annotated[Number, Option(
+    """The keywords of `multiply`."""
+
+    scale: Annotated[NumberLike, Option(
         "Multiply the result by this decimal, fraction or percentage. By default 1/255 for an 8-bit B, 1/65535 for a "
-        "16-bit one, and otherwise 1.", values.factor, "NUMBER")]
+        "16-bit one, and otherwise 1.", parsers.parse_factor, "NUMBER")]
     mask: Annotated[bool, Option("Read B as on or off, not as a weight.")]
     to_alpha: Annotated[bool, Option("Multiply A's alpha and not its colours: a transparent cut-out.")]
 
 
 class MaskKeywords(PairKeywords, total=False):
+    """The keywords of `compare`, which gives a mask."""
+
     op: Annotated[str, _choice("Write a mask of where A OP B holds, and give no verdict.", get_args(Relation))]
     tolerance: _Tolerance
-    true_value: Annotated[int, Option("The mask's value for true.", values.whole(1, 255), "N")]
+    true_value: Annotated[int, Option("The mask's value for true.", parsers.integer_parser(1, 255), "N")]
     reduce: Annotated[str, _choice("Fold the mask's channels into one.", ("any", "all"))]
 
 
 class VerdictKeywords(PairKeywords, total=False):
+    """The keywords of `verdict`."""
+
     tolerance: _Tolerance
-    rtol: Annotated[Number, Option("Widen the tolerance by this share of |A|.", values.share, "R")]
-    allow: Annotated[int | str, Option("So many differing pixels still pass.", values.allowance, "N|P%")]
+    rtol: Annotated[NumberLike, Option(
+        "Widen the tolerance by this share of |A|.", parsers.parse_non_negative_factor, "R")]
+    allow: Annotated[int | str, Option("So many differing pixels still pass.", parsers.parse_allowance, "N|P%")]
     ignore: Annotated[Any, Option(
-        "Leave out a rectangle, or where a mask is on. Repeatable.", values.ignored_areas, "X,Y,W,H|MASK",
+        "Leave out a rectangle, or where a mask is on. Repeatable.", parsers.parse_ignored_areas, "X,Y,W,H|MASK",
         repeatable=True)]
     antialiasing: Annotated[bool, Option(
         "Forgive what another rasterizer does to the same page: smoothing, hinting, sub-pixel shifts.")]
     metrics: Annotated[str | Sequence[str], Option(
-        f"Add these figures: some of {', '.join(METRICS)}.", values.metrics, "LIST", tuple(METRICS))]
+        f"Add these figures: some of {', '.join(METRICS)}.", parsers.parse_metrics, "LIST", tuple(METRICS))]
     require: Annotated[str | Sequence[str], Option(
         "Pass a pair that meets this, such as 'sqnr>=30'. Pixels may then differ, unless --tolerance, --rtol or "
-        "--allow limits them too. Repeatable.", values.requirements, "METRIC>=X", repeatable=True)]
-    peak: Annotated[Number, Option("The peak of PSNR, and the range of SSIM.", values.positive, "NUMBER")]
+        "--allow limits them too. Repeatable.", parsers.parse_requirements, "METRIC>=X", repeatable=True)]
+    peak: Annotated[NumberLike, Option("The peak of PSNR, and the range of SSIM.", parsers.parse_positive, "NUMBER")]
 
 
 class NormalizeKeywords(ComputeKeywords, QuantKeywords, StoreKeywords, total=False):
+    """The keywords of `normalize`."""
+
     method: Annotated[str, _choice("How to normalize.", get_args(NormalizeMethod))]
     quant_out: _QuantOut
     per_channel: _PerChannel
-    percentile: Annotated[Numbers, _for_method(
-        "minmax", "stretch the range between these percentiles.", values.percentiles, "LO,HI")]
-    from_: Annotated[Numbers, _for_method("minmax", "stretch this range.", values.interval, "LO,HI")]
-    to: Annotated[Numbers, _for_method("minmax", "onto this range. By default, 0 to full scale.", values.pair, "LO,HI")]
-    mean: Annotated[Numbers, _for_method(
-        "zscore", "use this mean, or one for each channel.", values.fractions, "M[,M...]")]
-    std: Annotated[Numbers, _for_method(
-        "zscore", "use this deviation, or one for each channel.", values.spreads, "S[,S...]")]
+    percentile: Annotated[NumbersLike, _for_method(
+        "minmax", "stretch the range between these percentiles.", parsers.parse_percentiles, "LO,HI")]
+    from_: Annotated[NumbersLike, _for_method("minmax", "stretch this range.", parsers.parse_interval, "LO,HI")]
+    to: Annotated[NumbersLike, _for_method(
+        "minmax", "onto this range. By default, 0 to full scale.", parsers.parse_pair, "LO,HI")]
+    mean: Annotated[NumbersLike, _for_method(
+        "zscore", "use this mean, or one for each channel.", parsers.parse_numbers, "M[,M...]")]
+    std: Annotated[NumbersLike, _for_method(
+        "zscore", "use this deviation, or one for each channel.", parsers.parse_non_negatives, "S[,S...]")]
     region: Annotated[str, _choice("lrn: sum across channels, or within each.", ("across", "within"), methods=("lrn",))]
     size: Annotated[int, Option(
-        "The odd window size: 5 for lrn, 9 for lcn.", values.window, "N", methods=("lrn", "lcn"))]
-    alpha: Annotated[Number, _for_method("lrn", "the weight of the sum.", values.non_negative, "NUMBER")]
-    beta: Annotated[Number, _for_method("lrn", "the exponent.", values.fraction, "NUMBER")]
-    k: Annotated[Number, _for_method("lrn", "the bias.", values.non_negative, "NUMBER")]
+        "The odd window size: 5 for lrn, 9 for lcn.", parsers.parse_window_size, "N", methods=("lrn", "lcn"))]
+    alpha: Annotated[NumberLike, _for_method("lrn", "the weight of the sum.", parsers.parse_non_negative, "NUMBER")]
+    beta: Annotated[NumberLike, _for_method("lrn", "the exponent.", parsers.parse_number, "NUMBER")]
+    k: Annotated[NumberLike, _for_method("lrn", "the bias.", parsers.parse_non_negative, "NUMBER")]
     average: Annotated[bool, _for_method("lrn", "take the window's mean, as ONNX and PyTorch do.")]
-    sigma: Annotated[Number, _for_method("lcn", "the width of the Gaussian.", values.positive, "NUMBER")]
+    sigma: Annotated[NumberLike, _for_method("lcn", "the width of the Gaussian.", parsers.parse_positive, "NUMBER")]
     flat: Annotated[Any, _for_method(
         "flatfield", "the flat, or a stack or folder to average.", partial(_calibration_frames, "the flat"), "PATH")]
     dark: Annotated[Any, _for_method(
@@ -234,20 +268,24 @@ class NormalizeKeywords(ComputeKeywords, QuantKeywords, StoreKeywords, total=Fal
 
 
 class CalcKeywords(ComputeKeywords, StoreKeywords):
-    pass
+    """The keywords of `calc`."""
 
 
 class CombineKeywords(ComputeKeywords, StoreKeywords, total=False):
+    """The keywords of `combine`."""
+
     along: Annotated[str, _choice("The axis of a stack to work along.", ("p", "t", "z", "c", "page"))]
     method: Annotated[str, _choice("How to reduce the frames.", get_args(CombineMethod), field="combine_method")]
-    sigma_clip: Annotated[Number, Option(
-        "First drop the values that lie more than K robust deviations from their median.", values.positive, "K")]
+    sigma_clip: Annotated[NumberLike, Option(
+        "First drop the values that lie more than K robust deviations from their median.", parsers.parse_positive, "K")]
 
 
 class WriteKeywords(LayoutKeywords, total=False):
+    """The keywords of `imgops.write`."""
+
     overwrite: Annotated[bool, Option("Replace outputs that exist.", short="f")]
     format: Annotated[str, _choice("The format in a folder or on standard output.", WRITTEN_EXTENSIONS)]
-    quality: Annotated[int, Option("For JPEG (95 by default) or lossy WebP.", values.whole(1, 100), "1-100")]
+    quality: Annotated[int, Option("For JPEG (95 by default) or lossy WebP.", parsers.integer_parser(1, 100), "1-100")]
     compression: Annotated[str, _choice(
         "By default none for TIFF and fast for PNG.", ("none", "lzw", "deflate", "zstd", "fast", "small"))]
     strip: Annotated[bool, Option("Write no EXIF or XMP, and so no GPS position.")]
@@ -259,31 +297,33 @@ class RunKeywords(
     """Everything that `imgops.run` takes: the keywords of the array functions, and those for files and folders."""
 
     device: Annotated[str, Option(
-        "Compute on this PyTorch device: cuda, cuda:1, mps, npu, xpu or cpu.", values.path, "NAME")]
+        "Compute on this PyTorch device: cuda, cuda:1, mps, npu, xpu or cpu.", parsers.parse_path, "NAME")]
     output: Annotated[PathLike, Option(
-        "The file or folder to write; - for standard output.", values.path, "PATH", short="o")]
+        "The file or folder to write; - for standard output.", parsers.parse_path, "PATH", short="o")]
     skip_existing: Annotated[bool, Option("Resume: keep the outputs that are whole and up to date.")]
     suffix: Annotated[str | Sequence[str], Option(
-        "Set this ending of a name aside for pairing. Repeatable.", values.texts, "TEXT", repeatable=True)]
+        "Set this ending of a name aside for pairing. Repeatable.", parsers.parse_strings, "TEXT", repeatable=True)]
     unpaired: Annotated[str, _choice(
         "What a file without a partner does. allow-added passes those of B in a verdict.",
         ("fail", "skip", "allow-added"))]
     include: Annotated[str | Sequence[str], Option(
-        "Take only the files whose relative path or name matches. Repeatable.", values.texts, "GLOB", repeatable=True)]
+        "Take only the files whose relative path or name matches. Repeatable.",
+        parsers.parse_strings, "GLOB", repeatable=True)]
     exclude: Annotated[str | Sequence[str], Option(
-        "Leave out the files that match, even if included. Repeatable.", values.texts, "GLOB", repeatable=True)]
+        "Leave out the files that match, even if included. Repeatable.",
+        parsers.parse_strings, "GLOB", repeatable=True)]
     rules: Annotated[PathLike, Option(
-        "Set options for some pairs by the rules in this TOML file.", values.path, "FILE")]
+        "Set options for some pairs by the rules in this TOML file.", parsers.parse_path, "FILE")]
     prune: Annotated[bool, Option("Remove the baselines that NEW lacks.")]
     lag: Annotated[int, Option(
-        "Take no B: use the frame N before each one in a folder or stack.", values.whole(1), "N")]
+        "Take no B: use the frame N before each one in a folder or stack.", parsers.integer_parser(1), "N")]
     shared: Annotated[bool, Option("Take one set of statistics over all the files.", methods=_MEASURING_METHODS)]
     report: Annotated[PathLike | Sequence[PathLike], Option(
-        "Write an HTML report, or Markdown if the name ends in .md. Repeatable.", values.texts, "PATH",
+        "Write an HTML report, or Markdown if the name ends in .md. Repeatable.", parsers.parse_strings, "PATH",
         repeatable=True)]
-    junit: Annotated[PathLike, Option("Write a JUnit XML report.", values.path, "PATH")]
+    junit: Annotated[PathLike, Option("Write a JUnit XML report.", parsers.parse_path, "PATH")]
     dry_run: Annotated[bool, Option("Print the plan, and write nothing.")]
-    scheduler: Annotated[str, Option("Run the batch on this Dask cluster.", values.path, "ADDRESS")]
+    scheduler: Annotated[str, Option("Run the batch on this Dask cluster.", parsers.parse_path, "ADDRESS")]
 
 
 class CommandLineKeywords(RunKeywords, total=False):

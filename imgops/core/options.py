@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Literal, NamedTuple
 
 from imgops.core.inputs import CALIBRATION_ROLES, Constant, FrameSet, Role
-from imgops.core.option_values import (
+from imgops.core.option_types import (
     Activation,
     Allowance,
     AxisSelection,
@@ -20,7 +20,8 @@ from imgops.core.option_values import (
     Requirement,
     Tolerance,
 )
-from imgops.core.recipe import CombineMethod, ParsedFormula, Relation, Rounding
+from imgops.core.params import CombineMethod, ParsedFormula, Relation
+from imgops.core.recipe import Rounding
 from imgops.core.results import Metric
 
 NormalizeMethod = Literal["minmax", "zscore", "l1", "l2", "max", "lrn", "lcn", "flatfield"]
@@ -42,7 +43,7 @@ class ReadOptions(NamedTuple):
     palette_index: bool = False
     no_orient: bool = False
     no_geo: bool = False
-    ignore_place: bool = False  # georeferencing that cannot be read is no error
+    ignore_place: bool = False  # georeferencing that cannot be read is not an error
     max_pixels: int = DEFAULT_MAX_PIXELS
     trusts_size: bool = False  # --max-pixels was given, so a header may claim an unlikely number of pixels
     stored_values: bool = False  # --mixed raw
@@ -104,7 +105,7 @@ class Options(NamedTuple):
     reduce: Literal["any", "all"] | None = None
     rtol: Fraction = Fraction(0)
     allow: Allowance | None = None
-    ignore: tuple[object, ...] = ()  # rectangles and masks; `io.option_files` turns each mask into a file or a source
+    ignore: tuple[object, ...] = ()  # rectangles and masks; `io.listing` turns each mask into a file or a source
     antialiasing: bool = False
     metrics: tuple[Metric, ...] = ()
     require: tuple[Requirement, ...] = ()

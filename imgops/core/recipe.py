@@ -1,20 +1,22 @@
-"""What to compute, as the user meant it: plain data that the core and the verifier both follow.
+"""`Recipe`: every decision about one result, as plain data that both the computation and --verify follow.
 
-All work happens on *working axes*: any outer axes (at least one), then rows, columns and channels.
+All work happens on the *working axes*: one or more outer axes, then rows, columns and channels. Every input is viewed
+on those axes, and an axis of length 1 is broadcast.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from fractions import Fraction
 from math import isfinite
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
 
 from imgops.core.dtypes import INTEGER_RANGES, common_type, full_scale
 from imgops.core.header import Header, ImageSpec, Scaling, Shape
 from imgops.core.inputs import Role
-from imgops.core.option_values import Activation, Allowance, Quantization, Real, Rectangle, Requirement, Tolerance
-from imgops.core.results import Metric
-from imgops.errors import UsageError
+from imgops.core.option_types import Quantization, Real
+from imgops.core.params import (
+    CombineMethod,
+    OperationParams,
+)
 
 if TYPE_CHECKING:  # the standard TypeVar takes a default only from Python 3.13 on
     from typing_extensions import TypeVar
@@ -25,42 +27,40 @@ else:
 
     P = TypeVar("P", covariant=True)
 
-ArithmeticVerb = Literal["absdiff", "subtract", "multiply", "add", "divide"]
-CombineMethod = Literal["mean", "median", "min", "max", "sum", "std"]
 
-Axes = tuple[int | None, ...]  # for each working axis, the stored axis behind it, if any
+# for each working axis: the array's own axis that it is, or None if the array lacks it
+AxisMap = tuple[int | None, ...]
 Rounding = Literal["even", "up", "away", "zero", "floor"]
-Relation = Literal["eq", "ne", "gt", "ge", "lt", "le"]
 
 
 class Operand(NamedTuple):
-    """How one input's samples enter the work."""
+    """How one input's samples enter the computation: their layout, and any conversion that comes first."""
 
     role: Role
     dtype: str
-    stored: Shape  # its own shape, with a stack's pages unfolded into their named axes
-    axes: Axes
-    shape: Shape  # on the working axes; 1 where it spreads
-    colours: int  # the channels that are no alpha come first
-    alpha: bool = False  # the next channel is an alpha that is used
+    stored: Shape  # the input's own shape, with a stack's pages unfolded into their named axes
+    axes: AxisMap
+    shape: Shape  # its shape on the working axes, with 1 where it is broadcast
+    colours: int  # how many of its channels are not alpha; those come first
+    alpha: bool = False  # its last channel is alpha, and is not dropped
     nodata: float | None = None
-    valid: int | None = None  # the input that is 0 where this one is missing
+    mask_index: int | None = None  # the index of the input that is 0 where this one's pixels are missing
     quant: Quantization | None = None
-    scaling: Scaling | None = None  # its real values are meant
-    needs_float64: bool = False  # those need float64 to be told apart
-    rescale: str | None = None  # the type whose full scale it takes on
-    premultiply: bool = False  # its colours are multiplied by its alpha, to meet ones that are so already
+    scaling: Scaling | None = None  # the scale and offset to apply, if real values are meant
+    needs_float64: bool = False  # apply them in float64, because float32 would merge adjacent values
+    rescale: str | None = None  # convert the samples to this type, from full scale to full scale
+    premultiply: bool = False  # multiply its colours by its alpha, because another operand's are premultiplied
     maximum: int | None = None  # the full scale that its file declares, if that is below its type's
-    dequantize: bool = False  # its real values are compared even where both sides have one quantization
+    dequantize: bool = False  # compare its real values, even if both operands have the same quantization
     from_file: bool = False
-    paged: bool = False  # its channels are pages of its file. As a mask, each is on or off by itself.
+    paged: bool = False  # its channels are pages in its file, so as a mask each channel is on or off by itself
     lossy: bool = False  # as a mask, it is on only from half of full scale
-    silhouette: bool = False  # as a mask, it is black wherever it shows. Only its samples can tell.
-    factor: float = 1  # as a flat or dark, what brings it to A's full scale. Only its samples can tell.
+    silhouette: bool = False  # as a mask, it is black wherever it is visible, so its alpha decides; found by a pass
+    factor: float = 1  # as a flat or a dark, it is multiplied by this to match A's full scale; found by a pass
 
     @property
     def working_dtype(self) -> str:
-        """The type in which a formula meets it, unless it is quantized."""
+        """The type of its samples after any conversion, unless it is quantized."""
         dtype = self.rescale or self.dtype
         if self.scaling or self.premultiply:
             return "float64" if dtype == "float64" or self.needs_float64 else "float32"
@@ -68,250 +68,102 @@ class Operand(NamedTuple):
 
     @property
     def full_scale(self) -> int:
-        """The stored value that means white. Its alpha is opaque at its type's full scale all the same."""
+        """The stored value that means white. Alpha is always opaque at the type's own full scale."""
         return self.maximum or full_scale(self.dtype)
 
     @property
     def has_missing(self) -> bool:
-        return self.nodata is not None or self.valid is not None
+        """Whether a nodata value or a mask can mark samples as missing."""
+        return self.nodata is not None or self.mask_index is not None
 
 
-def counts_steps(operands: Sequence[Operand]) -> bool:
-    """Whether both sides of a comparison have one quantization, so that differences count its steps."""
-    quants = [each.quant[:3] if each.quant and not each.dequantize else None for each in operands]
-    integers = common_type(*(each.dtype for each in operands)) in INTEGER_RANGES
-    return integers and len(operands) == 2 and quants[0] is not None and quants[0] == quants[1]
+def have_same_quantization(operands: Sequence[Operand]) -> bool:
+    """Return whether two operands are quantized alike, so that their stored integers can be compared."""
+    if len(operands) != 2:
+        return False
+    a, b = operands
+    if a.quant is None or b.quant is None or a.dequantize or b.dequantize:
+        return False
+    is_same = a.quant._replace(files=()) == b.quant._replace(files=())
+    return is_same and common_type(a.dtype, b.dtype) in INTEGER_RANGES
 
 
 def common_full_scale(operands: Sequence[Operand]) -> int | None:
-    """Return full scale in the units in which the operands meet. A float A states none."""
+    """Return the full scale of the operands after conversion, or None for floats and GDAL's real values."""
     a = operands[0]
     if a.dtype not in INTEGER_RANGES:
         return None
     if a.scaling:
         return 1 if a.scaling.kind == "pnm" else None
-    if any(each.rescale for each in operands):
+    if any(operand.rescale for operand in operands):
         return full_scale(a.rescale or a.dtype)
-    declared = [each.maximum for each in operands if each.maximum]
-    common = common_type(*(each.dtype for each in operands if each.dtype in INTEGER_RANGES))
+    declared = [operand.maximum for operand in operands if operand.maximum]
+    common = common_type(*(operand.dtype for operand in operands if operand.dtype in INTEGER_RANGES))
     return max(declared) if declared else full_scale(common if common in INTEGER_RANGES else a.dtype)
 
 
 class StoreParams(NamedTuple):
-    """How a value becomes a sample of the result."""
+    """How a computed value becomes a sample of the result."""
 
     dtype: str
     rounding: Rounding = "even"
-    wrap: bool = False
+    wrap: bool = False  # integers that do not fit wrap around, and do not saturate
     quant: Quantization | None = None
-    nodata: float | None = None  # what a missing sample becomes, and no valid one may be
-    masked: bool = False  # a mask beside the samples says which pixels are missing
-    by_alpha: Literal["multiply", "divide"] | None = None  # what the output's kind of alpha does to the colours
-    masked_where: Literal["all", "any"] = "all"  # which of a pixel's samples must be missing for the mask to mark it
-    stretch_from: int | None = None  # a deep photo's full scale, which is brought to that of the type
+    nodata: float | None = None  # the value of missing samples, which no valid sample may have
+    masked: bool = False  # the output has a separate mask that marks the missing pixels
+    # what is done to the colours with alpha, if the output's format has the other kind of alpha
+    alpha_conversion: Literal["multiply", "divide"] | None = None
+    # whether all or any of a pixel's samples must be missing for the mask to mark it
+    masked_where: Literal["all", "any"] = "all"
+    stretch_from: int | None = None  # the full scale of a 9- to 15-bit photo, which is stretched to that of the type
 
     @property
     def before_alpha(self) -> "StoreParams":
-        """Where the formula's own result goes: into floats, if it has yet to meet its alpha."""
-        return StoreParams("float64") if self.by_alpha else self
-
-
-class ArithmeticParams(NamedTuple):
-    verb: ArithmeticVerb
-    number: tuple[Real, ...] | None  # B: one number, or one for each channel
-    scale: Fraction
-    offset: Fraction
-    work: str | None  # the float type to compute in; None for exact integers
-    activation: Activation | None = None
-    activation_work: str | None = None
-    weight: bool = False  # the scale is one over B's full scale
-    mask: bool = False
-    off_is_missing: bool = False
-    may_cover: bool = False  # B is a weight on premultiplied colours, so its alpha is "scaled" if B is grey
-    colours_stay: bool = False  # --to-alpha on straight colours
-    alpha: Literal["least", "sum", "scaled", "difference"] = "least"  # what becomes of alpha that is kept
-    needs_opaque_b: bool = False  # B is refused if it has transparent pixels
-
-
-class MaskParams(NamedTuple):
-    op: Relation
-    number: tuple[Real, ...] | None
-    tolerance: Tolerance
-    true_value: int
-    reduce: Literal["any", "all"] | None
-
-
-class VerdictParams(NamedTuple):
-    number: tuple[Real, ...] | None
-    tolerance: Tolerance
-    rtol: Fraction
-    allow: Allowance | None
-    rectangles: tuple[Rectangle, ...]
-    peak: float | None  # None for A's largest finite magnitude
-    counts_samples: bool  # and not pixels
-    antialiasing: bool
-    metrics: tuple[Metric, ...]
-    requirements: tuple[Requirement, ...]
-    limits_differing: bool  # the count of differing pixels decides too, and not only the requirements
-    assumes_peak: bool  # the peak is 1 only if A's samples are small enough
-
-
-class MinMaxParams(NamedTuple):
-    source: tuple[Fraction, Fraction] | None
-    percentile: tuple[Fraction, Fraction] | None
-    target: tuple[Fraction, Fraction]
-    per_channel: bool
-
-
-class ZScoreParams(NamedTuple):
-    mean: tuple[Fraction, ...] | None  # in A's units
-    std: tuple[Fraction, ...] | None
-    per_channel: bool
-
-
-class NormParams(NamedTuple):
-    kind: Literal["l1", "l2", "max"]
-    per_channel: bool
-
-
-class LrnParams(NamedTuple):
-    within: bool
-    size: int
-    alpha: Fraction
-    beta: Fraction
-    k: Fraction
-    average: bool
-    work: str
-
-
-class LcnParams(NamedTuple):
-    size: int
-    sigma: Fraction
-    per_channel: bool
-    floors: bytes = b""  # each page's smallest sample as float64, once the core has looked
-    units: tuple[float, ...] = ()  # the power of two that it divides the samples by: one, or one for each channel
-
-
-class FlatfieldParams(NamedTuple):
-    """Its inputs are A, the flat, and perhaps the dark and the flat's dark."""
-
-    flat_dark: tuple[Real, ...] | None  # if that is a number
-    depths: tuple[str, ...]  # each input's type before it was averaged
-    full_scales: tuple[int, ...]  # each input's, as its file declares it
-    deep_photos: tuple[bool, ...]  # whether each input is one, and so needs --mixed against another full scale
-    mixed: str | None
-
-
-class CombineParams(NamedTuple):
-    """`combine`. Its input is the frames' reduction."""
-
-    method: CombineMethod
-    depth: str  # the type that holds all the frames
-
-
-class CopyParams(NamedTuple):
-    """The samples as they are, for `read` and `write`."""
-
-
-CalcFunction = Literal["abs", "min", "max", "clip", "where", "round", "floor", "sqrt", "exp", "log", "asinh", "isnan"]
-CalcOperator = Literal["+", "-", "*", "/", "//", "%", "**", "negative", "positive", "and", "or", "not"]
-CalcOp = Literal["number", "operand", Relation, CalcFunction, CalcOperator]
-CONDITIONS: frozenset[CalcOp] = frozenset({"eq", "ne", "gt", "ge", "lt", "le", "and", "or", "not", "isnan"})
-FRACTIONAL: frozenset[CalcOp] = frozenset({"/", "**", "sqrt", "exp", "log", "asinh"})  # even of whole numbers
-
-
-class Term(NamedTuple):
-    """A part of the formula of `calc`."""
-
-    op: CalcOp
-    args: tuple[int, ...] = ()  # earlier terms
-    number: tuple[Real, ...] = ()  # one, or one for each channel
-    operand: int = 0  # the place of its name
-    channel: Any = None  # the one that is picked, as it was typed; in a recipe, its index
-
-
-class ParsedFormula(NamedTuple):
-    names: tuple[str, ...]
-    terms: tuple[Term, ...]  # the last is the result
-
-    def with_numbers(self, numbers: Sequence[tuple[Any, ...] | None]) -> "ParsedFormula":
-        """The formula of only the operands that are no numbers, given the numbers of the others."""
-        left = [place for place, number in enumerate(numbers) if number is None]
-
-        def placed(term: Term) -> Term:
-            if (number := numbers[term.operand]) is None:
-                return term._replace(operand=left.index(term.operand))
-            if term.channel is not None:
-                raise UsageError(f"{self.names[term.operand]} is a number, so it has no channel to pick")
-            return Term("number", number=number)
-
-        terms = tuple(placed(term) if term.op == "operand" else term for term in self.terms)
-        return ParsedFormula(tuple(self.names[place] for place in left), terms)
-
-
-class CalcParams(NamedTuple):
-    """`calc`. Its inputs are the operands that are no numbers."""
-
-    terms: tuple[Term, ...]  # the last is the result
-    with_alpha: bool  # alpha goes through the formula, as one more channel
-    alphas: tuple[int, ...]  # the inputs whose smallest alpha is the result's
-    exact_to: int | None  # how large a whole number may grow on the way, if the formula is exact
-
-    @property
-    def is_condition(self) -> bool:
-        return self.terms[-1].op in CONDITIONS
-
-
-OperationParams = (
-    ArithmeticParams
-    | CalcParams
-    | CombineParams
-    | MaskParams
-    | MinMaxParams
-    | ZScoreParams
-    | NormParams
-    | LrnParams
-    | LcnParams
-    | FlatfieldParams
-    | CopyParams
-    | VerdictParams
-)
+        """How the formula's own values are stored: as float64 if an alpha conversion is still to come."""
+        return StoreParams("float64") if self.alpha_conversion else self
 
 
 class Recipe(NamedTuple, Generic[P]):
-    params: P
+    """Every decision about one result. Planning makes it from the options and the headers."""
+
+    params: P  # the operation's own parameters
     operands: tuple[Operand, ...]  # one for each input
-    shape: Shape  # the result on the working axes
-    colours: int  # the colour channels that the operands are spread to
-    alpha: str | None  # "keep" or "data" if an operand has an alpha that is used
+    shape: Shape  # the result's shape on the working axes
+    colours: int  # the number of colour channels that the operands are broadcast to
+    alpha: str | None  # "keep" or "data" as in --alpha-channel; None if no operand has an alpha that is used
     store: StoreParams
-    spec: ImageSpec  # the result as a picture if it can be one, else as a tensor
-    array_shape: Shape  # the result as an array
-    array_axes: Axes
-    needs_peak_of_one: bool = False  # a percentage was taken of 1, which is full scale only for small float samples
+    spec: ImageSpec  # describes the result as an image if it can be one, and otherwise as a tensor
+    array_shape: Shape  # the result's shape as an array
+    array_axes: AxisMap  # how that array lies on the working axes
+    # a percentage was taken of 1, so a pass must confirm that 1 is the full scale of A's floats
+    needs_peak_of_one: bool = False
 
     @property
     def channels(self) -> int:
         """How many channels go through the formula."""
         return self.colours + (self.alpha == "data")
 
-    def with_role(self, role: Role) -> list[int]:
-        """The numbers of the inputs that have this role."""
+    def indices_with_role(self, role: Role) -> list[int]:
+        """Return the indices of the inputs that have this role."""
         return [index for index, operand in enumerate(self.operands) if operand.role == role]
 
     def with_operand(self, index: int, **changes: Any) -> "Recipe[P]":
+        """Return a copy in which these fields of one operand are changed."""
         operands = list(self.operands)
         operands[index] = operands[index]._replace(**changes)
         return self._replace(operands=tuple(operands))
 
 
 class Statistics(NamedTuple):
-    """What was measured before computing."""
+    """What the measuring passes found, before the result is computed."""
 
-    values_by_name: dict[str, tuple[Real, ...]]  # each has one value, or one for each channel; NaN without samples
-    ranked: tuple[dict[int, float], ...] = ()  # the samples that percentiles lie between, by rank
-    verified_ranges: tuple[tuple[float, float], ...] | None = None  # once confirmed: lcn's least and greatest samples
-    dead_samples: int = 0  # where a flat is not above its dark
+    # each has one value, or one for each channel; NaN if there were no samples
+    values_by_name: dict[str, tuple[Real, ...]]
+    # for each channel or for all: the samples that the percentiles lie between, by rank
+    ranked: tuple[dict[int, float], ...] = ()
+    # set once --verify has confirmed the statistics; for lcn it has the samples' ranges
+    verified_ranges: tuple[tuple[float, float], ...] | None = None
+    dead_samples: int = 0  # how many samples of a flat are not above its dark
 
     def as_plain_numbers(self) -> dict[str, Any]:
         """Return each statistic as an int or a float, or as a list with one of those for each channel."""
@@ -324,38 +176,38 @@ class Statistics(NamedTuple):
         return {name: plain(values[0]) if len(values) == 1 else list(map(plain, values)) for name, values in by_name}
 
 
-# MERGED:
-# How frames are reduced to one picture: plain data that the core and the verifier both follow.
+class FrameFile(NamedTuple):
+    """A file or an array that holds one frame or several."""
 
-
-class FramesFile(NamedTuple):
-    """A file or an array, with one frame or several."""
-
-    open: Callable[[], AbstractContextManager[Any]]  # gives its Source
+    open: Callable[[], AbstractContextManager[Any]]  # returns a context manager that gives its Source
     header: Header
-    along: tuple[str, ...]  # the axes along which its frames lie. A tensor's first axis is "page".
-    frames: int
-    operand: Operand  # what its channels are, and what they mean
+    along: tuple[str, ...]  # the names of the axes that its frames lie along; a tensor's first axis is "page"
+    frames: int  # how many it holds
+    operand: Operand  # describes its channels, and how its samples are converted
 
 
 class Reduction(NamedTuple):
-    """A sample that is NaN or missing is left out. Where none is left, the result is NaN."""
+    """How frames are reduced to one image, as plain data that both the computation and --verify follow.
 
-    files: Sequence[FramesFile]
+    A sample that is NaN or missing is left out. Where no frame has a value, the result is NaN.
+    """
+
+    files: Sequence[FrameFile]
     shape: Shape  # of each frame, and of the result
     layout: str
-    depth: str  # the type that holds all the frames. Alpha is at its full scale.
+    depth: str  # the type that holds all the frames; alpha is at that type's full scale
     method: CombineMethod
-    clip: float | None  # values farther than so many median absolute deviations from the median are dropped
-    alpha_axis: int | None  # if the last index along it is an alpha, which gets the smallest of the frames'
-    first: ImageSpec  # the first file's, of which the result's metadata speaks
-    kept: Mapping[str, tuple[int, ...]]  # as in a Target
+    clip: float | None  # drop the values that lie more than this many median absolute deviations from the median
+    alpha_axis: int | None  # the axis whose last index is alpha, which gets the least of the frames' alphas
+    first: ImageSpec  # the first file's spec, which the result's metadata refers to
+    kept: Mapping[str, tuple[int, ...]]  # the indices that are kept along that file's axes, as in `WriteRequest.kept`
 
     @property
     def frames(self) -> int:
+        """The number of frames in all the files."""
         return sum(file.frames for file in self.files)
 
     @property
-    def ranks(self) -> bool:
-        """Whether it needs all the values of a sample at once."""
+    def needs_all_frames(self) -> bool:
+        """Whether all of a sample's values are needed at once, as for a median."""
         return self.method == "median" or self.clip is not None

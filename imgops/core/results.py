@@ -1,15 +1,16 @@
-"""What a job comes to."""
+"""What commands and functions report: a `Verdict` on a pair, and a `Result` for each job."""
 
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from imgops.core.header import Shape
 
+# Highlights and reports carry this text, so that a rerun can tell them from other people's files.
 MARK = "Written by imgops compare; a rerun may replace this file"
 
 
 Metric = Literal["mae", "rmse", "psnr", "max", "ssim", "sqnr", "cosine", "ulp"]
-# The metrics, each with whether a higher value is the better one.
+# For each metric: whether a higher value is the better one.
 METRICS: dict[Metric, bool] = {
     "mae": False,
     "rmse": False,
@@ -24,7 +25,7 @@ NEED_A_PEAK = frozenset({"psnr", "ssim"})
 
 
 class Sample(NamedTuple):
-    """One sample's place in the whole of A, and its stored value in each operand. Nodata is None."""
+    """The sample that differs most: its position in A, and its stored value in each operand, or None if missing."""
 
     x: int
     y: int
@@ -32,36 +33,37 @@ class Sample(NamedTuple):
     page: tuple[int, ...]  # the page, or the indices along a stack's or a tensor's outer axes
     a: float | None
     b: float | None
-    tensor_index: tuple[int, ...] | None = None
-    real_a: float | None = None  # what a quantized sample stands for
+    tensor_index: tuple[int, ...] | None = None  # its index in the array, if A is a tensor
+    real_a: float | None = None  # the real value, if the sample is quantized or scaled
     real_b: float | None = None
     axes: tuple[str, ...] = ()  # the names of the outer axes, if they have any
     channel_name: str | None = None
-    part: str | None = None
+    part: str | None = None  # the part that it is in, for a file of several parts
     compared_plane: tuple[int, int] = (0, 0)  # its page and channel, counted among those that were compared
 
 
 class Verdict(NamedTuple):
-    """Whether B equals A, and the figures. They are None where they have no value, as when sizes differ."""
+    """Whether B equals A, with the metrics. A metric is None if it has no value, as when the sizes differ."""
 
     equal: bool
-    pixels: int | None = None  # for two tensors, this and `differing` count samples
+    pixels: int | None = None  # how many were compared; for two tensors, this and `differing` count samples
     differing: int | None = None
-    max: float | None = None  # infinite where a NaN, an infinity or nodata meets something else
-    bbox: tuple[int, int, int, int] | None = None  # x, y, width, height
+    # the largest difference; infinite if NaN, an infinity or nodata is compared with something else
+    max: float | None = None
+    bbox: tuple[int, int, int, int] | None = None  # x, y, width and height of the box around the differing pixels
     mae: float | None = None
     rmse: float | None = None
     psnr: float | None = None
     worst: Sample | None = None
     message: str | None = None
-    forgiven: int | None = None  # under antialiasing
+    forgiven: int | None = None  # how many differing pixels --antialiasing forgave
     ssim: float | None = None
     sqnr: float | None = None
     cosine: float | None = None
     ulp: float | None = None
     metrics: tuple[Metric, ...] = ()  # those that were asked for or required, in that order
     unit: str = "pixel"  # what is counted: "pixel" or "sample"
-    part: str | None = None  # for files of several parts: the one that the figures are of, but for the counts
+    part: str | None = None  # for files of several parts: the part that the metrics are of; the counts cover all parts
     peak: float | None = None  # of PSNR and SSIM
 
     def __bool__(self) -> bool:
@@ -81,16 +83,17 @@ class Result(NamedTuple):
     checked: str | None = None  # what verification covered
     shape: Shape | None = None
     dtype: str | None = None
-    clipped: int | None = None
-    measured: dict[str, Any] | None = None
+    clipped: int | None = None  # how many samples did not fit the output's type
+    measured: dict[str, Any] | None = None  # the statistics that `normalize` used
     verdict: Verdict | None = None
-    nodata_collisions: int = 0  # the clipped samples that were valid, but equal to the nodata value
+    # how many valid samples equalled the nodata value and were moved; they count as clipped too
+    nodata_collisions: int = 0
     frames: int | None = None  # how many `combine` used
     averaged_frames: dict[str, int] | None = None  # how many went into the "flat", the "dark" and the "flat_dark"
-    dead_samples: int = 0  # where the flat is not above its dark
+    dead_samples: int = 0  # how many samples of the flat are not above its dark
 
 
 def exit_code(statuses: Iterable[str], unpaired_is_error: bool) -> int:
-    """The gravest of them: a mismatch outranks an error, which outranks a difference."""
+    """Return the exit code for these statuses. A mismatch outranks an error, which outranks a difference."""
     codes = {"different": 1, "unpaired": 2 if unpaired_is_error else 1, "error": 2, "mismatch": 3}
     return max((codes.get(status, 0) for status in statuses), default=0)

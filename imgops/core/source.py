@@ -1,4 +1,8 @@
-"""`Source`, through which all samples are read, and the general kinds of it. File formats add their own."""
+"""`Source`, the interface through which all samples are read, and its general-purpose subclasses.
+
+A source has a header, and hands out readers that return the samples of any region. Each file format adds a subclass of
+its own, or uses `LazySource` if it can only be decoded whole.
+"""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -7,62 +11,68 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgops.core.arrays import Array, Reader, Region, as_samples, full_region, tensor_spec
-from imgops.core.arrays import numpy_type as numpy_type
+from imgops.core.arrays import Array, Reader, Region, as_samples, full_region, numpy_type, tensor_spec
 from imgops.core.header import Header, Shape
 from imgops.core.recipe import Reduction
 
 
 class Source:
-    """Samples of `header.form.shape`, in native byte order. Nobody writes to the arrays it gives."""
+    """An input's samples, of `header.spec.shape` and in native byte order. Never write to the arrays it returns."""
 
     header: Header
-    host_array: Array | None = None  # all the samples, if they are in memory already
-    device_array: Any = (
-        None  # all the samples, if they are an array of another library. Reading copies them to the host.
-    )
+
+    # The samples, if they are in memory already. Reading from a `device_array` copies them to the host.
+    host_array: Array | None = None  # as a numpy array
+    device_array: Any = None  # as an array of another library
+
+    # What reading costs.
     buffer_bytes: int = 0  # about how many bytes a pass holds at once, besides its bands
     band_bytes: int = 0  # smaller regions than this are slow to read
-    file_bytes: bytes | None = None  # the file's bytes, if it is read in one piece
-    holds_gil: bool = False  # reading it on a thread of its own would only get in the others' way
-    streams: bool = False  # it may be larger than memory; otherwise --max-pixels has bounded it
-    mask: "Source | None" = None  # if its form is `masked`: uint8 of its pages, rows and columns; 0 where missing
-    premultiplied: "Source | None" = None  # the samples as they are stored, if this source divides their alpha out
-    derived_from: "SourceSelection | Reduction | None" = (
-        None  # how imgops derived it, so that the verifier can do that again
-    )
+    holds_gil: bool = False  # reading holds the GIL, so a thread of its own would only get in the others' way
+    streams: bool = False  # it is read piece by piece and may be larger than memory; otherwise --max-pixels bounds it
 
-    progress: Callable[[float], None] | None = None  # a source that reduces frames tells this the share that is done
+    # Other views of the same input.
+    file_bytes: bytes | None = None  # the file's bytes, if it is read in one piece
+    mask: "Source | None" = None  # if its spec is `masked`: uint8 of its pages, rows and columns; 0 where missing
+    premultiplied: "Source | None" = None  # the samples as they are stored, if this source divides their alpha out
+
+    # How imgops derived it from other sources, so that the verifier can derive it again.
+    derived_from: "SourceSelection | Reduction | None" = None
+    # A source that reduces frames calls this with the fraction of its work that is done.
+    progress: Callable[[float], None] | None = None
 
     def reader(self, threads: int = 1) -> Reader:
-        """Start a pass. Regions come from one thread at a time, and are cheapest front to back."""
+        """Start a pass, and return the function that reads its regions.
+
+        Only one thread at a time may call that function. Regions are cheapest to read from front to back.
+        """
         raise NotImplementedError
 
     def pair_with(self, other: "Source") -> None:
-        """The two are about to be read side by side, so what they have in common need be decoded only once."""
+        """Prepare to be read together with another source, so that what the two share is decoded only once."""
 
     def equal_rows(self, other: "Source") -> list[tuple[int, int]]:
-        """Ranges of rows that are known, without decoding them, to be undamaged and the same in both."""
+        """Return the ranges of rows that are known, without decoding them, to be undamaged and the same in both."""
         return []
 
-    def known_opaque(self) -> bool:
-        """Whether every alpha is known, without decoding, to be full."""
+    def is_known_opaque(self) -> bool:
+        """Return whether every pixel is known, without decoding, to be fully opaque."""
         return False
 
     def reshaped(self, shape: Shape) -> "Source":
-        """For a form that is `shapeless`: the same samples in this shape."""
+        """Return the same samples in this shape. Only a source whose spec is `shapeless` can do that."""
         raise NotImplementedError
 
     def close(self) -> None:
-        """Let go of the file, if there is one."""
+        """Close the source's file, if it has one."""
 
 
 class SourceSelection(NamedTuple):
-    """Some of a source's pages and channels."""
+    """Records which pages and channels were selected from a source."""
 
     source: Source
-    kept: Mapping[str, tuple[int, ...]]  # for each axis that is narrowed, its indices in the order wanted
-    layout: str  # where a tensor's channels are
+    kept: Mapping[str, tuple[int, ...]]  # by axis name, the selected indices in the order wanted; other axes are whole
+    layout: str  # says which axis of a tensor has its channels, as "nchw" does
 
 
 class HeaderOnly(Source):
@@ -73,13 +83,17 @@ class HeaderOnly(Source):
 
 
 class ArraySource(Source):
+    """A numpy array as a source. If it is not in its sample type, each region is converted as it is read."""
+
     def __init__(self, header: Header, samples: Array) -> None:
-        self.header, self._samples = header, samples
+        self.header = header
+        self._samples = samples
         if samples.dtype == numpy_type(header.spec.dtype):
             self.host_array = samples
 
     @classmethod
-    def of_tensor(cls, name: str, samples: Array) -> Self:
+    def from_tensor(cls, name: str, samples: Array) -> Self:
+        """Return a source for an array that is not an image, with a header that has only its name, shape and type."""
         return cls(Header(name, tensor_spec(samples.shape, samples.dtype, name)), samples)
 
     def reader(self, threads: int = 1) -> Reader:
@@ -90,18 +104,23 @@ class LazySource(Source):
     """Samples that are decoded whole when they are first asked for, and then kept."""
 
     def __init__(self, header: Header, decode: Callable[[], Array], content: bytes | None = None) -> None:
-        self.header, self._decode, self.file_bytes = header, decode, content
-        self.buffer_bytes, self._lock = 3 * header.spec.nbytes, threading.Lock()
+        """Keep `decode`, which returns all the samples, and `content`, the file's bytes if they were read whole."""
+        self.header = header
+        self.file_bytes = content
+        self.buffer_bytes = 3 * header.spec.nbytes
+        self._decode = decode
+        self._lock = threading.Lock()
 
     def reader(self, threads: int = 1) -> Reader:
         def read(region: Region) -> Array:
             with self._lock:
                 if self.host_array is None:
-                    samples, spec = self._decode(), self.header.spec
+                    samples = self._decode()
+                    spec = self.header.spec
                     if samples.dtype != spec.dtype or samples.size != prod(spec.shape):
                         raise ValueError("its samples do not match its header")
                     self.host_array = samples.reshape(spec.shape)
-                    del self._decode  # and with it the file's bytes
+                    del self._decode  # this frees what the function holds, such as the file's bytes
             return np.asarray(self.host_array[region])
 
         return read
@@ -110,8 +129,8 @@ class LazySource(Source):
 class SourceWrapper(Source):
     """Base class for a source that reads from another one: to select from it, crop it, cache it or guard it.
 
-    It takes on the inner source's traits, and applies itself to that source's mask, its premultiplied view and its
-    array on a device. So a subclass must set what `wrap` and `apply_on_device` need before it calls this constructor.
+    It takes on the inner source's reading costs, and applies itself to that source's mask, its premultiplied view and
+    its array on a device. So a subclass must set what `wrap` and `apply_on_device` need before calling `__init__`.
     """
 
     def __init__(self, inner: Source, header: Header | None = None) -> None:
@@ -159,9 +178,11 @@ class _CachedSource(SourceWrapper):
         self._lock = threading.Lock()
         self.derived_from = inner.derived_from
         self.buffer_bytes += inner.header.spec.nbytes
-        self.streams, self.band_bytes = False, 0
+        self.streams = False
+        self.band_bytes = 0
 
     def wrap(self, view: Source) -> Source:
+        """Return the other view as it is, since only the main samples are cached."""
         return view
 
     def reader(self, threads: int = 1) -> Reader:

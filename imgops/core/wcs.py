@@ -37,7 +37,7 @@ _LARGEST_LINEAR_SHIFT = 10  # in pixels
 
 
 class Wcs(NamedTuple):
-    """Angles are in degrees, and longitude comes before latitude."""
+    """The celestial coordinates of one image. Angles are in degrees, and longitude comes before latitude."""
 
     system: str  # the reference frame, and all that is stated but not computed here; it must be the same in both files
     projection: str
@@ -54,7 +54,7 @@ class Wcs(NamedTuple):
         a, b, c, d = self.matrix
         return sqrt(abs(a * d - b * c))
 
-    def _on_plane(self, column: float, row: float) -> tuple[float, float]:
+    def _plane_position(self, column: float, row: float) -> tuple[float, float]:
         """Return a pixel's position on the projection plane, in radians."""
         u, v = column - self.reference_pixel[0], row - self.reference_pixel[1]
         u, v = u + _evaluate(self.pixel_distortion[0], u, v), v + _evaluate(self.pixel_distortion[1], u, v)
@@ -66,7 +66,7 @@ class Wcs(NamedTuple):
 
     def direction(self, column: float, row: float) -> Vector:
         """Return the unit vector that points to a pixel's place on the sky."""
-        x, y = self._on_plane(column, row)
+        x, y = self._plane_position(column, row)
         if self.projection == "CAR":
             ahead, east, north = cos(y) * cos(x), cos(y) * sin(x), sin(y)
         else:
@@ -79,19 +79,20 @@ class Wcs(NamedTuple):
         in_equator, z = _rotate(ahead, north, latitude)
         return *_rotate(in_equator, east, longitude), z
 
-    def _coordinates(self, column: float, row: float) -> str:
+    def _format_coordinates(self, column: float, row: float) -> str:
+        """Return a pixel's longitude and latitude as text."""
         x, y, z = self.direction(column, row)
         return f"{degrees(atan2(y, x)) % 360:.7f} {degrees(atan2(z, hypot(x, y))):+.7f}"
 
     def describe(self, columns: int, rows: int) -> str:
-        """Say where the centre and the first pixel of an image of this size lie, and how large its pixels are."""
-        return (
-            f"centre {self._coordinates((columns + 1) / 2, (rows + 1) / 2)}, first pixel {self._coordinates(1, 1)}, "
-            f"{self.pixel_size * 3600:.6g} arcsec a pixel, {self.system}"
-        )
+        """Return as text where an image of this size has its centre and first pixel, and its pixel size."""
+        centre = self._format_coordinates((columns + 1) / 2, (rows + 1) / 2)
+        first_pixel = self._format_coordinates(1, 1)
+        return f"centre {centre}, first pixel {first_pixel}, {self.pixel_size * 3600:.6g} arcsec a pixel, {self.system}"
 
 
 def _evaluate(polynomial: Polynomial, x: float, y: float) -> float:
+    """Return the value of a distortion polynomial at (x, y)."""
     return sum(coefficient * x**i * y**j * hypot(x, y) ** k for coefficient, i, j, k in polynomial)
 
 
@@ -102,10 +103,12 @@ def _rotate(x: float, y: float, angle: float) -> tuple[float, float]:
 
 
 def _difference(first: Vector, second: Vector) -> Vector:
+    """Return the vector `first` - `second`."""
     return first[0] - second[0], first[1] - second[1], first[2] - second[2]
 
 
 def _dot(first: Vector, second: Vector) -> float:
+    """Return the dot product of two vectors."""
     return sum(map(mul, first, second))
 
 
@@ -128,7 +131,7 @@ def _shift_at(first: Wcs, second: Wcs, column: float, row: float) -> float:
 def largest_shift(first: Wcs, second: Wcs, columns: int, rows: int) -> float:
     """Return how many pixels apart two systems put an image, at the most.
 
-    The centre and the middles of the edges count beside the corners, which in a map of the whole sky are the poles.
+    The centre and the middles of the edges count as well as the corners, which in a map of the whole sky are the poles.
     """
     points = product((0.5, (columns + 1) / 2, columns + 0.5), (0.5, (rows + 1) / 2, rows + 0.5))
     return max(_shift_at(first, second, *point) for point in points)

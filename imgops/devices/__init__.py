@@ -1,6 +1,8 @@
 """Where arrays live: with numpy on the host, or with another Array API library on one of its devices.
 
-Code that serves both asks `device_of(x)`, and computes with its `xp`. Its methods are what the standard leaves out.
+Code that serves both calls `device_of(array)`, and computes with that device's `xp`, which is its Array API namespace.
+The methods of `Device` cover what the standard leaves out, and what libraries do differently. Every device has them
+all, so `Device` is the type to annotate with.
 """
 
 from typing import Any
@@ -13,7 +15,7 @@ __all__ = ["HOST", "Device", "device_of"]
 
 
 def device_of(value: Any) -> Device:
-    """The host, unless the value is an array of another Array API library."""
+    """Return the device of an array of another Array API library, and the host for any other value."""
     if isinstance(value, np.ndarray | np.generic):
         return HOST
     if not (hasattr(value, "__dlpack__") or hasattr(value, "__array_namespace__")):

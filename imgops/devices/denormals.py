@@ -12,8 +12,8 @@ from typing import ParamSpec, TypeVar
 from imgops.errors import OperandError, UsageError
 
 SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**-126, "float64": 2.0**-1022}
-# The difference of two samples of at least this size is never a denormal. In float64, which statistics are taken in,
-# nor is the square of that difference. float16 is computed in float32, so only its own denormals matter.
+# The difference of two samples of at least this magnitude is never a denormal. Nor is its square in float64, the type
+# that statistics are computed in. float16 is computed in float32, so only its own denormals matter.
 SMALLEST_SAFE = {"float16": 2.0**-14, "bfloat16": 2.0**-100, "float32": 2.0**-100, "float64": 2.0**-400}
 
 _SMALLEST_PYTHON_NORMAL = sys.float_info.min
@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 
 class DenormalError(OperandError):
-    """A device would flush a denormal to 0. Whoever gave it the samples catches this, and computes on the host."""
+    """A device would flush a denormal to 0. The code that sent it the samples catches this, and uses the host."""
 
 
 def thread_flushes_denormals() -> bool:
@@ -39,11 +39,14 @@ def _stop_flushing() -> Callable[[], object]:
     import platform
 
     if platform.libc_ver()[0] == "glibc" and platform.machine() in ("x86_64", "aarch64"):
-        libm, environment = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(_FENV_BYTES)
-        libm.fegetenv(environment)
+        libm = ctypes.CDLL("libm.so.6")
+        saved_environment = ctypes.create_string_buffer(_FENV_BYTES)
+        libm.fegetenv(saved_environment)
         libm.fesetenv(ctypes.c_void_p(_FE_DFL_ENV))
-        return partial(libm.fesetenv, environment)
-    if (torch := sys.modules.get("torch")) and torch.set_flush_denormal(False):
+        return partial(libm.fesetenv, saved_environment)
+
+    torch = sys.modules.get("torch")
+    if torch and torch.set_flush_denormal(False):
         return partial(torch.set_flush_denormal, True)
     raise UsageError(
         "a library has made this thread flush denormal floats to 0, so different samples could pass for equal; "

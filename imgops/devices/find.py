@@ -1,4 +1,4 @@
-"""From an array, or from a name, to its device. There is one object for each."""
+"""Finds the `Device` of an array, or of a name such as "cuda". Each is made once, so `is` compares devices."""
 
 from contextlib import suppress
 from functools import cache
@@ -11,43 +11,49 @@ from imgops.devices.host import HOST, Device
 from imgops.devices.library import CupyDevice, LibraryDevice
 from imgops.errors import UsageError
 
-_known: dict[tuple[type, str], Device] = {}
+_devices_by_key: dict[tuple[type, str], Device] = {}  # by an array's class and the name of its device
 _OLDEST_TORCH = "2.3"  # the first that has uint16, and works with numpy 2
 
 
 def library_device(array: Any) -> Device:
-    """The host, if array-api-compat does not take it for an array after all."""
+    """Return the device of another library's array, or the host if array-api-compat does not see an array in it."""
     key = type(array), str(getattr(array, "device", None))  # a device need not be hashable
-    if key not in _known:
-        _known[key] = _new_device(array)
-    return _known[key]
+    if key not in _devices_by_key:
+        _devices_by_key[key] = _new_device(array)
+    return _devices_by_key[key]
 
 
 def _new_device(array: Any) -> Device:
+    """Make the device for a kind of array that has not been seen before."""
     if not array_api_compat.is_array_api_obj(array):
         return HOST
     if array_api_compat.is_torch_array(array):
         return _torch_device(array.device)
-    xp, where = array_api_compat.array_namespace(array), array_api_compat.device(array)
+
+    xp = array_api_compat.array_namespace(array)
+    native_device = array_api_compat.device(array)
     library = xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
-    kind = CupyDevice if library == "cupy" else LibraryDevice
-    return kind(xp, where, f"{library}'s {str(where).removeprefix(f'{library}.')}")
+    device_name = str(native_device).removeprefix(f"{library}.")
+    device_class = CupyDevice if library == "cupy" else LibraryDevice
+    return device_class(xp, native_device, f"{library}'s {device_name}")
 
 
 @cache
-def _torch_device(where: Any) -> LibraryDevice:
-    if (version := import_module("torch").__version__) < _OLDEST_TORCH:  # PyTorch compares it as a version
+def _torch_device(native_device: Any) -> LibraryDevice:
+    """Return the device for a `torch.device`. Raise a UsageError if PyTorch is too old."""
+    version = import_module("torch").__version__
+    if version < _OLDEST_TORCH:  # PyTorch compares it as a version
         raise UsageError(
             f"PyTorch {version} is too old: imgops needs {_OLDEST_TORCH} or later; pip install --upgrade torch"
         )
     from imgops.devices.pytorch import TorchDevice
 
-    return TorchDevice(where)
+    return TorchDevice(native_device)
 
 
 @cache
 def named_device(name: str) -> LibraryDevice:
-    """The PyTorch device that --device names. It is refused unless it is there and computes."""
+    """Return the PyTorch device that --device names. Raise a UsageError unless it exists and can add two numbers."""
     try:
         torch = import_module("torch")
     except ImportError:
@@ -58,9 +64,9 @@ def named_device(name: str) -> LibraryDevice:
     try:
         one = torch.ones(1, device=name)
         (one + one).item()
-    except Exception as error:  # each backend has its own
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+    except Exception as error:  # each backend raises its own kind
+        reason = str(error).strip().partition("\n")[0].partition(". ")[0]  # its first sentence
         raise UsageError(
-            f"--device {name} is not available ({cause}); name one that PyTorch has here, or leave --device out"
+            f"--device {name} is not available ({reason}); name one that PyTorch has here, or leave --device out"
         ) from None
     return _torch_device(one.device)

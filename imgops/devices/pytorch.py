@@ -1,4 +1,4 @@
-"""Where PyTorch departs from the Array API."""
+"""PyTorch's devices: the places where PyTorch departs from the Array API, or from numpy's results."""
 
 import threading
 from collections.abc import Hashable
@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from typing import Any
 
-from numpy.typing import NDArray
-
+from imgops.core.arrays import Array
 from imgops.core.dtypes import DTYPES
 from imgops.devices.library import LibraryDevice
 from imgops.errors import OperandError, UsageError
@@ -15,99 +14,117 @@ from imgops.errors import OperandError, UsageError
 torch: Any = import_module("torch")  # by name, so that type checking neither needs nor reads it
 
 # PyTorch makes these casts by way of float32, and so would round twice.
-_ROUNDED_TWICE = {torch.float64: ("float16", "bfloat16"), torch.int32: ("bfloat16",), torch.int64: ("bfloat16",)}
-_SAMPLES_FOR_A_THREAD = 32768  # on the CPU, PyTorch gives a thread no less of an elementwise operation
-_THIRD_OF_THE_EXPONENTS = {torch.float32: 2.0**93, torch.float64: 2.0**700}  # from the smallest denormal to infinity
+_CASTS_THAT_ROUND_TWICE = {
+    torch.float64: ("float16", "bfloat16"),
+    torch.int32: ("bfloat16",),
+    torch.int64: ("bfloat16",),
+}
+_MIN_SAMPLES_PER_THREAD = 32768  # on the CPU, PyTorch gives a thread no less of an elementwise operation
+# Each factor spans a third of the exponents from the type's smallest denormal to infinity.
+_FMOD_STAGE_FACTORS = {torch.float32: 2.0**93, torch.float64: 2.0**700}
 
 
 class TorchDevice(LibraryDevice):
-    def __init__(self, where: Any) -> None:
-        super().__init__(import_module("array_api_compat.torch"), where, f"PyTorch's {where}")
-        self.holds_samples = where.type != "meta"
-        self._of_this_thread = threading.local()
+    """One of PyTorch's devices, such as `cpu` or `cuda:0`."""
+
+    def __init__(self, native_device: Any) -> None:
+        super().__init__(import_module("array_api_compat.torch"), native_device, f"PyTorch's {native_device}")
+        self.holds_samples = native_device.type != "meta"
+        self._thread_state = threading.local()
 
     def _find_types(self) -> dict[str, Any]:
-        found = {}
+        """Return the types in which an empty tensor can be made on this device, by name."""
+        types = {}
         for name in ("bool", "int64", *DTYPES):
             with suppress(TypeError, RuntimeError):
-                asked = getattr(torch, name)
-                if torch.empty(0, dtype=asked, device=self.where).dtype == asked:
-                    found[name] = asked
-        return found
+                torch_type = getattr(torch, name)
+                if torch.empty(0, dtype=torch_type, device=self.native_device).dtype == torch_type:
+                    types[name] = torch_type
+        return types
 
-    def _computes_in(self, dtype: str) -> bool:
-        return dtype in self._types and dtype not in ("uint16", "uint32")  # these it can only copy and cast
+    def _can_compute_in(self, dtype: str) -> bool:
+        """Return whether PyTorch has arithmetic for that type. It can only copy and cast uint16 and uint32."""
+        return dtype in self._types_by_name and dtype not in ("uint16", "uint32")
 
-    def astype(self, x: Any, dtype: str, copy: bool = False) -> Any:
-        if dtype in _ROUNDED_TWICE.get(x.dtype, ()):
-            x = _rounded_to_odd(self.astype(x, "float64"))
-        return x.to(self.working_type(dtype), copy=copy)
+    def astype(self, array: Any, dtype: str, copy: bool = False) -> Any:
+        if dtype in _CASTS_THAT_ROUND_TWICE.get(array.dtype, ()):
+            array = _round_to_odd(self.astype(array, "float64"))
+        return array.to(self.working_type(dtype), copy=copy)
 
-    def sqrt(self, x: Any) -> Any:
-        if self.where.type == "cpu" and x.dtype == torch.float32:  # its own root is not always the nearest float
-            return x.double().sqrt().float()
-        return x.sqrt()
+    def sqrt(self, array: Any) -> Any:
+        if self.native_device.type == "cpu" and array.dtype == torch.float32:
+            return array.double().sqrt().float()  # its float32 root is not always the nearest float
+        return array.sqrt()
 
     def fmod(self, x: Any, y: Any) -> Any:
-        if self.where.type == "cpu":
+        if self.native_device.type == "cpu":
             # Its vector kernels give NaN where x / y overflows. Taking off multiples of y in three stages keeps
             # every quotient finite. A multiple that is infinite leaves x as it is.
-            factor = _THIRD_OF_THE_EXPONENTS[x.dtype]
+            factor = _FMOD_STAGE_FACTORS[x.dtype]
             large_multiple = y * factor
             x = torch.fmod(torch.fmod(x, large_multiple * factor), large_multiple)
         return torch.fmod(x, y)
 
-    def flushes(self, dtype: str) -> bool:
+    def flushes_denormals(self, dtype: str) -> bool:
         if torch.compiler.is_compiling():  # a graph cannot wait for the answer
             return False
-        if self.where.type != "cpu":
-            return super().flushes(dtype)
+        if self.native_device.type != "cpu":
+            return super().flushes_denormals(dtype)
         # Each calling thread has its own pool of workers. A worker that was started while torch.set_flush_denormal
         # was on goes on flushing for good, so the test must be large enough to reach them all.
-        known, workers = vars(self._of_this_thread).setdefault("flushes", {}), torch.get_num_threads()
-        if (dtype, workers) not in known:
-            known[dtype, workers] = self._loses_denormals(dtype, workers * _SAMPLES_FOR_A_THREAD)
-        return known[dtype, workers]
+        answers = vars(self._thread_state).setdefault("flushes", {})
+        workers = torch.get_num_threads()
+        if (dtype, workers) not in answers:
+            answers[dtype, workers] = self._loses_denormals(dtype, workers * _MIN_SAMPLES_PER_THREAD)
+        return answers[dtype, workers]
 
-    def adopted(self, x: Any, name: str) -> Any:
-        if x.layout != torch.strided or x.is_nested:
+    def accept_array(self, array: Any, name: str) -> Any:
+        """Return a user's tensor detached from autograd. Raise an OperandError if it is sparse or nested."""
+        if array.layout != torch.strided or array.is_nested:
             raise OperandError(f"{name} is a sparse or nested tensor; make it a dense one")
-        return x.detach()
+        return array.detach()
 
-    def written(self, result: Any, out: Any) -> Any:
+    def write_out(self, result: Any, out: Any) -> Any:
         if any(length > 1 and stride == 0 for length, stride in zip(out.shape, out.stride(), strict=True)):
             raise UsageError("out= is an expanded tensor, whose samples share their memory; give its clone()")
-        return super().written(result, out)
+        return super().write_out(result, out)
 
-    def quietly(self) -> AbstractContextManager[Any]:
-        return nullcontext()  # which torch.compile can follow
+    def ignore_float_errors(self) -> AbstractContextManager[Any]:
+        return nullcontext()  # unlike np.errstate, torch.compile can follow this
 
-    def queue(self) -> Hashable:
-        backend: Any = getattr(torch, self.where.type, None)  # such as torch.cuda; torch.accelerator needs PyTorch 2.6
-        return backend.current_stream(self.where) if hasattr(backend, "current_stream") else None
+    def current_stream(self) -> Hashable:
+        # The backend is a module such as torch.cuda. torch.accelerator would need PyTorch 2.6.
+        backend: Any = getattr(torch, self.native_device.type, None)
+        return backend.current_stream(self.native_device) if hasattr(backend, "current_stream") else None
 
     def _require_samples(self) -> None:
+        """Raise an OperandError if this is the `meta` device, which has no samples to read."""
         if not self.holds_samples:
             raise OperandError(f"this work has to read samples, and {self.name} holds none")
 
-    def _to_numpy(self, x: Any) -> NDArray[Any]:
+    def _to_numpy(self, array: Any) -> Array:
+        """Return the tensor as a numpy array, copying it to the host if need be."""
         self._require_samples()
-        return x.numpy(force=True)
+        return array.numpy(force=True)
 
-    def count(self, truths: Any) -> int:
+    def count(self, mask: Any) -> int:
         self._require_samples()
-        return super().count(truths)
+        return super().count(mask)
 
-    def _unique_counts(self, places: Any) -> tuple[Any, Any]:
+    def _unique_counts(self, indices: Any) -> tuple[Any, Any]:
+        """Return the numbers that occur and their counts, by `bincount`, which need not sort."""
         self._require_samples()
-        counts = torch.bincount(places)  # which need not sort
+        counts = torch.bincount(indices)
         values = counts.nonzero()[:, 0]
         return values, counts[values]
 
 
-def _rounded_to_odd(x: Any) -> Any:
-    """float64 as the float32 that rounds as it does to any narrower float."""
-    near = x.to(torch.float32)
-    back = near.to(torch.float64)
-    towards_zero = near.view(torch.int32) - (back.abs() > x.abs()).to(torch.int32)
-    return (towards_zero | (back != x).to(torch.int32)).view(torch.float32)
+def _round_to_odd(doubles: Any) -> Any:
+    """Return float64 as float32, truncated towards 0 and with the last bit set wherever that lost something.
+
+    Rounding the result to a narrower float gives the same as rounding the float64 to it directly.
+    """
+    nearest = doubles.to(torch.float32)
+    round_trip = nearest.to(torch.float64)
+    truncated_bits = nearest.view(torch.int32) - (round_trip.abs() > doubles.abs()).to(torch.int32)
+    return (truncated_bits | (round_trip != doubles).to(torch.int32)).view(torch.float32)

@@ -1,4 +1,4 @@
-"""Goes through any number of inputs side by side, with a bounded number of bands in flight.
+"""Maps a function over any number of inputs, band by band, with a bounded number of bands in memory.
 
 A *band* is what is read and written at a time. It is computed in *blocks* that fit a core's cache.
 """
@@ -7,25 +7,45 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from imgops.core.arrays import Array, Region, T, full_region, region_shape, relative_region
+from imgops.core.arrays import (
+    Array,
+    Region,
+    T,
+    full_region,
+    page_numbers,
+    read_pages,
+    region_shape,
+    relative_region,
+    to_working,
+)
 from imgops.core.dtypes import itemsize
 from imgops.core.header import Shape
 from imgops.core.recipe import Operand
 from imgops.core.source import Source
-from imgops.devices import HOST, Device
+from imgops.devices import HOST, Device, device_of
 from imgops.devices.denormals import DenormalError
-from imgops.engine.band_reader import BandReader
-from imgops.engine.blocks import Block, Scratch
-from imgops.engine.regions import cut, pad, take, within_rows
+from imgops.engine.blocks import (
+    Block,
+    Scratch,
+    add_halo,
+    ceil_divide,
+    limit_to_rows,
+    operand_region,
+    slice_operand,
+    split_into_regions,
+)
 
 BAND_BYTES = 2 << 20
 BLOCK_BYTES = 4 << 20  # of temporaries. Smaller blocks lose more to the interpreter than they gain from the cache.
-_LONGER_ON_DEVICES = 8  # each step costs a launch there, and no cache is to be fitted
-_HALO_ROWS = 8  # a region is this many times as tall as its halo, so that little is computed twice
+_MAX_CACHED_BYTES = 64 << 20  # an input that is broadcast over pages is read only once if it is no larger than this
+_DEVICE_BAND_FACTOR = 8  # bands are larger on a device, where each step costs a launch and there is no cache to fit
+_MAX_BAND_GROWTH = 8  # bands that are sized to suit the threads grow to about this many times their usual size
+_ROWS_PER_HALO_ROW = 8  # a region is this many times as tall as its halo, so that little is computed twice
+
 _spare_scratch: deque[Scratch] = deque(maxlen=64)  # as many as there have been bands at work at once
 
 
@@ -33,62 +53,95 @@ class PassSettings(NamedTuple):
     """How a pass runs. Nothing here changes its result."""
 
     threads: int = 1
-    progress: Callable[[float], None] | None = None  # told the share of the pass that is done
+    progress: Callable[[float], None] | None = None  # is called with the fraction of the pass that is done
 
 
 class BandLayout(NamedTuple):
-    """What a pass asks of its bands."""
+    """What a pass requires of its bands."""
 
-    halo: int = 0  # so many more rows and columns on every side
+    halo: int = 0  # each band is read with this many more rows and columns on every side
     rows: int = 1  # each band but a page's last has a multiple of this many rows
-    whole_rows: bool = False
+    whole_rows: bool = False  # no band is split into columns
     only_rows: Sequence[tuple[int, int]] | None = None  # the ranges of rows to go through, if not all
-    sample_bytes: int = 1  # of its result, if that is wider than the inputs
-    small_results: bool = False  # what is made of the bands may all be kept
-    any_size: bool = False  # the result does not depend on the cuts, so they may suit the threads
+    sample_bytes: int = 1  # the size of a sample of the result, which matters if that is wider than the inputs'
+    has_small_results: bool = False  # the results of all the bands may be held in memory at once
+    allows_any_size: bool = False  # the result does not depend on where bands end, so their size may suit the threads
 
 
 class Band(NamedTuple):
-    whole: Block
+    """One band of every input, as it is passed to the function that `map_bands` maps."""
+
+    block: Block  # the whole band as one block
     shape: Shape  # of the whole pass
     halo: int
 
     def blocks(self, sample_bytes: float) -> Iterator[tuple[Region, Block]]:
-        """Each block, with its place in the band. `sample_bytes` is what the temporaries take for each sample."""
-        band, sizes = self.whole, (*region_shape(self.whole.region), self.shape[-1])
-        if prod(sizes) * sample_bytes <= BLOCK_BYTES or band.device is not HOST:
-            yield full_region(sizes[:-1]), band
+        """Split the band into blocks that fit the cache, and yield each one's region within the band, and the block.
+
+        `sample_bytes` is what the temporaries take for each sample. A band on a device is not split.
+        """
+        band = self.block
+        band_shape = (*region_shape(band.region), self.shape[-1])
+        if prod(band_shape) * sample_bytes <= BLOCK_BYTES or band.device is not HOST:
+            yield full_region(band_shape[:-1]), band
             return
-        for place in cut(sizes, int(BLOCK_BYTES / sample_bytes), rows=_HALO_ROWS * self.halo or 1):
-            corners = zip(place, band.region, strict=True)
-            region = tuple([slice(part.start + corner.start, part.stop + corner.start) for part, corner in corners])
-            frame = pad(region, self.halo, self.shape) if self.halo else None
-            within = relative_region(frame, band.frame) if frame else place
-            arrays = [None if array is None else take(array, within) for array in band.arrays]
-            yield place, Block(region, arrays, frame, band.scratch)
+
+        rows = max(_ROWS_PER_HALO_ROW * self.halo, 1)
+        for in_band in split_into_regions(band_shape, int(BLOCK_BYTES / sample_bytes), rows=rows):
+            axes = zip(in_band, band.region, strict=True)
+            region = tuple([slice(part.start + origin.start, part.stop + origin.start) for part, origin in axes])
+            with_halo = add_halo(region, self.halo, self.shape) if self.halo else None
+            in_arrays = relative_region(with_halo, band.outer_region) if with_halo else in_band
+            arrays = [None if array is None else slice_operand(array, in_arrays) for array in band.arrays]
+            yield in_band, Block(region, arrays, with_halo, band.scratch)
 
 
-def _feeds(
-    sources: Sequence[Source | None], operands: Sequence[Operand], shape: Shape, threads: int, device: Device
-) -> tuple[list[BandReader], list[int | None]]:
-    """The feeds, and which of them each input takes. A source that is given twice is read once."""
-    feeds, numbers = list[BandReader](), dict[object, int]()
-    for source, operand in zip(sources, operands, strict=True):
-        if source and (source, operand.axes) not in numbers:
-            numbers[source, operand.axes] = len(feeds)
-            feeds.append(BandReader(source, operand, shape, threads, device))
-    return feeds, [numbers.get((source, each.axes)) for source, each in zip(sources, operands, strict=True)]
+class BandReader:
+    """Reads regions of one source on the working axes, for one pass over a result of the given shape.
 
+    It returns numpy arrays, unless the source is on the given device already.
+    """
 
-def _band_samples(sources: Sequence[Source], cuts: BandLayout) -> int:
-    widest = max([cuts.sample_bytes, *[itemsize(source.header.spec.dtype) for source in sources]])
-    return max([BAND_BYTES, *[source.band_bytes for source in sources]]) // widest
+    def __init__(self, source: Source, operand: Operand, shape: Shape, threads: int, device: Device = HOST) -> None:
+        self._operand = operand
+        self._spec = source.header.spec
+        self.in_memory: Array | None = None  # all the samples on the working axes, if they need no more reading
+        if source.device_array is not None and device_of(source.device_array) is device:
+            self.in_memory = to_working(device.xp.reshape(source.device_array, operand.stored), operand.axes, device.xp)
+        elif source.host_array is not None:
+            self._keep_in_memory(source.host_array)
+        else:
+            self._read = source.reader(threads)
+            is_broadcast_over_pages = operand.shape[:-3] != shape[:-3]
+            self._reads_all_at_once = is_broadcast_over_pages and self._spec.nbytes <= _MAX_CACHED_BYTES
+        self.wants_own_thread = self.in_memory is None and not source.holds_gil
 
+    def __call__(self, region: Region) -> Array:
+        """Return the source's samples that are broadcast to a region of the result."""
+        if self.in_memory is None and self._reads_all_at_once:
+            self._keep_in_memory(self._read(full_region(self._spec.shape)))
+        if self.in_memory is not None:
+            return slice_operand(self.in_memory, region)
 
-def _even_turns(samples: int, total: int, threads: int) -> int:
-    """A size of band that gives each thread the same few long turns."""
-    turns = threads * -(-total // (8 * samples * threads))
-    return max(total // max(turns, 1) * 9 // 8, samples // 2)
+        stored_region = list(full_region(self._operand.stored))
+        for axis, part in zip(self._operand.axes, operand_region(region, self._operand.shape), strict=False):
+            if axis is not None:
+                stored_region[axis] = part
+        return to_working(self._read_stored(tuple(stored_region)), self._operand.axes)
+
+    def _keep_in_memory(self, samples: Array) -> None:
+        """Keep a view of all the source's samples on the working axes, from which later regions are sliced."""
+        shape = self._operand.stored
+        self.in_memory = to_working(samples if samples.shape == shape else samples.reshape(shape), self._operand.axes)
+
+    def _read_stored(self, region: Region) -> Array:
+        """Read a region of the operand's stored shape, in which a stack's pages are unfolded into their named axes."""
+        if len(region) == len(self._spec.shape):
+            return self._read(region)
+        # The source itself has a single axis of pages.
+        outer_indices = [range(part.start, part.stop) for part in region[:-3]]
+        pages = page_numbers(outer_indices, self._operand.stored[:-3])
+        return read_pages(self._read, pages, region[-3:]).reshape(region_shape(region))
 
 
 def map_bands(
@@ -97,71 +150,135 @@ def map_bands(
     shape: Shape,
     work: Callable[[Band], T],
     settings: PassSettings,
-    cuts: BandLayout,
+    layout: BandLayout,
     device: Device = HOST,
 ) -> Generator[T, None, None]:
-    """What `work` makes of each band of the shape, in order. Closing the generator stops all reading.
+    """Yield `work(band)` for each band of the shape, in order. Closing the generator stops all reading.
 
     A source that is None is not read. The bands are on the device, wherever their sources are. If the device would
-    flush a denormal in one, `work` is given that band again on the host.
+    flush a denormal in one, `work` is called again with that band on the host.
     """
-    read = [source for source in sources if source]
-    shape = (*shape[:-1], max([shape[-1], *[operand.shape[-1] for operand in operands]]))
-    has_device_arrays = any(source.device_array is not None for source in read)
-    if has_device_arrays:
-        # A CUDA stream is current on one thread only. Another thread could read an array before it is computed.
-        settings = settings._replace(threads=1)
-    feeds, numbers = _feeds(sources, operands, shape, settings.threads, device)
-    in_memory = not [feed for feed in feeds if feed.kept is None]
-    samples = _band_samples(read, cuts)
-    if has_device_arrays and cuts.any_size and device is not HOST:
-        samples *= _LONGER_ON_DEVICES
-    elif in_memory and cuts.any_size and settings.threads > 1:
-        samples = _even_turns(samples, prod(shape), settings.threads)
-    # Picture files are decoded a row at a time, so cutting rows would only decode them twice.
-    whole_rows = cuts.whole_rows or (not in_memory and any(source.header.spec.is_image for source in read))
-    rows = cuts.rows * max(1, -(-_HALO_ROWS * cuts.halo // cuts.rows))
-    regions = cut(shape, samples, rows=rows, whole_rows=whole_rows)
-    if cuts.only_rows is not None:
-        regions = within_rows(regions, cuts.only_rows)
+    used_sources = [source for source in sources if source]
+    channels = max([shape[-1], *[operand.shape[-1] for operand in operands]])
+    shape = (*shape[:-1], channels)
+    has_device_arrays = any(source.device_array is not None for source in used_sources)
+    # A CUDA stream is current on one thread only. Another thread could read an array before it is computed.
+    threads = 1 if has_device_arrays else settings.threads
+    readers, reader_indices = _open_readers(sources, operands, shape, threads, device)
+    all_in_memory = all(reader.in_memory is not None for reader in readers)
 
-    def work_on(region: Region, frame: Region, fed: Sequence[Any]) -> T:
-        arrays: list[Any] = [None if number is None else fed[number] for number in numbers]
+    band_samples = _usual_band_samples(used_sources, layout)
+    if layout.allows_any_size and has_device_arrays and device is not HOST:
+        band_samples *= _DEVICE_BAND_FACTOR
+    elif layout.allows_any_size and all_in_memory and threads > 1:
+        band_samples = _band_samples_for_threads(band_samples, prod(shape), threads)
+    # Image files are decoded a row at a time, so splitting rows would only decode them twice.
+    decodes_rows = not all_in_memory and any(source.header.spec.is_image for source in used_sources)
+    regions = _band_regions(shape, band_samples, layout, whole_rows=layout.whole_rows or decodes_rows)
+
+    process = _BandProcessor(work, readers, reader_indices, shape, layout.halo, device)
+    if threads == 1 or prod(shape) <= band_samples:
+        results = (process(region) for region in regions)
+    else:
+        from imgops.engine.threads import map_while_reading, map_work_sharing
+
+        if all_in_memory and layout.has_small_results and not settings.progress:
+            results = map_work_sharing(process, list(regions), threads)
+        else:
+            with_halos = ((region, add_halo(region, layout.halo, shape)) for region in regions)
+            results = map_while_reading(process, with_halos, readers, threads)
+
+    pixels_done = 0
+    with closing(results):
+        for region, result in results:
+            yield result
+            if settings.progress:
+                pixels_done += prod(region_shape(region))
+                settings.progress(pixels_done / prod(shape[:-1]))
+
+
+class _BandProcessor(Generic[T]):
+    """Reads one band, moves it to the device, and calls a pass's `work` on it. Any thread may call it."""
+
+    def __init__(
+        self,
+        work: Callable[[Band], T],
+        readers: Sequence[BandReader],
+        reader_indices: Sequence[int | None],
+        shape: Shape,
+        halo: int,
+        device: Device,
+    ) -> None:
+        self._work = work
+        self._readers = readers
+        self._reader_indices = reader_indices
+        self._shape = shape
+        self._halo = halo
+        self._device = device
+
+    def __call__(self, region: Region, arrays: Sequence[Array] | None = None) -> tuple[Region, T]:
+        """Return the region and its band's result. `arrays` has each reader's samples, if they are read already."""
+        device = self._device
+        with_halo = add_halo(region, self._halo, self._shape)
+        arrays = arrays or [reader(with_halo) for reader in self._readers]
+        if device is not HOST:
+            arrays = [device.from_host(array) for array in arrays]
+            try:
+                device.require_no_denormals(device.denormal_masks(arrays))
+                return region, self._call_work(region, with_halo, arrays)
+            except DenormalError:
+                arrays = [device.to_host(array) for array in arrays]
+        return region, self._call_work(region, with_halo, arrays)
+
+    def _call_work(self, region: Region, with_halo: Region, arrays: Sequence[Any]) -> T:
+        """Call `work` on a band of the readers' arrays, with borrowed scratch buffers and numpy's warnings off."""
+        inputs = [None if index is None else arrays[index] for index in self._reader_indices]
         try:
             scratch = _spare_scratch.pop()
         except IndexError:
             scratch = Scratch()
+        block = Block(region, inputs, with_halo if self._halo else None, scratch)
         with np.errstate(all="ignore"):
-            result = work(Band(Block(region, arrays, frame if cuts.halo else None, scratch), shape, cuts.halo))
+            result = self._work(Band(block, self._shape, self._halo))
         _spare_scratch.append(scratch)
         return result
 
-    def finish(region: Region, fed: Sequence[Array] | None = None) -> tuple[Region, T]:
-        frame = pad(region, cuts.halo, shape)
-        fed = fed or [feed(frame) for feed in feeds]
-        if device is not HOST:
-            fed = [device.put(array) for array in fed]
-            try:
-                device.require_no_denormals(device.denormal_masks(fed))
-                return region, work_on(region, frame, fed)
-            except DenormalError:
-                fed = [device.get(array) for array in fed]
-        return region, work_on(region, frame, fed)
 
-    if settings.threads == 1 or prod(shape) <= samples:
-        finished = (finish(region) for region in regions)
-    else:
-        from imgops.engine import threads
+def _open_readers(
+    sources: Sequence[Source | None], operands: Sequence[Operand], shape: Shape, threads: int, device: Device
+) -> tuple[list[BandReader], list[int | None]]:
+    """Return the readers for a pass, and the index of each input's reader, or None for an input that is not read.
 
-        if in_memory and cuts.small_results and not settings.progress:
-            finished = threads.shared_out(finish, list(regions), settings.threads)
-        else:
-            framed = ((region, pad(region, cuts.halo, shape)) for region in regions)
-            finished = threads.overlapped(finish, framed, feeds, settings.threads)
-    done = 0
-    with closing(finished):
-        for region, result in finished:
-            yield result
-            if settings.progress:
-                done += prod(region_shape(region))
-                settings.progress(done / prod(shape[:-1]))
+    Inputs that are the same source on the same axes share a reader, so that it is read once.
+    """
+    readers: list[BandReader] = []
+    index_by_key: dict[object, int] = {}
+    reader_indices = []
+    for source, operand in zip(sources, operands, strict=True):
+        key = source, operand.axes
+        if source and key not in index_by_key:
+            index_by_key[key] = len(readers)
+            readers.append(BandReader(source, operand, shape, threads, device))
+        reader_indices.append(index_by_key.get(key))
+    return readers, reader_indices
+
+
+def _usual_band_samples(sources: Sequence[Source], layout: BandLayout) -> int:
+    """Return how many samples of the widest type make up BAND_BYTES, or the larger band that a source asks for."""
+    sample_bytes = max([layout.sample_bytes, *[itemsize(source.header.spec.dtype) for source in sources]])
+    band_bytes = max([BAND_BYTES, *[source.band_bytes for source in sources]])
+    return band_bytes // sample_bytes
+
+
+def _band_samples_for_threads(usual_samples: int, total_samples: int, threads: int) -> int:
+    """Return a band size that gives every thread the same small number of large bands."""
+    bands = threads * ceil_divide(total_samples, _MAX_BAND_GROWTH * usual_samples * threads)
+    with_slack = total_samples // max(bands, 1) * 9 // 8  # because bands end on whole rows or pages
+    return max(with_slack, usual_samples // 2)
+
+
+def _band_regions(shape: Shape, samples: int, layout: BandLayout, whole_rows: bool) -> Iterator[Region]:
+    """Return the regions of a pass's bands, each of about that many samples."""
+    rows = layout.rows * max(1, ceil_divide(_ROWS_PER_HALO_ROW * layout.halo, layout.rows))
+    regions = split_into_regions(shape, samples, rows=rows, whole_rows=whole_rows)
+    return regions if layout.only_rows is None else limit_to_rows(regions, layout.only_rows)

@@ -1,4 +1,9 @@
-"""TODO"""
+"""The interface for measurements: passes that read the inputs to find a statistic, such as their range or their mean.
+
+A measurement turns each block into an accumulator, and the accumulators are merged in order. Code that needs
+statistics is written as a generator that yields measurements and is sent their merged accumulators. So it need not know
+how a pass is run, and a later pass can depend on an earlier one's result.
+"""
 
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, Protocol, Self
@@ -6,45 +11,48 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from imgops.core.arrays import T
-from imgops.core.arrays import numpy_type as numpy_type
 from imgops.core.recipe import Recipe
 from imgops.engine.blocks import Block
 
 
 class Accumulator(Protocol):
-    """A statistic of some blocks. It pickles, and merging in order gives that of them all."""
+    """A statistic of some blocks. It must be picklable."""
 
-    def merge(self, other: Self) -> Self: ...
+    def merge(self, other: Self) -> Self:
+        """Return the statistic of this accumulator's blocks together with the other's, which come after them."""
+        ...
 
 
 class Measurement:
-    """One pass of a measurement. It pickles, so that workers can make it."""
+    """Base class for one pass that measures something. It must be picklable, so that workers can run it."""
 
-    halo = 0
-    reads: tuple[int, ...] | None = None  # the inputs that it needs, if not all
+    halo = 0  # how many more rows and columns each block needs on every side
+    reads: tuple[int, ...] | None = None  # the indices of the inputs that it needs, if not all
     rows: Sequence[tuple[int, int]] | None = None  # the ranges of rows that it needs, if not all
     sample_bytes: float = 8  # what its temporaries take for each sample, which sets the size of a block
-    has_large_accumulators = False  # too large to keep one for each band
-    formula: Any = None  # its Formula, if a device is to be tried on that first
+    has_large_accumulators = False  # they are too large to keep one for each band
+    formula: Any = None  # its Formula, if a device must pass a self-test on that first
 
     def accumulate(self, block: Block, recipe: Recipe[Any]) -> Any:
+        """Return the accumulator of one block."""
         raise NotImplementedError
 
-    def is_settled(self, tally: Any) -> bool:
-        """Whether the rest of the pass could not change what is made of the tally."""
+    def is_settled(self, accumulator: Any) -> bool:
+        """Return whether the pass may stop here, because the remaining blocks could not change the conclusion."""
         return False
 
 
-Passes = Generator[Measurement, Any, T]  # asks for passes, is sent each one's Tally, and returns what they found
+# A generator that yields measurements, is sent each one's merged accumulator, and returns what it concludes.
+Passes = Generator[Measurement, Any, T]
 
 
 def run_passes(passes: Passes[T], make_pass: Callable[[Measurement], Any]) -> T:
-    """Make each pass that a generator asks for, and give what it returns."""
-    tally = None
+    """Run each measurement that the generator yields with `make_pass`, and return the generator's result."""
+    accumulator = None
     with np.errstate(all="ignore"):
         while True:
             try:
-                probe = passes.send(tally)
+                measurement = passes.send(accumulator)
             except StopIteration as end:
                 return end.value
-            tally = make_pass(probe)
+            accumulator = make_pass(measurement)

@@ -1,96 +1,115 @@
-"""Two ways to spread bands over threads. Each gives the results in order, and leaves no thread behind."""
+"""Two ways to map a function over bands on several threads: one for samples in memory, and one for files.
+
+Each yields the results in order, and leaves no thread behind.
+"""
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
 from imgops.core.arrays import Array, Region, T
-from imgops.engine.band_reader import BandReader
+from imgops.engine.lookahead import map_ahead
 
-_MOST_STREAM_THREADS = 8  # each holds a band of every input, and files are seldom read faster
+if TYPE_CHECKING:
+    from imgops.engine.bands import BandReader
+
+_MAX_THREADS_FOR_FILES = 8  # each holds a band of every input, and files are seldom read faster than that
+
+_PendingBand = tuple[Region, list[Future[Array] | Array]]  # a region and each reader's samples, perhaps still to come
 
 
-def shared_out(work: Callable[[Region], T], regions: Sequence[Region], threads: int) -> Generator[T, None, None]:
-    """For samples in memory: each thread, this one too, takes the next region when it is free. Nobody waits."""
-    results = dict[int, T]()
+def map_work_sharing(work: Callable[[Region], T], regions: Sequence[Region], threads: int) -> Generator[T, None, None]:
+    """Compute `work(region)` for all the regions, and then yield the results in order. Use it for samples in memory.
 
-    def keep(index: int) -> None:
+    Each thread, the caller's too, takes another region as soon as it is free, so none waits for another.
+    """
+    results: dict[int, T] = {}
+
+    def compute(index: int) -> None:
         results[index] = work(regions[index])
 
-    with closing(WorkSharingPool(min(threads, max(len(regions), 2)))) as crew:
-        crew.share(keep, range(len(regions)))
+    with closing(WorkSharingPool(min(threads, max(len(regions), 2)))) as pool:
+        pool.run_all(compute, range(len(regions)))
     yield from (results[index] for index in range(len(regions)))
 
 
-def overlapped(
+def map_while_reading(
     work: Callable[[Region, Sequence[Array]], T],
     regions: Iterable[tuple[Region, Region]],
-    feeds: Sequence[BandReader],
+    readers: Sequence["BandReader"],
     threads: int,
 ) -> Generator[T, None, None]:
-    """For files: reading, computing and the caller's use of a result all go on at once. A region has its frame."""
-    threads = min(threads, _MOST_STREAM_THREADS)
-    pending: deque[Future[T]] = deque()
+    """Yield `work(region, arrays)` in order, while later regions are being read and computed. Use it for files.
 
-    def when_read(region: Region, reads: Sequence[Future[Array] | Array]) -> T:
+    `regions` has pairs of a region and the same region with its halo, which is what the readers read.
+    """
+    threads = min(threads, _MAX_THREADS_FOR_FILES)
+
+    def start_reads(read_threads: Sequence[ThreadPoolExecutor | None]) -> Iterator[_PendingBand]:
+        for region, with_halo in regions:
+            reads = [
+                thread.submit(reader, with_halo) if thread else reader(with_halo)
+                for reader, thread in zip(readers, read_threads, strict=True)
+            ]
+            yield region, reads
+
+    def work_when_read(band: _PendingBand) -> T:
+        region, reads = band
         return work(region, [read.result() if isinstance(read, Future) else read for read in reads])
 
     with ExitStack() as pools:
-        # A file has a thread of its own, which keeps its reads in order.
-        readers = [pools.enter_context(ThreadPoolExecutor(1)) if feed.on_own_thread else None for feed in feeds]
-        pool = pools.enter_context(ThreadPoolExecutor(threads, "imgops"))
-        for region, frame in regions:
-            reads = [
-                reader.submit(feed, frame) if reader else feed(frame)
-                for feed, reader in zip(feeds, readers, strict=True)
-            ]
-            pending.append(pool.submit(when_read, region, reads))
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
-# MERGED:
-# Threads that share out work in memory. A crew may be kept, where starting threads would take much of a call.
+        # A file has a single thread of its own, which keeps its reads in order.
+        read_threads = [
+            pools.enter_context(ThreadPoolExecutor(1)) if reader.wants_own_thread else None for reader in readers
+        ]
+        workers = pools.enter_context(ThreadPoolExecutor(threads, "imgops"))
+        yield from map_ahead(work_when_read, start_reads(read_threads), workers, ahead=threads + 1)
 
 
 class WorkSharingPool:
-    """The threads start when they are first needed, and end when the crew is closed or dropped."""
+    """Threads that share a list of tasks with the calling thread.
+
+    They start when they are first needed, and end when the pool is closed or dropped. Keep a pool between calls where
+    starting threads would take much of each call.
+    """
 
     def __init__(self, threads: int) -> None:
-        """`threads` counts the caller's."""
-        self._helpers = threads - 1
-        self._process, self._pool = os.getpid(), ThreadPoolExecutor(self._helpers, "imgops")
+        """Make a pool of that many threads, the caller's included."""
+        self._worker_count = threads - 1
+        self._process_id = os.getpid()
+        self._executor = ThreadPoolExecutor(self._worker_count, "imgops")
 
-    def share(self, work: Callable[[T], None], parts: Iterable[T]) -> None:
-        """Each thread, this one too, takes another part when it is free."""
-        if self._process != os.getpid():  # a forked child has none of the threads
-            self._pool = ThreadPoolExecutor(self._helpers, "imgops")
-            self._process = os.getpid()
-        waiting = deque(parts)
+    def run_all(self, work: Callable[[T], None], tasks: Iterable[T]) -> None:
+        """Call `work` on every task, and wait for the end. Each thread takes another task as soon as it is free."""
+        if self._process_id != os.getpid():  # a forked child has none of the threads
+            self._executor = ThreadPoolExecutor(self._worker_count, "imgops")
+            self._process_id = os.getpid()
+        waiting = deque(tasks)
 
-        def take_turns(take: Callable[[], T]) -> None:
+        def work_until_done(next_task: Callable[[], T]) -> None:
             try:
                 while True:
                     try:
-                        part = take()
+                        task = next_task()
                     except IndexError:
                         return
-                    work(part)
+                    work(task)
             finally:
-                waiting.clear()  # after an error the others stop too
+                waiting.clear()  # after an error the other threads stop too
 
-        # From opposite ends, so that a core meets the samples that it has cached from the call before.
-        helpers = [self._pool.submit(take_turns, waiting.pop) for _ in range(self._helpers)]
+        # The caller and the workers start from opposite ends, so that a core tends to get the samples that it still
+        # has in its cache from the previous call.
+        workers = [self._executor.submit(work_until_done, waiting.pop) for _ in range(self._worker_count)]
         try:
-            take_turns(waiting.popleft)
+            work_until_done(waiting.popleft)
         finally:
-            for helper in helpers:
-                if not helper.cancel():  # one that has not begun is not waited for
-                    helper.result()
+            for worker in workers:
+                if not worker.cancel():  # one that has not begun is not waited for
+                    worker.result()
 
     def close(self) -> None:
-        self._pool.shutdown()
+        """End the threads."""
+        self._executor.shutdown()

@@ -1,4 +1,4 @@
-"""Operands that are in memory already."""
+"""Opens operands that are passed in from Python: arrays, Pillow images, bytes and open files."""
 
 from typing import Any
 
@@ -9,55 +9,64 @@ from imgops.core.dtypes import DTYPES
 from imgops.core.header import Header, ImageSpec
 from imgops.core.options import ReadOptions
 from imgops.core.source import ArraySource, Source
-from imgops.devices import HOST, device_of
+from imgops.devices import HOST, Device, device_of
 from imgops.errors import UsageError
 from imgops.io.formats import open_bytes
 
 
-class _DeviceSource(Source):
-    """An array of another library, in its sample type: bool as 0 and 255, int64 as int32."""
+def memory_source(value: Any, name: str, options: ReadOptions) -> Source:
+    """Return a source for a Python value. An array is a tensor, and bytes or an open file are read as a file is."""
+    if type(value) is np.ndarray:
+        return ArraySource.from_tensor(name, value)
+    if isinstance(value, bytes | bytearray):
+        return open_bytes(bytes(value), name, options)
+    if hasattr(value, "read") and not hasattr(value, "__array__"):
+        return open_bytes(_read_file_object(value, name), name, options)
+    if hasattr(value, "getbands"):  # a Pillow image, recognised without importing Pillow
+        from imgops.io.formats.shared.pillow import open_pillow_image
 
-    def __init__(self, name: str, array: Any, device: Any) -> None:
-        x, xp = device.adopted(array, name), device.xp
-        dtype = device.dtype_of(x)
-        if is_boolean := dtype == "bool":
-            x, dtype = device.astype(x, "uint8") * 255, "uint8"
+        return open_pillow_image(value, name, options)
+    if hasattr(value, "filled"):
+        raise UsageError(f"{name} is a masked array, whose mask would be lost; pass its filled() instead")
+    if (device := device_of(value)) is not HOST:
+        return _DeviceSource(name, value, device)
+
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} is no array, path or Pillow image: {error}") from None
+    return ArraySource.from_tensor(name, array)
+
+
+def _read_file_object(file: Any, name: str) -> bytes:
+    """Return the rest of an open file. Raise a UsageError if it is in text mode or at its end."""
+    data = file.read()
+    if not isinstance(data, bytes):
+        raise UsageError(f"{name} is a file that was opened as text; open it with mode 'rb'")
+    if not data:
+        raise UsageError(f"{name} is a file with nothing left to read; call its seek(0) first")
+    return data
+
+
+class _DeviceSource(Source):
+    """An array of another library, which stays on its device. Booleans become 0 and 255, and int64 becomes int32."""
+
+    def __init__(self, name: str, array: Any, device: Device) -> None:
+        array = device.accept_array(array, name)
+        dtype = device.dtype_of(array)
+        is_boolean = dtype == "bool"
+        if is_boolean:
+            dtype = "uint8"
+            array = device.astype(array, dtype) * 255
         elif dtype == "int64":
-            if 0 not in x.shape:
-                require_int32(device.number(xp.min(x)), device.number(xp.max(x)), name)
-            x, dtype = device.astype(x, "int32"), "int32"
+            if 0 not in array.shape:
+                require_int32(device.number(device.xp.min(array)), device.number(device.xp.max(array)), name)
+            dtype = "int32"
+            array = device.astype(array, dtype)
         elif dtype not in DTYPES:
             raise unsupported_dtype(name, f"{dtype} samples")
-        self.header, self.device_array = (
-            Header(name, ImageSpec(tuple(x.shape), dtype, is_image=False, boolean=is_boolean)),
-            x,
-        )
+        self.header = Header(name, ImageSpec(tuple(array.shape), dtype, is_image=False, boolean=is_boolean))
+        self.device_array = array
 
     def reader(self, threads: int = 1) -> Reader:
-        return lambda region: device_of(self.device_array).get(self.device_array[(*region, ...)])
-
-
-def memory_source(value: Any, name: str, options: ReadOptions) -> Source:
-    """An array as a tensor, or a Pillow image or a file's bytes as a picture."""
-    if type(value) is not np.ndarray:
-        if isinstance(value, bytes | bytearray):
-            return open_bytes(bytes(value), name, options)
-        if hasattr(value, "read") and not hasattr(value, "__array__"):
-            if not isinstance(data := value.read(), bytes):
-                raise UsageError(f"{name} is a file that was opened as text; open it with mode 'rb'")
-            if not data:
-                raise UsageError(f"{name} is a file with nothing left to read; call its seek(0) first")
-            return open_bytes(data, name, options)
-        if hasattr(value, "getbands"):
-            from imgops.io.formats.shared.pillow import image_source
-
-            return image_source(value, name, options)
-        if hasattr(value, "filled"):
-            raise UsageError(f"{name} is a masked array, whose mask would be lost; pass its filled() instead")
-        if (device := device_of(value)) is not HOST:
-            return _DeviceSource(name, value, device)
-        try:
-            value = np.asarray(value)
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"{name} is no array, path or Pillow image: {error}") from None
-    return ArraySource.of_tensor(name, value)
+        return lambda region: device_of(self.device_array).to_host(self.device_array[(*region, ...)])

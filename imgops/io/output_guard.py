@@ -1,4 +1,4 @@
-"""Guards the places that will be written: no two results in one, no input replaced, nothing replaced unasked."""
+"""Checks outputs' paths before anything is written: no two results share one, and no input is replaced."""
 
 import os
 import stat
@@ -10,21 +10,25 @@ from typing import NamedTuple
 
 from imgops.core.inputs import InputFile
 from imgops.errors import WriteError
-from imgops.io.publish import STANDARD_STREAM, Identity, Output, identity, old_sidecars
+from imgops.io.publish import STANDARD_STREAM, FileIdentity, Output, file_identity, find_old_sidecars
 
 
 class Destination(NamedTuple):
-    """Where an output's name leads."""
+    """Where an output's name leads once links are followed."""
 
-    name: str
+    name: str  # as it is shown in messages
     path: str
-    mode: int | None = None  # of what is there
+    mode: int | None = None  # the `st_mode` of what is there, or None if nothing is
 
 
-def locate(name: str, path: str) -> Destination:
-    """`path` is the name with its folder resolved. A link is written through, as other tools do."""
+def resolve_destination(name: str, path: str) -> Destination:
+    """Return where an output would be written. `path` is its name with the folder already resolved.
+
+    If the output is a symbolic link, its target is written, as other tools do.
+    """
     try:
-        if stat.S_ISLNK(mode := os.lstat(path).st_mode):
+        mode = os.lstat(path).st_mode
+        if stat.S_ISLNK(mode):
             path = os.path.realpath(path)
             mode = os.stat(path).st_mode
     except FileNotFoundError:
@@ -34,41 +38,34 @@ def locate(name: str, path: str) -> Destination:
     return Destination(name, path, mode)
 
 
-def _key(path: str) -> str:
-    """The form in which the file system compares names."""
+def _comparable_path(path: str) -> str:
+    """Return a path as the platform's file system compares it, ignoring case and Unicode form on macOS and Windows."""
     return unicodedata.normalize("NFC", path).casefold() if sys.platform in ("darwin", "win32") else path
 
 
 class OutputGuard:
+    """Keeps track of the paths that one run will write, and refuses those that it must not."""
+
     def __init__(self, inputs: Callable[[], Iterable[InputFile]]) -> None:
-        self._inputs = inputs
-        self._owners: dict[str, str] = {}
-
-    @cached_property
-    def _input_names(self) -> dict[Identity | None, str]:
-        """Needed only if an output exists."""
-        names: dict[Identity | None, str] = {}
-        for each in self._inputs():
-            if each.name == STANDARD_STREAM:  # it may have been redirected from a file
-                status = os.fstat(0)
-                names[status.st_dev, status.st_ino] = each.name
-            elif found := identity(each.path):
-                names[found] = each.name
-        return names
-
-    def input_at(self, path: str) -> str | None:
-        return self._input_names.get(identity(path))
+        """Make the guard. `inputs` lists the run's input files, and is called only once an output is found to exist."""
+        self._list_inputs = inputs
+        self._owners: dict[str, str] = {}  # for each claimed path, the name of what will be written there
 
     def claim(self, name: str, owner: str) -> Output:
-        """Reserve a path for one result. `replace` says whether a file is there; whether it may go is not judged."""
+        """Resolve an output's name, and reserve its path as `claim_destination` does."""
         if name == STANDARD_STREAM:
             return Output(name, name)
-        folder, base = os.path.split(name)
-        return self.claim_place(locate(name, os.path.join(os.path.realpath(folder), base)), owner)
+        folder, base_name = os.path.split(name)
+        destination = resolve_destination(name, os.path.join(os.path.realpath(folder), base_name))
+        return self.claim_destination(destination, owner)
 
-    def claim_place(self, place: Destination, owner: str) -> Output:
-        name, path, mode = place
-        key = _key(path)
+    def claim_destination(self, destination: Destination, owner: str) -> Output:
+        """Reserve a path for one result, which messages call `owner`. Raise a WriteError if it must not be written.
+
+        The output's `replace` is true if a file is there. The caller must decide whether the user allows replacing it.
+        """
+        name, path, mode = destination
+        key = _comparable_path(path)
         if key in self._owners:
             raise WriteError(
                 f"{name}: both {self._owners[key]} and {owner} would be written here; rename one, or run them apart"
@@ -76,15 +73,36 @@ class OutputGuard:
         self._owners[key] = owner
         if mode is None:
             return Output(name, path)
-        if clash := self.input_at(path):
-            also = "" if clash == name else f" ({clash})"
-            raise WriteError(f"{name}: is an input{also}, and imgops never replaces one; choose another output")
+
+        if input_name := self.input_name_at(path):
+            alias = "" if input_name == name else f" ({input_name})"
+            raise WriteError(f"{name}: is an input{alias}, and imgops never replaces one; choose another output")
         if not stat.S_ISREG(mode):
             raise WriteError(f"{name}: is no regular file; choose another output, or -o - for standard output")
         output = Output(name, path, replace=True)
-        if sidecar := next(filter(None, map(self.input_at, old_sidecars(output))), None):
-            raise WriteError(f"{name}: replacing it would remove {sidecar}, which is an input; choose another output")
+        for sidecar_path in find_old_sidecars(output):
+            if sidecar := self.input_name_at(sidecar_path):
+                raise WriteError(
+                    f"{name}: replacing it would remove {sidecar}, which is an input; choose another output"
+                )
         return output
 
-    def has(self, path: str) -> bool:
-        return _key(path) in self._owners
+    def is_claimed(self, path: str) -> bool:
+        """Return whether this resolved path has been reserved for a result."""
+        return _comparable_path(path) in self._owners
+
+    def input_name_at(self, path: str) -> str | None:
+        """Return the name of the input that is the same file as this path, if there is one."""
+        return self._input_names.get(file_identity(path))
+
+    @cached_property
+    def _input_names(self) -> dict[FileIdentity | None, str]:
+        """The name of each input that exists, by its identity."""
+        names: dict[FileIdentity | None, str] = {}
+        for file in self._list_inputs():
+            if file.name == STANDARD_STREAM:  # it may have been redirected from a file
+                status = os.fstat(0)
+                names[status.st_dev, status.st_ino] = file.name
+            elif identity := file_identity(file.path):
+                names[identity] = file.name
+        return names

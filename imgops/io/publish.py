@@ -1,114 +1,198 @@
-"""Outputs appear whole or not at all: they are written to a temporary file and then published."""
+"""Writes outputs so that they appear whole or not at all.
+
+`open_output` gives a temporary file, and publishes it under the output's name only once it is complete. It does so by a
+hard link, which fails if the name is taken, so that a file which appeared meanwhile is never replaced unasked. On Linux
+the temporary file has no name until then, so that not even SIGKILL leaves it behind.
+"""
 
 import errno
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from imgops.errors import WriteError
 
-STANDARD_STREAM = "-"
-_CHUNK = 1 << 20
-_NAMELESS = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
-_KEEP_SIZE = 1
+STANDARD_STREAM = "-"  # the name of standard input or output
+
+_CHUNK_BYTES = 1 << 20  # files are copied and compared in pieces of this size
+_MIN_RESERVED_BYTES = 1 << 20  # no space is reserved for smaller files
+_FALLOC_FL_KEEP_SIZE = 1
+_HAS_NAMELESS_FILES = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
 _SIDECAR_ENDINGS = (".ovr", ".OVR", ".msk", ".MSK", ".msk.ovr", ".aux.xml")
-_temporaries: dict[str, BinaryIO] = {}  # the files being written that have a name
+
+_named_temporaries: dict[str, BinaryIO] = {}  # the temporary files being written that have a name, by path
+
+FileIdentity = tuple[int, int] | str  # the device and inode, or the real path where there are no inodes
 
 
 class Output(NamedTuple):
-    name: str  # as it is shown
+    """Where a result is to be written."""
+
+    name: str  # as it is shown in messages
     path: str  # absolute, or STANDARD_STREAM
-    replace: bool = False  # a file that is there may be replaced
+    replace: bool = False  # an existing file may be replaced
 
 
 class ExistsError(WriteError):
-    """Another file is in the output's place."""
+    """A file already exists at the output's path."""
 
 
 def exists_error(name: str, resumable: bool = False) -> ExistsError:
+    """Return the error for an output that exists. If the run is `resumable`, it also suggests --skip-existing."""
     other_way = ", or --skip-existing to keep it" if resumable else ""
     return ExistsError(f"{name}: exists already; use -f/--overwrite to replace it{other_way}")
 
 
-def nearest_folder(path: str) -> str:
-    """The output's folder is made only when there is something to put in it."""
-    folder = os.path.dirname(path)
-    while not os.path.lexists(folder) and folder != os.path.dirname(folder):  # on Windows the drive may be missing
-        folder = os.path.dirname(folder)
-    return folder
+@contextmanager
+def open_output(output: Output, least_size: int = 0, *, sync: bool = False) -> Iterator[BinaryIO]:
+    """Yield a temporary file to write, seek in and read back. It becomes the output if the block raises no error.
+
+    `least_size` is a lower bound of its size. With `sync` it is on the disk before it is published, so that not even a
+    power cut leaves half of it.
+    """
+    try:
+        with _open_standard_output() if output.path == STANDARD_STREAM else _open_file_output(output, sync) as file:
+            if isinstance(file.name, int):  # libraries expect a file's name to be text
+                file.raw.name = output.name  # type: ignore[attr-defined]
+            # Before a file replaces another, ext4 flushes it against power cuts, but not if its space was reserved.
+            if least_size >= _MIN_RESERVED_BYTES and not os.path.lexists(output.path):
+                _reserve_space(file, least_size)
+            yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        advice = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "choose another output"
+        raise WriteError(f"{output.name}: cannot be written: {error.strerror or error}; {advice}") from None
 
 
-def _make_folders(existing: str, wanted: str) -> None:
-    """Unlike `os.makedirs`, at any depth."""
-    for name in os.path.relpath(wanted, existing).split(os.sep):
-        existing = os.path.join(existing, name)
+@contextmanager
+def _open_standard_output() -> Iterator[BinaryIO]:
+    """Yield a temporary file, and copy it to standard output if the block raises no error."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        while unwritten := memoryview(file.read(_CHUNK_BYTES)):
+            while unwritten:  # an unbuffered pipe may take only a part
+                written = sys.stdout.buffer.write(unwritten)
+                unwritten = unwritten[written:]
+        sys.stdout.buffer.flush()
+
+
+@contextmanager
+def _open_file_output(output: Output, sync: bool) -> Iterator[BinaryIO]:
+    """Yield a temporary file on the output's file system, and publish it if the block raises no error."""
+    # The output's own folder is made only when there is something to put in it.
+    folder = nearest_existing_folder(output.path)
+    file, temporary_path = _create_temporary(folder)
+    try:
+        yield file
+
+        file.flush()
+        if sync:
+            os.fsync(file.fileno())
+        if temporary_path is not None:
+            os.close(os.dup(file.fileno()))  # a network file system reports a full disk only on closing
+        if folder != os.path.dirname(output.path):
+            _make_folders(folder, os.path.dirname(output.path))
+
         with suppress(FileExistsError):
-            os.mkdir(existing)
+            _link(file, temporary_path, output.path)
+            return
+
+        if not output.replace:
+            # A job that is redone after its worker died may find its own result.
+            if not has_same_content(file, output.path):
+                raise exists_error(output.name)
+            return
+
+        if temporary_path is None:  # only a file that has a name can replace another
+            temporary_path = _random_hidden_path(folder)
+            _named_temporaries[temporary_path] = file
+            _link(file, None, temporary_path)
+        file.close()
+        _replace_output(temporary_path, output)
+    finally:
+        with suppress(OSError):
+            file.close()
+        if temporary_path is not None:
+            with suppress(FileNotFoundError):
+                os.remove(temporary_path)
+            del _named_temporaries[temporary_path]
 
 
-def _hidden_name(folder: str) -> str:
+def _create_temporary(folder: str) -> tuple[BinaryIO, str | None]:
+    """Create a temporary file in a folder. Return it and its path, which is None if it could be made without one."""
+    if _HAS_NAMELESS_FILES:
+        with suppress(OSError):  # not every file system supports them
+            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b"), None
+    path = _random_hidden_path(folder)
+    _named_temporaries[path] = open(path, "x+b")  # noqa: SIM115 - `_open_file_output` closes it
+    return _named_temporaries[path], path
+
+
+def _random_hidden_path(folder: str) -> str:
+    """Return a new path for a hidden temporary file in a folder."""
     return os.path.join(folder, f".imgops-{os.urandom(8).hex()}.tmp")
 
 
 def discard_temporaries() -> None:
-    """For a process that is about to end without unwinding."""
-    for path, file in list(_temporaries.items()):
-        with suppress(OSError, ValueError):  # Windows removes no file that is open
+    """Remove the temporary files that are being written, in a process that is about to exit without cleaning up."""
+    for path, file in list(_named_temporaries.items()):
+        with suppress(OSError, ValueError):  # Windows cannot remove an open file
             os.close(file.fileno())
         with suppress(OSError):
             os.remove(path)
 
 
-def _temporary(folder: str) -> tuple[BinaryIO, str | None]:
-    """An open file, and its path. On Linux it has none, so that not even SIGKILL leaves it behind."""
-    if _NAMELESS:
-        with suppress(OSError):  # not every file system has them
-            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b"), None
-    path = _hidden_name(folder)
-    _temporaries[path] = open(path, "x+b")  # noqa: SIM115 - _into_file closes it
-    return _temporaries[path], path
+def _reserve_space(file: BinaryIO, size: int) -> None:
+    """Reserve disk space for a file on Linux, without changing its size.
+
+    ext4 writes into reserved space with a fifth less work: 0.73 ms in place of 0.90 for 3 MB. Where a file system
+    cannot reserve, this does nothing, whereas `os.posix_fallocate` would write every block.
+    """
+    if sys.platform == "linux":
+        _load_fallocate()(file.fileno(), _FALLOC_FL_KEEP_SIZE, 0, size)
 
 
-def _link(file: BinaryIO, temporary: str | None, path: str) -> None:
-    """Give the file a further name, unless that is taken."""
-    if temporary is None:
+@cache
+def _load_fallocate() -> Callable[[int, int, int, int], int]:
+    """Return the C library's `fallocate(descriptor, mode, offset, length)`."""
+    import ctypes
+
+    fallocate = ctypes.CDLL(None).fallocate
+    fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long
+    return fallocate
+
+
+def _link(file: BinaryIO, temporary_path: str | None, path: str) -> None:
+    """Make a temporary file appear at `path`. Raise FileExistsError if something is there."""
+    if temporary_path is None:
         # With a folder descriptor, which an absolute path ignores, Python calls linkat and follows the link.
         os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
         return
     try:
-        os.link(temporary, path)
+        os.link(temporary_path, path)
     except OSError:  # FAT and many network file systems have no links
         if os.path.lexists(path):
             raise FileExistsError(errno.EEXIST, "File exists") from None
         file.close()
-        os.rename(temporary, path)
+        os.rename(temporary_path, path)
 
 
-def same_content(file: BinaryIO, path: str) -> bool:
-    """Return whether the file at this path has the same bytes as an open one."""
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as other:
-        file.seek(0)
-        while (chunk := file.read(_CHUNK)) == other.read(_CHUNK):
-            if not chunk:
-                return True
-    return False
+def _replace_output(temporary_path: str, output: Output) -> None:
+    """Replace an existing output with a temporary file, keeping its permissions, and remove its old sidecars."""
+    with suppress(OSError):
+        os.chmod(temporary_path, stat.S_IMODE(os.stat(output.path).st_mode))
+    os.replace(temporary_path, output.path)
 
-
-def old_sidecars(output: Output) -> list[str]:
-    """Return the files that describe the samples now in an output's place: GDAL's overviews, mask and statistics."""
-    names = dict.fromkeys([output.path, os.path.abspath(output.name)])  # they differ where it is a link
-    return [name + ending for name in names for ending in _SIDECAR_ENDINGS if os.access(name + ending, os.F_OK)]
-
-
-def _remove_old_sidecars(output: Output) -> None:
-    """Remove them as GDAL does, which would otherwise show the old file when zoomed out."""
-    for path in old_sidecars(output):
+    # GDAL removes them too. It would otherwise show the old file's overviews when zoomed out.
+    for path in find_old_sidecars(output):
         try:
             with suppress(FileNotFoundError):  # it was found under two names
                 os.remove(path)
@@ -119,106 +203,43 @@ def _remove_old_sidecars(output: Output) -> None:
             ) from None
 
 
-@contextmanager
-def _into_file(output: Output, sync: bool) -> Iterator[BinaryIO]:
-    folder = nearest_folder(output.path)
-    file, temporary = _temporary(folder)
-    try:
-        yield file
-        file.flush()
-        if sync:
-            os.fsync(file.fileno())
-        if temporary is not None:
-            os.close(os.dup(file.fileno()))  # a network file system reports a full disk only on closing
-        if folder != os.path.dirname(output.path):
-            _make_folders(folder, os.path.dirname(output.path))
+def find_old_sidecars(output: Output) -> list[str]:
+    """Return the paths of GDAL's overviews, mask and statistics for the file that an output will replace."""
+    paths = dict.fromkeys([output.path, os.path.abspath(output.name)])  # they differ if the output is a link
+    return [path + ending for path in paths for ending in _SIDECAR_ENDINGS if os.access(path + ending, os.F_OK)]
+
+
+def nearest_existing_folder(path: str) -> str:
+    """Return the innermost folder above this path that exists."""
+    folder = os.path.dirname(path)
+    while not os.path.lexists(folder) and folder != os.path.dirname(folder):  # on Windows the drive may be missing
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _make_folders(existing: str, wanted: str) -> None:
+    """Make every folder from `existing` down to `wanted`. Unlike the recursive `os.makedirs`, it works at any depth."""
+    folder = existing
+    for name in os.path.relpath(wanted, existing).split(os.sep):
+        folder = os.path.join(folder, name)
         with suppress(FileExistsError):
-            _link(file, temporary, output.path)
-            return
-        if not output.replace:
-            # A job that is redone after its worker died may find its own result.
-            if not same_content(file, output.path):
-                raise exists_error(output.name)
-            return
-        if temporary is None:
-            temporary = _hidden_name(folder)
-            _temporaries[temporary] = file
-            _link(file, None, temporary)
-        file.close()
-        with suppress(OSError):
-            os.chmod(temporary, stat.S_IMODE(os.stat(output.path).st_mode))
-        os.replace(temporary, output.path)
-        _remove_old_sidecars(output)
-    finally:
-        with suppress(OSError):
-            file.close()
-        if temporary is not None:
-            with suppress(FileNotFoundError):
-                os.remove(temporary)
-            del _temporaries[temporary]
+            os.mkdir(folder)
 
 
-@contextmanager
-def _into_standard_output() -> Iterator[BinaryIO]:
-    import tempfile
-
-    with tempfile.TemporaryFile() as file:
-        yield file
+def has_same_content(file: BinaryIO, path: str) -> bool:
+    """Return whether the file at this path has the same bytes as an open one."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as other:
         file.seek(0)
-        while chunk := memoryview(file.read(_CHUNK)):
-            while chunk:  # an unbuffered pipe may take only a part
-                chunk = chunk[sys.stdout.buffer.write(chunk) :]
-        sys.stdout.buffer.flush()
+        while (chunk := file.read(_CHUNK_BYTES)) == other.read(_CHUNK_BYTES):
+            if not chunk:
+                return True
+    return False
 
 
-@cache
-def _fallocate() -> Any:
-    import ctypes
-
-    function = ctypes.CDLL(None).fallocate
-    function.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long
-    return function
-
-
-def _reserve(file: BinaryIO, size: int) -> None:
-    """ext4 writes into reserved space with a fifth less work: 0.73 ms in place of 0.90 for 3 MB.
-
-    Where a file system cannot reserve, this does nothing, whereas `os.posix_fallocate` would write every block.
-    """
-    if sys.platform == "linux":
-        _fallocate()(file.fileno(), _KEEP_SIZE, 0, size)
-
-
-@contextmanager
-def publishing(output: Output, least_size: int = 0, *, sync: bool = False) -> Iterator[BinaryIO]:
-    """A file to write, seek in and read back. It becomes the output if the block ends without an error.
-
-    With `sync` it is on the disk by then, so that not even a power cut leaves half of it.
-    """
-    try:
-        with _into_standard_output() if output.path == STANDARD_STREAM else _into_file(output, sync) as file:
-            if isinstance(file.name, int):  # libraries take a file's name for text
-                file.raw.name = output.name  # type: ignore[attr-defined]
-            # Before a file replaces another, ext4 flushes it against power cuts, unless its space was reserved.
-            if least_size >= _CHUNK and not os.path.lexists(output.path):
-                _reserve(file, least_size)
-            yield file
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        advice = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "choose another output"
-        raise WriteError(f"{output.name}: cannot be written: {error.strerror or error}; {advice}") from None
-
-
-# MERGED:
-# Whether two paths lead to the same file or folder.
-
-
-Identity = tuple[int, int] | str
-
-
-def identity(path: str) -> Identity | None:
-    """The device and inode, which no path or link can disguise; None if nothing is there."""
+def file_identity(path: str) -> FileIdentity | None:
+    """Return a value that is equal for all paths and links to the same file or folder, or None if nothing is there."""
     try:
         status = os.stat(path)
     except OSError:

@@ -1,4 +1,8 @@
-"""Exact fractions of integer values. They have a float value's operators, so one formula serves for both."""
+"""Exact fractions of integer values, so that a formula can scale and divide and still round only once, at the end.
+
+`Exact` has the operators of a float `Value`, so one piece of code can write a formula for either. `storing` turns an
+`Exact` into output samples.
+"""
 
 import operator
 from collections.abc import Callable
@@ -6,97 +10,123 @@ from fractions import Fraction
 from math import lcm
 from typing import Any, TypeAlias, TypeVar
 
-from imgops.kernels.expression import Constant, Value, constant, where
+from imgops.kernels.expression import ChannelNumbers, Value, constant, where
 
-Fractions = tuple[Any, ...]  # one, or one for each channel
-Term: TypeAlias = "Exact | Constant"
+ChannelFractions = tuple[Any, ...]  # one fraction, or one for each channel
+ExactLike: TypeAlias = "Exact | ChannelNumbers"
 
 
-def each(function: Callable[..., Any], *constants: Constant) -> Fractions:
-    """The function of some constants, channel by channel."""
-    columns = [given if isinstance(given, tuple) else (given,) for given in constants]
+def map_channels(function: Callable[..., Any], *constants: ChannelNumbers) -> ChannelFractions:
+    """Apply a function to some constants, channel by channel. A single number counts for every channel."""
+    columns = [numbers if isinstance(numbers, tuple) else (numbers,) for numbers in constants]
     channels = max(map(len, columns))
-    return tuple(map(function, *(column * (channels // len(column)) for column in columns)))
+    broadcast = (column * (channels // len(column)) for column in columns)
+    return tuple(map(function, *broadcast))
 
 
 class Exact:
-    """whole × slope / divisor + intercept. Constants fold into the slope and the intercept, and cost no step.
+    """The rational number `integer × slope / divisor + intercept`, for every sample.
 
-    Once it has a divisor, it meets only constants.
+    `integer` and `divisor` are integer values. `slope` and `intercept` are constant fractions, so adding a constant or
+    multiplying by one costs no step. Once it has a divisor, it can be combined only with constants.
     """
 
     def __init__(
-        self, whole: Value, slope: Fractions = (1,), intercept: Fractions = (0,), divisor: Value | None = None
+        self,
+        integer: Value,
+        slope: ChannelFractions = (1,),
+        intercept: ChannelFractions = (0,),
+        divisor: Value | None = None,
     ) -> None:
-        self.whole, self.slope, self.intercept, self.divisor = whole, slope, intercept, divisor
+        self.integer = integer
+        self.slope = slope
+        self.intercept = intercept
+        self.divisor = divisor
 
     @property
-    def denominator(self) -> Fractions:
-        """The constant by which `numerator` is to be divided, besides any divisor."""
-        return each(lambda slope, intercept: lcm(slope.denominator, intercept.denominator), self.slope, self.intercept)
+    def denominator(self) -> ChannelFractions:
+        """The least common denominator of the slope and the intercept. It does not include the divisor."""
+        return map_channels(lambda x, y: lcm(x.denominator, y.denominator), self.slope, self.intercept)
 
-    def numerator(self, denominator: Fractions) -> Value:
-        """The value, times a multiple of its denominator and times any divisor."""
-        factor, bias = each(operator.mul, self.slope, denominator), each(operator.mul, self.intercept, denominator)
+    def numerator(self, denominator: ChannelFractions) -> Value:
+        """Return the integer `self × denominator × divisor`. `denominator` is a multiple of this number's own."""
+        factor = map_channels(operator.mul, self.slope, denominator)
+        bias = map_channels(operator.mul, self.intercept, denominator)
         if self.divisor is not None:
-            return self.whole * factor + (self.divisor * bias if any(bias) else 0)
-        return self.whole * factor + bias if any(factor) else constant(bias)
+            return self.integer * factor + (self.divisor * bias if any(bias) else 0)
+        return self.integer * factor + bias if any(factor) else constant(bias)
 
-    def _combined(self, function: Callable[..., Value], *others: Term) -> "Exact":
-        """A function that scales as its operands do, taken of numerators over one denominator."""
-        terms = [self, *map(_exact, others)]
+    def _apply_to_numerators(self, function: Callable[..., Value], *others: ExactLike) -> "Exact":
+        """Bring this number and the others to a common denominator, and apply the function to their numerators.
+
+        The function's result must scale as its operands do, as that of a sum or a maximum does.
+        """
+        terms = [self, *map(_as_exact, others)]
         assert all(term.divisor is None for term in terms)
-        common = each(lcm, *(term.denominator for term in terms))
-        return Exact(function(*(term.numerator(common) for term in terms)), each(Fraction, 1, common))
+        common = map_channels(lcm, *(term.denominator for term in terms))
+        numerator = function(*(term.numerator(common) for term in terms))
+        return Exact(numerator, slope=map_channels(Fraction, 1, common))
 
-    def _as_product(self) -> tuple[Value, Fractions]:
-        """A whole value, and the constant that it is multiplied by."""
-        plain = self._combined(lambda x: x) if any(self.intercept) else self
-        return plain.whole, plain.slope
+    def _as_single_fraction(self) -> "Exact":
+        """Return the same number as an integer over its denominator, so with a positive slope and no intercept."""
+        return self._apply_to_numerators(lambda numerator: numerator)
 
-    def __add__(self, other: Term) -> "Exact":
+    def _without_intercept(self) -> "Exact":
+        """Return the same number with an intercept of 0."""
+        return self._as_single_fraction() if any(self.intercept) else self
+
+    def __add__(self, other: ExactLike) -> "Exact":
         if isinstance(other, Exact):
-            return self._combined(operator.add, other)
-        return Exact(self.whole, self.slope, each(operator.add, self.intercept, other), self.divisor)
+            return self._apply_to_numerators(operator.add, other)
+        return Exact(self.integer, self.slope, map_channels(operator.add, self.intercept, other), self.divisor)
 
-    def __sub__(self, other: Term) -> "Exact":
-        return self._combined(operator.sub, other) if isinstance(other, Exact) else self + each(operator.neg, other)
-
-    def __mul__(self, other: Term) -> "Exact":
+    def __sub__(self, other: ExactLike) -> "Exact":
         if isinstance(other, Exact):
-            (x, first), (y, second) = self._as_product(), other._as_product()
-            return Exact(x * y, each(operator.mul, first, second))
-        slope, intercept = each(operator.mul, self.slope, other), each(operator.mul, self.intercept, other)
-        return Exact(self.whole, slope, intercept, self.divisor)
+            return self._apply_to_numerators(operator.sub, other)
+        return self + map_channels(operator.neg, other)
 
-    def __truediv__(self, other: Term) -> "Exact":
-        if not isinstance(other, Exact) and all(each(bool, other)):
-            return self * each(Fraction, 1, other)
-        (x, first), (y, second) = self._as_product(), _exact(other)._combined(lambda x: x)._as_product()
-        return Exact(x, each(Fraction, first, second), divisor=y)
+    def __mul__(self, other: ExactLike) -> "Exact":
+        if isinstance(other, Exact):
+            x, y = self._without_intercept(), other._without_intercept()
+            return Exact(x.integer * y.integer, map_channels(operator.mul, x.slope, y.slope))
+        slope = map_channels(operator.mul, self.slope, other)
+        intercept = map_channels(operator.mul, self.intercept, other)
+        return Exact(self.integer, slope, intercept, self.divisor)
+
+    def __truediv__(self, other: ExactLike) -> "Exact":
+        if not isinstance(other, Exact) and all(map_channels(bool, other)):  # a constant that is 0 in no channel
+            return self * map_channels(Fraction, 1, other)
+        x, y = self._without_intercept(), _as_exact(other)._as_single_fraction()
+        return Exact(x.integer, map_channels(Fraction, x.slope, y.slope), divisor=y.integer)
 
     def __abs__(self) -> "Exact":
-        return self._combined(abs)
+        return self._apply_to_numerators(abs)
 
-    def __gt__(self, other: Term) -> Value:
-        return (self - other)._combined(lambda x: x).whole > 0
+    def __gt__(self, other: ExactLike) -> Value:
+        return (self - other)._as_single_fraction().integer > 0
 
-    def maximum(self, other: Term) -> "Exact":
-        return self._combined(Value.maximum, other)
+    def maximum(self, other: ExactLike) -> "Exact":
+        """Return the larger of the two numbers for each sample."""
+        return self._apply_to_numerators(Value.maximum, other)
 
-    def minimum(self, other: Term) -> "Exact":
-        return self._combined(Value.minimum, other)
+    def minimum(self, other: ExactLike) -> "Exact":
+        """Return the smaller of the two numbers for each sample."""
+        return self._apply_to_numerators(Value.minimum, other)
 
-    def clip(self, low: Term, high: Term) -> "Exact":
-        return self._combined(Value.clip, low, high)
+    def clip(self, low: ExactLike, high: ExactLike) -> "Exact":
+        """Return the same as `maximum(low).minimum(high)`."""
+        return self._apply_to_numerators(Value.clip, low, high)
 
-    def where(self, condition: Value, otherwise: Term) -> "Exact":
-        """This value where the condition holds."""
-        return self._combined(lambda x, y: where(condition, x, y), otherwise)
-
-
-def _exact(term: Term) -> Exact:
-    return term if isinstance(term, Exact) else Exact(constant(0), (0,), each(Fraction, term))
+    def where(self, condition: Value, otherwise: ExactLike) -> "Exact":
+        """Return this number where the condition holds, and `otherwise` elsewhere."""
+        return self._apply_to_numerators(lambda x, y: where(condition, x, y), otherwise)
 
 
-Real = TypeVar("Real", Exact, Value)  # what a formula is written in: exact fractions, or floats
+def _as_exact(term: ExactLike) -> Exact:
+    """Return a constant as an `Exact` that has only an intercept. An `Exact` is returned as it is."""
+    if isinstance(term, Exact):
+        return term
+    return Exact(constant(0), slope=(0,), intercept=map_channels(Fraction, term))
+
+
+ExactOrFloat = TypeVar("ExactOrFloat", Exact, Value)  # for code that writes a formula in either

@@ -1,54 +1,67 @@
-"""Rounds a float64 value to float32 by steps in float32, where that gives the same bits.
+"""Rewrites float64 steps as faster float32 ones, where the result has the same bits once it is rounded to float32.
 
-One IEEE operation on float32 operands rounds alike whether or not it goes through float64, which has more than twice
-the digits. And it makes no difference whether a value is rounded before or after it is chosen.
+Two facts allow that. One IEEE operation on float32 operands rounds the same whether or not it goes through float64,
+which has more than twice the digits. And it makes no difference whether a value is rounded before or after it is
+selected, as by `where` or `maximum`.
 """
 
 import struct
+from collections.abc import Sequence
 
 from imgops.kernels.expression import Value
 
-_DEPTH = 8  # how far back it looks, which bounds the recursion
-_ONE_ROUNDING = ("add", "subtract", "multiply", "divide", "sqrt")
-_CHOOSING = ("where", "maximum", "minimum", "clip", "abs", "negative", "spread")
+_MAX_DEPTH = 8  # how many steps back a rewrite looks, which bounds the recursion
+_OPS_THAT_ROUND_ONCE = ("add", "subtract", "multiply", "divide", "sqrt")
+_OPS_THAT_SELECT = ("where", "maximum", "minimum", "clip", "abs", "negative", "broadcast")
 
 
-def _redone(x: Value, args: list[Value]) -> Value:
-    return Value(x.op, args, "float32", None, x.channels, x.detail)
+def as_float32(value: Value, depth: int = _MAX_DEPTH) -> Value:
+    """Return the same samples as `value.astype("float32")`, with as many of the last steps in float32 as possible."""
+    if lossless := _lossless_float32(value, depth):
+        return lossless
+    if value.is_float and value.op in _OPS_THAT_SELECT and depth:
+        args = [arg if arg.dtype == "bool" else as_float32(arg, depth - 1) for arg in value.args]
+        return _same_step_in_float32(value, args)
+    if value.is_float and value.op in _OPS_THAT_ROUND_ONCE and (operands := _all_lossless(value.args, depth)):
+        return _same_step_in_float32(value, operands)
+    return value.astype("float32")
 
 
-def _is_float32(number: float) -> bool:
-    return abs(number) < 1e38 and struct.unpack("f", struct.pack("f", number))[0] == number
+def narrow_if_lossless(values: list[Value]) -> list[Value]:
+    """Return all the values in float32 if that changes none of them, and else as they are. They compare the same."""
+    return _all_lossless(values, _MAX_DEPTH) or values
 
 
-def _unchanged(x: Value, depth: int) -> Value | None:
-    """x in float32, if that holds each of its values."""
-    if x.op == "constant":
-        return x.astype("float32") if all(map(_is_float32, x.detail.values)) else None
-    if not x.is_float and max(-x.low, x.high) > 2**24:
+def _all_lossless(values: Sequence[Value], depth: int) -> list[Value] | None:
+    """Return the values in float32, or None if that could change any of them."""
+    narrowed = [lossless for value in values if (lossless := _lossless_float32(value, depth))]
+    return narrowed if len(narrowed) == len(values) else None
+
+
+def _lossless_float32(value: Value, depth: int) -> Value | None:
+    """Return the value in float32, or None if float32 might not hold all its samples exactly."""
+    if value.op == "constant":
+        return value.astype("float32") if all(map(_fits_float32, value.detail.values)) else None
+    if not value.is_float and max(-value.low, value.high) > 2**24:
         return None
-    if x.op == "astype" and (x.dtype == "float64" or not (x.is_float or x.args[0].is_float)):  # which only widens
-        return _unchanged(x.args[0], depth)
-    # Integers that are added in float32 need not be widened first.
-    if depth and (x.op == "spread" or (x.op in ("add", "subtract") and not x.is_float)):
-        args = [_unchanged(arg, depth - 1) for arg in x.args]
-        if all(args):
-            return _redone(x, list(filter(None, args)))
-    return None if x.dtype == "float64" else x.astype("float32")
+
+    if value.op == "astype":
+        is_between_integers = not (value.is_float or value.args[0].is_float)
+        if value.dtype == "float64" or is_between_integers:  # such a cast changes no sample
+            return _lossless_float32(value.args[0], depth)
+
+    # Integers that are added in float32 need not be cast to a wider integer type first.
+    is_integer_sum = value.op in ("add", "subtract") and not value.is_float
+    if depth and (value.op == "broadcast" or is_integer_sum) and (args := _all_lossless(value.args, depth - 1)):
+        return _same_step_in_float32(value, args)
+    return None if value.dtype == "float64" else value.astype("float32")
 
 
-def narrowed_alike(values: list[Value]) -> list[Value]:
-    """All in float32 if that changes none of them, so that they compare as before."""
-    singles = list(filter(None, (_unchanged(x, _DEPTH) for x in values)))
-    return singles if len(singles) == len(values) else values
+def _same_step_in_float32(value: Value, args: list[Value]) -> Value:
+    """Return the value's step, done in float32 on these operands."""
+    return Value(value.op, args, "float32", channels=value.channels, detail=value.detail)
 
 
-def as_float32(x: Value, depth: int = _DEPTH) -> Value:
-    """The same values as `x.astype("float32")`."""
-    if unchanged := _unchanged(x, depth):
-        return unchanged
-    if x.is_float and x.op in _CHOOSING and depth:
-        return _redone(x, [arg if arg.dtype == "bool" else as_float32(arg, depth - 1) for arg in x.args])
-    if x.is_float and x.op in _ONE_ROUNDING and all(args := [_unchanged(arg, depth) for arg in x.args]):
-        return _redone(x, list(filter(None, args)))
-    return x.astype("float32")
+def _fits_float32(number: float) -> bool:
+    """Return whether the number is below 1e38 in magnitude and float32 holds it exactly."""
+    return abs(number) < 1e38 and struct.unpack("f", struct.pack("f", number))[0] == number

@@ -1,4 +1,7 @@
-"""A formula: the steps that lead to some values, in an order in which they can be run."""
+"""A formula: the steps that lead to some values, flattened into a list that a backend can run from first to last.
+
+A step's *number* is its index in that list. Steps refer to their operands, and formulas to their outputs, by number.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,46 +10,60 @@ from imgops.kernels.expression import Op, Value
 
 
 class Step(NamedTuple):
+    """One operation of a formula."""
+
     op: Op
-    args: tuple[int, ...]  # earlier steps
+    args: tuple[int, ...]  # the numbers of its operands, which are earlier steps
     dtype: str
     channels: int
-    detail: Any = None  # an input's number, a constant's Numbers, or the first channel that is picked
+    detail: Any = None  # an input's index, a constant's ConstantNumbers, or the first channel of a slice
 
 
 class Formula:
-    """`outputs` numbers the step behind each value; one given as None stays None. Equal steps are made once."""
+    """The steps behind some values. Equal steps are listed only once.
+
+    `outputs` has the number of each value's step, or None where None was passed for a value.
+    """
 
     def __init__(self, *values: Value | None, samples: int = 0) -> None:
-        """`samples` says about how many it will be run on in all, and so how much preparing pays."""
+        """List the values' steps. `samples` estimates how many it will be run on, and so how much preparation pays."""
         self.samples = samples
         self.steps: list[Step] = []
-        self.prepared: dict[object, Any] = {}  # what those who run it have made of it
-        numbers: dict[int, int] = {}
-        # The first value comes last, so that no input is read once it is written: its array may be an input's.
-        self._record([value for value in values if value is not None], numbers)
-        self.outputs = [None if value is None else numbers[id(value)] for value in values]
+        self.cache: dict[object, Any] = {}  # the runners that were built for it, and the self-tests that it passed
+        numbers_by_id = self._add_steps([value for value in values if value is not None])
+        self.outputs = [None if value is None else numbers_by_id[id(value)] for value in values]
 
-    def _record(self, pending: list[Value], numbers: dict[int, int]) -> None:
-        known: dict[Step, int] = {}
-        while pending:  # not by recursion: a formula from text may be thousands of steps deep
+    def _add_steps(self, pending: list[Value]) -> dict[int, int]:
+        """Append the steps behind these values, operands first. Return each value's step number by its `id`.
+
+        The first value's step comes last, so that no input is read after it is written: its array may be an input's.
+        """
+        numbers_by_id: dict[int, int] = {}
+        numbers_by_step: dict[Step, int] = {}
+        while pending:  # not by recursion, because a formula from text may be thousands of steps deep
             value = pending[-1]
-            if waiting := [arg for arg in value.args if id(arg) not in numbers]:
-                pending += reversed(waiting)
+            if unlisted := [arg for arg in value.args if id(arg) not in numbers_by_id]:
+                pending += reversed(unlisted)
                 continue
             pending.pop()
-            args = tuple(numbers[id(arg)] for arg in value.args)
+            args = tuple(numbers_by_id[id(arg)] for arg in value.args)
             step = Step(value.op, args, value.dtype, value.channels, value.detail)
-            if step not in known:
-                known[step] = len(self.steps)
+            if step not in numbers_by_step:
+                numbers_by_step[step] = len(self.steps)
                 self.steps.append(step)
-            numbers[id(value)] = known[step]
+            numbers_by_id[id(value)] = numbers_by_step[step]
+        return numbers_by_id
 
 
-def needed(steps: Sequence[Step], outputs: Sequence[int | None]) -> list[int]:
-    """The steps that these outputs depend on, in order."""
-    found = {output for output in outputs if output is not None}
+def needed_steps(steps: Sequence[Step], outputs: Sequence[int | None]) -> list[int]:
+    """Return the numbers of these outputs and of all the steps that they depend on, in order."""
+    needed = {output for output in outputs if output is not None}
     for number in reversed(range(len(steps))):
-        if number in found:
-            found.update(steps[number].args)
-    return sorted(found)
+        if number in needed:
+            needed.update(steps[number].args)
+    return sorted(needed)
+
+
+def last_uses(steps: Sequence[Step], order: Sequence[int]) -> dict[int, int]:
+    """Return, for each step that is an operand, the number of the last step in `order` that reads it."""
+    return {arg: number for number in order for arg in steps[number].args}

@@ -1,108 +1,143 @@
-"""Holds a device or a compiled loop against numpy, on a few thousand samples that favour the hard cases."""
+"""Compares a device with numpy on a few thousand hard samples, before its results for a formula are trusted.
+
+The numba backend tests its compiled loops with the same samples and the same comparison.
+"""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from imgops.core.arrays import Array, full_region, numpy_type
-from imgops.core.dtypes import FLOAT_TYPES, WORKING_RANGES
+from imgops.core.dtypes import FLOAT_TYPES, WIDE_INTEGER_RANGES
 from imgops.core.header import Shape
+from imgops.devices import Device
 from imgops.engine.blocks import Block
 from imgops.errors import MismatchError
 from imgops.kernels.formula import Formula, Step
-from imgops.kernels.inexact import is_inexact
-from imgops.kernels.on_numpy import Runner
+from imgops.kernels.numpy_backend import NumpyRunner
+from imgops.kernels.tables import is_inexact
+
+if TYPE_CHECKING:
+    from imgops.devices.library import LibraryDevice
 
 _SAMPLES = 8192
-_ULPS = 16  # by which two libraries' functions may differ, as each may be a few off
+_INEXACT_ULPS = 16  # by how much two libraries' inexact functions may differ, as each may be a few units off
 
 
-def _hard_values(dtype: str) -> Array:
-    if dtype not in FLOAT_TYPES:
-        low, high = WORKING_RANGES.get(dtype, (0, 1))
-        values = (low, low + 1, -2, -1, 0, 1, 2, 3, high // 2, high // 2 + 1, high - 1, high)
-        return np.array([value for value in values if low <= value <= high], dtype)
-    limits = np.finfo("float32" if dtype == "bfloat16" else dtype)
-    ties = (0.5, 1.5, 2.5, 255.5)
-    sizes = np.array([0, 1, *ties, 2.0**31, 1e20, limits.tiny / 8, limits.tiny, limits.max, np.inf, np.nan])
-    return np.concatenate([sizes, -sizes]).astype(numpy_type(dtype))
+@np.errstate(all="ignore")
+def self_test_device(formula: Formula, device: Device) -> None:
+    """Raise a MismatchError unless the device, which is not the host, computes this formula as numpy does.
+
+    Denormals that the device flushes are left out. A formula that has passed on a device is not tested there again.
+    """
+    if ("self-tested", device) in formula.cache or not device.holds_samples:
+        return
+    for steps, outputs, ulps in _test_cases(formula):
+        _compare_with_numpy(steps, outputs, ulps, cast("LibraryDevice", device))
+    formula.cache["self-tested", device] = True
+
+
+def _test_cases(formula: Formula) -> Iterator[tuple[list[Step], Sequence[int | None], int]]:
+    """Yield the parts of a formula to test: their steps, their outputs, and the tolerance in units in the last place.
+
+    First comes the whole formula with its inexact steps passing their operand through, which must match exactly. Then
+    each kind of inexact step is tested alone.
+    """
+    exact = [step._replace(op="broadcast", args=step.args[:1]) if is_inexact(step) else step for step in formula.steps]
+    yield exact, formula.outputs, 0
+
+    inexact_kinds = {(step.op, step.dtype, len(step.args)) for step in formula.steps if is_inexact(step)}
+    for op, dtype, arity in sorted(inexact_kinds):
+        steps = [Step("input", (), dtype, channels=1, detail=index) for index in range(arity)]
+        steps.append(Step(op, tuple(range(arity)), dtype, channels=1))
+        yield steps, [len(steps) - 1], _INEXACT_ULPS
+
+
+def _compare_with_numpy(
+    steps: Sequence[Step], outputs: Sequence[int | None], ulps: int, device: "LibraryDevice"
+) -> None:
+    """Run the steps on the device and with numpy, and raise a MismatchError that names the first difference."""
+    from imgops.kernels.array_api_backend import DeviceRunner
+
+    host_block = _hard_block(steps)
+    device_block = host_block._replace(arrays=[device.from_host(array) for array in host_block.arrays])
+    device_outputs, underflows = DeviceRunner(steps, outputs, device).outputs_and_underflows(device_block)
+    left_to_host = _pixels_with_denormals(device_block, underflows, device)
+
+    for device_output, expected in zip(device_outputs, NumpyRunner(steps, outputs)(host_block), strict=True):
+        if device_output is None:
+            continue
+        actual = device.to_host(device_output)
+        wrong = find_mismatches(actual, expected, ulps) & ~left_to_host
+        if wrong.any():
+            index = np.unravel_index(wrong.argmax(), wrong.shape)
+            pixel, channel = index[:-1], index[-1]
+            inputs = [array for array in host_block.arrays if array is not None]
+            operands = [str(array[pixel][channel % array.shape[-1]]) for array in inputs]
+            raise MismatchError(
+                f"{device.name} fails the trial of this formula: for {' and '.join(operands)} it gives "
+                f"{actual[index]!s} where numpy gives {expected[index]!s}; compute on another device, or with numpy"
+            )
+
+
+def _pixels_with_denormals(block: Block, underflows: Sequence[Any], device: Device) -> Array:
+    """Return where a real call would notice a denormal that the device flushes, and so compute on the host."""
+    pixels = np.zeros((*block.extent, 1), bool)
+    in_inputs = device.denormal_masks(array for array in block.arrays if array is not None)
+    for mask in [*in_inputs, *underflows]:
+        pixels |= device.to_host(mask).any(axis=-1, keepdims=True)
+    return pixels
+
+
+def _hard_block(steps: Sequence[Step]) -> Block:
+    """Return a block with hard samples for each input of the steps.
+
+    The samples lie along a first axis of their own, before any axis along which a constant varies.
+    """
+    rank = max([3, *(-step.detail.axis for step in steps if step.op == "constant")])
+    pixels = max(_SAMPLES // max(step.channels for step in steps), 1)
+    extent = (pixels, *[1] * (rank - 1))
+
+    inputs = {step.detail: step for step in steps if step.op == "input"}
+    if not inputs:
+        return Block(full_region(extent), [np.zeros((*extent, 1))])
+    arrays: list[Array | None] = [None] * (max(inputs) + 1)
+    for index, step in inputs.items():
+        arrays[index] = hard_samples((*extent, step.channels), step.dtype, seed=index)
+    return Block(full_region(extent), arrays)
 
 
 @np.errstate(all="ignore")
 def hard_samples(shape: Shape, dtype: str, seed: int) -> Array:
-    """Half are the type's limits, ties, denormals, NaN and infinity. The others are random, and of every size."""
+    """Return test samples of which half are edge cases of the type, and half are random numbers of all magnitudes."""
     random = np.random.default_rng(seed)
     if dtype in FLOAT_TYPES:
         ordinary = random.standard_normal(shape) * 10.0 ** random.integers(-2, 5, shape)
     else:
-        low, high = WORKING_RANGES.get(dtype, (0, 1))
+        low, high = WIDE_INTEGER_RANGES.get(dtype, (0, 1))
         shifts = random.integers(0, high.bit_length(), shape) * random.integers(0, 2, shape)
         ordinary = random.integers(low, high, shape, endpoint=True) >> shifts
-    hard = random.choice(_hard_values(dtype), shape)
-    return np.where(random.random(shape) < 0.5, hard, ordinary.astype(hard.dtype))
+    edge_cases = random.choice(_edge_cases(dtype), shape)
+    return np.where(random.random(shape) < 0.5, edge_cases, ordinary.astype(edge_cases.dtype))
 
 
-def disagreeing(found: Array, expected: Array, ulps: int = 0) -> Array:
-    """Where they differ by more than so many units in the last place. NaN is like NaN, and 0 like −0."""
+def _edge_cases(dtype: str) -> Array:
+    """Return a type's limits and values near 0. For floats, add rounding ties, a denormal, infinity and NaN."""
+    if dtype not in FLOAT_TYPES:
+        low, high = WIDE_INTEGER_RANGES.get(dtype, (0, 1))
+        values = (low, low + 1, -2, -1, 0, 1, 2, 3, high // 2, high // 2 + 1, high - 1, high)
+        return np.array([value for value in values if low <= value <= high], dtype)
+    limits = np.finfo("float32" if dtype == "bfloat16" else dtype)
+    ties = (0.5, 1.5, 2.5, 255.5)
+    magnitudes = np.array([0, 1, *ties, 2.0**31, 1e20, limits.tiny / 8, limits.tiny, limits.max, np.inf, np.nan])
+    return np.concatenate([magnitudes, -magnitudes]).astype(numpy_type(dtype))
+
+
+def find_mismatches(actual: Array, expected: Array, ulps: int = 0) -> Array:
+    """Return where two arrays differ; floats by more than `ulps` units in the last place. NaN equals NaN, and 0 −0."""
     if expected.dtype.name not in FLOAT_TYPES:
-        return found != expected
-    x, y = found.astype(np.float64), expected.astype(np.float64)
-    near = np.abs(x - y) <= ulps * np.spacing(np.abs(expected)).astype(np.float64)
-    return ~((x == y) | near | (np.isnan(x) & np.isnan(y)))
-
-
-def _parts(formula: Formula) -> Iterator[tuple[list[Step], Sequence[int | None], int]]:
-    """Steps, their outputs and their tolerance. Inexact steps are tried alone, so that all the rest must be exact."""
-    exact = [step._replace(op="spread", args=step.args[:1]) if is_inexact(step) else step for step in formula.steps]
-    yield exact, formula.outputs, 0
-    inexact = {(step.op, step.dtype, len(step.args)) for step in formula.steps if is_inexact(step)}
-    for op, dtype, count in sorted(inexact):
-        inputs = [Step("input", (), dtype, 1, index) for index in range(count)]
-        yield [*inputs, Step(op, tuple(range(count)), dtype, 1)], [count], _ULPS
-
-
-def _hard_block(steps: Sequence[Step]) -> Block:
-    """Its samples lie along an axis of their own, before any that a constant runs along."""
-    axes = max([3, *(-step.detail.axis for step in steps if step.op == "constant")])
-    extent = (max(_SAMPLES // max(step.channels for step in steps), 1), *[1] * (axes - 1))
-    inputs = {step.detail: step for step in steps if step.op == "input"}
-    arrays = [
-        hard_samples((*extent, inputs[index].channels), inputs[index].dtype, index) if index in inputs else None
-        for index in range(max(inputs, default=0) + 1)
-    ]
-    return Block(full_region(extent), arrays if inputs else [np.zeros((*extent, 1))])
-
-
-def _pixels_with_denormals(block: Block, underflows: Sequence[Any], device: Any) -> Array:
-    """Return where a real call would notice a denormal that the device flushes, and so compute on the host."""
-    pixels = np.zeros((*block.extent, 1), bool)
-    for mask in [*device.denormal_masks(x for x in block.arrays if x is not None), *underflows]:
-        pixels |= device.get(mask).any(axis=-1, keepdims=True)
-    return pixels
-
-
-@np.errstate(all="ignore")
-def self_test_device(formula: Formula, device: Any) -> None:
-    """Refuse the device unless it computes this formula as numpy does, apart from denormals that it flushes."""
-    from imgops.kernels.on_array_api import DeviceRunner
-
-    if ("tried", device) in formula.prepared or not device.holds_samples:
-        return
-    for steps, outputs, ulps in _parts(formula):
-        block = _hard_block(steps)
-        moved = block._replace(arrays=[device.put(array) for array in block.arrays])
-        results, underflows = DeviceRunner(steps, outputs, device).outputs_and_underflows(moved)
-        left_to_host = _pixels_with_denormals(moved, underflows, device)
-        for on_device, expected in zip(results, Runner(steps, outputs)(block), strict=True):
-            if on_device is None:
-                continue
-            found = device.get(on_device)
-            if (wrong := disagreeing(found, expected, ulps) & ~left_to_host).any():
-                at = np.unravel_index(wrong.argmax(), wrong.shape)
-                operands = [str(x[at[:-1]][at[-1] % x.shape[-1]]) for x in block.arrays if x is not None]
-                raise MismatchError(
-                    f"{device.name} fails the trial of this formula: for {' and '.join(operands)} it gives "
-                    f"{found[at]!s} where numpy gives {expected[at]!s}; compute on another device, or with numpy"
-                )
-    formula.prepared["tried", device] = True
+        return actual != expected
+    x, y = actual.astype(np.float64), expected.astype(np.float64)
+    is_near = np.abs(x - y) <= ulps * np.spacing(np.abs(expected)).astype(np.float64)
+    return ~((x == y) | is_near | (np.isnan(x) & np.isnan(y)))

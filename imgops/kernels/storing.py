@@ -1,158 +1,216 @@
-"""The last steps of every formula: round and fit, quantize, or narrow."""
+"""Converts between stored samples and the values that a formula computes with.
+
+`to_output_type` adds the last steps of every formula. For an integer output it rounds once, quantizes if asked, and
+then saturates or wraps. For a float output it only casts.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, assert_never
 
 from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, SIGNIFICAND_BITS, common_type, full_scale, itemsize
-from imgops.core.option_values import Quantization
+from imgops.core.option_types import Quantization
 from imgops.core.recipe import Rounding, StoreParams
 from imgops.kernels.exact import Exact
-from imgops.kernels.expression import Value, constant, either, step, where
+from imgops.kernels.expression import Value, any_of, constant, record_step, where
+
+_FLOAT32_INTEGER_LIMIT = 2**24  # float32 holds every integer up to this magnitude
 
 
-class Stored(NamedTuple):
+class OutputValue(NamedTuple):
+    """A value in the output's sample type, and where it did not fit that type."""
+
     samples: Value
-    clipped: Value | None = None  # where the value did not fit; None if that cannot happen
+    clipped: Value | None = None  # true where the value did not fit; None if that cannot happen
 
 
-def stored(x: Exact | Value, store: StoreParams) -> Stored:
-    """A value as a sample of the result, rounded once."""
-    if isinstance(x, Exact):
-        return _stored_fraction(x, store)
+def to_output_type(value: Exact | Value, store: StoreParams) -> OutputValue:
+    """Return the value as samples of the output's type, rounded once."""
+    if isinstance(value, Exact):
+        return _fraction_to_output_type(value, store)
     if store.dtype in FLOAT_TYPES:
-        return Stored(x.astype(store.dtype))
-    return _stored_float(x, store) if x.is_float else _fitted(x, store)
+        return OutputValue(value.astype(store.dtype))
+    return _float_to_integer_type(value, store) if value.is_float else _fit_integer(value, store)
 
 
-def dequantized(x: Value, quant: Quantization) -> Value:
-    """The real value, by Arm NN's float32 steps."""
+def dequantize(samples: Value, quant: Quantization) -> Value:
+    """Return the real values of quantized samples, `(sample − zero point) × scale`, in float32 as Arm NN does."""
     zero_points = constant(quant.zero_points, axis=quant.axis)
-    float32_is_exact = itemsize(x.dtype) <= 2 and max(map(abs, quant.zero_points)) < 2**23
-    steps = (x.astype("float32") if float32_is_exact else x) - zero_points
-    return steps.astype("float32") * constant(quant.scales, "float32", quant.axis)
+    float32_is_exact = itemsize(samples.dtype) <= 2 and _has_small_zero_points(quant)
+    levels = (samples.astype("float32") if float32_is_exact else samples) - zero_points
+    return levels.astype("float32") * constant(quant.scales, "float32", quant.axis)
 
 
-def to_full_scale(x: Value, old: str, new: str, maximum: int | None = None) -> Value:
-    """Convert samples to another type, so that white stays white. `maximum` is a white below their type's."""
+def to_full_scale(samples: Value, old: str, new: str, maximum: int | None = None) -> Value:
+    """Convert samples from the type `old` to the type `new`, scaling them so that white stays white.
+
+    `maximum` is the samples' white, if that is below their type's full scale.
+    """
     if old == new and maximum is None:
-        return x
+        return samples
     white = maximum or full_scale(old)
     if new in FLOAT_TYPES:
-        return (x.astype(common_type(old, new, "float32")) / white).astype(new)
+        return (samples.astype(common_type(old, new, "float32")) / white).astype(new)
     if old.startswith("uint") and maximum is None and full_scale(new) % white == 0:
-        return (x * (full_scale(new) // white)).astype(new)
-    return stored(x.astype("float64") * full_scale(new) / white, StoreParams(new)).samples
+        return (samples * (full_scale(new) // white)).astype(new)
+    return to_output_type(samples.astype("float64") * full_scale(new) / white, StoreParams(new)).samples
 
 
-def _stored_fraction(x: Exact, store: StoreParams) -> Stored:
-    numerator, denominator = x.numerator(x.denominator), constant(x.denominator)
-    if x.divisor is not None:
-        denominator = x.divisor * denominator
+def _has_small_zero_points(quant: Quantization) -> bool:
+    """Return whether the zero points are small enough to be added to 16-bit samples exactly in float32."""
+    return max(map(abs, quant.zero_points)) < _FLOAT32_INTEGER_LIMIT // 2
+
+
+def _fraction_to_output_type(fraction: Exact, store: StoreParams) -> OutputValue:
+    """Divide an exact fraction out, and return it in the output's type.
+
+    In an integer output, a sample whose divisor is 0 becomes 0 and counts as clipped.
+    """
+    numerator = fraction.numerator(fraction.denominator)
+    denominator = constant(fraction.denominator)
+    if fraction.divisor is not None:
+        denominator = fraction.divisor * denominator
+
     if store.dtype in FLOAT_TYPES:
-        # While float32 holds both sides, its one rounding is the right one.
-        small = max(-numerator.low, numerator.high, -denominator.low, denominator.high) <= 2**24
-        quotient = numerator.astype("float32" if small and store.dtype == "float32" else "float64")
-        return stored(quotient if denominator.equals_always(1) else quotient / denominator, store)
-    if x.divisor is None:
-        return _fitted(_rounded_quotient(numerator, denominator, store.rounding), store)
-    by_zero, sign = x.divisor.compare("equal", 0), x.divisor.clip(-1, 1)
-    samples, clipped = _fitted(_rounded_quotient(numerator * sign, abs(denominator).maximum(1), store.rounding), store)
-    return Stored(samples, either(clipped, by_zero))
+        # If float32 holds both operands exactly, its division is correctly rounded, and float64 is not needed.
+        largest = max(-numerator.low, numerator.high, -denominator.low, denominator.high)
+        float32_suffices = store.dtype == "float32" and largest <= _FLOAT32_INTEGER_LIMIT
+        dividend = numerator.astype("float32" if float32_suffices else "float64")
+        return to_output_type(dividend if denominator.always_equals(1) else dividend / denominator, store)
+
+    if fraction.divisor is None:
+        return _fit_integer(_divide_and_round(numerator, denominator, store.rounding), store)
+
+    # Move the divisor's sign to the numerator. Where the divisor is 0, that gives 0 / 1.
+    divides_by_zero = fraction.divisor.compare("equal", 0)
+    sign = fraction.divisor.clip(-1, 1)
+    quotient = _divide_and_round(numerator * sign, abs(denominator).maximum(1), store.rounding)
+    samples, clipped = _fit_integer(quotient, store)
+    return OutputValue(samples, any_of(clipped, divides_by_zero))
 
 
-def _rounded_quotient(n: Value, d: Value, rounding: Rounding) -> Value:
-    """n / d for a positive d. Each way of rounding adds something, and then floors."""
-    fixed = d.detail.values if d.op == "constant" else None
-    if fixed == (1,):
-        return n
-    half = constant(tuple(each // 2 for each in fixed)) if fixed else d // 2
-    has_no_ties = bool(fixed) and all(each % 2 for each in fixed or ())
+def _divide_and_round(dividend: Value, divisor: Value, rounding: Rounding) -> Value:
+    """Return the rounded quotient of two integers. The divisor must be positive.
+
+    Each way of rounding adds something to the dividend, and then takes the floor of the quotient.
+    """
+    constants: tuple[int, ...] = divisor.detail.values if divisor.op == "constant" else ()
+    if constants == (1,):
+        return dividend
+    half = constant(tuple(number // 2 for number in constants)) if constants else divisor // 2
+    has_no_ties = bool(constants) and all(number % 2 == 1 for number in constants)
+
     match rounding:
         case "floor":
-            return n // d
+            return dividend // divisor
         case "zero":
-            return (n + (n < 0) * (d - 1) if n.low < 0 else n) // d
+            if dividend.low >= 0:
+                return dividend // divisor
+            return (dividend + (dividend < 0) * (divisor - 1)) // divisor
         case "up":
-            return (n + half) // d
+            return (dividend + half) // divisor
         case "away":
-            return (n + (half if has_no_ties or n.low >= 0 else (d - (n < 0)) // 2)) // d
+            if has_no_ties or dividend.low >= 0:
+                return (dividend + half) // divisor
+            return (dividend + (divisor - (dividend < 0)) // 2) // divisor
         case "even":
             if has_no_ties:
-                return (n + half) // d
-            odd = step("bitwise_and", n // d, 1, bounds=(0, 1))
-            if fixed and len(fixed) == 1:
-                return (n + (fixed[0] // 2 - 1) + odd) // d
-            return (n + (odd + d - 1) // 2) // d
+                return (dividend + half) // divisor
+            # Add just under a half, and 1 more if the floor is odd. A tie then rounds up only from an odd floor.
+            floor_is_odd = record_step("bitwise_and", dividend // divisor, 1, bounds=(0, 1))
+            if len(constants) == 1:
+                return (dividend + (constants[0] // 2 - 1) + floor_is_odd) // divisor
+            return (dividend + (floor_is_odd + divisor - 1) // 2) // divisor
     assert_never(rounding)
 
 
-def _saturating_subtract(a: Value, b: Value) -> Stored:
-    return Stored(step("subtract", a.maximum(b), b, bounds=(0, a.high)), a < b)
+def _saturating_subtract(a: Value, b: Value) -> OutputValue:
+    """Return `a − b` for unsigned samples, limited to 0."""
+    return OutputValue(record_step("subtract", a.maximum(b), b, bounds=(0, a.high)), clipped=a < b)
 
 
-def _saturating_add(a: Value, b: Value) -> Stored:
-    bounds = INTEGER_RANGES[a.dtype]
-    room = step("bitwise_xor", b, bounds[1], bounds=bounds)
-    return Stored(step("add", a.minimum(room), b, bounds=bounds), a > room)
+def _saturating_add(a: Value, b: Value) -> OutputValue:
+    """Return `a + b` for unsigned samples, limited to their type's maximum."""
+    low, high = INTEGER_RANGES[a.dtype]
+    headroom = record_step("bitwise_xor", b, high, bounds=(low, high))  # the same as high − b
+    return OutputValue(record_step("add", a.minimum(headroom), b, bounds=(low, high)), clipped=a > headroom)
 
 
-# Ways to saturate two unsigned samples in their own type, in place of widening, clipping and narrowing.
-SHORTCUTS: dict[str, Callable[[Value, Value], Stored]] = {"subtract": _saturating_subtract, "add": _saturating_add}
+# Ways to saturate two unsigned samples in their own type, instead of widening, clipping and narrowing.
+SHORTCUTS: dict[str, Callable[[Value, Value], OutputValue]] = {"subtract": _saturating_subtract, "add": _saturating_add}
 
 
-def _fitted(x: Value, store: StoreParams) -> Stored:
-    """A whole value, saturated or wrapped."""
+def _fit_integer(value: Value, store: StoreParams) -> OutputValue:
+    """Return an integer value in the output's integer type, saturated or wrapped where it does not fit."""
     low, high = INTEGER_RANGES[store.dtype]
-    if low <= x.low and x.high <= high:
-        return Stored(x.astype(store.dtype))
+    if low <= value.low and value.high <= high:
+        return OutputValue(value.astype(store.dtype))
     if store.wrap:
-        fitted = _wrapped(x, store.dtype)
-        return Stored(fitted.astype(store.dtype), (x < low) | (x > high))
-    sides = [arg.uncast for arg in x.args]
-    if x.op in SHORTCUTS and not low and all(side.dtype == store.dtype and side.op != "constant" for side in sides):
-        return SHORTCUTS[x.op](*sides)
-    # Bounds beyond the value's own would only widen the type. If it lies wholly outside, they meet at a limit.
-    fitted = x.clip(min(max(low, x.low), high), max(min(high, x.high), low))
-    return Stored(fitted.astype(store.dtype), fitted.compare("not_equal", x))
+        return OutputValue(_wrap(value, store.dtype).astype(store.dtype), clipped=(value < low) | (value > high))
+
+    operands = [arg.before_cast for arg in value.args]
+    have_output_type = all(operand.dtype == store.dtype and operand.op != "constant" for operand in operands)
+    if value.op in SHORTCUTS and low == 0 and have_output_type:
+        return SHORTCUTS[value.op](*operands)
+
+    # Limits beyond the value's own range would only widen the type. If that range lies wholly outside the output's,
+    # both limits are the nearer end of the output's.
+    lower = min(max(low, value.low), high)
+    upper = max(min(high, value.high), low)
+    saturated = value.clip(lower, upper)
+    return OutputValue(saturated.astype(store.dtype), clipped=saturated.compare("not_equal", value))
 
 
-def _wrapped(x: Value, dtype: str) -> Value:
+def _wrap(value: Value, dtype: str) -> Value:
+    """Return an integer value wrapped into the range of an integer type, as in two's complement."""
     low, high = INTEGER_RANGES[dtype]
-    bits = step("bitwise_and", x, high - low, bounds=(0, high - low))
-    return step("bitwise_xor", bits, -low, bounds=(0, high - low)) + low if low else bits
+    mask = high - low
+    low_bits = record_step("bitwise_and", value, mask, bounds=(0, mask))
+    if low == 0:
+        return low_bits
+    sign_bit = -low
+    return record_step("bitwise_xor", low_bits, sign_bit, bounds=(0, mask)) + low
 
 
-def _rounded(x: Value, rounding: Rounding) -> Value:
+def _round_float(value: Value, rounding: Rounding) -> Value:
+    """Return a float value rounded to an integer, still in its float type."""
     match rounding:
         case "even":
-            return x.apply("round")
+            return value.apply("round")
         case "zero":
-            return x.apply("trunc")
+            return value.apply("trunc")
         case "floor":
-            return x.apply("floor")
+            return value.apply("floor")
         case "up":
-            below = x.apply("floor")
-            return below + (x - below >= 0.5)
+            floor = value.apply("floor")
+            return floor + (value - floor >= 0.5)
         case "away":
-            # Adding exactly a half would carry the largest value below a half up to 1.
-            nearly_half = 0.5 - 2.0 ** -(SIGNIFICAND_BITS[x.dtype] + 1)
-            return (x + step("copysign", nearly_half, x)).apply("trunc")
+            # Adding exactly a half would round the largest value below a half up to 1.
+            nearly_half = 0.5 - 2.0 ** -(SIGNIFICAND_BITS[value.dtype] + 1)
+            return (value + record_step("copysign", nearly_half, value)).apply("trunc")
     assert_never(rounding)
 
 
-def _stored_float(x: Value, store: StoreParams) -> Stored:
-    """NaN becomes 0. It is replaced, and the rest fitted, before the cast: processors differ in how they cast those."""
+def _float_to_integer_type(value: Value, store: StoreParams) -> OutputValue:
+    """Return a float value in the output's integer type: quantized if asked, rounded, and saturated or wrapped.
+
+    NaN becomes 0. It is replaced, and other values are brought into range, before the cast, because processors differ
+    in how they cast what does not fit.
+    """
     low, high = INTEGER_RANGES[store.dtype]
-    if quant := store.quant:
-        x = x.astype("float32") / constant(quant.scales, "float32", quant.axis)
-    x = _rounded(x, store.rounding)
-    if high > 2**24 or store.wrap or (quant and max(map(abs, quant.zero_points)) >= 2**23):
-        x = x.astype("float64")  # float32 cannot hold such whole numbers
+    quant = store.quant
+    if quant:
+        value = value.astype("float32") / constant(quant.scales, "float32", quant.axis)
+    value = _round_float(value, store.rounding)
+    if high > _FLOAT32_INTEGER_LIMIT or store.wrap or (quant and not _has_small_zero_points(quant)):
+        value = value.astype("float64")  # float32 cannot hold such large integers
     if quant and any(quant.zero_points):
-        x = x + constant(quant.zero_points, axis=quant.axis)
+        value = value + constant(quant.zero_points, axis=quant.axis)
+
     if store.wrap:
-        size = high - low + 1
-        rest = (where(x.test("isfinite"), x, 0) % size).astype("int64", (0, size - 1))
-        return Stored(_wrapped(rest, store.dtype).astype(store.dtype), ~((x >= low) & (x <= high)))
-    clamped = x.clip(low, high)
-    return Stored(where(x.test("isnan"), 0, clamped).astype(store.dtype), clamped.compare("not_equal", x))
+        modulus = high - low + 1
+        remainder = (where(value.test("isfinite"), value, 0) % modulus).astype("int64", bounds=(0, modulus - 1))
+        fits = (value >= low) & (value <= high)
+        return OutputValue(_wrap(remainder, store.dtype).astype(store.dtype), clipped=~fits)
+    saturated = value.clip(low, high)
+    samples = where(value.test("isnan"), 0, saturated).astype(store.dtype)
+    return OutputValue(samples, clipped=saturated.compare("not_equal", value))

@@ -1,4 +1,12 @@
-"""Look-up tables for numpy: where many steps depend on at most 16 bits, they are run once for every input."""
+"""Replaces steps by look-up tables, where they are a function of at most 16 bits of integer samples.
+
+The integer steps that a table is indexed by are its *origins*. The table is built by running the steps in between with
+numpy, once for every bit pattern of the origins. Tables have two uses:
+
+- With numpy, a look-up is faster than a long or costly chain of steps (`tabulate_costly_steps`).
+- On other devices, a look-up gives numpy's bits for functions such as `tanh`, whose last bits differ between
+  libraries (`tabulate_inexact_steps`).
+"""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -6,68 +14,199 @@ from math import prod
 import numpy as np
 
 from imgops.core.arrays import Array, full_region
-from imgops.core.channels import FEW
-from imgops.core.dtypes import INTEGER_RANGES, itemsize
+from imgops.core.channels import FEW_CHANNELS
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, itemsize
 from imgops.engine.blocks import Block
-from imgops.kernels.expression import UNBOUNDED, Numbers
-from imgops.kernels.formula import Formula, Step, needed
-from imgops.kernels.on_numpy import Runner
+from imgops.kernels.expression import CROSS_CHANNEL_OPS, TRANSCENDENTAL_OPS, UNBOUNDED, ConstantNumbers
+from imgops.kernels.formula import Formula, Step, needed_steps
+from imgops.kernels.numpy_backend import NumpyRunner
 
-_ACROSS_CHANNELS = ("input", "channels", "concat", "any", "all")
-# What a step costs for each byte of a sample, in additions; and what a look-up costs for each sample.
-_COSTS = {"floor_divide": 4, "divide": 2, "sqrt": 2, "where": 3, "remainder": 20, "pow": 20, "constant": 0}
-_COSTS |= dict.fromkeys(("asinh", "exp", "expm1", "log", "log1p", "tanh"), 8)
-_TRANSLATING, _TAKING = 5, 48
-_USES_AN_ENTRY = 4  # a table pays once each entry is looked up so often
+Origins = tuple[int, ...]  # step numbers
+
+_MAX_INDEX_BYTES = 2
 _BUILDING_BYTES = 8 << 20  # of temporaries for each row of a table
+_NOT_ELEMENTWISE_OPS = ("input", *CROSS_CHANNEL_OPS)
+_INEXACT_OPS = (*TRANSCENDENTAL_OPS, "sqrt")  # PyTorch's float64 root on the CPU is not always the nearest float
+
+# What a step costs for each byte of a sample, in additions. A step that is not listed costs 1.
+_STEP_COSTS = {"floor_divide": 4, "divide": 2, "sqrt": 2, "where": 3, "remainder": 20, "pow": 20, "constant": 0}
+_STEP_COSTS |= dict.fromkeys(("asinh", "exp", "expm1", "log", "log1p", "tanh"), 8)
+# What a look-up costs for each sample, with StringZilla's `translate` and with numpy's `take`.
+_TRANSLATE_COST = 5
+_TAKE_COST = 48
+_MIN_USES_PER_ENTRY = 4  # building a table pays once each entry is looked up this often
 
 
-def _cost(step: Step, steps: Sequence[Step]) -> int:
-    divisor = steps[step.args[-1]] if step.op == "floor_divide" else None
-    by_many = divisor and (divisor.op != "constant" or divisor.channels > 1)  # only one divisor is vectorized
-    return _COSTS.get("remainder" if by_many else step.op, 1) * itemsize(step.dtype)
+def tabulate_costly_steps(formula: Formula) -> list[Step]:
+    """Return the formula's steps for numpy, with a look-up wherever that is faster than computing.
 
+    A step that is looked up has its origins as operands, and the function that does the look-up as its `detail`.
+    """
+    steps = list(formula.steps)
+    for number, origins in _find_chain_ends(formula):
+        step = steps[number]
+        chain, rows = _isolate_chain(formula.steps, number, origins)
+        entries = rows * prod(256 ** itemsize(steps[origin].dtype) for origin in origins)
+        is_faster = _chain_cost(chain, number) > _look_up_cost(entries * itemsize(step.dtype), rows)
+        if not is_faster or formula.samples < _MIN_USES_PER_ENTRY * entries or step.dtype == UNBOUNDED:
+            continue
 
-def _origins(steps: Sequence[Step]) -> list[tuple[int, ...] | None]:
-    """For each step, the samples that it is a function of, if a table could stand in for it."""
-    origins: list[tuple[int, ...] | None] = []
-    for number, step in enumerate(steps):
-        found = [origins[arg] for arg in step.args]
-        if step.op in _ACROSS_CHANNELS or (step.op == "spread" and found[0] == step.args):
-            origins.append((number,) if step.dtype in INTEGER_RANGES else None)
-        elif None in found or (step.op == "constant" and step.detail.axis != -1):
-            origins.append(None)
+        table = _build_table(chain, number, origins)
+        if step.dtype == "bool" and not table.any():
+            steps[number] = Step("constant", (), "bool", step.channels, ConstantNumbers((False,), axis=-1))
         else:
-            joined = tuple(sorted({origin for each in found for origin in each or ()}))
-            origins.append(joined if sum(itemsize(steps[origin].dtype) for origin in joined) <= 2 else None)
-    return origins
+            steps[number] = step._replace(args=origins, detail=_look_up_function(table))
+    return steps
 
 
-def _alone(steps: Sequence[Step], number: int, origins: Sequence[int]) -> tuple[list[Step], int]:
-    """The steps with the origins as their inputs, and how many rows the table needs: one, or one for each channel."""
-    own = list(steps[: number + 1])
+def tabulate_inexact_steps(steps: Sequence[Step]) -> tuple[list[Step], dict[int, Array]]:
+    """Return the steps for a device, and a flat table for each inexact step that depends on one small integer.
+
+    That integer becomes the step's only operand. This gives a quantized activation the same bits on every device.
+    """
+    all_origins = _find_origins(
+        steps,
+        is_origin=lambda step, _: step.dtype in INTEGER_RANGES and itemsize(step.dtype) <= _MAX_INDEX_BYTES,
+        allows_constant=lambda numbers: len(numbers.values) == 1,
+    )
+    new_steps = list(steps)
+    tables = {}
+    for number, (step, origins) in enumerate(zip(steps, all_origins, strict=True)):
+        if is_inexact(step) and origins and len(origins) == 1:
+            chain, _ = _isolate_chain(steps, number, origins)
+            new_steps[number] = step._replace(args=origins)
+            tables[number] = _build_table(chain, number, origins).ravel()
+    return new_steps, tables
+
+
+def is_inexact(step: Step) -> bool:
+    """Return whether the last bits of the step's result may differ from one library to another."""
+    return step.op in _INEXACT_OPS and step.dtype in FLOAT_TYPES
+
+
+def _find_origins(
+    steps: Sequence[Step],
+    is_origin: Callable[[Step, Sequence[Origins | None]], bool],
+    allows_constant: Callable[[ConstantNumbers], bool],
+) -> list[Origins | None]:
+    """Return, for each step, the origins that it is a function of, or None if no table could replace it.
+
+    `is_origin` is called with a step and the origins of its operands. An origin's entry is its own number.
+    `allows_constant` says whether a constant can be built into a table.
+    """
+    all_origins: list[Origins | None] = []
+    for number, step in enumerate(steps):
+        operand_origins = [all_origins[arg] for arg in step.args]
+        if step.op == "constant":
+            all_origins.append(() if allows_constant(step.detail) else None)
+        elif is_origin(step, operand_origins):
+            all_origins.append((number,))
+        elif None in operand_origins or step.op in _NOT_ELEMENTWISE_OPS:
+            all_origins.append(None)
+        else:
+            union = {origin for origins in operand_origins for origin in origins or ()}
+            index_bytes = sum(itemsize(steps[origin].dtype) for origin in union)
+            all_origins.append(tuple(sorted(union)) if index_bytes <= _MAX_INDEX_BYTES else None)
+    return all_origins
+
+
+def _starts_chain(step: Step, operand_origins: Sequence[Origins | None]) -> bool:
+    """Return whether a step is an origin for numpy: integers that are read, or that are moved between channels."""
+    broadcasts_an_origin = step.op == "broadcast" and operand_origins[0] == step.args
+    return step.dtype in INTEGER_RANGES and (step.op in _NOT_ELEMENTWISE_OPS or broadcasts_an_origin)
+
+
+def _find_chain_ends(formula: Formula) -> list[tuple[int, Origins]]:
+    """Return the number and the origins of the last step of each chain that a table could replace.
+
+    A chain ends at an output, or at a step that is read by a step which no table could replace.
+    """
+    all_origins = _find_origins(formula.steps, _starts_chain, allows_constant=lambda numbers: numbers.axis == -1)
+    in_chains = {number: origins for number, origins in enumerate(all_origins) if origins and origins != (number,)}
+    read_outside = {arg for number, step in enumerate(formula.steps) if number not in in_chains for arg in step.args}
+    return [
+        (number, origins)
+        for number, origins in in_chains.items()
+        if number in read_outside or number in formula.outputs
+    ]
+
+
+def _isolate_chain(steps: Sequence[Step], end: int, origins: Origins) -> tuple[list[Step], int]:
+    """Return the steps up to `end` with the origins turned into inputs, and the number of rows that its table needs.
+
+    A table has one row, or one for each channel if a constant in the chain differs between channels.
+    """
+    chain = list(steps[: end + 1])
     for index, origin in enumerate(origins):
-        own[origin] = Step("input", (), steps[origin].dtype, 1, index)
-    rows = max([1, *(own[each].channels for each in needed(own, [number]) if own[each].op == "constant")])
-    return [step if step.op in ("input", "constant") else step._replace(channels=rows) for step in own], rows
+        chain[origin] = Step("input", (), steps[origin].dtype, channels=1, detail=index)
+    constants = [chain[number] for number in needed_steps(chain, [end]) if chain[number].op == "constant"]
+    rows = max((constant.channels for constant in constants), default=1)
+    return [step if step.op in ("input", "constant") else step._replace(channels=rows) for step in chain], rows
 
 
-def _table(steps: Sequence[Step], number: int, origins: Sequence[Step]) -> Array:
-    codes = [np.arange(256 ** itemsize(each.dtype)).astype(f"u{itemsize(each.dtype)}") for each in origins]
-    grids = np.meshgrid(*codes, indexing="ij")
-    arrays = [grid.reshape(1, 1, -1, 1).view(each.dtype) for grid, each in zip(grids, origins, strict=True)]
-    runner, parts = Runner(steps, [number]), []
-    entries = _BUILDING_BYTES // max(runner.sample_bytes, 1)  # a long formula may need hundreds of temporaries
-    for start in range(0, grids[0].size, entries):
-        inputs = [x[:, :, start : start + entries] for x in arrays]
+def _build_table(chain: Sequence[Step], end: int, origins: Origins) -> Array:
+    """Run an isolated chain on every bit pattern of its origins, and return the results as rows × entries."""
+    dtypes = [chain[origin].dtype for origin in origins]
+    bit_patterns = [np.arange(256 ** itemsize(dtype)).astype(f"u{itemsize(dtype)}") for dtype in dtypes]
+    grids = np.meshgrid(*bit_patterns, indexing="ij")
+    inputs = [grid.reshape(1, 1, -1, 1).view(dtype) for grid, dtype in zip(grids, dtypes, strict=True)]
+
+    runner = NumpyRunner(chain, [end])
+    part_size = _BUILDING_BYTES // max(runner.sample_bytes, 1)  # a long formula may need hundreds of temporaries
+    parts = []
+    for start in range(0, grids[0].size, part_size):
+        arrays = [samples[:, :, start : start + part_size] for samples in inputs]
         with np.errstate(all="ignore"):
-            [part] = runner(Block(full_region(inputs[0].shape[:-1]), inputs))
+            [part] = runner(Block(full_region(arrays[0].shape[:-1]), arrays))
         parts.append(part[0, 0].T)
     return np.ascontiguousarray(np.concatenate(parts, axis=-1))
 
 
+def _chain_cost(chain: Sequence[Step], end: int) -> int:
+    """Return what it costs, in additions, to compute one sample by an isolated chain's steps."""
+    return sum(_step_cost(chain[number], chain) for number in needed_steps(chain, [end]) if chain[number].op != "input")
+
+
+def _step_cost(step: Step, steps: Sequence[Step]) -> int:
+    """Return what one step costs for each sample, in additions."""
+    cost = _STEP_COSTS.get(step.op, 1)
+    if step.op == "floor_divide":
+        divisor = steps[step.args[-1]]
+        if divisor.op != "constant" or divisor.channels > 1:  # numpy vectorizes only division by a single number
+            cost = _STEP_COSTS["remainder"]
+    return cost * itemsize(step.dtype)
+
+
+def _look_up_cost(table_bytes: int, rows: int) -> int:
+    """Return what it costs, in additions, to look one sample up in a table of that size."""
+    maps_bytes_to_bytes = table_bytes == 256 * rows
+    return min(_TRANSLATE_COST * rows**2, _TAKE_COST) if maps_bytes_to_bytes else _TAKE_COST
+
+
+def _look_up_function(table: Array) -> Callable[..., None]:
+    """Return a function that takes the origins' samples and writes their entries of the table to `out`."""
+    rows, entries = table.shape
+    maps_bytes_to_bytes = entries * table.itemsize == 256
+    row_starts = np.arange(0, table.size, entries)
+
+    def look_up(*origins: Array, out: Array) -> None:
+        index, *low_byte = (samples.view(f"u{samples.itemsize}") for samples in origins)
+        if low_byte:
+            index = index * np.uint16(256) + low_byte[0]
+        if maps_bytes_to_bytes and rows == 1 and out.flags.c_contiguous:
+            _translate(index, table, out)
+        elif maps_bytes_to_bytes and 1 < rows <= FEW_CHANNELS:
+            _translate_channels(index, table, out)
+        else:
+            if rows > 1:  # a few channels are tiled along the columns, because numpy is slow on so short an axis
+                index = index + np.tile(row_starts, (out.shape[-2] if rows <= FEW_CHANNELS else 1, 1))
+            table.take(np.broadcast_to(index, out.shape), out=out, mode="wrap")
+
+    return look_up
+
+
 def _translate(index: Array, table: Array, out: Array) -> Array:
-    """Look bytes up in a table of bytes, many times faster than numpy does. `out` is contiguous."""
+    """Look bytes up in a table of bytes, many times faster than numpy does. Return the contiguous `out` as uint8."""
     import stringzilla
 
     samples = out.view(np.uint8)
@@ -77,52 +216,13 @@ def _translate(index: Array, table: Array, out: Array) -> Array:
 
 
 def _translate_channels(index: Array, tables: Array, out: Array) -> None:
-    """Each table is applied to all the channels and kept for its own, as picking channels apart takes longer."""
-    own = np.tile(np.eye(len(tables), dtype=np.uint8) * 255, out.shape[-2]).reshape(-1, *out.shape[-2:])
-    joined, part = np.zeros(out.shape, np.uint8), np.empty(out.shape, np.uint8)
-    for table, lanes in zip(tables, own, strict=True):
-        joined |= np.bitwise_and(_translate(index, table, part), lanes, out=part)
-    out.view(np.uint8)[...] = joined
+    """Look each channel's bytes up in that channel's own table, and write them to `out`.
 
-
-def _looking_up(table: Array) -> Callable[..., None]:
-    rows, entries = table.shape
-    of_bytes, starts = entries * table.itemsize == 256, np.arange(0, table.size, entries)
-
-    def look_up(*origins: Array, out: Array) -> None:
-        index, *second = (x.view(f"u{x.itemsize}") for x in origins)
-        if second:
-            index = index * np.uint16(256) + second[0]
-        if of_bytes and rows == 1 and out.flags.c_contiguous:
-            _translate(index, table, out)
-        elif of_bytes and 1 < rows <= FEW:
-            _translate_channels(index, table, out)
-        else:
-            index = index + np.tile(starts, (out.shape[-2] if rows <= FEW else 1, 1)) if rows > 1 else index
-            table.take(np.broadcast_to(index, out.shape), out=out, mode="wrap")
-
-    return look_up
-
-
-def with_tables(formula: Formula) -> tuple[list[Step], list[int | None]]:
-    """The formula's steps and outputs, with look-ups wherever they pay."""
-    steps, origins = list(formula.steps), _origins(formula.steps)
-    is_function = [bool(found) and found != (number,) for number, found in enumerate(origins)]
-    # Only the last step of such a chain gets a table: one that is an output, or that a step of another kind uses.
-    used = {arg for step, inner in zip(steps, is_function, strict=True) if not inner for arg in step.args}
-    for number in [
-        each for each in range(len(steps)) if is_function[each] and (each in used or each in formula.outputs)
-    ]:
-        step, sources = steps[number], origins[number] or ()
-        own, rows = _alone(formula.steps, number, sources)
-        entries = rows * prod(256 ** itemsize(steps[origin].dtype) for origin in sources)
-        chain = [own[each] for each in needed(own, [number]) if own[each].op != "input"]
-        cost = sum(_cost(each, own) for each in chain)
-        look_up = _TRANSLATING * rows**2 if entries * itemsize(step.dtype) == 256 * rows else _TAKING
-        if cost > min(look_up, _TAKING) and formula.samples >= _USES_AN_ENTRY * entries and step.dtype != UNBOUNDED:
-            table = _table(own, number, [steps[origin] for origin in sources])
-            if step.dtype == "bool" and not table.any():
-                steps[number] = Step("constant", (), "bool", step.channels, Numbers((False,), -1))
-            else:
-                steps[number] = step._replace(args=sources, detail=_looking_up(table))
-    return steps, formula.outputs
+    Each table is applied to all the channels and then masked to its own, because separating the channels takes longer.
+    """
+    channel_masks = np.tile(np.eye(len(tables), dtype=np.uint8) * 255, out.shape[-2]).reshape(-1, *out.shape[-2:])
+    merged = np.zeros(out.shape, np.uint8)
+    scratch = np.empty(out.shape, np.uint8)
+    for table, mask in zip(tables, channel_masks, strict=True):
+        merged |= np.bitwise_and(_translate(index, table, scratch), mask, out=scratch)
+    out.view(np.uint8)[...] = merged

@@ -1,41 +1,61 @@
-"""The base class of operations, and what its methods take and return."""
+"""The base class of operations, and the types that its methods take and return.
+
+An operation decides what is computed, and leaves reading, threads and writing to the pipeline. For each job:
+
+1. `requirements` returns `InputRequirements`, by which the pipeline checks, broadcasts and converts the inputs.
+2. `plan` takes those `AlignedInputs` and returns an `OperationPlan`, from which the pipeline makes the recipe.
+3. `inspect_samples` and `measure` may ask for passes over the samples.
+4. `build_kernel` returns the `Kernel` that computes each block of the result.
+
+Only `plan` and `build_kernel` must be overridden. `copy.py` and `combine.py` are the shortest examples. Every operation
+also needs a reference implementation in `imgops.verify`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from imgops.core.header import ImageSpec, Scaling
 from imgops.core.inputs import InputInfo
-from imgops.core.option_values import Real
+from imgops.core.option_types import Real
 from imgops.core.options import Options
-from imgops.core.recipe import Operand, OperationParams, Recipe, Statistics, StoreParams
+from imgops.core.params import OperationParams
+from imgops.core.recipe import Operand, Recipe, Statistics, StoreParams
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Passes
 from imgops.kernels.formula import Formula
 
 P = TypeVar("P", bound=OperationParams)
 
-ResolvedNumbers = tuple[tuple[Real, ...] | None, ...]  # for each operand as it was given: its numbers, if it is no file
+# For each operand in the order typed: its number or numbers, with percentages converted, or None for a file or array.
+ResolvedNumbers = tuple[tuple[Real, ...] | None, ...]
 
 
 class InputRequirements(NamedTuple):
-    """What an operation asks of its operands, before they are lined up."""
+    """What an operation asks of its operands. The pipeline enforces it before it calls `Operation.plan`."""
 
-    channels: bool = False  # it cares where a tensor's channels are
-    same_size: bool = False  # nothing spreads, but for grey
-    same_units: bool = True  # mixed depths are refused
-    offsets_cancel: bool = True
-    stored_values: bool = True  # where the files' units agree, it may compute on the stored values
-    keeps_values_distinct: bool = False  # real values are met in float64 where float32 could make two of them one
-    same_unit_names: bool = False  # values are set against each other, so their units must have one name
-    same_metadata: bool = False  # every kind of metadata must agree, as in a verdict
-    any_channels: bool = False  # channels may have other names
-    subtracts_b: bool = False  # so a B that is a dark must have A's exposure time
-    number_is_factor: bool = False  # so 120% is 1.2, and no share of full scale
-    weights: tuple[int, ...] = ()  # the operands that are weights or masks, and so have no units
-    folded: tuple[int, ...] = ()  # the operands whose channels need not match the others'
-    indexed: tuple[int, ...] = ()  # the operands of which single channels are picked
-    sure_alpha: bool = True  # what may be a fourth slice is not to be passed through as alpha
-    alpha: bool = False  # it makes an alpha, so a tensor's second or fourth channel is one
+    # Shapes and channels
+    needs_channel_axis: bool = False  # a tensor's channels must be found by --layout, and put on the last working axis
+    needs_same_size: bool = False  # nothing is broadcast, except grey over colour channels
+    ignores_channel_names: bool = False  # the operands' channel names and Bayer patterns need not agree
+    free_channel_operands: tuple[int, ...] = ()  # indices of operands whose channel count need not match the others'
+    indexed_operands: tuple[int, ...] = ()  # indices of operands from which single channels are picked, as in x[0]
+
+    # Units
+    needs_same_depth: bool = True  # mixed depths, such as uint8 with uint16, are refused without --mixed
+    needs_same_unit_names: bool = False  # values are added or compared, so metres cannot be combined with feet
+    offsets_cancel: bool = True  # if False, files with a GDAL offset need --mixed even where both have the same one
+    accepts_stored_values: bool = True  # if False, any file with a GDAL scale or offset needs --mixed
+    keeps_values_distinct: bool = False  # apply scale and offset in float64 where float32 could merge adjacent values
+    number_is_factor: bool = False  # the operand 120% means 1.2, and not 120% of full scale
+    weight_operands: tuple[int, ...] = ()  # indices of operands that are weights or masks, and so have no units
+
+    # Other metadata
+    needs_same_metadata: bool = False  # every kind of metadata must agree, as in a verdict
+    subtracts_b: bool = False  # if B is a dark frame, it must have A's exposure time
+
+    # Alpha
+    refuses_doubtful_alpha: bool = True  # a file whose fourth channel may be alpha or a slice needs --alpha-channel
+    makes_alpha: bool = False  # the result gets an alpha, so the last of a tensor's 2 or 4 channels is taken as one
 
 
 class ChooseStore(Protocol):
@@ -52,60 +72,70 @@ class ChooseStore(Protocol):
 
 
 class AlignedInputs(NamedTuple):
-    """An operation's inputs, lined up."""
+    """The argument of `Operation.plan`: a job's inputs, checked against each other and put on the same working axes."""
 
-    options: Options
-    inputs: Sequence[InputInfo]
-    operands: tuple[Operand, ...]
+    options: Options  # with percentages converted to numbers
+    inputs: Sequence[InputInfo]  # the operands that are not numbers, then images that options name, then validity masks
+    operands: tuple[Operand, ...]  # for each of the inputs, how its samples enter the formula
     numbers: ResolvedNumbers
-    colours: int
-    alpha: str | None  # as in a Recipe
-    format: str | None  # the result's, if it is to be a file
-    store: ChooseStore
+    colours: int  # how many colour channels the operands are broadcast to
+    alpha_mode: str | None  # "keep" or "data", from --alpha-channel; None if no operand has an alpha that is used
+    output_format: str | None  # such as "png" or "tif"; None if the result is an array
+    choose_store: ChooseStore  # call this for the plan's `store`
 
     @property
     def number(self) -> tuple[Real, ...] | None:
-        """B, if it is a number."""
+        """B if it is a number, or one number for each channel; otherwise None."""
         return self.numbers[1] if len(self.numbers) > 1 else None
 
     @property
     def main_operands(self) -> list[Operand]:
-        """The operands proper: those that no option names."""
+        """A, B and so on, without the inputs that options name and without validity masks."""
         return [operand for operand in self.operands if operand.role == "operand"]
 
     def name(self, index: int) -> str:
+        """Return the name of an input, for use in a message."""
         return self.inputs[index].header.name
 
     def spec(self, index: int) -> ImageSpec:
+        """Return the spec of an input."""
         return self.inputs[index].header.spec
 
 
 class OperationPlan(NamedTuple, Generic[P]):
-    params: P
-    store: StoreParams
-    alpha: bool  # the result has one
-    colours: int | None = None  # the result's, if they are not those of the operands
-    same_units: bool = False  # the result is still in A's units, so A's scale and offset hold for it
-    # What is left of A's unit: the result is in it; or is A times a plain number; or is something else, like a ratio.
+    """The result of `Operation.plan`: what the operation has decided, from which the pipeline makes the recipe."""
+
+    params: P  # becomes `recipe.params`, which the kernel and the verifier both follow
+    store: StoreParams  # the result's type, rounding and nodata value
+    has_alpha: bool  # the result's last channel is alpha
+    colours: int | None = None  # the number of colour channels; None for those of the operands, with A's names
+    keeps_scaling: bool = False  # the result is still in A's stored units, so A's scale and offset apply to it
+    # What becomes of A's physical unit: the result is in that unit ("kept"), is A times a plain number ("scaled"), or
+    # is another quantity, such as a ratio ("lost").
     unit: Literal["kept", "scaled", "lost"] = "lost"
-    scaling: Scaling | None = None  # a scale and offset of the result's own
-    in_floats: bool = False  # the values are computed in floats, and so rounded before they are stored
+    scaling: Scaling | None = None  # a scale and offset for the result, in place of A's
+    computes_in_floats: bool = False  # values have rounding errors, so --overflow wrap is refused
 
 
 class Kernel(NamedTuple):
-    """How a block of the result is computed."""
+    """The result of `Operation.build_kernel`: how a block of the result is computed.
 
-    formula: Formula  # as `result.finished` makes it
-    # Where a sample depends on its neighbours: the real values of a block, which the formula has as its last input.
-    window: Callable[[Block], Any] | None = None
-    halo: int = 0
-    window_bytes: int = 16  # about what the window's temporaries take for each sample, which sets the size of a block
+    An elementwise operation needs only the formula. If a sample depends on its neighbours, `window_function` runs
+    first, and the formula receives its result as an extra, last input.
+    """
+
+    formula: Formula  # made by `output.build_output_formula`
+    window_function: Callable[[Block], Any] | None = None  # takes a block with its halo, and returns floats without it
+    halo: int = 0  # how many extra rows and columns the window function needs on each side of a block
+    window_sample_bytes: int = 16  # about what its temporaries take for each sample, which sets the size of a block
 
 
 class Operation(Generic[P]):
     """Base class for operations. The pipeline calls its methods in the order listed.
 
-    `P` is the type of the parameters that `plan` puts into the recipe.
+    `P` is the type of the parameters that `plan` puts into the recipe. `inspect_samples` and `measure` are generators:
+    `accumulator = yield SomeMeasurement()` makes one pass over the inputs. Their `names` are those of the inputs, for
+    use in messages.
     """
 
     measures_statistics = False  # its kernel depends on statistics of the samples, which are reported with the result
@@ -125,7 +155,7 @@ class Operation(Generic[P]):
     def inspect_samples(self, recipe: Recipe[P], names: Sequence[str]) -> Passes[Recipe[P]]:
         """Ask for any passes over one job's samples that complete its recipe or refuse them, and return the recipe."""
         if recipe.needs_peak_of_one:
-            from imgops.ops.peak import require_peak_of_one
+            from imgops.ops.statistics import require_peak_of_one
 
             yield from require_peak_of_one(names[0])
         return recipe

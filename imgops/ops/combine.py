@@ -1,47 +1,64 @@
-"""`combine`. Its one input is the frames, reduced but not yet rounded; `job/reduce.py` makes that."""
+"""The operation of `combine`, which rounds and stores the mean, median or other reduction of many frames.
+
+The reducing itself is done by `pipeline.frames`, whose source is this operation's only input.
+"""
 
 from collections.abc import Mapping
 
-from imgops.core.dtypes import FLOAT_TYPES, full_scale, itemsize, real_type
-from imgops.core.option_values import Real
-from imgops.core.recipe import CombineMethod, CombineParams, Recipe, StoreParams
-from imgops.kernels.storing import stored, to_full_scale
+from imgops.core.dtypes import FLOAT_TYPES, float_result_type, full_scale, itemsize
+from imgops.core.option_types import Real
+from imgops.core.params import CombineMethod, CombineParams
+from imgops.core.recipe import Recipe, StoreParams
+from imgops.kernels.storing import to_full_scale, to_output_type
 from imgops.ops.base import AlignedInputs, Kernel, Operation, OperationPlan
-from imgops.ops.output import finished
-from imgops.ops.samples import samples_of
-
-
-def _result_type(method: CombineMethod, depth: str) -> str:
-    if method == "std" or (method == "sum" and depth in FLOAT_TYPES):
-        return real_type(depth)
-    if method == "sum":
-        return "float64" if itemsize(depth) > 2 else "uint32" if depth.startswith("u") else "int32"
-    return depth
+from imgops.ops.output import build_output_formula
+from imgops.ops.samples import samples_of_input
 
 
 class CombineOperation(Operation[CombineParams]):
+    """Stores frames that have been reduced to one image but not yet rounded."""
+
     is_slow = True
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[CombineParams]:
-        method, frames, has_alpha = aligned.options.combine_method, aligned.inputs[0].frames, aligned.alpha is not None
+        """Choose the result's type from the method and the frames' type."""
+        method = aligned.options.combine_method
+        frames = aligned.inputs[0].frames
         assert frames
-        depth = frames.spec.dtype
-        store = aligned.store(_result_type(method, depth), has_alpha, passes_through=method in ("min", "max"))
+        frame_type = frames.spec.dtype
+        has_alpha = aligned.alpha_mode is not None
+        dtype = _result_type(method, frame_type)
         return OperationPlan(
-            CombineParams(method, depth),
-            store,
+            CombineParams(method, frame_type),
+            aligned.choose_store(dtype, has_alpha, passes_through=method in ("min", "max")),
             has_alpha,
-            same_units=method not in ("sum", "std"),
+            keeps_scaling=method not in ("sum", "std"),
             unit="kept",
-            in_floats=depth in FLOAT_TYPES or method == "std",
+            computes_in_floats=frame_type in FLOAT_TYPES or method == "std",
         )
 
     def build_kernel(
         self, recipe: Recipe[CombineParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
+        """Return a kernel that stores the colours, and brings alpha from the frames' full scale to the result's."""
         params = recipe.params
-        reduced, store, alpha = samples_of(recipe, 0), recipe.store.before_alpha, None
+        store = recipe.store.before_alpha
+        reduced = samples_of_input(recipe, 0)
+        alpha = None
         if recipe.alpha == "keep":
             alpha = reduced.alpha.minimum(full_scale(params.depth)) if params.method == "sum" else reduced.alpha
-            alpha = to_full_scale(stored(alpha, StoreParams(params.depth)).samples, params.depth, store.dtype)
-        return Kernel(finished(recipe, stored(reduced.stored, store), alpha, reduced.missing, count))
+            alpha = to_full_scale(to_output_type(alpha, StoreParams(params.depth)).samples, params.depth, store.dtype)
+        return Kernel(
+            build_output_formula(recipe, to_output_type(reduced.stored, store), alpha, reduced.missing, count)
+        )
+
+
+def _result_type(method: CombineMethod, frame_type: str) -> str:
+    """Return the default result type: a float for std, one with room for a sum, and otherwise the frames' own."""
+    if method == "std" or (method == "sum" and frame_type in FLOAT_TYPES):
+        return float_result_type(frame_type)
+    if method != "sum":
+        return frame_type
+    if itemsize(frame_type) > 2:
+        return "float64"
+    return "uint32" if frame_type.startswith("u") else "int32"

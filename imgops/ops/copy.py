@@ -1,38 +1,47 @@
-"""The samples as they are, for `read` and `write`."""
+"""The operation that leaves samples as they are, for `read`, `write` and `info`."""
 
 from collections.abc import Mapping, Sequence
 
 from imgops.core.header import ImageSpec
-from imgops.core.option_values import Real
+from imgops.core.option_types import Real
 from imgops.core.options import Options
-from imgops.core.recipe import CopyParams, Recipe, StoreParams
-from imgops.kernels.storing import Stored, stored
+from imgops.core.params import CopyParams
+from imgops.core.recipe import Recipe, StoreParams
+from imgops.kernels.storing import OutputValue, to_output_type
 from imgops.ops.base import AlignedInputs, InputRequirements, Kernel, Operation, OperationPlan
-from imgops.ops.output import finished, least_alpha
+from imgops.ops.output import build_output_formula, minimum_alpha
 from imgops.ops.samples import OperandSamples
 
 
 class CopyOperation(Operation[CopyParams]):
+    """Copies A. Only the kind of alpha and the marking of missing samples may change, to suit the output's format."""
+
     def requirements(self, options: Options, specs: Sequence[ImageSpec]) -> InputRequirements:
-        return InputRequirements(channels=options.per_channel, sure_alpha=False)
+        return InputRequirements(needs_channel_axis=options.per_channel, refuses_doubtful_alpha=False)
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[CopyParams]:
-        dtype, has_alpha = aligned.main_operands[0].dtype, aligned.alpha is not None
-        # An array has nowhere to say what is missing, so it gets the stored values.
-        store = aligned.store(dtype, has_alpha, passes_through=True) if aligned.format else StoreParams(dtype)
-        return OperationPlan(CopyParams(), store, has_alpha, same_units=True, unit="kept")
+        """Keep A's type, alpha and units."""
+        dtype = aligned.main_operands[0].dtype
+        has_alpha = aligned.alpha_mode is not None
+        if aligned.output_format:
+            store = aligned.choose_store(dtype, has_alpha, passes_through=True)
+        else:  # an array cannot mark what is missing, so it gets the stored values
+            store = StoreParams(dtype)
+        return OperationPlan(CopyParams(), store, has_alpha, keeps_scaling=True, unit="kept")
 
     def build_kernel(
         self, recipe: Recipe[CopyParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
+        """Return a kernel that copies all channels together, unless the colours are multiplied or divided by alpha."""
         store = recipe.store
-        a = OperandSamples(recipe.operands, 0, recipe.colours, with_alpha=recipe.spec.alpha and not store.by_alpha)
+        a = OperandSamples(
+            recipe.operands, 0, recipe.colours, with_alpha=recipe.spec.alpha and not store.alpha_conversion
+        )
         missing = a.missing if store.nodata is not None or store.masked else None
-        if store.by_alpha:
-            return Kernel(
-                finished(recipe, stored(a.stored, store.before_alpha), least_alpha([a], recipe), missing, count)
-            )
-        return Kernel(finished(recipe, Stored(a.stored), None, missing, count))
+        if store.alpha_conversion:
+            colours = to_output_type(a.stored, store.before_alpha)
+            return Kernel(build_output_formula(recipe, colours, minimum_alpha([a], recipe), missing, count))
+        return Kernel(build_output_formula(recipe, OutputValue(a.stored), None, missing, count))
 
 
 class InfoOperation(CopyOperation):

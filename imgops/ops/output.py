@@ -1,4 +1,8 @@
-"""What follows every formula: the output's kind of alpha, missing samples, and the alpha channel."""
+"""The last steps of every operation's formula, which turn its colours into the samples that are written.
+
+They convert between straight and premultiplied alpha, stretch a 9- to 15-bit photo to 16 bits, keep valid samples off
+the nodata value, fill in missing samples and append the alpha channel.
+"""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -8,76 +12,107 @@ from math import isnan, nan, prod
 from imgops.core.dtypes import FLOAT_TYPES, full_scale, next_to_nodata
 from imgops.core.recipe import Operand, Recipe, StoreParams
 from imgops.kernels.exact import Exact
-from imgops.kernels.expression import Value, concat, constant, either, where
+from imgops.kernels.expression import Value, any_of, concat, constant, where
 from imgops.kernels.formula import Formula
-from imgops.kernels.storing import Stored, stored, to_full_scale
+from imgops.kernels.storing import OutputValue, to_full_scale, to_output_type
 from imgops.ops.samples import OperandSamples
 
 
-def mask_store(sides: Sequence[Operand], output_format: str | None, dtype: str = "uint8") -> StoreParams:
+def build_output_formula(
+    recipe: Recipe, colours: OutputValue, alpha: Value | None, missing: Value | None, count: bool
+) -> Formula:
+    """Return the formula of the whole result, given its colours and alpha in the type of `recipe.store.before_alpha`.
+
+    The formula has four outputs: the samples; where they were clipped; where they were moved off the nodata value; and
+    which pixels the output's mask marks as missing. The second and third are None without `count`, and the last three
+    are None wherever they cannot occur.
+    """
+    store = recipe.store
+    channels = recipe.shape[-1] if alpha is None else recipe.shape[-1] - 1
+
+    if store.alpha_conversion and alpha is not None:
+        colours = _apply_alpha(colours.samples, alpha, store)
+        alpha = to_full_scale(alpha, store.before_alpha.dtype, store.dtype)
+    if store.stretch_from:
+        colours = _stretch_to_full_scale(colours, store, channels, ends_in_alpha=recipe.spec.alpha and alpha is None)
+
+    samples, nodata_collisions = _move_off_nodata(colours.samples, store)
+    clipped = any_of(colours.clipped, nodata_collisions)
+    nodata_collisions = _except_where(nodata_collisions, colours.clipped)
+
+    if missing is not None:
+        samples = where(missing, constant(_fill_value(store), store.dtype), samples).astype(store.dtype)
+        clipped = _except_where(clipped, missing)
+        nodata_collisions = _except_where(nodata_collisions, missing)
+
+    samples = samples.broadcast_channels(channels)
+    if alpha is not None:
+        samples = concat(samples, alpha.astype(store.dtype))
+
+    counted = [
+        flag.broadcast_channels(channels) if count and flag is not None else None
+        for flag in (clipped, nodata_collisions)
+    ]
+    missing_pixels = None
+    if store.masked and missing is not None:
+        missing_pixels = missing.slice_channels(0, min(missing.channels, recipe.colours)).reduce_channels(
+            store.masked_where
+        )
+    return Formula(samples, *counted, missing_pixels, samples=prod(recipe.shape))
+
+
+def minimum_alpha(operands: Sequence[OperandSamples], recipe: Recipe) -> Value | None:
+    """Return the smallest of the operands' alphas, or None unless the result keeps an alpha apart from its colours."""
+    if recipe.alpha == "data" or not recipe.spec.alpha:
+        return None
+    dtype = recipe.store.before_alpha.dtype
+    alphas = [samples.alpha_as(dtype) for samples in operands if samples.operand.alpha]
+    return reduce(Value.minimum, alphas) if alphas else operands[0].alpha_as(dtype)
+
+
+def store_for_mask(operands: Sequence[Operand], output_format: str | None, dtype: str = "uint8") -> StoreParams:
     """Return how a mask of true and false is stored. A TIFF also marks where an input was missing."""
-    marks_missing = output_format == "tif" and any(side.has_missing for side in sides)
+    marks_missing = output_format == "tif" and any(operand.has_missing for operand in operands)
     return StoreParams(dtype, masked=marks_missing, masked_where="any")
 
 
-def least_alpha(sides: Sequence[OperandSamples], recipe: Recipe) -> Value | None:
-    """The smallest of their alphas, if the result keeps one."""
-    if recipe.alpha == "data" or not recipe.spec.alpha:
-        return None
-    alphas = [side.alpha_as(recipe.store.before_alpha.dtype) for side in sides if side.operand.alpha]
-    return reduce(Value.minimum, alphas) if alphas else sides[0].alpha_as(recipe.store.before_alpha.dtype)
+def _apply_alpha(colours: Value, alpha: Value, store: StoreParams) -> OutputValue:
+    """Multiply or divide the colours by alpha, as the output's format needs, and store them.
+
+    Where the divisor is 0 the colour becomes 0, which counts as clipped unless it was 0 already.
+    """
+    if store.alpha_conversion == "multiply":
+        return to_output_type(colours * alpha, store)
+    is_transparent = alpha.compare("equal", 0)
+    samples, clipped = to_output_type(where(is_transparent, 0, colours / alpha), store)
+    return OutputValue(samples, any_of(clipped, is_transparent & colours.compare("not_equal", 0)))
 
 
-def _met_with_alpha(colours: Value, alpha: Value, store: StoreParams) -> Stored:
-    if store.by_alpha == "multiply":
-        return stored(colours * alpha, store)
-    clear = alpha.compare("equal", 0)
-    samples, clipped = stored(where(clear, 0, colours / alpha), store)
-    return Stored(samples, either(clipped, clear & colours.compare("not_equal", 0)))
-
-
-def _stretched(result: Stored, store: StoreParams, channels: int, ends_in_alpha: bool) -> Stored:
-    """Bring a deep photo's full scale to that of the type. An alpha is read at the type's already."""
+def _stretch_to_full_scale(colours: OutputValue, store: StoreParams, channels: int, ends_in_alpha: bool) -> OutputValue:
+    """Scale samples from a deep photo's full scale to that of the type. Alpha is read at the type's already."""
     assert store.stretch_from
     factor = Fraction(full_scale(store.dtype), store.stretch_from)
-    factors = (*[factor] * (channels - 1), Fraction(1)) if ends_in_alpha else factor
-    samples, clipped = stored(Exact(result.samples) * factors, StoreParams(store.dtype))
-    return Stored(samples, either(result.clipped, clipped))
+    factors = (factor,) * (channels - 1) + (Fraction(1),) if ends_in_alpha else factor
+    samples, clipped = to_output_type(Exact(colours.samples) * factors, StoreParams(store.dtype))
+    return OutputValue(samples, any_of(colours.clipped, clipped))
 
 
-def _off_nodata(samples: Value, store: StoreParams) -> tuple[Value, Value | None]:
-    """The samples, with any that would be taken for nodata moved beside it; and where those are."""
+def _move_off_nodata(samples: Value, store: StoreParams) -> tuple[Value, Value | None]:
+    """Replace samples that equal the nodata value by an adjacent value. Return the samples, and which were replaced."""
     if store.nodata is None or isnan(store.nodata):
         return samples, None
-    taken = samples.compare("equal", constant(store.nodata, store.dtype))
-    beside = constant(next_to_nodata(store.nodata, store.dtype), store.dtype)
-    return where(taken, beside, samples).astype(store.dtype), taken
+    collides = samples.compare("equal", constant(store.nodata, store.dtype))
+    adjacent = constant(next_to_nodata(store.nodata, store.dtype), store.dtype)
+    return where(collides, adjacent, samples).astype(store.dtype), collides
 
 
-def finished(recipe: Recipe, result: Stored, alpha: Value | None, missing: Value | None, count: bool) -> Formula:
-    """The formula of the whole result, given its colours and its alpha as `recipe.store.first` has them.
+def _fill_value(store: StoreParams) -> float:
+    """Return what a missing sample is stored as: the nodata value, or else NaN in floats and 0 in integers."""
+    if store.nodata is not None:
+        return store.nodata
+    return nan if store.dtype in FLOAT_TYPES else 0
 
-    Its outputs: the samples; where they were clipped; where they gave way to nodata; which pixels are missing.
-    """
-    store, channels = recipe.store, recipe.shape[-1] - (alpha is not None)
-    if store.by_alpha and alpha is not None:
-        result = _met_with_alpha(result.samples, alpha, store)
-        alpha = to_full_scale(alpha, store.before_alpha.dtype, store.dtype)
-    if store.stretch_from:
-        result = _stretched(result, store, channels, ends_in_alpha=recipe.spec.alpha and alpha is None)
-    samples, nodata_collisions = _off_nodata(result.samples, store)
-    clipped = either(result.clipped, nodata_collisions)
-    if nodata_collisions is not None and result.clipped is not None:
-        nodata_collisions = nodata_collisions & ~result.clipped
-    if missing is not None:
-        blank = store.nodata if store.nodata is not None else nan if store.dtype in FLOAT_TYPES else 0
-        samples = where(missing, constant(blank, store.dtype), samples).astype(store.dtype)
-        clipped, nodata_collisions = (
-            None if each is None else each & ~missing for each in (clipped, nodata_collisions)
-        )
-    samples = samples.spread(channels) if alpha is None else concat(samples.spread(channels), alpha.astype(store.dtype))
-    counted = [each.spread(channels) if count and each is not None else None for each in (clipped, nodata_collisions)]
-    masked = None
-    if store.masked and missing is not None:
-        masked = missing.pick(0, min(missing.channels, recipe.colours)).fold(store.masked_where)
-    return Formula(samples, *counted, masked, samples=prod(recipe.shape))
+
+def _except_where(flag: Value | None, excluded: Value | None) -> Value | None:
+    """Return where `flag` is true and `excluded` is not. None means nowhere."""
+    return flag if flag is None or excluded is None else flag & ~excluded

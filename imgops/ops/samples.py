@@ -1,97 +1,122 @@
-"""An input as a formula meets it: its colours in the units that are meant, its alpha, and where it is missing."""
+"""The first steps of every formula: an input's colours, its alpha and where it is missing, as symbolic `Value`s.
+
+Nothing here reads a sample. A `Value` only records the steps that a kernel will later run on each block.
+"""
 
 from collections.abc import Sequence
 from copy import copy
 from math import isnan
 
-from imgops.core.dtypes import FLOAT_TYPES, full_scale
+from imgops.core.dtypes import full_scale
 from imgops.core.recipe import Operand, Recipe
-from imgops.kernels.expression import Value, concat, constant, either, input_value
-from imgops.kernels.storing import dequantized, to_full_scale
+from imgops.kernels.expression import Value, any_of, concat, constant, input_value
+from imgops.kernels.storing import dequantize, to_full_scale
+
+HALF_FLOAT_TYPES = ("float16", "bfloat16")  # these are widened to float32 before they are tested or measured
 
 
 class OperandSamples:
-    def __init__(self, operands: Sequence[Operand], index: int, colours: int, with_alpha: bool = False) -> None:
-        """Its channels are the colours, spread to so many, and then its alpha if that is asked for."""
-        self.operand = operand = operands[index]
-        self._all = input_value(index, operand.dtype, operand.shape[-1])
-        self._colours, self._with_alpha = colours, with_alpha
-        self.colours = self._all.pick(0, operand.colours)
-        self.alpha = constant(full_scale(operand.dtype), operand.dtype)
-        if operand.alpha:
-            self.alpha = self._all.pick(operand.shape[-1] - 1, operand.shape[-1])
+    """The samples of `operands[index]`, as they enter a formula.
 
-    def channel(self, index: int) -> "OperandSamples":
-        """Only that one of its stored channels, as a colour. An alpha has no units, and is never missing."""
-        one, units = copy(self), self.operand.scaling
-        one.colours, one._colours, one._with_alpha = self._all.pick(index, index + 1), 1, False
-        if index >= self.operand.colours:
-            one.colours = to_full_scale(one.colours, self.operand.dtype, self.operand.working_dtype)
-            one.operand = Operand("operand", one.colours.dtype, (), (), (), colours=1)
-        elif units:
-            one.operand = self.operand._replace(
-                scaling=units._replace(scales=units.scales[index:][:1], offsets=units.offsets[index:][:1])
-            )
-        return one
+    `stored`, `converted`, `real` and `missing` cover the colour channels. With `with_alpha` they cover `colours` colour
+    channels, to which grey is broadcast, and then the alpha.
+    """
+
+    def __init__(self, operands: Sequence[Operand], index: int, colours: int, with_alpha: bool = False) -> None:
+        operand = operands[index]
+        self.operand = operand
+        self._all_channels = input_value(index, operand.dtype, operand.shape[-1])
+        self._colour_count = colours
+        self._includes_alpha = with_alpha
+        self.colours = self._all_channels.slice_channels(0, operand.colours)  # as stored
+        if operand.alpha:
+            self.alpha = self._all_channels.slice_channels(operand.shape[-1] - 1, operand.shape[-1])
+        else:
+            self.alpha = constant(full_scale(operand.dtype), operand.dtype)
+
+    @property
+    def stored(self) -> Value:
+        """The channels exactly as they are stored."""
+        return self._append_alpha(self.colours, self.alpha)
+
+    def converted(self, dtype: str | None = None, alpha_type: str | None = None) -> Value:
+        """Return the channels rescaled, scaled and offset, or premultiplied as the operand asks, but not dequantized.
+
+        Their type is `dtype`, and alpha is at the full scale of `alpha_type`. Both default to the working type.
+        """
+        operand = self.operand
+        dtype = dtype or operand.working_dtype
+        colours = self.colours
+        if operand.rescale:
+            colours = to_full_scale(colours, operand.dtype, operand.rescale, operand.maximum)
+        if operand.scaling:
+            colours = colours.astype("float64") * operand.scaling.scales + operand.scaling.offsets
+        if operand.premultiply:
+            colours = colours.astype("float64") * self.alpha_as("float64")
+
+        alpha_type = alpha_type or operand.working_dtype
+        alpha = self.alpha if alpha_type == operand.dtype else self.alpha_as(alpha_type)
+        return self._append_alpha(colours.astype(dtype), alpha.astype(dtype))
+
+    def real(self, float_type: str) -> Value:
+        """Return the channels' real values in a float type: dequantized if they are quantized, or else converted."""
+        quant = self.operand.quant
+        return (dequantize(self.stored, quant) if quant else self.converted()).astype(float_type)
 
     def alpha_as(self, dtype: str) -> Value:
+        """Return the alpha in this type and at its full scale. An operand without alpha is opaque."""
         if not self.operand.alpha:
             return constant(full_scale(dtype), dtype)
         return to_full_scale(self.alpha, self.operand.dtype, dtype)
 
-    def _joined(self, colours: Value, alpha: Value) -> Value:
-        if not self._with_alpha:
-            return colours
-        has_them_all = self.operand.alpha and self.operand.colours == self._colours
-        if has_them_all and colours is self.colours and alpha is self.alpha:
-            return self._all
-        return concat(colours.spread(self._colours), alpha)
-
-    @property
-    def stored(self) -> Value:
-        return self._joined(self.colours, self.alpha)
-
-    def converted(self, dtype: str | None = None, alpha_type: str | None = None) -> Value:
-        """The channels in the units that are meant, but not dequantized. Their type is `dtype`, or `seen_as`.
-
-        Alpha is at the full scale of `alpha_type`, or of `seen_as`.
-        """
-        operand, x = self.operand, self.colours
-        dtype = dtype or operand.working_dtype
-        if operand.rescale:
-            x = to_full_scale(x, operand.dtype, operand.rescale, operand.maximum)
-        if operand.scaling:
-            x = x.astype("float64") * operand.scaling.scales + operand.scaling.offsets
-        if operand.premultiply:
-            x = x.astype("float64") * self.alpha_as("float64")
-        alpha_type = alpha_type or operand.working_dtype
-        alpha = self.alpha if alpha_type == operand.dtype else self.alpha_as(alpha_type)
-        return self._joined(x.astype(dtype), alpha.astype(dtype))
-
-    def real(self, work: str) -> Value:
-        """The channels' real values, in a float type."""
-        quant = self.operand.quant
-        return (dequantized(self.stored, quant) if quant else self.converted()).astype(work)
-
     @property
     def missing_colours(self) -> Value | None:
-        operand, by_value = self.operand, None
+        """Which colour samples are missing, by the nodata value or the validity mask; None if none can be."""
+        operand = self.operand
+        is_nodata = is_masked = None
         if operand.nodata is not None:
-            x = self.colours.astype("float32") if operand.dtype in FLOAT_TYPES[:2] else self.colours
-            marked = constant(operand.nodata, operand.dtype)
-            by_value = x.test("isnan") if isnan(operand.nodata) else x.compare("equal", marked)
-        by_mask = None if operand.valid is None else input_value(operand.valid, "uint8", 1).compare("equal", 0)
-        return either(by_value, by_mask)
+            colours = self.colours.astype("float32") if operand.dtype in HALF_FLOAT_TYPES else self.colours
+            nodata = constant(operand.nodata, operand.dtype)
+            is_nodata = colours.test("isnan") if isnan(operand.nodata) else colours.compare("equal", nodata)
+        if operand.mask_index is not None:
+            is_masked = input_value(operand.mask_index, "uint8", 1).compare("equal", 0)
+        return any_of(is_nodata, is_masked)
 
     @property
     def missing(self) -> Value | None:
-        """Which of its channels are missing. An alpha never is."""
-        colours = self.missing_colours
-        if colours is None or not self._with_alpha:
+        """Which samples are missing; None if none can be. An alpha never is."""
+        missing = self.missing_colours
+        if missing is None or not self._includes_alpha:
+            return missing
+        return concat(missing.broadcast_channels(self._colour_count), constant(0, "bool"))
+
+    def pick_channel(self, index: int) -> "OperandSamples":
+        """Return one stored channel as a grey operand. If that is the alpha, it has no units and is never missing."""
+        picked = copy(self)
+        picked.colours = self._all_channels.slice_channels(index, index + 1)
+        picked._colour_count = 1
+        picked._includes_alpha = False
+
+        scaling = self.operand.scaling
+        if index >= self.operand.colours:
+            picked.colours = to_full_scale(picked.colours, self.operand.dtype, self.operand.working_dtype)
+            picked.operand = Operand("operand", picked.colours.dtype, (), (), (), colours=1)
+        elif scaling:
+            channel = slice(index, index + 1)
+            scaling = scaling._replace(scales=scaling.scales[channel], offsets=scaling.offsets[channel])
+            picked.operand = self.operand._replace(scaling=scaling)
+        return picked
+
+    def _append_alpha(self, colours: Value, alpha: Value) -> Value:
+        """Return the colours followed by the alpha if that was asked for, and otherwise the colours alone."""
+        if not self._includes_alpha:
             return colours
-        return concat(colours.spread(self._colours), constant(0, "bool"))
+        stores_all_channels = self.operand.alpha and self.operand.colours == self._colour_count
+        if stores_all_channels and colours is self.colours and alpha is self.alpha:
+            return self._all_channels  # which saves splitting and joining them
+        return concat(colours.broadcast_channels(self._colour_count), alpha)
 
 
-def samples_of(recipe: Recipe, index: int) -> OperandSamples:
-    """An input with the channels that go through the recipe's formula."""
+def samples_of_input(recipe: Recipe, index: int) -> OperandSamples:
+    """Return an input's samples, with the channels that go through the recipe's formula."""
     return OperandSamples(recipe.operands, index, recipe.colours, recipe.alpha == "data")

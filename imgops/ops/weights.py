@@ -1,10 +1,14 @@
-"""A picture read as a weight, or as on and off: for `multiply` and for --ignore."""
+"""Images that are used as a weight or as an on/off mask, by `multiply` and by --ignore.
+
+This says where a mask is on, and has the passes that look at a mask, a weight or an alpha before it is used.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple, Self
 
-from imgops.core.recipe import ArithmeticParams, Operand, Recipe
+from imgops.core.params import ArithmeticParams
+from imgops.core.recipe import Operand, Recipe
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Measurement, Passes
 from imgops.errors import OperandError
@@ -14,107 +18,140 @@ from imgops.kernels.formula import Formula
 from imgops.ops.base import P
 from imgops.ops.samples import OperandSamples
 
+_DIMMEST_WEIGHT = 1 / 8  # a weight whose largest sample is below this share of full scale is taken for labels
 
-def own_samples(operands: Sequence[Operand], index: int) -> OperandSamples:
+
+def unbroadcast_samples(operands: Sequence[Operand], index: int) -> OperandSamples:
+    """Return an input's samples with its own colour channels, however many the other inputs have."""
     return OperandSamples(operands, index, operands[index].colours)
 
 
-def switched_on(mask: OperandSamples) -> Value:
-    """Where a mask is on: it has colour and is not fully transparent. A silhouette needs no colour."""
-    operand, shows = mask.operand, mask.alpha.compare("not_equal", 0)
+def mask_is_on(mask: OperandSamples) -> Value:
+    """Return where a mask is on, which is where it is neither black, missing nor fully transparent.
+
+    A silhouette is black wherever it is visible, so only its alpha counts. Channels that are stored as pages are on or
+    off one by one; otherwise any channel turns the whole pixel on.
+    """
+    operand = mask.operand
+    is_visible = mask.alpha.compare("not_equal", 0)
     if operand.silhouette:
-        return shows
-    # Lossy compression turns black into noise.
-    lit = mask.colours > operand.full_scale // 2 if operand.lossy else mask.colours.compare("not_equal", 0)
-    lit = lit if mask.missing_colours is None else lit & ~mask.missing_colours
-    lit = lit if operand.paged else lit.fold("any")
-    return lit & shows if operand.alpha else lit
+        return is_visible
+
+    # Lossy compression turns black into noise, so there a mask is on only from half of full scale.
+    is_on = mask.colours > operand.full_scale // 2 if operand.lossy else mask.colours.compare("not_equal", 0)
+    if mask.missing_colours is not None:
+        is_on = is_on & ~mask.missing_colours
+    if not operand.paged:
+        is_on = is_on.reduce_channels("any")
+    return is_on & is_visible if operand.alpha else is_on
 
 
-class Look(NamedTuple):
-    """What a mask or a weight looks like."""
+class MaskSummary(NamedTuple):
+    """What a pass has found in a mask or a weight."""
 
-    largest: float
-    on: bool
-    transparent: bool
-    coloured: bool
+    largest: float  # the largest colour sample
+    is_on_anywhere: bool  # measured only if it has alpha
+    has_transparent_pixels: bool
+    is_coloured: bool  # some pixel's channels differ; measured only with `checks_grey`
 
     def merge(self, other: Self) -> Self:
         return type(self)(*map(max, self, other))  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=16)
-def _look_formula(operands: tuple[Operand, ...], index: int, checks_grey: bool) -> Formula:
-    mask = own_samples(operands, index)
+def _summary_formula(operands: tuple[Operand, ...], index: int, checks_grey: bool) -> Formula:
+    """Return a formula with one output for each field of `MaskSummary`, or None for a field that is not measured."""
+    mask = unbroadcast_samples(operands, index)
     colours = mask.colours if mask.missing is None else where(mask.missing, 0, mask.colours)
-    by_alpha = [switched_on(mask), mask.alpha.compare("equal", 0)] if operands[index].alpha else [None, None]
-    return Formula(colours, *by_alpha, colours.compare("not_equal", colours.pick(0, 1)) if checks_grey else None)
+    is_on = is_transparent = None
+    if operands[index].alpha:
+        is_on = mask_is_on(mask)
+        is_transparent = mask.alpha.compare("equal", 0)
+    is_coloured = colours.compare("not_equal", colours.slice_channels(0, 1)) if checks_grey else None
+    return Formula(colours, is_on, is_transparent, is_coloured)
 
 
-class LookProbe(Measurement):
+class MaskSummaryMeasurement(Measurement):
+    """Measures an input's `MaskSummary`. Unless it `checks_grey`, it may stop once a sample reaches `bright_enough`."""
+
     sample_bytes = 2
 
-    def __init__(self, index: int, bright: float, has_alpha: bool, checks_grey: bool) -> None:
-        self.reads, self._bright, self._has_alpha, self._checks_grey = (index,), bright, has_alpha, checks_grey
+    def __init__(self, index: int, bright_enough: float, has_alpha: bool, checks_grey: bool) -> None:
+        self.reads = (index,)
+        self._index = index
+        self._bright_enough = bright_enough
+        self._has_alpha = has_alpha
+        self._checks_grey = checks_grey
 
-    def accumulate(self, block: Block, recipe: Recipe) -> Look:
-        colours, *truths = evaluate(_look_formula(recipe.operands, (self.reads or ())[0], self._checks_grey), block)
+    def accumulate(self, block: Block, recipe: Recipe) -> MaskSummary:
         device = block.device
-        found = [truth is not None and device.number(device.xp.any(truth)) for truth in truths]
-        return Look(device.number(device.xp.max(colours)), *found)
+        colours, *flags = evaluate(_summary_formula(recipe.operands, self._index, self._checks_grey), block)
+        true_anywhere = [flag is not None and device.number(device.xp.any(flag)) for flag in flags]
+        return MaskSummary(device.number(device.xp.max(colours)), *true_anywhere)
 
-    def is_settled(self, tally: Look) -> bool:
-        return tally.largest >= self._bright and (tally.on or not self._has_alpha) and not self._checks_grey
+    def is_settled(self, summary: MaskSummary) -> bool:
+        may_be_silhouette = self._has_alpha and not summary.is_on_anywhere
+        return summary.largest >= self._bright_enough and not may_be_silhouette and not self._checks_grey
+
+
+def inspect_mask(recipe: Recipe[P], index: int, name: str) -> Passes[Recipe[P]]:
+    """Return the recipe with a note of whether the mask at `index` is a silhouette.
+
+    Raise an OperandError if the mask is lossy and not black, but too dim to be on anywhere.
+    """
+    operand = recipe.operands[index]
+    if not (operand.alpha or operand.lossy):
+        return recipe
+    threshold = operand.full_scale / 2 if operand.lossy else 0
+    summary = yield MaskSummaryMeasurement(index, threshold, operand.alpha, checks_grey=False)
+    is_silhouette = summary.has_transparent_pixels and not summary.is_on_anywhere
+    if 0 < summary.largest < threshold and not is_silhouette:
+        raise OperandError(
+            f"{name} is compressed with loss, so it is on only from half of full scale, but it reaches only "
+            f"{summary.largest}; save the mask as a PNG, or brighten it with imgops normalize"
+        )
+    return recipe.with_operand(index, silhouette=is_silhouette)
+
+
+def inspect_weight(
+    params: ArithmeticParams, index: int, name: str, must_be_bright: bool, checks_grey: bool
+) -> Passes[MaskSummary]:
+    """Return the summary of the weight at `index`. Raise an OperandError if it `must_be_bright` but is nearly black."""
+    white = params.scale.denominator
+    threshold = white * _DIMMEST_WEIGHT if must_be_bright else 0
+    summary = yield MaskSummaryMeasurement(index, threshold, has_alpha=False, checks_grey=checks_grey)
+    if 0 < summary.largest < threshold:
+        raise OperandError(
+            f"{name} reaches only {summary.largest} of {white}, so it looks like labels or shallower data and not a "
+            f"weight; use --mask for on and off, or --scale to say what a step is worth (1/{white} for a weight)"
+        )
+    return summary
 
 
 class Translucency(NamedTuple):
+    """Whether any pixel was found to be less than opaque."""
+
     found: bool
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.found or other.found)
 
 
-class TranslucencyProbe(Measurement):
+class TranslucencyMeasurement(Measurement):
     """Finds out whether an input has an alpha that is less than opaque, in all its rows or only in some."""
 
     sample_bytes = 1
 
     def __init__(self, index: int, opaque: float, rows: Sequence[tuple[int, int]] | None = None) -> None:
-        self.reads, self.rows, self._index, self._opaque = (index,), rows, index, opaque
+        self.reads = (index,)
+        self.rows = rows
+        self._index = index
+        self._opaque = opaque
 
     def accumulate(self, block: Block, recipe: Recipe) -> Translucency:
-        device, alpha = block.device, block.arrays[self._index][..., -1]
-        return Translucency(device.number(device.xp.min(device.widened(alpha))) != self._opaque)
+        device = block.device
+        alpha = block.arrays[self._index][..., -1]
+        return Translucency(device.number(device.xp.min(device.to_working_type(alpha))) != self._opaque)
 
-    def is_settled(self, tally: Translucency) -> bool:
-        return tally.found
-
-
-def inspect_mask(recipe: Recipe[P], index: int, name: str) -> Passes[Recipe[P]]:
-    """Find out whether it is a silhouette, and refuse a lossy one that is too dim to be on anywhere."""
-    operand = recipe.operands[index]
-    if not (operand.alpha or operand.lossy):
-        return recipe
-    half = operand.full_scale / 2 if operand.lossy else 0
-    look = yield LookProbe(index, half, operand.alpha, checks_grey=False)
-    silhouette = look.transparent and not look.on
-    if 0 < look.largest < half and not silhouette:
-        raise OperandError(
-            f"{name} is compressed with loss, so it is on only from half of full scale, but it reaches only "
-            f"{look.largest}; save the mask as a PNG, or brighten it with imgops normalize"
-        )
-    return recipe.with_operand(index, silhouette=silhouette)
-
-
-def inspect_weight(
-    recipe: Recipe[ArithmeticParams], index: int, name: str, bright: bool, checks_grey: bool
-) -> Passes[Look]:
-    """Refuse a weight that should be `bright` but looks like labels."""
-    full = recipe.params.scale.denominator
-    look = yield LookProbe(index, full / 8 * bright, has_alpha=False, checks_grey=checks_grey)
-    if bright and 0 < look.largest < full / 8:
-        raise OperandError(
-            f"{name} reaches only {look.largest} of {full}, so it looks like labels or shallower data and not a "
-            f"weight; use --mask for on and off, or --scale to say what a step is worth (1/{full} for a weight)"
-        )
-    return look
+    def is_settled(self, translucency: Translucency) -> bool:
+        return translucency.found

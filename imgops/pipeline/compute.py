@@ -1,28 +1,32 @@
-"""From inputs and a recipe to the result's bands. Arrays and files both come here."""
+"""The passes over a job's samples: first any that measure, then the one that computes the result.
 
-from collections.abc import Callable, Generator
-from functools import lru_cache
+`prepare_computation` makes the measuring passes that the operation asks for, and builds its kernel from what they find.
+`compute_bands` then runs that kernel band by band, whether the result goes to a file or to an array.
+"""
+
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from functools import lru_cache, reduce
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgops.core.arrays import Array, Region, from_working, numpy_type, region_shape
+from imgops.core.arrays import Array, Region, T, from_working, numpy_type, region_shape
 from imgops.core.dtypes import itemsize
-from imgops.core.option_values import Real
+from imgops.core.option_types import Real
 from imgops.core.recipe import Recipe, Statistics
-from imgops.devices import HOST
+from imgops.devices import HOST, Device
 from imgops.engine.bands import Band, BandLayout, PassSettings, map_bands
 from imgops.engine.blocks import Block, ResultBand
+from imgops.engine.measurement import Accumulator, Measurement, Passes, run_passes
 from imgops.kernels.evaluate import evaluate, numpy_runner
 from imgops.ops.base import Kernel, Operation
-from imgops.pipeline.context import JobContext
-from imgops.pipeline.device import device_for, tried_device
-from imgops.pipeline.measure import over_inputs
+from imgops.pipeline.context import JobContext, device_for, tested_device_for
 
 
 class Computation(NamedTuple):
-    """All that is decided and measured before the result is computed."""
+    """Everything that is decided and measured before the result is computed."""
 
     context: JobContext
     recipe: Recipe
@@ -31,92 +35,200 @@ class Computation(NamedTuple):
     settings: PassSettings
 
 
-@lru_cache(maxsize=64)
-def _program(
-    operation: Operation[Any], recipe: Recipe, figures: tuple[tuple[str, tuple[Real, ...]], ...], count: bool
-) -> Kernel:
-    return operation.build_kernel(recipe, dict(figures), count)
-
-
-def prepare(
+def prepare_computation(
     context: JobContext, recipe: Recipe, settings: PassSettings, count: bool, shared: Statistics | None = None
 ) -> Computation:
-    """Make the passes that the recipe needs. With `count`, clipped samples will be counted."""
+    """Make the measuring passes that the operation needs, build its kernel, and return both as a Computation.
+
+    With `count`, the kernel also marks the clipped samples. `shared` statistics take the place of the job's own.
+    """
     if not prod(recipe.shape):
         return Computation(context, recipe, Statistics({}), None, settings)
-    verify, operation, names = context.options.verify, context.operation, context.names
+    operation = context.operation
+    names = context.names
+    verify = context.options.verify
     if verify:
-        context = context.for_several_passes(settings.threads)
-    recipe, context = over_inputs(operation.inspect_samples(recipe, names), context, recipe, settings)
-    statistics, context = (
-        (shared, context) if shared else over_inputs(operation.measure(recipe, names), context, recipe, settings)
-    )
-    kernel = _program(operation, recipe, tuple(statistics.values_by_name.items()), count or verify)
+        context = context.cache_sources(settings.threads)
+
+    recipe, context = run_job_passes(operation.inspect_samples(recipe, names), context, recipe, settings)
+    if shared:
+        statistics = shared
+    else:
+        statistics, context = run_job_passes(operation.measure(recipe, names), context, recipe, settings)
+
+    kernel = _build_kernel(operation, recipe, tuple(statistics.values_by_name.items()), count or verify)
     if context.options.device:
-        tried_device(kernel.formula, context)
+        tested_device_for(kernel.formula, context)  # raises if the device computes the formula wrongly
     return Computation(context, recipe, statistics, kernel, settings)
 
 
-def compute_block(kernel: Kernel, block: Block, out: Array | None = None) -> list[Any]:
-    """The formula's outputs. The first is put in `out` if that is given."""
-    if kernel.window:
-        arrays = [block.crop(array) for array in block.arrays]
-        block = Block(block.region, [*arrays, kernel.window(block)], None, block.scratch)
-    return evaluate(kernel.formula, block, out)
+@lru_cache(maxsize=64)
+def _build_kernel(
+    operation: Operation[Any], recipe: Recipe, statistics: tuple[tuple[str, tuple[Real, ...]], ...], count: bool
+) -> Kernel:
+    """Return the operation's kernel. The statistics come as pairs of name and values, so that they can be hashed."""
+    return operation.build_kernel(recipe, dict(statistics), count)
+
+
+# The passes that measure
+
+
+def run_job_passes(
+    passes: Passes[T], context: JobContext, recipe: Recipe, settings: PassSettings
+) -> tuple[T, JobContext]:
+    """Run each measurement that the generator `passes` asks for on one job's inputs.
+
+    Return what the generator returns, and a context that keeps the samples that were read for the next pass.
+    """
+
+    def make_pass(measurement: Measurement) -> Any:
+        nonlocal context
+        context = context.cache_sources(settings.threads, measurement.reads)
+        return run_measurement(measurement, context, recipe, settings)
+
+    outcome = run_passes(passes, make_pass)
+    return outcome, context
+
+
+def run_measurement(measurement: Measurement, context: JobContext, recipe: Recipe, settings: PassSettings) -> Any:
+    """Make one measuring pass over a job's inputs, and return its accumulator, or None if there are no samples.
+
+    A pass that reads only images that options name, such as a flat, is made once for the whole batch.
+    """
+    device = tested_device_for(measurement.formula, context)
+    if measurement.reads is None:
+        return _accumulate_bands(measurement, context, recipe, settings, device)
+
+    # Leave out the other inputs, and cover only the extent of those that are read.
+    operands = [recipe.operands[index] for index in measurement.reads]
+    needed = {*measurement.reads, *(operand.mask_index for operand in operands)}
+    sources: Any = [source if index in needed else None for index, source in enumerate(context.sources)]
+    extent = map(max, zip(*(operand.shape[:-1] for operand in operands), strict=True))
+    context = context._replace(sources=sources)
+    recipe = recipe._replace(shape=(*extent, recipe.shape[-1]))
+
+    if any(operand.role == "operand" for operand in operands):
+        return _accumulate_bands(measurement, context, recipe, settings, device)
+    key = type(measurement), *vars(measurement).items(), *operands, *sources, recipe.colours, recipe.alpha
+    return context.cache.get_or_create(key, lambda: _accumulate_bands(measurement, context, recipe, settings, device))
+
+
+def _accumulate_bands(
+    measurement: Measurement, context: JobContext, recipe: Recipe, settings: PassSettings, device: Device
+) -> Any:
+    """Measure band after band and return the merged accumulator, stopping early once the measurement is settled."""
+
+    def measure_band(band: Band) -> Any:
+        blocks = band.blocks(measurement.sample_bytes)
+        return merge_accumulators(measurement.accumulate(block, recipe) for _, block in blocks)
+
+    # Sums depend on where the bands are cut, so the cuts must not depend on the number of threads. Arrays that lie
+    # on a device are always measured by one thread, so their bands may have any size.
+    arrays_on_device = device is not HOST and not context.options.device
+    layout = BandLayout(
+        measurement.halo,
+        only_rows=measurement.rows,
+        has_small_results=not measurement.has_large_accumulators,
+        allows_any_size=arrays_on_device,
+    )
+    may_stop_early = type(measurement).is_settled is not Measurement.is_settled
+    if may_stop_early:
+        settings = PassSettings()
+    elif arrays_on_device:  # even a pass that reads only a flat from the host belongs on the caller's stream
+        settings = settings._replace(threads=1)
+
+    total = None
+    bands = map_bands(context.sources, recipe.operands, recipe.shape, measure_band, settings, layout, device)
+    with closing(bands):
+        for accumulator in bands:
+            total = accumulator if total is None else total.merge(accumulator)
+            if measurement.is_settled(total):
+                break
+    return total
+
+
+def merge_accumulators(accumulators: Iterable[Accumulator]) -> Any:
+    """Merge the accumulators in order and return the result, or None if there are none."""
+    remaining: Any = iter(accumulators)
+    first = next(remaining, None)
+    return reduce(lambda total, accumulator: total.merge(accumulator), remaining, first)
+
+
+# The pass that computes the result
 
 
 def compute_bands(
     computation: Computation,
-    cuts: BandLayout = BandLayout(),  # noqa: B008 - it cannot change
+    layout: BandLayout = BandLayout(),  # noqa: B008 - it is immutable
     pack: Callable[[Region, Array], Any] | None = None,
     into: Array | None = None,
 ) -> Generator[ResultBand, None, None]:
-    """The result in order, checked under --verify. `pack` may run on any thread, and `into` takes the whole result."""
+    """Return a generator of the result's bands, in order. Under --verify each is checked before it is yielded.
+
+    `pack` is called with each band's region and samples, on any thread. If `into` is given, it is an array of the whole
+    result on the working axes, and the bands are computed straight into it.
+    """
     context, recipe, statistics, kernel, settings = computation
     if kernel is None:
-        return (band for band in list[ResultBand]())
-    dtype, device = numpy_type(recipe.store.dtype), device_for(context)
-    by_steps = device is HOST and not kernel.window
-    sample_bytes = numpy_runner(kernel.formula).sample_bytes if by_steps else kernel.window_bytes
+        return (band for band in list[ResultBand]())  # an empty generator, which can be closed like any other
+    dtype = numpy_type(recipe.store.dtype)
+    device = device_for(context)
+    is_plain_numpy = device is HOST and not kernel.window_function
+    temporary_bytes = numpy_runner(kernel.formula).sample_bytes if is_plain_numpy else kernel.window_sample_bytes
 
-    def work(band: Band) -> ResultBand:
-        region, clipped, nodata_collisions = band.whole.region, 0, 0
+    def compute_band(band: Band) -> ResultBand:
+        region = band.block.region
         out = np.empty((*region_shape(region), recipe.shape[-1]), dtype) if into is None else into[region]
         missing = np.zeros((*region_shape(region), 1), bool) if recipe.store.masked else None
-        for place, block in band.blocks(sample_bytes):
-            _, unfit, moved, absent = compute_block(kernel, block, out[place])
-            clipped += 0 if unfit is None else block.device.count(unfit)
-            nodata_collisions += 0 if moved is None else block.device.count(moved)
-            if missing is not None and absent is not None:
-                missing[place] = block.device.get(absent)
-        return ResultBand(region, out, clipped, nodata_collisions, missing, pack and pack(region, out))
+        clipped = nodata_collisions = 0
+        for position, block in band.blocks(temporary_bytes):
+            _, is_clipped, is_collision, is_missing = compute_block(kernel, block, out[position])
+            if is_clipped is not None:
+                clipped += block.device.count(is_clipped)
+            if is_collision is not None:
+                nodata_collisions += block.device.count(is_collision)
+            if missing is not None and is_missing is not None:
+                missing[position] = block.device.to_host(is_missing)
+        packed = pack(region, out) if pack else None
+        return ResultBand(region, out, clipped, nodata_collisions, missing, packed)
 
     in_place = into is not None
-    cuts = cuts._replace(halo=kernel.halo, sample_bytes=dtype.itemsize, small_results=in_place, any_size=in_place)
-    computed = map_bands(context.sources, recipe.operands, recipe.shape, work, settings, cuts, device)
-    verifier = context.verifier()
-    return verifier.bands(computed, recipe, statistics) if verifier else computed
+    layout = layout._replace(
+        halo=kernel.halo, sample_bytes=dtype.itemsize, has_small_results=in_place, allows_any_size=in_place
+    )
+    bands = map_bands(context.sources, recipe.operands, recipe.shape, compute_band, settings, layout, device)
+    verifier = context.make_verifier()
+    return verifier.check_bands(bands, recipe, statistics) if verifier else bands
 
 
-def result_on_device(computation: Computation, device: Any) -> Any:
-    """Return the whole result as an array of that device."""
+def compute_block(kernel: Kernel, block: Block, out: Array | None = None) -> list[Any]:
+    """Run the kernel on one block and return its formula's outputs. The first, the samples, goes into any `out`."""
+    if kernel.window_function:
+        arrays = [block.crop(array) for array in block.arrays]
+        block = Block(block.region, [*arrays, kernel.window_function(block)], None, block.scratch)
+    return evaluate(kernel.formula, block, out)
+
+
+def compute_on_device(computation: Computation, device: Device) -> Any:
+    """Compute the whole result, and return it as an array of that device."""
     context, recipe, _, kernel, settings = computation
-    xp, dtype = device.xp, recipe.store.dtype
+    dtype = recipe.store.dtype
     if kernel is None:
         return device.empty(recipe.array_shape, dtype)
 
-    def work(band: Band) -> tuple[Region, Any]:
-        block = band.whole  # which is on the host if it has denormals that the device would flush
-        samples = block.device.narrowed(compute_block(kernel, block)[0], dtype)
-        return block.region, device.put(samples)
+    def compute_band(band: Band) -> tuple[Region, Any]:
+        block = band.block  # which is on the host if it has denormals that the device would flush
+        samples = block.device.to_stored_type(compute_block(kernel, block)[0], dtype)
+        return block.region, device.from_host(samples)
 
+    layout = BandLayout(halo=kernel.halo, sample_bytes=itemsize(dtype), allows_any_size=True)
+    bands = map_bands(context.sources, recipe.operands, recipe.shape, compute_band, settings, layout, device)
     result = None
-    cuts = BandLayout(halo=kernel.halo, sample_bytes=itemsize(dtype), any_size=True)
-    for region, samples in map_bands(context.sources, recipe.operands, recipe.shape, work, settings, cuts, device):
-        if samples.shape == recipe.shape:
+    for region, samples in bands:
+        if samples.shape == recipe.shape:  # the only band, which needs no copy
             result = samples
             continue
         if result is None:
-            result = xp.empty(recipe.shape, dtype=samples.dtype, device=device.where)
-        result = device.assigned(result, (*region, ...), samples)
-    return from_working(result, recipe.array_axes, recipe.array_shape, xp)
+            result = device.xp.empty(recipe.shape, dtype=samples.dtype, device=device.native_device)
+        result = device.set_at(result, (*region, ...), samples)
+    return from_working(result, recipe.array_axes, recipe.array_shape, device.xp)

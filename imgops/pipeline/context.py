@@ -1,7 +1,12 @@
-"""A job's inputs, opened and each with its role."""
+"""An open job: its operation, its options and its opened inputs, and the device on which it is computed.
+
+A job is computed on the device that --device names. Without that option it is computed where its arrays are, which for
+files and numpy arrays is the host.
+"""
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing
+from functools import cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,8 +14,11 @@ from imgops.core.cache import Cache
 from imgops.core.inputs import Constant, FrameSet, InputInfo, NumberOperands
 from imgops.core.options import Options
 from imgops.core.recipe import Recipe
-from imgops.core.source import Source, cached_in_memory
-from imgops.errors import ReadError
+from imgops.core.source import ArraySource, Source, cached_in_memory
+from imgops.devices import HOST, Device, device_of
+from imgops.errors import MismatchError, OperandError, ReadError
+from imgops.kernels.expression import input_value
+from imgops.kernels.formula import Formula
 from imgops.ops.base import Operation
 from imgops.pipeline.opening import Origin
 from imgops.pipeline.plan.recipe import plan_recipe
@@ -18,62 +26,71 @@ from imgops.pipeline.plan.recipe import plan_recipe
 if TYPE_CHECKING:
     from imgops.verify.verifier import Verifier
 
-_SMALL_BYTES = 64 << 20
+_SMALL_BYTES = 64 << 20  # a source that streams is kept in memory between passes only up to this size
 
 
 class JobContext(NamedTuple):
+    """A job whose inputs are open and whose headers have been read. `run.open_job` makes it."""
+
     operation: Operation[Any]
     options: Options
-    inputs: Sequence[InputInfo]
-    sources: Sequence[Source]  # one for each of `given`
-    operands: Sequence[Origin | FrameSet | Constant]  # as they were given
-    files: ExitStack
-    cache: Cache
+    inputs: Sequence[InputInfo]  # each input's role and header
+    sources: Sequence[Source]  # each input's samples, in the same order
+    operands: Sequence[Origin | FrameSet | Constant]  # as the caller gave them, with those that are numbers
+    files: ExitStack  # closes the job's own files when it ends
+    cache: Cache  # what the jobs of a batch share
 
     @property
     def names(self) -> list[str]:
-        return [each.header.name for each in self.inputs]
+        """Each input's name, for messages."""
+        return [info.header.name for info in self.inputs]
 
     @property
     def numbers(self) -> NumberOperands:
-        return tuple([each.values if isinstance(each, Constant) else None for each in self.operands])
+        """For each operand, its values if it is a number, and otherwise None."""
+        return tuple([operand.values if isinstance(operand, Constant) else None for operand in self.operands])
 
     @property
-    def memory(self) -> int:
-        """About how many bytes a job on them needs."""
-        return sum(each.buffer_bytes + (0 if each.streams else each.header.spec.nbytes) for each in self.sources)
+    def memory_bytes(self) -> int:
+        """An estimate of the memory that reading the inputs needs."""
+        return sum(
+            source.buffer_bytes + (0 if source.streams else source.header.spec.nbytes) for source in self.sources
+        )
 
     @property
     def combines_frames(self) -> bool:
-        """Whether its one input is a reduction of frames, as in `combine`."""
+        """Whether the job's only input is a reduction of frames, as in `combine`."""
         return isinstance(self.operands[0], FrameSet)
 
     def plan(self, extension: str | None = None) -> Recipe[Any]:
         """Check that the headers agree, and return the recipe. `extension` is the output file's, if there is one."""
         return plan_recipe(self.operation, self.options, self.inputs, self.numbers, extension)
 
-    def verifier(self) -> "Verifier | None":
-        """What checks the results, under --verify. Only then is OpenCV loaded."""
+    def make_verifier(self) -> "Verifier | None":
+        """Return a verifier for this job's results, or None without --verify."""
         if not self.options.verify:
             return None
-        from imgops.verify.verifier import Verifier
+        from imgops.verify.verifier import Verifier  # imported late, because it loads OpenCV
 
-        if self.combines_frames:  # its reduction is this job's alone, so the batch must not keep it
-            return Verifier(self.sources, self.files.enter_context(closing(Cache())).once, self.files)
-        return Verifier(self.sources, self.cache.once, self.cache.files)
+        if self.combines_frames:  # the reduction belongs to this job alone, so the batch's cache must not keep it
+            job_cache = self.files.enter_context(closing(Cache()))
+            return Verifier(self.sources, job_cache.get_or_create, self.files)
+        return Verifier(self.sources, self.cache.get_or_create, self.cache.files)
 
-    def for_several_passes(self, threads: int = 1, only: Collection[int] | None = None) -> "JobContext":
-        """The same inputs, or only these of them, each kept in memory unless it is large or as quick to read again."""
+    def cache_sources(self, threads: int = 1, only: Collection[int] | None = None) -> "JobContext":
+        """Return a context whose sources keep their samples in memory, so that several passes decode them only once.
 
-        def is_kept(source: Source) -> bool:
-            return not source.streams or (source.buffer_bytes > 0 and source.header.spec.nbytes <= _SMALL_BYTES)
-
+        `only` limits this to the inputs at those indices.
+        """
         chosen = [source for index, source in enumerate(self.sources) if only is None or index in only]
-        kept = {source: cached_in_memory(source, threads) for source in chosen if is_kept(source)}
-        return self._replace(sources=[kept.get(source, source) for source in self.sources])
+        cached = {source: cached_in_memory(source, threads) for source in chosen if _is_worth_caching(source)}
+        return self._replace(sources=[cached.get(source, source) for source in self.sources])
 
-    def require_within_limit(self) -> None:
-        """A file that streams escapes --max-pixels, unless the result is to be held whole."""
+    def require_within_max_pixels(self) -> None:
+        """Raise a ReadError if A has more pixels than --max-pixels allows.
+
+        A file that streams is not checked when it is opened, so call this before holding a whole result in memory.
+        """
         source, limit = self.sources[0], self.options.max_pixels
         pixels = prod(source.header.spec.shape[:3]) if source.header.spec.is_image else 0
         if source.streams and pixels > limit:
@@ -81,3 +98,81 @@ class JobContext(NamedTuple):
                 f"{source.header.name}: its {pixels} pixels would be held at once, and the limit is {limit}; "
                 "write TIFF or NPY, which stream, or raise --max-pixels"
             )
+
+
+def _is_worth_caching(source: Source) -> bool:
+    """Return whether to keep a source in memory between passes.
+
+    One that streams is read again if it is large, or if it needs no buffer and so is as quick to read as a copy.
+    """
+    return not source.streams or (source.buffer_bytes > 0 and source.header.spec.nbytes <= _SMALL_BYTES)
+
+
+def device_for(context: JobContext) -> Device:
+    """Return the device on which a job is computed."""
+    if context.options.device:
+        return require_device(context.options)
+    for info, source in zip(context.inputs, context.sources, strict=True):
+        if source.device_array is not None and info.role == "operand":
+            return device_of(source.device_array)
+    return HOST
+
+
+def tested_device_for(formula: Formula | None, context: JobContext) -> Device:
+    """Return the device for a pass with this formula, after a self-test of the formula there.
+
+    A device that fails the self-test could report different samples as equal. If --device named it, that raises a
+    MismatchError. If the arrays merely lie on it, the host is returned in its place.
+    """
+    device = device_for(context)
+    if formula and device is not HOST:
+        from imgops.kernels.self_test import self_test_device
+
+        try:
+            self_test_device(formula, device)
+        except MismatchError:
+            if context.options.device:
+                raise
+            return HOST
+    return device
+
+
+def require_device(options: Options) -> Device:
+    """Return the device that --device names. Raise an error if it is missing or fails the simplest self-test."""
+    return _find_working_device(options.device)
+
+
+@cache
+def _find_working_device(name: str) -> Device:
+    """Return the device of this name, once it has computed an absolute difference of bytes correctly."""
+    from imgops.devices.find import named_device
+    from imgops.kernels.self_test import self_test_device
+
+    device = named_device(name)
+    self_test_device(Formula(abs(input_value(0, "uint8", 1) - input_value(1, "uint8", 1))), device)
+    return device
+
+
+def require_one_device(operands: Sequence[Any], options: Options) -> None:
+    """Raise an OperandError if the arrays among the operands, or the frames to combine, lie on different devices.
+
+    The caller's arrays are never moved implicitly. Numbers, masks and single files do go to the arrays' device.
+    """
+    frames = operands[0].origins if isinstance(operands[0], FrameSet) else ()
+    on_devices = [
+        origin for origin in frames or operands if isinstance(origin, Source) and origin.device_array is not None
+    ]
+    if not on_devices:
+        return
+    without_mask = operands[:1] if options.mask else operands
+    on_host = [operand for operand in without_mask if isinstance(operand, ArraySource)]
+
+    name_by_device = {}
+    for origin in frames or [*on_devices, *on_host]:
+        if isinstance(origin, Source):
+            name_by_device[device_of(origin.device_array)] = origin.header.name
+        else:
+            name_by_device[HOST] = origin.name
+    if len(name_by_device) > 1:
+        first, second, *_ = (f"{name} is on {device.name}" for device, name in name_by_device.items())
+        raise OperandError(f"{first} but {second}; move them to one library and device")

@@ -1,4 +1,7 @@
-"""What a writer is given: the result's form, and what of A's metadata is still true of it."""
+"""Hands a result to a format's encoder: first a request that describes the file, then the bands.
+
+The request has the result's spec, and those parts of A's metadata that are still true of the result.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,71 +9,17 @@ from typing import Any
 import numpy as np
 
 from imgops.core.arrays import Array, Region
-from imgops.core.filetypes import automatic_format, require_fit, written_format
+from imgops.core.filetypes import automatic_format, format_for_extension, require_format_to_hold
 from imgops.core.header import Header, ImageSpec, Metadata
 from imgops.core.recipe import Recipe, Reduction
 from imgops.engine.blocks import ResultBand
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
 from imgops.pipeline.context import JobContext
-from imgops.pipeline.selection import Kept, origin_of
+from imgops.pipeline.selection import KeptIndices, trace_selection
 
-_PROFILE_SPACES = {b"GRAY", b"RGB ", b"CMYK", b"Lab ", b"YCbr"}
-
-
-def _kept_channels(a: ImageSpec, result: ImageSpec, selected: tuple[int, ...] | None) -> Kept:
-    """Which of its file's channels the result's are, unless they are all of them in order."""
-    own = selected or tuple(range(a.shape[-1]))
-    if selected == () or result.shape[-1] - result.alpha != a.shape[-1] - a.alpha:
-        return {"c": ()}
-    kept = own[: result.shape[-1]]
-    return {} if selected is None and kept == own else {"c": kept}
-
-
-def _still_true(a: Header, result: ImageSpec, same_colours: bool, strip: bool) -> Metadata:
-    metadata, colours = a.metadata, result.shape[-1] - result.alpha
-    space = {1: b"GRAY", 3: b"RGB "}.get(colours)
-    if not same_colours:
-        metadata = metadata._replace(icc=None, png_colour=())
-    elif metadata.icc and metadata.icc[16:20] in _PROFILE_SPACES - {space}:
-        metadata = metadata._replace(icc=None)
-    if [name.rpartition(".")[2] for name in result.channel_names[:colours]] == ["R", "G", "B"]:
-        metadata = metadata._replace(bands=result.paged_channels and metadata.bands)  # picked from many, they are RGB
-    return metadata._replace(exif=None, xmp=None) if strip else metadata
-
-
-def write_request(context: JobContext, recipe: Recipe, name: str, extension: str) -> WriteRequest:
-    """Refuses a format that cannot hold the result."""
-    kind = written_format(extension, recipe.shape[-1])
-    require_fit(kind, recipe.spec, name)
-    a, result = context.inputs[0].header, recipe.spec
-    bands = Metadata(bands=recipe.shape[-1] - result.alpha > 4)
-    options = context.options
-    # --dtype, `calc`, sums and deviations give all the channels one type.
-    has_one_type = options.dtype or options.formula or options.combine_method in ("sum", "std")
-    target = WriteRequest(
-        name,
-        kind,
-        result,
-        bands,
-        options.for_writing(),
-        recipe.array_shape,
-        recipe.array_axes,
-        keeps_channel_types=not has_one_type,
-    )
-    if not a.spec.is_image:
-        return target
-    if isinstance(reduction := context.sources[0].derived_from, Reduction):
-        others = [file.header.metadata for file in reduction.files[1:]]
-        target = target._replace(others=others, total=reduction.method == "sum", frames=reduction.frames)
-        source, kept = reduction.first, reduction.kept
-    else:
-        origin, kept = origin_of(context.sources[0])
-        source = origin.header.spec
-    kept = {**kept, **_kept_channels(a.spec, result, kept.get("c"))}
-    own = tuple(range(source.shape[-1] - source.alpha))
-    same_colours = context.operation.keeps_colour_space and kept.get("c", own)[: result.shape[-1] - result.alpha] == own
-    metadata = _still_true(a, result, same_colours, context.options.strip)
-    return target._replace(metadata=metadata, source=source, kept=kept)
+_ICC_COLOUR_SPACE = slice(16, 20)  # where an ICC profile's header names the colour space of the data
+_KNOWN_ICC_SPACES = {b"GRAY", b"RGB ", b"CMYK", b"Lab ", b"YCbr"}
+_ICC_SPACE_BY_COLOURS = {1: b"GRAY", 3: b"RGB "}
 
 
 def automatic_extension(context: JobContext) -> str:
@@ -78,35 +27,112 @@ def automatic_extension(context: JobContext) -> str:
     return automatic_format(context.inputs[0].header, context.plan().spec)
 
 
-def _as_pages(region: Region, samples: Array, recipe: Recipe) -> tuple[Region, Array]:
-    """A band with its outer axes folded into one run of pages, as a file has them."""
-    if samples.ndim == 4:
-        return region, samples
-    first = int(np.ravel_multi_index([part.start for part in region[:-2]], recipe.shape[:-3]))
-    pages = samples.reshape(-1, *samples.shape[-3:])
-    return (slice(first, first + len(pages)), *region[-2:]), pages
+def build_write_request(context: JobContext, recipe: Recipe, name: str, extension: str) -> WriteRequest:
+    """Return the description of the output file for its encoder, or raise if the format cannot hold the result."""
+    options = context.options
+    file_format = format_for_extension(extension, recipe.shape[-1])
+    require_format_to_hold(file_format, recipe.spec, name)
+
+    colours = recipe.shape[-1] - recipe.spec.alpha
+    # --dtype, `calc`, sums and deviations give all the channels one type.
+    has_one_type = options.dtype or options.formula or options.combine_method in ("sum", "std")
+    request = WriteRequest(
+        name,
+        file_format,
+        recipe.spec,
+        Metadata(bands=colours > 4),
+        options.for_writing(),
+        recipe.array_shape,
+        recipe.array_axes,
+        keeps_channel_types=not has_one_type,
+    )
+    if not context.inputs[0].header.spec.is_image:  # a tensor has no metadata to copy
+        return request
+    return _add_metadata_of_a(request, context, recipe.spec)
+
+
+def _add_metadata_of_a(request: WriteRequest, context: JobContext, result: ImageSpec) -> WriteRequest:
+    """Return the request with A's metadata, and with which of the pages and channels of A's file the result has."""
+    a = context.inputs[0].header
+    derivation = context.sources[0].derived_from
+    if isinstance(derivation, Reduction):
+        others = [file.header.metadata for file in derivation.files[1:]]
+        request = request._replace(other_metadata=others, is_sum=derivation.method == "sum", frames=derivation.frames)
+        file_spec, kept = derivation.first, derivation.kept
+    else:
+        original, kept = trace_selection(context.sources[0])
+        file_spec = original.header.spec
+    kept = {**kept, **_find_kept_channels(a.spec, result, kept.get("c"))}
+
+    file_colours = tuple(range(file_spec.colours))
+    result_colours = kept.get("c", file_colours)[: result.colours]
+    has_same_colours = context.operation.keeps_colour_space and result_colours == file_colours
+    metadata = _drop_outdated_metadata(a, result, has_same_colours, context.options.strip)
+    return request._replace(metadata=metadata, source=file_spec, kept=kept)
+
+
+def _find_kept_channels(a: ImageSpec, result: ImageSpec, selected: tuple[int, ...] | None) -> KeptIndices:
+    """Return which channels of A's file the result has, as `{"c": indices}`, or `{}` if it has all of them in order.
+
+    `selected` are the channels that A was narrowed to, if it was. The indices are empty if the result's channels no
+    longer correspond to the file's.
+    """
+    if selected == () or result.colours != a.colours:
+        return {"c": ()}
+    channels_of_a = selected or tuple(range(a.shape[-1]))
+    kept = channels_of_a[: result.shape[-1]]
+    return {} if selected is None and kept == channels_of_a else {"c": kept}
+
+
+def _drop_outdated_metadata(a: Header, result: ImageSpec, has_same_colours: bool, strip: bool) -> Metadata:
+    """Return A's metadata without what is no longer true of the result. With `strip`, EXIF and XMP go too."""
+    metadata = a.metadata
+    result_space = _ICC_SPACE_BY_COLOURS.get(result.colours)
+    if not has_same_colours:
+        metadata = metadata._replace(icc=None, png_colour=())
+    elif metadata.icc and metadata.icc[_ICC_COLOUR_SPACE] in _KNOWN_ICC_SPACES - {result_space}:
+        metadata = metadata._replace(icc=None)
+
+    # Channels named R, G and B are colours, even if they were picked from many bands of data.
+    names_without_layer = [name.rpartition(".")[2] for name in result.channel_names[: result.colours]]
+    if names_without_layer == ["R", "G", "B"]:
+        metadata = metadata._replace(bands=result.paged_channels and metadata.bands)
+    return metadata._replace(exif=None, xmp=None) if strip else metadata
 
 
 class EncoderInput:
-    """The bands on their way to an encoder, and what they add up to."""
+    """Passes the result's bands on to an encoder, and adds up their clipped samples and nodata collisions."""
 
-    def __init__(self, encoder: Encoder, recipe: Recipe, keeps: bool) -> None:
-        self._encoder, self._recipe, self._keeps = encoder, recipe, keeps
-        self.clipped = self.nodata_collisions = 0
-        self.kept: list[ResultBand] = []
+    def __init__(self, encoder: Encoder, recipe: Recipe, keeps_bands: bool) -> None:
+        self._encoder = encoder
+        self._recipe = recipe
+        self._keeps_bands = keeps_bands
+        self.clipped = 0
+        self.nodata_collisions = 0
+        self.kept_bands: list[ResultBand] = []  # with `keeps_bands`, all of them, to compare with the written file
 
     def pack(self, region: Region, samples: Array) -> Any:
-        takes_pages = self._encoder.takes_pages
-        return self._encoder.pack(*(_as_pages(region, samples, self._recipe) if takes_pages else (region, samples)))
+        """Return what the encoder's `pack` makes of one band. This may run on any thread."""
+        if self._encoder.takes_pages:
+            region, samples = _flatten_outer_axes(region, samples, self._recipe)
+        return self._encoder.pack(region, samples)
 
-    def packed(self, computed: Iterator[ResultBand]) -> Iterator[Any]:
-        for band in computed:
-            self.clipped, self.nodata_collisions = (
-                self.clipped + band.clipped,
-                self.nodata_collisions + band.nodata_collisions,
-            )
+    def packed_bands(self, bands: Iterator[ResultBand]) -> Iterator[Any]:
+        """Yield each band in its packed form, after counting it and showing the encoder its missing pixels."""
+        for band in bands:
+            self.clipped += band.clipped
+            self.nodata_collisions += band.nodata_collisions
             if band.missing is not None:
-                self._encoder.mark_missing(*_as_pages(band.region, band.missing, self._recipe))
-            if self._keeps:
-                self.kept.append(band)
+                self._encoder.mark_missing(*_flatten_outer_axes(band.region, band.missing, self._recipe))
+            if self._keeps_bands:
+                self.kept_bands.append(band)
             yield band.packed
+
+
+def _flatten_outer_axes(region: Region, samples: Array, recipe: Recipe) -> tuple[Region, Array]:
+    """Return a band's region and samples with the outer axes flattened into one axis of pages, as a file has them."""
+    if samples.ndim == 4:
+        return region, samples
+    first_page = int(np.ravel_multi_index([span.start for span in region[:-2]], recipe.shape[:-3]))
+    pages = samples.reshape(-1, *samples.shape[-3:])
+    return (slice(first_page, first_page + len(pages)), *region[-2:]), pages

@@ -20,12 +20,11 @@ from imgops.engine.blocks import Block
 from imgops.kernels.evaluate import device_runner, numpy_runner
 from imgops.kernels.formula import Formula
 from imgops.pipeline.arrays import new_result, require_device_out
-from imgops.pipeline.compute import prepare
-from imgops.pipeline.context import JobContext
-from imgops.pipeline.device import device_for
+from imgops.pipeline.compute import prepare_computation
+from imgops.pipeline.context import JobContext, device_for
 
 if TYPE_CHECKING:
-    from imgops.kernels.on_numba import Loop
+    from imgops.kernels.numba_backend import CompiledLoop
 
 MOST_SAMPLES_FOR_NUMPY = 1 << 17  # beyond this the temporaries leave the cache, and bands are quicker
 _BYTES_FOR_A_THREAD = 2 << 20  # of operands and result. With less, waking it takes longer than it saves.
@@ -94,7 +93,7 @@ class _NumbaCall(_HostCall):
 
     needs_contiguous_operands = True
 
-    def __init__(self, recipe: Recipe, loop: "Loop", threads: int) -> None:
+    def __init__(self, recipe: Recipe, loop: "CompiledLoop", threads: int) -> None:
         from imgops.engine.threads import WorkSharingPool
 
         super().__init__(recipe)
@@ -112,8 +111,9 @@ class _NumbaCall(_HostCall):
         return result
 
     def _run_on_threads(self, arrays: Sequence[Array], result: Array) -> None:
+        """Fill `result` by running the compiled loop on each range of pixels, on whichever thread is free."""
         assert self._pool
-        self._pool.share(lambda part: self._function(*part, self._grid, result, *arrays, *self._tables), self._parts)
+        self._pool.run_all(lambda part: self._function(*part, self._grid, result, *arrays, *self._tables), self._parts)
 
 
 class _DeviceCall(PreparedCall):
@@ -121,7 +121,7 @@ class _DeviceCall(PreparedCall):
 
     def __init__(self, recipe: Recipe, formula: Formula, examples: Sequence[Any]) -> None:
         self._recipe = recipe
-        device: Any = device_of(examples[0])
+        device = device_of(examples[0])
         self._device = device
         self._runner = device_runner(formula, self._device)
         self._region = full_region(recipe.shape[:-1])
@@ -133,8 +133,8 @@ class _DeviceCall(PreparedCall):
         # Whether denormals are flushed can differ from thread to thread.
         if len(arrays) != len(self._operand_kinds) or thread_flushes_denormals() or self._runner.may_flush():
             return False
-        for array, (library, shape, dtype, place) in zip(arrays, self._operand_kinds, strict=True):
-            if type(array) is not library or array.shape != shape or array.dtype != dtype or array.device != place:
+        for array, (library, shape, dtype, device) in zip(arrays, self._operand_kinds, strict=True):
+            if type(array) is not library or array.shape != shape or array.dtype != dtype or array.device != device:
                 return False
         return True
 
@@ -143,14 +143,14 @@ class _DeviceCall(PreparedCall):
         if out is not None:
             require_device_out(out, recipe, device)
         working = [
-            to_working(device.adopted(array, "an operand"), operand.axes, device.xp)
+            to_working(device.accept_array(array, "an operand"), operand.axes, device.xp)
             for array, operand in zip(arrays, recipe.operands, strict=True)
         ]
-        with device.quietly():
+        with device.ignore_float_errors():
             samples = self._runner(Block(self._region, working), self._constants)[0]
-            samples = device.narrowed(samples, recipe.store.dtype)
+            samples = device.to_stored_type(samples, recipe.store.dtype)
         result = from_working(samples, recipe.array_axes, recipe.array_shape, device.xp)
-        return result if out is None else device.written(result, out)
+        return result if out is None else device.write_out(result, out)
 
 
 def _needs_passes(context: JobContext, recipe: Recipe) -> bool:
@@ -160,6 +160,7 @@ def _needs_passes(context: JobContext, recipe: Recipe) -> bool:
 
 
 def _has_dtype(array: Any, dtype: str) -> bool:
+    """Return whether an array of any library has this sample type."""
     if isinstance(array, np.ndarray):
         return array.dtype == numpy_type(dtype)
     return device_of(array).dtype_of(array) == dtype
@@ -167,7 +168,7 @@ def _has_dtype(array: Any, dtype: str) -> bool:
 
 def _takes_arrays_unchanged(context: JobContext, recipe: Recipe, examples: Sequence[Any]) -> bool:
     """Return whether the formula's inputs are the arrays themselves, and not selected, converted or moved first."""
-    if list(context.sources) != [each for each in context.operands if not isinstance(each, Constant)]:
+    if list(context.sources) != [operand for operand in context.operands if not isinstance(operand, Constant)]:
         return False
     device = device_for(context)
     return all(
@@ -179,14 +180,15 @@ def _takes_arrays_unchanged(context: JobContext, recipe: Recipe, examples: Seque
 def _compiled_call(recipe: Recipe, formula: Formula, cores: int) -> PreparedCall | None:
     """Compile the formula with numba. Return None if that is not installed or cannot do it."""
     try:
-        from imgops.kernels.on_numba import compiled_loop
+        from imgops.kernels.numba_backend import compile_loop
     except ImportError:  # it is an extra
         return None
-    stored = [new_result(recipe), *(np.empty(each.stored, numpy_type(each.dtype)) for each in recipe.operands)]
+    stored = [new_result(recipe)]
+    stored += [np.empty(operand.stored, numpy_type(operand.dtype)) for operand in recipe.operands]
     axes = [recipe.array_axes, *(operand.axes for operand in recipe.operands)]
     if not all(array.ndim for array in stored):
         return None
-    loop = compiled_loop(formula, stored, list(map(to_working, stored, axes)))
+    loop = compile_loop(formula, stored, list(map(to_working, stored, axes)))
     threads = min(cores, sum(array.nbytes for array in stored) // _BYTES_FOR_A_THREAD)
     return None if loop is None else _NumbaCall(recipe, loop, max(threads, 1))
 
@@ -203,11 +205,11 @@ def prepare_call(
         return None
     if not _takes_arrays_unchanged(context, recipe, examples):
         return None
-    kernel = prepare(context, recipe, settings, count=False).kernel
-    if kernel is None or kernel.window:
+    kernel = prepare_computation(context, recipe, settings, count=False).kernel
+    if kernel is None or kernel.window_function:
         return None
 
-    device: Any = device_for(context)
+    device = device_for(context)
     if device is not HOST:
         device.stored_type(recipe.store.dtype)  # raises if the library lacks the type
         may_flush = device_runner(kernel.formula, device).may_flush()

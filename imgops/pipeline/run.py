@@ -2,11 +2,11 @@
 
 1. Open: `open_job` reads the inputs' headers, and no samples.
 2. Plan: `JobContext.plan` checks that the headers agree, and turns them and the options into a recipe.
-3. Compute: `prepare` makes any passes that measure and builds the kernel, and `compute_bands` runs it band by band.
+3. Compute: `prepare_computation` makes any passes that measure and builds the kernel. `compute_bands` runs it.
 4. Write: an encoder turns the bands into a temporary file, which gets its name only when it is whole.
 
 `write_file` has steps 2 to 4. A result in memory takes `arrays.compute_array` in its place, and a verdict takes
-`comparison.verdict.judge`.
+`comparison.verdict.compare_operands`.
 """
 
 from collections.abc import Sequence
@@ -21,12 +21,12 @@ from imgops.core.options import Options
 from imgops.core.recipe import Recipe, Reduction, Statistics
 from imgops.engine.bands import BandLayout, PassSettings
 from imgops.io.formats import open_encoder
-from imgops.io.publish import Output, publishing
+from imgops.io.publish import Output, open_output
 from imgops.ops.base import Operation
 from imgops.pipeline import opening
-from imgops.pipeline.compute import compute_bands, prepare
+from imgops.pipeline.compute import compute_bands, prepare_computation
 from imgops.pipeline.context import JobContext
-from imgops.pipeline.encoding import EncoderInput, automatic_extension, write_request
+from imgops.pipeline.encoding import EncoderInput, automatic_extension, build_write_request
 from imgops.pipeline.opening import Origin
 
 
@@ -55,16 +55,16 @@ def open_job(
 
     The inputs are the operands that are not numbers, then the images that options name, then the masks that mark the
     operands' missing pixels. They stay open until `files` is closed. The options must have been through
-    `io.option_files.with_files`.
+    `io.listing.resolve_option_files`.
     """
     if isinstance(operands[0], FrameSet):
         frames, source = opening.open_frames(operands[0], options, files)
         return JobContext(operation, options, [frames], [source], operands, files, cache)
 
-    origins = [each for each in operands if not isinstance(each, Constant | FrameSet)]
+    origins = [operand for operand in operands if not isinstance(operand, Constant | FrameSet)]
     sources = opening.open_operands(operation, origins, options, files, cache)
     if options.quant_axis is not None:
-        options = opening.with_selected_quantization(options, sources)
+        options = opening.narrow_quantizations(options, sources)
     if not operation.takes_several_parts:
         for source in sources:
             opening.require_one_part(source)
@@ -92,27 +92,27 @@ def write_file(
     # Plan. Everything that the headers can show to be wrong is refused here.
     extension = extension or automatic_extension(context)
     recipe = context.plan(extension)
-    request = write_request(context, recipe, output.name, extension)
+    request = build_write_request(context, recipe, output.name, extension)
     encoder = open_encoder(request)
-    png_verifier = context.verifier() if request.format == "png" else None
+    png_verifier = context.make_verifier() if request.format == "png" else None
     if encoder.holds_all or png_verifier:
-        context.require_within_limit()
+        context.require_within_max_pixels()
 
     # Compute. `bands` is a generator, so each band is read and computed only when the encoder asks for it.
     if context.combines_frames:  # the source does the work, and much of it may go into the first band
         context.sources[0].progress = settings.progress
         settings = settings._replace(progress=None)
-    computation = prepare(context, recipe, settings, count=True, shared=shared_statistics)
-    encoder_input = EncoderInput(encoder, recipe, keeps=png_verifier is not None)
+    computation = prepare_computation(context, recipe, settings, count=True, shared=shared_statistics)
+    encoder_input = EncoderInput(encoder, recipe, keeps_bands=png_verifier is not None)
     layout = BandLayout(rows=encoder.rows, whole_rows=encoder.whole_rows)
     bands = compute_bands(computation, layout, encoder_input.pack)
 
     # Write. After an error, or a mismatch under --verify, the temporary file is removed and nothing is published.
-    with publishing(output, encoder.least_size) as file, closing(bands):
-        encoder.write(file, encoder_input.packed(bands))
+    with open_output(output, encoder.least_size) as file, closing(bands):
+        encoder.write(file, encoder_input.packed_bands(bands))
         if png_verifier:
             file.seek(0)
-            png_verifier.png(file.read(), encoder_input.kept, recipe)
+            png_verifier.check_png(file.read(), encoder_input.kept_bands, recipe)
 
     return _summary(context, recipe, computation.statistics, encoder_input, read_back=png_verifier is not None)
 
@@ -122,7 +122,7 @@ def check_file(context: JobContext, name: str | None, extension: str | None) -> 
     extension = extension or automatic_extension(context)
     recipe = context.plan(extension)
     if name:
-        open_encoder(write_request(context, recipe, name, extension))
+        open_encoder(build_write_request(context, recipe, name, extension))
     return Written(recipe.array_shape, recipe.store.dtype)
 
 

@@ -1,29 +1,44 @@
-"""Narrowing an input along its named axes: for --select, --lag and frames."""
+"""Narrows an input to some indices along its named axes, for --select, --lag and the frames of a stack.
+
+The named axes are "c" for the channels; "p", "t" and "z" for a stack's stage positions, time and depth; and "page" for
+pages that have no other name. A selection is first resolved to indices, such as `{"t": (0, 2), "c": (1,)}`.
+`narrow_header` then gives the header of what is kept, and `select` gives a source that reads it.
+"""
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 from imgops.core.arrays import Array, Reader, Region, page_numbers, read_pages
-from imgops.core.channel_names import channel_names, indices_of
-from imgops.core.header import Header, ImageSpec, Metadata, channel_axis
-from imgops.core.option_values import AxisSelection, Quantization
+from imgops.core.channel_names import channel_names, resolve_selection
+from imgops.core.header import Header, ImageSpec, Metadata, Scaling, channel_axis
+from imgops.core.option_types import AxisSelection, Quantization
 from imgops.core.options import Options
 from imgops.core.source import Source, SourceSelection, SourceWrapper
 from imgops.devices import device_of
 from imgops.errors import OperandError
 
-Kept = Mapping[str, tuple[int, ...]]  # for each axis that is narrowed, its indices in the order wanted
+T = TypeVar("T")
+KeptIndices = Mapping[str, tuple[int, ...]]  # for each axis that is narrowed, its indices in the order wanted
+
+_MOST_LISTED_NAMES = 20  # of channels, in a message
+
+
+# Named axes
 
 
 def tensor_axes(rank: int, layout: str) -> dict[str, int]:
-    """Where a tensor has the axes that have names."""
-    channels = {"c": channel_axis(rank, layout)} if rank >= 3 else {}
-    return ({"page": 0} if rank >= 4 else {}) | channels
+    """Return the positions of a tensor's named axes: "c" from rank 3 on, and "page" from rank 4 on."""
+    positions = {}
+    if rank >= 4:
+        positions["page"] = 0
+    if rank >= 3:
+        positions["c"] = channel_axis(rank, layout)
+    return positions
 
 
 def axis_lengths(spec: ImageSpec, layout: str = "nhwc") -> dict[str, int]:
-    """Its axes that are longer than 1, by name."""
+    """Return the length of each named axis that is longer than 1."""
     if spec.is_image:
         lengths = dict(spec.outer_axes) | {"c": spec.shape[-1]}
     else:
@@ -31,63 +46,8 @@ def axis_lengths(spec: ImageSpec, layout: str = "nhwc") -> dict[str, int]:
     return {name: length for name, length in lengths.items() if length > 1}
 
 
-def selected(header: Header, selections: Sequence[AxisSelection], layout: str) -> Kept:
-    """What --select keeps of the axes that this input has."""
-    lengths, kept = axis_lengths(header.spec, layout), {}
-    for axis, items in (each for each in selections if each.axis in lengths):
-        names = channel_names(header) if axis == "c" else ()
-        found = [indices_of(which, lengths[axis], header if axis == "c" else None) for which in items]
-        if not all(found):
-            known = "".join(f", {name}" for name in names[:20] if name)
-            raise OperandError(
-                f"--select {axis}={items[found.index([])]}: {header.name} does not have that; "
-                f"along {axis} it has 0 to {lengths[axis] - 1}{known}"
-            )
-        kept[axis] = tuple(index for indices in found for index in indices)
-    return kept
-
-
-def require_axes(headers: Sequence[Header], options: Options) -> None:
-    """Refuse a --select or --page that no operand has any use for."""
-    for axis, items in options.select:
-        has = [axis in axis_lengths(each.spec, layout) for each in headers for layout in options.layout]
-        has.append(axis == "part" and any(each.spec.parts or _is_only_image(each, items) for each in headers))
-        has.append(axis in ("c", "part") and options.flat is not None)  # the flats and darks may have it
-        if axis == "c":
-            has += [each.spec.channel_names == items for each in headers]
-            _refuse_another_channel(headers, items)
-        if not any(has):
-            own = ", ".join(
-                [*axis_lengths(headers[0].spec, options.layout[0]), *["part"] * bool(headers[0].spec.parts)]
-            )
-            raise OperandError(
-                f"--select {axis}={','.join(items)}: no operand has that axis; "
-                f"{headers[0].name} has {own or 'only rows and columns'}"
-            )
-    if options.page and all(each.page is None for each in headers):
-        raise OperandError(f"--page {options.page}: {headers[0].name} has only one page; leave --page out")
-
-
-def _is_only_image(header: Header, items: Sequence[str]) -> bool:
-    """Return whether --select part= asks for the unnamed image of a FITS file, so as to leave any tables out."""
-    return header.metadata.tables is not None and all(which.upper() in ("0", "PRIMARY", "UNNAMED") for which in items)
-
-
-def _refuse_another_channel(headers: Sequence[Header], items: Sequence[str]) -> None:
-    """A file of one channel is not narrowed, so it must not be named as one that --select leaves out of another."""
-    left_out: set[str] = set()
-    for header in (each for each in headers if len(each.spec.channel_names) > 1):
-        names = header.spec.channel_names
-        kept = {names[index] for which in items for index in indices_of(which, len(names), header)}
-        left_out |= {*names} - kept if kept else set()
-    for header in headers:
-        names = header.spec.channel_names
-        if len(names) == 1 and names[0] in left_out:
-            raise OperandError(f"--select c={','.join(items)}: {header.name} has only {names[0]}; give another file")
-
-
 def require_named_axes(header: Header) -> None:
-    """Refuse to take pages for one series of frames where they lie along several axes that the file does not name."""
+    """Raise an OperandError if a file's pages lie along several axes that it does not name, and so are not a series."""
     spec = header.spec
     if spec.page_axes or (spec.unknown_axes and spec.shape[0] > 1):
         which = "without names" if spec.page_axes else "of which it holds or describes only a part"
@@ -97,142 +57,265 @@ def require_named_axes(header: Header) -> None:
         )
 
 
-def lagged(header: Header, lag: int, options: Options) -> tuple[Kept, Kept]:
-    """A stack's frames from the lag on, and the frames that many before them."""
+# From options to indices
+
+
+def resolve_selections(header: Header, selections: Sequence[AxisSelection], layout: str) -> KeptIndices:
+    """Return the indices that --select keeps of an input. Selections along axes that it lacks are skipped."""
+    lengths = axis_lengths(header.spec, layout)
+    kept = {}
+    for axis, items in selections:
+        if axis not in lengths:
+            continue
+        indices: list[int] = []
+        for item in items:
+            matches = resolve_selection(item, lengths[axis], header if axis == "c" else None)
+            if not matches:
+                names = channel_names(header) if axis == "c" else ()
+                listed_names = "".join(f", {name}" for name in names[:_MOST_LISTED_NAMES] if name)
+                raise OperandError(
+                    f"--select {axis}={item}: {header.name} does not have that; "
+                    f"along {axis} it has 0 to {lengths[axis] - 1}{listed_names}"
+                )
+            indices += matches
+        kept[axis] = tuple(indices)
+    return kept
+
+
+def require_selected_axes(headers: Sequence[Header], options: Options) -> None:
+    """Raise an OperandError if a --select or --page applies to none of the operands."""
+    a = headers[0]
+    for axis, items in options.select:
+        if axis == "c":
+            _require_no_excluded_channel(headers, items)
+        if not _selection_applies(axis, items, headers, options):
+            axes = list(axis_lengths(a.spec, options.layout[0]))
+            if a.spec.parts:
+                axes.append("part")
+            raise OperandError(
+                f"--select {axis}={','.join(items)}: no operand has that axis; "
+                f"{a.name} has {', '.join(axes) or 'only rows and columns'}"
+            )
+    if options.page and all(header.page is None for header in headers):
+        raise OperandError(f"--page {options.page}: {a.name} has only one page; leave --page out")
+
+
+def _selection_applies(axis: str, items: Sequence[str], headers: Sequence[Header], options: Options) -> bool:
+    """Return whether some input has the axis that a --select names, or consists of exactly what it selects."""
+    if any(axis in axis_lengths(header.spec, layout) for header in headers for layout in options.layout):
+        return True
+    if axis in ("c", "part") and options.flat is not None:  # the flats and darks may have it
+        return True
+    if axis == "part":
+        return any(header.spec.parts or _selects_primary_image(header, items) for header in headers)
+    return axis == "c" and any(header.spec.channel_names == items for header in headers)
+
+
+def _selects_primary_image(header: Header, items: Sequence[str]) -> bool:
+    """Return whether --select part= asks for the unnamed image of a FITS file, so as to leave any tables out."""
+    return header.metadata.tables is not None and all(item.upper() in ("0", "PRIMARY", "UNNAMED") for item in items)
+
+
+def _require_no_excluded_channel(headers: Sequence[Header], items: Sequence[str]) -> None:
+    """Raise an OperandError if a file's only channel is one that --select c= leaves out of another file.
+
+    A file of one channel is never narrowed, so it would otherwise be used in place of the channel that was asked for.
+    """
+    excluded: set[str] = set()
+    for header in headers:
+        names = header.spec.channel_names
+        if len(names) > 1:
+            selected = {names[index] for item in items for index in resolve_selection(item, len(names), header)}
+            if selected:
+                excluded |= set(names) - selected
+    for header in headers:
+        names = header.spec.channel_names
+        if len(names) == 1 and names[0] in excluded:
+            raise OperandError(f"--select c={','.join(items)}: {header.name} has only {names[0]}; give another file")
+
+
+def find_lag_indices(header: Header, lag: int, options: Options) -> tuple[KeptIndices, KeptIndices]:
+    """Return the indices of A and B within one stack: its frames from `lag` on, and those `lag` frames earlier."""
     spec = header.spec
     lengths = axis_lengths(spec, options.layout[0])
-    outer = [name for name in lengths if name != "c"]
-    if not options.along:
-        require_named_axes(header)
-    axis = options.along or ("t" if "t" in outer else outer[0] if len(outer) == 1 else None)
-    if axis is None and (outer or spec.paged_channels):
-        raise OperandError(f"{header.name} is {spec.describe()}; say which axis --lag runs along with --along")
-    frames = lengths.get(str(axis), 1) - (axis == "c" and spec.alpha)
+    axis = options.along or _default_lag_axis(header, lengths)
+
+    frames = lengths.get(axis, 1) if axis else 1
+    if axis == "c" and spec.alpha:
+        frames -= 1
     if frames <= lag:
-        advice = "give a folder or a longer stack" if spec.is_image else "a stack is a tensor of shape P×H×W×C"
-        advice = f"it has the axes {', '.join(lengths)}" if axis and lengths and axis not in lengths else advice
+        if axis and lengths and axis not in lengths:
+            advice = f"it has the axes {', '.join(lengths)}"
+        elif spec.is_image:
+            advice = "give a folder or a longer stack"
+        else:
+            advice = "a stack is a tensor of shape P×H×W×C"
         along = f" along {axis}" if options.along else ""
         raise OperandError(f"{header.name} is {spec.describe()}: too few frames{along} for --lag {lag}; {advice}")
-    alpha = tuple(range(frames, lengths[str(axis)]))
-    return {str(axis): (*range(lag, frames), *alpha)}, {str(axis): (*range(frames - lag), *alpha)}
+
+    assert axis  # without one there is only one frame
+    alpha = tuple(range(frames, lengths[axis]))  # if the frames are channels, A and B both keep any alpha
+    return {axis: (*range(lag, frames), *alpha)}, {axis: (*range(frames - lag), *alpha)}
 
 
-def _picked(values: tuple[Any, ...], indices: Sequence[int]) -> tuple[Any, ...]:
-    return tuple(values[index] for index in indices) if len(values) > 1 else values
+def _default_lag_axis(header: Header, lengths: Mapping[str, int]) -> str | None:
+    """Return the axis of --lag without --along: time, or else the only outer axis, or None for a single image."""
+    require_named_axes(header)
+    outer = [name for name in lengths if name != "c"]
+    if "t" in outer:
+        return "t"
+    if len(outer) == 1:
+        return outer[0]
+    if outer or header.spec.paged_channels:
+        raise OperandError(f"{header.name} is {header.spec.describe()}; say which axis --lag runs along with --along")
+    return None
 
 
-def selected_quant(quant: Quantization, axis: int, header: Header, kept: Kept, layout: str) -> Quantization:
-    """The scales and zero points of the indices that are kept along the quantization's axis."""
-    spec = header.spec
-    if spec.is_image:
-        raise OperandError(f"{header.name} is a picture, whose axes --select renumbers; --quant-axis needs it whole")
-    for name, position in tensor_axes(len(spec.shape), layout).items():
-        if name in kept and axis in (position, position - len(spec.shape)) and spec.shape[axis] == quant.length:
-            return quant._replace(
-                scales=_picked(quant.scales, kept[name]), zero_points=_picked(quant.zero_points, kept[name])
-            )
-    return quant
+# Narrowing what describes the samples
 
 
-def narrowed(header: Header, kept: Kept, layout: str) -> Header:
+def narrow_header(header: Header, kept: KeptIndices, layout: str) -> Header:
+    """Return the header of an input that has only the kept indices."""
     spec = header.spec
     if not spec.is_image:
-        axes = tensor_axes(len(spec.shape), layout)
-        lengths = {axes[name]: len(indices) for name, indices in kept.items()}
-        shape = tuple(lengths.get(axis, length) for axis, length in enumerate(spec.shape))
+        positions = tensor_axes(len(spec.shape), layout)
+        new_lengths = {positions[name]: len(indices) for name, indices in kept.items()}
+        shape = tuple(new_lengths.get(axis, length) for axis, length in enumerate(spec.shape))
         return header._replace(spec=spec._replace(shape=shape))
-    outer = {name: len(kept[name]) if name in kept else length for name, length in spec.outer_axes}
-    named = tuple((name, length) for name, length in outer.items() if length > 1 and name != "page")
-    spec = spec._replace(shape=(prod(outer.values()), *spec.shape[1:]), axes=named)
+
+    outer_lengths = {name: len(kept[name]) if name in kept else length for name, length in spec.outer_axes}
+    pages = prod(outer_lengths.values())
+    named_axes = tuple((name, length) for name, length in outer_lengths.items() if length > 1 and name != "page")
+    spec = spec._replace(shape=(pages, *spec.shape[1:]), axes=named_axes)
     if "page" in kept:
-        each_is_an_extension = spec.extensions == header.spec.shape[0]
-        spec = spec._replace(page_axes=(), extensions=spec.shape[0] if each_is_an_extension else 1)
+        pages_are_extensions = spec.extensions == header.spec.shape[0]
+        spec = spec._replace(page_axes=(), extensions=pages if pages_are_extensions else 1)
     if "c" in kept:
-        spec = _with_channels(spec, kept["c"], header.format == "exr")
-    return header._replace(spec=spec, metadata=_narrowed_metadata(header.metadata, kept))
+        spec = _narrow_channels(spec, kept["c"], has_layers=header.format == "exr")
+    return header._replace(spec=spec, metadata=_narrow_metadata(header.metadata, kept))
 
 
-def _narrowed_metadata(metadata: Metadata, kept: Kept) -> Metadata:
-    """Narrow what is stated for each page or stage position."""
-    if "page" in kept:
-        pages = kept["page"]
-        metadata = metadata._replace(
-            wcs=_picked(metadata.wcs, pages),
-            page_unit_names=_picked(metadata.page_unit_names, pages),
-            durations=_picked(metadata.durations, pages),
-        )
-    return metadata._replace(spacing=_picked(metadata.spacing, kept["p"])) if "p" in kept else metadata
+def _narrow_channels(spec: ImageSpec, channels: Sequence[int], has_layers: bool) -> ImageSpec:
+    """Return the spec of an image that has only these channels.
 
-
-def _with_channels(spec: ImageSpec, channels: Sequence[int], layered: bool) -> ImageSpec:
-    """Alpha stays alpha if it comes last, after others; so does the A of one layer that is picked from several."""
+    The last of several is alpha if it was the image's alpha, or if all are of one EXR layer and it is that layer's A.
+    """
     names = tuple(spec.channel_names[index] for index in channels) if spec.channel_names else ()
-    alpha = spec.alpha and channels[-1] == spec.shape[-1] - 1
-    of_layer = layered and len({name.rpartition(".")[0] for name in names}) == 1 and names[-1].endswith(".A")
-    alpha = (alpha or of_layer) and len(channels) > 1
-    units = spec.scaling
-    if units:
-        terms = [(*zip(units.scales, units.offsets, strict=True), (1.0, 0.0))[index] for index in channels]
-        scales, offsets = zip(*terms[: len(channels) - alpha], strict=True)
-        units = units._replace(scales=scales, offsets=offsets)
-    colours = channels[: len(channels) - alpha]
+    ends_in_image_alpha = spec.alpha and channels[-1] == spec.shape[-1] - 1
+    is_one_layer = has_layers and len({name.rpartition(".")[0] for name in names}) == 1
+    ends_in_layer_alpha = is_one_layer and names[-1].endswith(".A")
+    has_alpha = (ends_in_image_alpha or ends_in_layer_alpha) and len(channels) > 1
+    colours = channels[:-1] if has_alpha else channels
+
+    # The image's alpha may be selected as a colour. It has no unit, and it is read at the type's full scale.
     unit_names = tuple((*spec.unit_names, "")[index] for index in colours) if spec.unit_names else ()
+    has_alpha_as_colour = max(colours) >= spec.colours
     return spec._replace(
         shape=(*spec.shape[:-1], len(channels)),
-        alpha=alpha,
-        premultiplied=alpha and (spec.premultiplied or of_layer),
-        doubtful_alpha=alpha and spec.doubtful_alpha,
+        alpha=has_alpha,
+        premultiplied=has_alpha and (spec.premultiplied or ends_in_layer_alpha),
+        doubtful_alpha=has_alpha and spec.doubtful_alpha,
         paged_channels=spec.paged_channels and len(channels) > 1,
         channel_names=names,
-        coloured_palette=spec.coloured_palette and len(channels) - alpha == 3,
-        scaling=units,
+        coloured_palette=spec.coloured_palette and len(colours) == 3,
+        scaling=_narrow_scaling(spec.scaling, colours) if spec.scaling else None,
         unit_names=unit_names if any(unit_names) else (),
-        bits=None if max(colours) >= spec.colours else spec.bits,  # alpha is read at the type's full scale
+        bits=None if has_alpha_as_colour else spec.bits,
     )
 
 
-# MERGED:
-# Some of a source's pages and channels, as a source.
+def _narrow_scaling(scaling: Scaling, channels: Sequence[int]) -> Scaling:
+    """Return the scales and offsets of these channels. The alpha, which follows the colours, has 1 and 0."""
+    scales, offsets = (*scaling.scales, 1.0), (*scaling.offsets, 0.0)
+    return scaling._replace(
+        scales=tuple(scales[index] for index in channels), offsets=tuple(offsets[index] for index in channels)
+    )
 
 
-class _Selected(SourceWrapper):
-    """Some of another source's pages and channels."""
+def _narrow_metadata(metadata: Metadata, kept: KeptIndices) -> Metadata:
+    """Return the metadata with only the entries of the kept pages and stage positions."""
+    if "page" in kept:
+        pages = kept["page"]
+        metadata = metadata._replace(
+            wcs=_take(metadata.wcs, pages),
+            page_unit_names=_take(metadata.page_unit_names, pages),
+            durations=_take(metadata.durations, pages),
+        )
+    if "p" in kept:
+        metadata = metadata._replace(spacing=_take(metadata.spacing, kept["p"]))
+    return metadata
 
-    def __init__(self, source: Source, kept: Kept, layout: str) -> None:
-        self._kept, self._layout = kept, layout
-        spec = source.header.spec
-        if spec.is_image:
-            outer = dict(spec.outer_axes) or {"page": 1}
-            pages = page_numbers(
-                [kept.get(name, range(length)) for name, length in outer.items()], tuple(outer.values())
-            )
-            self._indices = {0: tuple(pages)} | ({3: kept["c"]} if "c" in kept else {})
-        else:
-            self._indices = {tensor_axes(len(spec.shape), layout)[name]: indices for name, indices in kept.items()}
-        super().__init__(source, narrowed(source.header, kept, layout))
+
+def narrow_quantization(quant: Quantization, axis: int, header: Header, kept: KeptIndices, layout: str) -> Quantization:
+    """Return the scales and zero points of the indices that are kept along `axis`, which is that of --quant-axis."""
+    spec = header.spec
+    if spec.is_image:
+        raise OperandError(f"{header.name} is a picture, whose axes --select renumbers; --quant-axis needs it whole")
+    rank = len(spec.shape)
+    for name, position in tensor_axes(rank, layout).items():
+        if name in kept and axis in (position, position - rank) and spec.shape[axis] == quant.length:
+            indices = kept[name]
+            return quant._replace(scales=_take(quant.scales, indices), zero_points=_take(quant.zero_points, indices))
+    return quant
+
+
+def _take(values: tuple[T, ...], indices: Sequence[int]) -> tuple[T, ...]:
+    """Return the values at these indices. A single value holds for all indices, and is returned as it is."""
+    return tuple(values[index] for index in indices) if len(values) > 1 else values
+
+
+# Narrowing the samples
+
+
+def select(source: Source, kept: KeptIndices, layout: str) -> Source:
+    """Return a source that has only the kept indices. Any mask of missing pixels is narrowed with it."""
+    return _SelectedSource(source, kept, layout) if kept else source
+
+
+def trace_selection(source: Source) -> tuple[Source, KeptIndices]:
+    """Return the original source that this one was selected from, perhaps in several steps, and the indices kept."""
+    if not isinstance(source.derived_from, SourceSelection):
+        return source, {}
+    original, earlier = trace_selection(source.derived_from.source)
+    later = source.derived_from.kept
+    composed = {axis: tuple(earlier[axis][index] for index in later[axis]) for axis in later if axis in earlier}
+    return original, {**earlier, **later, **composed}
+
+
+class _SelectedSource(SourceWrapper):
+    """A source that reads some of another source's pages and channels."""
+
+    def __init__(self, source: Source, kept: KeptIndices, layout: str) -> None:
+        self._kept = kept
+        self._layout = layout
+        self._indices_by_axis = _indices_by_stored_axis(source.header.spec, kept, layout)
+        super().__init__(source, narrow_header(source.header, kept, layout))
         self.derived_from = SourceSelection(source, kept, layout)
 
     def wrap(self, view: Source) -> Source:
-        return _Selected(view, self._kept, self._layout)
+        return _SelectedSource(view, self._kept, self._layout)
 
     def wrap_mask(self, mask: Source) -> Source:
         # A mask has one channel, for the whole pixel.
         return select(mask, {axis: indices for axis, indices in self._kept.items() if axis != "c"}, self._layout)
 
     def apply_on_device(self, array: Any) -> Any:
-        device: Any = device_of(array)
-        return device.taken(array, self._indices)
+        device = device_of(array)
+        return device.take_indices(array, self._indices_by_axis)
 
     def reader(self, threads: int = 1) -> Reader:
-        read_all = self.inner.reader(threads)
+        read_inner = self.inner.reader(threads)
 
         def read(region: Region) -> Array:
-            wanted = {axis: indices[region[axis]] for axis, indices in self._indices.items()}
+            # Along the first axis only the wanted pages are read. Along any other, the span from the lowest to the
+            # highest wanted index is read, and the wanted ones are taken from that.
+            wanted = {axis: indices[region[axis]] for axis, indices in self._indices_by_axis.items()}
             pages = wanted.pop(0, None)
             spans = [
-                slice(min(wanted[i]), max(wanted[i]) + 1) if i in wanted else part for i, part in enumerate(region)
+                slice(min(wanted[axis]), max(wanted[axis]) + 1) if axis in wanted else span
+                for axis, span in enumerate(region)
             ]
-            samples = read_pages(read_all, pages, tuple(spans[1:])) if pages else read_all(tuple(spans))
+            samples = read_pages(read_inner, pages, tuple(spans[1:])) if pages else read_inner(tuple(spans))
             for axis, indices in wanted.items():
                 if indices != tuple(range(spans[axis].start, spans[axis].stop)):
                     samples = samples.take([index - spans[axis].start for index in indices], axis)
@@ -241,16 +324,16 @@ class _Selected(SourceWrapper):
         return read
 
 
-def select(source: Source, kept: Kept, layout: str) -> Source:
-    """The source with only these indices along these axes. Its mask, if it has one, is narrowed with it."""
-    return _Selected(source, kept, layout) if kept else source
+def _indices_by_stored_axis(spec: ImageSpec, kept: KeptIndices, layout: str) -> dict[int, tuple[int, ...]]:
+    """Return the kept indices by the position of their axis. An image's outer axes become one list of page numbers."""
+    if not spec.is_image:
+        positions = tensor_axes(len(spec.shape), layout)
+        return {positions[name]: indices for name, indices in kept.items()}
 
-
-def origin_of(source: Source) -> tuple[Source, Kept]:
-    """The source that this one was narrowed from, perhaps in several steps, and what it keeps of that."""
-    if not isinstance(source.derived_from, SourceSelection):
-        return source, {}
-    origin, earlier = origin_of(source.derived_from.source)
-    later = source.derived_from.kept
-    within = {axis: tuple(earlier[axis][index] for index in later[axis]) for axis in later if axis in earlier}
-    return origin, {**earlier, **later, **within}
+    page_axis, channels_axis = 0, 3
+    outer_lengths = dict(spec.outer_axes) or {"page": 1}
+    outer_indices = [kept.get(name, range(length)) for name, length in outer_lengths.items()]
+    indices_by_axis = {page_axis: tuple(page_numbers(outer_indices, tuple(outer_lengths.values())))}
+    if "c" in kept:
+        indices_by_axis[channels_axis] = kept["c"]
+    return indices_by_axis

@@ -1,11 +1,16 @@
-"""--shared: one set of statistics over many files, whose passes the caller spreads over its workers."""
+"""Measures one set of statistics over many files, for --shared.
+
+The files must first be found to hold the same kind of samples. The operation is then planned for a one-pixel stand-in
+of that kind, and each pass that it asks for is made over all the files. The caller divides the files among its workers.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from imgops.core.dtypes import common_type, depths_are_mixed, itemsize
+from imgops.core.dtypes import common_type, itemsize, may_differ_in_units
 from imgops.core.header import Header, ImageSpec, Scaling
 from imgops.core.inputs import InputInfo
 from imgops.core.options import Options
@@ -14,91 +19,113 @@ from imgops.engine.bands import PassSettings
 from imgops.engine.measurement import Measurement, run_passes
 from imgops.errors import OperandError
 from imgops.ops.base import Operation
+from imgops.pipeline.compute import run_job_passes, run_measurement
 from imgops.pipeline.context import JobContext
-from imgops.pipeline.measure import measure, over_inputs
-from imgops.pipeline.plan.agreement import same_units
 from imgops.pipeline.plan.recipe import plan_recipe
+from imgops.pipeline.plan.units import scalings_agree
 
-FileMeasurement = Callable[
-    [JobContext, PassSettings], Any
-]  # pickles; gives one file's tally, or None if it has no samples
+# Measures one file and returns its accumulator, or None if it has no samples. It can be pickled for a worker.
+FileMeasurement = Callable[[JobContext, PassSettings], Any]
 
 
-class Kind(NamedTuple):
-    """What must agree between files that share statistics."""
+class SampleKind(NamedTuple):
+    """The properties of a file's samples that decide whether it can share statistics with another file."""
 
     dtype: str
-    channels: int
+    channels: int  # how many go through the formula
     scaling: Scaling | None = None
     channel_names: tuple[str, ...] = ()
-    bits: int | None = None
+    bits: int | None = None  # the bit depth that the file declares
     is_deep_photo: bool = False
 
 
-def kind_of(context: JobContext) -> Kind:
-    recipe, header = context.plan(), context.inputs[0].header
-    spec = header.spec
-    return Kind(spec.dtype, recipe.channels, spec.scaling, spec.channel_names, spec.bits, header.is_deep_photo)
+def measure_shared_statistics(
+    operation: Operation[Any],
+    options: Options,
+    kinds: Mapping[SampleKind, str],
+    measure_all: Callable[[FileMeasurement], Any],
+) -> Statistics:
+    """Return the operation's statistics over all the files. Under --verify they are confirmed by further passes.
+
+    `kinds` maps each kind of samples to the name of a file that has it. `measure_all` applies a function to every
+    file, and returns the accumulators merged in order.
+    """
+    kind = common_sample_kind(kinds, options.per_channel)
+    declared_maximum = kind.scaling if kind.scaling and kind.scaling.kind == "pnm" else None
+    spec = ImageSpec((1, 1, 1, kind.channels), kind.dtype, scaling=declared_maximum, bits=kind.bits)
+    first_name = next(iter(kinds.values()))
+    recipe = plan_recipe(operation, options, [InputInfo("operand", Header(first_name, spec))])
+
+    passes = operation.measure(recipe, ["--shared"])
+    statistics = run_passes(passes, lambda measurement: measure_all(partial(measure_file, measurement)))
+    if not options.verify:
+        return statistics
+    from imgops.verify.statistics import confirm_statistics
+
+    passes = confirm_statistics(statistics, recipe, "--shared")
+    return run_passes(passes, lambda measurement: measure_all(partial(_measure_file_with_verifier, measurement)))
 
 
-def tally_of(probe: Measurement, context: JobContext, settings: PassSettings) -> Any:
+def measure_file(measurement: Measurement, context: JobContext, settings: PassSettings) -> Any:
+    """Plan an open job and measure its file. Return the accumulator, or None if the file has no samples."""
     recipe = context.plan()
     if not prod(recipe.shape):
         return None
-    recipe, context = over_inputs(context.operation.inspect_samples(recipe, context.names), context, recipe, settings)
-    return measure(probe, context, recipe, settings)
+    inspection = context.operation.inspect_samples(recipe, context.names)
+    recipe, context = run_job_passes(inspection, context, recipe, settings)
+    return run_measurement(measurement, context, recipe, settings)
 
 
-def _verifiers_tally(probe: Measurement, context: JobContext, settings: PassSettings) -> Any:
-    recipe, verifier = context.plan(), context.verifier()
-    return verifier.measure(probe, recipe) if verifier and prod(recipe.shape) else None
+def _measure_file_with_verifier(measurement: Measurement, context: JobContext, settings: PassSettings) -> Any:
+    """Make one of the verifier's measurements of a file. Return the accumulator, or None if there are no samples."""
+    recipe = context.plan()
+    verifier = context.make_verifier()
+    return verifier.measure(measurement, recipe) if verifier and prod(recipe.shape) else None
 
 
-def _obstacle(first: Kind, second: Kind, per_channel: bool) -> tuple[str, str, str] | None:
-    """What each of two kinds is, and the way out, if they cannot share statistics."""
-    if depths_are_mixed(first.dtype, second.dtype):
-        return (
-            f"is {first.dtype}",
-            f"is {second.dtype}, so their units may differ",
-            "use --shared on one type at a time",
-        )
-    if first.bits != second.bits and (first.is_deep_photo or second.is_deep_photo):
-        own, other = (f"has {kind.bits or 8 * itemsize(kind.dtype)} bits" for kind in (first, second))
-        return own, other, "use --shared on one bit depth at a time"
-    if not same_units(first.scaling, second.scaling):
-        return "has one scale, offset or maximum", "has another", "convert them to the same units first"
-    if per_channel and first.channels != second.channels:
-        return f"has {first.channels} channels", f"has {second.channels}", "--shared --per-channel needs as many in all"
-    names = first.channel_names, second.channel_names
-    if per_channel and names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
-        return f"has the channels {', '.join(names[0])}", f"has {', '.join(names[1])}", "order them with --select c="
-    return None
+def find_sample_kind(context: JobContext) -> SampleKind:
+    """Plan an open job, and return the kind of samples that its file has."""
+    recipe = context.plan()
+    header = context.inputs[0].header
+    spec = header.spec
+    return SampleKind(spec.dtype, recipe.channels, spec.scaling, spec.channel_names, spec.bits, header.is_deep_photo)
 
 
-def common_kind(kinds: Mapping[Kind, str], per_channel: bool) -> Kind:
-    """`kinds` names a file of each kind."""
-    for first, name in kinds.items():
-        for second, other in kinds.items():
-            if obstacle := _obstacle(first, second, per_channel):
-                raise OperandError("{} {} but {} {}; {}".format(name, obstacle[0], other, *obstacle[1:]))
+def common_sample_kind(kinds: Mapping[SampleKind, str], per_channel: bool) -> SampleKind:
+    """Return one kind that stands for all these, or raise an OperandError if two cannot share statistics.
+
+    `kinds` maps each kind to the name of a file that has it.
+    """
+    for (kind, name), (other_kind, other_name) in product(kinds.items(), repeat=2):
+        if conflict := _describe_conflict(kind, name, other_kind, other_name, per_channel):
+            raise OperandError(conflict)
     first = next(iter(kinds))
     bits = first.bits if all(kind.bits == first.bits for kind in kinds) else None
-    return Kind(common_type(*(kind.dtype for kind in kinds)), first.channels, first.scaling, bits=bits)
+    return SampleKind(common_type(*(kind.dtype for kind in kinds)), first.channels, first.scaling, bits=bits)
 
 
-def shared_statistics(
-    operation: Operation[Any], options: Options, kinds: Mapping[Kind, str], over_all: Callable[[FileMeasurement], Any]
-) -> Statistics:
-    """`over_all` makes a measurement of every file, and merges the tallies in order."""
-    kind = common_kind(kinds, options.per_channel)
-    declared_maximum = kind.scaling if kind.scaling and kind.scaling.kind == "pnm" else None
-    spec = ImageSpec((1, 1, 1, kind.channels), kind.dtype, scaling=declared_maximum, bits=kind.bits)
-    stand_in = InputInfo("operand", Header(next(iter(kinds.values())), spec))
-    recipe = plan_recipe(operation, options, [stand_in])
-    statistics = run_passes(operation.measure(recipe, ["--shared"]), lambda probe: over_all(partial(tally_of, probe)))
-    if not options.verify:
-        return statistics
-    from imgops.verify.statistics import confirmed
-
-    passes = confirmed(statistics, recipe, "--shared")
-    return run_passes(passes, lambda probe: over_all(partial(_verifiers_tally, probe)))
+def _describe_conflict(a: SampleKind, a_name: str, b: SampleKind, b_name: str, per_channel: bool) -> str | None:
+    """Return a message that says why two files cannot share statistics, or None if they can."""
+    if may_differ_in_units(a.dtype, b.dtype):
+        return (
+            f"{a_name} is {a.dtype} but {b_name} is {b.dtype}, so their units may differ; "
+            "use --shared on one type at a time"
+        )
+    if a.bits != b.bits and (a.is_deep_photo or b.is_deep_photo):
+        a_bits, b_bits = (kind.bits or 8 * itemsize(kind.dtype) for kind in (a, b))
+        return f"{a_name} has {a_bits} bits but {b_name} has {b_bits} bits; use --shared on one bit depth at a time"
+    if not scalings_agree(a.scaling, b.scaling):
+        return (
+            f"{a_name} has one scale, offset or maximum but {b_name} has another; convert them to the same units first"
+        )
+    if per_channel and a.channels != b.channels:
+        return (
+            f"{a_name} has {a.channels} channels but {b_name} has {b.channels}; "
+            "--shared --per-channel needs as many in all"
+        )
+    if per_channel and a.channel_names != b.channel_names and sorted(a.channel_names) == sorted(b.channel_names):
+        return (
+            f"{a_name} has the channels {', '.join(a.channel_names)} but {b_name} has {', '.join(b.channel_names)}; "
+            "order them with --select c="
+        )
+    return None

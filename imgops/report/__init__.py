@@ -1,1 +1,1 @@
-"""Results as text, JSON, JUnit and HTML."""
+"""Presents results as text, JSON lines, JUnit XML, Markdown and an HTML page."""

@@ -1,10 +1,16 @@
-"""A failing pair's pictures, as they travel to the report."""
+"""The types that hold a failing pair's preview: the encoded images that the HTML report shows of it.
+
+`images/preview.py` builds them, perhaps in a worker process, and `html.py` puts them on the page. This module imports
+nothing else of imgops, so that a preview can be passed around without loading numpy.
+
+A *pane* is one of the images that the page shows side by side: "a", "b" or "highlight".
+"""
 
 from typing import NamedTuple
 
 
 class Box(NamedTuple):
-    """An area of the canvas on which both sides lie."""
+    """A rectangle on the canvas on which both operands are laid out."""
 
     x: int
     y: int
@@ -12,55 +18,64 @@ class Box(NamedTuple):
     height: int
 
 
-class Picture(NamedTuple):
+class EncodedImage(NamedTuple):
+    """The bytes of a PNG or JPEG file."""
+
     media_type: str
     data: bytes
 
 
-class Values(NamedTuple):
-    """An area's samples, for when its picture's pixels are not those: little-endian and deflated."""
+class EncodedSamples(NamedTuple):
+    """An area's samples, little-endian and deflated, so that the page can show values that its image does not have."""
 
-    dtype: str
+    dtype: str  # of `stored`
     stored: bytes
-    compared: bytes | None  # float32, where the verdict reads something else into them
+    compared: bytes | None  # the values that the verdict compares, as float32, if they differ from the stored ones
 
 
-class Area(NamedTuple):
+class PreviewArea(NamedTuple):
+    """One rectangle of the canvas in every pane: the overview, or a crop around a change."""
+
     box: Box
-    pictures: dict[str, Picture]  # by pane: "a", "b" and "highlight", as far as there are such
-    sharp: bool  # neither reduced nor JPEG
-    values: dict[str, Values]  # by pane
+    images: dict[str, EncodedImage]  # by pane; a file without a partner has only "a"
+    is_sharp: bool  # the images are neither reduced nor JPEG
+    samples: dict[str, EncodedSamples]  # by pane, where they are needed and there was room
 
     @property
     def nbytes(self) -> int:
-        values = sum(len(each.stored) + len(each.compared or b"") for each in self.values.values())
-        return values + sum(len(picture.data) for picture in self.pictures.values())
+        """The size of its images and samples."""
+        image_bytes = sum(len(image.data) for image in self.images.values())
+        sample_bytes = sum(len(samples.stored) + len(samples.compared or b"") for samples in self.samples.values())
+        return image_bytes + sample_bytes
 
 
-class Side(NamedTuple):
+class PaneInfo(NamedTuple):
+    """What the page's script needs to know of an operand to show the values under the pointer."""
+
     columns: int
-    length: int | None  # if it is one long row that was folded
-    channels: tuple[str, ...]  # the names of those that are shown
-    plain: bool  # the pixels of a sharp overview are its samples, as are those of any crop that has no Values
+    folded_length: int | None  # how many samples it has, if it is one long row that was folded
+    channel_names: tuple[str, ...]  # of the channels that are shown
+    pixels_are_samples: bool  # true of a sharp overview. It is always true of a crop that has no `samples`.
 
 
 class Preview(NamedTuple):
-    """A failing pair, or a file without a partner."""
+    """All that the page draws of a failing pair, or of a file without a partner."""
 
-    overview: Area  # the whole canvas
-    reduction: int  # of the overview
-    crops: tuple[Area, ...]  # sharp, around changes
+    overview: PreviewArea  # the whole canvas
+    reduction: int  # the factor by which the overview is reduced
+    crops: tuple[PreviewArea, ...]  # sharp areas around the changes
     changes: tuple[Box, ...]  # from top to bottom
-    crop_of: tuple[int | None, ...]  # for each change, if there was room
-    sides: dict[str, Side]  # by pane
+    crop_indices: tuple[int | None, ...]  # for each change, its index in `crops`, or None if there was no room
+    panes: dict[str, PaneInfo]  # for "a" and "b"
     runs: tuple[tuple[int | None, int | None, int], ...]  # the canvas's rows: y in A, y in B, and how many
-    legend: tuple[tuple[str, tuple[int, int, int]], ...]  # what the colours in use mean
-    stretch: tuple[float, float] | None  # the values that are black and white
-    plane: str  # which of several is shown
-    other_planes: tuple[tuple[str, int], ...]  # some that differ too, and in how many pixels
-    unlisted_planes: int  # how many more do
-    unsearched_pages: int
+    legend: tuple[tuple[str, tuple[int, int, int]], ...]  # the meaning and the RGB value of each colour in use
+    stretch: tuple[float, float] | None  # the values that are shown as black and as white
+    plane_name: str  # which page and channel is shown, or "" if there is no other
+    other_planes: tuple[tuple[str, int], ...]  # the names of other planes that differ, with their differing pixels
+    unlisted_planes: int  # how many more planes differ
+    unsearched_pages: int  # how many pages were not searched for differences
 
     @property
     def nbytes(self) -> int:
+        """The size of all its images and samples."""
         return sum(area.nbytes for area in (self.overview, *self.crops))

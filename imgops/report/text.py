@@ -1,4 +1,4 @@
-"""Results in words, for the terminal and for the other reports."""
+"""Formats verdicts, metrics and numbers as plain text, for the terminal and for use inside the other reports."""
 
 import re
 from collections.abc import Sequence
@@ -6,25 +6,77 @@ from math import inf, isnan
 
 from imgops.core.results import NEED_A_PEAK, Sample, Verdict
 
-# Controls, bytes that are no text, and marks that reorder a line: in a file's name they could forge output.
+# Control characters, undecodable bytes, and marks that break or reorder a line. In a file name they could forge output.
 _UNPRINTABLE = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 
 
-def printable(text: str) -> str:
+def escape_unprintable(text: str) -> str:
+    """Return the text with control characters and the like written as backslash escapes."""
     return text if text.isprintable() else re.sub(_UNPRINTABLE, lambda match: ascii(match[0])[1:-1], text)
 
 
-def number(value: float | None, digits: int = 6) -> str:
+def format_number(value: float | None, digits: int = 6) -> str:
+    """Return an integer in full, a float with this many significant digits, and None as "nodata"."""
     if value is None:
         return "nodata"
     return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+def format_count(count: int, noun: str) -> str:
+    """Return the count with its noun in the singular or the plural, such as "1 file" or "3 files"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def place(sample: Sample) -> str:
+# Verdicts.
+
+
+def verdict_lines(verdict: Verdict) -> list[str]:
+    """Return the lines that describe a verdict: its counts, message, worst sample, bounding box and metrics."""
+    lines = []
+    if verdict.pixels is not None:
+        lines.append(format_differing(verdict))
+    if verdict.message:
+        lines.append(verdict.message)
+    if verdict.worst:
+        if worst_skips_forgiven(verdict):
+            largest = "largest remaining difference"
+        else:
+            largest = f"largest difference {format_number(verdict.max)}"
+        lines.append(f"{largest} at {format_position(verdict.worst)}: {format_sample_values(verdict.worst)}")
+    if verdict.bbox:
+        x, y, width, height = verdict.bbox
+        lines.append(f"bounding box x={x}, y={y}, width {width}, height {height}")
+    if names := metrics_to_show(verdict):
+        lines.append(_format_metrics(verdict, names))
+    return lines
+
+
+def format_differing(verdict: Verdict) -> str:
+    """Return how many pixels differ, such as "5 of 100 pixels differ (5%), 2 forgiven"."""
+    line = f"{verdict.differing} of {format_count(verdict.pixels or 0, verdict.unit)} differ"
+    if verdict.differing:
+        line += f" ({format_percentage(verdict)})"
+    if verdict.forgiven:
+        line += f", {verdict.forgiven} forgiven"
+    return line
+
+
+def format_percentage(verdict: Verdict) -> str:
+    """Return the percentage of pixels that differ, to three digits, or to more if it would wrongly round to 100."""
+    percent = 100 * (verdict.differing or 0) / (verdict.pixels or 1)
+    digits = 3
+    while percent < 100 and f"{percent:.{digits}g}" == "100":
+        digits += 1
+    return "<0.001%" if 0 < percent < 0.001 else f"{percent:.{digits}g}%"
+
+
+def worst_skips_forgiven(verdict: Verdict) -> bool:
+    """Return whether `worst` was chosen among the pixels that were not forgiven, so that `max` may be another's."""
+    return bool(verdict.forgiven and verdict.differing)
+
+
+def format_position(sample: Sample) -> str:
+    """Return where a sample lies, such as "x=3, y=4, channel 0, page 2" or "index [0, 9]"."""
     if sample.tensor_index is not None:
         words = [f"index {list(sample.tensor_index)}"]
     else:
@@ -33,105 +85,86 @@ def place(sample: Sample) -> str:
             words += [f"{axis}={index}" for axis, index in zip(sample.axes, sample.page, strict=False)]
         elif any(sample.page):
             words.append(f"page {sample.page[0]}")
-    return ", ".join([*words, f"part {sample.part}"] if sample.part else words)
+    if sample.part:
+        words.append(f"part {sample.part}")
+    return ", ".join(words)
 
 
-def values(sample: Sample) -> str:
-    """Both values, with as many digits as it takes to tell them apart."""
+def format_sample_values(sample: Sample) -> str:
+    """Return a sample's value in A and in B, with 6, 9 or 17 digits: the fewest that make them look different."""
     compared_a = sample.a if sample.real_a is None else sample.real_a
     compared_b = sample.b if sample.real_b is None else sample.real_b
-    digits = next((n for n in (6, 9) if number(compared_a, n) != number(compared_b, n)), 17)
+    for digits in (6, 9, 17):
+        if format_number(compared_a, digits) != format_number(compared_b, digits):
+            break
 
-    def value(stored: float | None, real: float | None) -> str:
-        return number(stored, digits) + ("" if real is None else f" (real {number(real, digits)})")
+    def format_value(stored: float | None, real: float | None) -> str:
+        text = format_number(stored, digits)
+        return text if real is None else f"{text} (real {format_number(real, digits)})"
 
-    return f"A is {value(sample.a, sample.real_a)}, B is {value(sample.b, sample.real_b)}"
-
-
-def share(verdict: Verdict) -> str:
-    """The share that differs, to three digits, or as many as keep it from looking like all."""
-    percent = 100 * (verdict.differing or 0) / (verdict.pixels or 1)
-    digits = 3
-    while percent < 100 and f"{percent:.{digits}g}" == "100":
-        digits += 1
-    return "<0.001%" if 0 < percent < 0.001 else f"{percent:.{digits}g}%"
+    return f"A is {format_value(sample.a, sample.real_a)}, B is {format_value(sample.b, sample.real_b)}"
 
 
-def metric_label(name: str) -> str:
-    return name if name in ("max", "cosine") else name.upper()
+# Metrics.
 
 
-def metric_unit(name: str) -> str:
-    return " dB" if name in ("psnr", "sqnr") else ""
+def metrics_to_show(verdict: Verdict) -> list[str]:
+    """Return the names of the metrics to print: MAE, RMSE and PSNR if they are informative, then those asked for."""
+    usual = ("mae", "rmse", "psnr") if verdict.worst and verdict.mae != inf else ()
+    with_value = [name for name in usual if getattr(verdict, name) is not None]
+    return list(dict.fromkeys([*with_value, *verdict.metrics]))
 
 
 def metric_value(verdict: Verdict, name: str) -> float | None:
-    """The metric as it is ranked and averaged: None if it has no value."""
+    """Return a metric as it is shown, ranked and averaged: None for NaN, and infinity for the PSNR of equal images."""
     value = getattr(verdict, name)
     if name == "psnr" and value is None and verdict.rmse == 0:
         return inf
     return None if value is None or isnan(value) else value
 
 
-def metric_number(name: str, value: float | None) -> str:
+def metric_label(name: str) -> str:
+    """Return a metric's name as it is printed: in capitals if it is an abbreviation."""
+    return name if name in ("max", "cosine") else name.upper()
+
+
+def metric_unit(name: str) -> str:
+    """Return a metric's unit with a space before it, or "" if it has none."""
+    return " dB" if name in ("psnr", "sqnr") else ""
+
+
+def format_metric(name: str, value: float | None) -> str:
+    """Return a metric's value with the number of digits that suits that metric, and without its unit."""
     if value is None:
         return "no value"
     if metric_unit(name):
         return f"{value:.2f}"
-    if name in ("ssim", "cosine"):  # the nines are what tells one from another, and only 1 is perfect
-        texts = (f"{value:.{digits}f}" for digits in (4 if name == "ssim" else 6, 6, 9))
-        return next((text for text in texts if value == 1 or float(text) != 1), repr(value))
-    return number(value, 4 if name in ("mae", "rmse") else 6)
+    if name in ("ssim", "cosine"):
+        # Good scores differ only after several nines, and nothing but a perfect one may look like 1.
+        usual_decimals = 4 if name == "ssim" else 6
+        for decimals in (usual_decimals, 6, 9):
+            text = f"{value:.{decimals}f}"
+            if value == 1 or float(text) != 1:
+                return text
+        return repr(value)
+    return format_number(value, 4 if name in ("mae", "rmse") else 6)
 
 
-def metric_with_unit(name: str, value: float | None) -> str:
-    return metric_number(name, value) + ("" if value is None else metric_unit(name))
+def format_metric_with_unit(name: str, value: float | None) -> str:
+    """Return a metric's value followed by its unit, or "no value"."""
+    text = format_metric(name, value)
+    return text if value is None else text + metric_unit(name)
 
 
-def shown_metrics(verdict: Verdict) -> list[str]:
-    """The usual figures where they have something to say, and then those that were asked for."""
-    usual = ("mae", "rmse", "psnr") if verdict.worst and verdict.mae != inf else ()
-    with_value = [name for name in usual if getattr(verdict, name) is not None]
-    return list(dict.fromkeys([*with_value, *verdict.metrics]))
-
-
-def metrics_line(verdict: Verdict, names: Sequence[str]) -> str:
-    def figure(name: str) -> str:
+def _format_metrics(verdict: Verdict, names: Sequence[str]) -> str:
+    """Return these metrics as one line. The peak follows the last of those that depend on it."""
+    entries = {}
+    for name in names:
         value = metric_value(verdict, name)
-        if value is None:
-            return f"{metric_label(name)} has no value"
-        return f"{metric_label(name)} {metric_with_unit(name, value)}"
+        text = "has no value" if value is None else format_metric_with_unit(name, value)
+        entries[name] = f"{metric_label(name)} {text}"
 
-    figures = {name: figure(name) for name in names}
     with_peak = [name for name in names if name in NEED_A_PEAK]
     if with_peak and verdict.peak is not None:
-        figures[with_peak[-1]] += f" (peak {number(verdict.peak)})"
-    return ", ".join(figures.values())
-
-
-def count_line(verdict: Verdict) -> str:
-    line = f"{verdict.differing} of {plural(verdict.pixels or 0, verdict.unit)} differ"
-    if verdict.differing:
-        line += f" ({share(verdict)})"
-    return f"{line}, {verdict.forgiven} forgiven" if verdict.forgiven else line
-
-
-def worst_is_of_the_rest(verdict: Verdict) -> bool:
-    """Whether `worst` is among the pixels that were not forgiven, so that `max` may be another pixel's."""
-    return bool(verdict.forgiven and verdict.differing)
-
-
-def verdict_lines(verdict: Verdict) -> list[str]:
-    lines = []
-    if verdict.pixels is not None:
-        lines.append(count_line(verdict))
-    if verdict.message:
-        lines.append(verdict.message)
-    if verdict.worst:
-        largest = "remaining difference" if worst_is_of_the_rest(verdict) else f"difference {number(verdict.max)}"
-        lines.append(f"largest {largest} at {place(verdict.worst)}: {values(verdict.worst)}")
-    if verdict.bbox:
-        lines.append("bounding box x={}, y={}, width {}, height {}".format(*verdict.bbox))
-    if names := shown_metrics(verdict):
-        lines.append(metrics_line(verdict, names))
-    return lines
+        entries[with_peak[-1]] += f" (peak {format_number(verdict.peak)})"
+    return ", ".join(entries.values())

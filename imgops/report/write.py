@@ -1,33 +1,40 @@
-"""Writes a run's reports, and shares out the room for the pictures in them."""
+"""Writes the report files at the end of a `compare` run, and divides the HTML page's byte budget among the previews."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import assert_never
+from typing import Literal, assert_never
 
 from imgops.core.options import Options
 from imgops.core.results import Result
-from imgops.io.publish import Output, publishing
-from imgops.report.cases import Case, distinct_titles, worst_first
-from imgops.report.kinds import MOST_FAILURES, ReportKind, room_for
+from imgops.io.publish import Output, open_output
+from imgops.report.cases import MOST_FAILURES, Case, distinct_titles, sort_failures_first
 from imgops.report.preview_data import Preview
 
-# Makes the previews of the cases with these indices, each in so many bytes. A failure is a Result.
+ReportKind = Literal["html", "markdown", "junit"]
+
+# Takes the indices of some cases and a byte budget for each, and yields their previews, or a Result for an error.
 MakePreviews = Callable[[Sequence[int], int], Generator[Preview | Result, None, None]]
 
+TOTAL_PREVIEW_BYTES = 12 << 20
+_FEWEST_SHARES = 6  # one preview has no use for more than a sixth of the total
 
-def _with_previews(cases: Sequence[Case], make_previews: MakePreviews) -> list[Case]:
-    listed = worst_first(cases)[:MOST_FAILURES]
-    pictured = {case.title for case in listed if case.has_pictures}
-    due = [index for index, case in enumerate(cases) if case.title in pictured and not case.preview]
-    complete = list(cases)
-    if due:
-        with closing(make_previews(due, room_for(len(pictured)))) as previews:
-            for index, preview in zip(due, previews, strict=True):
-                if isinstance(preview, Preview):
-                    complete[index] = cases[index]._replace(preview=preview)
-                else:
-                    complete[index] = cases[index]._replace(no_preview=preview.message)
-    return complete
+
+def kind_of_report(name: str) -> ReportKind:
+    """Return the kind of report that --report writes under this file name."""
+    return "markdown" if name.lower().endswith(".md") else "html"
+
+
+def _preview_budget(previews: int) -> int:
+    """Return how many bytes each preview may take on a page that has this many."""
+    return TOTAL_PREVIEW_BYTES // max(previews, _FEWEST_SHARES)
+
+
+def early_preview_budget(kinds: Iterable[ReportKind], pairs: int) -> int | None:
+    """Return each preview's byte budget if there is an HTML report and too few pairs for their failures to affect it.
+
+    A preview can then be made while its pair is still decoded. Otherwise return None.
+    """
+    return _preview_budget(pairs) if "html" in kinds and pairs <= _FEWEST_SHARES else None
 
 
 def write_reports(
@@ -37,10 +44,13 @@ def write_reports(
     cases: Sequence[Case],
     make_previews: MakePreviews,
 ) -> None:
+    """Render and write each report. `operands` and `options` are the command's, which the reports quote."""
     titles = distinct_titles([(case.title, case.result) for case in cases])
     cases = [case._replace(title=title) for case, title in zip(cases, titles, strict=True)]
-    # The page comes last, so that the others are there even if its pictures are interrupted.
-    for output, kind in sorted(reports.items(), key=lambda report: report[1] == "html"):
+
+    # The HTML page comes last, so that the other reports exist even if making its previews is interrupted.
+    for output in sorted(reports, key=lambda output: reports[output] == "html"):
+        kind = reports[output]
         if kind == "junit":
             from imgops.report import junit
 
@@ -52,8 +62,25 @@ def write_reports(
         elif kind == "html":
             from imgops.report import html
 
-            text = html.render(operands, options, _with_previews(cases, make_previews))
+            text = html.render(operands, options, _add_previews(cases, make_previews))
         else:
             assert_never(kind)
-        with publishing(output) as file:
+        with open_output(output) as file:
             file.write(text.encode())
+
+
+def _add_previews(cases: Sequence[Case], make_previews: MakePreviews) -> list[Case]:
+    """Return the cases, having made the previews that the page needs and that they do not have yet."""
+    listed = sort_failures_first(cases)[:MOST_FAILURES]
+    previewed_titles = {case.title for case in listed if case.needs_preview}
+    pending = [index for index, case in enumerate(cases) if case.title in previewed_titles and not case.preview]
+
+    completed = list(cases)
+    if pending:
+        with closing(make_previews(pending, _preview_budget(len(previewed_titles)))) as outcomes:
+            for index, outcome in zip(pending, outcomes, strict=True):
+                if isinstance(outcome, Preview):
+                    completed[index] = cases[index]._replace(preview=outcome)
+                else:
+                    completed[index] = cases[index]._replace(preview_error=outcome.message)
+    return completed

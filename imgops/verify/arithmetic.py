@@ -1,132 +1,272 @@
-"""The five verbs and the activations, recomputed."""
+"""The reference implementation of absdiff, subtract, add, multiply and divide, and of their activations.
+
+It follows the recipe's choice between exact fractions and floats. Floats are computed in float64 and rounded to the
+working type after each step. A new verb needs one case in `_reference_for`.
+"""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from math import lcm
-from typing import TYPE_CHECKING, Any, assert_never
+from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
 from imgops.core.arrays import Array
 from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, common_type, full_scale
-from imgops.core.option_values import Activation, Real
-from imgops.core.recipe import ArithmeticParams, Recipe, StoreParams
+from imgops.core.option_types import Activation, Real
+from imgops.core.params import ArithmeticParams, ArithmeticVerb
+from imgops.core.recipe import Recipe, StoreParams
 from imgops.engine.blocks import Block
 from imgops.verify import cv
-from imgops.verify.sides import Expected, Side, any_of, dequantized, is_on, least_alpha
+from imgops.verify.samples import ReferenceSamples, any_of, dequantize, mask_is_on, minimum_alpha
 from imgops.verify.storing import (
     Bounds,
-    between,
-    by_channel,
-    channel,
-    channel_store,
-    narrow,
-    size,
-    stored,
-    stored_near,
-    stored_quotient,
-    times,
-    whole_numbers,
+    OperationReference,
+    bounds_between,
+    channel_for_constant,
+    choose_exact_arithmetic,
+    join_channels,
+    max_magnitude,
+    multiply_by,
+    round_to_float,
+    store_for_constant,
+    store_quotient,
+    store_values,
+    store_with_slack,
 )
 
-if TYPE_CHECKING:
-    from imgops.core.recipe import ArithmeticVerb
-
-ACTIVATION_ULPS = 8
+_ACTIVATION_ULPS = 8  # how far off a transcendental activation may be
 _TRANSCENDENTAL = ("sigmoid", "tanh", "soft-relu", "elu")
 
 
-def _combined(verb: "ArithmeticVerb", arithmetic: Any, a: Array, b: Any) -> Array:
-    """A op B, by OpenCV's arithmetic or by that of Python's integers."""
+class _VerbReference(NamedTuple):
+    """How the verifier computes one verb. Unless it is a product or quotient, op(k·a, k·b) must be k·op(a, b)."""
+
+    # Takes an arithmetic, A and B. The arithmetic is the module `cv`, or its stand-in from `choose_exact_arithmetic`.
+    formula: Callable[[Any, Array, Any], Array]
+    is_product: bool = False
+    is_quotient: bool = False
+
+
+def _reference_for(verb: ArithmeticVerb) -> _VerbReference:
+    """Return a verb's reference formula. A new verb goes here; nothing else in this file looks at a verb's name."""
     match verb:
         case "absdiff":
-            return arithmetic.absdiff(a, b)
+            return _VerbReference(lambda arithmetic, a, b: arithmetic.absdiff(a, b))
         case "subtract":
-            return arithmetic.subtract(a, b)
+            return _VerbReference(lambda arithmetic, a, b: arithmetic.subtract(a, b))
         case "add":
-            return arithmetic.add(a, b)
+            return _VerbReference(lambda arithmetic, a, b: arithmetic.add(a, b))
         case "multiply":
-            return arithmetic.multiply(a, b)
+            return _VerbReference(lambda arithmetic, a, b: arithmetic.multiply(a, b), is_product=True)
         case "divide":
-            return arithmetic.divide(a, b)
+            return _VerbReference(lambda arithmetic, a, b: arithmetic.divide(a, b), is_quotient=True)
     assert_never(verb)
 
 
-def _exact(
-    params: ArithmeticParams, a: Array, b: Array | Fraction, at_least: Array | None, store: StoreParams
-) -> Bounds:
-    """One fraction for (a op b) × up/down + plus/per, with b as over/under."""
-    verb = params.verb
-    (up, down), (plus, per) = params.scale.as_integer_ratio(), params.offset.as_integer_ratio()
-    arrays = [a, *([] if isinstance(b, Fraction) else [b]), *([] if at_least is None else [at_least])]
-    over, under = b.as_integer_ratio() if isinstance(b, Fraction) else (size(b), 1)
-    reach = (size(a) + 1) * (abs(over) + 1) if verb in ("multiply", "divide") else size(a) + abs(over) + 2**33
-    exact, arrays = whole_numbers(reach * under * (abs(up) * per + abs(plus) * down + down * per), *arrays)
-    a, second = arrays[0], over if isinstance(b, Fraction) else arrays[1]
-    if verb == "divide":
-        numerator = exact.add(times(exact, a, under * up * per), exact.multiply(second, plus * down))
-        return stored_quotient(numerator, exact.multiply(second, down * per), store)
-    combined = _combined(verb, exact, a if verb == "multiply" else times(exact, a, under), second)
-    numerator = times(exact, combined if at_least is None else np.maximum(combined, arrays[-1]), up * per)
-    if plus:
-        numerator = exact.add(numerator, plus * down * under)
-    return stored_quotient(numerator, under * down * per, store)
+def compute_reference(
+    block: Block, recipe: Recipe, params: ArithmeticParams, silhouettes: dict[int, bool]
+) -> OperationReference:
+    """Return what A op B should give for a block."""
+    store = recipe.store.before_alpha
+    operands = [ReferenceSamples.from_block(block, recipe, 0)]
+    a = operands[0].real_values
+    missing = [operands[0].missing]
+
+    b_values: Sequence[Any] = params.number or ()  # one number for all channels, one for each, or a single array
+    if not b_values:
+        b_samples, b_array, b_missing = _read_b(block, recipe, params)
+        operands.append(b_samples)
+        missing.append(b_missing)
+        b_values = [b_array]
+    if params.mask:
+        is_on = _b_is_on(block, recipe, silhouettes[1])
+        b_values = [is_on.astype(np.float64)]
+        if not params.changes_only_alpha:
+            a = np.where(is_on, a, 0)  # off means 0, even for a NaN
+        if params.off_is_missing:
+            missing.append(~is_on)
+
+    alpha_gap = None
+    if params.alpha == "difference":
+        common = common_type(*(samples.operand.working_dtype for samples in operands))
+        alpha_gap = cv.absdiff(*(samples.alpha_as(common) for samples in operands))
+
+    if params.changes_only_alpha:
+        colours = store_values(a, store)
+    else:
+        is_quantized = bool(store.quant) or any(operand.quant for operand in recipe.operands)
+        parts = []
+        for index, b in enumerate(b_values):
+            a_channel = channel_for_constant(a, index, len(b_values))
+            channel_store = store_for_constant(store, index, len(b_values))
+            parts.append(_compute_colours(params, a_channel, b, alpha_gap, channel_store, is_quantized))
+        colours = join_channels(parts)
+    return OperationReference(colours, any_of(missing), _compute_alpha(params, operands, b_values[0], store.dtype))
 
 
-def _stepwise(
-    params: ArithmeticParams, a: Array, b: Any, at_least: Array | None, store: StoreParams, plain: bool
+def _read_b(block: Block, recipe: Recipe, params: ArithmeticParams) -> tuple[ReferenceSamples, Array, Array | None]:
+    """Return B's samples, its real values, and where it is missing. A mask or a factor of alpha gives one channel."""
+    if not (params.mask or params.alpha == "scaled"):
+        b = ReferenceSamples.from_block(block, recipe, 1)
+        return b, b.real_values, b.missing
+    b = ReferenceSamples.from_block_unbroadcast(block, recipe, 1)
+    missing = b.missing
+    if missing is not None and not b.operand.paged:
+        missing = np.any(missing, axis=-1, keepdims=True)
+    return b, b.real_values[..., :1], missing
+
+
+def _b_is_on(block: Block, recipe: Recipe, is_silhouette: bool) -> Array:
+    """Return where the mask B is on. Unless it is a silhouette, it is off where its validity mask says missing."""
+    b = recipe.operands[1]
+    is_on = mask_is_on(block.arrays[1], b, is_silhouette)
+    return is_on if b.mask_index is None or is_silhouette else is_on & (block.arrays[b.mask_index] != 0)
+
+
+def _compute_colours(
+    params: ArithmeticParams, a: Array, b: Array | Real, alpha_gap: Array | None, store: StoreParams, is_quantized: bool
 ) -> Bounds:
-    work = str(params.work)
-    a, b = narrow(a, work), narrow(b if isinstance(b, np.ndarray) else float(b), work)
+    """Return the stored and activated (a op b) × scale + offset. a op b is raised to at least `alpha_gap`."""
+    if params.work:
+        bounds = _compute_in_floats(params, a, b, alpha_gap, store, is_quantized)
+    else:
+        bounds = _compute_exactly(params, a, b, alpha_gap, store)
+    if not params.activation:
+        return bounds
+
+    activated = _activate(params.activation, params.activation_work, bounds.low, store)
+    if bounds.high is not bounds.low:  # an activation need not be increasing, so either end may give the lower result
+        from_high = _activate(params.activation, params.activation_work, bounds.high, store)
+        ends = [activated.low, activated.high, from_high.low, from_high.high]
+        activated = bounds_between(activated, from_high)
+        activated = activated._replace(low=np.minimum.reduce(ends), high=np.maximum.reduce(ends))
+    return activated.add_clipped(bounds.surely_clipped, bounds.maybe_clipped)
+
+
+def _compute_exactly(
+    params: ArithmeticParams, a: Array, b: Array | Real, alpha_gap: Array | None, store: StoreParams
+) -> Bounds:
+    """Return the stored (a op b) × scale + offset, computed as one fraction of integers.
+
+    Names that end in `_num` and `_den` are numerators and denominators.
+    """
+    verb = _reference_for(params.verb)
+    scale_num, scale_den = params.scale.as_integer_ratio()
+    offset_num, offset_den = params.offset.as_integer_ratio()
+    b_num: Any
+    b_num, b_den = (b, 1) if isinstance(b, np.ndarray) else Fraction(b).as_integer_ratio()
+
+    # An upper bound on every intermediate integer decides whether float64 can hold them.
+    if verb.is_product or verb.is_quotient:
+        op_bound = (max_magnitude(a) + 1) * (max_magnitude(b_num) + 1)
+    else:
+        op_bound = max_magnitude(a) + max_magnitude(b_num) + 2**33  # which leaves room for any alpha gap
+    constants_bound = abs(scale_num) * offset_den + abs(offset_num) * scale_den + scale_den * offset_den
+    exact, (a, b_num, alpha_gap) = choose_exact_arithmetic(op_bound * b_den * constants_bound, a, b_num, alpha_gap)
+
+    if verb.is_quotient:
+        scaled_a = multiply_by(exact, a, b_den * scale_num * offset_den)
+        numerator = exact.add(scaled_a, exact.multiply(b_num, offset_num * scale_den))
+        return store_quotient(numerator, exact.multiply(b_num, scale_den * offset_den), store)
+
+    # This is a op b, times b's denominator.
+    combined = verb.formula(exact, a if verb.is_product else multiply_by(exact, a, b_den), b_num)
+    if alpha_gap is not None:
+        combined = np.maximum(combined, alpha_gap)
+    numerator = multiply_by(exact, combined, scale_num * offset_den)
+    if offset_num:
+        numerator = exact.add(numerator, offset_num * scale_den * b_den)
+    return store_quotient(numerator, b_den * scale_den * offset_den, store)
+
+
+def _compute_in_floats(
+    params: ArithmeticParams, a: Array, b: Any, alpha_gap: Array | None, store: StoreParams, is_quantized: bool
+) -> Bounds:
+    """Return the stored (a op b) × scale + offset, with each step rounded to the working float type."""
+    verb = _reference_for(params.verb)
+
+    def round_step(value: Any) -> Any:
+        return round_to_float(value, str(params.work))
+
+    a = round_step(a)
+    b = round_step(b if isinstance(b, np.ndarray) else float(b))
     if params.weight:
-        b = narrow(cv.divide(b, params.scale.denominator), work)
-    value = _combined(params.verb, cv, a, b)
-    value = narrow(value if at_least is None else np.maximum(value, at_least), work)
+        b = round_step(cv.divide(b, params.scale.denominator))
+
+    value = verb.formula(cv, a, b)
+    value = round_step(value if alpha_gap is None else np.maximum(value, alpha_gap))
     if not params.weight:
-        value = narrow(cv.multiply(value, narrow(float(params.scale), work)), work)
-    value = narrow(cv.add(value, narrow(float(params.offset), work)), work)
-    if params.verb == "divide" and store.dtype in INTEGER_RANGES and plain:
-        value = np.where(b == 0, np.nan, value)
-    return stored(value, store)
+        value = round_step(cv.multiply(value, round_step(float(params.scale))))
+    value = round_step(cv.add(value, round_step(float(params.offset))))
+    if verb.is_quotient and store.dtype in INTEGER_RANGES and not is_quantized:
+        value = np.where(b == 0, np.nan, value)  # which is stored as 0, and counted as clipped
+    return store_values(value, store)
 
 
-def _rational_activation(activation: Activation, x: Array, store: StoreParams) -> Bounds:
-    name, unit = activation.name, lcm(*(parameter.denominator for parameter in activation.parameters))
-    first, second, *_ = *(int(parameter * unit) for parameter in activation.parameters), 0, 0
-    exact, [x] = whole_numbers((size(x) + 6) * (size(x) + 6 + unit + abs(first) + abs(second)), x)
-    if name == "hard-swish":
-        return stored_quotient(exact.multiply(x, exact.add(x, 3).clip(0, 6)), 6, store)
-    numerators: dict[str, Callable[[], Array]] = {
+def _compute_alpha(params: ArithmeticParams, operands: list[ReferenceSamples], factor: Any, dtype: str) -> Array:
+    """Return the result's alpha by the rule in `params.alpha`. `factor` is B's value, by which "scaled" multiplies."""
+    b_includes_its_alpha = params.mask or (params.alpha == "scaled" and operands[-1].operand.premultiply)
+    smallest = minimum_alpha(operands[:1] if b_includes_its_alpha else operands, dtype)
+    if params.alpha == "sum":
+        alpha = cv.multiply(cv.add(*(samples.alpha_as("float64") for samples in operands)), full_scale(dtype))
+    elif params.alpha != "scaled":
+        return smallest
+    elif params.mask:
+        return np.where((factor != 0).any(axis=-1, keepdims=True), smallest, 0)
+    else:
+        product = cv.multiply(smallest, factor)
+        alpha = cv.divide(product, params.scale.denominator) if params.weight else cv.multiply(product, params.scale)
+    return store_values(alpha.clip(0, full_scale(dtype)), StoreParams(dtype)).low
+
+
+def _activate(activation: Activation, float_type: str | None, samples: Array, store: StoreParams) -> Bounds:
+    """Return the stored activation of stored samples, computed in `float_type`, or exactly if that is None."""
+    if not float_type:
+        return _activate_exactly(activation, samples, store)
+    x = dequantize(samples, store.quant) if store.quant else samples
+    value = _activate_in_floats(activation, x, float_type)
+    if activation.name not in _TRANSCENDENTAL:  # IEEE fixes each step of the others
+        return store_values(value, store)
+
+    limits = np.finfo(float_type)
+    underflow_slack = float(limits.tiny) if store.dtype in FLOAT_TYPES else 0
+    slack = _ACTIVATION_ULPS * float(limits.eps) * np.abs(value) + underflow_slack
+    if activation.name == "elu":
+        slack = np.where(x >= 0, 0, slack)  # there it is x itself
+    return store_with_slack(value, slack, store)
+
+
+def _activate_exactly(activation: Activation, x: Array, store: StoreParams) -> Bounds:
+    """Return the stored value of a rational activation of integers."""
+    denominator = lcm(*(parameter.denominator for parameter in activation.parameters))
+    numerators = [int(parameter * denominator) for parameter in activation.parameters]
+    first, second = [*numerators, 0, 0][:2]  # it has up to two parameters
+    x_bound = max_magnitude(x) + 6
+    exact, [x] = choose_exact_arithmetic(x_bound * (x_bound + denominator + abs(first) + abs(second)), x)
+    if activation.name == "hard-swish":
+        return store_quotient(exact.multiply(x, exact.add(x, 3).clip(0, 6)), 6, store)
+
+    times_denominator: dict[str, Callable[[], Array]] = {
         "relu": lambda: x.clip(0, None),
-        "bounded-relu": lambda: exact.multiply(x, unit).clip(first, second),
-        "leaky-relu": lambda: exact.add(exact.multiply(x.clip(0, None), unit), exact.multiply(x.clip(None, 0), first)),
+        "bounded-relu": lambda: exact.multiply(x, denominator).clip(first, second),
+        "leaky-relu": lambda: exact.add(
+            exact.multiply(x.clip(0, None), denominator), exact.multiply(x.clip(None, 0), first)
+        ),
         "linear": lambda: exact.add(exact.multiply(x, first), second),
         "abs": lambda: exact.absdiff(x, 0),
         "square": lambda: exact.multiply(x, x),
     }
-    return stored_quotient(numerators[name](), unit, store)
+    return store_quotient(times_denominator[activation.name](), denominator, store)
 
 
-def _expm1(x: Array) -> Array:
-    """eˣ − 1 for x ≤ 0, by Kahan's quotient, which keeps its digits near 0."""
-    power = cv.exp(x)
-    less = cv.subtract(power, 1)
-    return np.where(power == 1, x, np.where(x < -1, less, cv.divide(cv.multiply(less, x), cv.log(power))))
+def _activate_in_floats(activation: Activation, x: Array, float_type: str) -> Array:
+    """Return any activation of floats. Each step that IEEE fixes is rounded to `float_type`."""
+    parameters = [round_to_float(float(parameter), float_type) for parameter in activation.parameters]
+    first, second = [*parameters, 0, 0][:2]  # it has up to two parameters
 
-
-def _real_activation(activation: Activation, x: Array, work: str) -> Array:
-    first, second, *_ = *(narrow(float(parameter), work) for parameter in activation.parameters), 0, 0
-
-    def step(function: Any, *operands: Any) -> Array:
-        return narrow(function(*operands), work)
-
-    def tanh(y: Array) -> Array:
-        less = _expm1(cv.multiply(np.abs(y), -2))
-        return np.copysign(cv.divide(less, cv.add(less, 2)), y)
-
-    def log1p(y: Array) -> Array:
-        more = cv.add(y, 1)
-        return np.where(more == 1, y, cv.divide(cv.multiply(cv.log(more), y), cv.subtract(more, 1)))
+    def step(function: Callable[..., Array], *operands: Any) -> Array:
+        return round_to_float(function(*operands), float_type)
 
     functions: dict[str, Callable[[], Array]] = {
         "relu": lambda: x.clip(0, None),
@@ -138,84 +278,27 @@ def _real_activation(activation: Activation, x: Array, work: str) -> Array:
         "square": lambda: step(cv.multiply, x, x),
         "sqrt": lambda: step(cv.sqrt, x),
         "sigmoid": lambda: cv.divide(1, cv.add(cv.exp(-x), 1)),
-        "tanh": lambda: cv.multiply(tanh(step(cv.multiply, x, second)), first),
-        "soft-relu": lambda: cv.add(x.clip(0, None), log1p(cv.exp(-np.abs(x)))),
+        "tanh": lambda: cv.multiply(_tanh(step(cv.multiply, x, second)), first),
+        "soft-relu": lambda: cv.add(x.clip(0, None), _log1p(cv.exp(-np.abs(x)))),
         "elu": lambda: np.where(x >= 0, x, cv.multiply(_expm1(x.clip(None, 0)), first)),
     }
     return functions[activation.name]()
 
 
-def _activated(activation: Activation, work: str | None, x: Array, store: StoreParams) -> Bounds:
-    if not work:
-        return _rational_activation(activation, x, store)
-    real = dequantized(x, store.quant) if store.quant else x
-    value = _real_activation(activation, real, work)
-    if activation.name not in _TRANSCENDENTAL:  # IEEE fixes each of their steps
-        return stored(value, store)
-    info = np.finfo(work)
-    slack = ACTIVATION_ULPS * float(info.eps) * np.abs(value) + (float(info.tiny) if store.dtype in FLOAT_TYPES else 0)
-    return stored_near(value, np.where(real >= 0, 0, slack) if activation.name == "elu" else slack, store)
+def _expm1(x: Array) -> Array:
+    """Return eˣ − 1 for x ≤ 0, by Kahan's quotient, which keeps its digits near 0."""
+    power = cv.exp(x)
+    naive = cv.subtract(power, 1)
+    return np.where(power == 1, x, np.where(x < -1, naive, cv.divide(cv.multiply(naive, x), cv.log(power))))
 
 
-def _formula(
-    params: ArithmeticParams, a: Array, b: Array | Real, at_least: Array | None, store: StoreParams, recipe: Recipe
-) -> Bounds:
-    if params.work:
-        plain = not (store.quant or any(operand.quant for operand in recipe.operands))
-        bounds = _stepwise(params, a, b, at_least, store, plain)
-    else:
-        bounds = _exact(params, a, b if isinstance(b, np.ndarray) else Fraction(b), at_least, store)
-    if not params.activation:
-        return bounds
-    result = _activated(params.activation, params.activation_work, bounds.low, store)
-    if bounds.high is not bounds.low:
-        other = _activated(params.activation, params.activation_work, bounds.high, store)
-        ends = [*result[:2], *other[:2]]
-        result = between(result, other)._replace(low=np.minimum.reduce(ends), high=np.maximum.reduce(ends))
-    return result.also_clipped(bounds.clipped, bounds.may_be_clipped)
+def _log1p(x: Array) -> Array:
+    """Return ln(1 + x), corrected for the rounding of the sum, which keeps its digits near 0."""
+    one_plus_x = cv.add(x, 1)
+    return np.where(one_plus_x == 1, x, cv.divide(cv.multiply(cv.log(one_plus_x), x), cv.subtract(one_plus_x, 1)))
 
 
-def _alpha(params: ArithmeticParams, sides: list[Side], factor: Any, dtype: str) -> Array:
-    """The result's alpha, before it is fitted. `factor` is what B multiplies by."""
-    b_counts = not params.mask and not (params.alpha == "scaled" and sides[-1].operand.premultiply)
-    own = least_alpha(sides if b_counts else sides[:1], dtype)
-    if params.alpha == "sum":
-        return cv.multiply(cv.add(*(side.alpha_as("float64") for side in sides)), full_scale(dtype))
-    if params.alpha != "scaled":
-        return own
-    if params.mask:
-        return np.where((factor != 0).any(axis=-1, keepdims=True), own, 0)
-    product = cv.multiply(own, factor)
-    return cv.divide(product, params.scale.denominator) if params.weight else cv.multiply(product, params.scale)
-
-
-def expect(block: Block, recipe: Recipe, params: ArithmeticParams, silhouettes: dict[int, bool]) -> Expected:
-    store, at_least = recipe.store.before_alpha, None
-    sides = [Side.of(block, recipe, 0)]
-    a, missing = sides[0].real, list[Any]([sides[0].missing])
-    seconds: Sequence[Any] = params.number or ()
-    if not seconds:
-        one_channel = params.mask or params.alpha == "scaled"
-        sides.append(b := Side.own(block, recipe, 1) if one_channel else Side.of(block, recipe, 1))
-        folds = one_channel and b.missing is not None and not b.operand.paged
-        missing.append(np.any(b.missing, axis=-1, keepdims=True) if folds else b.missing)
-        seconds = [b.real[..., :1] if one_channel else b.real]
-    if params.mask:
-        on = is_on(block.arrays[1], recipe.operands[1], silhouettes[1])
-        valid = recipe.operands[1].valid
-        on = on if valid is None or silhouettes[1] else on & (block.arrays[valid] != 0)
-        seconds, a = [on.astype(np.float64)], a if params.colours_stay else np.where(on, a, 0)
-        missing.append(~on if params.off_is_missing else None)
-    if params.alpha == "difference":
-        common = common_type(*(side.operand.working_dtype for side in sides))
-        at_least = cv.absdiff(*(side.alpha_as(common) for side in sides))
-    count = len(seconds)
-    parts = [
-        _formula(params, channel(a, i, count), b, at_least, channel_store(store, i, count), recipe)
-        for i, b in enumerate(() if params.colours_stay else seconds)
-    ]
-    bounds = by_channel(parts) if parts else stored(a, store)
-    alpha = _alpha(params, sides, seconds[0], store.dtype)
-    if params.alpha in ("sum", "scaled") and not params.mask:
-        alpha = stored(alpha.clip(0, full_scale(store.dtype)), StoreParams(store.dtype)).low
-    return Expected(bounds, any_of(missing), alpha)
+def _tanh(x: Array) -> Array:
+    """Return the hyperbolic tangent, from e^(−2|x|) − 1, which cannot overflow."""
+    decay = _expm1(cv.multiply(np.abs(x), -2))
+    return np.copysign(cv.divide(decay, cv.add(decay, 2)), x)

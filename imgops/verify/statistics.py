@@ -1,16 +1,20 @@
-"""Checks what was measured against the samples, in passes of the verifier's own."""
+"""Checks the statistics that the core measured for `normalize`, in passes of the verifier's own.
+
+Each statistic has a value for each group of samples: all the samples are one group, or each channel is one. Ranges and
+percentiles must match exactly. Sums may differ by what adding in another order explains.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import inf, isnan, nan
-from typing import Any, NamedTuple, assert_never
+from typing import NamedTuple, Self, assert_never
 
 import numpy as np
 
 from imgops.core.arrays import Array
-from imgops.core.option_values import Real
-from imgops.core.recipe import (
+from imgops.core.option_types import Real
+from imgops.core.params import (
     ArithmeticParams,
     CalcParams,
     CombineParams,
@@ -21,176 +25,245 @@ from imgops.core.recipe import (
     MaskParams,
     MinMaxParams,
     NormParams,
-    Recipe,
-    Statistics,
     VerdictParams,
     ZScoreParams,
 )
+from imgops.core.recipe import Recipe, Statistics
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Measurement, Passes
 from imgops.errors import MismatchError
 from imgops.verify import cv
-from imgops.verify.normalization import Figures, contrast, gain_of, halo, lcn_units_and_noise, reach_and_units
-from imgops.verify.sides import Side
-from imgops.verify.storing import EPSILON
+from imgops.verify.normalize import (
+    StatisticsByName,
+    compute_gain,
+    halo_width,
+    lcn_units_and_noise,
+    local_contrast,
+    magnitudes_and_units,
+)
+from imgops.verify.samples import ReferenceSamples
 
-_RELATIVE = 1e-10  # sums in another order agree to this share of their size
-
-
-class Table(NamedTuple):
-    """A row for each group of samples. The first two columns merge by their minimum and maximum; the rest add."""
-
-    rows: Array
-
-    def merge(self, other: "Table") -> "Table":
-        rows = self.rows + other.rows
-        rows[:, 0], rows[:, 1] = (
-            np.minimum(self.rows[:, 0], other.rows[:, 0]),
-            np.maximum(self.rows[:, 1], other.rows[:, 1]),
-        )
-        return Table(rows)
+_RELATIVE_SLACK = 1e-10  # sums in another order agree to this share of their size
+_MAX_RANKED_SAMPLES = 4  # two percentiles, each between two samples
 
 
-@dataclass
-class Sums(Measurement):
-    """A probe. Its columns: least, greatest, count; the sums of y, |y| and y², where y is (x − centre) / unit;
-    then, for each mark, how many samples are below it and how many are not above it."""
-
-    per_channel: bool
-    of: LcnParams | FlatfieldParams | None = None  # measure the local deviation or the gain, and not A itself
-    centres: Sequence[float] | None = None
-    units: Sequence[float] | None = None
-    marks: Sequence[Sequence[float]] | None = None
-    hidden_too: bool = False  # count fully transparent pixels
-    lcn_units: Sequence[float] = ()  # what the local deviation is divided by as it is computed
-
-    def __post_init__(self) -> None:
-        self.halo = halo(self.of)
-
-    def _samples(self, block: Block, recipe: Recipe) -> tuple[Array, Array]:
-        if isinstance(self.of, FlatfieldParams):
-            gain = gain_of(block, recipe)
-            return gain, np.isfinite(gain)
-        a = Side.of(block, recipe, 0)
-        x = a.values
-        counted: Any = np.isfinite(x) if a.missing is None else np.isfinite(x) & ~a.missing
-        if isinstance(self.of, LcnParams):
-            x = contrast(a, self.of, np.array(self.lcn_units))[1]
-            counted = counted if self.per_channel else counted.any(axis=-1, keepdims=True)
-        if recipe.alpha == "keep" and not self.hidden_too:
-            counted = counted & (a.alpha != 0)
-        return x[block.inner], counted[block.inner]
-
-    def _row(self, x: Array, group: int) -> list[float]:
-        marks = self.marks[group] if self.marks else ()
-        if not x.size:
-            return [inf, -inf, 0, 0, 0, 0, *[0] * 2 * len(marks)]
-        sums = [0.0] * 3
-        if self.units:
-            y = cv.divide(x, self.units[group])
-            y = cv.subtract(y, self.centres[group]) if self.centres else y
-            sums = [cv.total(y), cv.total(cv.absdiff(y, 0)), cv.total(cv.multiply(y, y))]
-        counts = [int(np.count_nonzero(cv.compare(op, x, mark))) for mark in marks for op in ("lt", "le")]
-        return [*cv.extremes(x), x.size, *sums, *counts]
-
-    def accumulate(self, block: Block, recipe: Recipe) -> Table:
-        x, counted = self._samples(block, recipe)
-        groups = [x[..., c][counted[..., c]] for c in range(x.shape[-1])] if self.per_channel else [x[counted]]
-        return Table(np.array([self._row(samples, group) for group, samples in enumerate(groups)], np.float64))
-
-
-def _agree(name: str, figure: str, ours: Sequence[Real], theirs: Sequence[Real], slack: Sequence[Real] | Array) -> None:
-    for group, (other, room) in enumerate(zip(theirs, slack, strict=True)):
-        own = ours[group % len(ours)]
-        if own != other and not (isnan(own) and isnan(other)) and not -room <= own - other <= room:
-            raise MismatchError(
-                f"{name}: verification failed: {figure} is {float(own)}, but OpenCV makes it {float(other)}"
-            )
-
-
-def _percentiles(params: MinMaxParams, statistics: Statistics, name: str) -> Passes[list[list[Real]]]:
-    """A sample has a rank if no more than that many are below it, and more than that many are not above it."""
-    marks = [[*ranked.values(), *[0] * (4 - len(ranked))] for ranked in statistics.ranked]
-    rows = (yield Sums(params.per_channel, marks=marks)).rows
-    ends: list[list[Real]] = []
-    for row, ranked in zip(rows, statistics.ranked, strict=True):
-        true = {
-            rank: Fraction(value)
-            for (rank, value), below, upto in zip(ranked.items(), row[6::2], row[7::2], strict=False)
-            if below <= rank < upto
-        }
-        ends.append([])
-        for share in params.percentile or ():
-            rank, part = divmod(share * (int(row[2]) - 1) / 100, 1)
-            if row[2] and not (rank in true and rank + (part > 0) in true):
-                raise MismatchError(
-                    f"{name}: verification failed: OpenCV's count puts percentile {float(share):g} elsewhere"
-                )
-            ends[-1].append(true[rank] * (1 - part) + true[rank + (part > 0)] * part if row[2] else nan)
-    return ends
-
-
-def _confirm_range(params: MinMaxParams, statistics: Statistics, name: str) -> Passes[None]:
-    if params.source:
-        ends: Sequence[Sequence[Real]] = [params.source]
-    elif params.percentile:
-        ends = yield from _percentiles(params, statistics, name)
-    else:
-        ends = [row[:2] if row[2] else (nan, nan) for row in (yield Sums(params.per_channel)).rows.tolist()]
-    for figure, theirs in zip(("low", "high"), zip(*ends, strict=True), strict=True):
-        _agree(name, figure, statistics.values_by_name[figure], theirs, [0] * len(ends))
-
-
-def _confirm_contrast(params: LcnParams, figures: Figures, name: str) -> Passes[tuple[tuple[float, float], ...]]:
-    """Check lcn's mean contrast, and return the least and the greatest sample of each group."""
-    ranges = (yield Sums(params.per_channel, hidden_too=True)).rows[:, :2]
-    units, noise = lcn_units_and_noise(params, ranges)
-    probe = Sums(params.per_channel, params, units=[1] * len(units), lcn_units=units.tolist())
-    _, _, count, total, _, _ = (yield probe).rows.T
-    means = total / np.maximum(count, 1)
-
-    def in_sample_units(values: Array) -> list[Fraction]:
-        return [Fraction(value) * Fraction(unit) for value, unit in zip(values, units, strict=True)]
-
-    room = _RELATIVE * means + noise
-    _agree(name, "the mean contrast", figures["contrast"], in_sample_units(means), in_sample_units(room))
-    return tuple((least, greatest) for least, greatest in ranges.tolist())
-
-
-def _confirm_sums(params: ZScoreParams | NormParams | FlatfieldParams, figures: Figures, name: str) -> Passes[None]:
-    probe = Sums(True, params) if isinstance(params, FlatfieldParams) else Sums(params.per_channel)
-    reach, units = reach_and_units((yield probe).rows[:, :2])
-    probe = replace(probe, units=units.tolist())
-    least, greatest, count, total, sizes, squares = (yield probe).rows.T
-    mean = np.where(least == greatest, least / units, total / count)
-    if isinstance(params, NormParams):
-        norm = {"max": reach, "l1": sizes * units, "l2": np.sqrt(squares) * units}[params.kind]
-        _agree(name, "the norm", figures["norm"], norm, _RELATIVE * norm)
-    elif isinstance(params, FlatfieldParams):
-        _agree(name, "the mean gain", figures["gain"], mean * units, _RELATIVE * reach)
-    else:
-        _, _, _, rest, _, squares = (yield replace(probe, centres=np.nan_to_num(mean).tolist())).rows.T
-        std = np.sqrt(np.maximum(squares / count - (rest / count) ** 2, 0)) * units
-        room = np.where(std > 0, _RELATIVE * std + 64 * EPSILON * reach, 0)
-        checks = ("mean", params.mean, (mean + rest / count) * units), ("std", params.std, std)
-        for figure, given, theirs in checks:
-            _agree(name, f"the {figure}", figures[figure], given or theirs, [0] * len(given) if given else room)
-
-
-def confirmed(statistics: Statistics, recipe: Recipe, name: str) -> Passes[Statistics]:
-    """The statistics, with the ranges of lcn's samples; or an error, unless they are those of the samples."""
+def confirm_statistics(statistics: Statistics, recipe: Recipe, name: str) -> Passes[Statistics]:
+    """Raise a MismatchError unless the statistics are those of the samples. Return them with `verified_ranges` set."""
     params = recipe.params
     assert not isinstance(params, VerdictParams)  # `verdict.py` checks its metrics
+    measured = statistics.values_by_name
     ranges: tuple[tuple[float, float], ...] = ()
     match params:
-        case LcnParams():
-            ranges = yield from _confirm_contrast(params, statistics.values_by_name, name)
         case MinMaxParams():
             yield from _confirm_range(params, statistics, name)
-        case ZScoreParams() | NormParams() | FlatfieldParams():
-            yield from _confirm_sums(params, statistics.values_by_name, name)
+        case ZScoreParams():
+            yield from _confirm_mean_and_std(params, measured, name)
+        case NormParams():
+            yield from _confirm_norm(params, measured, name)
+        case FlatfieldParams():
+            yield from _confirm_mean_gain(params, measured, name)
+        case LcnParams():
+            ranges = yield from _confirm_contrast(params, measured, name)
         case ArithmeticParams() | CalcParams() | CombineParams() | MaskParams() | LrnParams() | CopyParams():
             pass  # they measure nothing
         case _:
             assert_never(params)
     return statistics._replace(verified_ranges=ranges)
+
+
+class _GroupSums(NamedTuple):
+    """The range, counts and sums of each group of samples. The sums are of y = sample / unit − centre."""
+
+    low: Array  # above `high` for a group without samples
+    high: Array
+    size: Array  # the number of samples
+    total: Array  # Σy
+    total_magnitude: Array  # Σ|y|
+    total_square: Array  # Σy²
+    below: Array  # for each group and threshold, how many samples are below it
+    not_above: Array  # and how many are not above it
+
+    def merge(self, other: Self) -> Self:
+        counts_and_sums = map(np.add, self[2:], other[2:])
+        return type(self)(np.minimum(self.low, other.low), np.maximum(self.high, other.high), *counts_and_sums)
+
+
+@dataclass
+class _GroupSumsMeasurement(Measurement):
+    """Measures the `_GroupSums` of A's samples, of lcn's local deviation, or of flatfield's gain."""
+
+    per_channel: bool
+    derived_by: LcnParams | FlatfieldParams | None = None  # measure that method's deviation or gain, and not A itself
+    units: Sequence[float] | None = None  # for each group; without them the sums are not taken
+    centres: Sequence[float] | None = None  # for each group, in its unit
+    thresholds: Sequence[Sequence[float]] | None = None  # for each group, the values to count samples below
+    counts_transparent: bool = False  # fully transparent pixels count too
+    lcn_units: Sequence[float] = ()  # what the local deviation is divided by as it is computed
+
+    def __post_init__(self) -> None:
+        self.halo = halo_width(self.derived_by)
+
+    def accumulate(self, block: Block, recipe: Recipe) -> _GroupSums:
+        values, counted = self._read_values(block, recipe)
+        if self.per_channel:
+            groups = [values[..., channel][counted[..., channel]] for channel in range(values.shape[-1])]
+        else:
+            groups = [values[counted]]
+        rows = [self._summarize(samples, group) for group, samples in enumerate(groups)]
+        return _GroupSums(*(np.array(field, np.float64) for field in zip(*rows, strict=True)))
+
+    def _read_values(self, block: Block, recipe: Recipe) -> tuple[Array, Array]:
+        """Return the values to be measured in a block, and which of them count."""
+        if isinstance(self.derived_by, FlatfieldParams):
+            gain = compute_gain(block, recipe, self.derived_by)
+            return gain, np.isfinite(gain)
+
+        a = ReferenceSamples.from_block(block, recipe, 0)
+        values, counted = a.stored_values, a.present_and_finite()
+        if isinstance(self.derived_by, LcnParams):
+            _, values = local_contrast(a, self.derived_by, np.array(self.lcn_units))
+            if not self.per_channel:
+                counted = np.any(counted, axis=-1, keepdims=True)
+        if recipe.alpha == "keep" and not self.counts_transparent:
+            counted = counted & (a.alpha != 0)
+        return values[block.inner], counted[block.inner]
+
+    def _summarize(self, samples: Array, group: int) -> tuple[float | list[int], ...]:
+        """Return one group's entry for each field of `_GroupSums`."""
+        thresholds = self.thresholds[group] if self.thresholds else ()
+        if not samples.size:
+            return inf, -inf, 0, 0, 0, 0, [0] * len(thresholds), [0] * len(thresholds)
+        sums = 0.0, 0.0, 0.0
+        if self.units:
+            y = cv.divide(samples, self.units[group])
+            if self.centres:
+                y = cv.subtract(y, self.centres[group])
+            sums = cv.total(y), cv.total(cv.absdiff(y, 0)), cv.total(cv.multiply(y, y))
+        below = [int(np.count_nonzero(cv.compare("lt", samples, threshold))) for threshold in thresholds]
+        not_above = [int(np.count_nonzero(cv.compare("le", samples, threshold))) for threshold in thresholds]
+        return *cv.min_max(samples), samples.size, *sums, below, not_above
+
+
+def _confirm_range(params: MinMaxParams, statistics: Statistics, name: str) -> Passes[None]:
+    """Check the low and high ends of minmax's range."""
+    ends: Sequence[Sequence[Real]]
+    if params.source:
+        ends = [params.source]
+    elif params.percentile:
+        ends = yield from _recompute_percentiles(params, statistics, name)
+    else:
+        sums = yield _GroupSumsMeasurement(params.per_channel)
+        groups = zip(sums.low.tolist(), sums.high.tolist(), sums.size, strict=True)
+        ends = [(low, high) if size else (nan, nan) for low, high, size in groups]
+    lows, highs = zip(*ends, strict=True)
+    no_slack = [0] * len(ends)
+    _require_agreement(name, "low", statistics.values_by_name["low"], lows, no_slack)
+    _require_agreement(name, "high", statistics.values_by_name["high"], highs, no_slack)
+
+
+def _recompute_percentiles(params: MinMaxParams, statistics: Statistics, name: str) -> Passes[list[list[Real]]]:
+    """Return each group's percentiles, from the samples that the core found at their ranks, once those are confirmed.
+
+    A sample has a rank if no more than that many are below it, and more than that many are not above it. So one pass
+    of counting is enough, and nothing is sorted.
+    """
+    thresholds = [[*ranked.values(), *[0] * (_MAX_RANKED_SAMPLES - len(ranked))] for ranked in statistics.ranked]
+    sums = yield _GroupSumsMeasurement(params.per_channel, thresholds=thresholds)
+
+    percentiles: list[list[Real]] = []
+    for ranked, size, below, not_above in zip(statistics.ranked, sums.size, sums.below, sums.not_above, strict=True):
+        confirmed = {
+            rank: Fraction(sample)
+            for index, (rank, sample) in enumerate(ranked.items())
+            if below[index] <= rank < not_above[index]
+        }
+        percents = params.percentile or ()
+        percentiles.append([_interpolate_percentile(confirmed, percent, int(size), name) for percent in percents])
+    return percentiles
+
+
+def _interpolate_percentile(samples_by_rank: dict[int, Fraction], percent: Fraction, size: int, name: str) -> Real:
+    """Return a percentile of `size` samples, or NaN of none. Raise a MismatchError if a rank it needs is not there."""
+    if not size:
+        return nan
+    rank, share = divmod(percent * (size - 1) / 100, 1)
+    next_rank = rank + 1 if share else rank
+    if rank not in samples_by_rank or next_rank not in samples_by_rank:
+        raise MismatchError(f"{name}: verification failed: OpenCV's count puts percentile {float(percent):g} elsewhere")
+    return samples_by_rank[rank] * (1 - share) + samples_by_rank[next_rank] * share
+
+
+def _measure_in_units(measurement: _GroupSumsMeasurement) -> Passes[tuple[_GroupSums, Array, Array]]:
+    """Return each group's sums in a unit in which they cannot overflow, that unit, and its largest magnitude."""
+    ranges = yield measurement
+    magnitudes, units = magnitudes_and_units(ranges.low, ranges.high)
+    sums = yield replace(measurement, units=units.tolist())
+    return sums, units, magnitudes
+
+
+def _mean_in_units(sums: _GroupSums, units: Array) -> Array:
+    """Return each group's mean in its unit. That of a constant group is exact."""
+    return np.where(sums.low == sums.high, sums.low / units, sums.total / sums.size)
+
+
+def _confirm_mean_and_std(params: ZScoreParams, measured: StatisticsByName, name: str) -> Passes[None]:
+    """Check zscore's mean and standard deviation. One that an option gave must be exactly that."""
+    sums, units, magnitudes = yield from _measure_in_units(_GroupSumsMeasurement(params.per_channel))
+    rough_mean = _mean_in_units(sums, units)
+    centres = np.nan_to_num(rough_mean).tolist()
+    centred = yield _GroupSumsMeasurement(params.per_channel, units=units.tolist(), centres=centres)
+
+    correction = centred.total / sums.size
+    mean = (rough_mean + correction) * units
+    std = np.sqrt(np.maximum(centred.total_square / sums.size - correction**2, 0)) * units
+    slack = np.where(std > 0, _RELATIVE_SLACK * std + 64 * cv.EPSILON * magnitudes, 0)
+    for statistic, from_option, recomputed in (("mean", params.mean, mean), ("std", params.std, std)):
+        if from_option:
+            _require_agreement(name, f"the {statistic}", measured[statistic], from_option, [0] * len(from_option))
+        else:
+            _require_agreement(name, f"the {statistic}", measured[statistic], recomputed, slack)
+
+
+def _confirm_norm(params: NormParams, measured: StatisticsByName, name: str) -> Passes[None]:
+    """Check the L1, L2 or maximum norm."""
+    sums, units, magnitudes = yield from _measure_in_units(_GroupSumsMeasurement(params.per_channel))
+    norms = {"max": magnitudes, "l1": sums.total_magnitude * units, "l2": np.sqrt(sums.total_square) * units}
+    norm = norms[params.kind]
+    _require_agreement(name, "the norm", measured["norm"], norm, _RELATIVE_SLACK * norm)
+
+
+def _confirm_mean_gain(params: FlatfieldParams, measured: StatisticsByName, name: str) -> Passes[None]:
+    """Check flatfield's mean gain in each channel."""
+    sums, units, magnitudes = yield from _measure_in_units(_GroupSumsMeasurement(per_channel=True, derived_by=params))
+    mean = _mean_in_units(sums, units) * units
+    _require_agreement(name, "the mean gain", measured["gain"], mean, _RELATIVE_SLACK * magnitudes)
+
+
+def _confirm_contrast(
+    params: LcnParams, measured: StatisticsByName, name: str
+) -> Passes[tuple[tuple[float, float], ...]]:
+    """Check lcn's mean contrast, and return the smallest and the largest sample of each group."""
+    ranges = yield _GroupSumsMeasurement(params.per_channel, counts_transparent=True)
+    units, noise = lcn_units_and_noise(params, ranges.low, ranges.high)
+    sums = yield _GroupSumsMeasurement(params.per_channel, params, units=[1] * len(units), lcn_units=units.tolist())
+    means = sums.total / np.maximum(sums.size, 1)
+
+    def in_sample_units(values: Array) -> list[Fraction]:
+        return [Fraction(value) * Fraction(unit) for value, unit in zip(values, units, strict=True)]
+
+    slack = _RELATIVE_SLACK * means + noise
+    _require_agreement(name, "the mean contrast", measured["contrast"], in_sample_units(means), in_sample_units(slack))
+    return tuple(zip(ranges.low.tolist(), ranges.high.tolist(), strict=True))
+
+
+def _require_agreement(
+    name: str, statistic: str, actual: Sequence[Real], expected: Sequence[Real] | Array, slacks: Sequence[Real] | Array
+) -> None:
+    """Raise a MismatchError unless the core's value for each group is within its slack of the verifier's."""
+    for group, (reference, slack) in enumerate(zip(expected, slacks, strict=True)):
+        value = actual[group % len(actual)]  # a single value applies to all groups
+        are_same = value == reference or (isnan(value) and isnan(reference))
+        if not are_same and not -slack <= value - reference <= slack:
+            raise MismatchError(
+                f"{name}: verification failed: {statistic} is {float(value)}, but OpenCV makes it {float(reference)}"
+            )

@@ -1,4 +1,8 @@
-"""The verifier's own rounding and fitting, and exact fractions of whole numbers."""
+"""The verifier's own rounding and fitting of values to the result's type, and its exact arithmetic on integers.
+
+The verifier holds values of every type in float64 arrays. What it expects of a sample is a `Bounds`: an interval that
+is a single value wherever the result is fully determined.
+"""
 
 import math
 import operator
@@ -14,9 +18,10 @@ from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES
 from imgops.core.recipe import StoreParams
 from imgops.verify import cv
 
-EXACT_BELOW = 2**52  # a float64 quotient of smaller whole numbers is on the right side of every rounding boundary
-EPSILON = 2.0**-52
-_PYTHON = SimpleNamespace(
+EXACT_BELOW = 2**52  # a float64 quotient of smaller integers is on the right side of every rounding boundary
+
+# Stands in for the module `cv` on arrays of Python's unbounded integers.
+_PYTHON_ARITHMETIC = SimpleNamespace(
     add=operator.add, subtract=operator.sub, multiply=operator.mul, absdiff=lambda a, b: abs(a - b)
 )
 _ROUND_FRACTION: dict[str, Callable[[Fraction], int]] = {
@@ -29,135 +34,168 @@ _ROUND_FRACTION: dict[str, Callable[[Fraction], int]] = {
 
 
 class Bounds(NamedTuple):
-    """The stored values that pass, in float64. Both ends are one array where only one value does."""
+    """The lowest and highest stored values that are accepted as correct, in float64."""
 
     low: Array
-    high: Array
-    clipped: Any = False  # where the value surely did not fit
-    may_be_clipped: Any = False
+    high: Array  # the same object as `low` if only one value is accepted
+    surely_clipped: Any = False  # where the value did not fit the type: a boolean array, or False for nowhere
+    maybe_clipped: Any = False  # where it may not have
 
-    def each(self, function: Callable[[Array], Array]) -> "Bounds":
+    def map_ends(self, function: Callable[[Array], Array]) -> "Bounds":
+        """Return the bounds with the function applied to both ends."""
         low = function(self.low)
         return self._replace(low=low, high=low if self.high is self.low else function(self.high))
 
-    def also_clipped(self, surely: Any, perhaps: Any) -> "Bounds":
-        return self._replace(clipped=self.clipped | surely, may_be_clipped=self.may_be_clipped | perhaps)
+    def add_clipped(self, surely: Any, maybe: Any) -> "Bounds":
+        """Return the bounds with more samples marked as clipped."""
+        return self._replace(surely_clipped=self.surely_clipped | surely, maybe_clipped=self.maybe_clipped | maybe)
 
 
-def narrow(x: Any, dtype: str) -> Any:
-    """Rounded to a float type, and still float64. One operation narrowed like this is that type's own."""
-    return x if dtype == "float64" else np.asarray(x, np.float64).astype(numpy_type(dtype)).astype(np.float64)
+class OperationReference(NamedTuple):
+    """What an operation should give for a block, in the type of `recipe.store.before_alpha`."""
+
+    colours: Bounds
+    missing: Array | None = None
+    alpha: Array | None = None  # used only if the result keeps one
+    undetermined: Any = False  # where a function's last digit could make the value anything
 
 
-def whole_numbers(largest: int, *arrays: Array) -> tuple[Any, list[Array]]:
-    """Exact arithmetic for values up to `largest`: OpenCV's while float64 holds them, else Python's."""
-    if largest < EXACT_BELOW:
-        return cv, list(arrays)
-    return _PYTHON, [x.astype(np.int64).astype(object) for x in arrays]
+def exact_bounds(values: Array) -> Bounds:
+    """Return bounds that accept only these values."""
+    return Bounds(values, values)
 
 
-def times(exact: Any, x: Array, factor: int) -> Array:
-    return x if factor == 1 else exact.multiply(x, factor)
+def bounds_between(first: Bounds, second: Bounds) -> Bounds:
+    """Return bounds that reach from the low end of the first to the high end of the second."""
+    both_beyond_one_end = first.surely_clipped & second.surely_clipped & (first.low == second.low)
+    return Bounds(first.low, second.high, both_beyond_one_end, first.maybe_clipped | second.maybe_clipped)
 
 
-def size(x: Array) -> int:
-    return int(max(-x.min(), x.max()))
+def round_to_float(values: Any, dtype: str) -> Any:
+    """Return values rounded to a float type, but still as float64.
+
+    One float64 operation that is rounded like this gives the same as that operation in the narrower type.
+    """
+    if dtype == "float64":
+        return values
+    return np.asarray(values, np.float64).astype(numpy_type(dtype)).astype(np.float64)
 
 
-def rounded(x: Array, rounding: str) -> Array:
-    toward_zero = np.trunc(x)
+def round_to_integer(values: Array, rounding: str) -> Array:
+    """Return values rounded to integers in one of the modes of --rounding, but still as float64."""
+    toward_zero = np.trunc(values)
     if rounding == "zero":
         return toward_zero
-    part = np.abs(x - toward_zero)
+    fraction = np.abs(values - toward_zero)
     if rounding == "floor":
-        outward = (part > 0) & (x < 0)
+        goes_outward = (fraction > 0) & (values < 0)
     else:
-        outward, ties = part > 0.5, part == 0.5
-        if ties.any():
-            at = x[ties]
-            outward[ties] = {"even": np.trunc(at) % 2 != 0, "up": at > 0, "away": True}[rounding]
-    return toward_zero + np.copysign(outward, x)
+        goes_outward = fraction > 0.5
+        is_tie = fraction == 0.5
+        if is_tie.any():
+            ties = values[is_tie]
+            goes_outward[is_tie] = {"even": np.trunc(ties) % 2 != 0, "up": ties > 0, "away": True}[rounding]
+    return toward_zero + np.copysign(goes_outward, values)
 
 
-def exactly(x: Array) -> Bounds:
-    return Bounds(x, x)
-
-
-def _fitted(x: Array, store: StoreParams) -> Bounds:
-    """Whole numbers, as float64 or as Python's, in the type's range."""
+def _fit_to_type(integers: Array, store: StoreParams) -> Bounds:
+    """Return integers, as float64 or as Python's, saturated or wrapped to the type's range. NaN becomes 0."""
     low, high = INTEGER_RANGES[store.dtype]
-    outside = ~((low <= x) & (x <= high))
+    is_outside = ~((low <= integers) & (integers <= high))
     if store.wrap:
-        x = (x % (high - low + 1) - low) % (high - low + 1) + low
-    x = x.clip(low, high).astype(np.float64, copy=False)
-    if np.isnan(x.max()):
-        x[np.isnan(x)] = 0
-    return Bounds(x, x, outside, outside)
+        modulus = high - low + 1
+        integers = (integers % modulus - low) % modulus + low
+    fitted = integers.clip(low, high).astype(np.float64, copy=False)
+    if np.isnan(fitted.max()):
+        fitted[np.isnan(fitted)] = 0
+    return Bounds(fitted, fitted, is_outside, is_outside)
 
 
-def stored(x: Array, store: StoreParams) -> Bounds:
-    """What a real value is stored as. A quantization's scales and zero points are arrays that lie as x does."""
+def store_values(values: Array, store: StoreParams) -> Bounds:
+    """Return what real values are stored as. A quantization must have been through `align_quantization`."""
     if store.dtype in FLOAT_TYPES:
-        return exactly(narrow(x, store.dtype))
+        return exact_bounds(round_to_float(values, store.dtype))
     if not store.quant:
-        return _fitted(rounded(x, store.rounding), store)
-    steps = narrow(cv.divide(narrow(x, "float32"), narrow(store.quant.scales, "float32")), "float32")
-    return _fitted(cv.add(rounded(steps, store.rounding), store.quant.zero_points), store)
+        return _fit_to_type(round_to_integer(values, store.rounding), store)
+    scales = round_to_float(store.quant.scales, "float32")
+    steps = round_to_float(cv.divide(round_to_float(values, "float32"), scales), "float32")
+    return _fit_to_type(cv.add(round_to_integer(steps, store.rounding), store.quant.zero_points), store)
 
 
-def between(first: Bounds, second: Bounds) -> Bounds:
-    """What lies from one stored value to another."""
-    both_beyond_one_end = first.clipped & second.clipped & (first.low == second.low)
-    return Bounds(first.low, second.high, both_beyond_one_end, first.may_be_clipped | second.may_be_clipped)
-
-
-def stored_near(x: Array, slack: Any, store: StoreParams) -> Bounds:
-    """What the values within `slack` of x are stored as."""
-    slack = np.where(np.isfinite(x), np.nan_to_num(slack, nan=np.inf, posinf=np.inf), 0)
-    bounds = between(stored(x - slack, store), stored(x + slack, store))
+def store_with_slack(values: Array, slack: Any, store: StoreParams) -> Bounds:
+    """Return what anything within `slack` of these values is stored as."""
+    slack = np.where(np.isfinite(values), np.nan_to_num(slack, nan=np.inf, posinf=np.inf), 0)
+    bounds = bounds_between(store_values(values - slack, store), store_values(values + slack, store))
     if not store.wrap:
         return bounds
-    # Several steps of doubt may wrap to anything.
-    low, high = (
-        np.where(slack < 0.5, end, limit) for end, limit in zip(bounds[:2], INTEGER_RANGES[store.dtype], strict=True)
+    # A slack that covers several integers may wrap to anything.
+    type_min, type_max = INTEGER_RANGES[store.dtype]
+    is_narrow = slack < 0.5
+    return bounds._replace(
+        low=np.where(is_narrow, bounds.low, type_min), high=np.where(is_narrow, bounds.high, type_max)
     )
-    return bounds._replace(low=low, high=high)
 
 
-def stored_quotient(numerator: Array, denominator: Any, store: StoreParams) -> Bounds:
-    """What an exact fraction is stored as. Over zero it is 0 as an integer, and follows IEEE as a float."""
-    by_zero = np.broadcast_to(denominator == 0, numerator.shape)
+def store_quotient(numerator: Array, denominator: Any, store: StoreParams) -> Bounds:
+    """Return what an exact fraction is stored as. Over zero it is 0 as an integer, and follows IEEE as a float."""
+    has_python_integers = numerator.dtype == object
     if store.dtype in FLOAT_TYPES:
-        if numerator.dtype != object:
-            return stored(cv.divide(numerator, denominator), store)
+        if not has_python_integers:
+            return store_values(cv.divide(numerator, denominator), store)
         quotient = cv.divide(numerator.astype(np.float64), np.asarray(denominator).astype(np.float64))
-        return stored_near(quotient, 4 * EPSILON * np.abs(quotient), store)
-    if numerator.dtype == object:
-        finish = _ROUND_FRACTION[store.rounding]
-        whole = np.frompyfunc(lambda n, d: finish(Fraction(n, d)) if d else 0, 2, 1)(numerator, denominator)
+        return store_with_slack(quotient, 4 * cv.EPSILON * np.abs(quotient), store)
+
+    by_zero = np.broadcast_to(denominator == 0, numerator.shape)
+    if has_python_integers:
+        round_fraction = _ROUND_FRACTION[store.rounding]
+        divide_and_round = np.frompyfunc(lambda n, d: round_fraction(Fraction(n, d)) if d else 0, 2, 1)
+        integers = divide_and_round(numerator, denominator)
     elif isinstance(denominator, int) and denominator == 1:
-        whole = numerator
+        integers = numerator
     else:
-        whole = rounded(cv.divide(numerator, denominator), store.rounding)
-        whole[by_zero] = 0
-    return _fitted(whole, store).also_clipped(by_zero, by_zero)
+        integers = round_to_integer(cv.divide(numerator, denominator), store.rounding)
+        integers[by_zero] = 0
+    return _fit_to_type(integers, store).add_clipped(by_zero, by_zero)
 
 
-def by_channel(parts: list[Bounds]) -> Bounds:
-    if len(parts) == 1:
-        return parts[0]
-    fields = zip(*([np.broadcast_to(field, part.low.shape) for field in part] for part in parts), strict=True)
-    return Bounds(*(np.concatenate(field, axis=-1) for field in fields))
+def choose_exact_arithmetic(largest: int, *arrays: Any) -> tuple[Any, list[Any]]:
+    """Return an arithmetic that is exact for integers up to `largest`, and the arrays in the form that it takes.
+
+    That is the module `cv` while float64 is enough, and otherwise the same functions on Python's integers. Arguments
+    that are not arrays are returned as they are.
+    """
+    if largest < EXACT_BELOW:
+        return cv, list(arrays)
+    return _PYTHON_ARITHMETIC, [x.astype(np.int64).astype(object) if isinstance(x, np.ndarray) else x for x in arrays]
 
 
-def channel(x: Array, index: int, count: int) -> Array:
-    """All of x if there is only one constant, else the channel that this one is for."""
-    return x if count == 1 or x.shape[-1] == 1 else x[..., index : index + 1]
+def multiply_by(arithmetic: Any, integers: Array, factor: int) -> Array:
+    """Return integers × factor in that arithmetic, without any work if the factor is 1."""
+    return integers if factor == 1 else arithmetic.multiply(integers, factor)
 
 
-def channel_store(store: StoreParams, index: int, count: int) -> StoreParams:
-    """The store of the channel that one of several constants is for."""
+def max_magnitude(integers: Array | int) -> int:
+    """Return the largest absolute value in an array of integers, or that of a single one."""
+    return int(max(-integers.min(), integers.max())) if isinstance(integers, np.ndarray) else abs(integers)
+
+
+def channel_for_constant(samples: Array, index: int, count: int) -> Array:
+    """Return the channel that the constant at `index` applies to, or all channels if `count` is only one constant."""
+    return samples if count == 1 or samples.shape[-1] == 1 else samples[..., index : index + 1]
+
+
+def store_for_constant(store: StoreParams, index: int, count: int) -> StoreParams:
+    """Return the store with the quantization of only the channel that `channel_for_constant` picks."""
     if not store.quant:
         return store
-    scales, zero_points = (channel(np.atleast_1d(values), index, count) for values in store.quant[:2])
+    scales = channel_for_constant(np.atleast_1d(store.quant.scales), index, count)
+    zero_points = channel_for_constant(np.atleast_1d(store.quant.zero_points), index, count)
     return store._replace(quant=store.quant._replace(scales=scales, zero_points=zero_points))  # type: ignore[arg-type]
+
+
+def join_channels(parts: list[Bounds]) -> Bounds:
+    """Return bounds that were computed channel by channel, concatenated along the channel axis."""
+    if len(parts) == 1:
+        return parts[0]
+    full_parts = [[np.broadcast_to(field, part.low.shape) for field in part] for part in parts]
+    return Bounds(*(np.concatenate(fields, axis=-1) for fields in zip(*full_parts, strict=True)))

@@ -1,4 +1,8 @@
-"""A verdict's counts and metrics, recomputed."""
+"""Checks a verdict of `compare`: its counts, bounding box, metrics and outcome.
+
+One pass recomputes the counts and sums that all of those follow from, and a second is made only for SSIM. Which pixels
+--antialiasing forgives is not checked: only that the differing and the forgiven pixels add up.
+"""
 
 from collections.abc import Callable, Sequence
 from math import inf, isclose, isfinite, log10, sqrt
@@ -8,224 +12,337 @@ import numpy as np
 
 from imgops.core.arrays import Array
 from imgops.core.dtypes import common_type, full_scale
-from imgops.core.recipe import Recipe, VerdictParams
+from imgops.core.params import VerdictParams
+from imgops.core.recipe import Recipe
 from imgops.core.results import Metric, Verdict
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Measurement
 from imgops.errors import MismatchError
 from imgops.verify import cv
-from imgops.verify.comparison import apart, compared, in_steps, number_for, ulps_apart
-from imgops.verify.sides import Side, any_of, is_on
-from imgops.verify.storing import channel
+from imgops.verify.compare import compares_steps, compute_distance, count_ulps, round_like, values_to_compare
+from imgops.verify.samples import ReferenceSamples, any_of, mask_is_on
+from imgops.verify.storing import channel_for_constant
 
-_SSIM_REACH = 5
-_SLACK = {"psnr": 1e-9, "sqnr": 1e-9, "cosine": 1e-9, "ssim": 2e-5}  # besides a billionth of any figure
+_RELATIVE_SLACK = 1e-9  # of any metric
+_ABSOLUTE_SLACK = {"psnr": 1e-9, "sqnr": 1e-9, "cosine": 1e-9, "ssim": 2e-5}
 
-
-class Recount(NamedTuple):
-    added: dict[str, float]
-    greatest: dict[str, float]
-
-    def merge(self, other: Self) -> Self:
-        added = {name: value + other.added[name] for name, value in self.added.items()}
-        return type(self)(added, {name: max(value, other.greatest[name]) for name, value in self.greatest.items()})
+# SSIM's Gaussian window, and its two constants for a peak of 1.
+_SSIM_RADIUS = 5
+_SSIM_SIGMA = 1.5
+_SSIM_C1 = 1e-4
+_SSIM_C2 = 9e-4
 
 
-class _BothSides(Measurement):
-    def __init__(self, silhouettes: dict[int, bool]) -> None:
-        self._silhouettes = silhouettes
-
-    def sides(self, block: Block, recipe: Recipe[VerdictParams]) -> list[Side]:
-        return [Side.of(block, recipe, index, with_alpha=recipe.spec.alpha) for index in recipe.with_role("operand")]
-
-    def values(self, sides: Sequence[Side], recipe: Recipe[VerdictParams], steps: bool) -> list[Array]:
-        values = compared(sides, steps)
-        if recipe.spec.alpha and recipe.alpha == "keep" and not any(side.operand.quant for side in sides):
-            for x, side in zip(values, sides, strict=True):
-                x[..., -1:] = side.alpha_as(common_type(*(each.operand.working_dtype for each in sides)))
-        return values
-
-    def reals(self, sides: Sequence[Side], recipe: Recipe[VerdictParams]) -> Sequence[Array]:
-        a, *b = self.values(sides, recipe, steps=False)
-        number = np.array([number_for(sides[0], each) for each in recipe.params.number or ()])
-        return np.broadcast_arrays(a, b[0] if b else number)
-
-    def counted(self, block: Block, recipe: Recipe[VerdictParams]) -> Array:
-        y, x = np.ogrid[block.frame[-2], block.frame[-1]]
-        counted = np.ones(block.extent, bool)
-        for left, top, width, height in recipe.params.rectangles:
-            counted &= ~((left <= x) & (x < left + width) & (top <= y) & (y < top + height))
-        for index in recipe.with_role("ignore"):
-            counted &= ~is_on(block.arrays[index], recipe.operands[index], self._silhouettes[index])[..., 0]
-        return counted
-
-
-class Recounter(_BothSides):
-    def _distances(self, sides: Sequence[Side], recipe: Recipe[VerdictParams]) -> tuple[Array, Array]:
-        params, steps = recipe.params, in_steps(recipe)
-        a, *b = self.values(sides, recipe, steps)
-        seconds: Sequence[Any] = params.number or b
-        parts = [
-            apart(channel(a, i, len(seconds)), each, sides, steps, params.tolerance, params.rtol)
-            for i, each in enumerate(seconds)
-        ]
-        gap, differs = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-        if (missing := any_of(side.missing for side in sides)) is not None:
-            absent = np.sum([side.missing for side in sides if side.missing is not None], axis=0)
-            lone = (absent == 1) & ~np.logical_and(*map(np.isnan, self.reals(sides, recipe)))
-            gap[missing], differs[missing] = np.where(lone, inf, 0)[missing], lone[missing]
-        return gap, differs
-
-    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Recount:
-        params, sides, counted = recipe.params, self.sides(block, recipe), self.counted(block, recipe)
-        gap, differs = self._distances(sides, recipe)
-        gap, differs = gap[counted], differs & counted[..., None]
-        *_, rows, columns = np.nonzero(differs.any(axis=-1))
-        rows, columns = rows + block.region[-2].start, columns + block.region[-1].start
-        missing = any_of(side.missing for side in sides)
-        added: dict[str, Any] = {
-            "pixels": len(gap),
-            "missing": 0 if missing is None else np.count_nonzero(missing[counted]),
-            "differing": np.count_nonzero(differs) if params.counts_samples else rows.size,
-            "total": cv.total(gap),
-            "squares": cv.total(cv.multiply(gap, gap)) if gap.size else 0,
-        }
-        translucent = [(side.alpha != full_scale(side.operand.dtype))[..., 0] & counted for side in sides]
-        # The box's left and top are negated, so that all four edges merge by their maximum.
-        edges = {"left": -columns, "top": -rows, "right": columns + 1, "bottom": rows + 1}
-        greatest = {name: float(edge.max()) if edge.size else -inf for name, edge in edges.items()}
-        greatest |= {"max": float(gap.max(initial=0)), "shows alpha": float(np.any(translucent))}
-        if params.metrics or params.peak is None:
-            self._add_metrics(added, greatest, sides, recipe, counted)
-        return Recount(added, greatest)
-
-    def _add_metrics(
-        self,
-        added: dict[str, Any],
-        greatest: dict[str, float],
-        sides: Sequence[Side],
-        recipe: Recipe[VerdictParams],
-        counted: Array,
-    ) -> None:
-        a, b = self.reals(sides, recipe)
-        missing = any_of(side.missing for side in sides)
-        present = counted[..., None] & np.ones(a.shape, bool) & (True if missing is None else ~missing)
-        own = counted[..., None] & np.isfinite(a) & (True if sides[0].missing is None else ~sides[0].missing)
-        greatest["reach"] = float(np.abs(a[own]).max(initial=0))
-        if "ulp" in recipe.params.metrics:
-            greatest["ulp"] = float(ulps_apart(a, b, sides)[present].max(initial=0))
-        if not {"sqnr", "cosine"} & set(recipe.params.metrics):
-            return
-        a, b = (np.where(present & np.isfinite(a) & np.isfinite(b), x, 0) for x in (a, b))
-        error, colours = cv.subtract(a, b), a.shape[-1] - (recipe.spec.alpha and recipe.alpha == "keep")
-        for name, (x, y) in {"aa": (a, a), "bb": (b, b), "ab": (a, b), "errors": (error, error)}.items():
-            products = cv.multiply(x, y)
-            added[name], added[f"alpha {name}"] = cv.total(products[..., :colours]), cv.total(products[..., colours:])
-
-
-class Similarity(_BothSides):
-    halo = _SSIM_REACH
-
-    def __init__(self, silhouettes: dict[int, bool], channels: int, peak: float) -> None:
-        super().__init__(silhouettes)
-        self._channels, self._peak = channels, peak
-
-    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Recount:
-        sides = self.sides(block, recipe)
-        a, b = self.reals(sides, recipe)
-        present = self.counted(block, recipe)[..., None] & np.isfinite(a)
-        if (missing := any_of(side.missing for side in sides)) is not None:
-            present &= ~missing
-        a, b = (cv.divide(np.where(present, x, 0), self._peak) for x in (a, b))
-        taps = cv.exp(-(np.arange(-_SSIM_REACH, _SSIM_REACH + 1.0) ** 2) / 4.5)
-        mean_a, mean_b, aa, bb, ab = (cv.filter_planes(x, taps / taps.sum()) for x in (a, b, a * a, b * b, a * b))
-        levels, cross = mean_a * mean_a + mean_b * mean_b, mean_a * mean_b
-        similarity = cv.divide(
-            (2 * cross + 1e-4) * (2 * (ab - cross) + 9e-4), (levels + 1e-4) * (aa + bb - levels + 9e-4)
-        )
-        is_whole = cv.filter_planes(present, np.ones(taps.size)) > taps.size**2 - 0.5
-        wanted = (*block.inner, slice(0, self._channels))
-        kept = similarity[wanted][is_whole[wanted]]
-        return Recount({"windows": kept.size, "total": cv.total(kept)}, {})
-
-
-def _metric(
-    metric: Metric, found: dict[str, float], channels: int, peak: float, similarity: Callable[[], Recount]
-) -> float | None:
-    samples = found["pixels"] * channels - found["missing"] or 1
-    rmse, undefined = sqrt(found["squares"] / samples), found["max"] == inf
-    aa, bb, ab, errors = (
-        found.get(name, 0) + (found.get(f"alpha {name}", 0) if found["shows alpha"] else 0)
-        for name in ("aa", "bb", "ab", "errors")
-    )
-    out_of_range = undefined or not isfinite(aa + bb + errors) or (found["max"] > 0 and not errors)
-    match metric:
-        case "max":
-            return found["max"]
-        case "mae":
-            return found["total"] / samples
-        case "rmse":
-            return rmse
-        case "psnr":
-            return (20 * log10(peak) - 20 * log10(rmse) if peak else -inf) if 0 < rmse < inf else None
-        case "ulp":
-            return inf if undefined else found["ulp"]
-        case "sqnr":
-            return None if out_of_range else inf if not errors else 10 * (log10(aa) - log10(errors)) if aa else -inf
-        case "cosine":
-            return None if out_of_range else 1.0 if not errors else ab / sqrt(aa) / sqrt(bb) if aa and bb else 0.0
-        case "ssim":
-            windows, total = (0, 0) if undefined or (found["max"] and not peak) else similarity().added.values()
-            return total / windows if windows and isfinite(total) else None
-    assert_never(metric)
-
-
-def _passes(verdict: Verdict, params: VerdictParams) -> bool:
-    """Whether the verdict's own figures, which have been confirmed, make it equal."""
-    assert verdict.pixels is not None and verdict.differing is not None
-    amount, percent = params.allow or (0, False)
-    too_many = verdict.differing * (100 if percent else 1) > amount * (verdict.pixels if percent else 1)
-    if too_many and params.limits_differing:
-        return False
-    values = verdict._asdict() | ({"psnr": inf} if verdict.max == 0 else {})
-    return verdict.max != inf and all(
-        values[metric] is not None and (values[metric] >= limit if at_least else values[metric] <= limit)
-        for metric, at_least, limit in params.requirements
-    )
-
-
-def check(
+def confirm_verdict(
     verdict: Verdict,
     recipe: Recipe[VerdictParams],
     silhouettes: dict[int, bool],
     make_pass: Callable[[Measurement], Any],
     name: str,
 ) -> None:
-    """What --antialiasing forgives is not judged: the differing and the forgiven pixels are checked together."""
-    params: VerdictParams = recipe.params
-    recount = make_pass(Recounter(silhouettes))
-    found = recount.added | recount.greatest
-    channels = recipe.shape[-1] - (recipe.spec.alpha and recipe.alpha == "keep" and not found["shows alpha"])
-    peak = params.peak or found["reach"]
-    real_peak = peak * (max(recipe.operands[0].quant.scales) if recipe.operands[0].quant and in_steps(recipe) else 1)
-    left, top, right, bottom = -found["left"], -found["top"], found["right"], found["bottom"]
+    """Raise a MismatchError unless the verdict's fields are those that the verifier computes."""
+    expected_fields = _recompute_fields(verdict, recipe, silhouettes, make_pass)
+    expected_fields["equal"] = _should_be_equal(verdict, recipe.params)
+    for field, expected in expected_fields.items():
+        actual = getattr(verdict, field)
+        if actual == expected:
+            continue
+        are_numbers = isinstance(expected, float) and actual is not None
+        slack = _ABSOLUTE_SLACK.get(field, 0)
+        if not (are_numbers and isclose(actual, expected, rel_tol=_RELATIVE_SLACK, abs_tol=slack)):
+            raise MismatchError(f"{name}: verification failed: {field} is {actual}, but OpenCV makes it {expected}")
+
+
+def _recompute_fields(
+    verdict: Verdict,
+    recipe: Recipe[VerdictParams],
+    silhouettes: dict[int, bool],
+    make_pass: Callable[[Measurement], Any],
+) -> dict[str, Any]:
+    """Return what the verdict's counts, box, metrics and peak should be, by the names of its fields."""
+    params = recipe.params
+    totals = make_pass(_DifferenceMeasurement(silhouettes))
+    sums, maxima = totals.sums, totals.maxima
+
     expected: dict[str, Any] = {
-        "pixels": found["pixels"] * (recipe.shape[-1] if params.counts_samples else 1),
-        "differing": found["differing"] - (verdict.forgiven or 0),
+        "pixels": sums["pixels"] * (recipe.shape[-1] if params.counts_samples else 1),
+        "differing": sums["differing"] - (verdict.forgiven or 0),
     }
     if not verdict.forgiven:
-        expected["bbox"] = (left, top, right - left, bottom - top) if found["differing"] else None
-    metrics: Any = ("max", "mae", "rmse", "psnr", *params.metrics)
+        left, top = -maxima["negated left"], -maxima["negated top"]
+        expected["bbox"] = (left, top, maxima["right"] - left, maxima["bottom"] - top) if sums["differing"] else None
+
+    # An alpha that is opaque everywhere is left out of the metrics.
+    channels = recipe.shape[-1]
+    if _has_kept_alpha(recipe) and not maxima["is translucent"]:
+        channels -= 1
+    peak = params.peak or maxima["magnitude of a"]
+    quant = recipe.operands[0].quant
+    real_peak = peak * max(quant.scales) if quant and compares_steps(recipe) else peak
+
+    def measure_ssim() -> _Totals:
+        return make_pass(_SsimMeasurement(silhouettes, channels, real_peak or 1))
+
+    metrics: tuple[Metric, ...] = ("max", "mae", "rmse", "psnr", *params.metrics)
     for metric in metrics:
-        expected[metric] = _metric(
-            metric, found, channels, peak, lambda: make_pass(Similarity(silhouettes, channels, real_peak or 1))
-        )
-    if params.assumes_peak and verdict.peak is None:  # like the choice of types, this is taken as given
+        expected[metric] = _compute_metric(metric, totals, channels, peak, measure_ssim)
+    if params.assumes_peak_of_one and verdict.peak is None:  # like the choice of types, this is taken on trust
         expected["psnr"] = None
     else:
         expected["peak"] = float(peak)
-    for figure, theirs in (expected | {"equal": _passes(verdict, params)}).items():
-        ours = getattr(verdict, figure)
-        comparable = isinstance(theirs, float) and ours is not None
-        if ours != theirs and not (comparable and isclose(ours, theirs, rel_tol=1e-9, abs_tol=_SLACK.get(figure, 0))):
-            raise MismatchError(f"{name}: verification failed: {figure} is {ours}, but OpenCV makes it {theirs}")
+    return expected
+
+
+def _should_be_equal(verdict: Verdict, params: VerdictParams) -> bool:
+    """Return whether the verdict's own counts and metrics satisfy --allow and --require."""
+    assert verdict.pixels is not None and verdict.differing is not None
+    allowed, is_percentage = params.allow or (0, False)
+    too_many = verdict.differing * 100 > allowed * verdict.pixels if is_percentage else verdict.differing > allowed
+    if (too_many and params.checks_differing_count) or verdict.max == inf:
+        return False
+
+    values = verdict._asdict()
+    if verdict.max == 0:
+        values["psnr"] = inf
+    return all(
+        values[metric] is not None and (values[metric] >= limit if at_least else values[metric] <= limit)
+        for metric, at_least, limit in params.requirements
+    )
+
+
+class _Totals(NamedTuple):
+    """Named numbers from a pass, of which some merge by adding and some by their maximum."""
+
+    sums: dict[str, float]
+    maxima: dict[str, float]
+
+    def merge(self, other: Self) -> Self:
+        sums = {name: value + other.sums[name] for name, value in self.sums.items()}
+        maxima = {name: max(value, other.maxima[name]) for name, value in self.maxima.items()}
+        return type(self)(sums, maxima)
+
+
+def _compute_metric(
+    metric: Metric, totals: _Totals, channels: int, peak: float, measure_ssim: Callable[[], _Totals]
+) -> float | None:
+    """Return a metric from the totals of `_DifferenceMeasurement`, or None where it is undefined."""
+    sums, maxima = totals
+    samples = (sums["pixels"] * channels - sums["missing"]) or 1
+    max_gap = maxima["gap"]
+    rmse = sqrt(sums["squared gaps"] / samples)
+    match metric:
+        case "max":
+            return max_gap
+        case "mae":
+            return sums["gaps"] / samples
+        case "rmse":
+            return rmse
+        case "psnr":
+            if not 0 < rmse < inf:
+                return None
+            return 20 * log10(peak) - 20 * log10(rmse) if peak else -inf
+        case "ulp":
+            return inf if max_gap == inf else maxima["ulps"]
+        case "sqnr" | "cosine":
+            return _compute_product_metric(metric, totals)
+        case "ssim":
+            if max_gap == inf or (max_gap and not peak):
+                return None
+            ssim = measure_ssim().sums
+            return ssim["total"] / ssim["windows"] if ssim["windows"] and isfinite(ssim["total"]) else None
+    assert_never(metric)
+
+
+def _compute_product_metric(metric: Metric, totals: _Totals) -> float | None:
+    """Return the SQNR or the cosine similarity, or None if a gap is infinite or the sums overflow or underflow."""
+    sums, maxima = totals
+
+    def sum_of(name: str) -> float:
+        return sums[name] + (sums[f"alpha {name}"] if maxima["is translucent"] else 0)
+
+    aa, bb, ab, errors = map(sum_of, ("aa", "bb", "ab", "errors"))
+    if maxima["gap"] == inf or not isfinite(aa + bb + errors) or (maxima["gap"] > 0 and not errors):
+        return None
+    if metric == "sqnr":
+        if not errors:
+            return inf
+        return 10 * (log10(aa) - log10(errors)) if aa else -inf
+    if not errors:
+        return 1.0
+    return ab / sqrt(aa) / sqrt(bb) if aa and bb else 0.0
+
+
+class _VerdictMeasurement(Measurement):
+    """Base class for the passes over A and B that leave out the ignored pixels."""
+
+    def __init__(self, silhouettes: dict[int, bool]) -> None:
+        self._silhouettes = silhouettes
+
+    def _counted_pixels(self, block: Block, recipe: Recipe[VerdictParams]) -> Array:
+        """Return which of the block's pixels lie outside all the rectangles and masks of --ignore."""
+        y, x = np.ogrid[block.outer_region[-2], block.outer_region[-1]]
+        counted = np.ones(block.extent, bool)
+        for left, top, width, height in recipe.params.rectangles:
+            counted &= ~((left <= x) & (x < left + width) & (top <= y) & (y < top + height))
+        for index in recipe.indices_with_role("ignore"):
+            counted &= ~mask_is_on(block.arrays[index], recipe.operands[index], self._silhouettes[index])[..., 0]
+        return counted
+
+
+class _DifferenceMeasurement(_VerdictMeasurement):
+    """Counts the differences, and sums and bounds the gaps |a − b|, as `_Totals`."""
+
+    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> _Totals:
+        params = recipe.params
+        operands = _read_operands(block, recipe)
+        counted = self._counted_pixels(block, recipe)
+        missing = any_of(samples.missing for samples in operands)
+        gap, differs = _compute_gaps(operands, missing, recipe)
+        gap = gap[counted]
+        differs = differs & counted[..., None]
+
+        *_, rows, columns = np.nonzero(differs.any(axis=-1))
+        rows = rows + block.region[-2].start
+        columns = columns + block.region[-1].start
+        sums: dict[str, Any] = {
+            "pixels": len(gap),
+            "missing": 0 if missing is None else np.count_nonzero(missing[counted]),
+            "differing": np.count_nonzero(differs) if params.counts_samples else rows.size,
+            "gaps": cv.total(gap),
+            "squared gaps": cv.total(cv.multiply(gap, gap)) if gap.size else 0,
+        }
+
+        # The box's left and top are negated, so that all four edges merge by their maximum.
+        edges = {"negated left": -columns, "negated top": -rows, "right": columns + 1, "bottom": rows + 1}
+        maxima = {name: float(edge.max()) if edge.size else -inf for name, edge in edges.items()}
+        maxima["gap"] = float(gap.max(initial=0))
+        translucent = [(samples.alpha != full_scale(samples.operand.dtype))[..., 0] & counted for samples in operands]
+        maxima["is translucent"] = float(np.any(translucent))
+
+        if params.metrics or params.peak is None:
+            extra = _sum_for_metrics(operands, counted, missing, recipe)
+            sums |= extra.sums
+            maxima |= extra.maxima
+        return _Totals(sums, maxima)
+
+
+class _SsimMeasurement(_VerdictMeasurement):
+    """Counts the windows in which every sample counts, and sums their SSIM, in the first `channels` channels."""
+
+    halo = _SSIM_RADIUS
+
+    def __init__(self, silhouettes: dict[int, bool], channels: int, peak: float) -> None:
+        super().__init__(silhouettes)
+        self._channels = channels
+        self._peak = peak
+
+    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> _Totals:
+        operands = _read_operands(block, recipe)
+        a, b = _real_value_pair(operands, recipe)
+        counted = self._counted_pixels(block, recipe)[..., None] & np.isfinite(a)
+        missing = any_of(samples.missing for samples in operands)
+        if missing is not None:
+            counted &= ~missing
+        a, b = (cv.divide(np.where(counted, values, 0), self._peak) for values in (a, b))
+
+        gaussian = cv.exp(-(np.arange(-_SSIM_RADIUS, _SSIM_RADIUS + 1.0) ** 2) / (2 * _SSIM_SIGMA**2))
+        taps = gaussian / gaussian.sum()
+        mean_a, mean_b, mean_aa, mean_bb, mean_ab = (cv.filter_planes(x, taps) for x in (a, b, a * a, b * b, a * b))
+        squared_means = mean_a * mean_a + mean_b * mean_b
+        product_of_means = mean_a * mean_b
+        covariance = mean_ab - product_of_means
+        variances = mean_aa + mean_bb - squared_means
+        ssim = cv.divide(
+            (2 * product_of_means + _SSIM_C1) * (2 * covariance + _SSIM_C2),
+            (squared_means + _SSIM_C1) * (variances + _SSIM_C2),
+        )
+
+        window_is_complete = cv.filter_planes(counted, np.ones(taps.size)) > taps.size**2 - 0.5
+        wanted = (*block.inner, slice(0, self._channels))
+        windows = ssim[wanted][window_is_complete[wanted]]
+        return _Totals({"windows": windows.size, "total": cv.total(windows)}, {})
+
+
+def _has_kept_alpha(recipe: Recipe) -> bool:
+    """Return whether the last channel that is compared is an alpha, and is not treated as data."""
+    return recipe.spec.alpha and recipe.alpha == "keep"
+
+
+def _read_operands(block: Block, recipe: Recipe) -> list[ReferenceSamples]:
+    """Return the samples of A, and of B unless that is a number."""
+    indices = recipe.indices_with_role("operand")
+    return [ReferenceSamples.from_block(block, recipe, index, with_alpha=recipe.spec.alpha) for index in indices]
+
+
+def _values_with_common_alpha(operands: Sequence[ReferenceSamples], recipe: Recipe, in_steps: bool) -> list[Array]:
+    """Return the values to compare, with a kept alpha at one full scale, so that opaque equals opaque."""
+    arrays = values_to_compare(operands, in_steps)
+    if _has_kept_alpha(recipe) and not any(samples.operand.quant for samples in operands):
+        common = common_type(*(samples.operand.working_dtype for samples in operands))
+        for values, samples in zip(arrays, operands, strict=True):
+            values[..., -1:] = samples.alpha_as(common)
+    return arrays
+
+
+def _real_value_pair(operands: Sequence[ReferenceSamples], recipe: Recipe[VerdictParams]) -> Sequence[Array]:
+    """Return the real values of A and B, broadcast to one shape."""
+    arrays = _values_with_common_alpha(operands, recipe, in_steps=False)
+    if len(arrays) == 1:
+        arrays.append(np.array([round_like(number, operands[0].operand) for number in recipe.params.number or ()]))
+    return np.broadcast_arrays(*arrays)
+
+
+def _compute_gaps(
+    operands: Sequence[ReferenceSamples], missing: Array | None, recipe: Recipe[VerdictParams]
+) -> tuple[Array, Array]:
+    """Return each sample's gap |a − b|, and whether it differs.
+
+    A sample that is missing in both operands has no gap. One that is missing in only one differs by an infinite gap,
+    unless it is NaN in both.
+    """
+    params = recipe.params
+    in_steps = compares_steps(recipe)
+    a, *b_arrays = _values_with_common_alpha(operands, recipe, in_steps)
+    b_values: Sequence[Any] = params.number or b_arrays  # one number for all channels, one for each, or a single array
+    parts = []
+    for index, b in enumerate(b_values):
+        a_channel = channel_for_constant(a, index, len(b_values))
+        parts.append(compute_distance(a_channel, b, operands, in_steps, params.tolerance, params.rtol))
+    gap, differs = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+
+    if missing is not None:
+        times_missing = np.sum([samples.missing for samples in operands if samples.missing is not None], axis=0)
+        a_real, b_real = _real_value_pair(operands, recipe)
+        missing_in_one = (times_missing == 1) & ~(np.isnan(a_real) & np.isnan(b_real))
+        gap[missing] = np.where(missing_in_one, inf, 0)[missing]
+        differs[missing] = missing_in_one[missing]
+    return gap, differs
+
+
+def _sum_for_metrics(
+    operands: Sequence[ReferenceSamples], counted_pixels: Array, missing: Array | None, recipe: Recipe[VerdictParams]
+) -> _Totals:
+    """Return A's largest magnitude, and if those metrics are asked for, the most ulps and the sums of products."""
+    metrics = recipe.params.metrics
+    a, b = _real_value_pair(operands, recipe)
+    counted = np.broadcast_to(counted_pixels[..., None], a.shape)
+    counted_in_a = counted & np.isfinite(a)
+    if operands[0].missing is not None:
+        counted_in_a &= ~operands[0].missing
+    counted_in_both = counted if missing is None else counted & ~missing
+
+    maxima = {"magnitude of a": float(np.abs(a[counted_in_a]).max(initial=0))}
+    if "ulp" in metrics:
+        maxima["ulps"] = float(count_ulps(a, b, operands)[counted_in_both].max(initial=0))
+
+    sums = {}
+    if "sqnr" in metrics or "cosine" in metrics:
+        is_usable = counted_in_both & np.isfinite(a) & np.isfinite(b)
+        a, b = np.where(is_usable, a, 0), np.where(is_usable, b, 0)
+        error = cv.subtract(a, b)
+        colours = a.shape[-1] - _has_kept_alpha(recipe)
+        for name, (x, y) in {"aa": (a, a), "bb": (b, b), "ab": (a, b), "errors": (error, error)}.items():
+            products = cv.multiply(x, y)
+            sums[name] = cv.total(products[..., :colours])
+            sums[f"alpha {name}"] = cv.total(products[..., colours:])
+    return _Totals(sums, maxima)

@@ -1,6 +1,10 @@
-"""The one wrapper: it holds a stream of bands, or a verdict, against what OpenCV makes of the same files."""
+"""The entry point of --verify, which compares a job's bands, PNG or verdict with what OpenCV makes of the same inputs.
 
-from collections.abc import Generator, Sequence
+Any difference raises a MismatchError. Bands are checked on their way to the encoder, so a wrong result is never
+published.
+"""
+
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from math import prod
@@ -9,122 +13,183 @@ from typing import Any
 import numpy as np
 
 from imgops.core.arrays import Array, Region
-from imgops.core.recipe import ArithmeticParams, FlatfieldParams, Recipe, Statistics, VerdictParams
+from imgops.core.params import ArithmeticParams, FlatfieldParams, VerdictParams
+from imgops.core.recipe import Recipe, Reduction, Statistics
 from imgops.core.results import Verdict
 from imgops.core.source import Source
 from imgops.engine.blocks import ResultBand
 from imgops.engine.measurement import Measurement, run_passes
 from imgops.errors import MismatchError
-from imgops.verify import cv, normalization
-from imgops.verify import verdict as verdicts
-from imgops.verify.passes import Pass, measure, within
-from imgops.verify.results import expected_result
-from imgops.verify.sides import InkProbe
-from imgops.verify.sources import Once, made_again
-from imgops.verify.statistics import confirmed
+from imgops.verify import cv
+from imgops.verify.combine import ReferenceReduction
+from imgops.verify.inputs import BlockReader, locate_within, redo_selections, run_measurement
+from imgops.verify.normalize import halo_width
+from imgops.verify.output import ExpectedBlock, compute_expected_block
+from imgops.verify.samples import MaskContentMeasurement
+from imgops.verify.statistics import confirm_statistics
+from imgops.verify.verdict import confirm_verdict
+
+# Takes a key and a function, and returns that function's result, which is computed only once for the whole batch.
+_BatchCache = Callable[[object, Callable[[], Any]], Any]
+
+# By a PNG's number of channels, where OpenCV puts each of them. It decodes to grey, BGR or BGRA.
+_OPENCV_CHANNELS = {1: [0], 2: [0, 3], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
 
 
 class Verifier:
-    def __init__(self, sources: Sequence[Source], once: Once, files: ExitStack) -> None:
-        self._given, self._once, self._files, self._name = sources, once, files, sources[0].header.name
+    """Checks the results of one job. `files` keeps any temporary files open."""
+
+    def __init__(self, sources: Sequence[Source], cache: _BatchCache, files: ExitStack) -> None:
+        self._core_sources = sources
+        self._cache = cache
+        self._files = files
+        self._name = sources[0].header.name
+
+    def check_bands(
+        self, bands: Generator[ResultBand, None, None], recipe: Recipe, statistics: Statistics
+    ) -> Generator[ResultBand, None, None]:
+        """Check the statistics, and then yield the same bands, each once it has been found correct."""
+        checked_samples = 0
+        with closing(bands):
+            statistics = self._confirm_statistics(statistics, recipe)
+            silhouettes = self._find_silhouettes(recipe)
+            reader = BlockReader(self._sources, recipe, halo_width(recipe.params))
+            for band in bands:
+                self._check_band(band, reader, recipe, statistics, silhouettes)
+                checked_samples += band.samples.size
+                yield band
+        if checked_samples != prod(recipe.shape):
+            raise self._mismatch(f"only {checked_samples} samples were computed")
+
+    def check_png(self, data: bytes, bands: Sequence[ResultBand], recipe: Recipe) -> None:
+        """Raise a MismatchError unless OpenCV reads these bands back from the PNG that they were written to."""
+        _, rows, columns, channels = recipe.shape
+        order = _OPENCV_CHANNELS[channels]
+        decoded = cv.decode_png(data)
+        if decoded is None or decoded.size != rows * columns * (max(order) + 1) or decoded.dtype != recipe.store.dtype:
+            raise self._mismatch("OpenCV does not read the PNG back as written")
+
+        image = decoded.reshape(1, rows, columns, -1)
+        for band in bands:
+            read = image[band.region]
+            if any((band.samples[..., ours] != read[..., theirs]).any() for ours, theirs in enumerate(order)):
+                read = read[..., order]
+                self._require_all(band.samples == read, band.region, recipe, band.samples, read, "reads from the PNG")
+
+    def check_verdict(self, verdict: Verdict, recipe: Recipe[VerdictParams]) -> None:
+        """Raise a MismatchError unless the verdict's counts, metrics and outcome are those of the inputs."""
+        make_pass = partial(self.measure, recipe=recipe)
+        confirm_verdict(verdict, recipe, self._find_silhouettes(recipe), make_pass, self._name)
+
+    def measure(self, measurement: Measurement, recipe: Recipe) -> Any:
+        """Make one pass over the job's inputs with one of the verifier's measurements, and return its accumulator."""
+        return run_measurement(measurement, self._sources, recipe)
 
     @cached_property
     def _sources(self) -> list[Source]:
-        return [made_again(source, self._once, self._files) for source in self._given]
+        """The job's inputs, as the verifier reads them."""
+        return [self._rederive(source) for source in self._core_sources]
 
-    def measure(self, probe: Measurement, recipe: Recipe) -> Any:
-        return measure(probe, self._sources, recipe)
+    def _rederive(self, source: Source) -> Source:
+        """Return a source with the verifier's own code in place of the core's for reducing frames or selecting."""
+        reduction = source.derived_from
+        if not isinstance(reduction, Reduction):
+            return redo_selections(source)
+        key = "verified", id(reduction)
+        return self._cache(key, lambda: ReferenceReduction(reduction, source.header, self._files))
 
-    def _silhouettes(self, recipe: Recipe) -> dict[int, bool]:
-        """For each mask, whether it is black wherever it shows."""
-        multiplies = isinstance(recipe.params, ArithmeticParams) and recipe.params.mask
-        found = {}
-        for index in [1] if multiplies else recipe.with_role("ignore"):
+    def _find_silhouettes(self, recipe: Recipe) -> dict[int, bool]:
+        """Return for each input that is a mask, by its index, whether it is black wherever it is visible."""
+        b_is_mask = isinstance(recipe.params, ArithmeticParams) and recipe.params.mask
+        mask_indices = [1] if b_is_mask else recipe.indices_with_role("ignore")
+        silhouettes = dict.fromkeys(mask_indices, False)
+        for index in mask_indices:
             mask = recipe.operands[index]
-            alone = recipe._replace(operands=(mask,), shape=mask.shape)
-            ink = measure(InkProbe(), [self._sources[index]], alone) if mask.alpha else None
-            found[index] = ink is not None and ink.has_holes and not ink.shows_colour
-        return found
+            if mask.alpha:
+                mask_alone = recipe._replace(operands=(mask,), shape=mask.shape)
+                content = run_measurement(MaskContentMeasurement(), [self._sources[index]], mask_alone)
+                silhouettes[index] = content.is_silhouette
+        return silhouettes
 
-    def _confirmed(self, statistics: Statistics, recipe: Recipe) -> Statistics:
+    def _confirm_statistics(self, statistics: Statistics, recipe: Recipe) -> Statistics:
+        """Check the core's statistics unless that has been done, and return them with their `verified_ranges`."""
         if statistics.verified_ranges is not None:
             return statistics
 
         def confirm() -> Statistics:
-            return run_passes(confirmed(statistics, recipe, self._name), partial(self.measure, recipe=recipe))
+            return run_passes(confirm_statistics(statistics, recipe, self._name), partial(self.measure, recipe=recipe))
 
-        # The mean gain is the same for all the files that the flat meets in the same way.
-        key = "verified", recipe, *statistics.values_by_name.items()
-        return self._once(key, confirm) if isinstance(recipe.params, FlatfieldParams) else confirm()
-
-    def bands(
-        self, bands: Generator[ResultBand, None, None], recipe: Recipe, statistics: Statistics
-    ) -> Generator[ResultBand, None, None]:
-        """The same bands, each once it has been found right."""
-        with closing(bands):
-            statistics, silhouettes = self._confirmed(statistics, recipe), self._silhouettes(recipe)
-            through, checked = Pass(self._sources, recipe, normalization.halo(recipe.params)), 0
-            for band in bands:
-                self._check(band, through, recipe, statistics, silhouettes)
-                checked += band.samples.size
-                yield band
-        if checked != prod(recipe.shape):
-            raise self._mismatch(f"only {checked} samples were computed")
+        if not isinstance(recipe.params, FlatfieldParams):
+            return confirm()
+        # The mean gain is the same for all the files of a batch that have the same recipe.
+        return self._cache(("verified", recipe, *statistics.values_by_name.items()), confirm)
 
     @np.errstate(all="ignore")
-    def _check(
-        self, band: ResultBand, through: Pass, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]
+    def _check_band(
+        self,
+        band: ResultBand,
+        reader: BlockReader,
+        recipe: Recipe,
+        statistics: Statistics,
+        silhouettes: dict[int, bool],
     ) -> None:
+        """Raise a MismatchError unless the band's type, samples, mask and count of clipped samples are correct."""
         if band.samples.dtype != recipe.store.dtype:
             raise self._mismatch(f"the result is {band.samples.dtype}")
-        fewest = most = 0
-        for block in through.blocks(band.region):
-            low, high, clipped, missing, is_open = expected_result(block, recipe, statistics, silhouettes)
-            place = within(block.region, band.region)
-            actual = band.samples[place]
-            actual = actual.astype(np.float32) if actual.dtype.kind == "V" else actual
-            right = actual == low
-            if not right.all():
-                # Under wrap the two ends may lie at opposite ends of the type.
-                right |= (actual == high) | ((low < actual) & (actual < high)) | (np.isnan(low) & np.isnan(actual))
-                right |= is_open is not None and is_open
-            self._require(right, block.region, recipe, actual, low, "computes")
+        min_clipped = max_clipped = 0
+        for block in reader.read_blocks(band.region):
+            expected = compute_expected_block(block, recipe, statistics, silhouettes)
+            in_band = locate_within(block.region, band.region)
+            self._check_samples(band.samples[in_band], expected, block.region, recipe)
             if band.missing is not None:
-                right = (band.missing[place] == missing) | (is_open is not None and is_open.any(-1, keepdims=True))
-                self._require(right, block.region, recipe, band.missing[place], missing, "masks")
-            fewest, most = fewest + clipped[0], most + clipped[1]
-        if not fewest <= band.clipped <= most:
-            raise self._mismatch(f"imgops counts {band.clipped} clipped samples, but OpenCV {fewest}")
+                self._check_mask(band.missing[in_band], expected, block.region, recipe)
+            min_clipped += expected.min_clipped
+            max_clipped += expected.max_clipped
+        if not min_clipped <= band.clipped <= max_clipped:
+            raise self._mismatch(f"imgops counts {band.clipped} clipped samples, but OpenCV {min_clipped}")
 
-    def _mismatch(self, cause: str) -> MismatchError:
-        return MismatchError(f"{self._name}: verification failed: {cause}")
+    def _check_samples(self, actual: Array, expected: ExpectedBlock, region: Region, recipe: Recipe) -> None:
+        """Raise a MismatchError unless every sample of a block lies within its bounds."""
+        if actual.dtype.kind == "V":  # bfloat16
+            actual = actual.astype(np.float32)
+        low, high = expected.low, expected.high
+        is_correct = actual == low
+        if not is_correct.all():
+            # Under wrap the two bounds may lie at opposite ends of the type.
+            is_correct |= (actual == high) | ((low < actual) & (actual < high)) | (np.isnan(low) & np.isnan(actual))
+            if expected.undetermined is not None:
+                is_correct |= expected.undetermined
+        self._require_all(is_correct, region, recipe, actual, low, "computes")
 
-    def _require(self, right: Array, region: Region, recipe: Recipe, actual: Array, expected: Array, verb: str) -> None:
-        if right.all():
+    def _check_mask(self, actual: Array, expected: ExpectedBlock, region: Region, recipe: Recipe) -> None:
+        """Raise a MismatchError unless the output's mask marks the right pixels of a block as missing."""
+        is_correct = actual == expected.missing
+        if expected.undetermined is not None:
+            is_correct = is_correct | expected.undetermined.any(-1, keepdims=True)
+        self._require_all(is_correct, region, recipe, actual, expected.missing, "masks")
+
+    def _require_all(
+        self, is_correct: Array, region: Region, recipe: Recipe, actual: Array, expected: Array, verb: str
+    ) -> None:
+        """Raise a MismatchError that names the first sample of a region that is not correct, if there is one."""
+        if is_correct.all():
             return
-        at = tuple(np.argwhere(~right)[0].tolist())
-        place = [*(index + part.start for index, part in zip(at, region, strict=False)), at[-1]]
-        if recipe.spec.is_image:
-            page = f", page {', '.join(map(str, place[:-3]))}" if recipe.shape[0] > 1 else ""
-            where = f"x={place[-2]}, y={place[-3]}, channel {place[-1]}{page}"
-        else:
-            where = f"index {[place[recipe.array_axes.index(axis)] for axis in range(len(recipe.array_shape))]}"
+        first_wrong = tuple(np.argwhere(~is_correct)[0].tolist())
+        pixel = [index + part.start for index, part in zip(first_wrong, region, strict=False)]
         raise MismatchError(
-            f"{self._name}: verification failed at {where}: imgops has {actual[at]}, "
-            f"but OpenCV {verb} {expected[at]:.17g}; nothing was written"
+            f"{self._name}: verification failed at {_describe_position([*pixel, first_wrong[-1]], recipe)}: "
+            f"imgops has {actual[first_wrong]}, but OpenCV {verb} {expected[first_wrong]:.17g}; nothing was written"
         )
 
-    def png(self, data: bytes, bands: Sequence[ResultBand], recipe: Recipe) -> None:
-        """Read back the PNG that these bands were written to."""
-        decoded, (_, rows, columns, channels) = cv.decode_png(data), recipe.shape
-        order = ([0], [0, 3], [2, 1, 0], [2, 1, 0, 3])[channels - 1]  # OpenCV gives grey, BGR or BGRA
-        if decoded is None or decoded.size != rows * columns * (max(order) + 1) or decoded.dtype != recipe.store.dtype:
-            raise self._mismatch("OpenCV does not read the PNG back as written")
-        pages = decoded.reshape(1, rows, columns, -1)
-        for region, samples, *_ in bands:
-            if any((samples[..., own] != pages[region][..., theirs]).any() for own, theirs in enumerate(order)):
-                read = pages[region][..., order]
-                self._require(samples == read, region, recipe, samples, read, "reads from the PNG")
+    def _mismatch(self, cause: str) -> MismatchError:
+        """Return the error for a failure that is not about one sample."""
+        return MismatchError(f"{self._name}: verification failed: {cause}")
 
-    def verdict(self, verdict: Verdict, recipe: Recipe[VerdictParams]) -> None:
-        verdicts.check(verdict, recipe, self._silhouettes(recipe), partial(self.measure, recipe=recipe), self._name)
+
+def _describe_position(position: Sequence[int], recipe: Recipe) -> str:
+    """Return a position on the working axes in the user's terms: x, y and channel, or an index into a tensor."""
+    if not recipe.spec.is_image:
+        return f"index {[position[recipe.array_axes.index(axis)] for axis in range(len(recipe.array_shape))]}"
+    *outer, y, x, channel = position
+    page = f", page {', '.join(map(str, outer))}" if recipe.shape[0] > 1 else ""
+    return f"x={x}, y={y}, channel {channel}{page}"

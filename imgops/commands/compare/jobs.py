@@ -1,110 +1,188 @@
-"""What is done with one job of a verdict."""
+"""The steps that workers run on one job of a verdict: comparing a pair, checking its headers, and making a preview.
 
+Most pairs of screenshots have the same bytes. Two such PNGs are found equal without decoding them, and without loading
+numpy, which is why the code that handles samples is imported inside the functions.
+"""
+
+import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from imgops.batch.jobs import Batch, Job, JobStep, Previewed, attempt, opened, settings_for
+from imgops.batch.jobs import Batch, Job, JobStep, ResultWithPreview, attempt_step, open_context, pass_settings_for
 from imgops.batch.workers import Workers
-from imgops.commands.compare.identical import may_be_identical, verdict_if_identical
 from imgops.core.inputs import InputFile
 from imgops.core.options import Options
 from imgops.core.results import Result, Verdict
 from imgops.errors import ImgopsError
+from imgops.io.geo.find_sidecars import has_sidecar
 
 if TYPE_CHECKING:
     from imgops.report.preview_data import Preview
 
-_FIRST_PAIRS = 256
+_PAIRS_CHECKED_EARLY = 256  # about as many as can be found identical while the decoders are imported
+
+# These options change neither the verdict of two identical files nor its metrics. With any other, the pair is decoded.
+_OPTIONS_SAFE_FOR_IDENTICAL_FILES = {
+    *("output", "overwrite", "report", "junit", "json", "quiet", "jobs", "scheduler", "prune"),
+    *("suffix", "unpaired", "include", "exclude", "lag", "rules"),
+    *("tolerance", "rtol", "allow", "antialiasing", "max_pixels", "ignore_metadata"),
+}
 
 
-def _result(job: Job, verdict: Verdict, **details: Any) -> Result:
-    return job.result("equal" if verdict.equal else "different", verdict.message, verdict=verdict, **details)
+def compare_job(batch: Batch, job: Job) -> Result | ResultWithPreview:
+    """Return the result of a pair's verdict. If it fails, write its highlight and make its preview, as requested.
 
-
-def _alone(batch: Batch, job: Job, *files: InputFile) -> Job:
-    """Return a job on one file, without the options that are about a pair."""
-    is_a = job.result("").a == files[0].name
-    own = batch.options.for_operand(0 if is_a else 1)
-    given = tuple(name for name in own.given if name in ("max_pixels", "layout", "raw"))
-    return job._replace(operands=files, options=Options(given, own.layout, raw=own.raw, max_pixels=own.max_pixels))
-
-
-def require_decodable(batch: Batch, job: Job, file: InputFile) -> None:
-    """Decode every sample of the file, by holding it against itself."""
-    from imgops.comparison.verdict import judge
-
-    with opened(batch, _alone(batch, job, file, file)) as context:
-        judge(context, settings_for(batch, context))
-
-
-def _if_identical(batch: Batch, job: Job) -> Result | None:
-    verdict = verdict_if_identical(job, batch.options_of(job))
-    return None if verdict is None else _result(job, verdict)
-
-
-def compare(batch: Batch, job: Job) -> Result | Previewed:
+    A job whose result is known already is a file without a partner. That is only checked to be decodable.
+    """
     if job.early_result:
         require_decodable(batch, job, job.files[0])
         return job.early_result
-    if result := _if_identical(batch, job):
+    if result := _result_if_identical(batch, job):
         return result
-    from imgops.comparison.verdict import judge
+    from imgops.comparison.verdict import compare_operands
 
-    with opened(batch, job) as context:
-        settings = settings_for(batch, context)
-        if job.output or batch.preview_room:
-            context = context.for_several_passes(settings.threads)
-        verdict = judge(context, settings)
-        result = _result(job, verdict)
+    with open_context(batch, job) as context:
+        settings = pass_settings_for(batch, context)
+        if job.output or batch.preview_bytes:
+            context = context.cache_sources(settings.threads)
+        verdict = compare_operands(context, settings)
+        result = _verdict_result(job, verdict)
         if batch.options.verify:
             checked = "the figures" if verdict.pixels else "nothing, as the headers decide"
             result = result._replace(verified=True, checked=checked)
-        if job.output and not verdict.equal:
+        if verdict.equal:
+            return result
+
+        if job.output:
             from imgops.report.images.highlight import write_highlight
 
             write_highlight(context, verdict, job.output, job.mark)
             result = result._replace(output=job.output.name)
-        if batch.preview_room and not verdict.equal:
-            from imgops.report.images.preview import preview
+        if batch.preview_bytes:
+            from imgops.report.images.preview import build_preview
 
-            with suppress(ImgopsError, MemoryError):  # the verdict stands without its pictures
-                return Previewed(result, preview(context, verdict, batch.preview_room))
+            with suppress(ImgopsError, MemoryError):  # the verdict is valid without a preview
+                return ResultWithPreview(result, build_preview(context, verdict, batch.preview_bytes))
     return result
 
 
-def check(batch: Batch, job: Job) -> Result:
-    """--dry-run: the verdict, if the headers decide it."""
-    from imgops.comparison.verdict import check_pair
+def check_job(batch: Batch, job: Job) -> Result:
+    """Check a pair's headers, as --dry-run does. Return its verdict if they decide it, or else a "skipped" result."""
+    from imgops.comparison.verdict import verdict_from_headers
 
-    with opened(batch, job) as context:
-        verdict = check_pair(context)
+    with open_context(batch, job) as context:
+        verdict = verdict_from_headers(context)
     if verdict is not None:
-        return _result(job, verdict)
-    return job.result("skipped", "dry run", output=job.output and job.output.name)
+        return _verdict_result(job, verdict)
+    return job.make_result("skipped", "dry run", output=job.output.name if job.output else None)
 
 
-def head_start(batch: Batch, jobs: Sequence[Job], workers: Workers) -> tuple[list[Job], JobStep[Result] | None]:
-    """The jobs, some of them settled; and the step that warms up for the rest, unless none seems to need decoding.
+def make_preview(batch: Batch, job: Job) -> "Preview":
+    """Return the report's images for a job whose result is known: a pair that failed, or a file without a partner."""
+    from imgops.report.images.preview import build_preview
 
-    Importing the decoders takes as long as finding a few hundred pairs identical, so the two are done side by side.
-    """
-    first = jobs[:_FIRST_PAIRS]
-    likely = [may_be_identical(job, batch.options_of(job)) for job in first]
-    if all(likely) or not any(likely):
-        return list(jobs), None if all(likely) else check
-    found = workers.map_beside(_if_identical, batch, first, lambda: attempt(check, batch, first[likely.index(False)]))
-    settled = [job._replace(early_result=result) if result else job for job, result in zip(first, found, strict=True)]
-    return [*settled, *jobs[_FIRST_PAIRS:]], check
-
-
-def illustrate(batch: Batch, job: Job) -> "Preview":
-    """The pictures of a job whose result is known: a pair that failed, or a file without a partner."""
-    from imgops.report.images.preview import preview
-
-    assert job.early_result and batch.preview_room
+    assert job.early_result and batch.preview_bytes
     verdict = job.early_result.verdict
     if verdict is None:
-        job, verdict = _alone(batch, job, job.files[0]), Verdict(False)
-    with opened(batch, job) as context:
-        return preview(context.for_several_passes(), verdict, batch.preview_room)
+        job = _without_pair_options(batch, job, job.files[0])
+        verdict = Verdict(False)
+    with open_context(batch, job) as context:
+        return build_preview(context.cache_sources(), verdict, batch.preview_bytes)
+
+
+def require_decodable(batch: Batch, job: Job, file: InputFile) -> None:
+    """Decode every sample of one of the job's files, by comparing it with itself. Raise if that fails."""
+    from imgops.comparison.verdict import compare_operands
+
+    with open_context(batch, _without_pair_options(batch, job, file, file)) as context:
+        compare_operands(context, pass_settings_for(batch, context))
+
+
+def _without_pair_options(batch: Batch, job: Job, *operands: InputFile) -> Job:
+    """Return a job on one of this job's files, given once or twice, with only the options needed to read it."""
+    a_name = job.early_result.a if job.early_result else job.names[0]
+    options = batch.options.for_operand(0 if operands[0].name == a_name else 1)
+    given_names = tuple(name for name in options.given if name in ("max_pixels", "layout", "raw"))
+    reading_options = Options(given_names, options.layout, raw=options.raw, max_pixels=options.max_pixels)
+    return job._replace(operands=operands, options=reading_options)
+
+
+def _verdict_result(job: Job, verdict: Verdict) -> Result:
+    """Return the job's Result for this verdict."""
+    return job.make_result("equal" if verdict.equal else "different", verdict.message, verdict=verdict)
+
+
+# Identical files
+
+
+def settle_identical_pairs(
+    batch: Batch, jobs: Sequence[Job], workers: Workers
+) -> tuple[list[Job], JobStep[Result] | None]:
+    """Find identical pairs among the first jobs on spare workers, while this process imports the decoders.
+
+    That is done only if some of those pairs may be identical and others cannot be. Return the jobs, with an early
+    result for each identical pair; and the step that warms up for the rest, or None if none seems to need decoding.
+    """
+    first_jobs = jobs[:_PAIRS_CHECKED_EARLY]
+    candidates = [_may_be_identical(job, batch.options_for(job)) for job in first_jobs]
+    if all(candidates):
+        return list(jobs), None
+    if not any(candidates):
+        return list(jobs), check_job
+
+    job_to_decode = first_jobs[candidates.index(False)]
+    results = workers.map_on_spare_cores(
+        _result_if_identical, batch, first_jobs, meanwhile=lambda: attempt_step(check_job, batch, job_to_decode)
+    )
+    settled = [
+        job._replace(early_result=result) if result else job for job, result in zip(first_jobs, results, strict=True)
+    ]
+    return [*settled, *jobs[_PAIRS_CHECKED_EARLY:]], check_job
+
+
+def _result_if_identical(batch: Batch, job: Job) -> Result | None:
+    """Return the "equal" result of two identical PNGs, or None if the pair must be decoded."""
+    verdict = verdict_if_identical(job, batch.options_for(job))
+    return None if verdict is None else _verdict_result(job, verdict)
+
+
+def verdict_if_identical(job: Job, options: Options) -> Verdict | None:
+    """Return the verdict of two intact PNGs with the same bytes, or None if the pair must be decoded.
+
+    It also returns None for a file that is damaged or cannot be read, because decoding gives the proper error.
+    """
+    if not _may_be_identical(job, options):
+        return None
+    from imgops.io.formats.png.chunks import read_layout
+    from imgops.io.formats.png.intact import count_pixels_if_intact
+
+    a_path, b_path = (file.path for file in job.files)
+    try:
+        with open(a_path, "rb", buffering=0) as a_file, open(b_path, "rb", buffering=0) as b_file:
+            data = a_file.read()
+            if data != b_file.read():
+                return None
+    except OSError:
+        return None
+
+    pixels = count_pixels_if_intact(data)
+    if pixels is None or pixels > options.max_pixels or has_sidecar(a_path) or has_sidecar(b_path):
+        return None
+    forgiven = 0 if options.antialiasing else None
+    peak = 65535 if read_layout(data).depth == 16 else 255
+    return Verdict(True, pixels, differing=0, max=0, mae=0.0, rmse=0.0, forgiven=forgiven, peak=peak)
+
+
+def _may_be_identical(job: Job, options: Options) -> bool:
+    """Return whether the operands are two PNG files of the same size, and the options allow skipping the decoding."""
+    pngs = [file for file in job.operands if isinstance(file, InputFile) and file.name.lower().endswith(".png")]
+    amount, unit = options.tolerance
+    tolerance_may_be_refused = unit in ("step", "ulp") or (unit is None and 0 < amount < 1)
+    if len(pngs) != 2 or not _OPTIONS_SAFE_FOR_IDENTICAL_FILES.issuperset(options.given) or tolerance_may_be_refused:
+        return False
+    a, b = pngs
+    try:
+        return os.path.getsize(a.path) == os.path.getsize(b.path) > 0  # a pipe's size is 0
+    except OSError:
+        return False

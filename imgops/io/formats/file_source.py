@@ -1,5 +1,6 @@
-"""The source that the rest of imgops gets for a file: a format's own, guarded, and narrowed by --page."""
+"""The wrappers around a format's own source: one that selects the page for --page, and one that guards every read."""
 
+from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -8,23 +9,32 @@ from imgops.core.arrays import Array, Reader, Region
 from imgops.core.header import Header, Shape
 from imgops.core.options import ReadOptions
 from imgops.core.source import Source, SourceWrapper
-from imgops.io.formats.shared.guard import Watch, reading
-from imgops.io.formats.shared.request import asked_page
+from imgops.io.formats.shared.reading import ChangeDetector, guard_reading, requested_page
 
 
-def _as_one_page(header: Header, page: int) -> Header:
-    still = header.metadata._replace(durations=())
-    return header._replace(spec=header.spec._replace(axes=()), metadata=still, page=page)
+def choose_page(source: Source, options: ReadOptions) -> Source:
+    """Return the page of a source that --page selects, or the source itself if that does not apply."""
+    shape = source.header.spec.shape
+    page_count = shape[0] if len(shape) == 4 else 1
+    page = requested_page(source.header.name, page_count, options)
+    return source if page is None else _OnePage(source, page)
+
+
+def _single_page_header(header: Header, page: int) -> Header:
+    """Return a header that records which page was selected, and has no stack axes or frame durations."""
+    spec = header.spec._replace(axes=())
+    metadata = header.metadata._replace(durations=())
+    return header._replace(spec=spec, metadata=metadata, page=page)
 
 
 class _OnePage(SourceWrapper):
-    """The page of a stack that --page picks."""
+    """One page of a stack."""
 
     def __init__(self, inner: Source, page: int) -> None:
         self._page = page
         spec = inner.header.spec
-        one_page = inner.header._replace(spec=spec._replace(shape=(1, *spec.shape[1:])))
-        super().__init__(inner, _as_one_page(one_page, page))
+        header = inner.header._replace(spec=spec._replace(shape=(1, *spec.shape[1:])))
+        super().__init__(inner, _single_page_header(header, page))
 
     def wrap(self, view: Source) -> Source:
         return _OnePage(view, self._page)
@@ -33,58 +43,63 @@ class _OnePage(SourceWrapper):
         return array[self._page : self._page + 1, ...]
 
     def reader(self, threads: int = 1) -> Reader:
-        read, page = self.inner.reader(threads), slice(self._page, self._page + 1)
+        read = self.inner.reader(threads)
+        page = slice(self._page, self._page + 1)
         return lambda region: read((page, *region[1:]))
 
 
-def choose_page(source: Source, options: ReadOptions) -> Source:
-    shape = source.header.spec.shape
-    page = asked_page(source.header.name, shape[0] if len(shape) == 4 else 1, options)
-    return source if page is None else _OnePage(source, page)
-
-
 class FileSource(SourceWrapper):
-    def __init__(self, inner: Source, file: BinaryIO, title: str, watch: Watch | None, picked: int | None) -> None:
-        """`picked` is the page that the format's own source has been narrowed to, if it has."""
-        self._file, self._title, self._picked = file, title, picked
-        self._watch = watch if inner.file_bytes is None else None  # bytes that have been read can change no more
-        super().__init__(inner, None if picked is None else _as_one_page(inner.header, picked))
+    """The source that the rest of imgops gets for a file. It owns the file, and runs all reads in `guard_reading`."""
+
+    def __init__(
+        self, inner: Source, file: BinaryIO, title: str, detector: ChangeDetector | None, selected_page: int | None
+    ) -> None:
+        """Wrap a format's source. `title` names the format, and `selected_page` is set if it applied --page itself."""
+        self._file = file
+        self._title = title
+        self._selected_page = selected_page
+        self._detector = detector if inner.file_bytes is None else None  # bytes that were read can no longer change
+        super().__init__(inner, None if selected_page is None else _single_page_header(inner.header, selected_page))
         self.file_bytes = inner.file_bytes
 
+    def _guard(self) -> AbstractContextManager[None]:
+        """Return the context in which the inner source may touch the file."""
+        return guard_reading(self.header.name, self._title, self._detector)
+
     def wrap(self, view: Source) -> Source:
-        return FileSource(view, self._file, self._title, self._watch, self._picked)
+        return FileSource(view, self._file, self._title, self._detector, self._selected_page)
 
     def reader(self, threads: int = 1) -> Reader:
-        with reading(self.header.name, self._title, self._watch):
+        with self._guard():
             read = self.inner.reader(threads)
 
-        def guarded(region: Region) -> Array:
-            with reading(self.header.name, self._title, self._watch), np.errstate(all="ignore"):
+        def guarded_read(region: Region) -> Array:
+            with guard_reading(self.header.name, self._title, self._detector), np.errstate(all="ignore"):
                 return read(region)
 
-        return guarded
+        return guarded_read
 
     def pair_with(self, other: Source) -> None:
-        with reading(self.header.name, self._title, self._watch):
-            self.inner.pair_with(_unwrapped(other))
+        with self._guard():
+            self.inner.pair_with(_unwrap(other))
 
     def equal_rows(self, other: Source) -> list[tuple[int, int]]:
-        with reading(self.header.name, self._title, self._watch):
-            return self.inner.equal_rows(_unwrapped(other))
+        with self._guard():
+            return self.inner.equal_rows(_unwrap(other))
 
-    def known_opaque(self) -> bool:
-        with reading(self.header.name, self._title, self._watch):
-            return self.inner.known_opaque()
+    def is_known_opaque(self) -> bool:
+        with self._guard():
+            return self.inner.is_known_opaque()
 
     def reshaped(self, shape: Shape) -> Source:
-        """A dump that is `shapeless`, in this shape. It shares this source's file."""
-        reshaped = self.inner.reshaped(shape)
-        return FileSource(reshaped, self._file, self._title, self._watch, None)
+        """Return a `shapeless` dump in this shape. The new source shares this one's file."""
+        return FileSource(self.inner.reshaped(shape), self._file, self._title, self._detector, None)
 
     def close(self) -> None:
         with self._file:
             self.inner.close()
 
 
-def _unwrapped(source: Source) -> Source:
+def _unwrap(source: Source) -> Source:
+    """Return the format's own source inside a FileSource, and any other source as it is."""
     return source.inner if isinstance(source, FileSource) else source

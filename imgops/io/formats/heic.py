@@ -1,4 +1,4 @@
-"""Reading HEIC, by libheif through pillow-heif. It crops and turns a picture as the file says."""
+"""Reads HEIC with libheif, through pillow-heif. The library itself crops and rotates an image as the file says."""
 
 from typing import Any
 
@@ -8,16 +8,57 @@ import pillow_heif
 from imgops.core.arrays import Array
 from imgops.core.header import Header, ImageSpec, Metadata
 from imgops.core.source import LazySource, Source
-from imgops.io.formats.shared import heif
-from imgops.io.formats.shared.boxes import end_of_first_file, first_boxes
-from imgops.io.formats.shared.metadata import with_exif
-from imgops.io.formats.shared.request import ReadRequest
-from imgops.io.formats.shared.samples import declared_bits, orient, with_plain_alpha
+from imgops.io.formats.shared import isobmff
+from imgops.io.formats.shared.reading import ReadRequest
+from imgops.io.formats.shared.samples import TRANSPOSING_ORIENTATIONS, apply_orientation, declared_bits, normalise_alpha
+from imgops.io.metadata.exif_xmp import merge_exif
 
-_UNDOING = {6: 8, 8: 6}  # every other orientation undoes itself
+_INVERSE_ORIENTATIONS = {6: 8, 8: 6}  # every other EXIF orientation is its own inverse
 
 
-def _samples(image: Any) -> Array:
+def open_source(request: ReadRequest) -> Source:
+    """Open a HEIC file, with each of its images as a page."""
+    data = request.read_all()
+    _require_whole_still_images(request, data)
+    all_images = list(pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False))
+    images = request.select_pages(all_images, lambda image: (image.size, image.mode, image.info["bit_depth"]))
+    first = images[0]
+    properties = isobmff.primary_properties(data)
+    columns, rows = first.size
+    request.check_pixel_limit((len(images), rows, columns))
+
+    # HEIC's own properties give the orientation, and EXIF only repeats it. Under --no-orient, libheif's work is undone.
+    unapplied_orientation = isobmff.exif_orientation(properties) if request.options.no_orient else 1
+    if unapplied_orientation in TRANSPOSING_ORIENTATIONS:
+        rows, columns = columns, rows
+
+    info = first.info
+    metadata = merge_exif(Metadata(icc=info.get("icc_profile"), xmp=info.get("xmp")), info["exif"])
+    metadata = isobmff.add_colour_space(metadata, properties)._replace(orientation=unapplied_orientation)
+    colours = 3 if first.mode.startswith("RGB") else 1
+    shape = (len(images), rows, columns, colours + 1 if first.has_alpha else colours)
+    dtype = "uint8" if info["bit_depth"] <= 8 else "uint16"
+    spec = ImageSpec(shape, dtype, alpha=first.has_alpha, lossy=True, bits=declared_bits(info["bit_depth"], dtype))
+
+    def decode() -> Array:
+        pages = np.stack([_decode_image(image) for image in images])
+        return apply_orientation(pages, _INVERSE_ORIENTATIONS.get(unapplied_orientation, unapplied_orientation))
+
+    return LazySource(Header(request.name, spec, "heic", metadata), decode, data)
+
+
+def _require_whole_still_images(request: ReadRequest, data: bytes) -> None:
+    """Raise if the file is followed by another image, is a sequence, or lacks the end of an image or tile."""
+    request.require_no_image_at(isobmff.end_of_first_file(data))
+    if b"moov" in isobmff.boxes_by_type(data):
+        raise request.unsupported_error("a HEIC sequence", "convert its frames to PNG or TIFF")
+    # libheif invents the tiles that it cannot decode. A whole one ends in a stop bit, so never in a zero byte.
+    if any(end > len(data) or not data[end - 1] for end in isobmff.item_end_offsets(data, b"hvc1")):
+        raise ValueError("its pixels end early")
+
+
+def _decode_image(image: Any) -> Array:
+    """Decode one of pillow-heif's images to rows, columns and channels, with straight alpha if it has any."""
     try:
         samples = np.array(image, copy=True)
     except (SyntaxError, RuntimeError) as error:  # another codec, or one of libheif's limits
@@ -25,34 +66,4 @@ def _samples(image: Any) -> Array:
     samples = np.atleast_3d(samples)
     if not image.has_alpha:
         return samples
-    return with_plain_alpha(samples, image.info["bit_depth"], image.premultiplied_alpha)
-
-
-def open_source(request: ReadRequest) -> Source:
-    data = request.read_all()
-    request.refuse_image_at(end_of_first_file(data))
-    if b"moov" in first_boxes(data):
-        raise request.unsupported("a HEIC sequence", "convert its frames to PNG or TIFF")
-    # libheif makes up the tiles that it cannot decode. A whole one ends in a stop bit, so never in a zero byte.
-    if any(end > len(data) or not data[end - 1] for end in heif.item_ends(data, b"hvc1")):
-        raise ValueError("its pixels end early")
-    every = list(pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False))
-    images = request.pick(every, lambda image: (image.size, image.mode, image.info["bit_depth"]))
-    first, properties = images[0], heif.primary_properties(data)
-    (columns, rows), info = first.size, first.info
-    request.limit((len(images), rows, columns))
-    # HEIC's own boxes turn the picture. EXIF's orientation only repeats them.
-    kept = heif.orientation(properties) if request.options.no_orient else 1
-    if kept > 4:
-        rows, columns = columns, rows
-    metadata = with_exif(Metadata(icc=info.get("icc_profile"), xmp=info.get("xmp")), info["exif"])
-    metadata = heif.with_colour(metadata, properties)._replace(orientation=kept)
-    channels = (3 if first.mode.startswith("RGB") else 1) + first.has_alpha
-    dtype = "uint8" if info["bit_depth"] <= 8 else "uint16"
-    bits = declared_bits(info["bit_depth"], dtype)
-    spec = ImageSpec((len(images), rows, columns, channels), dtype, alpha=first.has_alpha, lossy=True, bits=bits)
-
-    def decode() -> Array:
-        return orient(np.stack([_samples(image) for image in images]), _UNDOING.get(kept, kept))
-
-    return LazySource(Header(request.name, spec, "heic", metadata), decode, data)
+    return normalise_alpha(samples, image.info["bit_depth"], image.premultiplied_alpha)

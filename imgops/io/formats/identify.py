@@ -1,11 +1,21 @@
-"""Which format a file has. Its content decides, but for the formats that have no signature."""
+"""Identifies a file's format by its first bytes, or by its extension for formats without a reliable signature.
+
+This module must load without numpy.
+"""
 
 import os
 import re
 import stat
 from typing import BinaryIO
 
-from imgops.core.filetypes import CONCATENATED, DUMP_EXTENSIONS, FILE_TYPES, SIGNATURE_BYTES, recognise, split_extension
+from imgops.core.filetypes import (
+    CONCATENATED,
+    DUMP_EXTENSIONS,
+    FILE_TYPES,
+    SIGNATURE_BYTES,
+    format_from_signature,
+    split_extension,
+)
 from imgops.core.inputs import InputFile
 from imgops.core.options import ReadOptions
 from imgops.errors import ReadError
@@ -13,21 +23,52 @@ from imgops.errors import ReadError
 GZIP_SIGNATURE = b"\x1f\x8b\x08"
 _LONG_START_BYTES = 8192  # enough for gzip's file name, its code tables and the first samples
 _MULTIPART_HEADERS = rb"\s*--(?:[ -~]+\r?\n)+\r?\n"  # a boundary, lines such as Content-Type, and an empty line
-_KNOWN_BY_NAME = ("npz", "safetensors", "pb")
+_KNOWN_BY_EXTENSION = ("npz", "safetensors", "pb")  # each is also its format's key
 
 
-def open_file(source: InputFile) -> BinaryIO:
+def open_file(input_file: InputFile) -> BinaryIO:
+    """Open an input for reading. Raise a ReadError if that fails, or if it is not a regular file."""
     try:
-        mode = os.stat(source.path).st_mode
+        mode = os.stat(input_file.path).st_mode
         if not stat.S_ISREG(mode):  # opening a pipe would wait for a writer
             what = "a folder" if stat.S_ISDIR(mode) else "no regular file"
-            raise ReadError(f"{source.name}: is {what}, not an image")
-        return open(source.path, "rb")
+            raise ReadError(f"{input_file.name}: is {what}, not an image")
+        return open(input_file.path, "rb")
     except OSError as error:
-        raise ReadError(f"{source.name}: cannot be read: {error.strerror}") from None
+        raise ReadError(f"{input_file.name}: cannot be read: {error.strerror}") from None
 
 
-def _start(file: BinaryIO, name: str, count: int) -> bytes:
+def identify_format(file: BinaryIO, name: str, path: str | None, options: ReadOptions) -> str:
+    """Return the key in FILE_TYPES of an open file's format, or raise a ReadError that says why it cannot be read."""
+    extension = split_extension(path or name)[1].lower()
+    if options.raw and extension in DUMP_EXTENSIONS:
+        return "bin"
+
+    start = _read_start(file, name, SIGNATURE_BYTES)
+    if start.startswith(b"version https://git-lfs"):
+        raise ReadError(f"{name}: is a Git LFS pointer, not the image; run git lfs pull")
+    if not start:
+        raise ReadError(f"{name}: is empty; get a whole copy")
+    if extension in _KNOWN_BY_EXTENSION:
+        return extension
+    format_key = format_from_signature(start)
+    if format_key in FILE_TYPES:
+        return format_key
+
+    start = _read_start(file, name, _LONG_START_BYTES)
+    if not format_key:  # otherwise it has the signature of a format that imgops refuses
+        if format_from_signature(gunzip_start(start)) == "fits":
+            return "fits"
+        if frame_format := _multipart_frame_format(start):
+            return frame_format
+        has_extension = bool(os.path.splitext(path or name)[1])
+        if options.raw and not has_extension:  # as on standard input
+            return "bin"
+    raise ReadError(f"{name}: {_explain_unreadable(name, extension, start)}")
+
+
+def _read_start(file: BinaryIO, name: str, count: int) -> bytes:
+    """Return the first bytes of a file that is at its start, and rewind it."""
     try:
         start = file.read(count)
         file.seek(0)
@@ -36,66 +77,44 @@ def _start(file: BinaryIO, name: str, count: int) -> bytes:
     return start
 
 
-def gunzipped(start: bytes) -> bytes:
-    """Inflate the first bytes of a gzipped file. Any other file gives none."""
+def gunzip_start(start: bytes) -> bytes:
+    """Decompress the first bytes of a gzipped file. Return no bytes for any other file."""
     if not start.startswith(GZIP_SIGNATURE):
         return b""
     import zlib
 
     try:
-        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, _LONG_START_BYTES)
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, _LONG_START_BYTES)  # 16 expects gzip's header
     except zlib.error:
         return b""
 
 
-def _format_of_first_part(start: bytes) -> str | None:
-    """Return the format of a multipart stream's frames, as network cameras send them, if the file is one."""
+def _multipart_frame_format(start: bytes) -> str | None:
+    """Return the format of the frames if the file is a multipart stream of PNGs or JPEGs, as network cameras send."""
     headers = re.match(_MULTIPART_HEADERS, start)
-    kind = recognise(start[headers.end() :]) if headers else None
-    return kind if kind in CONCATENATED else None
+    format_key = format_from_signature(start[headers.end() :]) if headers else None
+    return format_key if format_key in CONCATENATED else None
 
 
-def _why_unreadable(name: str, extension: str, start: bytes) -> str:
-    """Say what a file is that has no signature of a format that imgops reads, and what to do about it."""
+def _explain_unreadable(name: str, extension: str, start: bytes) -> str:
+    """Return a message that says what a file in no readable format is, and what to do about it."""
     from imgops.io.formats.unreadable import describe_unreadable, looks_like_text
 
-    unzipped = gunzipped(start)
-    if (kind := recognise(unzipped)) in FILE_TYPES:
-        return f"is a gzipped {FILE_TYPES[kind].title} file; unpack it with gunzip"
-    if described := describe_unreadable(name, unzipped or start):
+    unzipped = gunzip_start(start)
+    zipped_format = format_from_signature(unzipped)
+    if zipped_format in FILE_TYPES:
+        return f"is a gzipped {FILE_TYPES[zipped_format].title} file; unpack it with gunzip"
+    if unreadable := describe_unreadable(name, unzipped or start):
         # A dump's first samples may look like a short signature.
         if_dump = " (if this is a dump, give --raw)" if extension in DUMP_EXTENSIONS else ""
-        return f"{described.title} is not supported{if_dump}; {described.advice}"
+        return f"{unreadable.title} is not supported{if_dump}; {unreadable.advice}"
     if extension in DUMP_EXTENSIONS:
         return "has no header that gives its type; read it as a dump with --raw, as in --raw int8:1x3x224x224"
-    known = ", ".join(each.title for key, each in FILE_TYPES.items() if key != "bin")
+
+    titles = ", ".join(file_type.title for key, file_type in FILE_TYPES.items() if key != "bin")
     if looks_like_text(start):
-        return f"is text, and no image of a kind that imgops reads ({known})"
-    if named_as := next((each.title for each in FILE_TYPES.values() if extension in each.extensions), None):
-        return f"does not start as a {named_as} file does, so it is damaged or misnamed; get a whole copy"
-    return f"is no image of a kind that imgops reads ({known}); convert it to PNG or TIFF"
-
-
-def identify(file: BinaryIO, name: str, path: str | None, options: ReadOptions) -> str:
-    """The file's key in FILE_TYPES, or the reason why it has none."""
-    extension = split_extension(path or name)[1].lower()
-    if options.raw and extension in DUMP_EXTENSIONS:
-        return "bin"
-    start = _start(file, name, SIGNATURE_BYTES)
-    if start.startswith(b"version https://git-lfs"):
-        raise ReadError(f"{name}: is a Git LFS pointer, not the image; run git lfs pull")
-    if not start:
-        raise ReadError(f"{name}: is empty; get a whole copy")
-    if extension in _KNOWN_BY_NAME:
-        return extension
-    if (kind := recognise(start)) in FILE_TYPES:
-        return kind
-    start = _start(file, name, _LONG_START_BYTES)
-    if not kind:
-        if recognise(gunzipped(start)) == "fits":
-            return "fits"
-        if of_first_part := _format_of_first_part(start):
-            return of_first_part
-        if options.raw and not os.path.splitext(path or name)[1]:  # as on standard input
-            return "bin"
-    raise ReadError(f"{name}: {_why_unreadable(name, extension, start)}")
+        return f"is text, and no image of a kind that imgops reads ({titles})"
+    for file_type in FILE_TYPES.values():
+        if extension in file_type.extensions:
+            return f"does not start as a {file_type.title} file does, so it is damaged or misnamed; get a whole copy"
+    return f"is no image of a kind that imgops reads ({titles}); convert it to PNG or TIFF"

@@ -1,6 +1,10 @@
-"""Netpbm's PBM, PGM, PPM and PAM, and PFM: a line or two of text, then the samples.
+"""Reads and writes Netpbm's PBM, PGM, PPM and PAM, and PFM. Each has a short text header, and then its samples.
 
-They are parsed here because netpbmfile misreads a file of several images, skips plain samples that are no
+The header starts with a magic number: P1, P2 and P3 for "plain" PBM, PGM and PPM, whose samples are decimal text; P4,
+P5 and P6 for their binary forms; P7 for PAM; and Pf and PF for grey and colour PFM. Several images may follow each
+other, and are read as pages.
+
+The files are parsed here because netpbmfile misreads a file of several images, skips plain samples that are not
 numbers, and shifts every sample after a header that ends in CR LF.
 """
 
@@ -16,211 +20,277 @@ from imgops.core.header import Header, ImageSpec, Scaling
 from imgops.core.source import LazySource, Source
 from imgops.errors import WriteError
 from imgops.io.formats.shared.encoder import Encoder, WholeEncoder, WriteRequest
-from imgops.io.formats.shared.raster import RasterSource, StoredRows
-from imgops.io.formats.shared.regions import SharedFile
-from imgops.io.formats.shared.request import ReadRequest
+from imgops.io.formats.shared.file_arrays import SharedFile
+from imgops.io.formats.shared.reading import ReadRequest
 from imgops.io.formats.shared.samples import unpack_bits
+from imgops.io.formats.shared.sources import RasterSource, RowLayout
 
 _COMMENT = rb"#[^\r\n]*+"
 _GAP = rb"(?:\s|" + _COMMENT + rb")++"
 _SIZE = _GAP + rb"(\d+)" + _GAP + rb"(\d+)"
-_END = rb"(?:" + _COMMENT + rb")?\s"
-_HEADERS = [
-    re.compile(rb"(P[14])" + _SIZE + rb"()" + _END),
-    re.compile(rb"(P[2356Ff])" + _SIZE + _GAP + rb"([-+.\deE]+)" + _END),
-]
+_HEADER_END = rb"(?:" + _COMMENT + rb")?\s"
+# The groups of these two are the magic number, the width, the height and the maximum value, which PBM does not have.
+_PBM_HEADER = re.compile(rb"(P[14])" + _SIZE + rb"()" + _HEADER_END)
+_HEADER_WITH_MAXVAL = re.compile(rb"(P[2356Ff])" + _SIZE + _GAP + rb"([-+.\deE]+)" + _HEADER_END)
 _PAM_HEADER = re.compile(rb"P7\s(.*?)^ENDHDR\r?\n", re.DOTALL | re.MULTILINE)
-_PLAIN = (b"P1", b"P2", b"P3")
-_USUAL_HEADER_BYTES = 4096
+_PLAIN_SAMPLES = re.compile(rb"(?:[^#P\x1a]++|" + _COMMENT + rb")*+")  # up to the next magic number or Ctrl-Z
 _BETWEEN_IMAGES = re.compile(rb"[\s\x1a]*")
 
+_PLAIN_MAGIC = (b"P1", b"P2", b"P3")
+_RGB_MAGIC = (b"P3", b"P6", b"PF")
+_PFM_MAGIC = (b"Pf", b"PF")
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_USUAL_HEADER_BYTES = 4096
 
-class Raster(NamedTuple):
-    """One image in the file."""
+
+class _Image(NamedTuple):
+    """One image in a file: what its header says, and where its samples are."""
 
     magic: bytes
-    shape: tuple[int, int, int]
-    maxval: float  # for PFM, the scale, whose sign gives the byte order
-    tuple_type: bytes
-    start: int = 0
+    shape: tuple[int, int, int]  # rows, columns and channels
+    maxval: float  # the value that means white; for PFM, the scale, whose sign gives the byte order
+    tuple_type: bytes  # PAM's name for what the channels are, such as RGB_ALPHA
+    start: int = 0  # the offset of its samples
     end: int = 0
 
     @property
-    def stored(self) -> str:
-        if self.magic in (b"Pf", b"PF"):
-            return "<f4" if self.maxval < 0 else ">f4"
-        return "u1" if self.maxval < 256 else ">u2"
+    def is_plain(self) -> bool:
+        """Whether its samples are text."""
+        return self.magic in _PLAIN_MAGIC
 
     @property
-    def row_bytes(self) -> int:
-        """Unless the samples are text."""
-        _, columns, channels = self.shape
-        return -(-columns // 8) if self.magic == b"P4" else columns * channels * int(self.stored[-1])
-
-    def spec(self, pages: int) -> ImageSpec:
-        return ImageSpec((pages, *self.shape), np.dtype(self.stored).name, alpha=self.alpha, scaling=self.scaling)
+    def is_float(self) -> bool:
+        """Whether it is a PFM."""
+        return self.magic in _PFM_MAGIC
 
     @property
-    def bilevel(self) -> bool:
+    def is_bilevel(self) -> bool:
+        """Whether it has only black and white, which are read as 0 and 255."""
         return self.magic in (b"P1", b"P4") or (self.tuple_type.startswith(b"BLACKANDWHITE") and self.maxval == 1)
 
     @property
-    def scaling(self) -> Scaling | None:
-        """What share of white one step of the samples is, as they are read."""
-        if "f" in self.stored:
-            return None
-        colours = self.shape[-1] - self.alpha
-        return Scaling("pnm", (1 / (255 if self.bilevel else self.maxval),) * colours, (0,) * colours)
-
-    @property
-    def alpha(self) -> bool:
+    def has_alpha(self) -> bool:
+        """Whether its last channel is alpha."""
         return self.tuple_type.endswith(b"_ALPHA") and self.shape[-1] > 1
 
+    @property
+    def stored_dtype(self) -> np.dtype[np.generic]:
+        """The type and byte order of a binary sample."""
+        if self.is_float:
+            return np.dtype("<f4" if self.maxval < 0 else ">f4")
+        return np.dtype("u1" if self.maxval < 256 else ">u2")
 
-def _header(data: bytes, position: int) -> Raster:
-    if match := _PAM_HEADER.match(data, position):
-        fields = dict(re.findall(rb"(?m)^\s*(\w+)[ \t]+(\S+)", match[1]))
-        rows, columns, depth, maxval = (int(fields[key]) for key in (b"HEIGHT", b"WIDTH", b"DEPTH", b"MAXVAL"))
-        return Raster(b"P7", (rows, columns, depth), maxval, fields.get(b"TUPLTYPE", b""), match.end())
-    if not (match := _HEADERS[0].match(data, position) or _HEADERS[1].match(data, position)):
-        raise ValueError("other bytes follow its samples" if position > 3 else "its header is invalid")
-    magic, shape = match[1], (int(match[3]), int(match[2]), 3 if match[1] in (b"P3", b"P6", b"PF") else 1)
-    return Raster(magic, shape, (float if magic in (b"Pf", b"PF") else int)(match[4] or 1), b"", match.end())
+    @property
+    def row_bytes(self) -> int:
+        """The size of a row of binary samples."""
+        _, columns, channels = self.shape
+        return (columns + 7) // 8 if self.magic == b"P4" else columns * channels * self.stored_dtype.itemsize
 
+    @property
+    def scaling(self) -> Scaling | None:
+        """The scaling from its integer samples, as they are read, to fractions of white."""
+        if self.is_float:
+            return None
+        colours = self.shape[-1] - self.has_alpha
+        white = 255 if self.is_bilevel else self.maxval
+        return Scaling("pnm", (1 / white,) * colours, (0,) * colours)
 
-def _require_valid(request: ReadRequest, raster: Raster, pages: int) -> None:
-    request.limit((pages, *raster.shape[:2]))
-    if min(raster.shape) < 1 or ("f" not in raster.stored and not 0 < raster.maxval < 65536):
-        raise ValueError("its header is invalid")
-    if raster.tuple_type.startswith(b"CMYK"):
-        raise request.unsupported("CMYK in PAM")
-
-
-def _rasters(request: ReadRequest, data: bytes) -> list[Raster]:
-    rasters, position = list[Raster](), len(data) - len(data.removeprefix(b"\xef\xbb\xbf"))
-    while position < len(data):
-        raster = _header(data, position)
-        _require_valid(request, raster, len(rasters) + 1)
-        start = raster.start
-        if raster.magic in _PLAIN:
-            end = re.compile(rb"(?:[^#P\x1a]++|" + _COMMENT + rb")*+").match(data, start).end()  # type: ignore[union-attr]
-        else:
-            size = raster.shape[0] * raster.row_bytes
-            # A header saved on Windows ends in two bytes.
-            start += data[start - 1 : start + 1] == b"\r\n" and len(data) - start > size
-            if (end := start + size) > len(data):
-                raise ValueError("it is shorter than its header says")
-        rasters.append(raster._replace(start=start, end=end))
-        position = _BETWEEN_IMAGES.match(data, end).end()  # type: ignore[union-attr]
-    return rasters
-
-
-def _plain_samples(text: bytes, raster: Raster) -> Array:
-    text = re.sub(_COMMENT, b"", text)
-    if stray := re.search(rb"[^\d\s]\S{0,20}", text):
-        raise ValueError(f"{stray[0].decode('latin-1')!r} is no part of a whole number")
-    samples: Array
-    if raster.magic == b"P1":  # its digits need no spaces
-        samples = np.frombuffer(b"".join(text.split()), np.uint8) - ord("0")
-    else:
-        samples = np.fromstring(text, np.int64, sep=" ") if text.strip() else np.empty(0)
-    if samples.size != prod(raster.shape):
-        raise ValueError(f"it has {samples.size} samples, not {prod(raster.shape)}")
-    return samples
-
-
-def _samples(stored: memoryview, raster: Raster, dtype: str) -> Array:
-    if raster.magic in _PLAIN:
-        samples = _plain_samples(bytes(stored), raster)
-    elif raster.magic == b"P4":
-        samples = unpack_bits(np.frombuffer(stored, np.uint8).reshape(raster.shape[0], -1), 1, raster.shape[1])
-    else:
-        samples = np.frombuffer(stored, raster.stored)
-    samples = samples.reshape(raster.shape)
-    if dtype == "float32":
-        return samples[::-1].astype(dtype)
-    top = np.iinfo(dtype).max
-    if (raster.magic in _PLAIN or raster.maxval < top) and samples.max() > raster.maxval:
-        raise ValueError(f"a sample is above its stated maximum, {raster.maxval}")
-    samples = samples.astype(dtype, copy=False)
-    if raster.bilevel:
-        return (samples if raster.magic == b"P7" else 1 - samples) * 255
-    if raster.alpha and raster.maxval < top:  # opaque is the type's full scale
-        return np.dstack([samples[..., :-1], np.rint(samples[..., -1] * (top / raster.maxval)).astype(dtype)])
-    return samples
-
-
-def _in_bands(request: ReadRequest, raster: Raster, file: SharedFile) -> Source:
-    _require_valid(request, raster, 1)
-    spec = raster.spec(1)
-
-    def decode(rows: Array) -> Array:
-        return _samples(rows.reshape(-1).data, raster._replace(shape=(len(rows), *raster.shape[1:])), spec.dtype)
-
-    stored = StoredRows(raster.start, raster.row_bytes, upwards=spec.dtype == "float32")
-    return RasterSource(Header(request.name, spec, request.format), file, stored, decode)
-
-
-def _only_raster(file: SharedFile) -> Raster | None:
-    """The usual file's one image, whose samples are binary and end with the file."""
-    with suppress(ValueError, KeyError):  # the whole file will show what is wrong, or that the header is only long
-        raster = _header(file.read(0, min(file.size, _USUAL_HEADER_BYTES)), 0)
-        if raster.magic not in _PLAIN and raster.start + raster.shape[0] * raster.row_bytes == file.size:
-            return raster
-    return None
+    def spec(self, pages: int) -> ImageSpec:
+        """Return the spec of a stack of images like this one."""
+        return ImageSpec((pages, *self.shape), self.stored_dtype.name, alpha=self.has_alpha, scaling=self.scaling)
 
 
 def open_source(request: ReadRequest) -> Source:
-    if only := _only_raster(file := SharedFile(request.file)):
-        return _in_bands(request, only, file)
+    """Open a Netpbm or PFM file. A single binary image is streamed, and anything else is decoded whole."""
+    file = SharedFile(request.file)
+    if only_image := _find_single_binary_image(file):
+        return _open_streamed(request, only_image, file)
+
     data = request.read_all()
-    rasters = request.pick(
-        _rasters(request, data), lambda each: (each.shape, each.stored[-2:], each.alpha, each.scaling)
-    )
-    spec = rasters[0].spec(len(rasters))
+    images = request.select_pages(_find_images(request, data), _size_and_type)
+    spec = images[0].spec(len(images))
 
     def decode() -> Array:
-        pages = [_samples(memoryview(data)[each.start : each.end], each, spec.dtype) for each in rasters]
+        pages = [_decode_samples(memoryview(data)[image.start : image.end], image, spec.dtype) for image in images]
         return pages[0] if len(pages) == 1 else np.stack(pages)
 
     return LazySource(Header(request.name, spec, request.format), decode)
 
 
-def _with_maximum(samples: Array, spec: ImageSpec) -> tuple[Array, int]:
-    """The samples to store, and their maximum value: the operands' own, if the result is in its units and within it."""
-    top = int(np.iinfo(samples.dtype).max)
-    if spec.scaling is None or spec.scaling.kind != "pnm":
-        return samples, top
-    maxval, colours = spec.scaling.maximum, samples[..., : spec.colours]
-    if not top // 256 < maxval < top or colours.max() > maxval:  # the maximum also decides the type
-        return samples, top
-    if spec.alpha:
-        samples = np.dstack([colours, np.rint(samples[..., -1] * (maxval / top)).astype(samples.dtype)])
-    return samples, maxval
+def _size_and_type(image: _Image) -> object:
+    """Return what all pages of a stack must have in common. Their byte order may differ."""
+    return image.shape, image.stored_dtype.itemsize, image.has_alpha, image.scaling
 
 
-def encoder(target: WriteRequest) -> Encoder:
-    _, rows, columns, channels = target.spec.shape
-    size = f"{columns} {rows}\n"
+def _find_single_binary_image(file: SharedFile) -> _Image | None:
+    """Return the file's first image if its samples are binary and end exactly where the file does."""
+    with suppress(ValueError, KeyError):  # the whole file will show what is wrong, or that the header is only long
+        image = _parse_header(file.read(0, min(file.size, _USUAL_HEADER_BYTES)), 0)
+        if not image.is_plain and image.start + image.shape[0] * image.row_bytes == file.size:
+            return image
+    return None
 
-    def encode(pages: Array) -> list[bytes | memoryview]:
-        samples = pages[0]
-        if target.format == "pfm":
-            return [
-                f"{'Pf' if channels == 1 else 'PF'}\n{size}-1.0\n".encode(),
-                np.ascontiguousarray(samples[::-1], "<f4").data,
-            ]
-        if target.format == "pbm":
-            if ((samples != 0) & (samples != 255)).any():
-                raise WriteError(f"{target.name}: PBM holds only 0 and 255; write .pgm or .png instead")
-            return [f"P4\n{size}".encode(), np.packbits(samples[..., 0] == 0, axis=1).data]
-        samples, maxval = _with_maximum(samples, target.spec)
-        if target.format == "pam":
-            kind = {1: "GRAYSCALE", 3: "RGB"}.get(channels - target.spec.alpha, "BANDS") + "_ALPHA" * target.spec.alpha
-            head = f"P7\nWIDTH {columns}\nHEIGHT {rows}\nDEPTH {channels}\nMAXVAL {maxval}\nTUPLTYPE {kind}\nENDHDR\n"
+
+def _open_streamed(request: ReadRequest, image: _Image, file: SharedFile) -> Source:
+    """Return a source that reads and decodes a binary image band by band."""
+    _require_valid(request, image, 1)
+    spec = image.spec(1)
+
+    def decode(rows: Array) -> Array:
+        band = image._replace(shape=(len(rows), *image.shape[1:]))
+        return _decode_samples(rows.reshape(-1).data, band, spec.dtype)
+
+    layout = RowLayout(image.start, image.row_bytes, is_bottom_up=image.is_float)
+    return RasterSource(Header(request.name, spec, request.format), file, layout, decode)
+
+
+def _find_images(request: ReadRequest, data: bytes) -> list[_Image]:
+    """Parse the headers of all images in a file, and find where the samples of each start and end."""
+    images = list[_Image]()
+    position = len(_BYTE_ORDER_MARK) if data.startswith(_BYTE_ORDER_MARK) else 0
+    while position < len(data):
+        image = _parse_header(data, position)
+        _require_valid(request, image, len(images) + 1)
+        start = image.start
+        if image.is_plain:
+            end = _skip(_PLAIN_SAMPLES, data, start)
         else:
-            head = f"{'P5' if target.format == 'pgm' else 'P6'}\n{size}{maxval}\n"
-            samples = np.repeat(samples, 3, axis=-1) if target.format == "ppm" and channels == 1 else samples
-        return [head.encode(), samples.astype(samples.dtype.newbyteorder(">"), copy=False).data]
+            size = image.shape[0] * image.row_bytes
+            # A header that was saved on Windows ends in CR LF. That LF is a sample only if no byte is to spare.
+            if data[start - 1 : start + 1] == b"\r\n" and len(data) - start > size:
+                start += 1
+            end = start + size
+            if end > len(data):
+                raise ValueError("it is shorter than its header says")
+        images.append(image._replace(start=start, end=end))
+        position = _skip(_BETWEEN_IMAGES, data, end)
+    return images
 
-    return WholeEncoder(target.spec, encode, target.spec.nbytes * (target.format != "pbm"))
+
+def _skip(pattern: re.Pattern[bytes], data: bytes, position: int) -> int:
+    """Return the offset after whatever a pattern matches at this position."""
+    match = pattern.match(data, position)
+    return match.end() if match else position
+
+
+def _parse_header(data: bytes, position: int) -> _Image:
+    """Parse the header at this offset. The image's `end` is not set."""
+    if match := _PAM_HEADER.match(data, position):
+        fields = dict(re.findall(rb"(?m)^\s*(\w+)[ \t]+(\S+)", match[1]))
+        rows, columns, depth, maxval = (int(fields[key]) for key in (b"HEIGHT", b"WIDTH", b"DEPTH", b"MAXVAL"))
+        return _Image(b"P7", (rows, columns, depth), maxval, fields.get(b"TUPLTYPE", b""), match.end())
+
+    match = _PBM_HEADER.match(data, position) or _HEADER_WITH_MAXVAL.match(data, position)
+    if not match:
+        is_first_image = position <= len(_BYTE_ORDER_MARK)
+        raise ValueError("its header is invalid" if is_first_image else "other bytes follow its samples")
+    magic, width, height, maxval_text = match.groups()
+    shape = (int(height), int(width), 3 if magic in _RGB_MAGIC else 1)
+    maxval_or_scale = float(maxval_text) if magic in _PFM_MAGIC else int(maxval_text or 1)
+    return _Image(magic, shape, maxval_or_scale, b"", match.end())
+
+
+def _require_valid(request: ReadRequest, image: _Image, pages: int) -> None:
+    """Raise if a header is invalid or unsupported, or if this many pages of its size exceed --max-pixels."""
+    request.check_pixel_limit((pages, *image.shape[:2]))
+    if min(image.shape) < 1 or (not image.is_float and not 0 < image.maxval < 65536):
+        raise ValueError("its header is invalid")
+    if image.tuple_type.startswith(b"CMYK"):
+        raise request.unsupported_error("CMYK in PAM")
+
+
+def _decode_samples(stored: memoryview, image: _Image, dtype: str) -> Array:
+    """Decode an image's stored bytes to rows, columns and channels of `dtype`, from the top down."""
+    rows, columns, _ = image.shape
+    if image.is_plain:
+        samples = _parse_plain_samples(bytes(stored), image)
+    elif image.magic == b"P4":
+        samples = unpack_bits(np.frombuffer(stored, np.uint8).reshape(rows, -1), 1, columns)
+    else:
+        samples = np.frombuffer(stored, image.stored_dtype)
+    samples = samples.reshape(image.shape)
+    if image.is_float:  # PFM stores the bottom row first
+        return samples[::-1].astype(dtype)
+
+    type_max = np.iinfo(dtype).max
+    if (image.is_plain or image.maxval < type_max) and samples.max() > image.maxval:
+        raise ValueError(f"a sample is above its stated maximum, {image.maxval}")
+    samples = samples.astype(dtype, copy=False)
+    if image.is_bilevel:
+        is_white = samples if image.magic == b"P7" else 1 - samples  # in PBM, 1 is black
+        return is_white * 255
+    if image.has_alpha and image.maxval < type_max:  # opaque is the type's full scale
+        return _scale_alpha(samples, type_max / image.maxval)
+    return samples
+
+
+def _parse_plain_samples(text: bytes, image: _Image) -> Array:
+    """Parse samples that are decimal text, to a flat array. Raise ValueError unless there is exactly one for each."""
+    text = re.sub(_COMMENT, b"", text)
+    if stray := re.search(rb"[^\d\s]\S{0,20}", text):
+        raise ValueError(f"{stray[0].decode('latin-1')!r} is no part of a whole number")
+    samples: Array
+    if image.magic == b"P1":  # its digits need no spaces
+        samples = np.frombuffer(b"".join(text.split()), np.uint8) - ord("0")
+    else:
+        samples = np.fromstring(text, np.int64, sep=" ") if text.strip() else np.empty(0)
+    if samples.size != prod(image.shape):
+        raise ValueError(f"it has {samples.size} samples, not {prod(image.shape)}")
+    return samples
+
+
+def _scale_alpha(samples: Array, factor: float) -> Array:
+    """Return a copy of integer samples whose last channel is multiplied by `factor` and rounded."""
+    return np.dstack([samples[..., :-1], np.rint(samples[..., -1] * factor).astype(samples.dtype)])
+
+
+def encoder(request: WriteRequest) -> Encoder:
+    """Return an encoder for binary PBM, PGM, PPM, PAM or PFM."""
+    encode_page = {"pfm": _encode_pfm, "pbm": _encode_pbm}.get(request.format, _encode_integers)
+    least_size = 0 if request.format == "pbm" else request.spec.nbytes
+    return WholeEncoder(request.spec, lambda pages: encode_page(request, pages[0]), least_size)
+
+
+def _encode_pfm(request: WriteRequest, samples: Array) -> list[bytes | memoryview]:
+    """Return the header and the samples of a little-endian PFM."""
+    rows, columns, channels = samples.shape
+    magic = "Pf" if channels == 1 else "PF"
+    return [f"{magic}\n{columns} {rows}\n-1.0\n".encode(), np.ascontiguousarray(samples[::-1], "<f4").data]
+
+
+def _encode_pbm(request: WriteRequest, samples: Array) -> list[bytes | memoryview]:
+    """Return the header and the samples of a PBM. Raise a WriteError unless all samples are black or white."""
+    rows, columns, _ = samples.shape
+    if ((samples != 0) & (samples != 255)).any():
+        raise WriteError(f"{request.name}: PBM holds only 0 and 255; write .pgm or .png instead")
+    return [f"P4\n{columns} {rows}\n".encode(), np.packbits(samples[..., 0] == 0, axis=1).data]
+
+
+def _encode_integers(request: WriteRequest, samples: Array) -> list[bytes | memoryview]:
+    """Return the header and the samples of a PGM, PPM or PAM."""
+    spec = request.spec
+    rows, columns, channels = samples.shape
+    type_max = int(np.iinfo(samples.dtype).max)
+    maxval = _choose_maxval(samples, spec, type_max)
+    if spec.alpha and maxval < type_max:
+        samples = _scale_alpha(samples, maxval / type_max)
+
+    if request.format == "pam":
+        tuple_type = {1: "GRAYSCALE", 3: "RGB"}.get(spec.colours, "BANDS") + ("_ALPHA" if spec.alpha else "")
+        size = f"WIDTH {columns}\nHEIGHT {rows}\nDEPTH {channels}"
+        header = f"P7\n{size}\nMAXVAL {maxval}\nTUPLTYPE {tuple_type}\nENDHDR\n"
+    else:
+        magic = "P5" if request.format == "pgm" else "P6"
+        header = f"{magic}\n{columns} {rows}\n{maxval}\n"
+        if request.format == "ppm" and channels == 1:
+            samples = np.repeat(samples, 3, axis=-1)
+    return [header.encode(), samples.astype(samples.dtype.newbyteorder(">"), copy=False).data]
+
+
+def _choose_maxval(samples: Array, spec: ImageSpec, type_max: int) -> int:
+    """Return the maxval to declare: the operands' if the result is in its units and within it, or else the type's."""
+    if spec.scaling is None or spec.scaling.kind != "pnm":
+        return type_max
+    maxval = spec.scaling.maximum
+    suits_type = type_max // 256 < maxval < type_max  # a reader takes the size of a sample from the maximum value
+    return maxval if suits_type and samples[..., : spec.colours].max() <= maxval else type_max

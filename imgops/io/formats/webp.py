@@ -1,4 +1,4 @@
-"""WebP, by libwebp through Pillow and imagecodecs."""
+"""Reads and writes WebP, with libwebp through Pillow and imagecodecs. An animation's frames are read as pages."""
 
 import io
 from collections.abc import Iterator
@@ -12,66 +12,90 @@ from imgops.core.header import Header, ImageSpec
 from imgops.core.source import LazySource, Source
 from imgops.io.formats.shared import pillow
 from imgops.io.formats.shared.encoder import Encoder, WholeEncoder, WriteRequest
-from imgops.io.formats.shared.metadata import exif_block, with_durations, xmp_packet
-from imgops.io.formats.shared.request import ReadRequest
-from imgops.io.formats.shared.samples import orient, upright
+from imgops.io.formats.shared.reading import ReadRequest, add_durations
+from imgops.io.formats.shared.samples import apply_orientation, orient_header
+from imgops.io.metadata.exif_xmp import build_exif_block, build_xmp_packet
 
-_FRAME_HEADER = 16
-
-
-def _stated_length(data: bytes) -> int:
-    return 8 + int.from_bytes(data[4:8], "little")
-
-
-def _chunks(data: bytes) -> Iterator[tuple[bytes, int]]:
-    """Each chunk's kind, and where its body starts. The chunks inside an animation's frames are among them."""
-    position, end = 12, _stated_length(data)
-    if end > len(data):
-        raise ValueError("it is shorter than its header says")
-    while position + 8 <= end:
-        kind, size = data[position : position + 4], int.from_bytes(data[position + 4 : position + 8], "little")
-        yield kind, position + 8
-        position += 8 + (_FRAME_HEADER if kind == b"ANMF" else size + size % 2)
-
-
-def _durations(data: bytes) -> list[float]:
-    """Return how long each frame is shown, in seconds. A frame's header has it after its place and size."""
-    frames = (start for kind, start in _chunks(data) if kind == b"ANMF")
-    return [int.from_bytes(data[start + 12 : start + 15], "little") / 1000 for start in frames]
+_FILE_HEADER_BYTES = 12  # "RIFF", a size and "WEBP"
+_CHUNK_HEADER_BYTES = 8  # a type and a size
+_FRAME_HEADER_BYTES = 16  # in an ANMF chunk, before that frame's own chunks
+_FRAME_DURATION_OFFSET = 12  # in that header, after the frame's position and size
 
 
 def open_source(request: ReadRequest) -> Source:
+    """Open a WebP as RGB or RGBA pages."""
     data = request.read_all()
-    chunks = dict(_chunks(data))
-    request.refuse_image_at(_stated_length(data))
-    if start := chunks.get(b"VP8X"):  # libwebp allocates the canvas on opening
-        request.limit(tuple(int.from_bytes(data[at : at + 3], "little") + 1 for at in (start + 4, start + 7)))
-    with pillow.opened(data, WebPImageFile) as image:
-        alpha = image.mode == "RGBA"
-        spec = ImageSpec((getattr(image, "n_frames", 1), image.height, image.width, 3 + alpha), "uint8", alpha=alpha)
-        metadata = with_durations(pillow.metadata_of(image), _durations(data))
-    header = Header(request.name, spec._replace(lossy=b"VP8 " in chunks), "webp", metadata)
-    request.limit(spec.shape)
-    header, orientation = upright(header, not request.options.no_orient)
+    chunks = dict(_iter_chunks(data))
+    request.require_no_image_at(_declared_file_size(data))
+    if extended_header := chunks.get(b"VP8X"):  # libwebp allocates the canvas on opening, so check its size first
+        canvas_width = _read_uint24(data, extended_header + 4) + 1
+        canvas_height = _read_uint24(data, extended_header + 7) + 1
+        request.check_pixel_limit((1, canvas_height, canvas_width))
+
+    with pillow.open_image(data, WebPImageFile) as image:
+        has_alpha = image.mode == "RGBA"
+        shape = (getattr(image, "n_frames", 1), image.height, image.width, 4 if has_alpha else 3)
+        metadata = add_durations(pillow.read_metadata(image), _read_durations(data))
+    request.check_pixel_limit(shape)
+    spec = ImageSpec(shape, "uint8", alpha=has_alpha, lossy=b"VP8 " in chunks)
+    header, orientation = orient_header(Header(request.name, spec, "webp", metadata), not request.options.no_orient)
 
     def decode() -> Array:
         if b"ANIM" in chunks:
-            return orient(pillow.decode_frames(data, WebPImageFile, spec), orientation)
-        return orient(imagecodecs.webp_decode(data, hasalpha=alpha)[None], orientation)  # with no canvas to copy
+            pages = pillow.decode_frames(data, WebPImageFile, spec)
+        else:  # unlike Pillow, imagecodecs has no canvas to copy
+            pages = imagecodecs.webp_decode(data, hasalpha=has_alpha)[None]
+        return apply_orientation(pages, orientation)
 
     return LazySource(header, decode, data)
 
 
-def encoder(target: WriteRequest) -> Encoder:
-    quality, metadata = target.options.quality, target.metadata
+def _declared_file_size(data: bytes) -> int:
+    """Return the size of the file according to its RIFF header."""
+    return _CHUNK_HEADER_BYTES + int.from_bytes(data[4:8], "little")
+
+
+def _read_uint24(data: bytes, offset: int) -> int:
+    """Return the little-endian integer of three bytes at this offset."""
+    return int.from_bytes(data[offset : offset + 3], "little")
+
+
+def _iter_chunks(data: bytes) -> Iterator[tuple[bytes, int]]:
+    """Yield each chunk's type and the offset of its body, including the chunks inside an animation's frames."""
+    end = _declared_file_size(data)
+    if end > len(data):
+        raise ValueError("it is shorter than its header says")
+    position = _FILE_HEADER_BYTES
+    while (body_offset := position + _CHUNK_HEADER_BYTES) <= end:
+        chunk_type = data[position : position + 4]
+        size = int.from_bytes(data[position + 4 : body_offset], "little")
+        yield chunk_type, body_offset
+        padded_size = size + size % 2
+        position = body_offset + (_FRAME_HEADER_BYTES if chunk_type == b"ANMF" else padded_size)
+
+
+def _read_durations(data: bytes) -> list[float]:
+    """Return how long each frame of an animation is shown, in seconds."""
+    frame_offsets = (offset for chunk_type, offset in _iter_chunks(data) if chunk_type == b"ANMF")
+    return [_read_uint24(data, offset + _FRAME_DURATION_OFFSET) / 1000 for offset in frame_offsets]
+
+
+def encoder(request: WriteRequest) -> Encoder:
+    """Return an encoder for a WebP, which is lossless unless --quality is given."""
+    metadata = request.metadata
+    quality = request.options.quality
+    # In lossless mode, libwebp's "quality" is the effort.
+    settings = {"lossless": True, "quality": 25, "method": 1} if quality is None else {"quality": quality}
 
     def encode(pages: Array) -> list[bytes | memoryview]:
-        image, file = Image.fromarray(pages[0] if pages.shape[-1] > 1 else pages[0, ..., 0]), io.BytesIO()
-        profile = metadata.icc if pages.shape[-1] > 2 else None  # grey is stored as RGB
-        # Without `exact`, the colour under transparent pixels is lost. For lossless, quality is the effort.
-        settings = {"lossless": True, "quality": 25, "method": 1} if quality is None else {"quality": quality}
-        exif, xmp = exif_block(metadata) or b"", xmp_packet(metadata) or b""
+        channels = pages.shape[-1]
+        image = Image.fromarray(pages[0] if channels > 1 else pages[0, ..., 0])
+        profile = metadata.icc if channels > 2 else None  # grey is stored as RGB, which a grey profile does not suit
+        exif = build_exif_block(metadata) or b""
+        xmp = build_xmp_packet(metadata) or b""
+        file = io.BytesIO()
+        # Without `exact`, the colour under transparent pixels is lost.
         image.save(file, "WEBP", exact=True, icc_profile=profile, exif=exif, xmp=xmp, **settings)
         return [file.getbuffer()]
 
-    return WholeEncoder(target.spec, encode)
+    return WholeEncoder(request.spec, encode)

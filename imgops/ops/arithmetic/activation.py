@@ -1,17 +1,49 @@
-"""The activation functions, applied to a result that has been fitted already."""
+"""The functions of --activation, such as relu and sigmoid.
+
+They are applied to a result that has already been rounded and fitted to its type, and their values are then stored in
+that type again. Those that need only + − × / and comparisons ("rational") are exact on integers.
+"""
 
 from typing import assert_never
 
 from imgops.core.dtypes import INTEGER_RANGES
-from imgops.core.option_values import Activation
+from imgops.core.option_types import Activation
 from imgops.core.recipe import StoreParams
-from imgops.kernels.exact import Exact, Real
-from imgops.kernels.expression import Value, either, input_value
-from imgops.kernels.storing import Stored, dequantized, stored
+from imgops.kernels.exact import Exact, ExactOrFloat
+from imgops.kernels.expression import Value, any_of, input_value
+from imgops.kernels.storing import OutputValue, dequantize, to_output_type
 
 
-def _rational(x: Real, activation: Activation) -> Real | None:
-    """The function, if exact fractions can hold its values."""
+def apply_activation(
+    result: OutputValue, activation: Activation, float_type: str | None, store: StoreParams
+) -> OutputValue:
+    """Return the activation of stored samples, computed in `float_type`, or exactly if that is None."""
+    value: Exact | Value | None
+    if float_type:
+        real_values = dequantize(result.samples, store.quant) if store.quant else result.samples
+        value = _float_activation(real_values.astype(float_type), activation)
+    else:
+        value = _rational_activation(Exact(result.samples), activation)
+    assert value is not None
+    samples, clipped = to_output_type(value, store)
+    return OutputValue(samples, any_of(result.clipped, clipped))
+
+
+def choose_activation_type(activation: Activation, store: StoreParams) -> str | None:
+    """Return the float type to compute the activation in, or None if exact fractions of 64-bit integers can do it."""
+    if store.dtype not in INTEGER_RANGES or store.quant:
+        return "float64" if store.dtype == "float64" else "float32"
+    exact = _rational_activation(Exact(input_value(0, store.dtype, 1)), activation)
+    return "float64" if exact is None or to_output_type(exact, store).samples.exceeds_64_bits else None
+
+
+def is_rational(activation: Activation) -> bool:
+    """Return whether exact fractions can hold the activation's values."""
+    return _rational_activation(input_value(0, "float64", 1), activation) is not None
+
+
+def _rational_activation(x: ExactOrFloat, activation: Activation) -> ExactOrFloat | None:
+    """Return the activation of exact fractions or floats, or None if the function is not a rational one."""
     parameters = activation.parameters
     match activation.name:
         case "relu":
@@ -31,12 +63,12 @@ def _rational(x: Real, activation: Activation) -> Real | None:
     return None
 
 
-def _of_floats(x: Value, activation: Activation) -> Value:
+def _float_activation(x: Value, activation: Activation) -> Value:
+    """Return any activation of floats."""
     parameters = activation.parameters
     match activation.name:
         case "sigmoid":
-            growth = (-x).apply("exp") + 1
-            return x.like(1) / growth
+            return x.constant_like(1) / ((-x).apply("exp") + 1)
         case "tanh":
             return (x * parameters[1]).apply("tanh") * parameters[0]
         case "soft-relu":
@@ -46,32 +78,7 @@ def _of_floats(x: Value, activation: Activation) -> Value:
         case "sqrt":
             return x.apply("sqrt")
         case "relu" | "bounded-relu" | "leaky-relu" | "linear" | "hard-swish" | "abs" | "square":
-            result = _rational(x, activation)
+            result = _rational_activation(x, activation)
             assert result is not None
             return result
     assert_never(activation.name)
-
-
-def is_rational(activation: Activation) -> bool:
-    return _rational(input_value(0, "float64", 1), activation) is not None
-
-
-def activation_work(activation: Activation, store: StoreParams) -> str | None:
-    """The float type in which it is computed; None for exact fractions."""
-    if store.dtype not in INTEGER_RANGES or store.quant:
-        return "float64" if store.dtype == "float64" else "float32"
-    exact = _rational(Exact(input_value(0, store.dtype, 1)), activation)
-    return "float64" if exact is None or stored(exact, store).samples.too_wide else None
-
-
-def activated(result: Stored, activation: Activation, work: str | None, store: StoreParams) -> Stored:
-    x = result.samples
-    if work:
-        value: Exact | Value | None = _of_floats(
-            (dequantized(x, store.quant) if store.quant else x).astype(work), activation
-        )
-    else:
-        value = _rational(Exact(x), activation)
-    assert value is not None
-    samples, clipped = stored(value, store)
-    return Stored(samples, either(result.clipped, clipped))

@@ -1,4 +1,7 @@
-"""Arithmetic that would give an exact but useless result. It is refused until an option shows what is meant."""
+"""Refuses arithmetic that would give an exact but useless result, until an option shows what is meant.
+
+Examples are dividing uint8 by 255, adding 0.2 to integers, and adding a transparent logo to a photo.
+"""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -7,15 +10,16 @@ from shlex import quote
 
 from imgops.core.dtypes import INTEGER_RANGES, full_scale, itemsize
 from imgops.core.header import ImageSpec
-from imgops.core.recipe import ArithmeticParams, Recipe, Rounding, StoreParams
+from imgops.core.params import ArithmeticParams
+from imgops.core.recipe import Recipe, Rounding, StoreParams
 from imgops.engine.measurement import Passes
 from imgops.errors import OperandError
 from imgops.ops.arithmetic.rule import ArithmeticRule
 from imgops.ops.base import AlignedInputs
-from imgops.ops.weights import TranslucencyProbe
+from imgops.ops.weights import TranslucencyMeasurement
 
 _HALF = Fraction(1, 2)
-_ROUNDED: dict[Rounding, Callable[[Fraction], int]] = {
+_ROUNDING_FUNCTIONS: dict[Rounding, Callable[[Fraction], int]] = {
     "even": round,
     "up": lambda x: floor(x + _HALF),
     "away": lambda x: trunc(x + (_HALF if x >= 0 else -_HALF)),
@@ -25,75 +29,104 @@ _ROUNDED: dict[Rounding, Callable[[Fraction], int]] = {
 _LARGEST_DENOMINATOR = 256  # of a scale under which every sample is tried. With a larger one, any number may matter.
 
 
-def _states_other_units(weight: ImageSpec) -> bool:
-    """Whether its file says that full scale does not mean 1."""
-    if not (weight.scaling and weight.has_scale):
-        return False
-    shares = all(isclose(scale * weight.full_scale, 1, rel_tol=1e-4) for scale in weight.scaling.scales)
-    return not shares or any(weight.scaling.offsets)
-
-
-def refuse_likely_mistakes(rule: ArithmeticRule, aligned: AlignedInputs, is_weight: bool) -> None:
-    """Refuse what the headers and the options show to be a mistake."""
-    options, a = aligned.options, aligned.main_operands[0]
+def refuse_likely_mistakes(rule: ArithmeticRule, aligned: AlignedInputs, b_is_weight: bool) -> None:
+    """Raise an OperandError for what the headers and the options show to be a mistake."""
+    options = aligned.options
     # Between A and a weight or mask, --mixed raw has only one use: it keeps a deep photo from being stretched.
-    is_idle = options.mixed == "raw" and not aligned.inputs[0].header.is_deep_photo
-    if is_idle and (options.mask or options.to_alpha):
-        other = "--mask" if options.mask else "--to-alpha"
-        raise OperandError(f"{other} and --mixed cannot be used together on {aligned.name(0)}; leave one out")
-    if is_weight and not options.is_given("scale"):
-        if is_idle and not a.quant:
+    has_needless_raw = options.mixed == "raw" and not aligned.inputs[0].header.is_deep_photo
+    if has_needless_raw and (options.mask or options.to_alpha):
+        option = "--mask" if options.mask else "--to-alpha"
+        raise OperandError(f"{option} and --mixed cannot be used together on {aligned.name(0)}; leave one out")
+    if b_is_weight:
+        _refuse_doubtful_weight(aligned, has_needless_raw)
+    if options.to_alpha and aligned.number is None and aligned.main_operands[1].paged:
+        raise OperandError(
+            f"{aligned.name(1)} has a page for each channel, but alpha is one; give a grey weight or mask"
+        )
+    if rule.divides:
+        _refuse_large_divisor(aligned)
+    if options.to_alpha and len(aligned.number or ()) > 1:
+        raise OperandError("--to-alpha takes one number, as alpha is one channel")
+
+
+def _refuse_doubtful_weight(aligned: AlignedInputs, has_needless_raw: bool) -> None:
+    """Raise an OperandError if B would be used as a weight, but the options or its header suggest otherwise."""
+    options = aligned.options
+    if not options.is_given("scale"):
+        if has_needless_raw and not aligned.main_operands[0].quant:
             raise OperandError(f"{aligned.name(1)} is a weight, which --mixed does not change; use --scale 1")
         if aligned.spec(1).coloured_palette:
             raise OperandError(
                 f"{aligned.name(1)} has a palette with colours, so it looks like labels and not a weight; "
                 "use --mask for on and off, or --scale 1/255 to multiply by its colours"
             )
-    if is_weight and not options.mixed and _states_other_units(aligned.spec(1)):
+    if not options.mixed and _declares_other_units(aligned.spec(1)):
         raise OperandError(
             f"{aligned.name(1)} has a scale or offset, so it is no plain weight; "
             "use --mixed scale for real values, or --mixed raw with --scale for values as stored"
         )
-    if options.to_alpha and aligned.number is None and aligned.main_operands[1].paged:
-        raise OperandError(
-            f"{aligned.name(1)} has a page for each channel, but alpha is one; give a grey weight or mask"
-        )
-    plain_integers = a.dtype in INTEGER_RANGES and not a.quant
-    shows_intent = options.dtype or options.rounding or options.is_given("scale")
-    if rule.divides and plain_integers and not shows_intent:
-        limit = 100 if itemsize(a.dtype) == 1 else 1000
-        if large := [divisor for divisor in aligned.number or () if abs(float(divisor)) >= limit]:
+
+
+def _declares_other_units(weight: ImageSpec) -> bool:
+    """Return whether a weight's scale and offset say that its samples do not run from 0 to 1."""
+    if not (weight.scaling and weight.has_scale):
+        return False
+    full_scale_is_one = all(isclose(scale * weight.full_scale, 1, rel_tol=1e-4) for scale in weight.scaling.scales)
+    return not full_scale_is_one or any(weight.scaling.offsets)
+
+
+def _refuse_large_divisor(aligned: AlignedInputs) -> None:
+    """Raise an OperandError if integers are divided by a number so large that rounding would leave next to nothing."""
+    options = aligned.options
+    a = aligned.main_operands[0]
+    is_deliberate = options.dtype or options.rounding or options.is_given("scale")
+    if a.dtype not in INTEGER_RANGES or a.quant or is_deliberate:
+        return
+    limit = 100 if itemsize(a.dtype) == 1 else 1000
+    for divisor in aligned.number or ():
+        if abs(float(divisor)) >= limit:
             raise OperandError(
-                f"{aligned.name(0)} is {a.dtype}, so dividing it by {float(large[0]):g} would leave next to nothing; "
+                f"{aligned.name(0)} is {a.dtype}, so dividing it by {float(divisor):g} would leave next to nothing; "
                 "use --dtype float32 to keep the fractions, or --rounding even if that is meant"
             )
-    if options.to_alpha and len(aligned.number or ()) > 1:
-        raise OperandError("--to-alpha takes one number, as alpha is one channel")
 
 
-def refuse_idle_number(
+def refuse_number_without_effect(
     rule: ArithmeticRule, params: ArithmeticParams, aligned: AlignedInputs, store: StoreParams
 ) -> None:
-    """Refuse adding a fraction that is always rounded away, such as 0.2 where 20% is meant."""
-    numbers, scale, a = params.number or (), params.scale, aligned.main_operands[0]
-    in_integers = params.work is None and store.dtype in INTEGER_RANGES and aligned.spec(0).is_image
-    if not rule.sign_of_b or not in_integers or not any(numbers) or not scale:
+    """Raise an OperandError for adding or subtracting a fraction that is always rounded away, such as 0.2 for 20%."""
+    numbers = params.number or ()
+    a = aligned.main_operands[0]
+    is_integer_image = params.work is None and store.dtype in INTEGER_RANGES and aligned.spec(0).is_image
+    if not rule.sign_of_b or not is_integer_image or not any(numbers) or not params.scale:
         return
-    shifts = [Fraction(number) * scale * rule.sign_of_b for number in numbers]
-    if max(map(abs, shifts)) >= 1 or scale.denominator > _LARGEST_DENOMINATOR:
+    shifts = [Fraction(number) * params.scale * rule.sign_of_b for number in numbers]
+    if _may_change_a_sample(shifts, params, a.dtype, store):
         return
-    # The rounding repeats after twice the scale's denominator, on either side of zero.
-    reach, rounded = 2 * scale.denominator, _ROUNDED[store.rounding]
-    values = [sample * scale + params.offset for sample in range(max(-reach, INTEGER_RANGES[a.dtype][0]), reach + 1)]
-    lowest = INTEGER_RANGES[store.dtype][0] if not store.wrap else -(2**63)
-    if any(max(rounded(value + shift), lowest) != max(rounded(value), lowest) for value in values for shift in shifts):
-        return
+
     typed = ",".join(f"{float(number):g}" for number in numbers)
     percent = ",".join(f"{float(100 * number):g}%" for number in numbers)
     raise OperandError(
         f"{aligned.name(0)} is {a.dtype}, so {typed} would be rounded away and change no sample; "
         f"give {percent} if that number is a share of full scale, or --dtype float32 to keep fractions"
     )
+
+
+def _may_change_a_sample(shifts: Sequence[Fraction], params: ArithmeticParams, a_type: str, store: StoreParams) -> bool:
+    """Return whether adding any of the shifts to sample × scale + offset may change the integer that is stored."""
+    if max(map(abs, shifts)) >= 1 or params.scale.denominator > _LARGEST_DENOMINATOR:
+        return True
+    lowest = -(2**63) if store.wrap else INTEGER_RANGES[store.dtype][0]
+    round_value = _ROUNDING_FUNCTIONS[store.rounding]
+
+    def as_stored(value: Fraction) -> int:
+        return max(round_value(value), lowest)
+
+    # The rounding repeats after twice the scale's denominator, on either side of zero.
+    period = 2 * params.scale.denominator
+    samples = range(max(-period, INTEGER_RANGES[a_type][0]), period + 1)
+    values = [sample * params.scale + params.offset for sample in samples]
+    return any(as_stored(value + shift) != as_stored(value) for value in values for shift in shifts)
 
 
 def may_be_an_overlay(rule: ArithmeticRule, aligned: AlignedInputs) -> bool:
@@ -105,15 +138,21 @@ def may_be_an_overlay(rule: ArithmeticRule, aligned: AlignedInputs) -> bool:
 
 
 def require_opaque_b(recipe: Recipe, names: Sequence[str]) -> Passes[None]:
-    """Refuse a B with transparent pixels: their hidden colours would be added, and the result get holes."""
+    """Raise an OperandError if B has transparent pixels, which would add hidden colours and put holes in the result."""
     a, b = recipe.operands[:2]
-    if not (yield TranslucencyProbe(1, full_scale(b.dtype))).found:
+    translucency = yield TranslucencyMeasurement(1, full_scale(b.dtype))
+    if not translucency.found:
         return
+
     formula = f"a + (b - a) * b[{b.colours}] / {full_scale(b.working_dtype)}"
-    mixed = " --mixed scale" if a.rescale or b.rescale else " --mixed raw" if a.dtype != b.dtype else ""
     operands = " ".join(map(quote, (f"a={names[0]}", f"b={names[1]}")))
+    mixed_option = ""
+    if a.rescale or b.rescale:
+        mixed_option = " --mixed scale"
+    elif a.dtype != b.dtype:
+        mixed_option = " --mixed raw"
     raise OperandError(
         f"{names[1]} has transparent pixels but {names[0]} has no alpha; use --alpha-channel drop to add the colours "
         f"alone, or --alpha-channel keep to give the sum that alpha; to lay one over the other, use "
-        f"imgops calc '{formula}' {operands} --alpha-channel drop --dtype {a.working_dtype}{mixed}"
+        f"imgops calc '{formula}' {operands} --alpha-channel drop --dtype {a.working_dtype}{mixed_option}"
     )

@@ -1,4 +1,9 @@
-"""A op B: activation(fit(round((A op B) × scale + offset))), in exact fractions or in floats."""
+"""The operation behind absdiff, subtract, add, multiply and divide.
+
+Each sample is activation(fit(round((A op B) × scale + offset))), where fitting saturates or wraps to the result's type.
+Integers are computed as exact fractions wherever 64 bits are enough, and everything else in floats. An `ArithmeticRule`
+supplies the op, and all else that differs from verb to verb.
+"""
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -7,97 +12,76 @@ from typing import Any, Literal
 
 from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, common_type, full_scale
 from imgops.core.header import ImageSpec, Scaling
-from imgops.core.option_values import Real, is_finite
+from imgops.core.option_types import Real, is_finite
 from imgops.core.options import Options
-from imgops.core.recipe import ArithmeticParams, Operand, Recipe, StoreParams
+from imgops.core.params import ArithmeticParams
+from imgops.core.recipe import Operand, Recipe, StoreParams
 from imgops.engine.measurement import Passes
 from imgops.errors import OperandError
 from imgops.kernels.exact import Exact
-from imgops.kernels.expression import Value, constant, either, where
-from imgops.kernels.storing import Stored, stored
+from imgops.kernels.expression import Value, any_of, constant, where
+from imgops.kernels.storing import OutputValue, to_output_type
 from imgops.ops import weights
 from imgops.ops.arithmetic import mistakes
-from imgops.ops.arithmetic.activation import activated, activation_work, is_rational
+from imgops.ops.arithmetic.activation import apply_activation, choose_activation_type, is_rational
 from imgops.ops.arithmetic.rule import ArithmeticRule
 from imgops.ops.base import AlignedInputs, InputRequirements, Kernel, Operation, OperationPlan
-from imgops.ops.output import finished, least_alpha
+from imgops.ops.output import build_output_formula, minimum_alpha
 from imgops.ops.samples import OperandSamples
 
 
 class ArithmeticOperation(Operation[ArithmeticParams]):
+    """Computes A op B for one verb. B is an image, a number, a weight or a mask."""
+
     def __init__(self, rule: ArithmeticRule) -> None:
         self._rule = rule
 
-    def _is_weight(self, options: Options, specs: Sequence[ImageSpec]) -> bool:
-        plain_b = self._rule.b_may_be_weight and len(specs) == 2 and not (options.quant_b or options.mask)
-        in_real_values = plain_b and options.mixed == "scale" and specs[1].has_scale
-        return plain_b and specs[1].dtype in ("uint8", "uint16") and not in_real_values
-
     def requirements(self, options: Options, specs: Sequence[ImageSpec]) -> InputRequirements:
-        one_channel = options.mask or options.to_alpha
+        """Ask for operands in the same units, unless B is a factor, a weight or a mask."""
+        rule = self._rule
+        b_is_one_channel = options.mask or options.to_alpha
         return InputRequirements(
-            channels=one_channel,
-            same_units=not self._rule.b_is_factor,
-            offsets_cancel=self._rule.is_difference,
+            needs_channel_axis=b_is_one_channel,
+            free_channel_operands=(1,) if b_is_one_channel else (),
+            needs_same_depth=not rule.b_is_factor,
+            needs_same_unit_names=not rule.b_is_factor,
+            offsets_cancel=rule.is_difference,
             keeps_values_distinct=True,
-            same_unit_names=not self._rule.b_is_factor,
-            subtracts_b=self._rule.sign_of_b == -1,
-            number_is_factor=self._rule.b_is_factor,
-            weights=(1,) if one_channel or self._is_weight(options, specs) else (),
-            folded=(1,) if one_channel else (),
-            alpha=options.to_alpha,
+            number_is_factor=rule.b_is_factor,
+            weight_operands=(1,) if b_is_one_channel or _b_is_weight(rule, options, specs) else (),
+            subtracts_b=rule.sign_of_b == -1,
+            makes_alpha=options.to_alpha,
         )
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[ArithmeticParams]:
-        options, sides, number = aligned.options, aligned.main_operands, aligned.number
-        mask, is_weight = options.mask, self._is_weight(options, [aligned.spec(i) for i in range(len(sides))])
-        mistakes.refuse_likely_mistakes(self._rule, aligned, is_weight)
-        weight = is_weight and not options.is_given("scale")
-        assert isinstance(options.offset, Fraction)  # a percentage has been converted by now
-        params = ArithmeticParams(
-            self._rule.verb,
-            number,
-            Fraction(1, aligned.spec(1).full_scale) if weight else options.scale,
-            options.offset,
-            None,
-            options.activation,
-            weight=weight,
-            mask=mask,
-            off_is_missing=mask and sides[0].has_missing and aligned.format == "tif" and not options.to_alpha,
-            may_cover=is_weight and _is_premultiplied(aligned) and not options.to_alpha,
-            colours_stay=options.to_alpha and not _is_premultiplied(aligned),
-            alpha=_alpha_rule(self._rule, aligned),
-            needs_opaque_b=mistakes.may_be_an_overlay(self._rule, aligned),
-        )
-        keeps_alpha = aligned.alpha == "keep" and self._rule.alpha != "difference"
-        has_alpha = keeps_alpha or aligned.alpha == "data" or options.to_alpha
-        dtype = self._result_type(sides, takes_a=number is not None or is_weight or mask or options.to_alpha)
-        passes_through = _passes_through(self._rule, params) and not sides[0].quant
-        store = aligned.store(dtype, has_alpha, passes_through)
-        params = _with_working_types(self._rule, params, aligned, store.before_alpha)
-        mistakes.refuse_idle_number(self._rule, params, aligned, store.before_alpha)
+        """Refuse likely mistakes, and choose the result's type, the working types and what becomes of alpha."""
+        rule, options, operands = self._rule, aligned.options, aligned.main_operands
+        b_is_weight = _b_is_weight(rule, options, [aligned.spec(index) for index in range(len(operands))])
+        mistakes.refuse_likely_mistakes(rule, aligned, b_is_weight)
+        params = _build_params(rule, aligned, b_is_weight)
+
+        keeps_alpha = aligned.alpha_mode == "keep" and rule.alpha != "difference"
+        has_alpha = keeps_alpha or aligned.alpha_mode == "data" or options.to_alpha
+        only_a_counts = aligned.number is not None or b_is_weight or options.mask or options.to_alpha
+        passes_through = _leaves_samples_unchanged(rule, params) and not operands[0].quant
+        store = aligned.choose_store(_result_type(rule, operands, only_a_counts), has_alpha, passes_through)
+
+        params = _add_working_types(rule, params, aligned, store.before_alpha)
+        mistakes.refuse_number_without_effect(rule, params, aligned, store.before_alpha)
         return OperationPlan(
             params,
             store,
             has_alpha,
-            same_units=passes_through,
-            unit=_what_is_left_of_the_unit(self._rule, params, aligned),
-            scaling=_scale_of_difference(self._rule, aligned),
-            in_floats=bool(params.work or params.activation_work),
+            keeps_scaling=passes_through,
+            unit=_effect_on_unit(rule, params, aligned),
+            scaling=_scaling_of_difference(rule, aligned),
+            computes_in_floats=bool(params.work or params.activation_work),
         )
-
-    def _result_type(self, sides: Sequence[Operand], takes_a: bool) -> str:
-        a = sides[0]
-        if a.quant:
-            return a.dtype
-        types = list(map(_own_type, sides[:1] if takes_a else sides))
-        if self._rule.divides and not takes_a and a.dtype in INTEGER_RANGES:
-            return common_type(*(common_type(dtype, "float32") for dtype in types))
-        return self._rule.result_type(common_type(*types))
 
     def inspect_samples(
         self, recipe: Recipe[ArithmeticParams], names: Sequence[str]
     ) -> Passes[Recipe[ArithmeticParams]]:
+        """Look at B if it is a mask, a weight or perhaps an overlay, and return the recipe with what was found."""
         recipe = yield from super().inspect_samples(recipe, names)
         params = recipe.params
         if params.needs_opaque_b:
@@ -106,59 +90,186 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
             return (yield from weights.inspect_mask(recipe, 1, names[1]))
         if params.number is not None:
             return recipe
+
         b = recipe.operands[1]
-        bright = params.weight and b.from_file
-        may_cover = params.may_cover and recipe.alpha == "keep"
-        checks_grey = (params.alpha == "scaled" or may_cover) and b.colours > 1
-        coloured = False
-        if bright or checks_grey:
-            coloured = (yield from weights.inspect_weight(recipe, 1, names[1], bright, checks_grey)).coloured
-        if coloured and params.alpha == "scaled":
+        must_be_bright = params.weight and b.from_file
+        scales_alpha_if_grey = params.may_scale_alpha and recipe.alpha == "keep"
+        checks_grey = (params.alpha == "scaled" or scales_alpha_if_grey) and b.colours > 1
+        is_coloured = False
+        if must_be_bright or checks_grey:
+            summary = yield from weights.inspect_weight(params, 1, names[1], must_be_bright, checks_grey)
+            is_coloured = summary.is_coloured
+
+        if is_coloured and params.alpha == "scaled":
             raise OperandError(f"{names[1]} has colours, but alpha is one channel; use --mask, or give a grey weight")
-        if may_cover and not coloured:  # a coloured weight is a tint
+        if scales_alpha_if_grey and not is_coloured:  # a coloured weight is a tint, which leaves alpha alone
             return recipe._replace(params=params._replace(alpha="scaled"))
         return recipe
 
     def build_kernel(
         self, recipe: Recipe[ArithmeticParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
+        """Return a kernel made of the result's colours, its alpha and where it is missing."""
         params = recipe.params
-        sides = _sides(params, recipe.operands, recipe.colours, recipe.alpha)
-        missing = [side.missing for side in sides]
-        if len(sides) > 1 and _b_is_one_channel(params) and missing[1] is not None:
-            missing[1] = missing[1] if sides[1].operand.paged else missing[1].fold("any")
-        if params.off_is_missing:
-            missing.append(~weights.switched_on(sides[1]))
-        result = _colours(self._rule, params, sides, recipe.store.before_alpha)
-        return Kernel(finished(recipe, result, _alpha(params, sides, recipe), either(*missing), count))
+        operands = _operand_samples(params, recipe.operands, recipe.colours, recipe.alpha)
+        colours = _result_colours(self._rule, params, operands, recipe.store.before_alpha)
+        alpha = _result_alpha(recipe, operands)
+        return Kernel(build_output_formula(recipe, colours, alpha, _result_missing(params, operands), count))
 
 
-def _own_type(operand: Operand) -> str:
+# Planning
+
+
+def _b_is_weight(rule: ArithmeticRule, options: Options, specs: Sequence[ImageSpec]) -> bool:
+    """Return whether B is a weight: a uint8 or uint16 factor that is not a mask, quantized or in real values."""
+    if not rule.b_may_be_weight or len(specs) != 2 or options.quant_b or options.mask:
+        return False
+    uses_real_values = options.mixed == "scale" and specs[1].has_scale
+    return specs[1].dtype in ("uint8", "uint16") and not uses_real_values
+
+
+def _build_params(rule: ArithmeticRule, aligned: AlignedInputs, b_is_weight: bool) -> ArithmeticParams:
+    """Return the operation's parameters, still without their working types."""
+    options = aligned.options
+    assert isinstance(options.offset, Fraction)  # a percentage has been converted by now
+    divides_by_full_scale = b_is_weight and not options.is_given("scale")
+    can_mark_missing = aligned.main_operands[0].has_missing and aligned.output_format == "tif"
+    return ArithmeticParams(
+        rule.verb,
+        aligned.number,
+        scale=Fraction(1, aligned.spec(1).full_scale) if divides_by_full_scale else options.scale,
+        offset=options.offset,
+        work=None,
+        activation=options.activation,
+        weight=divides_by_full_scale,
+        mask=options.mask,
+        off_is_missing=options.mask and can_mark_missing and not options.to_alpha,
+        may_scale_alpha=b_is_weight and _a_is_premultiplied(aligned) and not options.to_alpha,
+        changes_only_alpha=options.to_alpha and not _a_is_premultiplied(aligned),
+        alpha=_choose_alpha_rule(rule, aligned),
+        needs_opaque_b=mistakes.may_be_an_overlay(rule, aligned),
+    )
+
+
+def _a_is_premultiplied(aligned: AlignedInputs) -> bool:
+    """Return whether A's colours are premultiplied. An EXR without alpha is opaque, and follows the same rules."""
+    return aligned.spec(0).premultiplied or aligned.inputs[0].header.format == "exr"
+
+
+def _choose_alpha_rule(rule: ArithmeticRule, aligned: AlignedInputs) -> Literal["least", "sum", "scaled", "difference"]:
+    """Return what is done with the operands' alphas. "scaled" multiplies alpha by B."""
+    if aligned.options.to_alpha:
+        return "scaled"
+    if aligned.alpha_mode != "keep" or aligned.number is not None:
+        return "least"
+    if rule.alpha == "difference":
+        return "difference"
+    if _a_is_premultiplied(aligned) and rule.alpha == "sum":
+        return "sum"
+    return "scaled" if _a_is_premultiplied(aligned) and aligned.options.mask else "least"
+
+
+def _leaves_samples_unchanged(rule: ArithmeticRule, params: ArithmeticParams) -> bool:
+    """Return whether valid samples come out as they went in, as under a mask or when 0 is added."""
+    adds_zero = rule.sign_of_b != 0 and params.number is not None and not any(params.number)
+    has_no_further_steps = params.scale == 1 and not params.offset and not params.activation
+    return params.changes_only_alpha or (has_no_further_steps and (params.mask or adds_zero))
+
+
+def _result_type(rule: ArithmeticRule, operands: Sequence[Operand], only_a_counts: bool) -> str:
+    """Return the result's default type, from the types of both operands or of A alone."""
+    a = operands[0]
+    if a.quant:
+        return a.dtype
+    dtypes = [_value_type(operand) for operand in ([a] if only_a_counts else operands)]
+    if rule.divides and not only_a_counts and a.dtype in INTEGER_RANGES:
+        return common_type(*(common_type(dtype, "float32") for dtype in dtypes))
+    return rule.result_type(common_type(*dtypes))
+
+
+def _value_type(operand: Operand) -> str:
+    """Return an operand's stored type, or a float type if it is dequantized, scaled or premultiplied before use."""
     if operand.quant or operand.scaling or operand.premultiply:
         return "float64" if operand.dtype == "float64" else "float32"
     return operand.dtype
 
 
-def _what_is_left_of_the_unit(
+def _add_working_types(
+    rule: ArithmeticRule, params: ArithmeticParams, aligned: AlignedInputs, store: StoreParams
+) -> ArithmeticParams:
+    """Return the parameters with the types in which the formula and the activation are computed.
+
+    Raise an OperandError for a quantized absdiff with alpha, and for --overflow wrap if integers would need floats.
+    """
+    operands, activation = aligned.main_operands, params.activation
+    if activation:
+        params = params._replace(activation_work=choose_activation_type(activation, store))
+    if store.quant or any(operand.quant for operand in operands):
+        if params.alpha == "difference":
+            raise OperandError("a quantized absdiff has no unit for alpha; use --alpha-channel data or drop")
+        return params._replace(work="float32")
+
+    params = params._replace(work=_choose_working_type(rule, params, aligned, store))
+    if store.wrap:
+        formula_is_too_wide = params.work and all(operand.working_dtype in INTEGER_RANGES for operand in operands)
+        activation_is_too_wide = activation and params.activation_work and is_rational(activation)
+        if formula_is_too_wide or activation_is_too_wide:
+            raise OperandError(
+                f"--overflow wrap needs exact integers, but with {aligned.name(0)}'s {operands[0].dtype} "
+                "these constants could pass 64 bits; use simpler constants, or --overflow saturate"
+            )
+    return params
+
+
+def _choose_working_type(
+    rule: ArithmeticRule, params: ArithmeticParams, aligned: AlignedInputs, store: StoreParams
+) -> str | None:
+    """Return the float type to compute in, or None for exact fractions if 64-bit integers are enough for them."""
+    constants = (*(params.number or ()), params.scale, params.offset)
+    counted_operands = aligned.main_operands[:1] if params.mask else aligned.main_operands
+    dtypes = [operand.working_dtype for operand in counted_operands]
+    if params.alpha == "difference":  # the alphas are subtracted in one type
+        dtypes = [common_type(*dtypes)]
+
+    if any(dtype in FLOAT_TYPES for dtype in dtypes):
+        if store.dtype in FLOAT_TYPES and all(map(_fits_float32, constants)):
+            return common_type(*dtypes, store.dtype, "float32")
+        return "float64"
+    if not all(map(is_finite, constants)):
+        return "float64"
+
+    # Building the exact formula shows how wide its integers can get.
+    operands = _operand_samples(params, aligned.operands, aligned.colours, aligned.alpha_mode)
+    exact_result = _result_colours(rule, params._replace(activation=None), operands, store)
+    return "float64" if exact_result.samples.exceeds_64_bits else None
+
+
+def _fits_float32(number: Real) -> bool:
+    """Return whether float32 holds a number without overflow or underflow."""
+    return number == 0 or not is_finite(number) or 1e-37 < abs(float(number)) < 1e38
+
+
+def _effect_on_unit(
     rule: ArithmeticRule, params: ArithmeticParams, aligned: AlignedInputs
 ) -> Literal["kept", "scaled", "lost"]:
-    if params.colours_stay:
+    """Return what becomes of A's physical unit, for `OperationPlan.unit`."""
+    if params.changes_only_alpha:
         return "kept"
     if params.activation and params.activation.name not in ("relu", "bounded-relu", "abs"):
         return "lost"
     if rule.b_is_factor and not params.mask:
         if params.number is not None:
             return "kept" if set(params.number) == {1} and params.scale == 1 else "scaled"
-        is_factor = not rule.divides and not aligned.spec(1).unit_names
-        return "scaled" if is_factor else "lost"
+        multiplies_by_unitless_b = not rule.divides and not aligned.spec(1).unit_names
+        return "scaled" if multiplies_by_unitless_b else "lost"
     return "kept" if params.scale == 1 else "scaled"
 
 
-def _scale_of_difference(rule: ArithmeticRule, aligned: AlignedInputs) -> Scaling | None:
-    """Return the scale that a difference of two rasters keeps if both have it. Their offsets cancel."""
-    if not rule.is_difference or aligned.number is not None or aligned.options.mixed == "scale":
-        return None
+def _scaling_of_difference(rule: ArithmeticRule, aligned: AlignedInputs) -> Scaling | None:
+    """Return the GDAL scale that a plain difference of two rasters keeps if both have it. Their offsets cancel."""
     options = aligned.options
+    if not rule.is_difference or aligned.number is not None or options.mixed == "scale":
+        return None
     if options.is_given("scale") or options.is_given("offset") or options.activation or options.is_quantized:
         return None
     a, b = aligned.spec(0).scaling, aligned.spec(1).scaling
@@ -168,133 +279,105 @@ def _scale_of_difference(rule: ArithmeticRule, aligned: AlignedInputs) -> Scalin
     return Scaling("gdal", scales, (0.0,) * len(scales))
 
 
-def _is_premultiplied(aligned: AlignedInputs) -> bool:
-    """Whether A is. An EXR without alpha is opaque, and follows the same rules."""
-    return aligned.spec(0).premultiplied or aligned.inputs[0].header.format == "exr"
-
-
-def _alpha_rule(rule: ArithmeticRule, aligned: AlignedInputs) -> Literal["least", "sum", "scaled", "difference"]:
-    if aligned.options.to_alpha:
-        return "scaled"
-    if aligned.alpha != "keep" or aligned.number is not None:
-        return "least"
-    if rule.alpha == "difference":
-        return "difference"
-    if _is_premultiplied(aligned) and rule.alpha == "sum":
-        return "sum"
-    return "scaled" if _is_premultiplied(aligned) and aligned.options.mask else "least"
-
-
-def _passes_through(rule: ArithmeticRule, params: ArithmeticParams) -> bool:
-    """Whether valid samples come out as they went in."""
-    adds_nothing = rule.sign_of_b != 0 and params.number is not None and not any(params.number)
-    bare = params.scale == 1 and not params.offset and not params.activation
-    return params.colours_stay or (bare and (params.mask or adds_nothing))
-
-
-def _with_working_types(
-    rule: ArithmeticRule, params: ArithmeticParams, aligned: AlignedInputs, store: StoreParams
-) -> ArithmeticParams:
-    if activation := params.activation:
-        params = params._replace(activation_work=activation_work(activation, store))
-    if store.quant or any(each.quant for each in aligned.main_operands):
-        if params.alpha == "difference":
-            raise OperandError("a quantized absdiff has no unit for alpha; use --alpha-channel data or drop")
-        return params._replace(work="float32")
-    params = params._replace(work=_working_type(rule, params, aligned, store))
-    inexact = params.work and all(each.working_dtype in INTEGER_RANGES for each in aligned.main_operands)
-    if store.wrap and (inexact or (activation and params.activation_work and is_rational(activation))):
-        raise OperandError(
-            f"--overflow wrap needs exact integers, but with {aligned.name(0)}'s {aligned.main_operands[0].dtype} "
-            "these constants could pass 64 bits; use simpler constants, or --overflow saturate"
-        )
-    return params
-
-
-def _working_type(
-    rule: ArithmeticRule, params: ArithmeticParams, aligned: AlignedInputs, store: StoreParams
-) -> str | None:
-    """A float type; or None, for exact fractions, where there are only integers and 64 bits are enough."""
-    constants = (*(params.number or ()), params.scale, params.offset)
-    types = [each.working_dtype for each in (aligned.main_operands[:1] if params.mask else aligned.main_operands)]
-    if params.alpha == "difference":  # the alphas meet in one type
-        types = [common_type(*types)]
-    if any(dtype in FLOAT_TYPES for dtype in types):
-        fit_float32 = all(c == 0 or not is_finite(c) or 1e-37 < abs(float(c)) < 1e38 for c in constants)
-        return common_type(*types, store.dtype, "float32") if fit_float32 and store.dtype in FLOAT_TYPES else "float64"
-    if not all(map(is_finite, constants)):
-        return "float64"
-    sides = _sides(params, aligned.operands, aligned.colours, aligned.alpha)
-    return "float64" if _colours(rule, params._replace(activation=None), sides, store).samples.too_wide else None
+# Building the formula
 
 
 def _b_is_one_channel(params: ArithmeticParams) -> bool:
+    """Return whether B has one value for a whole pixel, because it is a mask or it scales alpha."""
     return params.mask or params.alpha == "scaled"
 
 
-def _sides(
-    params: ArithmeticParams, operands: Sequence[Operand], colours: int, alpha: str | None
+def _operand_samples(
+    params: ArithmeticParams, operands: Sequence[Operand], colours: int, alpha_mode: str | None
 ) -> list[OperandSamples]:
-    a = OperandSamples(operands, 0, colours, alpha == "data")
+    """Return the samples of A, and of B unless that is a number."""
+    a = OperandSamples(operands, 0, colours, alpha_mode == "data")
     if params.number is not None:
         return [a]
     if _b_is_one_channel(params):
-        return [a, weights.own_samples(operands, 1)]
-    return [a, OperandSamples(operands, 1, colours, alpha == "data")]
+        return [a, weights.unbroadcast_samples(operands, 1)]
+    return [a, OperandSamples(operands, 1, colours, alpha_mode == "data")]
 
 
-def _colours(
-    rule: ArithmeticRule, params: ArithmeticParams, sides: Sequence[OperandSamples], store: StoreParams
-) -> Stored:
-    work = params.work
+def _result_colours(
+    rule: ArithmeticRule, params: ArithmeticParams, operands: Sequence[OperandSamples], store: StoreParams
+) -> OutputValue:
+    """Return the result's colour channels: (A op B) × scale + offset, stored and then activated."""
+    float_type = params.work
 
-    def number(x: Value) -> Any:
-        return x.astype(work) if work else Exact(x)
+    def values_of(samples: OperandSamples) -> Value:
+        return samples.real(float_type) if float_type else samples.converted()
 
-    a = sides[0].real(work) if work else sides[0].converted()
-    if params.colours_stay:
-        return stored(number(a), store)
+    def float_or_exact(value: Value) -> Any:
+        return value.astype(float_type) if float_type else Exact(value)
+
+    a = values_of(operands[0])
+    if params.changes_only_alpha:
+        return to_output_type(float_or_exact(a), store)
+
+    b: Any
     if params.number is not None:
-        b: Any = params.number
+        b = params.number
     elif params.mask:
-        b = number(on := weights.switched_on(sides[1]))
-        a = where(on, a, 0) if work else a  # off means 0, for a NaN too
+        is_on = weights.mask_is_on(operands[1])
+        b = float_or_exact(is_on)
+        if float_type:
+            a = where(is_on, a, 0)  # off means 0, even for a NaN
     else:
-        x = sides[1].real(work) if work else sides[1].converted()
-        b = number(x.pick(0, 1) if _b_is_one_channel(params) else x)
+        b = values_of(operands[1])
+        b = float_or_exact(b.slice_channels(0, 1) if _b_is_one_channel(params) else b)
     if params.weight:
         b = b / params.scale.denominator  # first, so that a full weight leaves A as it is
-    value = rule.formula(number(a), b)
+
+    value = rule.formula(float_or_exact(a), b)
     if params.alpha == "difference":
-        common = common_type(*(side.operand.working_dtype for side in sides))
-        value = value.maximum(abs(number(sides[0].alpha_as(common)) - number(sides[1].alpha_as(common))))
+        common = common_type(*(samples.operand.working_dtype for samples in operands))
+        a_alpha, b_alpha = (float_or_exact(samples.alpha_as(common)) for samples in operands)
+        value = value.maximum(abs(a_alpha - b_alpha))
     if params.scale != 1 and not params.weight:
         value = value * params.scale
     if params.offset:
         value = value + params.offset
-    quantized = store.quant or any(side.operand.quant for side in sides)
-    if rule.divides and work and store.dtype in INTEGER_RANGES and not quantized:
-        divisor = b if isinstance(b, Value) else constant(b, work)
-        value = where(divisor.compare("equal", 0), nan, value)  # which is stored as 0, and counted
-    result = stored(value, store)
+
+    is_quantized = store.quant or any(samples.operand.quant for samples in operands)
+    if rule.divides and float_type and store.dtype in INTEGER_RANGES and not is_quantized:
+        divisor = b if isinstance(b, Value) else constant(b, float_type)
+        value = where(divisor.compare("equal", 0), nan, value)  # which is stored as 0, and counted as clipped
+
+    result = to_output_type(value, store)
     if params.activation:
-        return activated(result, params.activation, params.activation_work, store)
+        return apply_activation(result, params.activation, params.activation_work, store)
     return result
 
 
-def _alpha(params: ArithmeticParams, sides: Sequence[OperandSamples], recipe: Recipe[ArithmeticParams]) -> Value | None:
+def _result_alpha(recipe: Recipe[ArithmeticParams], operands: Sequence[OperandSamples]) -> Value | None:
+    """Return the result's alpha by the rule in `params.alpha`, or None if it has none apart from its colours."""
+    params = recipe.params
     dtype = recipe.store.before_alpha.dtype
-    in_the_weight = params.alpha == "scaled" and sides[-1].operand.premultiply  # B's alpha is, already
-    own = least_alpha(sides[:1] if params.mask or in_the_weight else sides, recipe)
-    if own is None or params.alpha == "least":
-        return own
+    # The alpha of a mask or of a premultiplied weight is part of its value already.
+    b_includes_its_alpha = params.mask or (params.alpha == "scaled" and operands[-1].operand.premultiply)
+    smallest = minimum_alpha(operands[:1] if b_includes_its_alpha else operands, recipe)
+    if smallest is None or params.alpha == "least":
+        return smallest
+
     if params.alpha == "sum":
-        value = sides[0].alpha_as("float64") + sides[1].alpha_as("float64")
-        value = value * full_scale(dtype)
+        alpha = (operands[0].alpha_as("float64") + operands[1].alpha_as("float64")) * full_scale(dtype)
     elif params.mask:
-        return where(weights.switched_on(sides[1]).fold("any"), own, 0)
+        return where(weights.mask_is_on(operands[1]).reduce_channels("any"), smallest, 0)
     else:
-        b = params.number or sides[1].converted().pick(0, 1).astype("float64")
-        value = own.astype("float64") * b
-        value = value / params.scale.denominator if params.weight else value * params.scale
-    return stored(value.clip(0, full_scale(dtype)), StoreParams(dtype)).samples
+        factor = params.number or operands[1].converted().slice_channels(0, 1).astype("float64")
+        alpha = smallest.astype("float64") * factor
+        alpha = alpha / params.scale.denominator if params.weight else alpha * params.scale
+    return to_output_type(alpha.clip(0, full_scale(dtype)), StoreParams(dtype)).samples
+
+
+def _result_missing(params: ArithmeticParams, operands: Sequence[OperandSamples]) -> Value | None:
+    """Return where the result is missing: where A or B is, and under `off_is_missing` where the mask is off."""
+    a_missing = operands[0].missing
+    if len(operands) == 1:
+        return a_missing
+    b = operands[1]
+    b_missing = b.missing
+    if b_missing is not None and _b_is_one_channel(params) and not b.operand.paged:
+        b_missing = b_missing.reduce_channels("any")
+    return any_of(a_missing, b_missing, ~weights.mask_is_on(b) if params.off_is_missing else None)

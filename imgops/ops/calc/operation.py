@@ -1,93 +1,150 @@
-"""`calc`: a formula from text, over any number of operands."""
+"""The operation of `calc`, which computes a user's formula over any number of operands.
+
+The formula arrives from `parser` as a list of terms. Planning resolves its channel names and chooses the result's type,
+and `terms.evaluate_terms` turns it into a kernel's steps.
+"""
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import partial
 from math import isnan, nan
-from typing import Literal
 
-from imgops.core.channel_names import channel_names, indices_of
-from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, common_type, integer_type, real_type
+from imgops.core.channel_names import channel_names, resolve_selection
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, common_type, float_result_type, smallest_integer_type
 from imgops.core.header import ImageSpec
-from imgops.core.option_values import Real
+from imgops.core.option_types import Real
 from imgops.core.options import Options
-from imgops.core.recipe import CONDITIONS, FRACTIONAL, CalcParams, Operand, Recipe, StoreParams, Term
+from imgops.core.params import CONDITIONS, FRACTIONAL, CalcParams, Term
+from imgops.core.recipe import Operand, Recipe, StoreParams
 from imgops.errors import OperandError
-from imgops.kernels.expression import either, where
+from imgops.kernels.expression import any_of, where
 from imgops.kernels.float32_rewrite import as_float32
-from imgops.kernels.storing import Stored, stored
+from imgops.kernels.storing import OutputValue, to_output_type
 from imgops.ops.base import AlignedInputs, InputRequirements, Kernel, Operation, OperationPlan
-from imgops.ops.calc.terms import FLOAT64_HOLDS, evaluated, reach
+from imgops.ops.calc.terms import FLOAT64_EXACT_LIMIT, evaluate_terms, max_magnitude
 from imgops.ops.calc.units import unit_powers
-from imgops.ops.output import finished, least_alpha, mask_store
+from imgops.ops.output import build_output_formula, minimum_alpha, store_for_mask
 from imgops.ops.samples import OperandSamples
 
-_WIDEST_BITS = 256  # of a whole number on the way to an exact result
+_WIDEST_BITS = 256  # of an intermediate integer in an exact formula
+_TRUE_SAMPLE = 255  # what a formula that is a condition gives where it holds
+_MAX_NAMES_SHOWN = 20  # channel names in a message
 
 
 class CalcOperation(Operation[CalcParams]):
+    """Computes the formula in `options.formula`. A formula that is a condition gives a mask."""
+
     is_slow = True
 
     def requirements(self, options: Options, specs: Sequence[ImageSpec]) -> InputRequirements:
+        """Let the operands' channels differ where the formula only picks single ones. Boolean arrays have no units."""
         assert options.formula
-        uses = [term for term in options.formula.terms if term.op == "operand"]
-        indexed = {term.operand for term in uses if term.channel is not None}
-        only_indexed = indexed - {term.operand for term in uses if term.channel is None}
+        terms = options.formula.terms
+        indexed = {term.operand for term in terms if term.op == "operand" and term.channel is not None}
         return InputRequirements(
-            channels=bool(indexed),
-            stored_values=False,
-            any_channels=True,
-            weights=tuple(index for index, spec in enumerate(specs) if spec.boolean),
-            folded=(*only_indexed,),
-            indexed=(*indexed,),
+            needs_channel_axis=bool(indexed),
+            ignores_channel_names=True,
+            free_channel_operands=tuple(indexed - _unindexed_operands(terms)),
+            indexed_operands=tuple(indexed),
+            accepts_stored_values=False,
+            weight_operands=tuple(index for index, spec in enumerate(specs) if spec.boolean),
         )
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[CalcParams]:
-        assert aligned.options.formula
-        terms = tuple(_with_index(term, aligned) for term in aligned.options.formula.terms)
+        """Fit the formula's terms to the operands, and choose the result's channels and type."""
+        options = aligned.options
+        assert options.formula
+        terms = tuple(_resolve_channel(term, aligned) for term in options.formula.terms)
         _refuse_equality_of_palette_colours(terms, aligned)
-        terms = _with_truths_as_one(terms, aligned)
-        unindexed = {term.operand for term in terms if term.op == "operand" and term.channel is None}
-        with_alpha = aligned.alpha == "data" and bool(unindexed)
-        params = CalcParams(terms, with_alpha, _with_kept_alpha(terms, aligned), None)
-        if any(len(term.number) not in (0, 1, aligned.colours + with_alpha) for term in terms):
+        terms = _read_booleans_as_one(terms, aligned)
+
+        unindexed = _unindexed_operands(terms)
+        alpha_is_data = aligned.alpha_mode == "data" and bool(unindexed)
+        if any(len(term.number) not in (0, 1, aligned.colours + alpha_is_data) for term in terms):
             raise OperandError("the formula gives one channel, so each number in it must be a single one")
-        dtype, exact_to = _type_and_exactness(params, aligned)
-        has_alpha = with_alpha or bool(params.alphas)
-        colours = None if 0 in unindexed else aligned.colours  # None keeps A's channels, with their names
+        params = CalcParams(terms, alpha_is_data, _operands_with_kept_alpha(terms, aligned), None)
+        dtype, exact_limit = _choose_type_and_exact_limit(params, aligned)
+        is_exact = exact_limit is not None
+
+        has_alpha = alpha_is_data or bool(params.alphas)
         if params.is_condition:
-            store = mask_store(aligned.main_operands, aligned.format, aligned.options.dtype or "uint8")
-            if aligned.options.nodata is not None:
+            store = store_for_mask(aligned.main_operands, aligned.output_format, options.dtype or "uint8")
+            if options.nodata is not None:
                 raise OperandError("--nodata does not apply to a condition, which is 0 where a sample is missing")
         else:
-            store = aligned.store(dtype, has_alpha, makes_missing=_makes_missing(terms, aligned, exact_to is not None))
-        params = params._replace(exact_to=exact_to)
-        unit: Literal["scaled", "lost"] = "scaled" if _keeps_unit(terms, aligned) else "lost"
-        return OperationPlan(params, store, has_alpha, colours, unit=unit, in_floats=exact_to is None)
+            store = aligned.choose_store(dtype, has_alpha, makes_missing=_may_make_missing(terms, aligned, is_exact))
+        return OperationPlan(
+            params._replace(exact_to=exact_limit),
+            store,
+            has_alpha,
+            colours=None if 0 in unindexed else aligned.colours,  # None keeps A's channels, with their names
+            unit="scaled" if _keeps_unit(terms, aligned) else "lost",
+            computes_in_floats=not is_exact,
+        )
 
     def build_kernel(
         self, recipe: Recipe[CalcParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
+        """Return a kernel for the formula, with missing samples marked in the way that the output allows."""
         params = recipe.params
-        store, sides = recipe.store.before_alpha, _sides(params, recipe.operands, recipe.colours)
-        result = evaluated(params.terms, sides, params.exact_to or FLOAT64_HOLDS)
-        value, missing = result.number, result.missing
+        store = recipe.store.before_alpha
+        operands = _operand_samples(params, recipe.operands, recipe.colours)
+        result = evaluate_terms(params.terms, operands, params.exact_to or FLOAT64_EXACT_LIMIT)
+
+        value, missing = result.as_number, result.missing
         if params.is_condition:
-            holds = result.truth if missing is None else result.truth & ~missing
-            value, missing = holds * 255, missing if recipe.store.masked else None
-        elif _marks_missing(recipe.store):
-            missing = result.absent
+            holds = result.as_bool if missing is None else result.as_bool & ~missing
+            value = holds * _TRUE_SAMPLE
+            if not recipe.store.masked:
+                missing = None
+        elif _marks_missing_without_nan(recipe.store):
+            missing = result.missing_or_nan
         elif missing is not None and value.is_float:
-            value, missing = where(missing, nan, value), None
-        elif missing is not None and store.dtype in INTEGER_RANGES and not recipe.store.by_alpha:
-            value, missing = where(missing, nan, value.astype("float64")), None  # which is stored as 0, and counted
-        samples, clipped = stored(as_float32(value) if store.dtype == "float32" else value, store)
-        alpha = least_alpha([sides[index] for index in params.alphas], recipe)
-        return Kernel(finished(recipe, Stored(samples, either(clipped, result.by_zero)), alpha, missing, count))
+            value = where(missing, nan, value)
+            missing = None
+        elif missing is not None and store.dtype in INTEGER_RANGES and not recipe.store.alpha_conversion:
+            value = where(missing, nan, value.astype("float64"))  # which is stored as 0, and counted as clipped
+            missing = None
+
+        samples, clipped = to_output_type(as_float32(value) if store.dtype == "float32" else value, store)
+        colours = OutputValue(samples, any_of(clipped, result.divided_by_zero))
+        alpha = minimum_alpha([operands[index] for index in params.alphas], recipe)
+        return Kernel(build_output_formula(recipe, colours, alpha, missing, count))
+
+
+def _operand_samples(params: CalcParams, operands: Sequence[Operand], colours: int) -> list[OperandSamples]:
+    """Return the samples of each operand that the formula names."""
+    count = sum(operand.role == "operand" for operand in operands)
+    return [OperandSamples(operands, index, colours, params.with_alpha) for index in range(count)]
+
+
+def _unindexed_operands(terms: Sequence[Term]) -> set[int]:
+    """Return the indices of the operands that the formula uses somewhere with all their channels."""
+    return {term.operand for term in terms if term.op == "operand" and term.channel is None}
+
+
+def _resolve_channel(term: Term, aligned: AlignedInputs) -> Term:
+    """Return the term with an index in place of the channel that was typed, as in x["nir"], or raise OperandError."""
+    if term.channel is None:
+        return term
+    header = aligned.inputs[term.operand].header
+    channels = aligned.operands[term.operand].shape[-1]
+    if header.spec.is_image and channels != header.spec.shape[-1]:
+        raise OperandError(f"{header.name}'s channels would meet the pages of another operand, so none can be picked")
+
+    matches = resolve_selection(term.channel, channels, header)
+    if len(matches) != 1:
+        names = filter(None, channel_names(header)[:_MAX_NAMES_SHOWN])
+        choices = [f"0 to {channels - 1}" if channels > 1 else "only 0", *names]
+        raise OperandError(
+            f"the formula picks the channel {term.channel!r}, but {header.name} has no one channel of that name or "
+            f"index; it has {', '.join(choices)}"
+        )
+    return term._replace(channel=matches[0])
 
 
 def _refuse_equality_of_palette_colours(terms: Sequence[Term], aligned: AlignedInputs) -> None:
-    """Refuse `x == 2` of a file of labels: it would test each of the palette's colours, and not the index."""
+    """Raise an OperandError for `x == 2` on a file of labels: it would test the palette's colours, not the index."""
     if aligned.options.mixed == "raw":
         return
     palettes: list[int | None] = []  # for each term, an operand with a coloured palette that its value is made from
@@ -103,98 +160,100 @@ def _refuse_equality_of_palette_colours(terms: Sequence[Term], aligned: AlignedI
         palettes.append(None if term.op in CONDITIONS else palette)
 
 
-def _with_truths_as_one(terms: Sequence[Term], aligned: AlignedInputs) -> tuple[Term, ...]:
-    """Put min(x, 1) in the place of each boolean array, whose true samples are read as 255."""
-    rewritten, places = list[Term](), list[int]()
+def _read_booleans_as_one(terms: Sequence[Term], aligned: AlignedInputs) -> tuple[Term, ...]:
+    """Return the terms with min(x, 1) in place of each boolean array x, whose true samples are read as 255."""
+    rewritten: list[Term] = []
+    new_indices: list[int] = []  # for each of the old terms
     for term in terms:
-        rewritten.append(term._replace(args=tuple(places[arg] for arg in term.args)))
+        rewritten.append(term._replace(args=tuple(new_indices[arg] for arg in term.args)))
         if term.op == "operand" and aligned.spec(term.operand).boolean:
-            array = len(rewritten) - 1
-            rewritten += Term("number", number=(Fraction(1),)), Term("min", (array, array + 1))
-        places.append(len(rewritten) - 1)
+            array_index = len(rewritten) - 1
+            rewritten.append(Term("number", number=(Fraction(1),)))
+            rewritten.append(Term("min", (array_index, array_index + 1)))
+        new_indices.append(len(rewritten) - 1)
     return tuple(rewritten)
+
+
+def _operands_with_kept_alpha(terms: Sequence[Term], aligned: AlignedInputs) -> tuple[int, ...]:
+    """Return the indices of the operands whose alpha limits the result's.
+
+    If the formula picks only an operand's alpha channel, that alpha is data and limits nothing.
+    """
+    if aligned.alpha_mode != "keep" or terms[-1].op in CONDITIONS:
+        return ()
+    indices = set()
+    for term in terms:
+        if term.op == "operand":
+            operand = aligned.operands[term.operand]
+            if operand.alpha and term.channel != operand.colours:
+                indices.add(term.operand)
+    return tuple(sorted(indices))
+
+
+def _choose_type_and_exact_limit(params: CalcParams, aligned: AlignedInputs) -> tuple[str, int | None]:
+    """Return the result's type, and how large an intermediate integer may get, or None if the formula uses floats.
+
+    Raise an OperandError if a formula of integers cannot be kept exact, unless --dtype float64 allows rounding.
+    """
+    terms = params.terms
+    numeric = [operand for index, operand in enumerate(aligned.main_operands) if not aligned.spec(index).boolean]
+    dtypes = [operand.working_dtype for operand in numeric] or ["uint8"]
+    if any(map(_is_fractional, terms)) or any(dtype in FLOAT_TYPES for dtype in dtypes):
+        return float_result_type(*dtypes), None
+
+    exact_limit = 2**_WIDEST_BITS
+    result = evaluate_terms(terms, _operand_samples(params, aligned.operands, aligned.colours), exact_limit)
+    value = result.as_number
+    if not result.is_inexact and max_magnitude(value) <= FLOAT64_EXACT_LIMIT:
+        return _type_that_holds(value.low, value.high, common_type(*dtypes)), exact_limit
+    if aligned.options.dtype != "float64":
+        limit = f"2**{_WIDEST_BITS} on the way" if result.is_inexact else "2**53"
+        raise OperandError(
+            f"with {aligned.name(0)}'s {dtypes[0]} the formula could pass {limit}, and would not be exact; "
+            "use --dtype float64 to let it be rounded"
+        )
+    return "float64", None
+
+
+def _is_fractional(term: Term) -> bool:
+    """Return whether a term can give a value that is not an integer, even from integers."""
+    return term.op in FRACTIONAL or any(number % 1 != 0 for number in term.number)
+
+
+def _type_that_holds(low: int, high: int, preferred: str) -> str:
+    """Return the preferred type if it holds the integers from low to high, and otherwise the smallest that does."""
+    if preferred in FLOAT_TYPES:
+        return preferred
+    lowest, highest = INTEGER_RANGES[preferred]
+    if lowest <= low and high <= highest:
+        return preferred
+    smallest = str(smallest_integer_type(low, high))
+    return smallest if smallest in INTEGER_RANGES else "float64"
 
 
 def _keeps_unit(terms: Sequence[Term], aligned: AlignedInputs) -> bool:
     """Return whether the result is in its operands' unit, as a difference is and a ratio is not."""
 
-    def power(term: Term, if_not_stated: int) -> int:
+    def power_of_operand(term: Term, if_undeclared: int) -> int:
         spec = aligned.spec(term.operand)
         is_alpha = term.channel is not None and term.channel >= aligned.operands[term.operand].colours
-        return 0 if is_alpha or spec.boolean else 1 if spec.unit_names else if_not_stated
+        if is_alpha or spec.boolean:
+            return 0
+        return 1 if spec.unit_names else if_undeclared
 
-    # Beside an operand that states a unit, one that states none may be in that unit, or in none.
-    any_is_stated = any(aligned.spec(index).unit_names for index in range(len(aligned.main_operands)))
-    guesses = (0, 1) if any_is_stated else (1,)
-    return all(unit_powers(terms, partial(power, if_not_stated=guess))[-1] == 1 for guess in guesses)
+    # If one operand declares a unit, another that does not may be in that unit or in none. Both must give the unit.
+    any_is_declared = any(aligned.spec(index).unit_names for index in range(len(aligned.main_operands)))
+    guesses = (0, 1) if any_is_declared else (1,)
+    return all(unit_powers(terms, partial(power_of_operand, if_undeclared=guess))[-1] == 1 for guess in guesses)
 
 
-def _makes_missing(terms: Sequence[Term], aligned: AlignedInputs, exact: bool) -> bool:
-    """Whether a sample can be missing in other places than its operands are: in just one channel, for example."""
-    chooses = not exact or any(term.op == "where" for term in terms)
+def _may_make_missing(terms: Sequence[Term], aligned: AlignedInputs, is_exact: bool) -> bool:
+    """Return whether the result can be missing elsewhere than its operands are: in just one channel, for example."""
     has_nan = any(isnan(number) for term in terms for number in term.number)
-    return has_nan or (chooses and any(each.has_missing for each in aligned.main_operands))
+    has_floats_or_where = not is_exact or any(term.op == "where" for term in terms)
+    return has_nan or (has_floats_or_where and any(operand.has_missing for operand in aligned.main_operands))
 
 
-def _marks_missing(store: StoreParams) -> bool:
-    """Whether something other than NaN is to stand for a missing sample."""
+def _marks_missing_without_nan(store: StoreParams) -> bool:
+    """Return whether the output marks missing samples by a mask, or by a nodata value other than NaN."""
     return store.masked or (store.nodata is not None and not isnan(store.nodata))
-
-
-def _with_index(term: Term, aligned: AlignedInputs) -> Term:
-    if term.channel is None:
-        return term
-    header, channels = aligned.inputs[term.operand].header, aligned.operands[term.operand].shape[-1]
-    names = channel_names(header)
-    if header.spec.is_image and channels != header.spec.shape[-1]:
-        raise OperandError(f"{header.name}'s channels would meet the pages of another operand, so none can be picked")
-    if len(found := indices_of(term.channel, channels, header)) != 1:
-        known = [f"0 to {channels - 1}" if channels > 1 else "only 0", *filter(None, names[:20])]
-        raise OperandError(
-            f"the formula picks the channel {term.channel!r}, but {header.name} has no one channel of that name or "
-            f"index; it has {', '.join(known)}"
-        )
-    return term._replace(channel=found[0])
-
-
-def _with_kept_alpha(terms: Sequence[Term], aligned: AlignedInputs) -> tuple[int, ...]:
-    """The operands whose alpha limits the result's. One of which only the alpha is picked is data."""
-    if aligned.alpha != "keep" or terms[-1].op in CONDITIONS:
-        return ()
-    uses = [(term, aligned.operands[term.operand]) for term in terms if term.op == "operand"]
-    return (*sorted({term.operand for term, each in uses if each.alpha and term.channel != each.colours}),)
-
-
-def _sides(params: CalcParams, operands: Sequence[Operand], colours: int) -> list[OperandSamples]:
-    count = sum(each.role == "operand" for each in operands)
-    return [OperandSamples(operands, index, colours, params.with_alpha) for index in range(count)]
-
-
-def _type_that_holds(low: int, high: int, common: str) -> str:
-    """The operands' common type if it will do, else the smallest that does."""
-    if common in FLOAT_TYPES or (INTEGER_RANGES[common][0] <= low and high <= INTEGER_RANGES[common][1]):
-        return common
-    smallest = str(integer_type(low, high))
-    return smallest if smallest in INTEGER_RANGES else "float64"
-
-
-def _type_and_exactness(params: CalcParams, aligned: AlignedInputs) -> tuple[str, int | None]:
-    """The result's type; and, if the formula is exact, how large a whole number may grow on the way."""
-    terms = params.terms
-    types = [
-        each.working_dtype for index, each in enumerate(aligned.main_operands) if not aligned.spec(index).boolean
-    ] or ["uint8"]
-    fractions = any(term.op in FRACTIONAL or any(number % 1 != 0 for number in term.number) for term in terms)
-    if fractions or any(dtype in FLOAT_TYPES for dtype in types):
-        return real_type(*types), None
-    widest = 2**_WIDEST_BITS
-    result = evaluated(terms, _sides(params, aligned.operands, aligned.colours), widest)
-    if not result.inexact and reach(result.number) <= FLOAT64_HOLDS:
-        return _type_that_holds(result.number.low, result.number.high, common_type(*types)), widest
-    if aligned.options.dtype != "float64":
-        limit = f"2**{_WIDEST_BITS} on the way" if result.inexact else "2**53"
-        raise OperandError(
-            f"with {aligned.name(0)}'s {types[0]} the formula could pass {limit}, and would not be exact; "
-            "use --dtype float64 to let it be rounded"
-        )
-    return "float64", None

@@ -1,39 +1,88 @@
-"""Follows the operands' unit through a formula of `calc`: `a - b` is in that unit, and `a / b` has none."""
+"""Dimensional analysis of a `calc` formula: `a - b` is in the operands' unit, and `a / b` has none.
+
+It decides whether the result keeps the unit's name, and whether a percentage is a share of full scale or of 1. Every
+command that plans a job imports this module, so it stays small and apart from the rest of `calc`.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 
-from imgops.core.recipe import CONDITIONS, CalcOp, Term
+from imgops.core.params import CONDITIONS, CalcOp, Term
 
 # The power of the unit that a term has: 1 for an operand, 0 for a plain number, and None where it is not known.
-Power = Fraction | int | None
+UnitPower = Fraction | int | None
 
-# These set their arguments against each other, so all of them are in one unit.
-_IN_ONE_UNIT: frozenset[CalcOp] = frozenset(
+# The arguments and the result of these are all in the same unit.
+_SAME_UNIT_OPS: frozenset[CalcOp] = frozenset(
     {"+", "-", "%", "negative", "positive", "abs", "min", "max", "clip", "round", "floor", "where"}
 )
 _COMPARISONS: frozenset[CalcOp] = frozenset({"eq", "ne", "gt", "ge", "lt", "le"})
-_SMALLEST_FULL_SCALE = 127
+_SMALLEST_FULL_SCALE = 127  # that of int8
+
+
+def unit_powers(terms: Sequence[Term], power_of_operand: Callable[[Term], UnitPower]) -> list[UnitPower]:
+    """Return the power of the unit in each term."""
+    powers: list[UnitPower] = []
+    for term in terms:
+        powers.append(power_of_operand(term) if term.op == "operand" else _derive_power(term, terms, powers))
+    return powers
+
+
+def uses_as_sample_value(terms: Sequence[Term], operand: int, numbers: Sequence[int]) -> set[bool]:
+    """Return, over all uses of the number `operand`, whether it is added to, compared with or written as samples.
+
+    `numbers` are the indices of all the operands that are numbers. In `a > 2 * t` and `where(a > 9, t, 0)`, t is a
+    sample value; in `(1 - k) * a` and `a / b > k`, k is not. In `a / 255 > t` it is unclear, so both answers are given.
+    """
+    powers = unit_powers(terms, lambda term: 0 if term.operand in numbers else 1)
+    answers: set[bool] = set()
+    # For each term, whether its value comes from an image; from the number but no image; from a rescaled image.
+    from_image: list[bool] = []
+    from_number: list[bool] = []
+    is_rescaled: list[bool] = []
+    for term in terms:
+        args = _value_args(term)
+        is_operand = term.op == "operand"
+        uses_image = (is_operand and term.operand not in numbers) or any(from_image[arg] for arg in args)
+        uses_number = (is_operand and term.operand == operand) or any(from_number[arg] for arg in args)
+        uses_rescaled = uses_image and (_may_divide_by_full_scale(term, terms) or any(is_rescaled[arg] for arg in args))
+
+        if uses_number and uses_image:  # here the number is first combined with an image
+            needs_same_unit = term.op in _SAME_UNIT_OPS or term.op in _COMPARISONS
+            is_sample_value = needs_same_unit and _common_power(powers[arg] for arg in args) == 1
+            answers |= {True, False} if is_sample_value and uses_rescaled else {is_sample_value}
+
+        is_condition = term.op in CONDITIONS
+        from_image.append(uses_image and not is_condition)
+        from_number.append(uses_number and not uses_image and not is_condition)
+        is_rescaled.append(uses_rescaled)
+
+    if from_number[-1]:  # the number itself is written to the result
+        answers.add(True)
+    return answers
 
 
 def _value_args(term: Term) -> tuple[int, ...]:
+    """Return the arguments that a term's value is made from, which leaves out the condition of `where`."""
     return term.args[1:] if term.op == "where" else term.args
 
 
-def _common_power(powers: Iterable[Power]) -> Power:
-    """A plain number takes on the unit of what it is set against."""
-    first, *others = {*powers} - {0} or {0}
-    return None if others else first
+def _common_power(powers: Iterable[UnitPower]) -> UnitPower:
+    """Return the power that values in one unit share, or None if they differ. A plain number takes on any unit."""
+    distinct = set(powers) - {0}
+    if len(distinct) > 1:
+        return None
+    return distinct.pop() if distinct else 0
 
 
-def _power_of(term: Term, terms: Sequence[Term], powers: Sequence[Power]) -> Power:
+def _derive_power(term: Term, terms: Sequence[Term], powers: Sequence[UnitPower]) -> UnitPower:
     """Return the power of a term that is computed from earlier ones."""
-    args = [powers[arg] for arg in _value_args(term)]
-    if term.op in CONDITIONS or all(power == 0 for power in args):
+    arg_powers = [powers[arg] for arg in _value_args(term)]
+    if term.op in CONDITIONS or all(power == 0 for power in arg_powers):
         return 0
-    if term.op in _IN_ONE_UNIT:
-        return _common_power(args)
-    first, last = args[0], args[-1]
+    if term.op in _SAME_UNIT_OPS:
+        return _common_power(arg_powers)
+    first, last = arg_powers[0], arg_powers[-1]
     if first is None or last is None:
         return None
     match term.op, terms[term.args[-1]].number:
@@ -48,40 +97,9 @@ def _power_of(term: Term, terms: Sequence[Term], powers: Sequence[Power]) -> Pow
     return None
 
 
-def unit_powers(terms: Sequence[Term], power_of_operand: Callable[[Term], Power]) -> list[Power]:
-    """Return the power of the unit in each term."""
-    powers: list[Power] = []
-    for term in terms:
-        powers.append(power_of_operand(term) if term.op == "operand" else _power_of(term, terms, powers))
-    return powers
-
-
-def _rescales(term: Term, terms: Sequence[Term]) -> bool:
+def _may_divide_by_full_scale(term: Term, terms: Sequence[Term]) -> bool:
     """Return whether a term divides by a number so large, or multiplies by one so small, that it may be full scale."""
     if term.op in ("/", "//"):
         return any(number >= _SMALLEST_FULL_SCALE for number in terms[term.args[1]].number)
     factors = (number for arg in term.args for number in terms[arg].number)
     return term.op == "*" and any(0 < factor <= 1 / _SMALLEST_FULL_SCALE for factor in factors)
-
-
-def uses_as_sample_value(terms: Sequence[Term], operand: int, numbers: Sequence[int]) -> set[bool]:
-    """Return, over all uses of a number, whether it is added to, compared with or written as an image's values.
-
-    `numbers` are the places of all the operands that are numbers. In `a > 2 * t` and `where(a > 9, t, 0)`, t is such a
-    value; in `(1 - k) * a` and `a / b > k`, k is not. In `a / 255 > t` there is no telling, so both answers are given.
-    """
-    powers = unit_powers(terms, lambda term: 0 if term.operand in numbers else 1)
-    has_image, has_number, is_rescaled, uses = list[bool](), list[bool](), list[bool](), set[bool]()
-    for term in terms:
-        args, is_operand = _value_args(term), term.op == "operand"
-        holds_image = (is_operand and term.operand not in numbers) or any(has_image[arg] for arg in args)
-        holds_number = (is_operand and term.operand == operand) or any(has_number[arg] for arg in args)
-        is_rescaled.append(holds_image and (_rescales(term, terms) or any(is_rescaled[arg] for arg in args)))
-        if holds_number and holds_image:  # here the number first meets an image
-            sets_against = term.op in _IN_ONE_UNIT or term.op in _COMPARISONS
-            is_value = sets_against and _common_power(powers[arg] for arg in args) == 1
-            uses |= {True, False} if is_value and is_rescaled[-1] else {is_value}
-        is_plain_truth = term.op in CONDITIONS
-        has_image.append(holds_image and not is_plain_truth)
-        has_number.append(holds_number and not holds_image and not is_plain_truth)
-    return uses | {True} if has_number[-1] else uses

@@ -1,4 +1,8 @@
-"""`normalize --method flatfield`: (x − dark) / gain × mean(gain), where the gain is the flat less its dark."""
+"""`normalize --method flatfield`, which corrects for uneven illumination and sensor response.
+
+Each sample becomes (A − dark) / gain × mean(gain). The gain is the flat frame minus the flat's own dark, or minus A's
+dark if it has none. A sample whose gain is not above 0 is dead, and becomes NaN, or 0 in an integer result.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -8,10 +12,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from imgops.core.arrays import Array
-from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, depths_are_mixed, full_scale
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, full_scale, may_differ_in_units
 from imgops.core.inputs import CALIBRATION_ROLES, Constant, Role
-from imgops.core.option_values import Real
-from imgops.core.recipe import FlatfieldParams, Recipe, Statistics
+from imgops.core.option_types import Real
+from imgops.core.params import FlatfieldParams
+from imgops.core.recipe import Recipe, Statistics
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Measurement, Passes
 from imgops.errors import OperandError
@@ -19,16 +24,22 @@ from imgops.kernels.evaluate import evaluate
 from imgops.kernels.expression import Value, where
 from imgops.kernels.formula import Formula
 from imgops.ops.base import AlignedInputs, Kernel, OperationPlan
-from imgops.ops.normalize.base import NormalizeOperation, normalization_plan, normalized, require_finite
-from imgops.ops.samples import samples_of
-from imgops.ops.statistics import RangeProbe, Ranges, in_groups
+from imgops.ops.normalize.base import NormalizeOperation, build_normalized_formula, plan_normalization, require_finite
+from imgops.ops.samples import samples_of_input
+from imgops.ops.statistics import RangeMeasurement, Ranges, rows_by_group
+
+_MAX_FLOAT64_EXPONENT = 1023
 
 
 class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
-    by_neighbours = True
+    """Corrects A by its calibration frames: the flat, and perhaps the dark and the flat's dark."""
+
+    always_needs_channel_axis = True
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[FlatfieldParams]:
-        options, a = aligned.options, aligned.main_operands[0]
+        """Check that the calibration frames fit A, and keep A's type and unit."""
+        options = aligned.options
+        a = aligned.main_operands[0]
         if a.colours != aligned.colours:
             raise OperandError(
                 f"{aligned.name(0)} is {aligned.spec(0).describe()} "
@@ -37,39 +48,45 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
             )
         if options.dark and not options.flat_dark:
             _require_same_exposure(aligned)
-        number: Any = options.flat_dark.values if isinstance(options.flat_dark, Constant) else None
-        files = [each.frames or each.header for each in aligned.inputs]
+
+        flat_dark_number: Any = options.flat_dark.values if isinstance(options.flat_dark, Constant) else None
+        file_headers = [info.frames or info.header for info in aligned.inputs]  # from before any averaging
         params = FlatfieldParams(
-            number,
-            depths=tuple(file.spec.dtype for file in files),
-            full_scales=tuple(file.spec.full_scale for file in files),
-            deep_photos=tuple(file.is_deep_photo for file in files),
+            flat_dark_number,
+            input_dtypes=tuple(header.spec.dtype for header in file_headers),
+            full_scales=tuple(header.spec.full_scale for header in file_headers),
+            deep_photos=tuple(header.is_deep_photo for header in file_headers),
             mixed=options.mixed,
         )
-        return normalization_plan(aligned, params, a.dtype)._replace(unit="kept")
+        return plan_normalization(aligned, params, a.dtype)._replace(unit="kept")
 
     def inspect_samples(self, recipe: Recipe[FlatfieldParams], names: Sequence[str]) -> Passes[Recipe[FlatfieldParams]]:
-        """Refuse a dark of another depth than A's, or bring it and the flat to A's full scale."""
+        """Refuse a dark of another depth than what it is subtracted from, or rescale the frames under --mixed scale."""
         recipe = yield from super().inspect_samples(recipe, names)
         params = recipe.params
-        fields = _fields(recipe)
-        if params.mixed == "raw" or len(fields) == 1:  # a flat's own scale cancels
+        frame_indices = _calibration_indices(recipe)
+        if params.mixed == "raw" or len(frame_indices) == 1:  # without a dark, the flat's own scale cancels
             return recipe
-        [flat] = recipe.with_role("flat")
-        for index in recipe.with_role("flat_dark"):
-            if params.mixed is None and (yield from _are_of_other_depths(recipe, flat, index)):
-                raise _other_depths(recipe, names, flat, index)
-        for index in fields:
-            if not (yield from _are_of_other_depths(recipe, 0, index)):
+
+        [flat] = recipe.indices_with_role("flat")
+        flat_darks = recipe.indices_with_role("flat_dark")
+        for index in flat_darks:
+            if params.mixed is None and (yield from _depths_differ(params, flat, index)):
+                raise _mixed_depths_error(params, names, flat, index)
+
+        flat_uses_dark_of_a = params.flat_dark is None and not flat_darks
+        for index in frame_indices:
+            if not (yield from _depths_differ(params, 0, index)):
                 continue
             if params.mixed == "scale":
                 recipe = recipe.with_operand(index, factor=params.full_scales[0] / params.full_scales[index])
-            elif recipe.operands[index].role == "dark" or (index == flat and _takes_the_dark(recipe)):
-                raise _other_depths(recipe, names, 0, index)
+            elif recipe.operands[index].role == "dark" or (index == flat and flat_uses_dark_of_a):
+                raise _mixed_depths_error(params, names, 0, index)
         return recipe
 
     def measure(self, recipe: Recipe[FlatfieldParams], names: Sequence[str]) -> Passes[Statistics]:
-        size, total, dead = yield GainProbe(_fields(recipe))
+        """Return each channel's mean gain. Raise an OperandError if most samples are dead."""
+        size, total, dead = yield GainMeasurement(_calibration_indices(recipe))
         if 2 * dead.sum() > size.sum() or not size.any():
             raise OperandError(
                 f"--flat {names[1]} is no brighter than the dark in most samples; "
@@ -81,102 +98,57 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
     def build_kernel(
         self, recipe: Recipe[FlatfieldParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
-        x, dark, gain = samples_of(recipe, 0).stored.astype("float64"), _field(recipe, "dark"), _gain(recipe)
-        means, divisor = statistics["gain"], gain
-        if "float64" in recipe.params.depths:
+        """Return a kernel for (A − dark) × mean gain / gain, in float64."""
+        signal = samples_of_input(recipe, 0).stored.astype("float64")
+        dark = _calibration_frame(recipe, "dark")
+        if dark is not None:
+            signal = signal - dark
+
+        gain = divisor = _gain(recipe)
+        means = statistics["gain"]
+        if "float64" in recipe.params.input_dtypes:
             # A power of two near the mean cancels exactly, and keeps the product from overflowing or underflowing.
-            units = tuple(2.0 ** min(frexp(mean)[1], 1023) for mean in means)
-            means, divisor = tuple(mean / unit for mean, unit in zip(means, units, strict=True)), gain / units
-        value = (x if dark is None else x - dark) * means / divisor  # dividing last keeps exact ties exact
+            units = tuple(2.0 ** min(frexp(mean)[1], _MAX_FLOAT64_EXPONENT) for mean in means)
+            means = tuple(mean / unit for mean, unit in zip(means, units, strict=True))
+            divisor = gain / units
+
+        value = signal * means / divisor  # dividing last keeps exact ties exact
         value = where(gain <= 0, nan if recipe.store.dtype in FLOAT_TYPES else 0, value)
         marks_missing = recipe.store.nodata is not None or recipe.store.masked
-        return Kernel(normalized(recipe, value, count, value.test("isnan") if marks_missing else None))
+        return Kernel(build_normalized_formula(recipe, value, count, value.test("isnan") if marks_missing else None))
 
 
-def _require_same_exposure(aligned: AlignedInputs) -> None:
-    flat, dark = (each.header for each in aligned.inputs if each.role in ("flat", "dark"))
-    first, second = flat.metadata.exposure, dark.metadata.exposure
-    if (
-        first is not None
-        and second is not None
-        and not dark.metadata.is_bias
-        and abs(first - second) > max(first, second) / 10
-    ):
-        raise OperandError(
-            f"{flat.name} was exposed for {first:g} s but {dark.name} for {second:g} s, so that dark does not fit "
-            "the flat; give the flat's own with --flat-dark, or --flat-dark 0 if the flat is calibrated already"
-        )
-
-
-def _fields(recipe: Recipe[FlatfieldParams]) -> tuple[int, ...]:
+def _calibration_indices(recipe: Recipe) -> tuple[int, ...]:
+    """Return the indices of the inputs that are calibration frames."""
     return tuple(index for index, operand in enumerate(recipe.operands) if operand.role in CALIBRATION_ROLES)
 
 
-def _takes_the_dark(recipe: Recipe[FlatfieldParams]) -> bool:
-    """Whether the flat has no dark of its own."""
-    return recipe.params.flat_dark is None and not recipe.with_role("flat_dark")
-
-
-def _other_depths(recipe: Recipe[FlatfieldParams], names: Sequence[str], first: int, second: int) -> OperandError:
-    def described(index: int) -> str:
-        depth, white = recipe.params.depths[index], recipe.params.full_scales[index]
-        if depth in FLOAT_TYPES:
-            return "floats within 0 to 1"
-        return depth if white == full_scale(depth) else f"white at {white}"
-
-    a, b = described(first), described(second)
-    return OperandError(
-        f"{names[first]} is {a} but {names[second]} is {b}, so their units may differ; "
-        "use --mixed raw for values as stored, or --mixed scale to match full scales"
-    )
-
-
-class _UnitRange(RangeProbe):
-    """Whether an input lies wholly within 0 to 1."""
-
-    def __init__(self, index: int) -> None:
-        super().__init__(False, index)
-        self.reads = (index,)
-
-    def is_settled(self, tally: Ranges) -> bool:
-        return tally.low[0] < 0 or tally.high[0] > 1
-
-
-def _are_of_other_depths(recipe: Recipe[FlatfieldParams], first: int, second: int) -> Passes[bool]:
-    params = recipe.params
-    own, depth = params.depths[first], params.depths[second]
-    if (own in INTEGER_RANGES) == (depth in INTEGER_RANGES):
-        heeds_bit_depth = params.mixed == "scale" or params.deep_photos[first] or params.deep_photos[second]
-        other_white = params.full_scales[first] != params.full_scales[second]
-        return depths_are_mixed(own, depth) or (heeds_bit_depth and other_white)
-    probe = _UnitRange(second if depth in FLOAT_TYPES else first)
-    found = yield probe
-    return not probe.is_settled(found) and found.high[0] > 0  # zeros are zeros in any unit
-
-
-def _field(recipe: Recipe[FlatfieldParams], role: Role) -> Value | None:
-    """In float64, with NaN where it is missing."""
-    for index in recipe.with_role(role):
-        samples = samples_of(recipe, index)
-        x, factor = samples.stored.astype("float64"), samples.operand.factor
-        x = x if factor == 1 else x * factor
-        return x if samples.missing is None else where(samples.missing, nan, x)
-    return None
+def _calibration_frame(recipe: Recipe, role: Role) -> Value | None:
+    """Return the frame with this role in float64, with NaN where it is missing, or None if there is no such frame."""
+    indices = recipe.indices_with_role(role)
+    if not indices:
+        return None
+    samples = samples_of_input(recipe, indices[0])
+    values = samples.stored.astype("float64")
+    if samples.operand.factor != 1:
+        values = values * samples.operand.factor
+    return values if samples.missing is None else where(samples.missing, nan, values)
 
 
 def _gain(recipe: Recipe[FlatfieldParams]) -> Value:
-    flat = _field(recipe, "flat")
+    """Return the flat minus its own dark, which may be a number, or else minus A's dark if there is one."""
+    flat = _calibration_frame(recipe, "flat")
     assert flat is not None
-    taken_off = recipe.params.flat_dark or _field(recipe, "flat_dark") or _field(recipe, "dark")
-    return flat if taken_off is None else flat - taken_off
+    dark = recipe.params.flat_dark or _calibration_frame(recipe, "flat_dark") or _calibration_frame(recipe, "dark")
+    return flat if dark is None else flat - dark
 
 
-class Gains(NamedTuple):
-    """For each channel: how many samples of the gain are finite, their sum, and how many are not above 0."""
+class GainSums(NamedTuple):
+    """The counts and the sum of the gain's finite samples, for each channel."""
 
-    size: Array
+    size: Array  # how many there are
     total: Array
-    dead: Array
+    dead: Array  # how many are not above 0
 
     def merge(self, other: Self) -> Self:
         return type(self)(*map(np.add, self, other))
@@ -184,17 +156,76 @@ class Gains(NamedTuple):
 
 @lru_cache(maxsize=4)
 def _gain_formula(recipe: Recipe[FlatfieldParams]) -> Formula:
+    """Return a formula for the gain with 0 where it is not finite, for where it is finite, and for where it is dead."""
     gain = _gain(recipe)
-    finite = gain.test("isfinite")
-    return Formula(where(finite, gain, 0), finite, finite & (gain <= 0))
+    is_finite = gain.test("isfinite")
+    return Formula(where(is_finite, gain, 0), is_finite, is_finite & (gain <= 0))
 
 
-class GainProbe(Measurement):
-    def __init__(self, fields: tuple[int, ...]) -> None:
-        self.reads = fields
+class GainMeasurement(Measurement):
+    """Measures the `GainSums`. It reads only the calibration frames."""
 
-    def accumulate(self, block: Block, recipe: Recipe[FlatfieldParams]) -> Gains:
-        gain, finite, dead = (in_groups(x, True) for x in evaluate(_gain_formula(recipe), block))
+    def __init__(self, frame_indices: tuple[int, ...]) -> None:
+        self.reads = frame_indices
+
+    def accumulate(self, block: Block, recipe: Recipe[FlatfieldParams]) -> GainSums:
+        gain, is_finite, is_dead = (rows_by_group(output, True) for output in evaluate(_gain_formula(recipe), block))
         xp = block.device.xp
-        sums = xp.count_nonzero(finite, axis=1), xp.sum(gain, axis=1), xp.count_nonzero(dead, axis=1)
-        return Gains(*map(block.device.get, sums))
+        sums = xp.count_nonzero(is_finite, axis=1), xp.sum(gain, axis=1), xp.count_nonzero(is_dead, axis=1)
+        return GainSums(*map(block.device.to_host, sums))
+
+
+def _require_same_exposure(aligned: AlignedInputs) -> None:
+    """Raise an OperandError if the flat's and the dark's exposure times differ by over 10%, unless it is a bias."""
+    flat, dark = (info.header for info in aligned.inputs if info.role in ("flat", "dark"))
+    flat_time, dark_time = flat.metadata.exposure, dark.metadata.exposure
+    if flat_time is None or dark_time is None or dark.metadata.is_bias:
+        return
+    if abs(flat_time - dark_time) > max(flat_time, dark_time) / 10:
+        raise OperandError(
+            f"{flat.name} was exposed for {flat_time:g} s but {dark.name} for {dark_time:g} s, so that dark does not "
+            "fit the flat; give the flat's own with --flat-dark, or --flat-dark 0 if the flat is calibrated already"
+        )
+
+
+class _ZeroToOneMeasurement(RangeMeasurement):
+    """Measures an input's range, but stops at the first sample outside 0 to 1."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(False, index)
+        self.reads = (index,)
+
+    def is_settled(self, ranges: Ranges) -> bool:
+        return ranges.low[0] < 0 or ranges.high[0] > 1
+
+
+def _depths_differ(params: FlatfieldParams, first: int, second: int) -> Passes[bool]:
+    """Return whether two inputs seem to have different full scales.
+
+    For integers and floats together that takes a pass: they differ if the floats all lie within 0 to 1.
+    """
+    first_type, second_type = params.input_dtypes[first], params.input_dtypes[second]
+    if (first_type in INTEGER_RANGES) == (second_type in INTEGER_RANGES):
+        bit_depth_matters = params.mixed == "scale" or params.deep_photos[first] or params.deep_photos[second]
+        full_scales_differ = params.full_scales[first] != params.full_scales[second]
+        return may_differ_in_units(first_type, second_type) or (bit_depth_matters and full_scales_differ)
+
+    measurement = _ZeroToOneMeasurement(second if second_type in FLOAT_TYPES else first)
+    ranges = yield measurement
+    is_within_zero_to_one = not measurement.is_settled(ranges)
+    return is_within_zero_to_one and ranges.high[0] > 0  # zeros are zeros in any unit
+
+
+def _mixed_depths_error(params: FlatfieldParams, names: Sequence[str], first: int, second: int) -> OperandError:
+    """Return the error for two inputs whose depths differ."""
+
+    def describe(index: int) -> str:
+        dtype, white = params.input_dtypes[index], params.full_scales[index]
+        if dtype in FLOAT_TYPES:
+            return "floats within 0 to 1"
+        return dtype if white == full_scale(dtype) else f"white at {white}"
+
+    return OperandError(
+        f"{names[first]} is {describe(first)} but {names[second]} is {describe(second)}, so their units may differ; "
+        "use --mixed raw for values as stored, or --mixed scale to match full scales"
+    )

@@ -1,4 +1,12 @@
-"""`normalize --method lcn`: local contrast normalization (Jarrett et al., 2009)."""
+"""`normalize --method lcn`: local contrast normalization (Jarrett et al., 2009).
+
+Each sample's distance from the Gaussian-weighted local mean is divided by the local standard deviation, or by the mean
+of that deviation over the image if that is larger. It takes three passes: one finds each page's range, one the mean
+deviation (reported as "contrast"), and one computes the result. Missing and non-finite samples are left out of windows.
+
+The work is done on samples minus their page's minimum, divided by a unit: a power of two that is 1 unless squares would
+overflow or underflow float64.
+"""
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -11,49 +19,67 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from imgops.core.arrays import Array, Region
-from imgops.core.channels import fold
-from imgops.core.dtypes import real_type
-from imgops.core.option_values import Real
-from imgops.core.recipe import LcnParams, Operand, Recipe, Statistics
+from imgops.core.channels import reduce_channels
+from imgops.core.dtypes import float_result_type
+from imgops.core.option_types import Real
+from imgops.core.params import LcnParams
+from imgops.core.recipe import Operand, Recipe, Statistics
 from imgops.devices import HOST, device_of
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Measurement, Passes
 from imgops.kernels.evaluate import evaluate
-from imgops.kernels.expression import either, input_value, where
+from imgops.kernels.expression import any_of, input_value, where
 from imgops.kernels.formula import Formula
 from imgops.ops.base import AlignedInputs, Kernel, OperationPlan
-from imgops.ops.normalize.base import NormalizeOperation, normalization_plan, normalized, require_finite
-from imgops.ops.normalize.windows import CHANNELS, COLUMNS, ROWS, planar, window_sum
+from imgops.ops.normalize.base import (
+    CHANNELS,
+    COLUMNS,
+    ROWS,
+    NormalizeOperation,
+    build_normalized_formula,
+    make_planar,
+    plan_normalization,
+    require_finite,
+    window_sum,
+)
 from imgops.ops.samples import OperandSamples
-from imgops.ops.statistics import Ranges, in_groups
+from imgops.ops.statistics import Ranges, rows_by_group
 
+_DEFAULT_SIZE = 9
 _WIDEST_RANGE = 2.0**300  # of samples that are squared as they are; its inverse is the narrowest
 
 
 class LcnOperation(NormalizeOperation[LcnParams]):
-    by_neighbours = True
+    """Subtracts the local mean from A, and divides by the local standard deviation."""
+
+    always_needs_channel_axis = True
     is_slow = True
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[LcnParams]:
-        params = LcnParams(aligned.options.size or 9, aligned.options.sigma, aligned.options.per_channel)
-        return normalization_plan(aligned, params, real_type(aligned.main_operands[0].dtype))
+        options = aligned.options
+        params = LcnParams(options.size or _DEFAULT_SIZE, options.sigma, options.per_channel)
+        return plan_normalization(aligned, params, float_result_type(aligned.main_operands[0].dtype))
 
     def inspect_samples(self, recipe: Recipe[LcnParams], names: Sequence[str]) -> Passes[Recipe[LcnParams]]:
-        """Find each page's smallest sample, and the unit to compute in.
+        """Return the recipe with each page's smallest sample, and the unit to compute in.
 
-        Unless that sample is subtracted, a flat picture is noise divided by noise.
+        Unless that sample is subtracted, a constant image gives rounding noise divided by rounding noise.
         """
-        parts = (yield PageRangeProbe()).parts
-        shape = (*recipe.shape[:-3], 1, 1, parts[0][1].low.shape[-1])
+        page_ranges = yield PageRangeMeasurement()
+        _, first_ranges = page_ranges.entries[0]
+        groups = first_ranges.low.shape[-1]
+        shape = (*recipe.shape[:ROWS], 1, 1, groups)
         lows, highs = np.full(shape, inf), np.full(shape, -inf)
-        for pages, ranges in parts:
+        for pages, ranges in page_ranges.entries:
             lows[pages], highs[pages] = Ranges(lows[pages], highs[pages]).merge(ranges)
-        widest = np.max((highs - lows).reshape(-1, shape[-1]), axis=0, initial=0)
-        params = recipe.params._replace(floors=lows.tobytes(), units=tuple(map(_unit, widest.tolist())))
+
+        widest = np.max((highs - lows).reshape(-1, groups), axis=0, initial=0)
+        params = recipe.params._replace(page_minima=lows.tobytes(), units=tuple(map(_choose_unit, widest.tolist())))
         return recipe._replace(params=params)
 
     def measure(self, recipe: Recipe[LcnParams], names: Sequence[str]) -> Passes[Statistics]:
-        counts, totals = yield ContrastProbe(_halo(recipe.params))
+        """Return the mean of the local deviations."""
+        counts, totals = yield DeviationMeasurement(_halo_width(recipe.params))
         means = tuple(total / max(count, 1) for count, total in zip(counts, totals, strict=True))
         require_finite(means, "mean contrast", names[0])
         return Statistics({"contrast": means})
@@ -61,26 +87,31 @@ class LcnOperation(NormalizeOperation[LcnParams]):
     def build_kernel(
         self, recipe: Recipe[LcnParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
+        """Return a kernel that divides the distance from the local mean by the local or the mean deviation."""
         pairs = zip(statistics["contrast"], recipe.params.units, strict=True)
-        ratios = [Fraction(mean) / Fraction(unit) for mean, unit in pairs]
+        means_in_units = [Fraction(mean) / Fraction(unit) for mean, unit in pairs]
         # Under --shared the mean comes from other files too, and may overflow in this one's unit.
-        least = np.array([ratio if ratio <= float_info.max else inf for ratio in ratios], np.float64)
+        min_divisors = np.array([mean if mean <= float_info.max else inf for mean in means_in_units], np.float64)
 
-        def window(block: Block) -> Array:
-            distance, deviation = _contrast(block, recipe)
+        def normalize_block(block: Block) -> Array:
+            distance, deviation = _local_contrast(block, recipe)
             xp = block.device.xp
-            divisor = xp.maximum(deviation, block.device.put(least))
-            return distance / (divisor if least.all() else xp.where(divisor == 0, inf, divisor))
+            divisor = xp.maximum(deviation, block.device.from_host(min_divisors))
+            if not min_divisors.all():
+                divisor = xp.where(divisor == 0, inf, divisor)  # so that the result is 0
+            return distance / divisor
 
-        values = input_value(len(recipe.operands), "float64", recipe.channels)
-        return Kernel(normalized(recipe, values, count), window, _halo(recipe.params))
+        window_result = input_value(len(recipe.operands), "float64", recipe.channels)
+        formula = build_normalized_formula(recipe, window_result, count)
+        return Kernel(formula, normalize_block, _halo_width(recipe.params))
 
 
-def _halo(params: LcnParams) -> int:
-    return params.size - 1  # the window is applied twice
+def _halo_width(params: LcnParams) -> int:
+    """Return twice the window's radius, because the window is applied for the mean and again for the deviation."""
+    return params.size - 1
 
 
-def _unit(width: float) -> float:
+def _choose_unit(width: float) -> float:
     """Return a power of two to divide samples of so wide a range by, so that their squares fit float64.
 
     The formula gives the same for any multiple of the samples, and dividing by a power of two rounds nothing.
@@ -91,98 +122,113 @@ def _unit(width: float) -> float:
 
 
 @lru_cache(maxsize=16)
-def _samples_formula(operands: tuple[Operand, ...], colours: int, with_alpha: bool, blank: float) -> Formula:
+def _samples_formula(operands: tuple[Operand, ...], colours: int, with_alpha: bool, fill_value: float) -> Formula:
+    """Return the formula that `_read_samples` runs."""
     a = OperandSamples(operands, 0, colours, with_alpha)
-    x = a.stored.astype("float64")
-    absent = either(a.missing, ~x.test("isfinite") if a.stored.is_float else None)
-    return Formula(x if absent is None else where(absent, blank, x))
+    values = a.stored.astype("float64")
+    left_out = any_of(a.missing, ~values.test("isfinite") if a.stored.is_float else None)
+    return Formula(values if left_out is None else where(left_out, fill_value, values))
 
 
-def _samples(block: Block, recipe: Recipe[LcnParams], blank: float) -> Array:
-    """A in float64, with `blank` for all that the windows leave out."""
-    block = block._replace(arrays=[planar(block.arrays[0]), *block.arrays[1:]], scratch=None)
-    return evaluate(_samples_formula(recipe.operands, recipe.colours, recipe.alpha == "data", blank), block)[0]
+def _read_samples(block: Block, recipe: Recipe, fill_value: float) -> Array:
+    """Return A's samples in float64, with `fill_value` where they are missing or not finite."""
+    block = block._replace(arrays=[make_planar(block.arrays[0]), *block.arrays[1:]], scratch=None)
+    return evaluate(_samples_formula(recipe.operands, recipe.colours, recipe.alpha == "data", fill_value), block)[0]
 
 
-def _channel_sums(x: Array) -> Array:
-    device = device_of(x)
-    return fold(np.add, x) if device is HOST else device.xp.sum(x, axis=-1, keepdims=True)
-
-
-def _above_floors(block: Block, recipe: Recipe[LcnParams]) -> Array:
-    """Return the samples less their page's smallest, in the operation's units, with NaN for those left out."""
+def _read_samples_above_minimum(block: Block, recipe: Recipe[LcnParams]) -> Array:
+    """Return A's samples minus their page's smallest, in the operation's units, with NaN for those left out."""
     params = recipe.params
-    x, put = _samples(block, recipe, nan), block.device.put
-    floors = np.frombuffer(params.floors).reshape(*recipe.shape[:-3], 1, 1, -1)[block.region[:-2]]
+    to_device = block.device.from_host
+    samples = _read_samples(block, recipe, nan)
+    pages = block.region[:-2]
+    minima = np.frombuffer(params.page_minima).reshape(*recipe.shape[:ROWS], 1, 1, -1)[pages]
     if set(params.units) == {1}:
-        x -= put(floors)
-        return x
+        samples -= to_device(minima)
+        return samples
     # Shrinking comes before the subtraction and enlarging after it, so that no step can overflow.
-    shrink, enlarge = np.maximum(params.units, 1), np.minimum(params.units, 1)
-    return (x / put(shrink) - put(floors / shrink)) / put(enlarge)
+    large_units, small_units = np.maximum(params.units, 1), np.minimum(params.units, 1)
+    return (samples / to_device(large_units) - to_device(minima / large_units)) / to_device(small_units)
 
 
-def _contrast(block: Block, recipe: Recipe[LcnParams]) -> tuple[Array, Array]:
-    """Return the block's distance from the local mean, and the local deviation, both in the operation's units."""
+def _gaussian_weights(params: LcnParams) -> list[float]:
+    """Return the window's weights at the distances 1, 2 and so on, relative to 1 at its centre."""
+    twice_variance = 2 * float(params.sigma) * float(params.sigma)
+    distances = range(1, params.size // 2 + 1)
+    return [exp(-(distance * distance) / twice_variance) if twice_variance else 0.0 for distance in distances]
+
+
+def _sum_channels(samples: Array) -> Array:
+    """Return the sum over the channel axis, which is kept with length 1."""
+    device = device_of(samples)
+    return reduce_channels(np.add, samples) if device is HOST else device.xp.sum(samples, axis=-1, keepdims=True)
+
+
+def _local_contrast(block: Block, recipe: Recipe[LcnParams]) -> tuple[Array, Array]:
+    """Return each sample's distance from the local mean, and the local deviation, both in the operation's units."""
     params = recipe.params
-    x, device = _above_floors(block, recipe), block.device
-    xp = device.xp
-    spread = 2 * float(params.sigma) * float(params.sigma)
-    weights = [exp(-(i * i) / spread) if spread else 0.0 for i in range(1, params.size // 2 + 1)]
-    absent = xp.isnan(x)
-    complete = not device.number(xp.any(absent))
+    device, xp = block.device, block.device.xp
+    samples = _read_samples_above_minimum(block, recipe)
+    weights = _gaussian_weights(params)
+    left_out = xp.isnan(samples)
+    all_samples_count = not device.number(xp.any(left_out))
 
-    def smooth(z: Array) -> Array:
-        summed = z if params.per_channel else _channel_sums(z)
-        return window_sum(window_sum(summed, COLUMNS, weights), ROWS, weights)
+    def weighted_sum(values: Array) -> Array:
+        values = values if params.per_channel else _sum_channels(values)
+        return window_sum(window_sum(values, COLUMNS, weights), ROWS, weights)
 
-    if complete:
-        # All rows far from the top and the bottom have the same weights, so one of them stands for all.
-        rows, reach = x.shape[ROWS], len(weights)
-        few = min(rows, 2 * reach + 1)
-        stand_ins = np.maximum(np.minimum(np.arange(rows), reach), np.arange(rows) - (rows - few))
-        total = xp.take(smooth(device.full((few, *x.shape[COLUMNS:]), 1, "float64")), device.put(stand_ins), axis=0)
+    if all_samples_count:
+        # All rows far from the top and the bottom have the same total weight, so an image one window high has them all.
+        height, radius = samples.shape[ROWS], len(weights)
+        short_height = min(height, 2 * radius + 1)
+        short_totals = weighted_sum(device.full((short_height, *samples.shape[COLUMNS:]), 1, "float64"))
+        rows = np.arange(height)
+        rows_in_short = np.maximum(np.minimum(rows, radius), rows - (height - short_height))
+        total_weight = xp.take(short_totals, device.from_host(rows_in_short), axis=0)
     else:
-        total = smooth(device.astype(~absent, "float64"))
+        total_weight = weighted_sum(device.astype(~left_out, "float64"))
 
-    def local_mean(z: Array) -> Array:
-        sums = smooth(z if complete else xp.where(absent, 0, z))
-        sums /= total
+    def local_mean(values: Array) -> Array:
+        sums = weighted_sum(values if all_samples_count else xp.where(left_out, 0, values))
+        sums /= total_weight
         return sums
 
-    x -= local_mean(x)
-    return block.crop(x), xp.sqrt(block.crop(local_mean(x * x)))
+    samples -= local_mean(samples)
+    return block.crop(samples), xp.sqrt(block.crop(local_mean(samples * samples)))
 
 
 class PageRanges(NamedTuple):
-    """The smallest and largest finite samples of blocks, by the pages they belong to."""
+    """The smallest and largest finite samples of each page."""
 
-    parts: tuple[tuple[Region, Ranges], ...]
+    entries: tuple[tuple[Region, Ranges], ...]  # for each run of blocks on the same pages: those pages and their ranges
 
     def merge(self, other: Self) -> Self:
-        (pages, mine), (next_pages, theirs) = self.parts[-1], other.parts[0]
-        if pages != next_pages:
-            return type(self)(self.parts + other.parts)
-        return type(self)((*self.parts[:-1], (pages, mine.merge(theirs)), *other.parts[1:]))
+        last_pages, last_ranges = self.entries[-1]
+        next_pages, next_ranges = other.entries[0]
+        if last_pages != next_pages:
+            return type(self)(self.entries + other.entries)
+        return type(self)((*self.entries[:-1], (last_pages, last_ranges.merge(next_ranges)), *other.entries[1:]))
 
 
-class PageRangeProbe(Measurement):
-    """Finds each page's range. For types whose squares always fit float64, it gives the low end for both."""
+class PageRangeMeasurement(Measurement):
+    """Measures the `PageRanges`. For types whose squares always fit float64, it gives the low end for both."""
 
     def accumulate(self, block: Block, recipe: Recipe[LcnParams]) -> PageRanges:
-        device, xp, x = block.device, block.device.xp, _samples(block, recipe, inf)
+        device, xp = block.device, block.device.xp
+        samples = _read_samples(block, recipe, inf)
         axes = (ROWS, COLUMNS) if recipe.params.per_channel else (ROWS, COLUMNS, CHANNELS)
-        lows = device.get(xp.min(x, axis=axes, keepdims=True))
+        lows = device.to_host(xp.min(samples, axis=axes, keepdims=True))
         if recipe.operands[0].dtype == "float64":
-            highs = device.get(xp.max(x, axis=axes, keepdims=True))
+            highs = device.to_host(xp.max(samples, axis=axes, keepdims=True))
             if np.isinf(highs).any():  # some samples are left out
-                highs = device.get(xp.max(_samples(block, recipe, -inf), axis=axes, keepdims=True))
+                highs = device.to_host(xp.max(_read_samples(block, recipe, -inf), axis=axes, keepdims=True))
         else:
             highs = np.where(np.isinf(lows), -inf, lows)
-        return PageRanges(((block.region[:-2], Ranges(lows, highs)),))
+        pages = block.region[:-2]
+        return PageRanges(((pages, Ranges(lows, highs)),))
 
 
-class Deviations(NamedTuple):
+class DeviationSums(NamedTuple):
     """The count and the sum of local deviations: one of each, or one for each channel.
 
     The sums are fractions, which neither overflow nor underflow where files of other units are merged.
@@ -195,26 +241,31 @@ class Deviations(NamedTuple):
         return type(self)(tuple(map(add, self.counts, other.counts)), tuple(map(add, self.totals, other.totals)))
 
 
-class ContrastProbe(Measurement):
-    """Adds up the local deviations."""
+class DeviationMeasurement(Measurement):
+    """Measures the `DeviationSums` of the pixels that are neither left out nor fully transparent."""
 
     sample_bytes = 16
 
     def __init__(self, halo: int) -> None:
         self.halo = halo
 
-    def accumulate(self, block: Block, recipe: Recipe[LcnParams]) -> Deviations:
-        distance, deviation = _contrast(block, recipe)
+    def accumulate(self, block: Block, recipe: Recipe[LcnParams]) -> DeviationSums:
         device, xp = block.device, block.device.xp
+        distance, deviation = _local_contrast(block, recipe)
         counted = ~xp.isnan(distance)
         if not recipe.params.per_channel:
-            counted = fold(np.logical_or, counted) if device is HOST else xp.any(counted, axis=-1, keepdims=True)
+            counted = (
+                reduce_channels(np.logical_or, counted) if device is HOST else xp.any(counted, axis=-1, keepdims=True)
+            )
         if recipe.alpha == "keep":
-            counted = counted & (device.widened(block.crop(block.arrays[0])[..., -1:]) != 0)
-        rows = in_groups(deviation, True)
+            alpha = device.to_working_type(block.crop(block.arrays[0])[..., -1:])
+            counted = counted & (alpha != 0)
+
+        rows = rows_by_group(deviation, True)
         counts = [rows.shape[1]] * rows.shape[0]
         if not device.number(xp.all(counted)):
-            counted = in_groups(counted, True)
-            rows, counts = device.zeroed(rows, ~counted), device.get(xp.count_nonzero(counted, axis=1)).tolist()
-        sums = zip(device.get(xp.sum(rows, axis=1)).tolist(), recipe.params.units, strict=True)
-        return Deviations(tuple(counts), tuple(Fraction(total) * Fraction(unit) for total, unit in sums))
+            counted = rows_by_group(counted, True)
+            rows = device.zero_where(rows, ~counted)
+            counts = device.to_host(xp.count_nonzero(counted, axis=1)).tolist()
+        sums = zip(device.to_host(xp.sum(rows, axis=1)).tolist(), recipe.params.units, strict=True)
+        return DeviationSums(tuple(counts), tuple(Fraction(total) * Fraction(unit) for total, unit in sums))

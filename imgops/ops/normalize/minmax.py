@@ -1,4 +1,8 @@
-"""`normalize --method minmax`: stretch a range over another, clamping outside it."""
+"""`normalize --method minmax`, which maps a range of samples linearly onto a target range, and clamps outside it.
+
+The range is given by --from, by two percentiles, or else by A's smallest and largest samples. Its `low` and `high` ends
+are tuples here, with one value or one for each channel.
+"""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -6,82 +10,113 @@ from fractions import Fraction
 from math import floor, inf, isnan, nan
 
 from imgops.core.dtypes import INTEGER_RANGES, full_scale
-from imgops.core.option_values import Real
-from imgops.core.recipe import MinMaxParams, Recipe, Statistics
+from imgops.core.option_types import Real
+from imgops.core.params import MinMaxParams
+from imgops.core.recipe import Recipe, Statistics
 from imgops.engine.measurement import Passes
-from imgops.kernels.exact import Exact, Fractions, each
+from imgops.kernels.exact import ChannelFractions, Exact, map_channels
 from imgops.kernels.expression import Value, constant, where
-from imgops.kernels.storing import stored
+from imgops.kernels.storing import to_output_type
 from imgops.ops.base import AlignedInputs, Kernel, OperationPlan
-from imgops.ops.normalize.base import NormalizeOperation, normalization_plan, normalized
-from imgops.ops.samples import samples_of
-from imgops.ops.statistics import RangeProbe
+from imgops.ops.normalize.base import NormalizeOperation, build_normalized_formula, plan_normalization
+from imgops.ops.samples import samples_of_input
+from imgops.ops.statistics import RangeMeasurement
 
 
 class MinMaxOperation(NormalizeOperation[MinMaxParams]):
+    """Stretches a range of A's samples over the target range."""
+
     def plan(self, aligned: AlignedInputs) -> OperationPlan[MinMaxParams]:
-        options, dtype = aligned.options, aligned.main_operands[0].dtype
+        """Keep A's type, and by default take 0 to the result's full scale as the target."""
+        options = aligned.options
+        dtype = aligned.main_operands[0].dtype
         target = options.to or (Fraction(0), Fraction(full_scale(options.dtype or dtype)))
         params = MinMaxParams(options.from_, options.percentile, target, options.per_channel)
-        return normalization_plan(aligned, params, dtype)._replace(in_floats=dtype not in INTEGER_RANGES)
+        return plan_normalization(aligned, params, dtype)._replace(computes_in_floats=dtype not in INTEGER_RANGES)
 
     def measure(self, recipe: Recipe[MinMaxParams], names: Sequence[str]) -> Passes[Statistics]:
+        """Return the low and high ends of each group's range. They are NaN for a group without samples."""
         params = recipe.params
         ranked: tuple[dict[int, float], ...] = ()
         ends: list[tuple[Real, ...]]
         if params.source:
             ends = [params.source]
         elif params.percentile:
-            from imgops.ops.normalize.percentiles import percentiles
+            from imgops.ops.normalize.percentiles import measure_percentiles
 
             groups = recipe.channels if params.per_channel else 1
-            found = yield from percentiles(params.percentile, recipe.operands[0].dtype, groups, params.per_channel)
-            ends, ranked = [group.values or (nan, nan) for group in found], tuple(group.ranked for group in found)
+            dtype = recipe.operands[0].dtype
+            percentiles = yield from measure_percentiles(params.percentile, dtype, groups, params.per_channel)
+            ends = [group.values or (nan, nan) for group in percentiles]
+            ranked = tuple(group.samples_by_rank for group in percentiles)
         else:
-            ranges = zip(*(end.tolist() for end in (yield RangeProbe(params.per_channel))), strict=True)
-            ends = [(Fraction(low), Fraction(high)) if low <= high else (nan, nan) for low, high in ranges]
+            ranges = yield RangeMeasurement(params.per_channel)
+            pairs = zip(ranges.low.tolist(), ranges.high.tolist(), strict=True)
+            ends = [(Fraction(low), Fraction(high)) if low <= high else (nan, nan) for low, high in pairs]
         low, high = zip(*ends, strict=True)
         return Statistics({"low": low, "high": high}, ranked)
 
     def build_kernel(
         self, recipe: Recipe[MinMaxParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
-        # Where nothing was there to measure, any range serves.
-        low, high = (tuple(Fraction(0 if isnan(end) else end) for end in statistics[name]) for name in ("low", "high"))
-        x, target = samples_of(recipe, 0).stored, recipe.params.target
-        if not x.is_float:
-            exact = _of_integers(x, low, high, target)
-            if not stored(exact, recipe.store.before_alpha).samples.too_wide:
-                return Kernel(normalized(recipe, exact, count))
-        return Kernel(normalized(recipe, _of_floats(x.astype("float64"), low, high, target), count))
+        """Return a kernel that is exact for integers if 64 bits are enough, and otherwise computes in float64."""
+        low, high = _as_fractions(statistics["low"]), _as_fractions(statistics["high"])
+        samples = samples_of_input(recipe, 0).stored
+        target = recipe.params.target
+        if not samples.is_float:
+            exact = _stretch_integers(samples, low, high, target)
+            if not to_output_type(exact, recipe.store.before_alpha).samples.exceeds_64_bits:
+                return Kernel(build_normalized_formula(recipe, exact, count))
+        stretched = _stretch_floats(samples.astype("float64"), low, high, target)
+        return Kernel(build_normalized_formula(recipe, stretched, count))
 
 
-def _of_integers(x: Value, low: Fractions, high: Fractions, target: tuple[Fraction, Fraction]) -> Exact:
-    least, most = INTEGER_RANGES[x.dtype]
+def _as_fractions(ends: Sequence[Real]) -> ChannelFractions:
+    """Return the ends as fractions, with 0 for NaN: where there was nothing to measure, any range serves."""
+    return tuple(Fraction(0 if isnan(end) else end) for end in ends)
 
-    def with_room(start: Fraction, end: Fraction) -> tuple[Fraction | int, Fraction | int]:
-        """Where no sample can lie inside the range, each gets one end or the other, as from a range of one step."""
-        if start < end and start < most and end > least:
+
+def _stretch_integers(
+    samples: Value, low: ChannelFractions, high: ChannelFractions, target: tuple[Fraction, Fraction]
+) -> Exact:
+    """Return integer samples mapped from low..high onto the target range, as exact fractions."""
+    type_min, type_max = INTEGER_RANGES[samples.dtype]
+
+    def usable_range(start: Fraction, end: Fraction) -> tuple[Fraction | int, Fraction | int]:
+        """Return the range, or if no sample can lie inside it, one of a single step that splits the samples alike."""
+        if start < end and start < type_max and end > type_min:
             return start, end
-        threshold = min(max(floor(start), least - 1), most) if start == end else least - 1 if end <= least else most
+        if start == end:
+            threshold = min(max(floor(start), type_min - 1), type_max)
+        else:
+            threshold = type_min - 1 if end <= type_min else type_max
         return threshold, threshold + 1
 
-    start, end = zip(*each(with_room, low, high), strict=True)
-    inside = Exact(x).clip(each(max, start, least), each(min, end, most))
-    return (inside - start) / each(operator.sub, end, start) * (target[1] - target[0]) + target[0]
+    starts, ends = zip(*map_channels(usable_range, low, high), strict=True)
+    clamped = Exact(samples).clip(map_channels(max, starts, type_min), map_channels(min, ends, type_max))
+    target_low, target_high = target
+    return (clamped - starts) / map_channels(operator.sub, ends, starts) * (target_high - target_low) + target_low
 
 
-def _of_floats(x: Value, low: Fractions, high: Fractions, target: tuple[Fraction, Fraction]) -> Value:
+def _stretch_floats(
+    samples: Value, low: ChannelFractions, high: ChannelFractions, target: tuple[Fraction, Fraction]
+) -> Value:
+    """Return float64 samples mapped from low..high onto the target range."""
     # Where the width of the range would overflow, everything is halved.
-    shrink = each(lambda start, end: 0.5 if float(end) - float(start) == inf else 1.0, low, high)
-    start, end = (each(lambda value, factor: float(value) * factor, ends, shrink) for ends in (low, high))
-    widths = each(operator.sub, end, start)
-    along = (x * shrink if min(shrink) < 1 else x) - start
-    share = along / each(lambda width: width or 1, widths)
+    factors = map_channels(lambda start, end: 0.5 if float(end) - float(start) == inf else 1.0, low, high)
+    starts = map_channels(lambda start, factor: float(start) * factor, low, factors)
+    ends = map_channels(lambda end, factor: float(end) * factor, high, factors)
+    if min(factors) < 1:
+        samples = samples * factors
+
+    widths = map_channels(operator.sub, ends, starts)
+    above_start = samples - starts
+    share = above_start / map_channels(lambda width: width or 1, widths)
     if not all(widths):  # a range of one value gives the low end, and anything above it the high end
-        share = where((along > 0) & constant(widths, "float64").compare("equal", 0), 1, share)
+        share = where((above_start > 0) & constant(widths, "float64").compare("equal", 0), 1, share)
     share = share.clip(0, 1)
-    first, last = target
-    if first:
-        return (share.like(1) - share) * first + share * last  # which hits both ends exactly
-    return share if last == 1 else share * last
+
+    target_low, target_high = target
+    if target_low:
+        return (share.constant_like(1) - share) * target_low + share * target_high  # which hits both ends exactly
+    return share if target_high == 1 else share * target_high

@@ -1,4 +1,10 @@
-"""Exact percentiles in bounded memory: the samples at their ranks are found digit by digit, a pass for each."""
+"""Exact percentiles in bounded memory, by radix selection.
+
+Each sample has a key: an integer that sorts as the sample does. The key at a given rank is found one digit at a time,
+from the most significant. Each pass makes a histogram of the next digit among the keys that begin with the digits found
+so far (the prefix), and the histogram shows which digit the rank falls in. Digits have up to 16 bits, so 8- and 16-bit
+samples usually need one pass.
+"""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -8,104 +14,153 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from imgops.core.arrays import Array
-from imgops.core.dtypes import FLOAT_TYPES, WORKING_RANGES, itemsize
+from imgops.core.dtypes import FLOAT_TYPES, WIDE_INTEGER_RANGES, itemsize
 from imgops.devices import device_of
 from imgops.engine.measurement import Passes
-from imgops.ops.statistics import SampleProbe
+from imgops.ops.samples import HALF_FLOAT_TYPES
+from imgops.ops.statistics import GroupMeasurement
+
+
+class Percentiles(NamedTuple):
+    """The percentiles of one group of samples."""
+
+    values: tuple[Fraction, ...]  # empty if there are no samples
+    samples_by_rank: dict[int, float]  # the samples that they lie between; the smallest has the rank 0
+
+
+def measure_percentiles(
+    percents: Sequence[Fraction], dtype: str, groups: int, per_channel: bool
+) -> Passes[list[Percentiles]]:
+    """Return the percentiles of each of A's groups, interpolated as by numpy's "linear" method."""
+    if dtype in HALF_FLOAT_TYPES:
+        dtype = "float32"
+    key_bits = 8 * itemsize(dtype)
+    digit_bits = min(key_bits, _max_digit_bits(groups))
+
+    # Each percentile needs the samples at two adjacent ranks. `ranks`, `prefixes` and `ranks_in_prefix` have a row for
+    # each rank that is sought, and a column for each group.
+    prefixes = None
+    for shift in range(key_bits - digit_bits, -1, -digit_bits):
+        histograms = yield DigitMeasurement(per_channel, dtype, digit_bits, shift, prefixes)
+        cumulative = np.cumsum(histograms.counts, axis=-1)
+        if prefixes is None:  # the first pass also shows how many samples there are, and so which ranks to seek
+            last_ranks = (cumulative[0, :, -1] - 1).tolist()
+            ranks = ranks_in_prefix = _ranks_around(percents, last_ranks)
+            lowest_prefixes = np.full(ranks.shape, _key_range(dtype)[0] >> shift)
+        else:
+            lowest_prefixes = prefixes << digit_bits
+        is_lower_digit = cumulative <= ranks_in_prefix[..., None]
+        prefixes = lowest_prefixes + is_lower_digit.sum(axis=-1)
+        skipped = np.max(np.broadcast_to(cumulative, is_lower_digit.shape), axis=-1, where=is_lower_digit, initial=0)
+        ranks_in_prefix = ranks_in_prefix - skipped
+    assert prefixes is not None  # they are whole keys now
+
+    results = []
+    for last_rank, group_ranks, keys in zip(last_ranks, ranks.T.tolist(), prefixes.T.tolist(), strict=True):
+        if last_rank < 0:
+            results.append(Percentiles((), {}))
+            continue
+        samples = {rank: _sample_from_key(key, dtype) for rank, key in zip(group_ranks, keys, strict=True)}
+        values = tuple(_interpolate(samples, percent / 100 * last_rank) for percent in percents)
+        results.append(Percentiles(values, samples))
+    return results
+
+
+def _max_digit_bits(groups: int) -> int:
+    """Return how many bits a digit may have. Many groups get shorter digits, to keep their histograms small."""
+    if groups <= 4:
+        return 16
+    return 8 if groups <= 512 else 4
+
+
+def _ranks_around(percents: Sequence[Fraction], last_ranks: Sequence[int]) -> Array:
+    """Return two rows for each percentile: the rank at or below it in each group, and the next rank if there is one."""
+    rows = []
+    for percent in percents:
+        below = [floor(percent / 100 * last_rank) for last_rank in last_ranks]
+        rows += [below, [rank + 1 for rank in below]]
+    return np.minimum(rows, last_ranks).clip(0)
+
+
+def _interpolate(samples_by_rank: dict[int, float], position: Fraction) -> Fraction:
+    """Return the exact value at a fractional rank, between the samples on either side."""
+    rank, share = divmod(position, 1)
+    below = Fraction(samples_by_rank[rank])
+    return below + share * (Fraction(samples_by_rank[rank + 1]) - below) if share else below
 
 
 def _key_range(dtype: str) -> tuple[int, int]:
-    """A sample's key is an integer that sorts as it does: itself, or one made of a float's bits."""
-    return WORKING_RANGES[f"int{8 * itemsize(dtype)}" if dtype in FLOAT_TYPES else dtype]
+    """Return the smallest and largest key. An integer is its own key, and a float's is a signed integer of its size."""
+    return WIDE_INTEGER_RANGES[f"int{8 * itemsize(dtype)}" if dtype in FLOAT_TYPES else dtype]
 
 
-def _flipped(bits: Any, dtype: str) -> Any:
-    """From a float's bits to its key, and back: the other bits of a negative float count the wrong way."""
-    return bits ^ ((bits >> (8 * itemsize(dtype) - 1)) & _key_range(dtype)[1])
+def _flip_if_negative(bits: Any, dtype: str) -> Any:
+    """Convert a float's bits to its key, or back. Negative floats sort in reverse, so all but their sign is flipped."""
+    ones_if_negative = bits >> (8 * itemsize(dtype) - 1)
+    _, all_but_sign = _key_range(dtype)
+    return bits ^ (ones_if_negative & all_but_sign)
 
 
-def _sample(key: int, dtype: str) -> float:
-    return np.array(_flipped(key, dtype), f"i{itemsize(dtype)}").view(dtype).item() if dtype in FLOAT_TYPES else key
+def _sample_from_key(key: int, dtype: str) -> float:
+    """Return the sample that has this key."""
+    if dtype not in FLOAT_TYPES:
+        return key
+    return np.array(_flip_if_negative(key, dtype), f"i{itemsize(dtype)}").view(dtype).item()
 
 
 class Histograms(NamedTuple):
-    counts: Array  # for each search and group, how often each digit follows that search's prefix
+    """How often each digit follows each prefix."""
+
+    counts: Array  # its axes are the ranks that are sought (of length 1 in the first pass), the groups and the digits
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.counts + other.counts)
 
 
-class DigitProbe(SampleProbe):
-    """Counts one digit of the keys: `bits` bits, with `below` bits under them."""
+class DigitMeasurement(GroupMeasurement):
+    """Measures the `Histograms` of the digit that lies `shift` bits from the keys' end. The first has no prefixes."""
 
-    sample_bytes = 1  # a block must be large beside its histograms
+    sample_bytes = 1  # a block must be large compared with its histograms
     has_large_accumulators = True
 
-    def __init__(self, per_channel: bool, dtype: str, bits: int, below: int, prefixes: Array | None) -> None:
+    def __init__(self, per_channel: bool, dtype: str, digit_bits: int, shift: int, prefixes: Array | None) -> None:
         super().__init__(per_channel)
-        self._dtype, self._bits, self._below, self._prefixes = dtype, bits, below, prefixes
+        self._dtype = dtype
+        self._digit_bits = digit_bits
+        self._shift = shift
+        self._prefixes = prefixes
 
-    def measure(self, rows: Array, counted: Array | None) -> Histograms:
-        device, groups, digits = device_of(rows), rows.shape[0], 2**self._bits
-        xp, keys = device.xp, device.astype(rows, self._dtype)
+    def accumulate_rows(self, rows: Array, counted: Array | None) -> Histograms:
+        device = device_of(rows)
+        keys = device.astype(rows, self._dtype)
         if self._dtype in FLOAT_TYPES:
-            keys = _flipped(device.bits(keys), self._dtype)
-        if self._below:
-            keys = keys >> self._below
-        least = _key_range(self._dtype)[0] >> self._below if self._prefixes is None else 0
-
-        def histogram(chosen: Array | None) -> Array:
-            if chosen is None:
-                places = device.astype(keys, "int64", copy=True)
-                if groups > 1 or least:
-                    places += device.put(np.arange(groups)[:, None] * digits - least)
-            else:
-                group, column = xp.nonzero(chosen)
-                places = ((device.astype(keys[group, column], "int64") - least) & (digits - 1)) + group * digits
-            return device.histogram(device.flat(places), groups * digits).reshape(groups, digits)
-
+            keys = _flip_if_negative(device.bits(keys), self._dtype)
+        if self._shift:
+            keys = keys >> self._shift
         if self._prefixes is None:
-            return Histograms(histogram(counted)[None])
-        above = keys >> self._bits
-        matches = (above == device.put(prefix[:, None].astype(device.dtype_of(keys))) for prefix in self._prefixes)
-        return Histograms(np.stack([histogram(each if counted is None else each & counted) for each in matches]))
+            return Histograms(self._count_last_digits(keys, counted)[None])
 
+        leading_digits = keys >> self._digit_bits
+        histograms = []
+        for prefix in self._prefixes:
+            matches = leading_digits == device.from_host(prefix[:, None].astype(device.dtype_of(keys)))
+            histograms.append(self._count_last_digits(keys, matches if counted is None else matches & counted))
+        return Histograms(np.stack(histograms))
 
-class Percentiles(NamedTuple):
-    values: tuple[Fraction, ...]  # empty if there are no samples
-    ranked: dict[int, float]  # the samples they lie between, by their rank from 0
+    def _count_last_digits(self, keys: Array, selected: Array | None) -> Array:
+        """Return a histogram for each row of shifted keys, of the selected keys or of all if that is None."""
+        device = device_of(keys)
+        groups = keys.shape[0]
+        digits = 2**self._digit_bits
+        # Only the first digit has a sign.
+        lowest_digit = _key_range(self._dtype)[0] >> self._shift if self._prefixes is None else 0
 
-
-def percentiles(shares: Sequence[Fraction], dtype: str, groups: int, per_channel: bool) -> Passes[list[Percentiles]]:
-    """Each group's percentiles, by numpy's linear rule."""
-    seen = "float32" if dtype in FLOAT_TYPES[:2] else dtype
-    width = 8 * itemsize(seen)
-    bits = min(width, 16 if groups <= 4 else 8 if groups <= 512 else 4)  # many groups get smaller histograms
-    prefixes = None  # for each rank that is sought, and each group: the leading digits of its key
-    for below in range(width - bits, -1, -bits):
-        totals = np.cumsum((yield DigitProbe(per_channel, seen, bits, below, prefixes)).counts, axis=-1)
-        if prefixes is None:
-            lasts = (totals[0, :, -1] - 1).tolist()
-            positions = [[share / 100 * last for last in lasts] for share in shares]
-            sought = [[floor(position) + step for position in row] for row in positions for step in (0, 1)]
-            ranks = np.minimum(sought, lasts).clip(0)
-            starts, within = np.full(ranks.shape, _key_range(seen)[0] >> below), ranks
+        # All groups are counted in one call, each in its own run of bins.
+        if selected is None:
+            bins = device.astype(keys, "int64", copy=True)
+            if groups > 1 or lowest_digit:
+                bins += device.from_host(np.arange(groups)[:, None] * digits - lowest_digit)
         else:
-            starts = prefixes << bits
-        passed = totals <= within[..., None]
-        prefixes = starts + passed.sum(axis=-1)
-        within = within - np.max(np.broadcast_to(totals, passed.shape), axis=-1, where=passed, initial=0)
-    assert prefixes is not None
-    found = []
-    for last, places, own_ranks, keys in zip(
-        lasts, zip(*positions, strict=True), ranks.T.tolist(), prefixes.T.tolist(), strict=True
-    ):
-        ranked = {rank: _sample(key, seen) for rank, key in zip(own_ranks, keys, strict=True) if last >= 0}
-        found.append(Percentiles(tuple(_between(ranked, position) for position in places if ranked), ranked))
-    return found
-
-
-def _between(ranked: dict[int, float], position: Fraction) -> Fraction:
-    rank, share = divmod(position, 1)
-    below = Fraction(ranked[rank])
-    return below + share * (Fraction(ranked[rank + 1]) - below) if share else below
+            group, column = device.xp.nonzero(selected)
+            bins = ((device.astype(keys[group, column], "int64") - lowest_digit) & (digits - 1)) + group * digits
+        return device.histogram(device.ravel(bins), groups * digits).reshape(groups, digits)

@@ -1,4 +1,8 @@
-"""`normalize --method zscore`, `l1`, `l2` and `max`: (x − mean) / divisor, and 0 if the divisor is 0."""
+"""`normalize --method zscore`, `l1`, `l2` and `max`.
+
+All four compute (x − mean) / divisor in float64, and give 0 if the divisor is 0. For zscore the divisor is the standard
+deviation. For the others it is a norm of the samples, and no mean is subtracted.
+"""
 
 from collections.abc import Mapping, Sequence
 from math import isnan
@@ -7,88 +11,80 @@ from typing import Literal, assert_never
 
 import numpy as np
 
-from imgops.core.dtypes import INTEGER_RANGES, real_type
-from imgops.core.option_values import Real
-from imgops.core.recipe import NormParams, Recipe, Statistics, ZScoreParams
+from imgops.core.dtypes import INTEGER_RANGES, float_result_type
+from imgops.core.option_types import Real
+from imgops.core.params import NormParams, ZScoreParams
+from imgops.core.recipe import Recipe, Statistics
 from imgops.engine.measurement import Passes
 from imgops.errors import OperandError
 from imgops.kernels.expression import constant, where
 from imgops.ops.base import AlignedInputs, Kernel, OperationPlan
-from imgops.ops.normalize.base import NormalizeOperation, normalization_plan, normalized, require_finite
-from imgops.ops.samples import samples_of
-from imgops.ops.statistics import RangeProbe, mean_and_std, moments
+from imgops.ops.normalize.base import NormalizeOperation, build_normalized_formula, plan_normalization, require_finite
+from imgops.ops.samples import samples_of_input
+from imgops.ops.statistics import RangeMeasurement, measure_mean_and_std, measure_moments
 
 _HUGE_MEAN = 2.0**970  # from here on x - mean can overflow, though half of it cannot
 
 
-def _require_precise(divisors: Sequence[float], statistic: str, name: str) -> None:
-    """Refuse a measured divisor that is subnormal, because rounding it to float64 has lost digits."""
-    if any(0 < divisor < float_info.min for divisor in divisors):
-        raise OperandError(f"{name}: the {statistic} is too small for float64; scale the samples up first")
-
-
-def _standardized(recipe: Recipe, means: Sequence[Real], divisors: Sequence[Real], count: bool) -> Kernel:
-    """NaN and infinity stay what they are."""
-    centres, spreads = (tuple(0.0 if isnan(each) else float(each) for each in given) for given in (means, divisors))
-    x = samples_of(recipe, 0).stored.astype("float64")
-    if max(map(abs, centres)) < _HUGE_MEAN:
-        value = (x - centres if any(centres) else x) / tuple(spread or 1 for spread in spreads)
-    else:
-        value = (x / 2 - tuple(centre / 2 for centre in centres)) / tuple(spread or 1 for spread in spreads) * 2
-    if not all(spreads):
-        value = where(x.test("isfinite") & constant(spreads, "float64").compare("equal", 0), 0, value)
-    return Kernel(normalized(recipe, value, count))
-
-
 class ZScoreOperation(NormalizeOperation[ZScoreParams]):
+    """Subtracts a mean from A and divides by a standard deviation. Each is measured, unless an option gives it."""
+
     def plan(self, aligned: AlignedInputs) -> OperationPlan[ZScoreParams]:
-        options, dtype = aligned.options, aligned.main_operands[0].dtype
-        given = (*options.mean, *options.std)
-        if dtype in INTEGER_RANGES and given and not options.mixed and all(0 <= value <= 1 for value in given):
+        """Convert --mean and --std to A's units, or raise an OperandError if their unit is in doubt."""
+        options = aligned.options
+        a = aligned.main_operands[0]
+        numbers = (*options.mean, *options.std)
+        if a.dtype in INTEGER_RANGES and numbers and not options.mixed and all(0 <= number <= 1 for number in numbers):
             raise OperandError(
-                f"{aligned.name(0)} is {dtype} but --mean and --std lie within 0 to 1, so their units may differ; "
+                f"{aligned.name(0)} is {a.dtype} but --mean and --std lie within 0 to 1, so their units may differ; "
                 "use --mixed scale if they are shares of full scale, or --mixed raw if they are sample values"
             )
-        unit = aligned.main_operands[0].full_scale if options.mixed == "scale" else 1
-        mean, std = (tuple(value * unit for value in values) or None for values in (options.mean, options.std))
-        return normalization_plan(aligned, ZScoreParams(mean, std, options.per_channel), real_type(dtype))
+        unit = a.full_scale if options.mixed == "scale" else 1
+        mean = tuple(number * unit for number in options.mean) or None
+        std = tuple(number * unit for number in options.std) or None
+        return plan_normalization(aligned, ZScoreParams(mean, std, options.per_channel), float_result_type(a.dtype))
 
     def measure(self, recipe: Recipe[ZScoreParams], names: Sequence[str]) -> Passes[Statistics]:
+        """Return the mean and the standard deviation. No pass is needed if options give both."""
         params = recipe.params
         if params.mean and params.std:
             return Statistics({"mean": params.mean, "std": params.std})
-        mean, std = yield from mean_and_std(recipe.operands[0].dtype, params.per_channel)
+        mean, std = yield from measure_mean_and_std(recipe.operands[0].dtype, params.per_channel)
         if not params.std:
-            _require_precise(std, "standard deviation", names[0])
+            _refuse_subnormal(std, "standard deviation", names[0])
         return Statistics({"mean": params.mean or mean, "std": params.std or std})
 
     def build_kernel(
         self, recipe: Recipe[ZScoreParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
-        return _standardized(recipe, statistics["mean"], statistics["std"], count)
+        return _build_standardizing_kernel(recipe, statistics["mean"], statistics["std"], count)
 
 
 class NormOperation(NormalizeOperation[NormParams]):
+    """Divides A by its L1, L2 or maximum norm."""
+
     def __init__(self, kind: Literal["l1", "l2", "max"]) -> None:
         self._kind = kind
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[NormParams]:
-        return normalization_plan(
-            aligned, NormParams(self._kind, aligned.options.per_channel), real_type(aligned.main_operands[0].dtype)
-        )
+        params = NormParams(self._kind, aligned.options.per_channel)
+        return plan_normalization(aligned, params, float_result_type(aligned.main_operands[0].dtype))
 
     def measure(self, recipe: Recipe[NormParams], names: Sequence[str]) -> Passes[Statistics]:
-        dtype, per_channel = recipe.operands[0].dtype, recipe.params.per_channel
+        """Return each group's norm."""
+        dtype = recipe.operands[0].dtype
+        per_channel = recipe.params.per_channel
         match self._kind:
             case "max":
-                norms = (yield RangeProbe(per_channel)).reach
+                ranges = yield RangeMeasurement(per_channel)
+                norms = ranges.max_magnitude
             case "l1":
-                units, (size, mean, _) = yield from moments(dtype, per_channel, absolute=True)
-                norms = units * (size * mean)
+                units, moments = yield from measure_moments(dtype, per_channel, absolute=True)
+                norms = units * (moments.size * moments.mean)
             case "l2":
-                units, (size, mean, scatter) = yield from moments(dtype, per_channel)
-                norms = units * np.sqrt(scatter + size * mean**2)
-                _require_precise(norms.tolist(), "norm", names[0])
+                units, moments = yield from measure_moments(dtype, per_channel)
+                norms = units * np.sqrt(moments.scatter + moments.size * moments.mean**2)
+                _refuse_subnormal(norms.tolist(), "norm", names[0])
             case _:
                 assert_never(self._kind)
         require_finite(norms.tolist(), "norm", names[0])
@@ -97,4 +93,27 @@ class NormOperation(NormalizeOperation[NormParams]):
     def build_kernel(
         self, recipe: Recipe[NormParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
-        return _standardized(recipe, (0.0,), statistics["norm"], count)
+        return _build_standardizing_kernel(recipe, (0.0,), statistics["norm"], count)
+
+
+def _refuse_subnormal(divisors: Sequence[float], statistic: str, name: str) -> None:
+    """Raise an OperandError if a measured divisor is subnormal, because rounding it to float64 has lost digits."""
+    if any(0 < divisor < float_info.min for divisor in divisors):
+        raise OperandError(f"{name}: the {statistic} is too small for float64; scale the samples up first")
+
+
+def _build_standardizing_kernel(recipe: Recipe, means: Sequence[Real], divisors: Sequence[Real], count: bool) -> Kernel:
+    """Return the kernel for (x − mean) / divisor, which is 0 if the divisor is. NaN and infinity stay what they are."""
+    # The statistics of a group without samples are NaN.
+    means = tuple(0.0 if isnan(mean) else float(mean) for mean in means)
+    divisors = tuple(0.0 if isnan(divisor) else float(divisor) for divisor in divisors)
+    safe_divisors = tuple(divisor or 1 for divisor in divisors)
+
+    x = samples_of_input(recipe, 0).stored.astype("float64")
+    if all(-_HUGE_MEAN < mean < _HUGE_MEAN for mean in means):
+        value = (x - means if any(means) else x) / safe_divisors
+    else:
+        value = (x / 2 - tuple(mean / 2 for mean in means)) / safe_divisors * 2
+    if not all(divisors):
+        value = where(x.test("isfinite") & constant(divisors, "float64").compare("equal", 0), 0, value)
+    return Kernel(build_normalized_formula(recipe, value, count))

@@ -1,6 +1,9 @@
-"""Reads a file's frames as piles: arrays with the frames along the first axis, and NaN for what is missing."""
+"""Reads files as frame stacks: arrays with frames along the first axis, all of one type, and NaN for what is missing.
 
-from collections import deque
+`FrameReader` reads one open file in chunks of a bounded size. `read_files_in_turn` goes through all the files of a
+reduction, so that only a few are open however many there are.
+"""
+
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
@@ -12,99 +15,118 @@ import numpy as np
 
 from imgops.core.arrays import Array, Reader, Region, full_region, read_pages, region_shape
 from imgops.core.dtypes import INTEGER_RANGES, common_type, itemsize
-from imgops.core.recipe import FramesFile, Operand, Reduction
+from imgops.core.recipe import FrameFile, Operand, Reduction
 from imgops.core.source import Source
 from imgops.devices import device_of
-from imgops.engine.blocks import Block
-from imgops.engine.regions import cut
+from imgops.engine.blocks import Block, split_into_regions
 from imgops.errors import ReadError
 from imgops.kernels.evaluate import evaluate
 from imgops.kernels.expression import where
 from imgops.kernels.formula import Formula
 from imgops.ops.samples import OperandSamples
-from imgops.pipeline.frames.agreement import tensor_axis
+from imgops.pipeline.frames.agreement import tensor_frame_axis
 
-PIECE_SAMPLES = 1 << 19
+CHUNK_SAMPLES = 1 << 19
+_DECODED_AHEAD_BYTES = 64 << 20  # of the files that are decoded at the same time
 
 
-class Piece(NamedTuple):
-    first: int  # the number of its first frame in the file
+class FrameChunk(NamedTuple):
+    """Some consecutive frames, over one region."""
+
+    first_frame: int  # the number of the first
     region: Region
-    pile: Array
+    stack: Array
 
 
-def pile_type(reduction: Reduction) -> str:
+def stack_dtype(reduction: Reduction) -> str:
+    """Return the type of a reduction's frame stacks. It is a float type if samples are scaled or may be missing."""
     operands = {file.operand for file in reduction.files}
-    if any(each.scaling or each.premultiply for each in operands):
+    if any(operand.scaling or operand.premultiply for operand in operands):
         return "float64"
-    whole_numbers = reduction.depth in INTEGER_RANGES and not any(each.has_missing for each in operands)
-    return reduction.depth if whole_numbers else common_type(reduction.depth, "float32")
+    stays_integer = reduction.depth in INTEGER_RANGES and not any(operand.has_missing for operand in operands)
+    return reduction.depth if stays_integer else common_type(reduction.depth, "float32")
 
 
-def parts_of(region: Region, samples: int, picture: bool) -> list[Region]:
-    """The region in order, in parts of about so many samples. A picture's have whole rows."""
-    sizes = region_shape(region)
-    if prod(sizes) <= samples:
+def split_region(region: Region, samples: int, whole_rows: bool) -> list[Region]:
+    """Split a region into consecutive parts of about so many samples. `whole_rows` is only for a region of an image."""
+    shape = region_shape(region)
+    if prod(shape) <= samples:
         return [region]
-    if picture:
-        places = [(*place, slice(0, sizes[-1])) for place in cut(sizes, samples, whole_rows=True)]
+    if whole_rows:
+        parts = [(*part, slice(0, shape[-1])) for part in split_into_regions(shape, samples, whole_rows=True)]
     else:
-        places = [place[2:] for place in cut((1, 1, *sizes, 1), samples)]
-    return [
-        tuple([slice(part.start + own.start, part.stop + own.start) for part, own in zip(place, region, strict=True)])
-        for place in places
-    ]
+        # `split_into_regions` takes working axes and never splits channels, so add two outer axes and one channel.
+        parts = [part[2:] for part in split_into_regions((1, 1, *shape, 1), samples)]
+    return [_offset_region(part, region) for part in parts]
+
+
+def _offset_region(part: Region, whole: Region) -> Region:
+    """Return a part that is relative to the corner of `whole` in the coordinates that `whole` itself has."""
+    pairs = zip(part, whole, strict=True)
+    return tuple([slice(span.start + outer.start, span.stop + outer.start) for span, outer in pairs])
 
 
 @lru_cache(maxsize=16)
-def _conversion(operand: Operand, dtype: str, depth: str) -> Formula | None:
-    """From a file's samples, and its mask, to those of a pile; unless they are the same."""
+def _build_conversion(operand: Operand, dtype: str, alpha_type: str) -> Formula | None:
+    """Return the formula from a file's samples and any mask to a stack of `dtype`, or None if none is needed."""
     is_converted = operand.scaling or operand.rescale or operand.premultiply
     if operand.dtype == dtype and not (operand.has_missing or is_converted):
         return None
     samples = OperandSamples([operand], 0, operand.colours, operand.alpha)
-    x = samples.converted(dtype, alpha_type=depth)
-    return Formula(x if samples.missing is None else where(samples.missing, nan, x))
+    values = samples.converted(dtype, alpha_type=alpha_type)
+    return Formula(values if samples.missing is None else where(samples.missing, nan, values))
 
 
 class FrameReader:
-    """One open file. Several threads may each go through pieces of it, if its source can be read at random."""
+    """Reads the frames of one open file. Several threads may use it at once if its source allows random access.
 
-    def __init__(self, source: Source, file: FramesFile, reduction: Reduction, dtype: str) -> None:
-        self._source, self._file, self._form = source, file, source.header.spec
-        self._conversion = _conversion(file.operand, dtype, reduction.depth)
-        self._over_channels = self._form.is_image and "c" in file.along
-        if self._form.is_image:
-            outer = dict(self._form.outer_axes)
-            reduced = [place for place, axis in enumerate(outer) if axis in file.along]
-            numbers = np.arange(self._form.shape[0]).reshape(tuple(outer.values()))
-            # For each run of frames, the page behind each of the result's.
-            self._pages = np.moveaxis(numbers, reduced, range(len(reduced))).reshape(-1, reduction.shape[0])
-            self._length = len(self._pages)
+    It steps through the file along the frames' axes. A step is one frame, unless an image's channels are frames too:
+    then a step gives one frame for each colour.
+    """
+
+    def __init__(self, source: Source, file: FrameFile, reduction: Reduction, dtype: str) -> None:
+        self._source = source
+        self._file = file
+        self._spec = spec = source.header.spec
+        self._conversion = _build_conversion(file.operand, dtype, reduction.depth)
+        self._channels_are_frames = spec.is_image and "c" in file.along
+        if spec.is_image:
+            outer_lengths = dict(spec.outer_axes)
+            frame_axes = [position for position, name in enumerate(outer_lengths) if name in file.along]
+            pages = np.arange(spec.shape[0]).reshape(tuple(outer_lengths.values()))
+            # A table with a row for each step, which holds the file's page for each of the result's pages.
+            self._page_table = np.moveaxis(pages, frame_axes, range(len(frame_axes))).reshape(-1, reduction.shape[0])
+            self._step_count = len(self._page_table)
         else:
-            self._axis = tensor_axis(self._form, file.along[0], reduction.layout) if file.along else None
-            self._length = file.frames
+            self._frame_axis = tensor_frame_axis(spec, file.along[0], reduction.layout) if file.along else None
+            self._step_count = file.frames
 
-    def pieces(self, region: Region, threads: int = 1) -> Iterator[Piece]:
-        """All its frames over a region, in the order in which the file is cheapest to read."""
+    def read_chunks(self, region: Region, threads: int = 1) -> Iterator[FrameChunk]:
+        """Yield all the file's frames over a region, in the order in which the file is cheapest to read."""
         read = self._source.reader(threads)
-        read_mask = self._source.mask.reader() if self._source.mask and self._file.operand.valid else None
-        frames_a_page = self._file.frames // self._length  # a page whose channels are frames gives several at once
-        bands = parts_of(region, max(PIECE_SAMPLES // frames_a_page, 1), self._form.is_image)
-        for _, group in groupby(bands, lambda band: band[:1]):
-            page = list(group)  # its bands. If it is only one, a piece may have room for that of several frames.
-            samples = frames_a_page * prod(region_shape(page[0]))
-            step = max(PIECE_SAMPLES // samples, 1) if len(page) == 1 else 1
-            for start in range(0, self._length, step):
-                frames = slice(start, min(start + step, self._length))
-                for band in page:
-                    if self._form.is_image:
-                        yield Piece(start * frames_a_page, band, self._of_picture(read, read_mask, frames, band))
-                    else:
-                        yield Piece(start, band, self._of_tensor(read, frames, band))
+        read_mask = self._source.mask.reader() if self._source.mask and self._file.operand.mask_index else None
+        frames_per_step = self._file.frames // self._step_count
+        all_bands = split_region(region, max(CHUNK_SAMPLES // frames_per_step, 1), self._spec.is_image)
 
-    def pile_on_device(self, region: Region) -> Any:
-        """All the frames of another library's array over a region, where they are."""
+        # Finish each page of the file before the next. If a page is only one band, a chunk may have room for several.
+        for _, group in groupby(all_bands, lambda band: band[:1]):
+            bands = list(group)
+            step_samples = frames_per_step * prod(region_shape(bands[0]))
+            steps_per_chunk = max(CHUNK_SAMPLES // step_samples, 1) if len(bands) == 1 else 1
+            for start in range(0, self._step_count, steps_per_chunk):
+                steps = slice(start, min(start + steps_per_chunk, self._step_count))
+                for band in bands:
+                    if self._spec.is_image:
+                        stack = self._read_image_frames(read, read_mask, steps, band)
+                    else:
+                        stack = self._read_tensor_frames(read, steps, band)
+                    yield FrameChunk(start * frames_per_step, band, stack)
+
+    def read_on_device(self, region: Region) -> Any:
+        """Return all the frames of another library's array over a region, as a stack on that array's device.
+
+        Raise a DenormalError if they have denormals that the device would flush to zero.
+        """
         device = device_of(self._source.device_array)
 
         def read(part: Region) -> Any:
@@ -112,83 +134,84 @@ class FrameReader:
             device.require_no_denormals(device.denormal_masks([samples]))
             return samples
 
-        return device.widened(self._of_tensor(read, slice(0, self._length), region))
+        return device.to_working_type(self._read_tensor_frames(read, slice(0, self._step_count), region))
 
-    def _converted(self, *arrays: Array) -> Array:
+    def _read_tensor_frames(self, read: Reader, steps: slice, band: Region) -> Array:
+        """Return a range of a tensor's frames over one band, as a stack."""
+        axis = self._frame_axis
+        stack = read(band)[None, ...] if axis is None else read((*band[:axis], steps, *band[axis:]))
+        xp = device_of(stack).xp
+        if axis:
+            stack = xp.moveaxis(stack, axis, 0)
+        if not self._conversion:
+            return stack
+        as_one_row = xp.reshape(stack, (1, 1, -1, 1))  # a formula needs working axes
+        return xp.reshape(self._convert(as_one_row), stack.shape)
+
+    def _read_image_frames(self, read: Reader, read_mask: Reader | None, steps: slice, band: Region) -> Array:
+        """Return the frames of a range of an image's steps over one band, as a stack."""
+        result_pages, rows, columns, _ = band
+        channels = self._spec.shape[-1]
+        pages = self._page_table[steps, result_pages].ravel().tolist()
+        arrays = [read_pages(read, pages, (rows, columns, slice(0, channels)))]
+        if read_mask:
+            arrays.append(read_pages(read_mask, pages, (rows, columns, slice(0, 1))))
+        stack = self._convert(*arrays).reshape(-1, *region_shape(band[:3]), channels)
+        return self._split_channels_into_frames(stack, band) if self._channels_are_frames else stack
+
+    def _convert(self, *arrays: Array) -> Array:
+        """Return samples in the stack's type and units, with NaN for missing ones. Any second array is the mask."""
         if self._conversion is None:
             return arrays[0]
         return evaluate(self._conversion, Block(full_region(arrays[0].shape[:-1]), list(arrays)))[0]
 
-    def _of_tensor(self, read: Reader, frames: slice, band: Region) -> Array:
-        axis = self._axis
-        pile = read(band)[None, ...] if axis is None else read((*band[:axis], frames, *band[axis:]))
-        xp = device_of(pile).xp
-        pile = xp.moveaxis(pile, axis, 0) if axis else pile
-        return xp.reshape(self._converted(xp.reshape(pile, (1, 1, -1, 1))), pile.shape) if self._conversion else pile
-
-    def _of_picture(self, read: Reader, read_mask: Reader | None, frames: slice, band: Region) -> Array:
-        pages = self._pages[frames, band[0]].ravel().tolist()
-        arrays = [read_pages(read, pages, (*band[1:3], slice(0, self._form.shape[-1])))]
-        if read_mask:
-            arrays.append(read_pages(read_mask, pages, (*band[1:3], slice(0, 1))))
-        pile = self._converted(*arrays).reshape(-1, *region_shape(band[:3]), self._form.shape[-1])
-        return self._with_channels_as_frames(pile, band) if self._over_channels else pile
-
-    def _with_channels_as_frames(self, pile: Array, band: Region) -> Array:
-        """Each colour as a grey frame, with the alpha of its pixel."""
+    def _split_channels_into_frames(self, stack: Array, band: Region) -> Array:
+        """Return a stack in which each colour channel is a grey frame, with any alpha of its pixel."""
         colours = self._file.operand.colours
-        planes = np.moveaxis(pile[..., :colours], -1, 1)[..., None]
-        if self._form.alpha:
-            planes = np.concatenate([planes, np.broadcast_to(pile[:, None, ..., colours:], planes.shape)], axis=-1)
+        planes = np.moveaxis(stack[..., :colours], -1, 1)[..., None]
+        if self._spec.alpha:
+            alpha = np.broadcast_to(stack[:, None, ..., colours:], planes.shape)
+            planes = np.concatenate([planes, alpha], axis=-1)
         return planes.reshape(-1, *region_shape(band))
 
 
-# MERGED:
-# Reads the files of a reduction one after another, so that few are open however many there are.
-
-
-_DECODED_AHEAD_BYTES = 64 << 20
-
-
-def in_turn(reduction: Reduction, dtype: str, region: Region, threads: int) -> Generator[Piece, None, None]:
-    """The pieces of each file in order, their frames counted over all files."""
-    before = 0
-    with closing(_each_file(reduction, dtype, region, threads)) as files:
-        for file, pieces in zip(reduction.files, files, strict=True):
-            for piece in pieces:
-                yield piece._replace(first=before + piece.first)
-            before += file.frames
-
-
-def _each_file(
+def read_files_in_turn(
     reduction: Reduction, dtype: str, region: Region, threads: int
-) -> Generator[Iterable[Piece], None, None]:
-    """Small files are decoded side by side. A large one has all the threads to itself."""
+) -> Generator[FrameChunk, None, None]:
+    """Open each file in order and yield its chunks over a region, with the frames numbered across all the files."""
+    frames_before = 0
+    with closing(_read_each_file(reduction, dtype, region, threads)) as chunks_by_file:
+        for file, chunks in zip(reduction.files, chunks_by_file, strict=True):
+            for chunk in chunks:
+                yield chunk._replace(first_frame=frames_before + chunk.first_frame)
+            frames_before += file.frames
 
-    def pieces_of(file: FramesFile, threads: int) -> Generator[Piece, None, None]:
+
+def _read_each_file(
+    reduction: Reduction, dtype: str, region: Region, threads: int
+) -> Generator[Iterable[FrameChunk], None, None]:
+    """Yield each file's chunks as one iterable. Small files are decoded in parallel; a large one gets all threads."""
+
+    def read_file(file: FrameFile, threads: int) -> Generator[FrameChunk, None, None]:
         with file.open() as source:
             if source.header.spec != file.header.spec:
                 raise ReadError(f"{file.header.name} changed while it was read; run the command again")
-            yield from FrameReader(source, file, reduction, dtype).pieces(region, threads)
+            yield from FrameReader(source, file, reduction, dtype).read_chunks(region, threads)
 
     @np.errstate(all="ignore")
-    def decoded(file: FramesFile) -> list[Piece]:
-        return list(pieces_of(file, 1))
+    def read_whole_file(file: FrameFile) -> list[FrameChunk]:
+        return list(read_file(file, 1))
 
     largest_bytes = max(file.frames for file in reduction.files) * prod(region_shape(region)) * itemsize(dtype)
-    side_by_side = min(threads, len(reduction.files), _DECODED_AHEAD_BYTES // largest_bytes)
-    if side_by_side < 2:
+    files_at_once = min(threads, len(reduction.files), _DECODED_AHEAD_BYTES // largest_bytes)
+    if files_at_once < 2:
         for file in reduction.files:
-            with closing(pieces_of(file, threads)) as pieces:
-                yield pieces
+            with closing(read_file(file, threads)) as chunks:
+                yield chunks
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor
 
-    pending = deque[Future[list[Piece]]]()
-    with ThreadPoolExecutor(side_by_side, "imgops") as pool:
-        for file in reduction.files:
-            pending.append(pool.submit(decoded, file))
-            if len(pending) > side_by_side:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    from imgops.engine.lookahead import map_ahead
+
+    with ThreadPoolExecutor(files_at_once, "imgops") as pool:
+        yield from map_ahead(read_whole_file, reduction.files, pool, files_at_once)

@@ -1,4 +1,9 @@
-"""Opens the frames of a reduction once, to see from their headers what it is to be. No pixel is read."""
+"""Turns files of frames into one input of a job: that of `combine`, or a flat or dark.
+
+Every file's header is read and checked first, without any samples. The headers are merged into one that stands for all
+the frames, and the input's source is their reduction. For `combine` that is computed as the job reads it. A flat or
+dark is averaged at once, because every job of the batch needs it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -12,242 +17,61 @@ from imgops.core.dtypes import FLOAT_TYPES, common_type
 from imgops.core.header import Header, ImageSpec, Metadata, Placement
 from imgops.core.inputs import InputInfo, Role
 from imgops.core.options import Options
-from imgops.core.recipe import FramesFile, Reduction
+from imgops.core.recipe import FrameFile, Reduction
 from imgops.core.source import ArraySource, LazySource, Source
 from imgops.errors import OperandError
-from imgops.io.formats.shared.temporary import Temporary
-from imgops.pipeline import selection
+from imgops.io.formats.shared.file_arrays import TemporaryArray
 from imgops.pipeline.frames.agreement import (
-    Along,
-    Frame,
-    agreed_frames,
-    along_for_averaging,
-    along_for_combine,
-    frame_form,
+    FrameAxes,
+    FrameInfo,
+    check_frames,
+    find_axes_to_average,
+    find_axes_to_combine,
+    frame_spec,
 )
-from imgops.pipeline.frames.reading import PIECE_SAMPLES, parts_of
-from imgops.pipeline.frames.source import Reduced
-from imgops.pipeline.plan.broadcasting import array_axes, array_shape, mismatch
-from imgops.pipeline.plan.unit_names import same_unit
-from imgops.pipeline.selection import origin_of
+from imgops.pipeline.frames.reading import CHUNK_SAMPLES, split_region
+from imgops.pipeline.frames.source import ReducedSource
+from imgops.pipeline.plan.broadcasting import array_axes, array_shape, shape_disagreement
+from imgops.pipeline.plan.units import same_unit
+from imgops.pipeline.selection import KeptIndices, require_selected_axes, tensor_axes, trace_selection
 
-Opener = Callable[[], AbstractContextManager[Source]]
-_NORMAL_SPREAD = Fraction("1.4826")  # a normal distribution's deviation, in median absolute deviations
+FrameOpener = Callable[[], AbstractContextManager[Source]]  # opens one file, and may be called again later
+_AxesFinder = Callable[[Header], FrameAxes]  # returns the axes along which a file's frames lie
+
+_SIGMA_IN_MADS = Fraction("1.4826")  # a normal distribution's standard deviation, in median absolute deviations
 _MOST_OPEN_FILES = 128
 
 
-class _Survey(NamedTuple):
-    openers: Sequence[Opener]
+class _HeaderScan(NamedTuple):
+    """What opening each file once has shown."""
+
+    openers: Sequence[FrameOpener]
     headers: list[Header]
-    unselected: list[Header]
-    kept: selection.Kept  # of the first file
-    opened: list[Source]  # all, if they stay open
-    all_stream: bool
+    original_headers: list[Header]  # as they were before --select
+    kept: KeptIndices  # what --select keeps of the first file
+    open_sources: list[Source]  # every file's if they stay open, and otherwise none
+    all_stream: bool  # every file can be read in parts
 
 
-def _most_open_files() -> int:
-    try:
-        import resource
-    except ImportError:  # Windows has no such limit
-        return _MOST_OPEN_FILES
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return min(limit // 8, _MOST_OPEN_FILES) if limit > 0 else _MOST_OPEN_FILES
-
-
-def _is_in_memory(source: Source) -> bool:
-    return isinstance(source, ArraySource) or source.device_array is not None
-
-
-def _reads_at_random(source: Source) -> bool:
-    return _is_in_memory(source) or (source.streams and not source.buffer_bytes)
-
-
-def _slim(header: Header) -> Header:
-    """Drop the large parts of a further frame's metadata, which are not compared with the first's."""
-    return header._replace(metadata=header.metadata._replace(icc=None, exif=None, xmp=None, tiff=None))
-
-
-def _surveyed(openers: Sequence[Opener], files: ExitStack) -> _Survey:
-    """Read each header. The files stay open in `files` if they are few, and can all be read at random."""
-    headers, unselected, opened = list[Header](), list[Header](), list[Source]()
-    held, all_stream = files.enter_context(ExitStack()), True
-    room = _most_open_files()  # below 0 once they are to be opened in turn
-    for opener in openers:
-        source = held.enter_context(opener())
-        origin, kept = origin_of(source)
-        if not headers:
-            first_kept = kept
-        unselected.append(_slim(origin.header) if headers else origin.header)
-        headers.append(_slim(source.header) if headers else source.header)
-        all_stream = all_stream and (origin.streams or _is_in_memory(origin))
-        if not _is_in_memory(origin):
-            room -= 1
-        if room >= 0 and _reads_at_random(origin) and (not origin.mask or _reads_at_random(origin.mask)):
-            opened.append(source)
-        else:
-            room, opened = -1, []
-            held.close()
-    return _Survey(openers, headers, unselected, first_kept, opened, all_stream)
-
-
-@contextmanager
-def _as_picture(opener: Opener, model: Header, layout: str) -> Iterator[Source]:
-    """A tensor among pictures, as one of their shape."""
-    with opener() as source:
-        header, like = source.header, model.spec
-        if header.spec.is_image:
-            yield source
-            return
-        if header.spec.shape != array_shape(like, layout):
-            raise mismatch(model, header, "; frames must all have one shape")
-        stored = array_axes(like, layout)
-        axes = tuple(stored.index(axis) if axis in stored else None for axis in range(len(like.unfolded)))
-        spec = ImageSpec(
-            like.shape, header.spec.dtype, alpha=like.alpha, premultiplied=like.premultiplied, axes=like.axes
-        )
-        yield LazySource(
-            header._replace(spec=spec), lambda: to_working(source.reader()(full_region(header.spec.shape)), axes)
-        )
-
-
-def _of_one_kind(openers: Sequence[Opener], along: Callable[[Header], Along], layout: str, files: ExitStack) -> _Survey:
-    """The survey, in which the frames are all pictures or all tensors."""
-    survey = _surveyed(openers, files)
-    pictures = [header for header in survey.headers if header.spec.is_image]
-    if len(pictures) in (0, len(openers)):
-        return survey
-    model = pictures[0]._replace(spec=frame_form(pictures[0], along(pictures[0]), layout)[0])
-    return _surveyed([partial(_as_picture, opener, model, layout) for opener in openers], files)
-
-
-def _alpha_axis(spec: ImageSpec, options: Options) -> int | None:
-    """Where the alpha is that gets the smallest of the frames'. A premultiplied one is reduced as its colours are."""
-    if options.alpha_channel != "keep" or options.combine_method == "min":
-        return None
-    if spec.is_image:
-        return 3 if spec.alpha and (not spec.premultiplied or options.combine_method == "std") else None
-    axis = selection.tensor_axes(len(spec.shape), options.layout[0]).get("c")
-    return axis if options.is_given("alpha_channel") and axis is not None and spec.shape[axis] in (2, 4) else None
-
-
-def _stated_place(frames: Sequence[Frame]) -> Placement:
-    """All that any frame states. They have been found to agree."""
-    terms = zip(*(frame.spec.place for frame in frames), strict=True)
-    stated: list[Any] = [next(filter(None, each), None) for each in terms]
-    return Placement(*stated)
-
-
-def _mean_exposure(headers: Sequence[Header], frames: Sequence[Frame]) -> float | None:
-    """Over the frames that state one. It is the exposure of their mean."""
-    pairs = [(header.metadata.exposure, frame.frames) for header, frame in zip(headers, frames, strict=True)]
-    stated = [(seconds, count) for seconds, count in pairs if seconds is not None]
-    return sum(seconds * count for seconds, count in stated) / sum(count for _, count in stated) if stated else None
-
-
-def _stated_metadata(headers: Sequence[Header], frames: Sequence[Frame]) -> Metadata:
-    """Return the first frame's metadata, with what the frames state together of their exposure and camera."""
-    kinds = {header.metadata.calibration_frame for header in headers} - {None}
-    return headers[0].metadata._replace(
-        exposure=_mean_exposure(headers, frames),
-        calibration_frame=kinds.pop() if len(kinds) == 1 else None,
-        bayer_pattern=next(filter(None, (header.metadata.bayer_pattern for header in headers)), None),
-    )
-
-
-def _common_names(of_frames: Iterable[tuple[str, ...]], agree: Callable[[str, str], bool]) -> tuple[str, ...]:
-    """Return the first names of channels or units that a frame states, or none if another frame contradicts them."""
-    first, *others = [names for names in dict.fromkeys(of_frames) if names] or [()]
-    return first if all(all(map(agree, first, names)) for names in others) else ()
-
-
-def _same_channel(first: str, second: str) -> bool:
-    return not first or not second or first.casefold() == second.casefold()
-
-
-def _stated_form(frames: Sequence[Frame], options: Options) -> ImageSpec:
-    """One form for all the frames. Only where the first's samples are missing can the result's be."""
-    operands, first = [frame.operand for frame in frames], frames[0]
-    values = [each.nodata for each in operands if each.nodata is not None]
-    has_gaps = first.operand.has_missing
-    converted = any(each.scaling or each.rescale for each in operands)
-    one_unit = len({frame.spec.scaling for frame in frames}) == 1  # under --mixed raw they may differ
-    has_one_scale = converted or one_unit or not any(frame.spec.has_scale for frame in frames)
-    one_bit_depth = len({frame.spec.bits for frame in frames} - {None}) == 1
-    return first.spec._replace(
-        dtype=common_type(*{each.working_dtype for each in operands}),
-        nodata=values[0] if values and has_gaps else None,
-        masked=has_gaps and any(each.valid for each in operands),
-        scaling=first.spec.scaling if one_unit and not converted else None,
-        premultiplied=first.spec.premultiplied or first.operand.premultiply,
-        place=first.spec.place if options.ignores("place") else _stated_place(frames),
-        bits=first.spec.bits if one_bit_depth and not converted else None,
-        unit_names=_common_names((frame.spec.unit_names for frame in frames), same_unit) if has_one_scale else (),
-        channel_names=_common_names((frame.spec.channel_names for frame in frames), _same_channel),
-        marked_channels=any(frame.spec.marked_channels for frame in frames),
-        extensions=max(frame.spec.extensions for frame in frames),
-    )
-
-
-def _reduced(
-    role: Role, name: str, survey: _Survey, along: Callable[[Header], Along], options: Options, files: ExitStack
-) -> tuple[Header, Reduced]:
-    """One header for all the frames, and their reduction."""
-    alongs = list(map(along, survey.headers))
-    frames = agreed_frames(list(zip(survey.headers, alongs, strict=True)), options, role)
-    if not frames[0].frames:
-        raise OperandError(f"{name} has no frames")
-    metadata = _stated_metadata(survey.headers, frames)
-    stated = survey.headers[0]._replace(spec=_stated_form(frames, options), metadata=metadata)
-    each_file = zip(survey.openers, survey.headers, alongs, frames, strict=True)
-    reduction = Reduction(
-        [FramesFile(opener, header, axes, frame.frames, frame.operand) for opener, header, axes, frame in each_file],
-        stated.spec.shape,
-        options.layout[0],
-        stated.spec.dtype,
-        options.combine_method,
-        float(options.sigma_clip * _NORMAL_SPREAD) if options.sigma_clip else None,
-        _alpha_axis(stated.spec, options),
-        survey.unselected[0].spec,
-        {**survey.kept, **dict.fromkeys(alongs[0], ())},
-    )
-    header = stated._replace(name=name, spec=stated.spec._replace(nodata=None, masked=False))
-    source = Reduced(header, reduction, survey.opened, survey.all_stream, files)
-    spec = source.header.spec
-    if spec.dtype in FLOAT_TYPES and (options.nodata is not None or frames[0].operand.has_missing):
-        source.header = header._replace(spec=spec._replace(nodata=nan))
-    return stated, source
-
-
-def combined(
-    name: str, openers: Sequence[Opener], alone: bool, options: Options, files: ExitStack
+def open_combined_frames(
+    name: str, openers: Sequence[FrameOpener], is_single_file: bool, options: Options, files: ExitStack
 ) -> tuple[InputInfo, Source]:
-    """The input of `combine`. `alone` says that one file was given, and not a folder or a list."""
-    along = partial(along_for_combine, options=options, alone=alone)
-    survey = _of_one_kind(openers, along, options.layout[0], files)
-    selection.require_axes(survey.unselected, options)
-    stated, source = _reduced("operand", name, survey, along, options, files)
-    return InputInfo("operand", source.header, stated), source
+    """Return the input of `combine`. `is_single_file` says that one file was given, and not a folder or a list."""
+    find_axes = partial(find_axes_to_combine, options=options, is_single_file=is_single_file)
+    scan = _scan_as_one_kind(openers, find_axes, options.layout[0], files)
+    require_selected_axes(scan.original_headers, options)
+    frames_header, source = _build_reduction("operand", name, scan, find_axes, options, files)
+    return InputInfo("operand", source.header, frames_header), source
 
 
-class _Kept(Source):
-    """A source that has been read once, for all the jobs of a batch."""
-
-    def __init__(self, source: Source, files: ExitStack) -> None:
-        self.header, self.derived_from, spec = source.header, source.derived_from, source.header.spec
-        self._samples, read = Temporary(spec.shape, spec.dtype, files, source.header.name), source.reader()
-        for part in parts_of(full_region(spec.shape), PIECE_SAMPLES, spec.is_image):
-            self._samples.write(part, read(part))
-        self.host_array, self.streams = self._samples.host_array, self._samples.host_array is None
-
-    def reader(self, threads: int = 1) -> Reader:
-        return self._samples.read
-
-
-def averaged(
-    role: Role, name: str, openers: Sequence[Opener], over_channels: bool, options: Options, files: ExitStack
+def average_calibration_frames(
+    role: Role, name: str, openers: Sequence[FrameOpener], over_channels: bool, options: Options, files: ExitStack
 ) -> tuple[InputInfo, Source]:
-    """A flat or a dark: the mean of all its frames, as they are stored."""
-    own = Options(
+    """Compute the mean of the stored values of a flat's or dark's frames, and return it as an input.
+
+    With `over_channels`, each channel counts as a frame too.
+    """
+    mean_options = Options(
         layout=options.layout,
         no_geo=options.no_geo,
         ignore_metadata=options.ignore_metadata,
@@ -255,17 +79,264 @@ def averaged(
         alpha_channel="data",
         mixed="raw" if options.mixed == "raw" else None,
     )
-    along = partial(along_for_averaging, over_channels=over_channels)
-    with ExitStack() as frames:
-        survey = _of_one_kind(openers, along, options.layout[0], frames)
-        first, *others = survey.headers
+    find_axes = partial(find_axes_to_average, over_channels=over_channels)
+    with ExitStack() as frame_files:
+        scan = _scan_as_one_kind(openers, find_axes, options.layout[0], frame_files)
+        first, *others = scan.headers
         for other in others:
             if other.spec.dtype != first.spec.dtype:
-                raise mismatch(
-                    first, other, f" ({first.spec.dtype}, {other.spec.dtype}); frames to average must be alike"
-                )
-        stated, source = _reduced(role, name, survey, along, own, frames)
-        specs = [each.spec for each in survey.headers]
-        page_counts = frozenset(spec.shape[0] for spec in specs if len(spec.shape) > 3)  # of tensors too
-        given = InputInfo(role, source.header, stated, page_counts)
-        return given, source if source.device_array is not None else _Kept(source, files)
+                advice = f" ({first.spec.dtype}, {other.spec.dtype}); frames to average must be alike"
+                raise shape_disagreement(first, other, advice)
+
+        frames_header, source = _build_reduction(role, name, scan, find_axes, mean_options, frame_files)
+        shapes = [header.spec.shape for header in scan.headers]
+        page_counts = frozenset(shape[0] for shape in shapes if len(shape) > 3)  # of tensors too
+        info = InputInfo(role, source.header, frames_header, page_counts)
+        if source.device_array is not None:  # it has been computed already
+            return info, source
+        return info, _PrecomputedSource(source, files)
+
+
+class _PrecomputedSource(Source):
+    """A copy of another source, in memory or in a temporary file, which all the jobs of a batch can read."""
+
+    def __init__(self, source: Source, files: ExitStack) -> None:
+        self.header = source.header
+        self.derived_from = source.derived_from
+        spec = source.header.spec
+        self._samples = TemporaryArray(spec.shape, spec.dtype, files, source.header.name)
+        read = source.reader()
+        for part in split_region(full_region(spec.shape), CHUNK_SAMPLES, whole_rows=spec.is_image):
+            self._samples.write(part, read(part))
+        self.host_array = self._samples.host_array
+        self.streams = self.host_array is None
+
+    def reader(self, threads: int = 1) -> Reader:
+        return self._samples.read
+
+
+# Reading the headers
+
+
+def _scan_as_one_kind(
+    openers: Sequence[FrameOpener], find_axes: _AxesFinder, layout: str, files: ExitStack
+) -> _HeaderScan:
+    """Read every header. If images and tensors are mixed, scan again with each tensor opened as an image."""
+    scan = _scan_headers(openers, files)
+    images = [header for header in scan.headers if header.spec.is_image]
+    if len(images) in (0, len(openers)):
+        return scan
+    first = images[0]
+    model = first._replace(spec=frame_spec(first, find_axes(first), layout))
+    return _scan_headers([partial(_open_as_image, opener, model, layout) for opener in openers], files)
+
+
+def _scan_headers(openers: Sequence[FrameOpener], files: ExitStack) -> _HeaderScan:
+    """Read every header. The files stay open in `files` if they are few and all allow random access."""
+    headers: list[Header] = []
+    original_headers: list[Header] = []
+    open_sources: list[Source] = []
+    open_files = files.enter_context(ExitStack())
+    files_allowed = _most_open_files()
+    all_stream = stay_open = True
+
+    for opener in openers:
+        source = open_files.enter_context(opener())
+        original, kept = trace_selection(source)
+        if headers:
+            headers.append(_drop_bulky_metadata(source.header))
+            original_headers.append(_drop_bulky_metadata(original.header))
+        else:
+            headers.append(source.header)
+            original_headers.append(original.header)
+            kept_of_first = kept
+
+        if not _is_in_memory(original):
+            files_allowed -= 1
+            all_stream = all_stream and original.streams
+        stay_open = stay_open and files_allowed >= 0 and _allows_random_access(original)
+        if stay_open and original.mask:
+            stay_open = _allows_random_access(original.mask)
+        if stay_open:
+            open_sources.append(source)
+        else:
+            open_sources = []
+            open_files.close()
+    return _HeaderScan(openers, headers, original_headers, kept_of_first, open_sources, all_stream)
+
+
+def _most_open_files() -> int:
+    """Return how many files of frames may stay open: at most an eighth of what the system allows the process."""
+    try:
+        import resource
+    except ImportError:  # Windows has no such limit
+        return _MOST_OPEN_FILES
+    soft_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return min(soft_limit // 8, _MOST_OPEN_FILES) if soft_limit > 0 else _MOST_OPEN_FILES
+
+
+def _is_in_memory(source: Source) -> bool:
+    """Return whether a source is an array, on the host or on a device, and so holds no file open."""
+    return isinstance(source, ArraySource) or source.device_array is not None
+
+
+def _allows_random_access(source: Source) -> bool:
+    """Return whether any region of a source can be read cheaply: it is in memory, or streams without a buffer."""
+    return _is_in_memory(source) or (source.streams and not source.buffer_bytes)
+
+
+def _drop_bulky_metadata(header: Header) -> Header:
+    """Return a header without the large parts of its metadata, which are needed only from the first frame."""
+    return header._replace(metadata=header.metadata._replace(icc=None, exif=None, xmp=None, tiff=None))
+
+
+@contextmanager
+def _open_as_image(opener: FrameOpener, model: Header, layout: str) -> Iterator[Source]:
+    """Open a file, and if it is a tensor, present it as an image like `model`, whose shape as an array it must have."""
+    with opener() as source:
+        header = source.header
+        if header.spec.is_image:
+            yield source
+            return
+        image = model.spec
+        if header.spec.shape != array_shape(image, layout):
+            raise shape_disagreement(model, header, "; frames must all have one shape")
+
+        # For each of the image's axes, find the tensor's axis that holds it.
+        image_axes = array_axes(image, layout)
+        axes = tuple(
+            image_axes.index(axis) if axis in image_axes else None for axis in range(len(image.unfolded_shape))
+        )
+        spec = ImageSpec(
+            image.shape, header.spec.dtype, alpha=image.alpha, premultiplied=image.premultiplied, axes=image.axes
+        )
+        yield LazySource(
+            header._replace(spec=spec), lambda: to_working(source.reader()(full_region(header.spec.shape)), axes)
+        )
+
+
+# From the headers to the reduction
+
+
+def _build_reduction(
+    role: Role, name: str, scan: _HeaderScan, find_axes: _AxesFinder, options: Options, files: ExitStack
+) -> tuple[Header, ReducedSource]:
+    """Check that the frames agree. Return one header that stands for them all, and the source of their reduction."""
+    axes_of_files = [find_axes(header) for header in scan.headers]
+    infos = check_frames(list(zip(scan.headers, axes_of_files, strict=True)), options, role)
+    if not infos[0].frame_count:
+        raise OperandError(f"{name} has no frames")
+    metadata = _merge_metadata(scan.headers, infos)
+    spec = _merge_specs(infos, options)
+    frames_header = scan.headers[0]._replace(spec=spec, metadata=metadata)
+
+    frames_files = [
+        FrameFile(opener, header, along, info.frame_count, info.operand)
+        for opener, header, along, info in zip(scan.openers, scan.headers, axes_of_files, infos, strict=True)
+    ]
+    reduction = Reduction(
+        files=frames_files,
+        shape=spec.shape,
+        layout=options.layout[0],
+        depth=spec.dtype,
+        method=options.combine_method,
+        clip=float(options.sigma_clip * _SIGMA_IN_MADS) if options.sigma_clip else None,
+        alpha_axis=_find_alpha_axis(spec, options),
+        first=scan.original_headers[0].spec,
+        kept={**scan.kept, **dict.fromkeys(axes_of_files[0], ())},  # an axis that is reduced keeps no index
+    )
+
+    # The reduction marks missing samples with NaN, and not as the files do.
+    header = frames_header._replace(name=name, spec=spec._replace(nodata=None, masked=False))
+    source = ReducedSource(header, reduction, scan.open_sources, scan.all_stream, files)
+    result_spec = source.header.spec
+    if result_spec.dtype in FLOAT_TYPES and (options.nodata is not None or infos[0].operand.has_missing):
+        source.header = header._replace(spec=result_spec._replace(nodata=nan))
+    return frames_header, source
+
+
+def _find_alpha_axis(spec: ImageSpec, options: Options) -> int | None:
+    """Return the axis of an alpha that is to be reduced by its minimum, or None if all channels are reduced alike.
+
+    A premultiplied alpha is reduced as its colours are, except in a standard deviation.
+    """
+    if options.alpha_channel != "keep" or options.combine_method == "min":
+        return None
+    if spec.is_image:
+        takes_minimum = spec.alpha and (not spec.premultiplied or options.combine_method == "std")
+        return len(spec.shape) - 1 if takes_minimum else None
+    axis = tensor_axes(len(spec.shape), options.layout[0]).get("c")
+    has_alpha = options.is_given("alpha_channel") and axis is not None and spec.shape[axis] in (2, 4)
+    return axis if has_alpha else None
+
+
+def _merge_specs(infos: Sequence[FrameInfo], options: Options) -> ImageSpec:
+    """Return one spec for all the frames, after their conversion. It marks missing samples only if the first file does.
+
+    That is enough, because a sample of the result is missing only if it is missing in every frame.
+    """
+    first = infos[0]
+    specs = [info.spec for info in infos]
+    operands = [info.operand for info in infos]
+    nodata_values = [operand.nodata for operand in operands if operand.nodata is not None]
+    may_be_missing = first.operand.has_missing
+    is_converted = any(operand.scaling or operand.rescale for operand in operands)
+    has_one_scaling = len({spec.scaling for spec in specs}) == 1  # under --mixed raw they may differ
+    units_still_hold = is_converted or has_one_scaling or not any(spec.has_scale for spec in specs)
+    has_one_bit_depth = len({spec.bits for spec in specs} - {None}) == 1
+    return first.spec._replace(
+        dtype=common_type(*{operand.working_dtype for operand in operands}),
+        nodata=nodata_values[0] if nodata_values and may_be_missing else None,
+        masked=may_be_missing and any(operand.mask_index for operand in operands),
+        scaling=first.spec.scaling if has_one_scaling and not is_converted else None,
+        premultiplied=first.spec.premultiplied or first.operand.premultiply,
+        place=first.spec.place if options.ignores("place") else _merge_placements(specs),
+        bits=first.spec.bits if has_one_bit_depth and not is_converted else None,
+        unit_names=_merge_names((spec.unit_names for spec in specs), same_unit) if units_still_hold else (),
+        channel_names=_merge_names((spec.channel_names for spec in specs), _is_same_channel),
+        marked_channels=any(spec.marked_channels for spec in specs),
+        extensions=max(spec.extensions for spec in specs),
+    )
+
+
+def _merge_placements(specs: Sequence[ImageSpec]) -> Placement:
+    """Return a placement that has each field from the first frame that declares it. The frames are known to agree."""
+    values_by_field = zip(*(spec.place for spec in specs), strict=True)
+    declared: list[Any] = [next(filter(None, values), None) for values in values_by_field]
+    return Placement(*declared)
+
+
+def _merge_names(names_of_files: Iterable[tuple[str, ...]], agree: Callable[[str, str], bool]) -> tuple[str, ...]:
+    """Return the first names of channels or units that a file declares, or none if another file contradicts them."""
+    distinct = [names for names in dict.fromkeys(names_of_files) if names]
+    if not distinct:
+        return ()
+    first, *others = distinct
+    return first if all(all(map(agree, first, names)) for names in others) else ()
+
+
+def _is_same_channel(first: str, second: str) -> bool:
+    """Return whether two channel names agree, ignoring case. An empty name agrees with any."""
+    return not first or not second or first.casefold() == second.casefold()
+
+
+def _merge_metadata(headers: Sequence[Header], infos: Sequence[FrameInfo]) -> Metadata:
+    """Return the first file's metadata, with the exposure, kind of frame and Bayer pattern that all of them give."""
+    kinds = {header.metadata.calibration_frame for header in headers} - {None}
+    return headers[0].metadata._replace(
+        exposure=_mean_exposure(headers, infos),
+        calibration_frame=kinds.pop() if len(kinds) == 1 else None,
+        bayer_pattern=next(filter(None, (header.metadata.bayer_pattern for header in headers)), None),
+    )
+
+
+def _mean_exposure(headers: Sequence[Header], infos: Sequence[FrameInfo]) -> float | None:
+    """Return the mean exposure time of the frames that declare one, which is the exposure time of their mean."""
+    timed = [
+        (header.metadata.exposure, info.frame_count)
+        for header, info in zip(headers, infos, strict=True)
+        if header.metadata.exposure is not None
+    ]
+    if not timed:
+        return None
+    return sum(seconds * count for seconds, count in timed) / sum(count for _, count in timed)

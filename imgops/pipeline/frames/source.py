@@ -1,7 +1,13 @@
-"""Frames, reduced to one picture as it is read: for `combine`, and for flats and darks.
+"""A source whose samples are many frames reduced to one image, computed as it is read, in bounded memory.
 
-A few files that can be read at random stay open, and each region is made straight from them. Other files are read in
-turn: into running totals for a slab of the result or, for a median, into one temporary pile.
+How a region is computed depends on the files and on the method:
+
+- If the files are few and allow random access, they stay open, and each region is made straight from them.
+- Otherwise they are read one after another, into running totals for a slab: as large a part of the result as memory
+  allows. The regions that follow are served from that slab.
+- A median or a sigma clip needs all of a sample's values at once. So files that cannot stay open are first copied into
+  one temporary frame stack.
+- Frames that all lie on one device are reduced there, as soon as the source is made.
 """
 
 from collections.abc import Generator, Sequence
@@ -18,219 +24,259 @@ from imgops.core.recipe import Reduction
 from imgops.core.source import Source
 from imgops.devices import HOST, Device, device_of
 from imgops.devices.denormals import DenormalError
-from imgops.io.formats.shared.temporary import Temporary
-from imgops.pipeline.frames import reducers
-from imgops.pipeline.frames.reading import FrameReader, Piece, in_turn, parts_of, pile_type
+from imgops.io.formats.shared.file_arrays import TemporaryArray
+from imgops.pipeline.frames.reading import FrameChunk, FrameReader, read_files_in_turn, split_region, stack_dtype
+from imgops.pipeline.frames.reducers import RunningReduction, reduce_stack
 
-SLAB_BYTES = 128 << 20  # of running totals; or of the piles that all threads hold
-_PART_BYTES = 1 << 20  # of running totals, so that they stay in the cache
-_PILE_BYTES = 4 << 20
-_DEVICE_SAMPLES = 1 << 24  # of a pile on a device, which bounds the temporaries
-_LEAST_READ_BYTES = 256 << 10  # of each frame, where there are so many that the pile cannot be small
+SLAB_BYTES = 128 << 20  # of running totals; or of the frame stacks that all threads hold together
+_PART_BYTES = 1 << 20  # of the running totals of one part of a region, so that they stay in the cache
+_STACK_BYTES = 4 << 20  # of the frame stack that one thread holds, unless there are many frames
+_LEAST_READ_BYTES = 256 << 10  # of each frame, where there are so many that the stack cannot be small
+_DEVICE_SAMPLES = 1 << 24  # of a frame stack on a device, which bounds the temporaries
 _MOST_THREADS = 8
 
 
-def _ahead(region: Region, shape: Shape, samples: int) -> Region:
-    """The region and what follows it, up to about so many samples."""
-    for axis, size in enumerate(shape):
-        inner = prod(shape[axis + 1 :])
-        if inner <= samples or axis == len(shape) - 1:
-            start = 0 if inner * size <= samples else region[axis].start
-            stop = max(region[axis].stop, min(start + samples // inner, size))
-            return (*region[:axis], slice(start, stop), *full_region(shape[axis + 1 :]))
-    return region
-
-
-def _covers(slab: Region, region: Region) -> bool:
-    return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(slab, region, strict=True))
-
-
-def _result_type(reduction: Reduction, dtype: str) -> str:
-    """That of the piles if each result is one of their values, else float64."""
-    has_a_middle = (
-        reduction.method == "median" and reduction.frames % 2 == 1 and dtype in INTEGER_RANGES
-    )  # no NaN is left out
-    picks_one = reduction.clip is None and (reduction.method in ("min", "max") or has_a_middle)
-    return dtype if picks_one else "float64"
-
-
-def _alpha_in(region: Region, reduction: Reduction) -> tuple[Any, ...] | None:
-    """The index of the alpha in an array of this region, if it has one that gets the smallest of the frames'."""
-    axis = reduction.alpha_axis
-    if axis is None or region[axis].stop < reduction.shape[axis]:
-        return None
-    return (*[slice(None)] * axis, slice(-1, None), ...)
-
-
-def _from_pile(pile: Any, region: Region, reduction: Reduction) -> Any:
-    """The result over a region, from all the frames there."""
-    result = reducers.reduced(pile, reduction.method, reduction.clip, reduction.depth in INTEGER_RANGES)
-    if (alpha := _alpha_in(region, reduction)) is None:
-        return result
-    device, least = device_of(pile), reducers.reduced(pile[(slice(None), *alpha)], "min")
-    return device.assigned(result, alpha, device.astype(least, device.dtype_of(result)))
-
-
-class _Totals:
-    """The running reduction of a region, and of its alpha."""
-
-    def __init__(self, region: Region, reduction: Reduction, dtype: str, frames: int) -> None:
-        self.region, self._reduction = region, reduction
-        self._samples = reducers.Running(reduction.method, region_shape(region), dtype, frames)
-        self._least = (
-            reducers.Running("min", region_shape(region), dtype, frames) if _alpha_in(region, reduction) else None
-        )
-
-    def add(self, piece: Piece) -> None:
-        place = relative_region(piece.region, self.region)
-        self._samples.add(piece.pile, place)
-        if self._least:
-            self._least.add(piece.pile, place)
-
-    def result(self, region: Region) -> Array:
-        place = relative_region(region, self.region)
-        result = self._samples.result(place)
-        if self._least and (alpha := _alpha_in(region, self._reduction)):
-            result[alpha] = self._least.result(place)[alpha]
-        return result
-
-
-class Reduced(Source):
-    """The frames' reduction, unrounded. Nothing is computed until it is read, unless they are on a device."""
+class ReducedSource(Source):
+    """The reduction of some frames, not rounded to their type."""
 
     streams = True
-    holds_gil = True  # it has threads of its own, and a long read must be open to Ctrl-C
+    # This keeps reads on the caller's thread. It has threads of its own, and Ctrl-C must be able to stop a long read.
+    holds_gil = True
     band_bytes = 8 << 20
 
     def __init__(
-        self, header: Header, reduction: Reduction, opened: Sequence[Source], all_stream: bool, files: ExitStack
+        self, header: Header, reduction: Reduction, open_sources: Sequence[Source], all_stream: bool, files: ExitStack
     ) -> None:
-        """`opened` has the source of each file, if they stay open. `files` keeps a temporary one."""
+        """Set up the reduction.
+
+        `open_sources` has each file's source if they stay open, and is otherwise empty. `all_stream` says that every
+        file can be read in parts. Closing `files` removes any temporary file.
+        """
         self.derived_from = self._reduction = reduction
-        self._files, self._frames, self._dtype = files, reduction.frames, pile_type(reduction)
+        self._files = files
+        self._stack_dtype = stack_dtype(reduction)
+        self.header = header._replace(spec=header.spec._replace(dtype=_result_dtype(reduction, self._stack_dtype)))
+        self._is_image = header.spec.is_image
+        self._frame_count = reduction.frames
+        self._frame_samples = prod(reduction.shape)
+        self._samples_done = 0
         self._readers = [
-            FrameReader(source, file, reduction, self._dtype)
-            for source, file in zip(opened, reduction.files, strict=False)
+            FrameReader(source, file, reduction, self._stack_dtype)
+            for source, file in zip(open_sources, reduction.files, strict=False)
         ]
-        self._picture, self._samples, self._done = header.spec.is_image, prod(reduction.shape), 0
-        self.header = header._replace(spec=header.spec._replace(dtype=_result_type(reduction, self._dtype)))
-        total_bytes = 24 if reduction.method == "std" else 8
-        # A file that is decoded whole would be decoded again for each slab.
-        self._slab_samples = SLAB_BYTES // total_bytes if all_stream else max(self._samples, 1)
-        self.buffer_bytes = min(self._slab_samples, self._samples) * total_bytes
-        self._slab: _Totals | None = None
-        self._spilled: Temporary | None = None
-        devices = {device_of(source.device_array) for source in opened}
+
+        bytes_per_total = 24 if reduction.method == "std" else 8  # a deviation needs three float64 for each sample
+        # A file that is decoded whole would be decoded again for each slab, so then there is only one.
+        self._slab_samples = SLAB_BYTES // bytes_per_total if all_stream else max(self._frame_samples, 1)
+        self.buffer_bytes = min(self._slab_samples, self._frame_samples) * bytes_per_total
+        self._slab: _RegionTotals | None = None
+        self._temporary_stack: TemporaryArray | None = None
+
+        devices = {device_of(source.device_array) for source in open_sources}
         if len(devices) == 1 and HOST not in devices:
-            self.device_array = self._computed_on(*devices)
+            self.device_array = self._reduce_on_device(devices.pop())
 
     def reader(self, threads: int = 1) -> Reader:
         threads = min(threads, _MOST_THREADS)
 
         @np.errstate(all="ignore")
-        def read(region: Region) -> Array:
-            asked, shape = region, self._reduction.shape
-            if self._picture:
-                region = (*region[:3], slice(0, shape[3]))
+        def read(wanted: Region) -> Array:
+            # An image is always reduced with all its channels.
+            region = (*wanted[:3], slice(0, self._reduction.shape[3])) if self._is_image else wanted
             out = np.empty(region_shape(region), numpy_type(self.header.spec.dtype))
-            if out.size and (self._readers or self._reduction.ranks):
-                self._fill_at_random(out, region, threads)
+            if out.size and (self._readers or self._reduction.needs_all_frames):
+                self._fill_by_random_access(out, region, threads)
             elif out.size:
-                out[...] = self._slab_with(region, threads).result(region)
-            return out[..., asked[3]] if self._picture else out
+                out[...] = self._slab_covering(region, threads).result(region)
+            return out[..., wanted[3]] if self._is_image else out
 
         return read
 
-    def _advance(self, samples: int) -> None:
-        self._done += samples
-        if self.progress:
-            passes = 2 if self._reduction.ranks and not self._readers else 1
-            self.progress(min(self._done / (passes * self._frames * self._samples), 1))
-
-    @np.errstate(all="ignore")
-    def _computed_on(self, device: Device) -> Any:
-        """The whole result, where the frames are. Only a part with denormals that it would flush goes to the host."""
-        shape, dtype = self._reduction.shape, self.header.spec.dtype
-        result = device.empty(shape, dtype)
-        parts = (
-            parts_of(full_region(shape), max(_DEVICE_SAMPLES // self._frames, 1), picture=False)
-            if self._samples
-            else []
-        )
-        for part in parts:
-            try:
-                of_each = [reader.pile_on_device(part) for reader in self._readers]
-            except DenormalError:
-                reduced = device.put(self.reader()(part))
-            else:
-                pile = of_each[0] if len(of_each) == 1 else device.xp.concat(of_each)
-                reduced = device.narrowed(_from_pile(pile, part, self._reduction), dtype)
-            result = device.assigned(result, (*part, ...), reduced)
-        return result
-
-    def _fill_at_random(self, out: Array, region: Region, threads: int) -> None:
-        samples = _PART_BYTES // itemsize(self.header.spec.dtype)
-        if self._reduction.ranks:
-            if not self._readers and self._spilled is None:
-                self._spilled = self._spill(threads)
-            pile_bytes = min(max(_PILE_BYTES, _LEAST_READ_BYTES * self._frames), SLAB_BYTES // 4)
-            samples = max(pile_bytes // (itemsize(self._dtype) * self._frames), 1)
-            threads = min(threads, SLAB_BYTES // pile_bytes)
+    def _fill_by_random_access(self, out: Array, region: Region, threads: int) -> None:
+        """Compute a region into `out`, part by part, from the open files or from the temporary frame stack."""
+        needs_whole_stack = self._reduction.needs_all_frames
+        if needs_whole_stack:
+            if not self._readers and self._temporary_stack is None:
+                self._temporary_stack = self._copy_to_temporary_stack(threads)
+            stack_bytes = min(max(_STACK_BYTES, _LEAST_READ_BYTES * self._frame_count), SLAB_BYTES // 4)
+            part_samples = max(stack_bytes // (itemsize(self._stack_dtype) * self._frame_count), 1)
+            threads = min(threads, SLAB_BYTES // stack_bytes)
+        else:
+            part_samples = _PART_BYTES // itemsize(self.header.spec.dtype)
+        reduce_part = self._reduce_from_whole_stack if needs_whole_stack else self._reduce_from_running_totals
 
         @np.errstate(all="ignore")
         def fill(part: Region) -> None:
-            out[relative_region(part, region)] = self._ranked(part) if self._reduction.ranks else self._totalled(part)
+            out[relative_region(part, region)] = reduce_part(part)
 
-        parts = parts_of(region, samples, self._picture and bool(self._readers))
+        parts = split_region(region, part_samples, whole_rows=self._is_image and bool(self._readers))
         if threads > 1 and len(parts) > 1:
-            from imgops.engine.threads import shared_out
+            from imgops.engine.threads import map_work_sharing
 
-            list(shared_out(fill, parts, threads))
+            list(map_work_sharing(fill, parts, threads))
         else:
             for part in parts:
                 fill(part)
-        self._advance(out.size * self._frames)
+        self._report_progress(out.size * self._frame_count)
 
-    def _totalled(self, region: Region) -> Array:
-        totals = _Totals(region, self._reduction, self._dtype, self._frames)
+    def _reduce_from_running_totals(self, region: Region) -> Array:
+        """Return the result over a region, by adding each open file's frames to running totals."""
+        totals = _RegionTotals(region, self._reduction, self._stack_dtype, self._frame_count)
         for reader in self._readers:
-            for piece in reader.pieces(region):
-                totals.add(piece)
+            for chunk in reader.read_chunks(region):
+                totals.add(chunk)
         return totals.result(region)
 
-    def _ranked(self, region: Region) -> Array:
-        reduction = self._reduction
-        if self._spilled:
-            pile = self._spilled.read((slice(0, self._frames), *region))
+    def _reduce_from_whole_stack(self, region: Region) -> Array:
+        """Return the result over a region, by gathering all the frames there into one stack."""
+        if self._temporary_stack:
+            stack = self._temporary_stack.read((slice(0, self._frame_count), *region))
         else:
-            pile, before = np.empty((self._frames, *region_shape(region)), numpy_type(self._dtype)), 0
-            for reader, file in zip(self._readers, reduction.files, strict=True):
-                for first, band, frames in reader.pieces(region):
-                    pile[(slice(before + first, before + first + len(frames)), *relative_region(band, region))] = frames
-                before += file.frames
-        return _from_pile(pile, region, reduction)
+            stack = self._read_whole_stack(region)
+        return _reduce_with_alpha(stack, region, self._reduction)
 
-    def _slab_with(self, region: Region, threads: int) -> _Totals:
+    def _read_whole_stack(self, region: Region) -> Array:
+        """Return the frames of all the open files over a region, as one stack."""
+        stack = np.empty((self._frame_count, *region_shape(region)), numpy_type(self._stack_dtype))
+        frames_before = 0
+        for reader, file in zip(self._readers, self._reduction.files, strict=True):
+            for chunk in reader.read_chunks(region):
+                start = frames_before + chunk.first_frame
+                stack[(slice(start, start + len(chunk.stack)), *relative_region(chunk.region, region))] = chunk.stack
+            frames_before += file.frames
+        return stack
+
+    def _slab_covering(self, region: Region, threads: int) -> "_RegionTotals":
+        """Return finished totals that cover a region. If the last slab does not, all files are read for a new one."""
         if self._slab is None or not _covers(self._slab.region, region):
             self._slab = None  # so that two are never held
-            ahead = _ahead(region, self._reduction.shape, self._slab_samples)
-            slab = _Totals(ahead, self._reduction, self._dtype, self._frames)
-            with closing(self._in_turn(ahead, threads)) as pieces:
-                for piece in pieces:
-                    slab.add(piece)
+            slab_region = _extend_to_slab(region, self._reduction.shape, self._slab_samples)
+            slab = _RegionTotals(slab_region, self._reduction, self._stack_dtype, self._frame_count)
+            with closing(self._read_files_with_progress(slab_region, threads)) as chunks:
+                for chunk in chunks:
+                    slab.add(chunk)
             self._slab = slab
         return self._slab
 
-    def _spill(self, threads: int) -> Temporary:
+    def _copy_to_temporary_stack(self, threads: int) -> TemporaryArray:
+        """Copy every frame into one temporary stack, which allows random access, and return it."""
         shape = self._reduction.shape
-        spilled = Temporary((self._frames, *shape), self._dtype, self._files, self.header.name)
-        with closing(self._in_turn(full_region(shape), threads)) as pieces:
-            for first, region, pile in pieces:
-                spilled.write((slice(first, first + len(pile)), *region), pile)
-        return spilled
+        temporary = TemporaryArray((self._frame_count, *shape), self._stack_dtype, self._files, self.header.name)
+        with closing(self._read_files_with_progress(full_region(shape), threads)) as chunks:
+            for first_frame, region, stack in chunks:
+                temporary.write((slice(first_frame, first_frame + len(stack)), *region), stack)
+        return temporary
 
-    def _in_turn(self, region: Region, threads: int) -> Generator[Piece, None, None]:
-        with closing(in_turn(self._reduction, self._dtype, region, threads)) as pieces:
-            for piece in pieces:
-                yield piece
-                self._advance(piece.pile.size)
+    def _read_files_with_progress(self, region: Region, threads: int) -> Generator[FrameChunk, None, None]:
+        """Yield the chunks of one file after another over a region, and report progress after each."""
+        with closing(read_files_in_turn(self._reduction, self._stack_dtype, region, threads)) as chunks:
+            for chunk in chunks:
+                yield chunk
+                self._report_progress(chunk.stack.size)
+
+    def _report_progress(self, samples: int) -> None:
+        """Count so many more of the frames' samples as done, and call `progress` with the share that is."""
+        self._samples_done += samples
+        if self.progress:
+            passes = (
+                2 if self._reduction.needs_all_frames and not self._readers else 1
+            )  # a temporary stack is written, then read
+            self.progress(min(self._samples_done / (passes * self._frame_count * self._frame_samples), 1))
+
+    @np.errstate(all="ignore")
+    def _reduce_on_device(self, device: Device) -> Any:
+        """Return the whole result as an array on the frames' device.
+
+        Only a part with denormals that the device would flush is computed on the host.
+        """
+        shape, dtype = self._reduction.shape, self.header.spec.dtype
+        result = device.empty(shape, dtype)
+        if not self._frame_samples:
+            return result
+        part_samples = max(_DEVICE_SAMPLES // self._frame_count, 1)
+        for part in split_region(full_region(shape), part_samples, whole_rows=False):
+            try:
+                stacks = [reader.read_on_device(part) for reader in self._readers]
+            except DenormalError:
+                reduced = device.from_host(self.reader()(part))
+            else:
+                stack = stacks[0] if len(stacks) == 1 else device.xp.concat(stacks)
+                reduced = device.to_stored_type(_reduce_with_alpha(stack, part, self._reduction), dtype)
+            result = device.set_at(result, (*part, ...), reduced)
+        return result
+
+
+class _RegionTotals:
+    """The running totals of one region, with the running minimum that its alpha gets."""
+
+    def __init__(self, region: Region, reduction: Reduction, dtype: str, frames: int) -> None:
+        self.region = region
+        self._reduction = reduction
+        shape = region_shape(region)
+        self._totals = RunningReduction(reduction.method, shape, dtype, frames)
+        self._minimum = RunningReduction("min", shape, dtype, frames) if _alpha_index(region, reduction) else None
+
+    def add(self, chunk: FrameChunk) -> None:
+        """Add a chunk of frames that lies within the region."""
+        within = relative_region(chunk.region, self.region)
+        self._totals.add(chunk.stack, within)
+        if self._minimum:
+            self._minimum.add(chunk.stack, within)
+
+    def result(self, part: Region) -> Array:
+        """Return the result over a part of the region, once all the frames have been added."""
+        within = relative_region(part, self.region)
+        result = self._totals.result(within)
+        if self._minimum and (alpha := _alpha_index(part, self._reduction)):
+            result[alpha] = self._minimum.result(within)[alpha]
+        return result
+
+
+def _reduce_with_alpha(stack: Any, region: Region, reduction: Reduction) -> Any:
+    """Reduce the stack of all the frames over a region, and give any alpha the smallest of the frames' values."""
+    result = reduce_stack(stack, reduction.method, reduction.clip, reduction.depth in INTEGER_RANGES)
+    alpha = _alpha_index(region, reduction)
+    if alpha is None:
+        return result
+    device = device_of(stack)
+    smallest = reduce_stack(stack[(slice(None), *alpha)], "min")
+    return device.set_at(result, alpha, device.astype(smallest, device.dtype_of(result)))
+
+
+def _alpha_index(region: Region, reduction: Reduction) -> tuple[Any, ...] | None:
+    """Return the index of the alpha in an array of this region, if it has one that is reduced by its minimum."""
+    axis = reduction.alpha_axis
+    if axis is None or region[axis].stop < reduction.shape[axis]:
+        return None
+    earlier_axes = (slice(None),) * axis
+    return (*earlier_axes, slice(-1, None), ...)
+
+
+def _result_dtype(reduction: Reduction, dtype: str) -> str:
+    """Return the stacks' `dtype` if each result is one of their values, and otherwise float64."""
+    # Integers have no NaN to leave out, so an odd number of frames always has a middle one.
+    picks_middle = reduction.method == "median" and reduction.frames % 2 == 1 and dtype in INTEGER_RANGES
+    picks_one_value = reduction.clip is None and (reduction.method in ("min", "max") or picks_middle)
+    return dtype if picks_one_value else "float64"
+
+
+def _extend_to_slab(region: Region, shape: Shape, samples: int) -> Region:
+    """Return a slab of about so many samples that contains the region and what follows it.
+
+    The slab grows along the outermost axis on which one index fits, and is whole along all the axes inside that.
+    """
+    for axis, length in enumerate(shape):
+        samples_per_index = prod(shape[axis + 1 :])
+        if samples_per_index <= samples or axis == len(shape) - 1:
+            whole_axis_fits = samples_per_index * length <= samples
+            start = 0 if whole_axis_fits else region[axis].start
+            stop = max(region[axis].stop, min(start + samples // samples_per_index, length))
+            return (*region[:axis], slice(start, stop), *full_region(shape[axis + 1 :]))
+    return region
+
+
+def _covers(slab: Region, region: Region) -> bool:
+    """Return whether a region lies wholly within a slab."""
+    return all(
+        outer.start <= inner.start and inner.stop <= outer.stop for outer, inner in zip(slab, region, strict=True)
+    )

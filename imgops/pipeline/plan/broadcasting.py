@@ -1,159 +1,125 @@
-"""How the inputs' axes and channels line up: pictures meet by their axes' names, and tensors broadcast."""
+"""Aligns the inputs' axes and channels, so that every operation sees all its inputs on the same working axes.
+
+The working axes are one or more outer axes, then rows, columns and channels. No samples are moved to get there. Each
+input gets `AxisMap`: a tuple that names, for each working axis, the stored axis behind it, or None if it has none. For
+example, an operation that needs to know the channels aligns these three tensors, of the layout nchw, like this:
+
+    input              stored shape       axes                 shape on the working axes
+    a batch            (8, 3, 480, 640)   (0, 2, 3, 1)         (8, 480, 640, 3)
+    channel means      (3, 1, 1)          (None, 1, 2, 0)      (1, 1, 1, 3)
+    a grey plane       (480, 640)         (None, 0, 1, None)   (1, 480, 640, 1)
+
+An input is broadcast along each working axis on which it has length 1. The axes are found by one of two rules:
+
+- If all inputs are images, A's axes are the working axes, and the others' outer axes are matched with them by name. So
+  a z-stack is broadcast over the time axis of a stack that has both t and z.
+- If any input is a tensor, each image is taken as the array that it would be in A's layout, and numpy's rule applies.
+  Where nothing needs to know the channels, all the stored axes stay in order, and one channel is appended.
+
+The result has `AxisMap` too, which map the working axes to those of the array that the caller gets back.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from imgops.core.channels import FEW
+from imgops.core.channels import FEW_CHANNELS
 from imgops.core.dtypes import INTEGER_RANGES, full_scale
 from imgops.core.header import Header, ImageSpec, Shape, channel_axis
 from imgops.core.inputs import InputInfo
 from imgops.core.options import Options
-from imgops.core.recipe import Axes, Operand
+from imgops.core.recipe import AxisMap, Operand
 from imgops.errors import Disagreement, OperandError
 from imgops.ops.base import InputRequirements
+
+_LEAST_WORKING_RANK = 4  # one outer axis, rows, columns and channels
 
 _NO_RESIZING = "; nothing is padded, cropped or resized, so make them match"
 _BY_NAME = "; stacks meet by their axes' names, so give the one with more axes first, or narrow one with --select"
 _LARGER_FIRST = "; only B spreads over A, so give the larger one first"
 
 
-class Geometry(NamedTuple):
-    operands: tuple[Operand, ...]
-    extent: Shape  # the working axes, less the channels
-    colours: int
-    order: Axes  # for each working axis, the axis of the result as an array
-    layout: str
-    is_image: bool  # all operands are pictures, so the result's array has a picture's rank
+class Alignment(NamedTuple):
+    """The inputs on their common working axes, and the shape to which they are broadcast."""
 
-    def as_array(self, channels: int) -> tuple[Shape, Axes]:
-        """The shape and axes of the result as an array, given how many channels it ends up with."""
-        shape, order = (*self.extent, channels), self.order
-        folded = channels == 1 and _rank(order) == 3 and any(each.shape[-1] > 1 for each in self.operands)
-        gained_channels = channels > 1 and order[-1] is None
-        if self.is_image or folded or gained_channels:
-            order = _working_order(len(_picture_axes(shape, self.layout)), self.layout)
-        return tuple(shape[order.index(axis)] for axis in range(_rank(order))), order
+    operands: tuple[Operand, ...]  # one for each input
+    extent: Shape  # the lengths of all the working axes but the channels
+    colours: int  # how many channels the inputs are broadcast to, not counting alpha
+    result_axes: AxisMap  # for each working axis, the axis of the result as an array
+    layout: str  # A's, and so the result's
+    all_are_images: bool
 
+    def result_as_array(self, channels: int) -> tuple[Shape, AxisMap]:
+        """Return the shape and the axes of the result as an array, given how many channels it ends up with.
 
-def mismatch(a: Header, b: Header, advice: str = "") -> Disagreement:
-    return Disagreement(f"{a.name} is {a.spec.describe()} but {b.name} is {b.spec.describe()}{advice}")
-
-
-def _rank(order: Axes) -> int:
-    return len(order) - order.count(None)
-
-
-def _sizes(shape: Shape, axes: Axes) -> Shape:
-    return tuple([1 if axis is None else shape[axis] for axis in axes])
+        The result of tensors keeps their rank, unless the operation merges their channels or adds some. Then it gets
+        the rank of an image, as the result of images always does.
+        """
+        shape = (*self.extent, channels)
+        axes = self.result_axes
+        lost_channels = channels == 1 and _rank(axes) == 3 and any(operand.shape[-1] > 1 for operand in self.operands)
+        gained_channels = channels > 1 and axes[-1] is None
+        if self.all_are_images or lost_channels or gained_channels:
+            image_rank = len(_image_array_axes(shape, self.layout))
+            axes = _working_axes_of_array(image_rank, self.layout)
+        return tuple(shape[axes.index(axis)] for axis in range(_rank(axes))), axes
 
 
-def _with_channels_moved(axes: Axes, old_layout: str, new_layout: str) -> Axes:
-    """Return the axes of an array of rank 3 or more, in another layout."""
-    moved = list(axes)
-    channels = moved.pop(channel_axis(len(axes), old_layout))
-    moved.insert(channel_axis(len(axes), new_layout), channels)
-    return tuple(moved)
+def align_inputs(inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements) -> Alignment:
+    """Put the inputs on common working axes, or raise an OperandError if their shapes do not fit each other."""
+    headers = [info.header for info in inputs]
+    specs = [header.spec for header in headers]
+    # Images that options name have A's layout.
+    layouts = [options.layout_of(index if info.role == "operand" else 0) for index, info in enumerate(inputs)]
+    if len(set(layouts)) > 1 and all(spec.shapeless for spec in specs):
+        raise OperandError(f"{headers[0].name} is flat, so it has no layout; give its shape with --raw TYPE:SHAPE")
+    images = [spec for spec in specs if spec.is_image]
+    all_are_images = len(images) == len(specs)
 
+    # A tensor does not declare alpha. Its last channel is alpha if it has one of these numbers of channels.
+    counts_with_alpha = {spec.shape[-1] for spec in images if spec.alpha}
+    if requirements.makes_alpha or options.is_given("alpha_channel"):
+        counts_with_alpha |= {2, 4}
 
-def _picture_axes(shape: Shape, layout: str) -> Axes:
-    """Return the axes that a picture has as an array: H×W, or any outer axes and H×W with C where the layout has it."""
-    *outer, rows, columns, channels = range(len(shape))
-    outer = [axis for axis in outer if shape[axis] > 1]
-    if not outer and shape[channels] == 1:
-        return rows, columns
-    return _with_channels_moved((*outer, rows, columns, channels), "nhwc", layout)
-
-
-def array_axes(spec: ImageSpec, layout: str, own_layout: str | None = None) -> Axes:
-    """Its stored axes in the order of an array of that layout. A tensor may have another layout of its own."""
-    if spec.is_image:
-        return _picture_axes(spec.unfolded, layout)
-    axes = tuple(range(len(spec.shape)))
-    return axes if len(axes) < 3 or own_layout is None else _with_channels_moved(axes, own_layout, layout)
-
-
-def array_shape(spec: ImageSpec, layout: str = "nhwc", own_layout: str | None = None) -> Shape:
-    return _sizes(spec.unfolded, array_axes(spec, layout, own_layout))
-
-
-def _working_order(rank: int, layout: str, channels: bool = True) -> Axes:
-    order: Axes = tuple(range(rank))
-    order = _with_channels_moved(order, layout, "nhwc") if rank >= 3 and channels else (*order, None)
-    return (None,) * (4 - len(order)) + order
-
-
-def _by_broadcasting(
-    specs: Sequence[ImageSpec], layouts: Sequence[str], channels: bool, requirements: InputRequirements
-) -> tuple[list[Axes], Axes]:
-    """Each input's working axes, by numpy's rule on their arrays, and the result's order.
-
-    As a mask, beside a picture, or beside an operand whose channels are indexed, a plane is grey.
-    """
-    layout, indexed = layouts[0], bool(requirements.indexed)
-    arrays = [array_axes(spec, layout, own) for spec, own in zip(specs, layouts, strict=True)]
-    rank = max(map(len, arrays))
-    order = _working_order(rank, layout, channels)
-    if rank > 2 and layout == "nhwc" and (indexed or requirements.folded or any(spec.is_image for spec in specs)):
-        wide = next(_sizes(spec.unfolded, axes) for spec, axes in zip(specs, arrays, strict=True) if len(axes) == rank)
-        for i in [i for i, axes in enumerate(arrays) if len(axes) == 2]:
-            sizes, plane = _sizes(specs[i].unfolded, arrays[i]), wide[-3:-1]
-            spreads = specs[i].is_image and all(n in (1, m) for n, m in zip(sizes, plane, strict=True))
-            if indexed or sizes == plane or (spreads and sizes != wide[-2:]):
-                arrays[i] = (*arrays[i], None)  # grey, over the other's channels
-            elif specs[i].is_image or (i in requirements.folded and sizes == wide[-2:]):
-                order = _working_order(rank, layout, channels=False)  # the tensor is a pile of grey planes
-    padded = [(None,) * (rank - len(axes)) + axes for axes in arrays]
-    return [tuple(None if i is None else axes[i] for i in order) for axes in padded], order
-
-
-def _long_axes(spec: ImageSpec) -> list[tuple[str, int]]:
-    """The axes along which a file has several pages."""
-    return [*spec.outer_axes, *([("c", spec.shape[-1])] if spec.paged_channels and spec.shape[-1] > 1 else [])]
-
-
-def _unnamed_pages(a: ImageSpec, b: ImageSpec) -> Axes | None:
-    """B's working axes, where one has unnamed pages and they meet the only axis that the other has."""
-    own, theirs = _long_axes(a), _long_axes(b)
-    if len(own) != 1 or len(theirs) != 1 or own[0][1] != theirs[0][1]:
-        return None
-    pages, rows, columns, channels = range(4)
-    match own[0][0], theirs[0][0]:
-        case "c", "page":
-            return (None, rows, columns, pages) if b.shape[-1] == 1 else None
-        case "page", "c":
-            return (channels, rows, columns, None) if a.shape[-1] == 1 else None
-        case ("page", _) | (_, "page"):
-            return pages, rows, columns, channels
-    return None
-
-
-def _by_name(a: Header, b: Header) -> Axes:
-    """A picture's working axes, which are A's."""
-    if a.spec.page_axes and b.spec.page_axes and a.spec.page_axes != b.spec.page_axes:
-        raise mismatch(a, b, _NO_RESIZING)
-    if axes := _unnamed_pages(a.spec, b.spec):
-        return axes
-    *outer, rows, columns, channels = range(len(b.spec.unfolded))
-    where = dict(zip(dict(b.spec.outer_axes), outer, strict=False))
-    if dict(b.spec.outer_axes).keys() - dict(a.spec.outer_axes).keys():
-        has_stack = a.spec.shape[0] > 1 or a.spec.paged_channels
-        raise mismatch(a, b, _BY_NAME if has_stack else _LARGER_FIRST)
-    if b.spec.paged_channels and a.spec.colours == 1 < b.spec.shape[-1]:
-        raise mismatch(
-            a, b, "; grey does not spread over channels that are stored as pages, so pick one with --select c="
+    if all_are_images:
+        input_axes = _align_images(headers, requirements)
+        result_axes = input_axes[0]
+    else:
+        needs_channels = (
+            requirements.needs_channel_axis
+            or bool(images or counts_with_alpha)
+            or _broadcasts_over_few_channels(specs, layouts)
         )
-    return (*(where.get(name) for name in dict(a.spec.outer_axes) or [""]), rows, columns, channels)
+        input_axes, result_axes = _align_tensors(specs, layouts, needs_channels, requirements)
+
+    operands = [
+        _build_operand(info, axes, counts_with_alpha, options) for info, axes in zip(inputs, input_axes, strict=True)
+    ]
+    shape = _broadcast_shapes(operands, headers, requirements)
+    return Alignment(tuple(operands), shape[:-1], shape[-1], result_axes, layouts[0], all_are_images)
 
 
-def _few_channels_spread(specs: Sequence[ImageSpec], layouts: Sequence[str]) -> bool:
-    """Whether a tensor spreads over another's short last axis, which is quick only if that is taken for channels."""
-    lengths = {spec.shape[-1] for spec in specs if spec.shape}
-    return layouts[0] == "nhwc" and len(lengths) > 1 and max(lengths) <= FEW
-
-
-def _interleaved(header: Header) -> Header:
-    """Channels that are only picked from meet nothing, so it does not matter how they are stored."""
-    return header._replace(spec=header.spec._replace(paged_channels=False))
+def _build_operand(info: InputInfo, axes: AxisMap, counts_with_alpha: set[int], options: Options) -> Operand:
+    """Return the Operand of an input that lies on the working axes as `axes` says."""
+    spec = info.header.spec
+    stored_shape = spec.unfolded_shape
+    shape = _lengths_along(stored_shape, axes)
+    channels = shape[-1]
+    has_alpha = spec.alpha if spec.is_image else channels in counts_with_alpha
+    pages_serve_as_channels = axes[-1] != len(stored_shape) - 1
+    return Operand(
+        info.role,
+        spec.dtype,
+        stored_shape,
+        axes,
+        shape,
+        colours=channels - has_alpha,
+        alpha=has_alpha and options.alpha_channel != "drop",
+        nodata=None if options.no_geo else spec.nodata,
+        maximum=declared_maximum(spec),
+        from_file=info.header.format is not None,
+        paged=spec.is_image and channels > 1 and (spec.paged_channels or pages_serve_as_channels),
+        lossy=spec.lossy,
+    )
 
 
 def declared_maximum(spec: ImageSpec) -> int | None:
@@ -161,107 +127,282 @@ def declared_maximum(spec: ImageSpec) -> int | None:
     return spec.full_scale if spec.dtype in INTEGER_RANGES and spec.full_scale < full_scale(spec.dtype) else None
 
 
-def _operand(given: InputInfo, axes: Axes, tensor_alpha: set[int], options: Options) -> Operand:
-    spec = given.header.spec
-    shape = _sizes(spec.unfolded, axes)
-    alpha = spec.alpha if spec.is_image else shape[-1] in tensor_alpha
-    return Operand(
-        given.role,
-        spec.dtype,
-        spec.unfolded,
-        axes,
-        shape,
-        colours=shape[-1] - alpha,
-        alpha=alpha and options.alpha_channel != "drop",
-        nodata=None if options.no_geo else spec.nodata,
-        maximum=declared_maximum(spec),
-        from_file=given.header.format is not None,
-        paged=spec.is_image and shape[-1] > 1 and (spec.paged_channels or axes[-1] != len(spec.unfolded) - 1),
-        lossy=spec.lossy,
-    )
+def _broadcast_shapes(operands: Sequence[Operand], headers: Sequence[Header], requirements: InputRequirements) -> Shape:
+    """Return the shape, without alpha, to which the operands are broadcast, or raise a Disagreement if there is none.
 
-
-def arrange(inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements) -> Geometry:
-    """Line the inputs up, or refuse. Where nothing needs its channels, a tensor is worked through as it is stored."""
-    headers = [each.header for each in inputs]
-    specs = [header.spec for header in headers]
-    layouts = [options.layout[-1 if index and each.role == "operand" else 0] for index, each in enumerate(inputs)]
-    if len(set(layouts)) > 1 and all(spec.shapeless for spec in specs):
-        raise OperandError(f"{headers[0].name} is flat, so it has no layout; give its shape with --raw TYPE:SHAPE")
-    pictures = [spec for spec in specs if spec.is_image]
-    tensor_alpha = {spec.shape[-1] for spec in pictures if spec.alpha}
-    if requirements.alpha or options.is_given("alpha_channel"):
-        tensor_alpha |= {2, 4}
-    if len(pictures) == len(specs):
-        order: Axes = tuple(range(len(specs[0].unfolded)))
-        a, *others = (
-            _interleaved(header) if index in requirements.indexed and index in requirements.folded else header
-            for index, header in enumerate(headers)
+    If A is an image, only its channels may be broadcast: the result must have its pages, rows and columns.
+    """
+    shapes = []
+    for index, operand in enumerate(operands):
+        # The channels of a mask are merged into one, unless they are pages. Those of an operand from which a formula
+        # only picks single channels never have to match.
+        counts_as_grey = index in requirements.free_channel_operands and (
+            index in requirements.indexed_operands or not operand.paged
         )
-        all_axes = [order, *(_by_name(a, header) for header in others)]
-    else:
-        channels = requirements.channels or bool(pictures or tensor_alpha) or _few_channels_spread(specs, layouts)
-        all_axes, order = _by_broadcasting(specs, layouts, channels, requirements)
-    operands = [_operand(each, axes, tensor_alpha, options) for each, axes in zip(inputs, all_axes, strict=True)]
-    folded = {
-        i
-        for i, each in enumerate(operands)
-        if i in requirements.folded and (i in requirements.indexed or not each.paged)
-    }
-    all_sizes = [(*each.shape[:-1], 1 if i in folded else each.colours) for i, each in enumerate(operands)]
-    sizes = all_sizes[0]
-    for header, own in zip(headers[1:], all_sizes[1:], strict=True):
-        if any(n != m and 1 not in (n, m) for n, m in zip(sizes, own, strict=True)):
-            raise mismatch(headers[0], header, _NO_RESIZING)
-        sizes = tuple(m if n == 1 else n for n, m in zip(sizes, own, strict=True))
-        if specs[0].is_image and (sizes[:-1] != all_sizes[0][:-1] or len(sizes) > len(specs[0].unfolded)):
-            raise mismatch(headers[0], header, _LARGER_FIRST)
-    return Geometry(tuple(operands), sizes[:-1], sizes[-1], order, layouts[0], len(pictures) == len(specs))
+        shapes.append((*operand.shape[:-1], 1 if counts_as_grey else operand.colours))
+
+    a = headers[0]
+    common = shapes[0]
+    for header, shape in zip(headers[1:], shapes[1:], strict=True):
+        pairs = list(zip(common, shape, strict=True))
+        if any(length != other and 1 not in (length, other) for length, other in pairs):
+            raise shape_disagreement(a, header, _NO_RESIZING)
+        common = tuple(other if length == 1 else length for length, other in pairs)
+        if a.spec.is_image and (common[:-1] != shapes[0][:-1] or len(common) > len(a.spec.unfolded_shape)):
+            raise shape_disagreement(a, header, _LARGER_FIRST)
+    return common
 
 
-def as_picture(given: InputInfo, options: Options) -> Operand:
-    """One input on its own working axes."""
-    return arrange([given], options, InputRequirements(channels=True)).operands[0]
+def shape_disagreement(a: Header, b: Header, advice: str = "") -> Disagreement:
+    """Return the error that describes the shapes of two inputs that do not fit each other."""
+    return Disagreement(f"{a.name} is {a.spec.describe()} but {b.name} is {b.spec.describe()}{advice}")
+
+
+# Images, which are matched by the names of their axes
+
+
+def _align_images(headers: Sequence[Header], requirements: InputRequirements) -> list[AxisMap]:
+    """Return each image's axes. The working axes are the stored axes of the first, A."""
+    # Channels that a formula only picks from are matched with nothing, so it does not matter if they are pages.
+    a, *others = (
+        _without_paged_channels(header)
+        if index in requirements.indexed_operands and index in requirements.free_channel_operands
+        else header
+        for index, header in enumerate(headers)
+    )
+    axes_of_a = tuple(range(len(a.spec.unfolded_shape)))
+    return [axes_of_a, *(_match_axes_by_name(a, other) for other in others)]
+
+
+def _without_paged_channels(header: Header) -> Header:
+    """Return the header as if its file did not store each channel as a page."""
+    return header._replace(spec=header.spec._replace(paged_channels=False))
+
+
+def _match_axes_by_name(a: Header, b: Header) -> AxisMap:
+    """Return B's axes on the stored axes of A, or raise a Disagreement if B has an axis that A lacks."""
+    if a.spec.page_axes and b.spec.page_axes and a.spec.page_axes != b.spec.page_axes:
+        raise shape_disagreement(a, b, _NO_RESIZING)
+    if axes := _match_unnamed_pages(a.spec, b.spec):
+        return axes
+
+    names_in_a = [name for name, _ in a.spec.outer_axes]
+    position_in_b = {name: position for position, (name, _) in enumerate(b.spec.outer_axes)}
+    if position_in_b.keys() - names_in_a:
+        a_is_stack = a.spec.shape[0] > 1 or a.spec.paged_channels
+        raise shape_disagreement(a, b, _BY_NAME if a_is_stack else _LARGER_FIRST)
+    if b.spec.paged_channels and b.spec.shape[-1] > 1 and a.spec.colours == 1:
+        raise shape_disagreement(
+            a, b, "; grey does not spread over channels that are stored as pages, so pick one with --select c="
+        )
+
+    outer = [position_in_b.get(name) for name in names_in_a] or [None]  # a single page still has one outer axis
+    *_, rows, columns, channels = range(len(b.spec.unfolded_shape))
+    return (*outer, rows, columns, channels)
+
+
+def _match_unnamed_pages(a: ImageSpec, b: ImageSpec) -> AxisMap | None:
+    """Return B's axes if one image has unnamed pages, and the other has as many along its only axis of pages.
+
+    That axis may be the channels, if they are stored as pages and the unnamed pages are grey. Otherwise return None.
+    """
+    axes_of_a, axes_of_b = _paged_axes(a), _paged_axes(b)
+    if len(axes_of_a) != 1 or len(axes_of_b) != 1:
+        return None
+    (name_in_a, length_in_a), (name_in_b, length_in_b) = axes_of_a[0], axes_of_b[0]
+    if length_in_a != length_in_b:
+        return None
+
+    pages, rows, columns, channels = range(4)  # B's stored axes
+    match name_in_a, name_in_b:
+        case "c", "page":  # B's pages serve as channels
+            return (None, rows, columns, pages) if b.shape[-1] == 1 else None
+        case "page", "c":  # B's channels serve as pages
+            return (channels, rows, columns, None) if a.shape[-1] == 1 else None
+        case ("page", _) | (_, "page"):
+            return pages, rows, columns, channels
+    return None
+
+
+def _paged_axes(spec: ImageSpec) -> list[tuple[str, int]]:
+    """Return the name and length of each axis along which a file has several pages."""
+    axes = list(spec.outer_axes)
+    if spec.paged_channels and spec.shape[-1] > 1:
+        axes.append(("c", spec.shape[-1]))
+    return axes
+
+
+# Tensors, which are broadcast by numpy's rule
+
+
+def _align_tensors(
+    specs: Sequence[ImageSpec], layouts: Sequence[str], needs_channels: bool, requirements: InputRequirements
+) -> tuple[list[AxisMap], AxisMap]:
+    """Return each input's axes, and then the result's, where at least one input is a tensor."""
+    # 1. Take each input as an array in A's layout. Each of `arrays` lists stored axes in the order of that array.
+    layout = layouts[0]
+    arrays = [array_axes(spec, layout, own_layout) for spec, own_layout in zip(specs, layouts, strict=True)]
+    rank = max(map(len, arrays))
+
+    # 2. With channels last, numpy would match an H×W plane with the W×C of an H×W×C array. That is not what is meant
+    # if there is an image or a mask among the inputs, or if a formula picks channels. Then the plane is taken as grey.
+    may_have_grey_planes = (
+        requirements.indexed_operands or requirements.free_channel_operands or any(spec.is_image for spec in specs)
+    )
+    if rank > 2 and layout == "nhwc" and may_have_grey_planes:
+        shapes = [_lengths_along(spec.unfolded_shape, axes) for spec, axes in zip(specs, arrays, strict=True)]
+        full_shape = next(shape for shape in shapes if len(shape) == rank)
+        for index, (spec, shape) in enumerate(zip(specs, shapes, strict=True)):
+            if len(shape) != 2:
+                continue
+            if requirements.indexed_operands or _fits_rows_and_columns(shape, full_shape, spec.is_image):
+                arrays[index] = (*arrays[index], None)  # one channel, which is broadcast over the other's
+            elif spec.is_image or (index in requirements.free_channel_operands and shape == full_shape[-2:]):
+                needs_channels = False  # the larger array is not H×W×C but a stack of grey planes, N×H×W
+
+    # 3. Pad the arrays on the left to one rank, as numpy does, and put their axes in the order of the working axes.
+    result_axes = _working_axes_of_array(rank, layout, needs_channels)
+    input_axes = []
+    for axes in arrays:
+        padded = (None,) * (rank - len(axes)) + axes
+        input_axes.append(tuple(None if axis is None else padded[axis] for axis in result_axes))
+    return input_axes, result_axes
+
+
+def _fits_rows_and_columns(plane: Shape, full_shape: Shape, is_image: bool) -> bool:
+    """Return whether a plane has the rows and columns of an array whose channels come last.
+
+    An image of one row or one column fits too, by broadcasting, unless it matches the array's last two axes exactly.
+    """
+    rows_and_columns = full_shape[-3:-1]
+    if plane == rows_and_columns:
+        return True
+    can_broadcast = all(length in (1, full) for length, full in zip(plane, rows_and_columns, strict=True))
+    return is_image and can_broadcast and plane != full_shape[-2:]
+
+
+def _broadcasts_over_few_channels(specs: Sequence[ImageSpec], layouts: Sequence[str]) -> bool:
+    """Return whether a tensor is broadcast over another's short last axis. That is quick only if it is the channels."""
+    last_lengths = {spec.shape[-1] for spec in specs if spec.shape}
+    return layouts[0] == "nhwc" and len(last_lengths) > 1 and max(last_lengths) <= FEW_CHANNELS
+
+
+# Inputs and results as arrays
+
+
+def array_shape(spec: ImageSpec, layout: str = "nhwc", own_layout: str | None = None) -> Shape:
+    """Return the shape that an input has as an array in `layout`. A tensor may be stored in its `own_layout`."""
+    return _lengths_along(spec.unfolded_shape, array_axes(spec, layout, own_layout))
+
+
+def array_axes(spec: ImageSpec, layout: str, own_layout: str | None = None) -> AxisMap:
+    """Return an input's stored axes in the order of an array in `layout`. A tensor may be stored in `own_layout`."""
+    if spec.is_image:
+        return _image_array_axes(spec.unfolded_shape, layout)
+    axes = tuple(range(len(spec.shape)))
+    if len(axes) < 3 or own_layout is None:
+        return axes
+    return _move_channel_axis(axes, own_layout, layout)
+
+
+def _image_array_axes(shape: Shape, layout: str) -> AxisMap:
+    """Return those of an image's axes that it has as an array, in the order of that array.
+
+    Outer axes of length 1 are left out. A single grey page is H×W; any other image has a channel axis too.
+    """
+    *outer, rows, columns, channels = range(len(shape))
+    outer = [axis for axis in outer if shape[axis] > 1]
+    if not outer and shape[channels] == 1:
+        return rows, columns
+    return _move_channel_axis((*outer, rows, columns, channels), "nhwc", layout)
+
+
+def _working_axes_of_array(rank: int, layout: str, has_channels: bool = True) -> AxisMap:
+    """Return, for each working axis, the axis of an array of this rank and layout that lies behind it.
+
+    For rank 3 and nchw that is (None, 1, 2, 0). Without `has_channels`, it is (0, 1, 2, None) in either layout.
+    """
+    axes: AxisMap = tuple(range(rank))
+    axes = _move_channel_axis(axes, layout, "nhwc") if rank >= 3 and has_channels else (*axes, None)
+    return (None,) * (_LEAST_WORKING_RANK - len(axes)) + axes
+
+
+def _move_channel_axis(axes: AxisMap, old_layout: str, new_layout: str) -> AxisMap:
+    """Return the axes of an array of rank 3 or more, with its channel axis moved to where another layout has it."""
+    moved = list(axes)
+    channels = moved.pop(channel_axis(len(axes), old_layout))
+    moved.insert(channel_axis(len(axes), new_layout), channels)
+    return tuple(moved)
+
+
+def _lengths_along(shape: Shape, axes: AxisMap) -> Shape:
+    """Return a shape's length along each of these axes, and 1 for each None."""
+    return tuple([1 if axis is None else shape[axis] for axis in axes])
+
+
+def _rank(axes: AxisMap) -> int:
+    """Return the rank of the array that lies behind these working axes."""
+    return len(axes) - axes.count(None)
+
+
+# Single inputs and masks
+
+
+def align_alone(info: InputInfo, options: Options) -> Operand:
+    """Return one input on its own working axes, with its channels on the last."""
+    return align_inputs([info], options, InputRequirements(needs_channel_axis=True)).operands[0]
 
 
 def require_same_size(a: InputInfo, b: InputInfo, options: Options) -> None:
-    """Nothing spreads, but for grey over a picture's channels."""
-    first, second = a.header.spec, b.header.spec
-    layout, own = options.layout[0], options.layout[-1]
-    if not (first.is_image or second.is_image):
-        same = first.shape == array_shape(second, layout, own)
-    elif first.is_image and second.is_image:
-        same = _sizes(second.unfolded, _by_name(a.header, b.header))[:-1] == first.unfolded[:-1]
+    """Raise a Disagreement if A or B would have to be broadcast, other than grey over the channels of an image."""
+    a_spec, b_spec = a.header.spec, b.header.spec
+    a_layout, b_layout = options.layout_of(0), options.layout_of(1)
+    if not (a_spec.is_image or b_spec.is_image):
+        is_same = a_spec.shape == array_shape(b_spec, a_layout, b_layout)
+    elif a_spec.is_image and b_spec.is_image:
+        b_shape = _lengths_along(b_spec.unfolded_shape, _match_axes_by_name(a.header, b.header))
+        is_same = b_shape[:-1] == a_spec.unfolded_shape[:-1]
     else:
-        extents = [as_picture(a, options).shape[:-1], as_picture(b, options._replace(layout=(own,))).shape[:-1]]
-        same = extents[0] == extents[1] and min(len(first.shape), len(second.shape)) >= 2
-    if not same:
-        raise mismatch(a.header, b.header)
+        a_shape = align_alone(a, options).shape
+        b_shape = align_alone(b, options._replace(layout=(b_layout,))).shape
+        is_same = a_shape[:-1] == b_shape[:-1] and min(len(a_spec.shape), len(b_spec.shape)) >= 2
+    if not is_same:
+        raise shape_disagreement(a.header, b.header)
 
 
-def as_ignored(mask: InputInfo, geometry: Geometry, a: Header) -> Operand:
-    """A mask of --ignore, which may spread over pages but over nothing else."""
-    options = Options(layout=(geometry.layout,))
-    own = as_picture(mask, options)
+def align_ignore_mask(mask: InputInfo, alignment: Alignment, a: Header) -> Operand:
+    """Return a mask of --ignore on the working axes. It may be broadcast over pages, but not over rows or columns."""
+    options = Options(layout=(alignment.layout,))
+    operand = align_alone(mask, options)
     if a.spec.is_image and mask.header.spec.is_image and mask.header.spec.outer_axes:
-        own = arrange([InputInfo("operand", a), mask], options, InputRequirements(folded=(1,))).operands[1]
-    if own.paged:
+        # A stack of masks is matched with A by the names of its axes, whatever channels it has.
+        operand = align_inputs(
+            [InputInfo("operand", a), mask], options, InputRequirements(free_channel_operands=(1,))
+        ).operands[1]
+    if operand.paged:
         raise OperandError(
             f"--ignore {mask.header.name} has a page for each channel, but a pixel is ignored whole; "
             "give a mask of one channel"
         )
-    missing = len(geometry.extent) + 1 - len(own.shape)
-    own = own._replace(axes=(None,) * missing + own.axes, shape=(1,) * missing + own.shape)
-    sizes = list(zip(own.shape, geometry.extent, strict=False))
-    if missing < 0 or any(n != m for n, m in sizes[-2:]) or any(n not in (1, m) for n, m in sizes):
+
+    working_rank = len(alignment.extent) + 1
+    lacking = working_rank - len(operand.shape)  # outer axes; negative if the mask has too many
+    operand = operand._replace(axes=(None,) * lacking + operand.axes, shape=(1,) * lacking + operand.shape)
+    fits = (
+        lacking >= 0
+        and operand.shape[-3:-1] == alignment.extent[-2:]
+        and all(length in (1, full) for length, full in zip(operand.shape[:-1], alignment.extent, strict=True))
+    )
+    if not fits:
         raise OperandError(
             f"--ignore {mask.header.name} is {mask.header.spec.describe()} but {a.name} is {a.spec.describe()}; "
             "a mask must have the pictures' size"
         )
-    return own
+    return operand
 
 
-def as_valid(mask: InputInfo, owner: Operand) -> Operand:
-    """The mask that a file keeps beside its samples, which lies as they do."""
-    stored = (*owner.stored[:-1], 1)
-    return Operand("valid", mask.header.spec.dtype, stored, owner.axes, _sizes(stored, owner.axes), 1)
+def align_valid_mask(mask: InputInfo, owner: Operand) -> Operand:
+    """Return the mask that marks an operand's missing pixels. It has that operand's axes, and one channel."""
+    stored_shape = (*owner.stored[:-1], 1)
+    shape = _lengths_along(stored_shape, owner.axes)
+    return Operand("valid", mask.header.spec.dtype, stored_shape, owner.axes, shape, colours=1)

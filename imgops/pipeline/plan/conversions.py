@@ -1,113 +1,231 @@
-"""What each operand's stored values are taken to mean: quantized, in real units, rescaled or premultiplied."""
+"""Decides how the operands are brought into the units in which an operation computes.
+
+Samples may have to be dequantized, scaled to real values, rescaled to another type's full scale, or premultiplied by
+alpha. `plan_conversions` records that in each Operand, and the kernel does it later. Numbers may be percentages, which
+`PercentageConverter` turns into plain numbers at once.
+"""
 
 from collections.abc import Sequence
+from fractions import Fraction
 
-from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, common_type, depths_are_mixed, float32_keeps_distinct
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, common_type, float32_keeps_distinct, may_differ_in_units
 from imgops.core.header import Header, ImageSpec, Scaling, Shape
+from imgops.core.inputs import Constant, NumberOperands
 from imgops.core.keywords import flag
-from imgops.core.option_values import Quantization
+from imgops.core.option_types import Percentage, Quantization, Real
 from imgops.core.options import Options
-from imgops.core.recipe import Axes, Operand
-from imgops.errors import OperandError
-from imgops.ops.base import InputRequirements
-from imgops.pipeline.plan.agreement import same_units
+from imgops.core.recipe import AxisMap, Operand, common_full_scale
+from imgops.errors import OperandError, UsageError
+from imgops.ops.base import InputRequirements, ResolvedNumbers
+from imgops.ops.calc.units import uses_as_sample_value
 from imgops.pipeline.plan.broadcasting import array_axes
+from imgops.pipeline.plan.units import scalings_agree
 
 
-def with_meaning(
+def plan_conversions(
     operands: Sequence[Operand], headers: Sequence[Header], options: Options, requirements: InputRequirements
 ) -> list[Operand]:
-    """The operands proper, with what is to be done to their samples before they meet."""
+    """Return the main operands, each marked with the conversions that its samples need before they are combined."""
     if options.is_quantized:
-        return [_quantized(operand, headers[index], index, options) for index, operand in enumerate(operands)]
-    operands, meeting = list(operands), [index for index in range(len(operands)) if index not in requirements.weights]
+        return [_add_quantization(operand, headers[index], index, options) for index, operand in enumerate(operands)]
+    operands = list(operands)
+    with_units = [index for index in range(len(operands)) if index not in requirements.weight_operands]
+
     if options.mixed == "scale":
-        scaled = _in_one_scale(
-            [operands[index] for index in meeting], [headers[index] for index in meeting], requirements
-        )
-        for index, operand in zip(meeting, scaled, strict=True):
+        specs = [headers[index].spec for index in with_units]
+        scaled = _match_scales([operands[index] for index in with_units], specs, requirements)
+        for index, operand in zip(with_units, scaled, strict=True):
             operands[index] = operand
+
+    # Straight colours are premultiplied if they are combined with ones that are, as an EXR's always are. If A is an
+    # EXR, that goes for a weight too, but not for a mask.
     a_is_exr = headers[0].format == "exr"
-    if options.alpha_channel == "keep" and (a_is_exr or any(headers[index].spec.premultiplied for index in meeting)):
-        for index in range(len(operands)) if a_is_exr and not options.mask else meeting:  # a weight too
+    if options.alpha_channel == "keep" and (a_is_exr or any(headers[index].spec.premultiplied for index in with_units)):
+        candidates = range(len(operands)) if a_is_exr and not options.mask else with_units
+        for index in candidates:
             spec = headers[index].spec
             if spec.is_image and spec.alpha and not spec.premultiplied:
                 operands[index] = operands[index]._replace(premultiply=True)
+
     if options.mask and operands[1].nodata == 0:  # as gdal_rasterize writes a mask: 0 is off, not unknown
         operands[1] = operands[1]._replace(nodata=None)
     return operands
 
 
-def _in_one_scale(
-    operands: Sequence[Operand], headers: Sequence[Header], requirements: InputRequirements
+# --mixed scale
+
+
+def _match_scales(
+    operands: Sequence[Operand], specs: Sequence[ImageSpec], requirements: InputRequirements
 ) -> list[Operand]:
-    """--mixed scale: real values where the files state units, and otherwise full scale to full scale."""
-    specs = [header.spec for header in headers]
-    if len(specs) < 2 and requirements.stored_values and not requirements.weights:
+    """Return the operands, marked with the conversions of --mixed scale.
+
+    If a file declares a scale or offset, real values are used. If files declare different maximum values, shares of
+    full scale are. Otherwise, integers of different depths are rescaled to the full scale of a common type.
+    """
+    if len(specs) < 2 and requirements.accepts_stored_values and not requirements.weight_operands:
         return list(operands)
-    other_maximum = any(not same_units(specs[0].scaling, spec.scaling) for spec in specs)
+
     has_scale = any(spec.has_scale for spec in specs)
-    if other_maximum or has_scale:
-        fine = requirements.keeps_values_distinct and not all(map(_float32_tells_apart, specs))
-        units = [spec.scaling if has_scale else _as_shares(spec) for spec in specs]
-        return [operand._replace(scaling=own, needs_float64=fine) for operand, own in zip(operands, units, strict=True)]
-    types = [operand.dtype for operand in operands]
-    other_bit_depth = len({operand.maximum for operand in operands}) > 1
-    if not other_bit_depth and not any(depths_are_mixed(first, second) for first in types for second in types):
+    scalings_differ = any(not scalings_agree(specs[0].scaling, spec.scaling) for spec in specs)
+    if has_scale or scalings_differ:
+        needs_float64 = requirements.keeps_values_distinct and not all(map(_stays_distinct_in_float32, specs))
+        return [
+            operand._replace(scaling=spec.scaling if has_scale else _scaling_to_one(spec), needs_float64=needs_float64)
+            for operand, spec in zip(operands, specs, strict=True)
+        ]
+
+    dtypes = [operand.dtype for operand in operands]
+    bit_depths_differ = len({operand.maximum for operand in operands}) > 1
+    if not bit_depths_differ and not any(may_differ_in_units(first, second) for first in dtypes for second in dtypes):
         return list(operands)
-    common = common_type(*types)
+    common = common_type(*dtypes)
     target = common_type(common, "float32") if common in FLOAT_TYPES else common
 
-    def is_rescaled(operand: Operand) -> bool:
+    def needs_rescaling(operand: Operand) -> bool:
         return operand.dtype in INTEGER_RANGES and (operand.dtype != target or operand.maximum is not None)
 
-    return [each._replace(rescale=target) if is_rescaled(each) else each for each in operands]
+    return [operand._replace(rescale=target) if needs_rescaling(operand) else operand for operand in operands]
 
 
-def _as_shares(spec: ImageSpec) -> Scaling | None:
-    """Return the units that turn integer samples into shares of full scale."""
+def _scaling_to_one(spec: ImageSpec) -> Scaling | None:
+    """Return the scaling that turns integer samples into shares of full scale, or None for floats."""
+    if spec.dtype not in INTEGER_RANGES:
+        return None
     colours = spec.colours if spec.is_image else 1
-    return Scaling("pnm", (1 / spec.full_scale,) * colours, (0,) * colours) if spec.dtype in INTEGER_RANGES else None
+    return Scaling("pnm", (1 / spec.full_scale,) * colours, (0,) * colours)
 
 
-def _float32_tells_apart(spec: ImageSpec) -> bool:
-    """Whether samples that differ still do as real values in float32."""
+def _stays_distinct_in_float32(spec: ImageSpec) -> bool:
+    """Return whether different samples are sure to give different real values in float32."""
     if spec.dtype in FLOAT_TYPES or not spec.scaling:
         return not spec.has_scale
-    reach = max(map(abs, INTEGER_RANGES[spec.dtype]))
-    terms = zip(spec.scaling.scales, spec.scaling.offsets, strict=True)
-    return all(float32_keeps_distinct(reach, scale, offset) for scale, offset in terms)
+    largest = max(map(abs, INTEGER_RANGES[spec.dtype]))
+    pairs = zip(spec.scaling.scales, spec.scaling.offsets, strict=True)
+    return all(float32_keeps_distinct(largest, scale, offset) for scale, offset in pairs)
 
 
-def along_axis(
-    quant: Quantization, name: str, options: Options, array: Axes, working: Axes, shape: Shape
-) -> Quantization:
-    """A quantization with its working axis. `array` and `working` list stored axes, and `shape` is the working one."""
-    if quant.length == 1:
-        return quant
-    axis = options.quant_axis
-    assert axis is not None  # the option checks ask for it
-    if not -len(array) <= axis < len(array):
-        raise OperandError(f"--quant-axis {axis}: {name} has only the axes 0 to {len(array) - 1}")
-    place = working.index(array[axis])
-    if shape[place] != quant.length:
-        raise OperandError(
-            f"--quant-axis {axis}: {name} has {shape[place]} indices along it, but {quant} has {quant.length} values"
-        )
-    return quant._replace(axis=place - len(shape))
+# Quantization
 
 
-def _quantized(operand: Operand, header: Header, position: int, options: Options) -> Operand:
-    option, quant = ("quant_b", options.quant_b) if position else ("quant_a", options.quant_a)
+def _add_quantization(operand: Operand, header: Header, position: int, options: Options) -> Operand:
+    """Return an operand with its --quant-a or --quant-b. Integers need one unless they are a mask; floats take none."""
+    is_b = position > 0
+    option = "quant_b" if is_b else "quant_a"
+    quant = options.quant_b if is_b else options.quant_a
     if quant:
         if operand.dtype in FLOAT_TYPES:
             raise OperandError(f"{header.name} is {operand.dtype}, but {flag(option)} is for integers; leave it out")
-        array = array_axes(header.spec, options.layout[0])
-        quant = along_axis(quant, header.name, options, array, operand.axes, operand.shape)
+        axes_as_array = array_axes(header.spec, options.layout[0])
+        quant = locate_quant_axis(quant, header.name, options, axes_as_array, operand.axes, operand.shape)
         return operand._replace(quant=quant, dequantize=options.tolerance.unit == "real")
-    if operand.dtype in INTEGER_RANGES and not (position and options.mask):
+    if operand.dtype in INTEGER_RANGES and not (is_b and options.mask):
         raise OperandError(
             f"{header.name} holds plain integers, which cannot meet quantized values; "
             f"give {flag(option)} too (1,0 takes them as they are)"
         )
     return operand
+
+
+def locate_quant_axis(
+    quant: Quantization,
+    name: str,
+    options: Options,
+    axes_as_array: AxisMap,
+    working_axes: AxisMap,
+    working_shape: Shape,
+) -> Quantization:
+    """Return a quantization with the working axis that --quant-axis refers to, counted from the end.
+
+    --quant-axis counts the axes of an array. `axes_as_array` has the stored axis behind each of those, and
+    `working_axes` the stored axis behind each working axis. A quantization of one value needs no axis.
+    """
+    if quant.length == 1:
+        return quant
+    axis = options.quant_axis
+    assert axis is not None  # the option checks ask for it
+    rank = len(axes_as_array)
+    if not -rank <= axis < rank:
+        raise OperandError(f"--quant-axis {axis}: {name} has only the axes 0 to {rank - 1}")
+    working_axis = working_axes.index(axes_as_array[axis])
+    length = working_shape[working_axis]
+    if length != quant.length:
+        raise OperandError(
+            f"--quant-axis {axis}: {name} has {length} indices along it, but {quant} has {quant.length} values"
+        )
+    return quant._replace(axis=working_axis - len(working_shape))
+
+
+# Percentages
+
+
+class PercentageConverter:
+    """Turns one job's percentages into numbers: a share of the images' full scale or, as a factor, a share of 1."""
+
+    def __init__(self, operands: Sequence[Operand], name: str, options: Options) -> None:
+        """`operands` are those that have units, so no weight or mask. `name` is A's, for messages."""
+        self._operands = operands
+        self._name = name
+        self._options = options
+        self.assumed_full_scale_of_one = False  # for a float A, whose samples must then confirm it
+
+    def convert_operands(self, numbers: NumberOperands, requirements: InputRequirements) -> ResolvedNumbers:
+        """Return the operands' numbers without percentages."""
+        converted: list[tuple[Real, ...] | None] = []
+        for position, values in enumerate(numbers):
+            if values is None:
+                converted.append(None)
+                continue
+            is_factor = requirements.number_is_factor
+            if self._options.formula and any(isinstance(value, Percentage) for value in values):
+                is_factor = self._is_factor_in_formula(position, numbers)
+            converted.append(self._convert_values(values, is_factor))
+        return tuple(converted)
+
+    def convert_options(self) -> Options:
+        """Return the options without percentages."""
+        options = self._options
+        if isinstance(options.offset, Percentage):
+            options = options._replace(offset=self._share_of_full_scale(options.offset))
+        if options.tolerance.unit == "%":
+            amount = self._share_of_full_scale(Percentage(options.tolerance.amount))
+            options = options._replace(tolerance=options.tolerance._replace(amount=amount))
+        if isinstance(options.flat_dark, Constant):
+            options = options._replace(flat_dark=Constant(self._convert_values(options.flat_dark.values)))
+        return options
+
+    def _convert_values(self, values: Sequence[Real | Percentage], is_factor: bool = False) -> tuple[Real, ...]:
+        """Return the values with each percentage taken of full scale, or of 1 if they are factors."""
+
+        def convert(percentage: Percentage) -> Fraction:
+            return percentage.of(1) if is_factor else self._share_of_full_scale(percentage)
+
+        return tuple(convert(value) if isinstance(value, Percentage) else value for value in values)
+
+    def _share_of_full_scale(self, percentage: Percentage) -> Fraction:
+        """Return a percentage of --peak or of the operands' full scale, or raise an OperandError if they have none."""
+        a = self._operands[0]
+        advice = f"give a number in place of {percentage}"
+        if any(operand.quant for operand in self._operands) or self._options.quant_out:
+            raise OperandError(f"{self._name} is computed with quantized values, which have no full scale; {advice}")
+        if self._options.peak:
+            return percentage.of(self._options.peak)
+        if a.scaling and a.scaling.kind == "gdal":
+            raise OperandError(f"{self._name} is computed in real values, which have no full scale; {advice}")
+        full_scale = common_full_scale(self._operands)
+        if full_scale is None:
+            self.assumed_full_scale_of_one = True
+        return percentage.of(full_scale or 1)
+
+    def _is_factor_in_formula(self, position: int, numbers: NumberOperands) -> bool:
+        """Return whether the formula uses a number as a factor and not as a sample value. Raise if it may be either."""
+        formula = self._options.formula
+        assert formula
+        number_positions = [index for index, values in enumerate(numbers) if values]
+        answers = uses_as_sample_value(formula.terms, position, number_positions)
+        if len(answers) > 1:
+            raise UsageError(
+                f"in this formula, the percentage {formula.names[position]} could be a share of 1 or of full scale; "
+                "give a plain number"
+            )
+        return True not in answers

@@ -1,102 +1,150 @@
-"""How the result is stored, and what its header says."""
+"""Plans the result: how its values are stored as samples, and what its header says.
+
+`choose_store` settles the type, the rounding, how missing pixels are marked and the kind of alpha. `build_result_spec`
+then describes the result, keeping of A's spec only what is still true. Throughout, `file_format` is the output's, or
+None if the result is an array.
+"""
 
 from collections.abc import Sequence
 from math import isfinite, prod
 from typing import Any
 
 from imgops.core.arrays import numpy_type
-from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, nodata_value
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, default_nodata
 from imgops.core.filetypes import FILE_TYPES
-from imgops.core.header import Header, ImageSpec, Shape
-from imgops.core.option_values import Quantization, Real
+from imgops.core.header import Header, ImageSpec, Scaling, Shape
+from imgops.core.option_types import Quantization, Real
 from imgops.core.options import Options
 from imgops.core.recipe import Operand, Rounding, StoreParams
 from imgops.errors import OperandError, UsageError
 from imgops.ops.base import OperationPlan
-from imgops.pipeline.plan.broadcasting import Geometry
-from imgops.pipeline.plan.conversions import along_axis
-from imgops.pipeline.plan.unit_names import same_unit
+from imgops.pipeline.plan.broadcasting import Alignment
+from imgops.pipeline.plan.conversions import locate_quant_axis
+from imgops.pipeline.plan.units import same_unit
+
+_LARGEST_FLOAT32 = 3.4028235e38  # which serves for bfloat16 too
+_LARGEST_OTHER_FLOATS = {"float16": 65504, "float64": 1.79e308}
+_FORMATS_WITH_NODATA = ("tif", "fits")
+_STRETCHED_FORMATS = ("png", "tif", "pgm", "ppm", "pam")
 
 
-def _is_premultiplied(sides: Sequence[Operand], headers: Sequence[Header]) -> bool:
-    """Whether the formula's colours are."""
-    return (
-        headers[0].spec.premultiplied
-        or headers[0].format == "exr"
-        or any(operand.premultiply for operand in sides)
-        or (not sides[0].alpha and any(header.spec.premultiplied for header in headers[: len(sides)]))
-    )
+# How the result is stored
 
 
-def _holds_only(kind: str | None) -> str | None:
-    """The one kind of alpha that a format has. TIFF can say which it holds, and arrays have what they are given."""
-    if kind is None or kind == "tif" or FILE_TYPES[kind].tensors:
-        return None
-    return "premultiplied" if kind == "exr" else "straight"
-
-
-def _fits(value: Real, dtype: str) -> bool:
-    if dtype in INTEGER_RANGES:
-        return isfinite(value) and value % 1 == 0 and INTEGER_RANGES[dtype][0] <= value <= INTEGER_RANGES[dtype][1]
-    return not isfinite(value) or abs(float(value)) <= {"float16": 65504, "float64": 1.79e308}.get(dtype, 3.4028235e38)
-
-
-def _nodata(dtype: str, operands: Sequence[Operand], options: Options, passes_through: bool) -> float:
-    if options.nodata is not None:
-        if not _fits(value := options.nodata, dtype):
-            raise OperandError(f"--nodata {float(value):g}: the result is {dtype}, which cannot hold that; use --dtype")
-    elif passes_through and operands[0].nodata is not None and _fits(operands[0].nodata, dtype):
-        value = operands[0].nodata
-    else:
-        return nodata_value(dtype)
-    return int(value) if dtype in INTEGER_RANGES else float(numpy_type(dtype).type(float(value)))
-
-
-def _quant(dtype: str, a: Operand, geometry: Geometry, options: Options) -> Quantization | None:
-    if not options.quant_out:
-        return a.quant if dtype in INTEGER_RANGES else None
-    if dtype in FLOAT_TYPES:
-        raise UsageError("--quant-out needs an integer result; name its type with --dtype")
-    shape, axes = geometry.as_array(geometry.colours)
-    working = (*geometry.extent, geometry.colours)
-    return along_axis(options.quant_out, "the result", options, tuple(range(len(shape))), axes, working)
-
-
-def store_for(
+def choose_store(
     operands: Sequence[Operand],
     headers: Sequence[Header],
-    geometry: Geometry,
+    alignment: Alignment,
     options: Options,
-    kind: str | None,
+    file_format: str | None,
     dtype: str,
     has_alpha: bool,
     passes_through: bool = False,
     makes_missing: bool = False,
 ) -> StoreParams:
-    """The last four are the operation's: its type unless --dtype gives one; whether the result has alpha; whether
-    valid samples come out as they went in, so that A's nodata value still serves; and whether it makes any missing."""
+    """Return how the result's values become samples.
+
+    The operation calls this with the first five arguments bound. `ops.base.ChooseStore` explains the other four.
+    """
     dtype = options.dtype or dtype
-    quant = _quant(dtype, operands[0], geometry, options)
+    quant = _choose_quantization(dtype, operands[0], alignment, options)
     rounding: Rounding = options.rounding or ("away" if quant else "even")
-    store = StoreParams(dtype, rounding, options.overflow == "wrap" and dtype in INTEGER_RANGES, quant)
-    by_value = any(each.nodata is not None for each in operands) or (makes_missing and kind in ("tif", "fits"))
-    by_mask = any(each.valid is not None for each in operands)
-    # A mask is of whole pixels, and GDAL obeys it alone. Samples that only some channels lack need a value.
-    masked = by_mask and kind == "tif" and options.nodata is None and not (by_value and geometry.colours > 1)
-    blacked_out = kind not in (None, "tif", "fits") and not FILE_TYPES[str(kind)].tensors  # as GDAL shows a mask
-    if options.nodata is not None or (not masked and (by_value or (by_mask and not blacked_out))):
-        store = store._replace(nodata=_nodata(dtype, operands, options, passes_through))
-    store = store._replace(masked=masked)
+    wraps = options.overflow == "wrap" and dtype in INTEGER_RANGES
+
+    uses_mask, uses_nodata = _choose_missing_markers(operands, alignment.colours, options, file_format, makes_missing)
+    nodata = _choose_nodata(dtype, operands[0], options, passes_through) if uses_nodata else None
+    store = StoreParams(dtype, rounding, wraps, quant, nodata=nodata, masked=uses_mask)
+
+    # If the format holds only the other kind of alpha, the colours must be converted.
     if has_alpha and headers[0].spec.is_image and options.alpha_channel != "data":
-        premultiplied = _is_premultiplied([each for each in operands if each.role == "operand"], headers)
-        if _holds_only(kind) == ("straight" if premultiplied else "premultiplied"):
-            store = store._replace(by_alpha="divide" if premultiplied else "multiply")
+        main_operands = [operand for operand in operands if operand.role == "operand"]
+        is_premultiplied = _computes_premultiplied(main_operands, headers)
+        if _only_kind_of_alpha(file_format) == ("straight" if is_premultiplied else "premultiplied"):
+            store = store._replace(alpha_conversion="divide" if is_premultiplied else "multiply")
     return store
 
 
-def require_whole_numbers(plan: OperationPlan[Any], name: str) -> None:
+def _choose_quantization(dtype: str, a: Operand, alignment: Alignment, options: Options) -> Quantization | None:
+    """Return the result's quantization: that of --quant-out, or else A's if the result is of integers."""
+    if not options.quant_out:
+        return a.quant if dtype in INTEGER_RANGES else None
+    if dtype in FLOAT_TYPES:
+        raise UsageError("--quant-out needs an integer result; name its type with --dtype")
+    array_shape, result_axes = alignment.result_as_array(alignment.colours)
+    array_axes = tuple(range(len(array_shape)))
+    working_shape = (*alignment.extent, alignment.colours)
+    return locate_quant_axis(options.quant_out, "the result", options, array_axes, result_axes, working_shape)
+
+
+def _choose_missing_markers(
+    operands: Sequence[Operand], colours: int, options: Options, file_format: str | None, makes_missing: bool
+) -> tuple[bool, bool]:
+    """Return whether the result marks missing pixels with a mask, and whether with a nodata value."""
+    if options.nodata is not None:
+        return False, True
+    has_missing_samples = any(operand.nodata is not None for operand in operands) or (
+        makes_missing and file_format in _FORMATS_WITH_NODATA
+    )
+    has_masked_pixels = any(operand.mask_index is not None for operand in operands)
+
+    # A mask marks whole pixels, and GDAL obeys it alone. So samples that only some channels lack need a nodata value.
+    if has_masked_pixels and file_format == "tif" and not (has_missing_samples and colours > 1):
+        return True, False
+    # In an image format that has neither marker, masked pixels are written as black, which is how GDAL shows them.
+    is_blacked_out = _is_image_format(file_format) and file_format not in _FORMATS_WITH_NODATA
+    return False, has_missing_samples or (has_masked_pixels and not is_blacked_out)
+
+
+def _choose_nodata(dtype: str, a: Operand, options: Options, passes_through: bool) -> float:
+    """Return the result's nodata value: that of --nodata, or A's if it still serves, or else the type's default."""
+    if options.nodata is not None:
+        value = options.nodata
+        if not _type_can_hold(dtype, value):
+            raise OperandError(f"--nodata {float(value):g}: the result is {dtype}, which cannot hold that; use --dtype")
+    elif passes_through and a.nodata is not None and _type_can_hold(dtype, a.nodata):
+        value = a.nodata
+    else:
+        return default_nodata(dtype)
+    return int(value) if dtype in INTEGER_RANGES else float(numpy_type(dtype).type(float(value)))
+
+
+def _type_can_hold(dtype: str, value: Real) -> bool:
+    """Return whether a value is in a type's range. An integer type must hold it exactly; a float type may round it."""
+    if dtype in INTEGER_RANGES:
+        low, high = INTEGER_RANGES[dtype]
+        return isfinite(value) and value % 1 == 0 and low <= value <= high
+    return not isfinite(value) or abs(float(value)) <= _LARGEST_OTHER_FLOATS.get(dtype, _LARGEST_FLOAT32)
+
+
+def _is_image_format(file_format: str | None) -> bool:
+    """Return whether the result is written in a format for images, and not as a tensor file or an array."""
+    return file_format is not None and not FILE_TYPES[file_format].tensors
+
+
+def _computes_premultiplied(main_operands: Sequence[Operand], headers: Sequence[Header]) -> bool:
+    """Return whether the colours that the formula computes are premultiplied by alpha."""
+    a = headers[0]
+    return (
+        a.spec.premultiplied
+        or a.format == "exr"
+        or any(operand.premultiply for operand in main_operands)
+        or (not main_operands[0].alpha and any(header.spec.premultiplied for header in headers[: len(main_operands)]))
+    )
+
+
+def _only_kind_of_alpha(file_format: str | None) -> str | None:
+    """Return "premultiplied" or "straight" if a format holds only that kind of alpha.
+
+    Return None for TIFF, which can declare either, and for arrays and tensor files, which hold what they are given.
+    """
+    if file_format == "tif" or not _is_image_format(file_format):
+        return None
+    return "premultiplied" if file_format == "exr" else "straight"
+
+
+def require_integers_for_wrap(plan: OperationPlan[Any], name: str) -> None:
     """Refuse --overflow wrap for values that are computed in floats, where a rounding error may wrap around."""
-    if not (plan.store.wrap and plan.in_floats):
+    if not (plan.store.wrap and plan.computes_in_floats):
         return
     dtype = plan.store.dtype
     low, high = INTEGER_RANGES[dtype]
@@ -108,76 +156,109 @@ def require_whole_numbers(plan: OperationPlan[Any], name: str) -> None:
     )
 
 
-def with_stretch(
-    plan: OperationPlan[Any], a: Header, operand: Operand, options: Options, kind: str | None
+def stretch_deep_photo(
+    plan: OperationPlan[Any], a: Header, operand: Operand, options: Options, file_format: str | None
 ) -> OperationPlan[Any]:
-    """Stretch a result in a deep photo's units to 16 bits, where a viewer would otherwise show it nearly black."""
-    as_stored = not (operand.rescale or operand.scaling or operand.quant)
-    in_its_units = a.is_deep_photo and as_stored and plan.unit != "lost" and plan.store.dtype == "uint16"
-    if in_its_units and kind in ("png", "tif", "pgm", "ppm", "pam") and options.mixed != "raw":
+    """Return the plan, changed to stretch the result to 16 bits if it is in the units of a photo of 9 to 15 bits.
+
+    A viewer would otherwise show it nearly black. `a` and `operand` both describe A.
+    """
+    uses_stored_values = not (operand.rescale or operand.scaling or operand.quant)
+    is_in_photo_units = a.is_deep_photo and uses_stored_values and plan.unit != "lost" and plan.store.dtype == "uint16"
+    if is_in_photo_units and file_format in _STRETCHED_FORMATS and options.mixed != "raw":
         return plan._replace(store=plan.store._replace(stretch_from=a.spec.full_scale))
     return plan
 
 
-def _unit_names(
-    plan: OperationPlan[Any], sides: Sequence[Operand], specs: Sequence[ImageSpec], keeps_scale: bool
-) -> tuple[str, ...]:
-    """Return the names of the result's unit: A's if that is still true of it, and otherwise none."""
-    a = specs[0]
-    if plan.unit == "lost" or not a.unit_names:
-        return ()
-    # GDAL's unit is that of the real values, and a raster is multiplied by a number to give it another.
-    if a.scaling and (plan.unit == "scaled" or (a.has_scale and not keeps_scale and not sides[0].scaling)):
-        return ()
-    others = [spec.unit_names for spec in specs[1:] if spec.unit_names]
-    agree = all(same_unit(own, names[band % len(names)]) for names in others for band, own in enumerate(a.unit_names))
-    return a.unit_names if agree else ()
+# What the result's header says
 
 
-def _is_ratio_of_bands(plan: OperationPlan[Any], specs: Sequence[ImageSpec]) -> bool:
-    """Return whether the result is a new quantity from single bands of other names, as NDVI is from nir and red."""
-    names = {spec.channel_names[0].casefold() for spec in specs if spec.colours == 1 and spec.channel_names} - {""}
-    return plan.unit == "lost" and specs[0].colours == 1 and len(names) > 1
-
-
-def form_of(
+def build_result_spec(
     shape: Shape,
     array_shape: Shape,
     plan: OperationPlan[Any],
-    sides: Sequence[Operand],
+    main_operands: Sequence[Operand],
     headers: Sequence[Header],
-    kind: str | None,
+    file_format: str | None,
 ) -> ImageSpec:
-    """The result as a picture if it can be one, else as a tensor; with what of A's form is still true of it."""
+    """Return the result's spec, given its `shape` on the working axes and its `array_shape`.
+
+    The result of an image is an image. That of a tensor is one only if it is written in an image format.
+    """
     a, store = headers[0].spec, plan.store
-    as_picture = (prod(shape[:-3]), *shape[-3:])
+    image_shape = (prod(shape[:-3]), *shape[-3:])
     if not a.is_image:
-        picture = kind is not None and not FILE_TYPES[kind].tensors and 2 <= len(array_shape) <= 4
-        return ImageSpec(as_picture if picture else array_shape, store.dtype, picture, plan.alpha, nodata=store.nodata)
-    colours = shape[-1] - plan.alpha
-    has_own_colours = colours == a.shape[-1] - a.alpha and plan.colours is None
-    names = a.channel_names[:colours] + (a.channel_names[colours:] or ("A",)) * plan.alpha
-    keeps_units = plan.same_units and has_own_colours and not sides[0].scaling
-    units = a.scaling if keeps_units and a.scaling and (a.scaling.kind == "gdal" or store.dtype == a.dtype) else None
-    units = plan.scaling if has_own_colours and plan.scaling else units
-    specs = [header.spec for header in headers[: len(sides)]]
-    unit_names = _unit_names(plan, sides, specs, units is not None)
-    keeps_names = bool(a.channel_names) and has_own_colours and not _is_ratio_of_bands(plan, specs)
-    if not has_own_colours:
+        is_image = _is_image_format(file_format) and 2 <= len(array_shape) <= 4
+        result_shape = image_shape if is_image else array_shape
+        return ImageSpec(result_shape, store.dtype, is_image, plan.has_alpha, nodata=store.nodata)
+
+    specs = [header.spec for header in headers[: len(main_operands)]]
+    colours = shape[-1] - plan.has_alpha
+    has_channels_of_a = colours == a.colours and plan.colours is None
+    scaling = _result_scaling(plan, a, main_operands[0]) if has_channels_of_a else None
+    unit_names = _result_unit_names(plan, main_operands[0], specs, keeps_scaling=scaling is not None)
+    if not has_channels_of_a:  # other channels can only inherit a unit that all of A's have
         unit_names = unit_names[:1] * colours if len(set(unit_names)) == 1 else ()
+    converts_alpha = bool(store.alpha_conversion)
     return ImageSpec(
-        as_picture,
+        image_shape,
         store.dtype,
-        alpha=plan.alpha,
-        premultiplied=plan.alpha and _is_premultiplied(sides, headers) != bool(store.by_alpha),
+        alpha=plan.has_alpha,
+        premultiplied=plan.has_alpha and _computes_premultiplied(main_operands, headers) != converts_alpha,
         axes=a.axes,
         page_axes=a.page_axes,
-        paged_channels=a.paged_channels and has_own_colours and not plan.alpha,
-        channel_names=names if keeps_names else (),
+        paged_channels=a.paged_channels and has_channels_of_a and not plan.has_alpha,
+        channel_names=_result_channel_names(plan, specs) if has_channels_of_a else (),
         nodata=store.nodata,
         masked=store.masked,
-        scaling=units,
+        scaling=scaling,
         place=a.place,
         unit_names=unit_names,
         extensions=a.extensions,
     )
+
+
+def _result_scaling(plan: OperationPlan[Any], a: ImageSpec, operand: Operand) -> Scaling | None:
+    """Return the scales and offsets of a result that has A's channels: the operation's own, or A's if they hold."""
+    if plan.scaling:
+        return plan.scaling
+    is_in_stored_units = plan.keeps_scaling and not operand.scaling
+    # A PNM's maximum value holds only for samples of the same type.
+    if is_in_stored_units and a.scaling and (a.scaling.kind == "gdal" or plan.store.dtype == a.dtype):
+        return a.scaling
+    return None
+
+
+def _result_unit_names(
+    plan: OperationPlan[Any], operand: Operand, specs: Sequence[ImageSpec], keeps_scaling: bool
+) -> tuple[str, ...]:
+    """Return the names of A's units if they are still true of the result, and otherwise none. `operand` is A."""
+    a = specs[0]
+    if plan.unit == "lost" or not a.unit_names:
+        return ()
+    # GDAL's unit is that of the real values, so it does not hold for stored values that have lost their scale. And a
+    # raster is multiplied by a number in order to give it another unit.
+    loses_scale = a.has_scale and not keeps_scaling and not operand.scaling
+    if a.scaling and (plan.unit == "scaled" or loses_scale):
+        return ()
+    for other in specs[1:]:
+        names = other.unit_names
+        if names and not all(same_unit(unit, names[index % len(names)]) for index, unit in enumerate(a.unit_names)):
+            return ()
+    return a.unit_names
+
+
+def _result_channel_names(plan: OperationPlan[Any], specs: Sequence[ImageSpec]) -> tuple[str, ...]:
+    """Return the channel names of a result that has A's channels: A's names, unless it is a new quantity."""
+    a = specs[0]
+    if not a.channel_names or _is_new_quantity(plan, specs):
+        return ()
+    colour_names = a.channel_names[: a.colours]
+    alpha_name = a.channel_names[a.colours :] or ("A",)
+    return colour_names + alpha_name if plan.has_alpha else colour_names
+
+
+def _is_new_quantity(plan: OperationPlan[Any], specs: Sequence[ImageSpec]) -> bool:
+    """Return whether the result is derived from single channels of different names, as NDVI is from nir and red."""
+    names = {spec.channel_names[0].casefold() for spec in specs if spec.colours == 1 and spec.channel_names} - {""}
+    return plan.unit == "lost" and specs[0].colours == 1 and len(names) > 1

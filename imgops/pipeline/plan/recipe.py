@@ -1,10 +1,14 @@
-"""From options and headers to a Recipe: line the inputs up, see that they agree, and let the operation decide."""
+"""Turns a job's options and headers into a Recipe. `_resolve` has the steps.
+
+The files of a batch are usually alike, so recipes are cached. The key leaves out what differs from file to file without
+changing the recipe: the names, and nearly all the metadata.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from imgops.core.filetypes import FILE_TYPES, implies_alpha, written_format
+from imgops.core.filetypes import FILE_TYPES, format_for_extension, implies_alpha
 from imgops.core.header import Header, Metadata
 from imgops.core.inputs import CALIBRATION_ROLES, Constant, FrameSet, InputInfo, NumberOperands
 from imgops.core.options import Options
@@ -12,12 +16,13 @@ from imgops.core.recipe import Operand, Recipe
 from imgops.errors import Disagreement, ImgopsError, OperandError
 from imgops.ops.base import AlignedInputs, InputRequirements, Operation, ResolvedNumbers
 from imgops.pipeline.plan import broadcasting
-from imgops.pipeline.plan.agreement import require_same_metadata, require_same_scale
-from imgops.pipeline.plan.conversions import with_meaning
-from imgops.pipeline.plan.output import form_of, require_whole_numbers, store_for, with_stretch
-from imgops.pipeline.plan.percentages import Percentages
+from imgops.pipeline.plan.conversions import PercentageConverter, plan_conversions
+from imgops.pipeline.plan.metadata import require_same_metadata
+from imgops.pipeline.plan.output import build_result_spec, choose_store, require_integers_for_wrap, stretch_deep_photo
+from imgops.pipeline.plan.units import require_same_scale
 
 _NO_METADATA = Header._field_defaults["metadata"]
+_MASK_ROLES = ("ignore", "valid")  # these inputs mark pixels, and their values are not computed with
 
 
 def plan_recipe(
@@ -27,167 +32,202 @@ def plan_recipe(
     numbers: NumberOperands = (),
     extension: str | None = None,
 ) -> Recipe[Any]:
-    """Decide how to compute. `extension` is that of the output, if it is to be a file.
+    """Return the recipe for a job, or raise if its headers and options do not fit each other.
 
-    The inputs are the operands that are no numbers, then the pictures that options name, then the masks of those that
-    are `masked`.
+    The inputs are the operands that are not numbers, then the images that options name, then the masks that mark the
+    operands' missing pixels. `extension` is that of the output, if it is to be a file.
     """
-    options = _without_images(options)
+    options = _strip_images(options)
     try:
-        recipe, requirements = _cached(operation, options, tuple(map(_nameless, inputs)), numbers, extension)
+        recipe, requirements = _resolve_cached(operation, options, tuple(map(_anonymise, inputs)), numbers, extension)
     except ImgopsError:
-        pass  # The cache knows no names, so ask again for a message that has them.
+        pass  # its message has no file names, so the error is raised again below, from the real inputs
     else:
-        _require_same_metadata(
-            inputs, options, requirements
-        )  # nor does it know metadata, which differs from file to file
+        _require_metadata_to_agree(inputs, options, requirements)  # which the cached call could not see
         return recipe
     return _resolve(operation, options, inputs, numbers, extension)[0]
-
-
-def _require_same_metadata(inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements) -> None:
-    if len(inputs) < 2:
-        return
-    require_same_metadata([each for each in inputs if each.role not in ("ignore", "valid")], options, requirements)
-    for mask in (each for each in inputs if each.role == "ignore"):
-        try:
-            require_same_metadata([inputs[0], mask], options, requirements)
-        except Disagreement as error:  # which a verdict would take for a difference between A and B
-            raise OperandError(f"--ignore: {error}") from None
-
-
-def _without_images(options: Options) -> Options:
-    """Return the options without the images that they name, which the cache of recipes must not keep alive."""
-    if not options.ignore and not options.flat:
-        return options
-    some_frames = FrameSet("", ())
-    return options._replace(
-        ignore=options.ignored_rectangles,
-        flat=options.flat and some_frames,
-        dark=options.dark and some_frames,
-        flat_dark=some_frames if isinstance(options.flat_dark, FrameSet) else options.flat_dark,
-    )
-
-
-def _nameless(given: InputInfo) -> InputInfo:
-    """An input less all that tells it from others of its kind."""
-    header, metadata = given.header, given.header.metadata
-    if metadata is not _NO_METADATA:
-        exposure = metadata.exposure if given.role in CALIBRATION_ROLES else None  # a flat's is held against its dark's
-        metadata = Metadata(bands=metadata.bands, exposure=exposure, calibration_frame=metadata.calibration_frame)
-    frames = given.frames and Header("", given.frames.spec, given.frames.format)
-    return InputInfo(given.role, Header("", header.spec, header.format, metadata), frames)
-
-
-@lru_cache(maxsize=256)
-def _cached(
-    operation: Operation[Any],
-    options: Options,
-    inputs: tuple[InputInfo, ...],
-    numbers: NumberOperands,
-    extension: str | None,
-) -> tuple[Recipe, InputRequirements]:
-    return _resolve(operation, options, inputs, numbers, extension)
-
-
-def _with_numbers(options: Options, numbers: NumberOperands) -> Options:
-    """Return the options with the operands that are numbers written into the formula, if there is one."""
-    return options._replace(formula=options.formula.with_numbers(numbers)) if options.formula else options
 
 
 def _resolve(
     operation: Operation[Any],
     options: Options,
     inputs: Sequence[InputInfo],
-    typed: NumberOperands,
+    raw_numbers: NumberOperands,
     extension: str | None,
 ) -> tuple[Recipe, InputRequirements]:
-    headers = [each.header for each in inputs]
-    sides = [each for each in inputs if each.role == "operand"]
-    meeting = [each for each in inputs if each.role not in ("ignore", "valid")]
-    kind = extension and written_format(extension)
-    requirements = operation.requirements(_with_numbers(options, typed), [each.header.spec for each in sides])
-    as_picture = kind is not None and not FILE_TYPES[kind].tensors
-    several = any(len(each or ()) > 1 for each in typed)
-    requirements = requirements._replace(
-        channels=requirements.channels or as_picture or several, alpha=requirements.alpha or implies_alpha(extension)
+    """Work out the recipe without the cache. Return it, and what the operation requires of its operands."""
+    headers = [info.header for info in inputs]
+    a = headers[0]
+    main_inputs = [info for info in inputs if info.role == "operand"]
+    main_count = len(main_inputs)
+    value_inputs = [info for info in inputs if info.role not in _MASK_ROLES]  # with any flat and darks
+    file_format = extension and format_for_extension(extension)
+
+    # 1. Ask what the operation, and the output's format, require of the operands.
+    requirements = _find_requirements(operation, options, main_inputs, raw_numbers, extension)
+
+    # 2. Put the inputs on common working axes, and check that their values mean the same.
+    if requirements.needs_same_size and main_count > 1:
+        broadcasting.require_same_size(main_inputs[0], main_inputs[1], options)
+    alignment = broadcasting.align_inputs(value_inputs, options, requirements)
+    _require_metadata_to_agree(inputs, options, requirements)
+    require_same_scale(value_inputs, options, requirements)
+
+    # 3. Decide how each operand's samples are converted. That fixes full scale, so percentages can become numbers.
+    operands = plan_conversions(alignment.operands[:main_count], headers, options, requirements)
+    with_units = [
+        operand for index, operand in enumerate(operands) if index == 0 or index not in requirements.weight_operands
+    ]
+    percentages = PercentageConverter(with_units, a.name, options)
+    numbers = percentages.convert_operands(raw_numbers, requirements)
+    options = _inline_numbers(percentages.convert_options(), numbers)
+
+    # 4. Add the other inputs: any flat and darks, the masks of --ignore, and the masks of missing pixels.
+    operands += alignment.operands[main_count:]
+    operands += [_plan_ignore_mask(info, alignment, a, options) for info in inputs if info.role == "ignore"]
+    operands = attach_valid_masks(operands, inputs)
+
+    # 5. Settle the channels that go through the formula. Under --mask, only A's alpha counts as one.
+    has_alpha = operands[0].alpha if options.mask else any(operand.alpha for operand in operands[:main_count])
+    alpha_mode = options.alpha_channel if has_alpha else None
+    colours = alignment.colours
+    _require_one_per_channel(numbers, options, colours + 1 if alpha_mode == "data" else colours, a)
+
+    # 6. Let the operation choose its parameters and how its result is stored, and check those choices.
+    operands_in_files = list(map(_restore_missing_markers, operands, inputs))
+    store = partial(choose_store, operands_in_files, headers, alignment, options, file_format)
+    aligned = AlignedInputs(options, inputs, tuple(operands), numbers, colours, alpha_mode, file_format, store)
+    plan = operation.plan(aligned)
+    require_integers_for_wrap(plan, a.name)
+    plan = stretch_deep_photo(plan, inputs[0].frames or a, operands[0], options, file_format)
+    if requirements.refuses_doubtful_alpha and not options.is_given("alpha_channel"):
+        _require_unambiguous_alpha(headers[:main_count])
+
+    # 7. Describe the result: on the working axes, as an array, and as an image.
+    result_channels = (plan.colours or colours) + plan.has_alpha
+    shape = (*alignment.extent, result_channels)
+    array_shape, array_axes = alignment.result_as_array(result_channels)
+    spec = build_result_spec(shape, array_shape, plan, operands[:main_count], headers, file_format)
+    recipe = Recipe(plan.params, tuple(operands), shape, colours, alpha_mode, plan.store, spec, array_shape, array_axes)
+    return recipe._replace(needs_peak_of_one=percentages.assumed_full_scale_of_one), requirements
+
+
+# The cache of recipes
+
+_resolve_cached = lru_cache(maxsize=256)(_resolve)
+
+
+def _strip_images(options: Options) -> Options:
+    """Return the options without the images that they name, which the cache of recipes must not keep alive."""
+    if not options.ignore and not options.flat:
+        return options
+    placeholder = FrameSet("", ())
+    return options._replace(
+        ignore=options.ignored_rectangles,
+        flat=placeholder if options.flat else None,
+        dark=placeholder if options.dark else None,
+        flat_dark=placeholder if isinstance(options.flat_dark, FrameSet) else options.flat_dark,
     )
 
-    if requirements.same_size and len(sides) > 1:
-        broadcasting.require_same_size(sides[0], sides[1], options)
-    layout = broadcasting.arrange(meeting, options, requirements)
-    _require_same_metadata(inputs, options, requirements)
-    require_same_scale(meeting, options, requirements)
-    operands = with_meaning(layout.operands[: len(sides)], headers, options, requirements)
-    measured = [operand for index, operand in enumerate(operands) if index == 0 or index not in requirements.weights]
-    percentages = Percentages(measured, headers[0].name, options)
-    numbers = percentages.in_operands(typed, requirements)
-    options = _with_numbers(percentages.in_options(), numbers)
-    operands += layout.operands[len(sides) :]
-    operands += [_as_ignored(each, layout, headers[0], options) for each in inputs if each.role == "ignore"]
-    operands = with_valid_masks(operands, inputs)
 
-    with_alpha = any(each.alpha for i, each in enumerate(operands[: len(sides)]) if not (i and options.mask))
-    alpha = options.alpha_channel if with_alpha else None
-    _require_one_per_channel(numbers, options, layout.colours + (alpha == "data"), headers[0])
-    store = partial(store_for, list(map(_as_in_its_files, operands, inputs)), headers, layout, options, kind)
-    plan = operation.plan(AlignedInputs(options, inputs, tuple(operands), numbers, layout.colours, alpha, kind, store))
-    require_whole_numbers(plan, headers[0].name)
-    plan = with_stretch(plan, inputs[0].frames or headers[0], operands[0], options, kind)
-    if requirements.sure_alpha and not options.is_given("alpha_channel"):
-        _require_sure_alpha(headers[: len(sides)])
+def _anonymise(info: InputInfo) -> InputInfo:
+    """Return an input without its name, and with only the metadata that a recipe depends on."""
+    header, metadata = info.header, info.header.metadata
+    if metadata is not _NO_METADATA:
+        exposure = metadata.exposure if info.role in CALIBRATION_ROLES else None  # a flat's is compared with its dark's
+        metadata = Metadata(bands=metadata.bands, exposure=exposure, calibration_frame=metadata.calibration_frame)
+    frames = Header("", info.frames.spec, info.frames.format) if info.frames else None
+    return InputInfo(info.role, Header("", header.spec, header.format, metadata), frames)
 
-    shape = (*layout.extent, (plan.colours or layout.colours) + plan.alpha)
-    array_shape, array_axes = layout.as_array(shape[-1])
-    spec = form_of(shape, array_shape, plan, operands[: len(sides)], headers, kind)
-    recipe = Recipe(
-        plan.params, tuple(operands), shape, layout.colours, alpha, plan.store, spec, array_shape, array_axes
+
+# Parts of the steps
+
+
+def _find_requirements(
+    operation: Operation[Any],
+    options: Options,
+    main_inputs: Sequence[InputInfo],
+    numbers: NumberOperands,
+    extension: str | None,
+) -> InputRequirements:
+    """Return the operation's requirements, with those that follow from the output's format and from the numbers."""
+    requirements = operation.requirements(_inline_numbers(options, numbers), [info.header.spec for info in main_inputs])
+    writes_image = extension is not None and not FILE_TYPES[format_for_extension(extension)].tensors
+    has_numbers_per_channel = any(values is not None and len(values) > 1 for values in numbers)
+    return requirements._replace(
+        needs_channel_axis=requirements.needs_channel_axis or writes_image or has_numbers_per_channel,
+        makes_alpha=requirements.makes_alpha or implies_alpha(extension),
     )
-    return recipe._replace(needs_peak_of_one=percentages.assumed_one), requirements
 
 
-def _as_ignored(mask: InputInfo, layout: broadcasting.Geometry, a: Header, options: Options) -> Operand:
+def _inline_numbers(options: Options, numbers: NumberOperands) -> Options:
+    """Return the options with the operands that are numbers written into the formula, if there is one."""
+    return options._replace(formula=options.formula.with_numbers(numbers)) if options.formula else options
+
+
+def _require_metadata_to_agree(inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements) -> None:
+    """Raise if the inputs' metadata disagree. A mask of --ignore is compared only with A."""
+    if len(inputs) < 2:
+        return
+    require_same_metadata([info for info in inputs if info.role not in _MASK_ROLES], options, requirements)
+    for mask in (info for info in inputs if info.role == "ignore"):
+        try:
+            require_same_metadata([inputs[0], mask], options, requirements)
+        except Disagreement as error:  # which a verdict would take for a difference between A and B
+            raise OperandError(f"--ignore: {error}") from None
+
+
+def _plan_ignore_mask(mask: InputInfo, alignment: broadcasting.Alignment, a: Header, options: Options) -> Operand:
+    """Return the Operand for a mask of --ignore, or raise an OperandError if it does not fit A."""
     try:
-        operand = broadcasting.as_ignored(mask, layout, a)
+        operand = broadcasting.align_ignore_mask(mask, alignment, a)
     except Disagreement as error:  # which a verdict would take for a difference between A and B
         raise OperandError(f"--ignore: {error}") from None
     return operand._replace(nodata=None) if options.no_geo else operand
 
 
-def _as_in_its_files(operand: Operand, given: InputInfo) -> Operand:
-    """Combined frames have NaN where they are missing, but their result marks that as their files did."""
-    if given.frames is None or given.role != "operand":
-        return operand
-    return operand._replace(nodata=given.frames.spec.nodata, valid=0 if given.frames.spec.masked else None)
+def attach_valid_masks(operands: Sequence[Operand], inputs: Sequence[InputInfo]) -> list[Operand]:
+    """Return the operands followed by the masks of their missing pixels, with each operand pointing to its mask.
 
-
-def with_valid_masks(operands: Sequence[Operand], inputs: Sequence[InputInfo]) -> list[Operand]:
-    """The operands, and after them the masks of those that are `masked`."""
+    The masks are the inputs that follow those of the operands, in the order of the files that have one.
+    """
     operands = list(operands)
-    owners = [
-        index for index, each in enumerate(inputs) if each.header.spec.masked and each.role not in ("ignore", "valid")
-    ]
-    for owner, mask in zip(owners, inputs[len(operands) :], strict=False):
-        operands[owner] = operands[owner]._replace(valid=len(operands))
-        operands.append(broadcasting.as_valid(mask, operands[owner]))
+    masks = inputs[len(operands) :]
+    owners = [index for index, info in enumerate(inputs) if info.header.spec.masked and info.role not in _MASK_ROLES]
+    for owner, mask in zip(owners, masks, strict=False):  # under --no-geo there are no masks
+        operands[owner] = operands[owner]._replace(mask_index=len(operands))
+        operands.append(broadcasting.align_valid_mask(mask, operands[owner]))
     return operands
 
 
+def _restore_missing_markers(operand: Operand, info: InputInfo) -> Operand:
+    """Return an operand with the nodata value or mask of its files, if it is combined from frames.
+
+    Combined frames have NaN where they are missing, but the result is to mark that as their files did.
+    """
+    if info.frames is None or info.role != "operand":
+        return operand
+    return operand._replace(nodata=info.frames.spec.nodata, mask_index=0 if info.frames.spec.masked else None)
+
+
 def _require_one_per_channel(numbers: ResolvedNumbers, options: Options, channels: int, a: Header) -> None:
-    given: list[tuple[str, Sequence[object] | None]]
-    given = [("an operand" if options.formula else "B", each) for each in numbers]
-    given += [("--mean", options.mean), ("--std", options.std)]
+    """Raise an OperandError if a list of numbers has neither a single value nor one for each channel."""
+    operand_title = "an operand" if options.formula else "B"
+    lists: list[tuple[str, Sequence[object] | None]] = [(operand_title, values) for values in numbers]
+    lists += [("--mean", options.mean), ("--std", options.std)]
     if isinstance(options.flat_dark, Constant):
-        given.append(("--flat-dark", options.flat_dark.values))
-    for title, values in given:
+        lists.append(("--flat-dark", options.flat_dark.values))
+    for title, values in lists:
         if values and len(values) not in (1, channels):
+            noun = "channel" if channels == 1 else "channels"
             raise OperandError(
-                f"{title} has {len(values)} numbers but {a.name} has {channels} colour channel{'s' * (channels != 1)}; "
+                f"{title} has {len(values)} numbers but {a.name} has {channels} colour {noun}; "
                 "give one number, or one for each channel"
             )
 
 
-def _require_sure_alpha(headers: Sequence[Header]) -> None:
+def _require_unambiguous_alpha(headers: Sequence[Header]) -> None:
+    """Raise an OperandError if a file's fourth channel could be either alpha or a slice."""
     for header in headers:
         if header.spec.doubtful_alpha:
             raise OperandError(

@@ -1,4 +1,8 @@
-"""Gathers in one pass what a preview is made from: a reduced picture of the canvas, and some areas as they are."""
+"""Reads the canvas once, and keeps what a preview is made from.
+
+That is a reduced 8-bit rendering of the whole canvas, for the overview, and the original samples of a few rectangles,
+for the crops. Both have an array for each operand, by its index: 0 for A and 1 for B.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,94 +11,108 @@ import numpy as np
 
 from imgops.core.arrays import Array
 from imgops.report.images.canvas import NEITHER, ONLY_A, ONLY_B
-from imgops.report.images.changes import pooled
-from imgops.report.images.scene import Scene
+from imgops.report.images.scene import Scene, max_pool
 from imgops.report.preview_data import Box
 
-_STRIPE = 8
+_STRIPE_WIDTH = 8  # of the hatching, in pixels; it must be a power of two
+_STRIPE_DARK, _STRIPE_LIGHT = np.uint8(150), np.uint8(165)
 
 
 class Patch(NamedTuple):
-    """The samples of an area of the canvas."""
+    """A rectangle of the canvas, with each operand's samples and each pixel's state."""
 
     box: Box
-    samples: dict[int, Array]  # by side
+    samples: dict[int, Array]
     states: Array
 
-    def cut(self, box: Box) -> "Patch":
-        """A copy of the rows that it has of the box."""
+    def crop(self, box: Box) -> "Patch":
+        """Return a copy of the part within `box`. If the box reaches above or below this patch, it lacks those rows."""
         top, left = box.y - self.box.y, box.x - self.box.x
-        at = np.s_[max(0, top) : top + box.height, left : left + box.width]
-        return Patch(box, {side: samples[at].copy() for side, samples in self.samples.items()}, self.states[at].copy())
+        inside = np.s_[max(0, top) : top + box.height, left : left + box.width]
+        samples = {index: array[inside].copy() for index, array in self.samples.items()}
+        return Patch(box, samples, self.states[inside].copy())
 
 
-class Painted(NamedTuple):
-    """An area of the canvas in 8 bits."""
+class RenderedPatch(NamedTuple):
+    """A rectangle of the canvas, with each operand's 8-bit image and each pixel's state."""
 
-    pictures: dict[int, Array]  # by side
+    images: dict[int, Array]
     states: Array
-    not_finite: bool  # some sample is
-    translucent: set[int]  # the sides whose pictures have a chequerboard mixed in
+    has_nonfinite: bool  # some sample is NaN, infinite or missing
+    translucent_operands: set[int]  # those whose images have the chequerboard blended in
 
-    def reduced(self, factor: int) -> "Painted":
+    def reduce(self, factor: int) -> "RenderedPatch":
+        """Return it made smaller by this factor. The images are averaged, and each square keeps its highest state."""
         if factor == 1:
             return self
-        pictures = {side: _reduced(picture, factor) for side, picture in self.pictures.items()}
-        return self._replace(pictures=pictures, states=pooled(self.states, factor))
+        images = {index: _reduce_image(image, factor) for index, image in self.images.items()}
+        return self._replace(images=images, states=max_pool(self.states, factor))
 
 
-def _reduced(picture: Array, factor: int) -> Array:
-    from PIL import Image  # most pictures are not reduced
+def read_overview_and_patches(scene: Scene, boxes: Sequence[Box], factor: int) -> tuple[RenderedPatch, list[Patch]]:
+    """Return the whole canvas, rendered and reduced by `factor`, and a patch at full size for each box."""
+    canvas = scene.canvas
+    read_states = scene.changes.state_reader()
+    sample_readers = scene.sample_readers()
 
-    image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
-    return np.atleast_3d(np.asarray(image.reduce(factor)))
-
-
-def _hatched(picture: Array, absent: Array, box: Box) -> Array:
-    rows, columns = np.ogrid[box.y : box.y + picture.shape[0], box.x : box.x + picture.shape[1]]
-    diagonals = rows.astype(np.uint8) + columns.astype(np.uint8)
-    stripes = np.where(diagonals & _STRIPE, np.uint8(150), np.uint8(165))
-    return np.where(absent[..., None], stripes[..., None], picture)
-
-
-def painted(scene: Scene, patch: Patch) -> Painted:
-    """Where a side has no pixel, its picture is hatched."""
-    pictures, any_not_finite = {}, False
-    for side, view in scene.views.items():
-        picture, not_finite = view.picture(patch.samples[side], patch.box.y, patch.box.x)
-        any_not_finite |= not_finite
-        absent = (patch.states == (ONLY_A if side else ONLY_B)) | (patch.states == NEITHER)
-        pictures[side] = _hatched(picture, absent, patch.box) if absent.any() else picture
-    translucent = {side for side, view in scene.views.items() if view.is_translucent(patch.samples[side])}
-    return Painted(pictures, patch.states, any_not_finite, translucent)
-
-
-def _stacked(bands: Sequence[dict[int, Array]]) -> dict[int, Array]:
-    """Each side's bands as one array. Grey ones take on the channels of those that are not."""
-    stacked = {}
-    for side in bands[0]:
-        parts = [band[side] for band in bands]
-        channels = max(part.shape[-1] for part in parts)
-        stacked[side] = np.concatenate([np.broadcast_to(part, (*part.shape[:2], channels)) for part in parts])
-    return stacked
-
-
-def gather(scene: Scene, boxes: Sequence[Box], factor: int) -> tuple[Painted, list[Patch]]:
-    """The whole canvas, reduced by the factor, and a patch for each box."""
-    canvas, read_states = scene.canvas, scene.changes.state_reader()
-    readers = scene.sample_readers()
-    bands, pieces = [], [list[Patch]() for _ in boxes]
+    rendered_bands = []
+    strips_by_box: list[list[Patch]] = [[] for _ in boxes]  # the part of each box that lies in each band
     for top, bottom in canvas.bands(factor):
-        samples = {side: read(top, bottom) for side, read in readers.items()}
+        samples = {index: read(top, bottom) for index, read in sample_readers.items()}
         band = Patch(Box(0, top, canvas.columns, bottom - top), samples, read_states(top, bottom))
-        bands.append(painted(scene, band).reduced(factor))
-        for box, gathered in zip(boxes, pieces, strict=True):
+        rendered_bands.append(render_patch(scene, band).reduce(factor))
+        for box, strips in zip(boxes, strips_by_box, strict=True):
             if box.y < bottom and top < box.y + box.height:
-                gathered.append(band.cut(box))
-    patches = [
-        Patch(box, _stacked([part.samples for part in parts]), np.concatenate([part.states for part in parts]))
-        for box, parts in zip(boxes, pieces, strict=True)
-    ]
-    pictures, states = _stacked([band.pictures for band in bands]), np.concatenate([band.states for band in bands])
-    translucent = {side for band in bands for side in band.translucent}
-    return Painted(pictures, states, any(band.not_finite for band in bands), translucent), patches
+                strips.append(band.crop(box))
+
+    patches = []
+    for box, strips in zip(boxes, strips_by_box, strict=True):
+        samples = _concatenate_bands([strip.samples for strip in strips])
+        patches.append(Patch(box, samples, np.concatenate([strip.states for strip in strips])))
+    overview = RenderedPatch(
+        images=_concatenate_bands([band.images for band in rendered_bands]),
+        states=np.concatenate([band.states for band in rendered_bands]),
+        has_nonfinite=any(band.has_nonfinite for band in rendered_bands),
+        translucent_operands={index for band in rendered_bands for index in band.translucent_operands},
+    )
+    return overview, patches
+
+
+def render_patch(scene: Scene, patch: Patch) -> RenderedPatch:
+    """Return the patch as 8-bit images. Where an operand has no pixel, its image is hatched."""
+    images = {}
+    any_nonfinite = False
+    for index, view in scene.views.items():
+        image, has_nonfinite = view.render(patch.samples[index], patch.box.y, patch.box.x)
+        any_nonfinite |= has_nonfinite
+        only_in_other = ONLY_B if index == 0 else ONLY_A
+        absent = (patch.states == only_in_other) | (patch.states == NEITHER)
+        images[index] = _hatch(image, absent, patch.box) if absent.any() else image
+    translucent = {index for index, view in scene.views.items() if view.is_translucent(patch.samples[index])}
+    return RenderedPatch(images, patch.states, any_nonfinite, translucent)
+
+
+def _hatch(image: Array, absent: Array, box: Box) -> Array:
+    """Return the image with diagonal grey stripes over the `absent` pixels. `box` is where it lies on the canvas."""
+    rows, columns = np.ogrid[box.y : box.y + image.shape[0], box.x : box.x + image.shape[1]]
+    diagonals = rows.astype(np.uint8) + columns.astype(np.uint8)
+    stripes = np.where(diagonals & _STRIPE_WIDTH, _STRIPE_DARK, _STRIPE_LIGHT)
+    return np.where(absent[..., None], stripes[..., None], image)
+
+
+def _reduce_image(image: Array, factor: int) -> Array:
+    """Return an 8-bit image with each factor × factor square averaged into one pixel."""
+    from PIL import Image  # imported here, because most images are not reduced
+
+    pillow_image = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+    return np.atleast_3d(np.asarray(pillow_image.reduce(factor)))
+
+
+def _concatenate_bands(bands: Sequence[dict[int, Array]]) -> dict[int, Array]:
+    """Join each operand's bands from top to bottom. Grey bands are broadcast to RGB if another band is RGB."""
+    joined = {}
+    for index in bands[0]:
+        arrays = [band[index] for band in bands]
+        channels = max(array.shape[-1] for array in arrays)
+        joined[index] = np.concatenate([np.broadcast_to(array, (*array.shape[:2], channels)) for array in arrays])
+    return joined

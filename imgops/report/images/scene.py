@@ -1,100 +1,243 @@
-"""Decides what to show of a failing pair: the page and channel that changed, and how bright."""
+"""Decides what to show of a failing pair: which page and channel, and which separate areas of it have changed.
+
+A `Scene` is what both the highlight and the report's preview are drawn from. Its `ChangeMap` groups the changed
+pixels into boxes by recursive XY-cut: it splits the canvas along wide empty rows, then columns, and so on.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from math import ceil, sqrt
 
 import numpy as np
 
-from imgops.comparison.pair import DIFFERENT, Pair, Plane
+from imgops.comparison.planes import DIFFERENT, PagePlane, PlanePair
+from imgops.core.arrays import Array
 from imgops.core.results import Verdict
 from imgops.pipeline.context import JobContext
-from imgops.report.images.canvas import Canvas, RowReader
-from imgops.report.images.changes import Changes
-from imgops.report.images.folding import FoldedPair, should_fold
-from imgops.report.images.view import views_of
+from imgops.report.images.canvas import IN_OTHER_CHANNEL, NEITHER, Canvas, FoldedPair, RowReader, should_fold
+from imgops.report.images.view import build_views
+from imgops.report.preview_data import Box
 
-_MOST_SEARCHED_PAGES = 1000
-_COLOURS = ("r", "g", "b"), ("red", "green", "blue"), ("", "", ""), ()
+_MOST_SEARCHED_PAGES = 1000  # for other planes that differ
+_RGB_CHANNEL_NAMES = ("r", "g", "b"), ("red", "green", "blue"), ("", "", ""), ()
 
-
-def _is_viewable(plane: Plane) -> bool:
-    """Whether its channels make one picture: grey, or red, green and blue."""
-    spec = plane.header.spec
-    colours = spec.colours
-    names = tuple(name.rpartition(".")[2].lower() for name in spec.channel_names[:colours])
-    return colours == 1 or (colours == 3 and names in _COLOURS)
+_MOST_CHANGES = 100
+_GAP = 40  # in pixels. Changes that are closer than this, such as the words of a line, count as one.
+_MOST_CELLS = 1 << 24  # on a canvas with more pixels than this, a cell covers several
+_KEPT_PIXELS = 1 << 26  # up to this many, the pixels' states are kept in memory and not computed again
 
 
 class Scene:
-    def __init__(self, context: JobContext, verdict: Verdict) -> None:
-        pair = Pair(context, verdict.part)
-        worst = verdict.worst
-        self._part = verdict.part
-        self._page_counts = [pair.pages(side) for side in range(pair.sides)]
-        firsts = [plane for side in range(pair.sides) if (plane := pair.plane(side, 0))]
-        self.folded = should_fold(firsts) and not context.options.ignore
-        self._pair = pair = FoldedPair(context, verdict.part) if self.folded else pair
-        one_size = len({(plane.rows, plane.columns) for plane in firsts}) == 1
-        only_pages_differ = one_size and len(set(self._page_counts)) > 1
-        self.lone = pair.sides == 1 and verdict.pixels is None
-        # Pictures of one size that have no figures, as on other grids, differ everywhere.
-        self._comparable = verdict.pixels is not None or not one_size or only_pages_differ
-        self._names = max((plane.header.spec.channel_names for plane in firsts), key=len)
+    """The page and channel of a pair that are shown, with their canvas, their changes and a view of each operand.
 
+    They are normally those of the verdict's worst sample. A *plane* here is a page, or one channel of a page if the
+    channels are not grey or RGB and so have to be shown one at a time.
+    """
+
+    def __init__(self, context: JobContext, verdict: Verdict) -> None:
+        pair = PlanePair(context, verdict.part)
+        self._part = verdict.part
+        page_counts = [pair.page_count(index) for index in range(pair.operand_count)]
+        self._shared_pages = min(page_counts)
+        first_planes = [plane for index in range(pair.operand_count) if (plane := pair.plane(index, 0))]
+        self._channel_names = max((plane.header.spec.channel_names for plane in first_planes), key=len)
+        self._is_folded = should_fold(first_planes) and not context.options.ignore
+        self._pair = FoldedPair(context, verdict.part) if self._is_folded else pair
+
+        have_one_size = len({(plane.rows, plane.columns) for plane in first_planes}) == 1
+        only_page_counts_differ = have_one_size and len(set(page_counts)) > 1
+        self.is_unpaired = pair.operand_count == 1 and verdict.pixels is None
+        # If the verdict compared no pixels although the sizes agree, as with different grids, every pixel differs.
+        self._is_comparable = verdict.pixels is not None or not have_one_size or only_page_counts_differ
+
+        worst = verdict.worst
         page, worst_channel = worst.compared_plane if worst else (0, 0)
-        if only_pages_differ and not worst:
-            page = min(self._page_counts)  # the first that only one side has
-        channel = None if all(map(_is_viewable, firsts)) else worst_channel
-        self.canvas = Canvas(pair, page, channel, self._comparable, self.lone)
-        self.changes = Changes(self.canvas)
-        self.worst = (worst.x, worst.y) if worst else None
-        if worst and self.folded:
-            self.worst = worst.x % FoldedPair.columns, worst.x // FoldedPair.columns
-        if verdict.differing and not self.changes.boxes:  # the largest difference was tolerated, and a smaller one not
-            for page, channel, _ in islice(self._differing_planes(range(min(self._page_counts))), 1):
-                self.canvas = Canvas(pair, page, channel, self._comparable)
-                self.changes, self.worst = Changes(self.canvas), None
-        self.views = views_of(self.canvas)
+        if only_page_counts_differ and not worst:
+            page = self._shared_pages  # the first page that only one operand has
+        channel = None if all(map(_is_grey_or_rgb, first_planes)) else worst_channel
+        self.canvas = Canvas(self._pair, page, channel, self._is_comparable, self.is_unpaired)
+        self.changes = ChangeMap(self.canvas)
+
+        self.worst_point = (worst.x, worst.y) if worst else None  # its x and y on the canvas
+        if worst and self._is_folded:
+            self.worst_point = worst.x % FoldedPair.columns, worst.x // FoldedPair.columns
+        if verdict.differing and not self.changes.boxes:
+            # The largest difference was within the tolerance, but a smaller one in another plane was not.
+            self._switch_to_first_differing_plane()
+        self.views = build_views(self.canvas)
+
+    def _switch_to_first_differing_plane(self) -> None:
+        """Show the first plane that has differing pixels, if there is one, instead of that of the worst sample."""
+        first = next(self._find_differing_planes(range(self._shared_pages)), None)
+        if first:
+            page, channel, _ = first
+            self.canvas = Canvas(self._pair, page, channel, self._is_comparable)
+            self.changes = ChangeMap(self.canvas)
+            self.worst_point = None
 
     def sample_readers(self) -> dict[int, RowReader]:
-        return {side: self.canvas.sample_reader(side, view.source) for side, view in self.views.items()}
+        """Return a reader of each operand's samples on the canvas, by the operand's index."""
+        return {index: self.canvas.sample_reader(index, view.source) for index, view in self.views.items()}
 
-    def _differing_planes(self, pages: Iterable[int]) -> Iterator[tuple[int, int | None, int]]:
-        """The page, the channel if they are shown one at a time, and how many pixels differ there."""
+    def _find_differing_planes(self, pages: Iterable[int]) -> Iterator[tuple[int, int | None, int]]:
+        """Yield the page, the channel (None if all are shown together) and the differing pixels of each such plane."""
+        if not self._is_comparable:
+            return
         shown = self.canvas
-        for page in pages if self._comparable else ():
-            canvas, pixels = shown, 0
-            if page == shown.page and shown.channel is not None:
-                by_channel = self.changes.by_channel
-            else:
-                canvas, by_channel = Canvas(self._pair, page, shown.channel, True), {}
-                read = canvas.state_reader(by_channel)
-                pixels = sum(int(np.count_nonzero(read(*band) == DIFFERENT)) for band in canvas.bands())
-            if shown.channel is not None:
-                yield from ((page, channel, count) for channel, count in by_channel.items() if count)
-            elif pixels:
-                yield page, None, pixels
+        for page in pages:
+            if shown.channel is None:
+                differing_pixels, _ = self._count_differing(page)
+                if differing_pixels:
+                    yield page, None, differing_pixels
+                continue
 
-    def other_planes(self) -> tuple[list[tuple[str, int]], int]:
-        """Those that differ too, with their pixels, most first; and how many pages were not searched for them."""
-        shown, pages = self.canvas, min(self._page_counts)
-        searched = set(range(min(pages, _MOST_SEARCHED_PAGES))) - {shown.page}
-        unsearched = pages - len(searched) - (shown.page < pages) if self._comparable else 0
-        if shown.channel is not None and shown.page < pages:
-            searched.add(shown.page)
+            if page == shown.page:
+                by_channel = self.changes.differing_by_channel
+            else:
+                _, by_channel = self._count_differing(page)
+            for channel, count in by_channel.items():
+                if count:
+                    yield page, channel, count
+
+    def _count_differing(self, page: int) -> tuple[int, dict[int, int]]:
+        """Compare one page. Return its differing pixels, and if one channel is shown, those of each channel."""
+        canvas = Canvas(self._pair, page, self.canvas.channel, is_comparable=True)
+        by_channel: dict[int, int] = {}
+        read_states = canvas.state_reader(by_channel)
+        pixels = sum(int(np.count_nonzero(read_states(top, bottom) == DIFFERENT)) for top, bottom in canvas.bands())
+        return pixels, by_channel
+
+    def find_other_planes(self) -> tuple[list[tuple[str, int]], int]:
+        """Return the other planes that differ, and how many pages were not searched for them.
+
+        Each plane comes as its name and its number of differing pixels, with the most first.
+        """
+        shown = self.canvas
+        shown_page_is_shared = shown.page < self._shared_pages
+        pages = set(range(min(self._shared_pages, _MOST_SEARCHED_PAGES))) - {shown.page}
+        unsearched = self._shared_pages - len(pages) - int(shown_page_is_shared) if self._is_comparable else 0
+        if shown.channel is not None and shown_page_is_shared:
+            pages.add(shown.page)  # for its other channels
+
         others = [
             (self.plane_name(page, channel), count)
-            for page, channel, count in self._differing_planes(sorted(searched))
+            for page, channel, count in self._find_differing_planes(sorted(pages))
             if (page, channel) != (shown.page, shown.channel)
         ]
-        return sorted(others, key=lambda other: -other[1]), unsearched
+        return sorted(others, key=lambda name_and_count: -name_and_count[1]), unsearched
 
     def plane_name(self, page: int, channel: int | None) -> str:
-        """Such as "t=2, channel GFP"; empty if there is nothing else to show."""
+        """Return a plane's name, such as "t=2, channel GFP", or "" if the file has nothing else to show."""
         words = [f"part {self._part}" if self._part else "", self._pair.page_name(page)]
         if channel is not None:
-            name = self._names[channel] if channel < len(self._names) else ""
+            name = self._channel_names[channel] if channel < len(self._channel_names) else ""
             words.append(f"channel {name or self._pair.channel_index(channel)}")
-        if self.folded:
+        if self._is_folded:
             words.append(f"rows of {FoldedPair.columns} samples")
         return ", ".join(filter(None, words))
+
+
+def _is_grey_or_rgb(plane: PagePlane) -> bool:
+    """Return whether a plane's channels can be shown as one image: one grey, or three that are red, green and blue."""
+    spec = plane.header.spec
+    names = tuple(name.rpartition(".")[2].lower() for name in spec.channel_names[: spec.colours])
+    return spec.colours == 1 or (spec.colours == 3 and names in _RGB_CHANNEL_NAMES)
+
+
+class ChangeMap:
+    """Where the visible changes on a canvas are. Creating it reads the whole canvas once.
+
+    It marks them in a grid of square cells, which are single pixels unless the canvas is very large.
+    """
+
+    def __init__(self, canvas: Canvas) -> None:
+        self._canvas = canvas
+        self.differing_by_channel: dict[int, int] = {}  # filled in only if one channel is shown
+        pixels = canvas.rows * canvas.columns
+        self._cell_size = cell_size = ceil(sqrt(pixels / _MOST_CELLS))
+        self._cells = np.empty((ceil(canvas.rows / cell_size), ceil(canvas.columns / cell_size)), bool)
+        self._states = np.empty((canvas.rows, canvas.columns), np.uint8) if pixels <= _KEPT_PIXELS else None
+
+        read_states = canvas.state_reader(self.differing_by_channel)
+        for top, bottom in canvas.bands(cell_size):
+            states = read_states(top, bottom)
+            is_visible_change = (states >= DIFFERENT) & (states != NEITHER) & (states != IN_OTHER_CHANNEL)
+            self._cells[top // cell_size : ceil(bottom / cell_size)] = max_pool(is_visible_change, cell_size)
+            if self._states is not None:
+                self._states[top:bottom] = states
+        self.boxes = self._find_boxes()
+
+    def _find_boxes(self) -> list[Box]:
+        """Return a box around each change, from top to bottom. While there are too many, neighbours are joined."""
+        cell_size = self._cell_size
+        gap = ceil(_GAP / cell_size)
+        while True:
+            groups = list(islice(_group_cells(self._cells, gap), _MOST_CHANGES + 1))
+            if len(groups) <= _MOST_CHANGES:
+                break
+            gap *= 2
+
+        boxes = []
+        for group in groups:
+            x, y = group.x * cell_size, group.y * cell_size
+            width = min(group.width * cell_size, self._canvas.columns - x)
+            height = min(group.height * cell_size, self._canvas.rows - y)
+            boxes.append(Box(x, y, width, height))
+        return boxes
+
+    def find_changed_point(self, box: Box) -> tuple[int, int]:
+        """Return the x and y of a changed cell in the box: the middle one, in the row that has the most."""
+        cell_size = self._cell_size
+        left, top = box.x // cell_size, box.y // cell_size
+        cells = self._cells[top : top + ceil(box.height / cell_size), left : left + ceil(box.width / cell_size)]
+
+        changed_per_row = np.count_nonzero(cells, axis=1)
+        busiest_rows = np.flatnonzero(changed_per_row == changed_per_row.max())
+        row = int(busiest_rows[len(busiest_rows) // 2])
+        changed_columns = np.flatnonzero(cells[row])
+        column = int(changed_columns[len(changed_columns) // 2])
+        return (left + column) * cell_size, (top + row) * cell_size
+
+    def state_reader(self) -> RowReader:
+        """Return a reader of the pixels' states, which takes them from memory if they were kept."""
+        states = self._states
+        if states is None:
+            return self._canvas.state_reader({})
+        return lambda top, bottom: states[top:bottom]
+
+
+def max_pool(plane: Array, factor: int) -> Array:
+    """Reduce a 2-D array by keeping the largest value of each factor × factor square, so that no change is lost."""
+    if factor <= 1:
+        return plane
+    for axis in (0, 1):
+        lines = plane.swapaxes(0, axis)
+        largest = lines[::factor].copy(order="K")
+        for offset in range(1, min(factor, len(lines))):
+            others = lines[offset::factor]
+            np.maximum(largest[: len(others)], others, out=largest[: len(others)])
+        plane = largest.swapaxes(0, axis)
+    return plane
+
+
+def _group_cells(cells: Array, gap: int, x: int = 0, y: int = 0) -> Iterator[Box]:
+    """Yield a box, in cells, around each group of changed cells. `x` and `y` are where `cells` lies in the grid.
+
+    It cuts along empty rows, then along empty columns, and repeats that within each piece.
+    """
+    for top, bottom in _find_spans(cells.max(axis=1), gap):
+        column_spans = _find_spans(cells[top:bottom].max(axis=0), gap)
+        for left, right in column_spans:
+            if len(column_spans) == 1:
+                yield Box(x + left, y + top, right - left, bottom - top)
+            else:
+                yield from _group_cells(cells[top:bottom, left:right], gap, x + left, y + top)
+
+
+def _find_spans(occupied: Array, gap: int) -> list[tuple[int, int]]:
+    """Return the start and stop of each span of true values. Only `gap` or more false values separate two spans."""
+    indices = np.flatnonzero(occupied)
+    breaks = np.flatnonzero(np.diff(indices) > gap)
+    firsts = np.append(indices[:1], indices[breaks + 1])
+    lasts = np.append(indices[breaks], indices[-1:])
+    return list(zip(firsts.tolist(), (lasts + 1).tolist(), strict=True))

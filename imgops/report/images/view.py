@@ -1,4 +1,8 @@
-"""A side's samples as 8-bit pictures for people, on one stretch for both sides."""
+"""Converts an operand's samples to an 8-bit image that people can look at.
+
+Plain 8-bit samples are shown as they are. All others get a linear contrast stretch, which is the same for A and B so
+that their brightness can be compared. Transparency shows a chequerboard, and NaN, infinity and nodata are magenta.
+"""
 
 from collections.abc import Sequence
 from math import ceil, sqrt
@@ -6,41 +10,115 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgops.comparison.pair import Plane
-from imgops.comparison.rows import bands_of
+from imgops.comparison.planes import PagePlane
+from imgops.comparison.row_alignment import read_bands
 from imgops.core.arrays import Array, Reader, Region
-from imgops.core.channels import copy_channels, fold
+from imgops.core.channels import copy_channels, reduce_channels
 from imgops.core.dtypes import full_scale, itemsize
 from imgops.core.header import ImageSpec
 from imgops.core.source import Source, SourceWrapper
 from imgops.report.images.canvas import Canvas
 
-NOT_FINITE = (255, 0, 255)
-_SAMPLED_PIXELS = 1 << 16
-_OUTLIERS = 0.005  # at each end, this share of the samples does not decide the stretch
-_HEADROOM = 0.25
-_CHEQUER = 8
+NOT_FINITE_COLOUR = (255, 0, 255)
 
-Stretch = tuple[float, float]  # the values, as compared, that are black and white
+_SAMPLED_PIXELS = 1 << 16  # about this many pixels decide the stretch
+_OUTLIER_FRACTION = 0.005  # of the values at each end, which do not decide it
+_FEWEST_VALUES_FOR_OUTLIERS = 50
+_HEADROOM = 0.25  # the stretch reaches towards the outliers by up to this fraction of the others' range
+
+_CHEQUER_SIZE = 8  # in pixels
+_CHEQUER_DARK, _CHEQUER_LIGHT = np.float32(215), np.float32(255)
+
+Stretch = tuple[float, float]  # the compared values that are shown as black and as white
 
 
-class _WithValues(SourceWrapper):
-    """A plane's channels, followed by the same as compared: for where a sample alone does not tell its value."""
+class OperandView(NamedTuple):
+    """How one operand's plane is displayed. The methods take samples that were read from `source`."""
 
-    def __init__(self, plane: Plane) -> None:
-        self._plane, spec = plane, plane.header.spec
-        super().__init__(plane, plane.header._replace(spec=ImageSpec((*spec.shape[:3], 2 * spec.shape[3]), "float64")))
+    plane: PagePlane
+    source: Source  # the plane itself, or a `_PlaneWithValues` of it
+    colours: slice  # the channels that are shown as grey or RGB
+    shows_alpha: bool  # the last channel is shown as transparency
+    stretch: Stretch | None = None
+
+    @property
+    def shown_channels(self) -> slice:
+        """The channels that are shown, including alpha."""
+        return slice(self.colours.start, self.colours.stop + int(self.shows_alpha))
+
+    @property
+    def pixel_bytes(self) -> int:
+        """The size of one pixel of `source`."""
+        spec = self.source.header.spec
+        return spec.shape[-1] * itemsize(spec.dtype)
+
+    def stored_values(self, samples: Array) -> Array:
+        """Return all channels as the file stores them."""
+        spec = self.plane.header.spec
+        return samples if self.source is self.plane else samples[..., : spec.shape[-1]].astype(spec.dtype)
+
+    def compared_values(self, samples: Array) -> Array:
+        """Return all channels as float64 in the units that the verdict compares, with NaN for missing samples."""
+        if self.source is self.plane:
+            return self.plane.compared_values(samples)
+        return samples[..., self.plane.header.spec.shape[-1] :]
+
+    def colour_values(self, samples: Array) -> Array:
+        """Return the compared values of the colour channels that are shown."""
+        return self.compared_values(samples)[..., self.colours]
+
+    def is_translucent(self, samples: Array) -> bool:
+        """Return whether alpha is shown, and is NaN or less than opaque in any of these pixels."""
+        if not self.shows_alpha:
+            return False
+        return not self.stored_values(samples)[..., -1].min() >= full_scale(self.plane.header.spec.dtype)
+
+    def render(self, samples: Array, top: int = 0, left: int = 0) -> tuple[Array, bool]:
+        """Return the samples as a uint8 image of 1 or 3 channels, and whether any of them is not finite.
+
+        `top` and `left` are the samples' position on the canvas, which keeps the chequerboard continuous.
+        """
+        with np.errstate(all="ignore"):
+            if self.stretch:
+                image, not_finite = _apply_stretch(self.colour_values(samples), self.stretch)
+            else:
+                image, not_finite = samples[..., self.colours], None
+            if self.is_translucent(samples):
+                alpha = self.stored_values(samples)[..., -1:].astype(np.float32)
+                opacity = np.nan_to_num(alpha / full_scale(self.plane.header.spec.dtype)).clip(0, 1)
+                image = _blend_over_chequerboard(image, opacity, top, left)
+        if not_finite is None:
+            return image, False
+
+        rgb = np.empty((*image.shape[:2], 3), np.uint8)
+        copy_channels(image, rgb)
+        rgb[not_finite] = NOT_FINITE_COLOUR
+        return rgb, True
+
+
+class _PlaneWithValues(SourceWrapper):
+    """A plane's stored channels followed by their compared values, all in float64.
+
+    It is for planes with a mask, or with a quantization that varies with position. The values of those can be
+    computed only while reading, when the samples' region is still known.
+    """
+
+    def __init__(self, plane: PagePlane) -> None:
+        self._plane = plane
+        *size, channels = plane.header.spec.shape
+        super().__init__(plane, plane.header._replace(spec=ImageSpec((*size, 2 * channels), "float64")))
 
     def wrap(self, view: Source) -> None:
-        """There is no mask: a missing sample has the value NaN."""
+        """Return None: this source has no mask, because a missing sample has the value NaN."""
 
     def reader(self, threads: int = 1) -> Reader:
         plane = self._plane
-        read_samples, read_mask = plane.reader(threads), plane.mask and plane.mask.reader(threads)
+        read_samples = plane.reader(threads)
+        read_mask = plane.mask.reader(threads) if plane.mask else None
 
         def read(region: Region) -> Array:
             samples = read_samples(region)
-            values = plane.as_compared(samples, region)
+            values = plane.compared_values(samples, region)
             if read_mask:
                 values = np.where(read_mask(region), values, np.nan)
             return np.concatenate([samples.astype(np.float64), values], axis=-1)
@@ -48,128 +126,97 @@ class _WithValues(SourceWrapper):
         return read
 
 
-class View(NamedTuple):
-    plane: Plane
-    source: Source  # of the samples that its methods take
-    colours: slice  # the channels that are shown
-    alpha: bool  # the last channel is shown as transparency
-    stretch: Stretch | None = None
-
-    @property
-    def shown(self) -> slice:
-        return slice(self.colours.start, self.colours.stop + self.alpha)
-
-    @property
-    def pixel_bytes(self) -> int:
-        spec = self.source.header.spec
-        return spec.shape[-1] * itemsize(spec.dtype)
-
-    def stored(self, samples: Array) -> Array:
-        spec = self.plane.header.spec
-        return samples if self.source is self.plane else samples[..., : spec.shape[-1]].astype(spec.dtype)
-
-    def compared(self, samples: Array) -> Array:
-        if self.source is self.plane:
-            return self.plane.as_compared(samples)
-        return samples[..., self.plane.header.spec.shape[-1] :]
-
-    def is_translucent(self, samples: Array) -> bool:
-        return self.alpha and not self.stored(samples)[..., -1].min() >= full_scale(self.plane.header.spec.dtype)
-
-    def values(self, samples: Array) -> Array:
-        return self.compared(samples)[..., self.colours]
-
-    def picture(self, samples: Array, top: int = 0, left: int = 0) -> tuple[Array, bool]:
-        """Rows × columns × 1 or 3, and whether any is not finite. Transparency shows a chequerboard."""
-        with np.errstate(all="ignore"):
-            picture, not_finite = samples[..., self.colours], None
-            if self.stretch:
-                picture, not_finite = _stretched(self.values(samples), self.stretch)
-            if self.is_translucent(samples):
-                cover = self.stored(samples)[..., -1:].astype(np.float32) / full_scale(self.plane.header.spec.dtype)
-                picture = _over_chequers(picture, np.nan_to_num(cover).clip(0, 1), top, left)
-        if not_finite is not None:
-            picture = as_rgb(picture)
-            picture[not_finite] = NOT_FINITE
-        return picture, not_finite is not None
+def build_views(canvas: Canvas) -> dict[int, OperandView]:
+    """Return a view of each operand that has the canvas's page, by its index. If one needs a stretch, all get it."""
+    views = {index: _build_view(plane, canvas.channel) for index, plane in canvas.planes.items()}
+    if all(map(_needs_no_stretch, views.values())):
+        return views
+    with np.errstate(all="ignore"):
+        stretch = _choose_stretch([view for view in views.values() if view.plane.rows * view.plane.columns])
+    return {index: view._replace(stretch=stretch) for index, view in views.items()}
 
 
-def as_rgb(picture: Array) -> Array:
-    """A copy with three channels."""
-    rgb = np.empty((*picture.shape[:2], 3), np.uint8)
-    copy_channels(picture, rgb)
-    return rgb
+def _build_view(plane: PagePlane, channel: int | None) -> OperandView:
+    """Return a view, without a stretch, of one channel of the plane, or of all of them if `channel` is None."""
+    spec = plane.header.spec
+    source = _PlaneWithValues(plane) if plane.mask or plane.values_depend_on_position else plane
+    if channel is None:
+        return OperandView(plane, source, slice(0, spec.colours), spec.alpha)
+    channel = min(channel, spec.shape[-1] - 1)
+    return OperandView(plane, source, slice(channel, channel + 1), shows_alpha=False)
 
 
-def _stretched(values: Array, stretch: Stretch) -> tuple[Array, Array | None]:
-    """The picture, and which pixels are not finite, if any."""
-    low, high = stretch[0] / 2, stretch[1] / 2  # halves, whose difference cannot overflow
-    levels = values * 0.5
-    levels -= low
-    levels /= (high - low) / 255 or 1
-    levels += 0.5
-    finite = np.isfinite(values)
-    not_finite = None if finite.all() else ~fold(np.logical_and, finite)[..., 0]
-    return levels.clip(0, 255, out=levels).astype(np.uint8), not_finite
+def _needs_no_stretch(view: OperandView) -> bool:
+    """Return whether the view's samples are uint8, and each of the 256 levels is compared as just that value."""
+    if view.source.header.spec.dtype != "uint8":
+        return False
+    channels = view.plane.header.spec.shape[-1]
+    levels = np.broadcast_to(np.arange(256, dtype=np.uint8)[None, :, None], (1, 256, channels))
+    return bool((view.colour_values(levels) == levels[..., view.colours]).all())
 
 
-def _over_chequers(picture: Array, cover: Array, top: int, left: int) -> Array:
-    rows, columns = np.ogrid[top : top + picture.shape[0], left : left + picture.shape[1]]
-    dark = (rows // _CHEQUER % 2 == 1) ^ (columns // _CHEQUER % 2 == 1)
-    board = np.where(dark, np.float32(215), np.float32(255))[..., None]
-    return ((picture - board) * cover + (board + 0.5)).astype(np.uint8)
+def _choose_stretch(views: Sequence[OperandView]) -> Stretch:
+    """Return one stretch for all the views, which covers their values except for outliers."""
+    limits: list[float] = []
+    for view in views:
+        limits += _range_without_outliers(view) or ()
+    if len(set(limits)) > 1:
+        return min(limits), max(limits)
+    return _full_range(views)  # in a flat image, the few other values are all that there is to see
 
 
-def _finite(view: View, samples: Array) -> Array:
-    values = view.values(samples)
-    return values[np.isfinite(values)]
-
-
-def _robust_range(view: View) -> Stretch | None:
-    """The range of a sample of the values, less those that lie far outside the rest, as a hot pixel does."""
-    stride = ceil(sqrt(view.plane.rows * view.plane.columns / _SAMPLED_PIXELS)) | 1  # odd, to see all of a mosaic
-    sampled = [_finite(view, band[::stride, ::stride]) for band in bands_of(view.source)]
-    if not sampled or not (values := np.sort(np.concatenate(sampled))).size:
+def _range_without_outliers(view: OperandView) -> Stretch | None:
+    """Return the range of a subsample of the values, without outliers such as hot pixels, or None if none is finite."""
+    # An odd stride visits every colour of a Bayer mosaic.
+    stride = ceil(sqrt(view.plane.rows * view.plane.columns / _SAMPLED_PIXELS)) | 1
+    sampled = [_finite_values(view, band[::stride, ::stride]) for band in read_bands(view.source)]
+    if not sampled:
         return None
-    outliers = ceil(_OUTLIERS * values.size) if values.size >= 50 else 0
+    values = np.sort(np.concatenate(sampled))
+    if not values.size:
+        return None
+
+    outliers = ceil(_OUTLIER_FRACTION * values.size) if values.size >= _FEWEST_VALUES_FOR_OUTLIERS else 0
     low, high = float(values[outliers]), float(values[-1 - outliers])
     headroom = _HEADROOM * high - _HEADROOM * low
     return max(float(values[0]), low - headroom), min(float(values[-1]), high + headroom)
 
 
-def _whole_range(views: Sequence[View]) -> Stretch:
-    bands = (_finite(view, band) for view in views for band in bands_of(view.source))
-    ends = [float(end) for values in bands if values.size for end in (values.min(), values.max())]
-    return min(ends, default=0), max(ends, default=0)
+def _full_range(views: Sequence[OperandView]) -> Stretch:
+    """Return the smallest and the largest finite value in all the views, or zeros if there is none."""
+    limits = []
+    for view in views:
+        for band in read_bands(view.source):
+            values = _finite_values(view, band)
+            if values.size:
+                limits += [float(values.min()), float(values.max())]
+    return min(limits, default=0), max(limits, default=0)
 
 
-def _shared_stretch(views: Sequence[View]) -> Stretch:
-    ends = [end for view in views for end in _robust_range(view) or ()]
-    # In a flat picture the few other values are all there is to see.
-    return (min(ends), max(ends)) if len(set(ends)) > 1 else _whole_range(views)
+def _finite_values(view: OperandView, samples: Array) -> Array:
+    """Return the finite values among the colours that are shown, as a flat array."""
+    values = view.colour_values(samples)
+    return values[np.isfinite(values)]
 
 
-def _needs_no_stretch(view: View) -> bool:
-    """Whether its samples are bytes that mean what they say."""
-    spec = view.plane.header.spec
-    if view.source.header.spec.dtype != "uint8":
-        return False
-    levels = np.broadcast_to(np.arange(256, dtype=np.uint8)[None, :, None], (1, 256, spec.shape[-1]))
-    return bool((view.values(levels) == levels[..., view.colours]).all())
+def _apply_stretch(values: Array, stretch: Stretch) -> tuple[Array, Array | None]:
+    """Return the values mapped to uint8, and the mask of the pixels that are not finite, or None if all are."""
+    black, white = stretch
+    # Everything is halved, so that no difference can overflow.
+    low, high = black / 2, white / 2
+    levels = values * 0.5
+    levels -= low
+    levels /= (high - low) / 255 or 1
+    levels += 0.5
+
+    finite = np.isfinite(values)
+    not_finite = None if finite.all() else ~reduce_channels(np.logical_and, finite)[..., 0]
+    return levels.clip(0, 255, out=levels).astype(np.uint8), not_finite
 
 
-def views_of(canvas: Canvas) -> dict[int, View]:
-    """A view for each side that has this page."""
-    views = {}
-    for side, plane in canvas.planes.items():
-        spec, source = plane.header.spec, _WithValues(plane) if plane.mask or plane.needs_region else plane
-        if canvas.channel is None:
-            views[side] = View(plane, source, slice(0, spec.colours), spec.alpha)
-        else:
-            channel = min(canvas.channel, spec.shape[-1] - 1)
-            views[side] = View(plane, source, slice(channel, channel + 1), alpha=False)
-    if all(map(_needs_no_stretch, views.values())):
-        return views
-    with np.errstate(all="ignore"):
-        stretch = _shared_stretch([view for view in views.values() if view.plane.rows * view.plane.columns])
-    return {side: view._replace(stretch=stretch) for side, view in views.items()}
+def _blend_over_chequerboard(image: Array, opacity: Array, top: int, left: int) -> Array:
+    """Return the image drawn with this opacity, from 0 to 1, over the canvas's chequerboard at `top` and `left`."""
+    rows, columns = np.ogrid[top : top + image.shape[0], left : left + image.shape[1]]
+    is_dark = (rows // _CHEQUER_SIZE % 2 == 1) ^ (columns // _CHEQUER_SIZE % 2 == 1)
+    board = np.where(is_dark, _CHEQUER_DARK, _CHEQUER_LIGHT)[..., None]
+    return ((image - board) * opacity + (board + 0.5)).astype(np.uint8)

@@ -1,1 +1,1 @@
-"""OpenEXR, with the extra `exr`."""
+"""Reads and writes OpenEXR, with the extra `exr`. `reader` is the format's module."""

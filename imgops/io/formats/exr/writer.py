@@ -1,5 +1,6 @@
-"""Writes an EXR of ZIP scan lines, band by band."""
+"""Writes an EXR of ZIP-compressed scan lines, band by band."""
 
+import os
 from collections.abc import Iterable
 from typing import BinaryIO
 
@@ -8,68 +9,88 @@ import numpy as np
 from imgops.core.arrays import Array, Region
 from imgops.core.dtypes import common_type
 from imgops.errors import WriteError
-from imgops.io.formats.exr import deflate, meaning, structure
-from imgops.io.formats.exr.structure import Channel, Chunk, Part
+from imgops.io.formats.exr import structure
+from imgops.io.formats.exr.metadata import attributes_to_write, channel_names_to_write
+from imgops.io.formats.exr.structure import ExrChannel, ExrChunk, ExrPart
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
 
 
-def _channel_types(target: WriteRequest, names: tuple[str, ...]) -> list[str]:
-    """Channels of several types are computed in their common one, and each goes back to its own."""
-    dtype, own = target.spec.dtype, target.metadata.exr.types if target.metadata.exr else {}
-    if own and target.keeps_channel_types and dtype == common_type(*set(own.values())):
-        return [own.get(name, dtype if dtype in structure.TYPES else "float32") for name in names]
-    if dtype not in structure.TYPES:
-        raise WriteError(f"{target.name}: EXR cannot hold {dtype} samples; write .tif or .npy instead")
-    return [dtype] * len(names)
-
-
-def _holds(stored: Array, result: Array) -> bool:
-    """Floats may be rounded, but not to infinity."""
-    if stored.dtype.kind == "u":
-        return np.array_equal(stored, result)
-    return stored.dtype == result.dtype or np.array_equal(np.isinf(stored), np.isinf(result))
-
-
 class ExrEncoder(Encoder):
+    """Compresses each band into chunks, and fills in the table of their offsets once all are written."""
+
     rows = structure.CHUNK_ROWS[structure.ZIP]
 
-    def __init__(self, target: WriteRequest) -> None:
-        self._target, self._names = target, meaning.names_to_write(target)
-        channels = tuple(sorted(map(Channel, self._names, _channel_types(target, self._names))))
-        left, top = target.spec.place.window or (target.metadata.exr.window if target.metadata.exr else (0, 0))
-        attributes = {**meaning.attributes_to_write(target), **structure.compression_attribute(structure.ZIP)}
-        _, rows, columns, _ = target.spec.shape
-        self._part = Part(attributes, channels, left, top, columns, rows, tile=None, deep=False)
-        self._row = deflate.row_type(channels, columns)
+    def __init__(self, request: WriteRequest) -> None:
+        self._file_name = request.name
+        self._channel_names = channel_names_to_write(request)  # in the order of a band's channels
+        channel_types = _choose_channel_types(request, self._channel_names)
+        channels = tuple(sorted(map(ExrChannel, self._channel_names, channel_types)))
 
-    def _stored_rows(self, band: Array) -> Array:
-        rows = np.empty(len(band), self._row)
-        for index, name in enumerate(self._names):
+        inherited = request.metadata.exr
+        left, top = request.spec.place.window or (inherited.window if inherited else (0, 0))
+        attributes = {**attributes_to_write(request), **structure.compression_attribute(structure.ZIP)}
+        _, rows, columns, _ = request.spec.shape
+        self._part = ExrPart(attributes, channels, left, top, columns, rows, tile_size=None, is_deep=False)
+        self._row_dtype = structure.row_dtype(channels, columns)
+
+    def pack(self, region: Region, band: Array) -> list[bytes]:
+        """Return a band's chunks, ready to be written."""
+        rows = self._convert_rows(band[0])
+        band_top, columns = region[1].start, region[2]
+        chunks = []
+        for start in range(0, len(rows), self.rows):
+            chunk_rows = rows[start : start + self.rows]
+            top = band_top + start
+            chunk = ExrChunk(slice(top, top + len(chunk_rows)), columns, structure.compress_zip(chunk_rows))
+            chunks.append(structure.pack_chunk(self._part, chunk))
+        return chunks
+
+    def _convert_rows(self, samples: Array) -> Array:
+        """Return rows as a chunk stores them. Raise a WriteError if a channel's type cannot hold its samples."""
+        rows = np.empty(len(samples), self._row_dtype)
+        for index, name in enumerate(self._channel_names):
             with np.errstate(all="ignore"):
-                rows[name] = band[..., index]
-            if not _holds(rows[name], band[..., index]):
+                rows[name] = samples[..., index]
+            if not _survived_cast(rows[name], samples[..., index]):
                 raise WriteError(
-                    f"{self._target.name}: the channel {name} is {rows[name].dtype.name} and cannot hold its result; "
+                    f"{self._file_name}: the channel {name} is {rows[name].dtype.name} and cannot hold its result; "
                     "give --dtype float32, or leave it out with --select c="
                 )
         return rows
 
-    def pack(self, region: Region, band: Array) -> list[bytes]:
-        rows, chunks = self._stored_rows(band[0]), []
-        for start in range(0, len(rows), self.rows):
-            some, top = rows[start : start + self.rows], region[1].start + start
-            chunk = Chunk(slice(top, top + len(some)), region[2], deflate.compress(some))
-            chunks.append(structure.packed_chunk(self._part, chunk))
-        return chunks
-
     def write(self, file: BinaryIO, packed: Iterable[list[bytes]]) -> None:
-        header, sizes = structure.packed_header(self._part), list[int]()
+        header = structure.pack_header(self._part)
         file.write(header)
         table_offset = file.tell()
-        file.write(bytes(8 * -(-self._part.rows // self.rows)))
+        file.write(bytes(structure.OFFSET_BYTES * structure.count_chunks(self._part)))
+
+        chunk_sizes = list[int]()
         for chunks in packed:
             file.writelines(chunks)
-            sizes.extend(map(len, chunks))
+            chunk_sizes.extend(map(len, chunks))
+
         file.seek(table_offset)
-        file.write(structure.packed_table(header, sizes))
-        file.seek(0, 2)
+        file.write(structure.pack_offset_table(header, chunk_sizes))
+        file.seek(0, os.SEEK_END)
+
+
+def _choose_channel_types(request: WriteRequest, names: tuple[str, ...]) -> list[str]:
+    """Return the type in which to store each channel. Raise a WriteError if EXR cannot hold the result's type.
+
+    An input's channels of several types are computed in their common type, and each then goes back to its own.
+    """
+    dtype = request.spec.dtype
+    input_types = request.metadata.exr.channel_types if request.metadata.exr else {}
+    if input_types and request.keeps_channel_types and dtype == common_type(*set(input_types.values())):
+        default_type = dtype if dtype in structure.PIXEL_TYPES else "float32"
+        return [input_types.get(name, default_type) for name in names]
+    if dtype not in structure.PIXEL_TYPES:
+        raise WriteError(f"{request.name}: EXR cannot hold {dtype} samples; write .tif or .npy instead")
+    return [dtype] * len(names)
+
+
+def _survived_cast(stored: Array, original: Array) -> bool:
+    """Return whether a cast kept the samples. Integers must be exact. Floats may be rounded, but not to infinity."""
+    if stored.dtype.kind == "u":
+        return np.array_equal(stored, original)
+    return stored.dtype == original.dtype or np.array_equal(np.isinf(stored), np.isinf(original))

@@ -1,41 +1,49 @@
-"""The cards of a FITS header. They stay the text that they are, so that they carry over unchanged.
+"""Parses and builds the cards of a FITS header, which are lines of 80 characters like `KEYWORD = value / comment`.
 
-astropy's own take 0.3 s to import, and warn of the odd cards that cameras write.
+A card keeps its original text, so that it is copied to the output unchanged. astropy's cards are not used, because they
+take 0.3 s to import, and warn of the odd cards that cameras write.
 """
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-CARD_BYTES, BLOCK_BYTES = 80, 2880
-END = "END".ljust(8)
+CARD_BYTES = 80
+BLOCK_BYTES = 2880  # headers and data are padded to a multiple of this
+_KEYWORD_BYTES = 8
+_FIXED_VALUE_BYTES = 20  # the width in which a number or a truth value is aligned right
+END = "END".ljust(_KEYWORD_BYTES)
 
-Value = str | bool | int | float | None
+CardValue = str | bool | int | float | None
 
-_COMMENTARY = ("", "COMMENT", "HISTORY")
+_COMMENTARY_KEYWORDS = ("", "COMMENT", "HISTORY")
 _STRING = re.compile(r" *'((?:[^']|'')*)'")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _REAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[ED][-+]?[0-9]+)?", re.IGNORECASE)
-_PRINTABLE = bytes(byte if 32 <= byte < 127 else ord("?" if byte > 127 else " ") for byte in range(256))
+# A table for bytes.translate, which turns control characters into spaces, and whatever is not ASCII into "?".
+_TO_PRINTABLE = b" " * 32 + bytes(range(32, 127)) + b" " + b"?" * 128
 
 
 class Card(NamedTuple):
+    """One entry of a header."""
+
     keyword: str
     text: str  # 80 characters, and as many again for each CONTINUE
 
     @property
     def is_commentary(self) -> bool:
-        return self.keyword in _COMMENTARY or "=" not in self.text[:CARD_BYTES]
+        """Whether it is free text, and has no value."""
+        return self.keyword in _COMMENTARY_KEYWORDS or "=" not in self.text[:CARD_BYTES]
 
     @property
-    def value(self) -> Value:
-        """None if it has none. What is neither a string, a number nor a truth value is given as it is written."""
+    def value(self) -> CardValue:
+        """Its value, or None. Anything but a string, a number or a truth value is given as the text that is written."""
         if self.is_commentary:
             return None
-        field = self.text[:CARD_BYTES].partition("=")[2]
+        _, _, field = self.text[:CARD_BYTES].partition("=")
         if string := _STRING.match(field):
             return string[1].replace("''", "'").rstrip()
-        written = field.partition("/")[0].strip()
+        written = field.partition("/")[0].strip()  # without the comment
         if _INTEGER.fullmatch(written):
             return int(written)
         if _REAL.fullmatch(written):
@@ -43,61 +51,65 @@ class Card(NamedTuple):
         return {"T": True, "F": False, "": None}.get(written, written)
 
     @property
-    def statement(self) -> object:
-        """What two cards that agree have in common. Their comments may differ."""
+    def comparison_key(self) -> object:
+        """What two agreeing cards share: the keyword and value, or the text if it is commentary or continued."""
         return self.text if self.is_commentary or len(self.text) > CARD_BYTES else (self.keyword, self.value)
 
-    def renamed(self, keyword: str) -> "Card":
-        return Card(keyword, keyword.ljust(8) + self.text[8:])
+    def with_keyword(self, keyword: str) -> "Card":
+        """Return a copy that has another keyword, and the same value and comment."""
+        return Card(keyword, keyword.ljust(_KEYWORD_BYTES) + self.text[_KEYWORD_BYTES:])
 
 
-def card(keyword: str, value: Value) -> Card:
-    """A card in the fixed format. A string must fit it."""
+def build_card(keyword: str, value: CardValue) -> Card:
+    """Return a card in the standard's fixed format. The caller must make sure that a string fits into one card."""
     if isinstance(value, str):
         written = "'" + value.replace("'", "''").ljust(8) + "'"
     elif isinstance(value, bool):
-        written = ("T" if value else "F").rjust(20)
+        written = ("T" if value else "F").rjust(_FIXED_VALUE_BYTES)
     else:
-        written = repr(value).upper().rjust(20)
-    return Card(keyword, f"{keyword:8}= {written}".ljust(CARD_BYTES))
+        written = repr(value).upper().rjust(_FIXED_VALUE_BYTES)
+    return Card(keyword, f"{keyword.ljust(_KEYWORD_BYTES)}= {written}".ljust(CARD_BYTES))
 
 
-def as_text(stored: bytes) -> str:
-    """FITS allows only printable ASCII, and other readers warn of anything else."""
-    return stored.translate(_PRINTABLE).decode()
+def decode_printable(stored: bytes) -> str:
+    """Decode a header's bytes, replacing all but printable ASCII. FITS allows nothing else, and other readers warn."""
+    return stored.translate(_TO_PRINTABLE).decode()
 
 
-def parse(records: Iterable[str]) -> tuple[Card, ...]:
+def _parse_keyword(record: str) -> str:
+    """Return a record's keyword. Under the HIERARCH convention, that is all the words before the equals sign."""
+    if record.startswith("HIERARCH "):
+        return " ".join(record.partition("=")[0].split())
+    return record[:_KEYWORD_BYTES].partition("=")[0].strip().upper()
+
+
+def parse_cards(records: Iterable[str]) -> tuple[Card, ...]:
+    """Turn records of 80 characters into cards, joining each CONTINUE record to the card before it."""
     groups: list[list[str]] = []
     for record in records:
         if groups and record.startswith("CONTINUE"):
             groups[-1].append(record)
         else:
             groups.append([record])
-    return tuple(Card(_keyword(group[0]), "".join(group)) for group in groups)
+    return tuple(Card(_parse_keyword(group[0]), "".join(group)) for group in groups)
 
 
-def _keyword(record: str) -> str:
-    if record.startswith("HIERARCH "):
-        return " ".join(record.partition("=")[0].split())
-    return record[:8].partition("=")[0].strip().upper()
-
-
-def packed(cards: Iterable[Card]) -> bytes:
-    """A whole header."""
-    text = "".join(each.text for each in cards) + END
-    return text.ljust(padded(len(text))).encode()
-
-
-def padded(size: int) -> int:
+def padded_size(size: int) -> int:
+    """Round a number of bytes up to whole blocks."""
     return -(-size // BLOCK_BYTES) * BLOCK_BYTES
 
 
-def agreed(cards: Iterable[Card], others: Iterable[Iterable[Card]]) -> tuple[Card, ...]:
-    """The cards that all the other headers have too."""
-    kept = tuple(cards)
-    for other in map(set, others):
-        if not other.issuperset(kept):
-            statements = {each.statement for each in other}
-            kept = tuple(each for each in kept if each.statement in statements)
-    return kept
+def encode_header(cards: Iterable[Card]) -> bytes:
+    """Return a header as it is stored: the cards, END, and padding."""
+    text = "".join(card.text for card in cards) + END
+    return text.ljust(padded_size(len(text))).encode()
+
+
+def find_common_cards(cards: Iterable[Card], other_headers: Iterable[Iterable[Card]]) -> tuple[Card, ...]:
+    """Return those of the cards that all the other headers have too, perhaps with another comment."""
+    common = tuple(cards)
+    for other_cards in map(set, other_headers):
+        if not other_cards.issuperset(common):  # values need not be parsed if the texts are equal
+            other_keys = {card.comparison_key for card in other_cards}
+            common = tuple(card for card in common if card.comparison_key in other_keys)
+    return common

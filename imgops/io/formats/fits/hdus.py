@@ -1,152 +1,260 @@
-"""Finds a FITS file's header and data units (HDUs), reading only their headers."""
+"""Lists the header and data units (HDUs) that a FITS file consists of, and summarises those that are tables.
+
+The first HDU is the primary one, and the others are extensions. Each holds an image, a table, or no data. Listing them
+reads only their headers, because each header gives the size of the data that follows it.
+"""
 
 import gzip
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from math import prod
 
 import numpy as np
 
-from imgops.core.header import Shape
-from imgops.io.formats.fits import cards
-from imgops.io.formats.fits.cards import BLOCK_BYTES, CARD_BYTES, Card, Value
+from imgops.core.header import FitsTable, Shape
+from imgops.io.formats.fits.cards import (
+    BLOCK_BYTES,
+    CARD_BYTES,
+    END,
+    Card,
+    CardValue,
+    decode_printable,
+    padded_size,
+    parse_cards,
+)
 from imgops.io.formats.identify import GZIP_SIGNATURE
-from imgops.io.formats.shared.regions import SharedFile
-from imgops.io.formats.shared.request import ReadRequest
+from imgops.io.formats.shared.file_arrays import SharedFile
+from imgops.io.formats.shared.reading import ReadRequest
 
 STORED_TYPES = {8: ">u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}  # by BITPIX
-MOST_AXES = 999  # the standard's limit
-MOST_HDUS, MOST_CARDS, MOST_PADDING = 10_000, 500_000, 1 << 20
+_MOST_AXES = _MOST_COLUMNS = 999  # the standard's limits
+_MOST_HDUS = 10_000
+_MOST_CARDS = 500_000
+_MOST_PADDING_BYTES = 1 << 20  # after the last HDU
 _PIECE_BYTES = 1 << 20
 
-Read = Callable[[int, int], bytes]  # from an offset, so many bytes or as many as there are
+_TABLE_TYPES = ("BINTABLE", "TABLE", "A3DTABLE")
+# The keywords that decide what a column's bytes mean, each with the value that it has if it is left out.
+_COLUMN_DEFAULTS: dict[str, CardValue] = {
+    "TFORM": "",
+    "TUNIT": "",
+    "TSCAL": 1,
+    "TZERO": 0,
+    "TNULL": "",
+    "TDIM": "",
+    "TBCOL": "",
+}
+
+_ReadAt = Callable[[int, int], bytes]  # given an offset and a count, returns so many bytes, or as many as there are
 
 
 class Hdu:
-    def __init__(self, header: tuple[Card, ...], offset: int) -> None:
-        """`offset` is that of the data."""
-        self.cards, self.offset = header, offset
-        self._first = {card.keyword: card for card in reversed(header)}
-        self.is_primary = header[0].keyword == "SIMPLE"
-        self.is_compressed = self.get("XTENSION") == "BINTABLE" and self.get("ZIMAGE") is True
-        lengths = self._lengths("NAXIS")
-        if self.is_primary and self.get("GROUPS") is True:
-            lengths = lengths[1:]
-        self.items = prod(lengths) if lengths else 0
-        if not self.is_primary or self.get("GROUPS") is True:
-            self.items = self.count("GCOUNT", 1) * (self.items + self.count("PCOUNT", 0))
-        self.size = self.items * abs(self._bitpix("BITPIX")) // 8
+    """One header and data unit: its cards, and where its data lies and what shape that has."""
 
+    def __init__(self, cards: tuple[Card, ...], data_offset: int) -> None:
+        """Interpret a header's cards. Raise ValueError if those that declare the data's size are missing or invalid."""
+        self.cards = cards
+        self.data_offset = data_offset
+        self._cards_by_keyword = {card.keyword: card for card in reversed(cards)}  # the first of each counts
+        self.is_primary = cards[0].keyword == "SIMPLE"
+        self.is_compressed = self.get("XTENSION") == "BINTABLE" and self.get("ZIMAGE") is True
+        self.item_count = self._count_items()
+        self.data_bytes = self.item_count * abs(self._get_bitpix("BITPIX")) // 8
+
+        # A compressed image is stored as a table, and declares its own shape and type in keywords that start with Z.
         prefix = "Z" if self.is_compressed else ""
         is_image = self.is_primary or self.is_compressed or self.get("XTENSION") in ("IMAGE", "IUEIMAGE")
-        self.lengths = self._lengths(f"{prefix}NAXIS") if is_image else ()  # of the image's axes, NAXIS1 first
-        self.bitpix = self._bitpix(f"{prefix}BITPIX")
+        self.lengths = self._get_lengths(f"{prefix}NAXIS") if is_image else ()  # of the image's axes, NAXIS1 first
+        self.bitpix = self._get_bitpix(f"{prefix}BITPIX")
 
-    def get(self, keyword: str, default: Value = None) -> Value:
-        value = self._first[keyword].value if keyword in self._first else None
+    def get(self, keyword: str, default: CardValue = None) -> CardValue:
+        """Return a keyword's value, or `default` if it is missing or has none."""
+        value = self._cards_by_keyword[keyword].value if keyword in self._cards_by_keyword else None
         return default if value is None else value
 
-    def count(self, keyword: str, default: int | None = None) -> int:
+    def get_count(self, keyword: str, default: int | None = None) -> int:
+        """Return a keyword's value. Raise ValueError unless it is an integer of at least 0."""
         value = self.get(keyword, default)
         if type(value) is not int or value < 0:
             raise ValueError(f"its {keyword} is {'missing' if value is None else value}")
         return value
 
-    def _lengths(self, keyword: str) -> Shape:
-        if (count := self.count(keyword)) > MOST_AXES:
-            raise ValueError(f"its {keyword} is {count}, and FITS allows {MOST_AXES}")
-        return tuple(self.count(f"{keyword}{axis}") for axis in range(1, count + 1))
+    def _get_lengths(self, keyword: str) -> Shape:
+        """Return the axis lengths that NAXIS1, NAXIS2 and so on declare, given the keyword NAXIS or ZNAXIS."""
+        axis_count = self.get_count(keyword)
+        if axis_count > _MOST_AXES:
+            raise ValueError(f"its {keyword} is {axis_count}, and FITS allows {_MOST_AXES}")
+        return tuple(self.get_count(f"{keyword}{axis}") for axis in range(1, axis_count + 1))
 
-    def _bitpix(self, keyword: str) -> int:
+    def _get_bitpix(self, keyword: str) -> int:
+        """Return the value of BITPIX or ZBITPIX. Raise ValueError unless it names a sample type."""
         value = self.get(keyword)
         if type(value) is not int or value not in STORED_TYPES:
             raise ValueError(f"its {keyword} is {value}")
         return value
 
+    def _count_items(self) -> int:
+        """Return how many values of the type BITPIX the data holds, including a table's heap."""
+        lengths = self._get_lengths("NAXIS")
+        has_random_groups = self.is_primary and self.get("GROUPS") is True
+        if has_random_groups:
+            lengths = lengths[1:]  # NAXIS1 is 0 in them
+        items = prod(lengths) if lengths else 0
+        if self.is_primary and not has_random_groups:
+            return items
+        return self.get_count("GCOUNT", 1) * (items + self.get_count("PCOUNT", 0))
+
     @property
     def has_image(self) -> bool:
+        """Whether it holds an image with at least one sample."""
         return bool(self.lengths) and 0 not in self.lengths
 
     @property
-    def planes(self) -> int:
+    def plane_shape(self) -> tuple[int, int]:
+        """The image's rows and columns. An image with a single axis has one row."""
+        rows = self.lengths[1] if len(self.lengths) > 1 else 1
+        return rows, self.lengths[0]
+
+    @property
+    def plane_count(self) -> int:
+        """The number of two-dimensional planes in the image."""
         return prod(self.lengths[2:])
 
-    def verify(self, file: SharedFile) -> None:
-        """Hold the data against DATASUM, if there is one: the ones' complement sum of its 32-bit words."""
-        stated = str(self.get("DATASUM", "")).strip()
-        if not stated.isdecimal():
+    @property
+    def column_numbers(self) -> range:
+        """The numbers of a table's columns, which count from 1."""
+        return range(1, min(self.get_count("TFIELDS", 0), _MOST_COLUMNS) + 1)
+
+    def check_datasum(self, file: SharedFile) -> None:
+        """Raise ValueError if there is a DATASUM, and it is not the ones' complement sum of the data's 32-bit words."""
+        declared = str(self.get("DATASUM", "")).strip()
+        if not declared.isdecimal():
             return
-        total, end = 0, min(self.offset + cards.padded(self.size), file.size)
-        for start in range(self.offset, end, _PIECE_BYTES):
-            piece = np.zeros(cards.padded(min(_PIECE_BYTES, end - start)), np.uint8)
-            file.read_into(start, piece[: min(_PIECE_BYTES, end - start)])
+        total = 0
+        end = min(self.data_offset + padded_size(self.data_bytes), file.size)
+        for start in range(self.data_offset, end, _PIECE_BYTES):
+            size = min(_PIECE_BYTES, end - start)
+            piece = np.zeros(padded_size(size), np.uint8)
+            file.read_into(start, piece[:size])
             total += int(piece.view(">u4").sum(dtype=np.uint64))
-        if (total - int(stated)) % 0xFFFFFFFF:
+        if (total - int(declared)) % 0xFFFFFFFF:
             raise ValueError("its samples do not match its DATASUM")
 
 
-def _records(read: Read, offset: int) -> Iterator[str]:
-    """A header's, less its END."""
-    while len(block := cards.as_text(read(offset, BLOCK_BYTES))) == BLOCK_BYTES:
+def _read_records(read_at: _ReadAt, offset: int) -> Iterator[str]:
+    """Yield the records of 80 characters of the header at this offset, up to but without END."""
+    while len(block := decode_printable(read_at(offset, BLOCK_BYTES))) == BLOCK_BYTES:
         for start in range(0, BLOCK_BYTES, CARD_BYTES):
-            if block.startswith(cards.END, start):
+            if block.startswith(END, start):
                 return
             yield block[start : start + CARD_BYTES]
         offset += BLOCK_BYTES
     raise ValueError("it ends in a header")
 
 
-def _walk(request: ReadRequest, read: Read) -> Iterator[Hdu]:
-    """Each HDU, before any of its data is looked at."""
-    offset, cards_left = 0, MOST_CARDS
-    for _ in range(MOST_HDUS):
-        records = list(islice(_records(read, offset), cards_left + 1))
-        if (cards_left := cards_left - len(records)) < 0:
-            raise request.unsupported(f"FITS with more than {MOST_CARDS} cards", "split it")
-        hdu = Hdu(cards.parse(records), offset + cards.padded((len(records) + 1) * CARD_BYTES))
+def _require_only_padding(request: ReadRequest, rest: bytes) -> None:
+    """Raise if the bytes after the last HDU are another FITS file, or anything else but a little padding."""
+    if rest.startswith(b"SIMPLE  = "):
+        raise request.several_images_error()
+    if rest.strip(b"\0 \r\n") or len(rest) > _MOST_PADDING_BYTES:
+        raise ValueError("what follows its last unit is no unit")
+
+
+def _walk_hdus(request: ReadRequest, read_at: _ReadAt) -> Iterator[Hdu]:
+    """Yield each HDU before any of its data is touched, so that the caller can refuse one that is too large."""
+    offset = 0
+    cards_left = _MOST_CARDS
+    for _ in range(_MOST_HDUS):
+        records = list(islice(_read_records(read_at, offset), cards_left + 1))
+        cards_left -= len(records)
+        if cards_left < 0:
+            raise request.unsupported_error(f"FITS with more than {_MOST_CARDS} cards", "split it")
+        header_bytes = padded_size((len(records) + 1) * CARD_BYTES)  # with END
+        hdu = Hdu(parse_cards(records), offset + header_bytes)
         yield hdu
-        if not read(hdu.offset + hdu.size - 1, 1):
+
+        if not read_at(hdu.data_offset + hdu.data_bytes - 1, 1):
             raise ValueError("it is shorter than its headers say")
-        offset = hdu.offset + cards.padded(hdu.size)
-        if read(offset, 8) != b"XTENSION":
-            rest = read(offset, MOST_PADDING + 1)
-            if rest.startswith(b"SIMPLE  = "):
-                raise request.several_images()
-            if rest.strip(b"\0 \r\n") or len(rest) > MOST_PADDING:
-                raise ValueError("what follows its last unit is no unit")
+        offset = hdu.data_offset + padded_size(hdu.data_bytes)
+        if read_at(offset, 8) != b"XTENSION":
+            _require_only_padding(request, read_at(offset, _MOST_PADDING_BYTES + 1))
             return
-    raise request.unsupported(f"FITS with more than {MOST_HDUS} units", "split it")
+    raise request.unsupported_error(f"FITS with more than {_MOST_HDUS} units", "split it")
 
 
-def _inflated(request: ReadRequest) -> tuple[SharedFile, list[Hdu]]:
-    """A gzipped file is inflated only as far as its headers account for, and they are held to --max-pixels."""
-    inflated, stream = io.BytesIO(), gzip.GzipFile(fileobj=request.file)
+def _read_gzipped_hdus(request: ReadRequest) -> tuple[SharedFile, list[Hdu]]:
+    """Inflate a gzipped file into memory, and return that copy and its HDUs.
 
-    def read(offset: int, count: int) -> bytes:
-        while (lacking := offset + count - inflated.seek(0, 2)) > 0:
-            if not inflated.write(stream.read(min(lacking, _PIECE_BYTES))):
+    It is inflated only as far as its headers account for, and each of those is first checked against --max-pixels.
+    """
+    inflated = io.BytesIO()
+    stream = gzip.GzipFile(fileobj=request.file)
+
+    def read_at(offset: int, count: int) -> bytes:
+        while (missing_bytes := offset + count - inflated.seek(0, io.SEEK_END)) > 0:
+            if not inflated.write(stream.read(min(missing_bytes, _PIECE_BYTES))):
                 break
         inflated.seek(offset)
         return inflated.read(count)
 
-    found, items = [], 0
-    for hdu in _walk(request, read):
-        found.append(hdu)
-        if items := items + hdu.items:
-            request.limit((items,))
-    return SharedFile(inflated), found
+    hdus = []
+    total_items = 0
+    for hdu in _walk_hdus(request, read_at):
+        hdus.append(hdu)
+        total_items += hdu.item_count
+        if total_items:
+            request.check_pixel_limit((total_items,))
+    return SharedFile(inflated), hdus
 
 
-def find(request: ReadRequest) -> tuple[SharedFile, list[Hdu]]:
-    """The file that the HDUs' offsets refer to, and the HDUs. It is as long as they say."""
+def read_hdus(request: ReadRequest) -> tuple[SharedFile, list[Hdu]]:
+    """Return the file that the HDUs' offsets refer to, and the HDUs. Raise ValueError if it is truncated."""
     is_gzipped = request.file.read(len(GZIP_SIGNATURE)) == GZIP_SIGNATURE
     request.file.seek(0)
     if is_gzipped:
-        return _inflated(request)
+        return _read_gzipped_hdus(request)
     file = SharedFile(request.file)
 
-    def read(offset: int, count: int) -> bytes:
+    def read_at(offset: int, count: int) -> bytes:
         return file.read(offset, min(count, file.size - offset)) if offset < file.size else b""
 
-    return file, list(_walk(request, read))
+    return file, list(_walk_hdus(request, read_at))
+
+
+def _describe_column(hdu: Hdu, number: int) -> str:
+    """Return a table column's name, format, unit and scaling as one text, which is equal for equivalent columns."""
+    details = []
+    for keyword, default in _COLUMN_DEFAULTS.items():
+        value = hdu.get(f"{keyword}{number}", default)
+        if value == default:
+            continue
+        # An integer may be written as a float, and a repeat count of 1 may be left out.
+        text = f"{value:.17g}" if isinstance(value, float) else str(value).strip()
+        if keyword == "TFORM" and text.startswith("1") and text[1:2].isalpha():
+            text = text[1:]
+        details.append(f"{keyword}={text}")
+    name = str(hdu.get(f"TTYPE{number}", "")).strip().upper()
+    return f"{name} ({' '.join(details)})"
+
+
+def _hash_data(file: SharedFile, hdu: Hdu) -> bytes:
+    """Return the SHA-256 digest of an HDU's data."""
+    import hashlib
+
+    digest = hashlib.sha256()
+    end = hdu.data_offset + hdu.data_bytes
+    for start in range(hdu.data_offset, end, _PIECE_BYTES):
+        digest.update(file.read(start, min(_PIECE_BYTES, end - start)))
+    return digest.digest()
+
+
+def read_tables(file: SharedFile, hdus: Sequence[Hdu], hash_cells: bool) -> tuple[FitsTable, ...]:
+    """Summarise the file's tables for a verdict to compare, except those that hold a compressed image."""
+    tables = []
+    for hdu in hdus:
+        if hdu.get("XTENSION") in _TABLE_TYPES and not hdu.is_compressed:
+            columns = tuple(_describe_column(hdu, number) for number in hdu.column_numbers)
+            rows = hdu.get_count("NAXIS2", 0)
+            tables.append(FitsTable(columns, rows, _hash_data(file, hdu) if hash_cells else None))
+    return tuple(tables)

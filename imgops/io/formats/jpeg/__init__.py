@@ -1,7 +1,5 @@
-"""JPEG, by libjpeg-turbo."""
+"""Reading and writing JPEG, with libjpeg-turbo."""
 
-from imgops.io.formats.jpeg.reader import open_if_alone, open_source
-from imgops.io.formats.jpeg.writer import encoder
-
+from imgops.io.formats.jpeg.read_write import encoder, open_if_alone, open_source
 
 __all__ = ["encoder", "open_if_alone", "open_source"]

@@ -1,147 +1,195 @@
-"""JPEG's container: segments, the frame's layout, and the metadata in them."""
+"""Parses and builds the marker segments of a JPEG file: its frame header, its scan headers and its metadata.
 
+A marker is 0xFF and one more byte. A segment is a marker, a length of two bytes, and a body. The coded pixels come in
+one or more scans, each of which follows a scan header. The terms are those of ITU-T T.81.
+"""
+
+import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 from imgops.core.header import Metadata
-from imgops.io.formats.shared.metadata import exif_block, with_exif, xmp_packet
+from imgops.io.metadata.exif_xmp import build_exif_block, build_xmp_packet, merge_exif
 
-START, END = b"\xff\xd8", b"\xff\xd9"
+START, END = b"\xff\xd8", b"\xff\xd9"  # the markers SOI and EOI, which have no body
 SIGNATURE = START + b"\xff"
-APP0, APP1, APP2, APP14, SCAN, RESTART_INTERVAL = 0xE0, 0xE1, 0xE2, 0xEE, 0xDA, 0xDD
-FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+LONGEST_SIDE = 65500  # in pixels, for libjpeg
+
+# Markers, by the byte after 0xFF.
+APP0, APP1, APP2, APP14, APP15 = 0xE0, 0xE1, 0xE2, 0xEE, 0xEF
+SCAN, RESTART_INTERVAL, COMMENT = 0xDA, 0xDD, 0xFE
+HUFFMAN_TABLES, ARITHMETIC_TABLES, QUANTIZATION_TABLES = 0xC4, 0xCC, 0xDB
+FRAMES = set(range(0xC0, 0xD0)) - {HUFFMAN_TABLES, 0xC8, ARITHMETIC_TABLES}  # SOF0 to SOF15; 0xC8 is reserved
 JPEG_LS_FRAME = 0xF7
+
+# The identifiers with which the bodies of APP segments start.
 JFIF, ADOBE = b"JFIF\0", b"Adobe"
 _ICC, _XMP = b"ICC_PROFILE\0", b"http://ns.adobe.com/xap/1.0/\0"
-LONGEST_SIDE = 65500  # for libjpeg
-_SEGMENT_BYTES = 65533
-_UNITS = ("none", "inch", "cm")
-_MARKER = re.compile(rb"\xff[^\0\1\xd0-\xd7\xff]")  # one that a length follows, or the start or the end
+
+_MOST_BODY_BYTES = 65533
+_ICC_NUMBERING_BYTES = 2  # each part of a profile starts with its number and the number of parts
+_JFIF_UNITS = ("none", "inch", "cm")
+_MARKER = re.compile(rb"\xff[^\0\1\xd0-\xd7\xff]")  # a marker that starts a segment, or START or END
 _SEARCH_BYTES = 4096
+# The sampling factors that simplejpeg accepts: of the first component if the next two have 1×1, or of all three.
 _USUAL_SAMPLING = (0x11, 0x21, 0x12, 0x22, 0x41, 0x14)
-_RARE_SAMPLING = ((0x22, 0x12, 0x12), (0x22, 0x21, 0x21), (0x21,) * 3, (0x12,) * 3)
+_RARE_SAMPLING = ((0x22, 0x12, 0x12), (0x22, 0x21, 0x21), (0x21, 0x21, 0x21), (0x12, 0x12, 0x12))
 
 
-class Segment(NamedTuple):
-    marker: int
+class JpegSegment(NamedTuple):
+    """A marker segment."""
+
+    marker: int  # the byte after 0xFF
     body: bytes
 
     def to_bytes(self) -> bytes:
+        """Return the segment as it is stored, with its marker and length."""
         return struct.pack(">BBH", 0xFF, self.marker, len(self.body) + 2) + self.body
 
 
-class Frame(NamedTuple):
-    """The SOF segment."""
+class FrameHeader(NamedTuple):
+    """The SOF segment, which declares the image's size and components. Its marker says how they are coded."""
 
     marker: int
-    precision: int
+    precision: int  # the bits in a sample
     rows: int
     columns: int
-    components: bytes  # the number of each
-    sampling: bytes  # each one's blocks in a unit of coding: across in the high four bits, down in the low
+    components: bytes  # the identifier of each
+    sampling: bytes  # each one's blocks in a minimum coded unit (MCU): across in the high four bits, down in the low
 
     @classmethod
-    def among(cls, segments: list[Segment]) -> "Frame":
+    def find(cls, segments: list[JpegSegment]) -> "FrameHeader":
+        """Parse the first SOF among these segments. Raise ValueError if there is none, or it is invalid."""
         for marker, body in segments:
             if marker in FRAMES:
-                if len(body) <= 6 or len(body) != 6 + 3 * body[5]:  # three bytes for each component
+                # Six bytes, of which the last counts the components, are followed by three for each component.
+                if len(body) <= 6 or len(body) != 6 + 3 * body[5]:
                     raise ValueError("its header is invalid")
                 precision, rows, columns = struct.unpack_from(">BHH", body)
-                return cls(marker, precision, rows, columns, body[6::3], body[7::3])
+                return cls(marker, precision, rows, columns, components=body[6::3], sampling=body[7::3])
         raise ValueError("it has no frame")
 
-    def to_segment(self, like: Segment) -> Segment:
-        return Segment(self.marker, struct.pack(">BHH", self.precision, self.rows, self.columns) + like.body[5:])
+    def to_segment(self, original: JpegSegment) -> JpegSegment:
+        """Return a SOF segment that has this header's size, and the components of the `original` SOF segment."""
+        size = struct.pack(">BHH", self.precision, self.rows, self.columns)
+        return JpegSegment(self.marker, size + original.body[len(size) :])
 
     @property
-    def progressive(self) -> bool:
+    def is_progressive(self) -> bool:
+        """Whether each scan holds only some of the coefficients, or some of their bits."""
         return self.marker & 3 == 2
 
     @property
-    def lossless(self) -> bool:
+    def is_lossless(self) -> bool:
+        """Whether the samples are coded by prediction, and not by the DCT."""
         return self.marker & 3 == 3
 
     @property
-    def hierarchical(self) -> bool:
+    def is_hierarchical(self) -> bool:
+        """Whether the frame holds differences from an earlier frame."""
         return bool(self.marker & 4)
 
     @property
-    def arithmetic(self) -> bool:
+    def is_arithmetic(self) -> bool:
+        """Whether it uses arithmetic coding, and not Huffman coding."""
         return bool(self.marker & 8)
 
     @property
-    def ordinary(self) -> bool:
-        """Whether simplejpeg decodes it. That is the one decoder that can be told to stop at a warning."""
+    def largest_sampling(self) -> tuple[int, int]:
+        """The largest sampling factors of any component, across and down."""
+        return max(factors >> 4 for factors in self.sampling), max(factors & 15 for factors in self.sampling)
+
+    @property
+    def suits_simplejpeg(self) -> bool:
+        """Whether simplejpeg can decode it. That is the only decoder that can be made to stop at a warning."""
+        if self.precision != 8 or self.is_lossless or len(self.components) not in (1, 3, 4):
+            return False
         first, *others = self.sampling
-        named_sampling = not others or (
-            first in _USUAL_SAMPLING and (others[:2] == [0x11] * 2 or (first, *others[:2]) in _RARE_SAMPLING)
-        )
-        black_like_first = len(others) != 3 or others[2] == first
-        count_fits = len(self.components) in (1, 3, 4)
-        return self.precision == 8 and not self.lossless and count_fits and named_sampling and black_like_first
+        if not others:
+            return True
+        second, third, *black = others
+        if black and black != [first]:
+            return False
+        return first in _USUAL_SAMPLING and (second == third == 0x11 or (first, second, third) in _RARE_SAMPLING)
 
 
-def _next_marker(file: BinaryIO) -> int:
-    """Like libjpeg, pass over stray bytes."""
+def _read_next_marker(file: BinaryIO) -> int:
+    """Return the next marker, and leave the file after it. Like libjpeg, skip any stray bytes before it."""
     piece = file.read(2)
-    while not (found := _MARKER.search(piece)):
-        if not (more := file.read(_SEARCH_BYTES)):
+    while not (match := _MARKER.search(piece)):
+        next_piece = file.read(_SEARCH_BYTES)
+        if not next_piece:
             raise ValueError("it ends before its pixels do")
-        piece = piece[-1:] + more
-    file.seek(found.end() - len(piece), 1)
-    return found[0][1]
+        piece = piece[-1:] + next_piece  # a marker may lie across two pieces
+    file.seek(match.end() - len(piece), os.SEEK_CUR)
+    return match[0][1]
 
 
-def up_to_scan(file: BinaryIO) -> Iterator[Segment]:
-    """The segments from the file's position on. The last is a scan's header, and the file is left at its data."""
+def read_segments_to_scan(file: BinaryIO) -> Iterator[JpegSegment]:
+    """Yield the segments from the file's position through the next scan header, and leave the file at its data."""
     marker = None
     while marker != SCAN:
-        marker = _next_marker(file)
+        marker = _read_next_marker(file)
         if marker == END[1]:
             raise ValueError("a scan is missing")
-        size = int.from_bytes(file.read(2)) - 2
+        size = int.from_bytes(file.read(2)) - 2  # the length includes its own two bytes
         if marker == START[1] or size < 0 or len(body := file.read(size)) < size:
             raise ValueError("its header is broken off")
-        yield Segment(marker, body)
+        yield JpegSegment(marker, body)
 
 
-def exif_among(segments: Sequence[Segment]) -> bytes | None:
+def find_exif(segments: Sequence[JpegSegment]) -> bytes | None:
     """Return the first EXIF block, if there is one."""
     return next((body for marker, body in segments if marker == APP1 and body.startswith(b"Exif\0")), None)
 
 
-def read_metadata(segments: list[Segment]) -> Metadata:
-    metadata, profile = Metadata(), []
+def read_metadata(segments: list[JpegSegment]) -> Metadata:
+    """Return the resolution, ICC profile, XMP and EXIF that these segments hold."""
+    metadata = Metadata()
+    profile_parts = []
     for marker, body in segments:
         if marker == APP0 and body.startswith(JFIF) and len(body) >= 12:
-            unit, across, down = struct.unpack_from(">BHH", body, 7)
-            if across and down and unit < 3 and (unit or across != down):
-                metadata = metadata._replace(resolution=(across, down), unit=_UNITS[unit])
+            unit, across, down = struct.unpack_from(">BHH", body, 7)  # after the identifier and the version
+            says_only_square_pixels = not unit and across == down
+            if across and down and unit < len(_JFIF_UNITS) and not says_only_square_pixels:
+                metadata = metadata._replace(resolution=(across, down), unit=_JFIF_UNITS[unit])
         elif marker == APP1 and body.startswith(_XMP) and not metadata.xmp:
             metadata = metadata._replace(xmp=body.removeprefix(_XMP))
         elif marker == APP2 and body.startswith(_ICC):
-            profile.append(body.removeprefix(_ICC))
-    profile.sort(key=lambda part: part[:1])  # parts that all have one number stay in the file's order
-    return with_exif(metadata._replace(icc=b"".join(part[2:] for part in profile) or None), exif_among(segments))
+            profile_parts.append(body.removeprefix(_ICC))
+
+    profile_parts.sort(key=lambda part: part[:1])  # by number. Parts that all have one number stay in the file's order.
+    profile = b"".join(part[_ICC_NUMBERING_BYTES:] for part in profile_parts)
+    return merge_exif(metadata._replace(icc=profile or None), find_exif(segments))
 
 
-def jfif_segment(dpi: tuple[float, float] | None = None) -> Segment:
-    dots = [round(each) for each in dpi or ()]
-    density = (1, *dots) if dots and min(dots) > 0 and max(dots) < 65536 else (0, 1, 1)
-    return Segment(APP0, JFIF + b"\1\1" + struct.pack(">BHHH", *density, 0))
+def build_jfif_segment(dpi: tuple[float, float] | None = None) -> JpegSegment:
+    """Return a JFIF 1.1 segment without a thumbnail. It declares square pixels if `dpi` is None or does not fit it."""
+    densities = [round(dots) for dots in dpi or ()]
+    if densities and min(densities) > 0 and max(densities) <= 0xFFFF:
+        unit = _JFIF_UNITS.index("inch")
+    else:
+        unit, densities = _JFIF_UNITS.index("none"), [1, 1]
+    return JpegSegment(APP0, JFIF + b"\1\1" + struct.pack(">BHHH", unit, *densities, 0))
 
 
-def metadata_segments(metadata: Metadata) -> bytes:
-    """The segments that follow the start marker. What is too large for them is left out."""
-    segments = [jfif_segment(metadata.dpi)]
-    if exif := exif_block(metadata):
-        segments.append(Segment(APP1, exif))
-    if xmp := xmp_packet(metadata):
-        segments.append(Segment(APP1, _XMP + xmp))
-    room, profile = _SEGMENT_BYTES - len(_ICC) - 2, metadata.icc or b""
-    parts = [profile[start : start + room] for start in range(0, len(profile), room)]
-    if len(parts) < 256:
-        segments += [Segment(APP2, _ICC + bytes([n, len(parts)]) + part) for n, part in enumerate(parts, start=1)]
-    return b"".join(each.to_bytes() for each in segments if len(each.body) <= _SEGMENT_BYTES)
+def _build_profile_segments(profile: bytes) -> list[JpegSegment]:
+    """Split an ICC profile into numbered segments. Return none if it would need more than one byte can count."""
+    part_bytes = _MOST_BODY_BYTES - len(_ICC) - _ICC_NUMBERING_BYTES
+    parts = [profile[start : start + part_bytes] for start in range(0, len(profile), part_bytes)]
+    if len(parts) > 255:
+        return []
+    return [JpegSegment(APP2, _ICC + bytes([number, len(parts)]) + part) for number, part in enumerate(parts, start=1)]
+
+
+def build_metadata_segments(metadata: Metadata) -> bytes:
+    """Return the segments that follow the start marker. Metadata that is too large for them is left out."""
+    segments = [build_jfif_segment(metadata.dpi)]
+    if exif := build_exif_block(metadata):
+        segments.append(JpegSegment(APP1, exif))
+    if xmp := build_xmp_packet(metadata):
+        segments.append(JpegSegment(APP1, _XMP + xmp))
+    segments += _build_profile_segments(metadata.icc or b"")
+    return b"".join(segment.to_bytes() for segment in segments if len(segment.body) <= _MOST_BODY_BYTES)

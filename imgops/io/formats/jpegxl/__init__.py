@@ -1,4 +1,4 @@
-"""Reading JPEG XL, by libjxl."""
+"""Reading JPEG XL, with libjxl."""
 
 from imgops.io.formats.jpegxl.reader import open_source
 

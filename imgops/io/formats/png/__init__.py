@@ -1,1 +1,1 @@
-"""PNG and APNG."""
+"""Reading PNG and APNG, and writing PNG. The entry points are in `reader`."""

@@ -1,4 +1,10 @@
-"""PNG's container: chunks, their checksums, and the metadata in them."""
+"""Parses and builds the chunks that a PNG file consists of, and checks their checksums.
+
+After the signature, each chunk has the length of its body, a kind of four letters, the body, and a CRC-32 of the kind
+and the body. IHDR comes first, the IDAT chunks hold the compressed pixels, and IEND comes last.
+
+This module must load without numpy, because `intact` uses it to compare identical files quickly.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -8,203 +14,248 @@ from typing import NamedTuple
 from isal import isal_zlib
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
-END = b"\0\0\0\0IEND\xaeB`\x82"
-_DECIDING = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"acTL", b"fcTL", b"fdAT", b"eXIf")  # the samples, or their turn
-XMP_KEYWORD = b"XML:com.adobe.xmp\0"
-# The passes of an interlaced picture: the first row and column of each, and its steps down and across.
+END = b"\0\0\0\0IEND\xaeB`\x82"  # the whole IEND chunk
+XMP_KEYWORD = b"XML:com.adobe.xmp\0"  # starts the iTXt chunk that holds XMP
+COMMENT_KEYWORD = b"Comment\0"  # starts the tEXt chunk that holds a comment
+
+HEAD_BYTES = 8  # a chunk's length and kind
+OVERHEAD_BYTES = 12  # its length, kind and checksum
+START_BYTES = 33  # the signature and the IHDR chunk
+_KIND_BYTES = _CHECKSUM_BYTES = 4
+
+GREY, RGB, INDEXED, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6  # colour types
+NONE, SUB, UP, AVERAGE, PAETH = range(5)  # filter types. NONE and SUB do not refer to the row above.
+
+_CHANNELS = {GREY: 1, RGB: 3, INDEXED: 1, GREY_ALPHA: 2, RGBA: 4}
+_VALID_DEPTHS = {GREY: (1, 2, 4, 8, 16), RGB: (8, 16), INDEXED: (1, 2, 4, 8), GREY_ALPHA: (8, 16), RGBA: (8, 16)}
+_IHDR_FORMAT = ">IIBBBBB"
+# The chunks that decide the samples or their orientation.
+_SAMPLE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"acTL", b"fcTL", b"fdAT", b"eXIf")
+# The passes of an interlaced image: the first row and column of each, and its steps down and across.
 _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
-_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
-_DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
-_BATCH_BYTES = 2 << 20
-HEAD_BYTES, FRAME_BYTES = 8, 12  # a chunk's length and kind; and those with its checksum
-START_BYTES = 33  # the signature and IHDR
-_IDAT_CHECKSUM = isal_zlib.crc32(b"IDAT")  # from which that of a body goes on
-_checksum = struct.Struct(">I").unpack_from
-_chunk_head = struct.Struct(">I4s").unpack_from
+_BATCH_BYTES = 2 << 20  # about so many bytes of IDAT chunks are checked and joined at a time
+_IDAT_KIND_CHECKSUM = isal_zlib.crc32(b"IDAT")  # the checksum of each IDAT body continues from this
+
+_unpack_checksum = struct.Struct(">I").unpack_from
+_unpack_head = struct.Struct(">I4s").unpack_from
 
 
-class Layout(NamedTuple):
-    """The IHDR chunk."""
+class PngLayout(NamedTuple):
+    """An image's size and pixel format, as the IHDR chunk declares them."""
 
     width: int
     height: int
-    depth: int
+    depth: int  # the bits in a sample
     colour_type: int
-    interlaced: bool = False
+    is_interlaced: bool = False
 
     @classmethod
-    def parse(cls, body: bytes) -> "Layout":
-        width, height, depth, colour_type, compression, filtering, interlace = struct.unpack(">IIBBBBB", body)
-        if depth not in _DEPTHS.get(colour_type, ()) or compression or filtering or interlace > 1:
+    def parse(cls, body: bytes) -> "PngLayout":
+        """Parse the body of an IHDR chunk. Raise ValueError if the standard does not allow its values."""
+        width, height, depth, colour_type, compression, filtering, interlace = struct.unpack(_IHDR_FORMAT, body)
+        if depth not in _VALID_DEPTHS.get(colour_type, ()) or compression or filtering or interlace > 1:
             raise ValueError("its header is invalid")
         return cls(width, height, depth, colour_type, bool(interlace))
 
     @property
     def channels(self) -> int:
+        """The number of stored samples in a pixel. A palette index counts as one."""
         return _CHANNELS[self.colour_type]
 
     @property
     def row_bytes(self) -> int:
+        """The size of a row's samples, rounded up to whole bytes."""
         return -(-self.width * self.channels * self.depth // 8)
 
     @property
     def pixel_bytes(self) -> int:
-        """How far back a filter looks."""
+        """The size of a pixel, but at least 1. A filter looks this many bytes to the left."""
         return max(1, self.channels * self.depth // 8)
 
     @property
     def filtered_bytes(self) -> int:
-        """The size of the inflated stream, in which a filter's number leads each row."""
-        return sum(part.height * (part.row_bytes + 1) for _, part in self.passes())
+        """The size of the inflated stream, in which each row starts with a byte for its filter type."""
+        return sum(reduced.height * (reduced.row_bytes + 1) for _, reduced in self.reduced_images())
 
-    def passes(self) -> list[tuple[tuple[slice, slice], "Layout"]]:
-        """The pictures that the stream holds one after the other, and where the pixels of each belong."""
-        found = []
-        for top, left, down, across in _ADAM7 if self.interlaced else [(0, 0, 1, 1)]:
-            width, height = len(range(left, self.width, across)), len(range(top, self.height, down))
+    def reduced_images(self) -> list[tuple[tuple[slice, slice], "PngLayout"]]:
+        """Return each interlace pass that has pixels: its rows and columns in the full image, and its own layout.
+
+        The stream holds them one after the other. An image that is not interlaced has a single one.
+        """
+        images = []
+        for top, left, down, across in _ADAM7 if self.is_interlaced else [(0, 0, 1, 1)]:
+            width = len(range(left, self.width, across))
+            height = len(range(top, self.height, down))
             if width and height:
-                place = slice(top, None, down), slice(left, None, across)
-                found.append((place, Layout(width, height, self.depth, self.colour_type)))
-        return found
+                region = slice(top, None, down), slice(left, None, across)
+                images.append((region, PngLayout(width, height, self.depth, self.colour_type)))
+        return images
 
-    def start(self) -> bytes:
-        """The signature and this chunk."""
-        return SIGNATURE + chunk(b"IHDR", struct.pack(">IIBBBBB", *self[:4], 0, 0, self.interlaced))
+    def signature_and_ihdr(self) -> bytes:
+        """Return the first bytes of a file that has this layout."""
+        body = struct.pack(
+            _IHDR_FORMAT, self.width, self.height, self.depth, self.colour_type, 0, 0, self.is_interlaced
+        )
+        return SIGNATURE + build_chunk(b"IHDR", body)
 
 
-def chunk_parts(kind: bytes, *bodies: bytes | memoryview) -> list[bytes | memoryview]:
-    """A chunk, in pieces that need no copy."""
+class ChunkIndex(NamedTuple):
+    """The chunks of a PNG, sorted by their use. All checksums but those of IDAT have been checked."""
+
+    layout: PngLayout
+    chunks: dict[bytes, bytes]  # the body of the first chunk of each kind; of the iTXt chunks, the one with XMP
+    idat_runs: list[tuple[int, int]]  # the start and end of each run of IDAT chunks, as `walk_chunks` gives them
+    animation: list[tuple[bytes, memoryview | None]]  # the fcTL and fdAT chunks in order, and (IDAT, None) among them
+    end: int = 0  # the offset after IEND, or the length of the data if that chunk is missing
+
+
+def build_chunk_parts(kind: bytes, *body_parts: bytes | memoryview) -> list[bytes | memoryview]:
+    """Return a chunk as a list of its head, the parts of its body and its checksum, without copying the body."""
     checksum = isal_zlib.crc32(kind)
-    for body in bodies:
-        checksum = isal_zlib.crc32(body, checksum)
-    return [struct.pack(">I4s", sum(map(len, bodies)), kind), *bodies, checksum.to_bytes(4)]
+    for part in body_parts:
+        checksum = isal_zlib.crc32(part, checksum)
+    head = struct.pack(">I4s", sum(map(len, body_parts)), kind)
+    return [head, *body_parts, checksum.to_bytes(_CHECKSUM_BYTES)]
 
 
-def chunk(kind: bytes, body: bytes) -> bytes:
-    return b"".join(chunk_parts(kind, body))
+def build_chunk(kind: bytes, body: bytes) -> bytes:
+    """Return a whole chunk, with its length and checksum."""
+    return b"".join(build_chunk_parts(kind, body))
 
 
-def _count_alike(data: bytes, position: int, length: int) -> int:
-    """How many whole chunks in a row have the length and kind of this one, up to a batch of them."""
-    stride = length + FRAME_BYTES
-    room = min(len(data) - position, _BATCH_BYTES) // stride
-    if room < 2 or not data.startswith(data[position : position + HEAD_BYTES], position + stride):
+def _count_run(data: bytes, position: int, length: int) -> int:
+    """Count the consecutive whole chunks that have the length and kind of the one at `position`, up to one batch."""
+    stride = length + OVERHEAD_BYTES
+    most_chunks = min(len(data) - position, _BATCH_BYTES) // stride
+    if most_chunks < 2 or not data.startswith(data[position : position + HEAD_BYTES], position + stride):
         return 1
-    heads = struct.iter_unpack(f"{HEAD_BYTES}s{stride - HEAD_BYTES}x", memoryview(data)[position:][: room * stride])
-    _, alike = next(groupby(heads))
-    return len(list(alike))
+    batch = memoryview(data)[position : position + most_chunks * stride]
+    heads = struct.iter_unpack(f"{HEAD_BYTES}s{stride - HEAD_BYTES}x", batch)
+    _, equal_heads = next(groupby(heads))
+    return len(list(equal_heads))
 
 
-def walk(data: bytes) -> Iterator[tuple[bytes, int, int]]:
-    """Each chunk up to IEND, or to where that is missing: its kind, and where its body starts and ends.
+def walk_chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """Yield each chunk's kind and the offsets at which its body starts and ends, up to IEND.
 
-    Most writers cut the pixels into hundreds of IDAT chunks of one length. Such a run comes as one span, from the
-    start of its first body to the end of its last.
+    Most writers cut the pixels into hundreds of IDAT chunks of one length. Such a run is yielded as one, from the start
+    of its first body to the end of its last. IEND may be missing or cut off; any other broken chunk raises ValueError.
     """
-    position, kind, size = len(SIGNATURE), b"", len(data)
+    position = len(SIGNATURE)
+    size = len(data)
+    kind = b""
     while kind != b"IEND":
-        length, kind = _chunk_head(data, position) if position + HEAD_BYTES <= size else (0, b"")
-        if position + FRAME_BYTES + length > size or not kind.isalpha():
+        length, kind = _unpack_head(data, position) if position + HEAD_BYTES <= size else (0, b"")
+        if position + OVERHEAD_BYTES + length > size or not kind.isalpha():
             if END.startswith(data[position:].rstrip(b"\0")):
                 return
             raise ValueError("it ends inside a chunk" if kind.isalpha() or not kind else "a chunk has no name")
-        count = _count_alike(data, position, length) if kind == b"IDAT" else 1
+        count = _count_run(data, position, length) if kind == b"IDAT" else 1
         start = position + HEAD_BYTES
-        position += count * (FRAME_BYTES + length)
-        yield kind, start, position - 4
+        position += count * (OVERHEAD_BYTES + length)
+        yield kind, start, position - _CHECKSUM_BYTES
 
 
-class Outline(NamedTuple):
-    """A file's chunks. All their checksums have been checked, but for IDAT's."""
-
-    layout: Layout
-    chunks: dict[bytes, bytes]  # the first of each kind; of the iTXt chunks, the one with XMP
-    spans: list[tuple[int, int]]  # where the runs of IDAT chunks lie
-    animation: list[tuple[bytes, memoryview | None]]  # the fcTL and fdAT chunks, and where IDAT is among them
-    end: int = 0  # the offset after IEND; the length of the data if that chunk is missing
-
-
-def _may_be_left_out(kind: bytes, body: memoryview, checksum: int, layout: Layout) -> bool:
-    """Whether a chunk with a bad checksum says nothing of the samples. The damage may be in its name."""
-    if any(isal_zlib.crc32(body, isal_zlib.crc32(name)) == checksum for name in _DECIDING):
+def _is_harmless_damage(kind: bytes, body: memoryview, checksum: int, layout: PngLayout) -> bool:
+    """Return whether a chunk with a bad checksum can be ignored, because it does not affect the samples."""
+    # The damage may be in the kind itself. The checksum then matches under the true kind.
+    if any(isal_zlib.crc32(body, isal_zlib.crc32(true_kind)) == checksum for true_kind in _SAMPLE_CHUNKS):
         return False
-    return (
-        kind == b"IEND"
-        or (kind == b"PLTE" and layout.colour_type != 3)
-        or (kind[:1].islower() and kind not in _DECIDING)
-    )
+    is_unused_palette = kind == b"PLTE" and layout.colour_type != INDEXED
+    is_ancillary = kind[:1].islower()
+    return kind == b"IEND" or is_unused_palette or (is_ancillary and kind not in _SAMPLE_CHUNKS)
 
 
-def read_layout(start_of_file: bytes) -> Layout:
-    if start_of_file[12:16] == b"CgBI":
+def read_layout(start_of_file: bytes) -> PngLayout:
+    """Check and parse the IHDR chunk, given at least the first `START_BYTES` of a file."""
+    ihdr = start_of_file[len(SIGNATURE) : START_BYTES]
+    if ihdr[HEAD_BYTES - _KIND_BYTES : HEAD_BYTES] == b"CgBI":
         raise NotImplementedError("it is Apple's CgBI, with other compression, channel order and alpha")
-    if start_of_file[8:33] != chunk(b"IHDR", start_of_file[16:29]):
+    body = ihdr[HEAD_BYTES : HEAD_BYTES + struct.calcsize(_IHDR_FORMAT)]
+    if ihdr != build_chunk(b"IHDR", body):
         raise ValueError("its header is invalid")
-    return Layout.parse(start_of_file[16:29])
+    return PngLayout.parse(body)
 
 
-def read_outline(data: bytes) -> Outline:
-    outline, view = Outline(read_layout(data), {}, [], []), memoryview(data)
-    for kind, start, end in walk(data):
-        if kind == b"IDAT":  # their checksums wait until the pixels are wanted
-            if not outline.spans:
-                outline.animation.append((kind, None))
-            outline.spans.append((start, end))
+def index_chunks(data: bytes) -> ChunkIndex:
+    """List the chunks of the first PNG in these bytes.
+
+    Raise ValueError for damage that affects the samples, and NotImplementedError for an unknown critical chunk.
+    """
+    index = ChunkIndex(read_layout(data), chunks={}, idat_runs=[], animation=[])
+    view = memoryview(data)
+    for kind, start, end in walk_chunks(data):
+        if kind == b"IDAT":  # these checksums are checked only when the pixels are read
+            if not index.idat_runs:
+                index.animation.append((kind, None))
+            index.idat_runs.append((start, end))
             continue
-        body, (checksum,) = view[start:end], _checksum(data, end)
-        if isal_zlib.crc32(view[start - 4 : end]) != checksum:
-            if not _may_be_left_out(kind, body, checksum, outline.layout):
+
+        body = view[start:end]
+        (checksum,) = _unpack_checksum(data, end)
+        if isal_zlib.crc32(view[start - _KIND_BYTES : end]) != checksum:
+            if not _is_harmless_damage(kind, body, checksum, index.layout):
                 raise ValueError("a checksum does not match")
         elif kind in (b"fcTL", b"fdAT"):
-            outline.animation.append((kind, body))
-        elif kind[:1].isupper() and kind not in (*_DECIDING, b"IEND"):
+            index.animation.append((kind, body))
+        elif kind[:1].isupper() and kind not in (*_SAMPLE_CHUNKS, b"IEND"):
             raise NotImplementedError(f"it needs its chunk {kind.decode()}")
         elif kind != b"iTXt" or data.startswith(XMP_KEYWORD, start):
-            outline.chunks.setdefault(kind, bytes(body))
-    if not outline.spans:
+            index.chunks.setdefault(kind, bytes(body))
+
+    if not index.idat_runs:
         raise ValueError("it has no pixels")
-    return outline._replace(end=end + 4 if kind == b"IEND" else len(data))
+    return index._replace(end=end + _CHECKSUM_BYTES if kind == b"IEND" else len(data))
 
 
-def transparency_key(layout: Layout, chunks: dict[bytes, bytes]) -> list[int]:
-    """The stored grey or colour that is transparent, if there is one."""
-    stated = chunks.get(b"tRNS", b"")
-    if layout.colour_type not in (0, 2) or not stated:
+def read_transparency_key(layout: PngLayout, chunks: dict[bytes, bytes]) -> list[int]:
+    """Return the samples of the grey or RGB value that tRNS makes transparent, or an empty list if there is none."""
+    body = chunks.get(b"tRNS", b"")
+    if layout.colour_type not in (GREY, RGB) or not body:
         return []
-    if len(stated) != 2 * layout.channels:
+    if len(body) != 2 * layout.channels:
         raise ValueError("its transparent colour is invalid")
-    return [value & (2**layout.depth - 1) for value in struct.unpack(f">{layout.channels}H", stated)]
+    return [value & (2**layout.depth - 1) for value in struct.unpack(f">{layout.channels}H", body)]
 
 
-def palette_of(chunks: dict[bytes, bytes]) -> bytes:
-    if not (palette := chunks.get(b"PLTE")) or len(palette) % 3:
+def read_palette(chunks: dict[bytes, bytes]) -> bytes:
+    """Return the palette's RGB triples. Raise ValueError if it is missing or invalid."""
+    palette = chunks.get(b"PLTE")
+    if not palette or len(palette) % 3:
         raise ValueError("its palette is missing or invalid")
     return palette
 
 
-def checked_bodies(data: bytes, start: int, end: int) -> list[memoryview]:
-    """The bodies of one run of IDAT chunks."""
-    view, (length, _) = memoryview(data), _chunk_head(data, start - HEAD_BYTES)
-    bodies = [view[first : first + length] for first in range(start, end + 1, length + FRAME_BYTES)]
-    stated = struct.iter_unpack(f">{HEAD_BYTES + length}xI", view[start - HEAD_BYTES : end + 4])
-    if list(map(isal_zlib.crc32, bodies, repeat(_IDAT_CHECKSUM))) != [checksum for (checksum,) in stated]:
+def read_idat_run(data: bytes, start: int, end: int) -> list[memoryview]:
+    """Return the bodies of one run of IDAT chunks. Raise ValueError if a checksum does not match."""
+    view = memoryview(data)
+    length, _ = _unpack_head(data, start - HEAD_BYTES)
+    bodies = [view[offset : offset + length] for offset in range(start, end + 1, length + OVERHEAD_BYTES)]
+
+    whole_chunks = view[start - HEAD_BYTES : end + _CHECKSUM_BYTES]
+    stored_checksums = [checksum for (checksum,) in struct.iter_unpack(f">{HEAD_BYTES + length}xI", whole_chunks)]
+    if list(map(isal_zlib.crc32, bodies, repeat(_IDAT_KIND_CHECKSUM))) != stored_checksums:
         raise ValueError("a checksum does not match")
     return bodies
 
 
-def image_data(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
-    """The bodies of these chunks, checked, and joined into a few large pieces: files have thousands."""
-    batch, first = list[memoryview](), 0
-    for start, end in spans:
-        if batch and end - first > _BATCH_BYTES:
+def read_image_data(data: bytes, idat_runs: list[tuple[int, int]]) -> Iterator[bytes]:
+    """Yield the compressed pixels, checked, and joined into a few large pieces: a file may have thousands of chunks."""
+    batch: list[memoryview] = []
+    batch_start = 0
+    for start, end in idat_runs:
+        if batch and end - batch_start > _BATCH_BYTES:
             yield b"".join(batch)
-            batch, first = [], start
-        batch += checked_bodies(data, start, end)
+            batch = []
+            batch_start = start
+        batch += read_idat_run(data, start, end)
     yield b"".join(batch)
 
 
-def comment_of(start: bytes) -> str | None:
-    """The comment that imgops wrote, from a file's first few hundred bytes."""
-    if not start.startswith(SIGNATURE) or start[37:49] != b"tEXtComment\0":
+def read_comment(start_of_file: bytes) -> str | None:
+    """Return the comment that imgops writes directly after IHDR, if any, given a file's first few hundred bytes."""
+    kind_start, body_start = START_BYTES + HEAD_BYTES - _KIND_BYTES, START_BYTES + HEAD_BYTES
+    if not start_of_file.startswith(SIGNATURE) or not start_of_file.startswith(b"tEXt" + COMMENT_KEYWORD, kind_start):
         return None
-    return start[49 : 41 + int.from_bytes(start[33:37])].decode("latin-1")
+    length = int.from_bytes(start_of_file[START_BYTES:kind_start])
+    return start_of_file[body_start + len(COMMENT_KEYWORD) : body_start + length].decode("latin-1")

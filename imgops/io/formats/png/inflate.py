@@ -1,7 +1,13 @@
-"""PNG's first step: inflating the stream to filtered rows, each led by its filter's number."""
+"""Inflates a PNG's compressed pixels to filtered rows, which is the first step of decoding. `rows` has the others.
+
+A filtered row is one byte for its filter type, followed by the differences of its bytes from what that filter predicts.
+`InflatingStream` gives such rows in bounded memory. `InflatedImage` holds all of them, and so can answer two questions
+without undoing the filters: whether the image is opaque, and which rows it has in common with another.
+"""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
+from itertools import repeat
 from typing import NamedTuple
 
 import imagecodecs
@@ -9,124 +15,155 @@ import numpy as np
 from isal import igzip_lib
 
 from imgops.core.arrays import Array
-from imgops.io.formats.png.chunks import Layout
-from imgops.io.formats.png.filters import PAETH, SUB
+from imgops.io.formats.png.chunks import PAETH, SUB, PngLayout
 
-Compressed = Iterable[bytes | memoryview]
-_INFLATED_BYTES = 2 << 20  # at a time
-_LEAST_EQUAL_BYTES = 64 << 10  # fewer are quicker to read than to pass over
-# What each filter leaves of bytes that are all 255: in a row's first pixel, and in its others.
-_OPAQUE_AT_TOP = np.array([(255, 255), (255, 0), (255, 255), (255, 128), (255, 0)], np.uint8)
-_OPAQUE_LATER = np.array([(255, 255), (255, 0), (0, 0), (128, 0), (0, 0)], np.uint8)
+CompressedPieces = Iterable[bytes | memoryview]  # a zlib stream, in any number of pieces
+
+_INFLATED_PIECE_BYTES = 2 << 20
+_PIECES_AHEAD = 2
+_LEAST_EQUAL_BYTES = 64 << 10  # a shorter range of equal rows is quicker to read than to skip
+# For each filter type, what it turns bytes that are all 255 into: in a row's first pixel, and in its other pixels.
+_OPAQUE_IN_FIRST_ROW = np.array([(255, 255), (255, 0), (255, 255), (255, 128), (255, 0)], np.uint8)
+_OPAQUE_IN_LATER_ROWS = np.array([(255, 255), (255, 0), (0, 0), (128, 0), (0, 0)], np.uint8)
 
 
-def _pieces(compressed: Iterator[bytes | memoryview]) -> Generator[bytes, None, None]:
+def _inflate_pieces(compressed: Iterator[bytes | memoryview]) -> Generator[bytes, None, None]:
+    """Yield the inflated stream in pieces of bounded size. Raise ValueError if it is broken or ends early."""
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     while not inflater.eof:
-        more = next(compressed, None) if inflater.needs_input else b""
+        next_input = next(compressed, None) if inflater.needs_input else b""
         try:
-            piece = inflater.decompress(more or b"", _INFLATED_BYTES)
+            piece = inflater.decompress(next_input or b"", _INFLATED_PIECE_BYTES)
         except igzip_lib.IsalError as error:  # type: ignore[misc]
             raise ValueError(f"its pixels do not inflate: {error}") from None
-        if more is None and not piece and not inflater.eof:
+        if next_input is None and not piece and not inflater.eof:
             raise ValueError("its pixels end early")
         yield piece
-    list(compressed)  # any chunks after the stream have checksums too
+    list(compressed)  # this checks the checksums of any chunks after the end of the stream
 
 
-def _ahead(pieces: Iterator[bytes]) -> Generator[bytes, None, None]:
-    """The same pieces, made by another thread while the last ones are used. Closing this ends that thread."""
+def _prefetch(pieces: Iterator[bytes]) -> Generator[bytes, None, None]:
+    """Yield the same pieces, while another thread produces the next ones. Closing the generator ends that thread."""
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(1, "imgops-inflate") as helper:
-        coming = [helper.submit(next, pieces, None) for _ in range(2)]
-        while (piece := coming.pop(0).result()) is not None:
-            coming.append(helper.submit(next, pieces, None))
+    from imgops.engine.lookahead import map_ahead
+
+    with ThreadPoolExecutor(1, "imgops-inflate") as executor:
+        for piece in map_ahead(lambda _: next(pieces, None), repeat(None), executor, _PIECES_AHEAD):
+            if piece is None:
+                return
             yield piece
 
 
-class Stream:
-    """Filtered rows, inflated front to back in bounded memory."""
+class InflatingStream:
+    """Filtered rows that are inflated front to back as they are read, in bounded memory."""
 
-    def __init__(self, layout: Layout, compressed: Compressed, threaded: bool = False) -> None:
-        self._pieces = _ahead(_pieces(iter(compressed))) if threaded else _pieces(iter(compressed))
-        self._row_bytes, self._left, self._rest = layout.row_bytes + 1, layout.filtered_bytes, memoryview(b"")
+    def __init__(self, layout: PngLayout, compressed: CompressedPieces, use_thread: bool = False) -> None:
+        pieces = _inflate_pieces(iter(compressed))
+        self._pieces = _prefetch(pieces) if use_thread else pieces
+        self._row_bytes = layout.row_bytes + 1
+        self._bytes_left = layout.filtered_bytes
+        self._unread = memoryview(b"")  # the rest of the latest piece
 
-    def take(self, size: int) -> Array:
-        parts, wanted = [], size
-        while wanted > len(self._rest):
-            if (piece := next(self._pieces, None)) is None:
+    def read_bytes(self, size: int) -> Array:
+        """Return the next `size` inflated bytes. Raise ValueError if there are fewer."""
+        parts = []
+        wanted = size
+        while wanted > len(self._unread):
+            piece = next(self._pieces, None)
+            if piece is None:
                 raise ValueError("its pixels end early")
-            parts.append(self._rest)
-            wanted, self._rest = wanted - len(self._rest), memoryview(piece)
-        last, self._rest = self._rest[:wanted], self._rest[wanted:]
-        self._left -= size
-        if not self._left:
-            for _ in self._pieces:  # on to the stream's checksum
+            parts.append(self._unread)
+            wanted -= len(self._unread)
+            self._unread = memoryview(piece)
+        last_part = self._unread[:wanted]
+        self._unread = self._unread[wanted:]
+
+        self._bytes_left -= size
+        if not self._bytes_left:
+            for _ in self._pieces:  # inflate to the end, so that the stream's checksum is checked
                 pass
-        return np.frombuffer(b"".join([*parts, last]) if parts else last, np.uint8)
+        return np.frombuffer(b"".join([*parts, last_part]) if parts else last_part, np.uint8)
 
-    def rows(self, top: int, count: int) -> Array:
-        """The next rows."""
-        return self.take(count * self._row_bytes).reshape(count, -1)
+    def read_rows(self, top: int, count: int) -> Array:
+        """Return the next `count` filtered rows. `top` must be the row at which the stream stands."""
+        return self.read_bytes(count * self._row_bytes).reshape(count, -1)
 
-    def fresh_start(self, position: int, top: int) -> int:
+    def find_restart_row(self, position: int, top: int) -> int:
+        """Return `position`, because a stream cannot skip rows. See `InflatedImage.find_restart_row`."""
         return position
 
     def close(self) -> None:
+        """Stop inflating, and end the thread if there is one."""
         self._pieces.close()
 
 
-def inflate_whole(layout: Layout, compressed: Compressed) -> Array:
-    stream, size = b"".join(compressed), layout.filtered_bytes
+def inflate_all(layout: PngLayout, compressed: CompressedPieces) -> Array:
+    """Return all of an image's filtered bytes as a flat array, inflated in one call."""
+    stream = b"".join(compressed)
+    size = layout.filtered_bytes
     with suppress(imagecodecs.DeflateError):
-        if len(inflated := imagecodecs.deflate_decode(stream, out=size)) == size:
+        inflated = imagecodecs.deflate_decode(stream, out=size)
+        if len(inflated) == size:
             return np.frombuffer(inflated, np.uint8)
-    return Stream(layout, [stream]).take(size)  # ISA-L says what is wrong, or passes over surplus bytes
+    # libdeflate has failed. ISA-L says what is wrong, or ignores surplus bytes.
+    return InflatingStream(layout, [stream]).read_bytes(size)
 
 
-class Inflated(NamedTuple):
-    """All the filtered rows of a picture that is not interlaced."""
+class InflatedImage(NamedTuple):
+    """All the filtered rows of an image that is not interlaced."""
 
-    filtered: Array
+    filtered: Array  # rows by bytes; column 0 has the filter types
 
     @classmethod
-    def of(cls, layout: Layout, compressed: Compressed) -> "Inflated":
-        filtered = inflate_whole(layout, compressed).reshape(layout.height, -1)
+    def inflate(cls, layout: PngLayout, compressed: CompressedPieces) -> "InflatedImage":
+        """Inflate a whole image. Raise ValueError if a row has an unknown filter type."""
+        filtered = inflate_all(layout, compressed).reshape(layout.height, -1)
         if filtered[:, 0].max() > PAETH:
             raise ValueError("a row's filter is of no known kind")
         return cls(filtered)
 
-    def rows(self, top: int, count: int) -> Array:
+    def read_rows(self, top: int, count: int) -> Array:
+        """Return `count` filtered rows, from row `top` on."""
         return self.filtered[top : top + count]
 
-    def opaque(self, layout: Layout) -> bool:
-        """Whether every alpha is at full scale. Each filter then leaves known numbers in alpha's bytes."""
-        kinds, alpha_bytes = self.filtered[:, 0], layout.depth // 8
-        expected = _OPAQUE_LATER[kinds]
-        expected[0] = _OPAQUE_AT_TOP[kinds[0]]
-        for last in range(layout.pixel_bytes, layout.pixel_bytes - alpha_bytes, -1):
-            residue = self.filtered[:, last :: layout.pixel_bytes].copy()  # numpy compares adjacent bytes faster
-            if (residue[:, 0] != expected[:, 0]).any() or (residue[:, 1:] != expected[:, 1:]).any():
+    def find_restart_row(self, position: int, top: int) -> int:
+        """Return the last row from `position` to `top` that does not depend on the row above, or else `position`."""
+        independent_rows = np.flatnonzero(self.filtered[position : top + 1, 0] <= SUB)
+        return position + int(independent_rows[-1]) if independent_rows.size else position
+
+    def is_opaque(self, layout: PngLayout) -> bool:
+        """Return whether every alpha is at full scale, in which case each filter leaves known values in its bytes."""
+        filter_types = self.filtered[:, 0]
+        expected = _OPAQUE_IN_LATER_ROWS[filter_types]
+        expected[0] = _OPAQUE_IN_FIRST_ROW[filter_types[0]]
+
+        # Alpha is the last one or two bytes of a pixel, and the first pixel starts in column 1.
+        alpha_bytes = layout.depth // 8
+        for column in range(layout.pixel_bytes, layout.pixel_bytes - alpha_bytes, -1):
+            alpha = self.filtered[:, column :: layout.pixel_bytes].copy()  # numpy compares adjacent bytes faster
+            if (alpha[:, 0] != expected[:, 0]).any() or (alpha[:, 1:] != expected[:, 1:]).any():
                 return False
         return True
 
-    def fresh_start(self, position: int, top: int) -> int:
-        """The last row from `position` to `top` that does not depend on the row above; else `position`."""
-        independent = np.flatnonzero(self.filtered[position : top + 1, 0] <= SUB)
-        return position + int(independent[-1]) if independent.size else position
 
+def find_equal_row_ranges(a: InflatedImage, b: InflatedImage) -> list[tuple[int, int]]:
+    """Return the top and bottom of each long range of rows that must decode to the same bytes in both images.
 
-def equal_ranges(a: Inflated, b: Inflated) -> list[tuple[int, int]]:
-    """Rows that must unfilter to the same bytes: they are filtered alike, and so are the rows that they depend on."""
+    Those are the rows whose filtered bytes are equal, as are those of all the rows that they depend on.
+    """
     height, row_bytes = a.filtered.shape
     least_rows = _LEAST_EQUAL_BYTES // row_bytes + 1
-    # Any range that is long enough has one of these rows. Photographs that differ have none alike.
+    # Any range that is long enough includes one of these rows. In photographs that differ, none of them is equal.
     if not (a.filtered[::least_rows] == b.filtered[::least_rows]).all(axis=1).any():
         return []
-    unlike = (a.filtered != b.filtered).view(np.uint8).max(axis=1) > 0
-    # A change passes down until a row that is filtered alike and looks at no row above.
-    deciding = unlike | (a.filtered[:, 0] <= SUB)
-    changed = unlike[np.maximum.accumulate(np.arange(height) * deciding)]
-    edges = np.flatnonzero(np.diff(changed, prepend=True, append=True)).reshape(-1, 2).tolist()
-    return [(top, bottom) for top, bottom in edges if bottom - top >= least_rows]
+
+    # A difference passes down until a row that is equal and does not depend on the row above. So each row is judged by
+    # the nearest row, at or above it, that differs or is independent.
+    differs = (a.filtered != b.filtered).view(np.uint8).max(axis=1) > 0
+    is_deciding = differs | (a.filtered[:, 0] <= SUB)
+    deciding_rows = np.maximum.accumulate(np.arange(height) * is_deciding)
+    may_differ = differs[deciding_rows]
+
+    edges = np.flatnonzero(np.diff(may_differ, prepend=True, append=True))
+    return [(top, bottom) for top, bottom in edges.reshape(-1, 2).tolist() if bottom - top >= least_rows]

@@ -1,52 +1,75 @@
-"""Whether a PNG is sound, without numpy and without decoding it. Two such files with the same bytes are equal."""
+"""Checks that a PNG is undamaged, without numpy and without decoding its pixels.
+
+Two such files with the same bytes are equal, so `compare` can give its verdict on them at once.
+"""
 
 from itertools import chain
 
 from isal import isal_zlib
 
-from imgops.io.formats.png.chunks import SIGNATURE, Layout, checked_bodies, palette_of, read_outline, transparency_key
+from imgops.io.formats.png.chunks import (
+    INDEXED,
+    PAETH,
+    SIGNATURE,
+    PngLayout,
+    index_chunks,
+    read_idat_run,
+    read_palette,
+    read_transparency_key,
+)
 
-_INFLATED_BYTES = 256 << 10  # so small a picture inflates in less time than its pair takes to open and report
-_BEST_RATIO = 1032  # of deflate
-_LAST_FILTER = 4
-_START_BYTES = 4096
+_MOST_INFLATED_BYTES = 256 << 10  # so small an image inflates in less time than its pair takes to open and report
+_BEST_DEFLATE_RATIO = 1032
+_STREAM_START_BYTES = 4096
 
 
-def _inflates(layout: Layout, stream: bytes) -> bool:
+def _inflates_to_valid_rows(layout: PngLayout, stream: bytes) -> bool:
+    """Return whether a zlib stream inflates to exactly the image's rows, each with a known filter type."""
     inflater = isal_zlib.decompressobj()
     rest = inflater.decompress(stream, layout.filtered_bytes + 1)
     if not inflater.eof or len(rest) != layout.filtered_bytes:
         return False
-    for _, part in layout.passes():
-        filtered, rest = rest[: part.filtered_bytes], rest[part.filtered_bytes :]
-        if max(filtered[:: part.row_bytes + 1]) > _LAST_FILTER:
+    for _, reduced in layout.reduced_images():
+        filtered, rest = rest[: reduced.filtered_bytes], rest[reduced.filtered_bytes :]
+        filter_types = filtered[:: reduced.row_bytes + 1]
+        if max(filter_types) > PAETH:
             return False
     return True
 
 
-def _starts_well(layout: Layout, bodies: list[memoryview]) -> bool:
-    """All that is looked at in a large picture, whose checksums show that it is as its writer left it."""
-    start = b"".join(body[:_START_BYTES] for body in bodies[:4])  # some writers give zlib's header its own chunk
-    first_filter, size = isal_zlib.decompressobj().decompress(start[:_START_BYTES], 1), sum(map(len, bodies))
-    return bool(first_filter) and first_filter[0] <= _LAST_FILTER and size * _BEST_RATIO >= layout.filtered_bytes
+def _is_plausible_stream(layout: PngLayout, bodies: list[memoryview]) -> bool:
+    """Return whether the IDAT bodies start with a known filter type, and are long enough to hold the image.
+
+    That is enough for a large image, because its checksums show that it is as its writer left it.
+    """
+    start = b"".join(body[:_STREAM_START_BYTES] for body in bodies[:4])  # zlib's header may have a chunk of its own
+    first_byte = isal_zlib.decompressobj().decompress(start[:_STREAM_START_BYTES], 1)
+    if not first_byte or first_byte[0] > PAETH:
+        return False
+    return sum(map(len, bodies)) * _BEST_DEFLATE_RATIO >= layout.filtered_bytes
 
 
-def pixels_if_intact(data: bytes) -> int | None:
-    """The number of pixels of a still PNG that shows no damage. None leaves the file to the reader."""
+def count_pixels_if_intact(data: bytes) -> int | None:
+    """Return the number of pixels of a still PNG that shows no damage, or None if the reader must judge the file."""
     if not data.startswith(SIGNATURE):
         return None
     try:
-        layout, chunks, spans, _, end = read_outline(data)
-        if b"acTL" in chunks or b"IEND" not in chunks or end < len(data):  # further pages may follow its end
+        index = index_chunks(data)
+        layout, chunks = index.layout, index.chunks
+        if b"acTL" in chunks or b"IEND" not in chunks or index.end < len(data):  # further pages may follow its end
             return None
-        transparency_key(layout, chunks)
-        if layout.colour_type == 3:
-            palette_of(chunks)
-        bodies = list(chain.from_iterable(checked_bodies(data, *span) for span in spans))
-        if layout.filtered_bytes <= _INFLATED_BYTES:
-            sound = _inflates(layout, b"".join(bodies))
+
+        # These two are called only because they raise if their chunk is invalid.
+        read_transparency_key(layout, chunks)
+        if layout.colour_type == INDEXED:
+            read_palette(chunks)
+
+        bodies = list(chain.from_iterable(read_idat_run(data, start, end) for start, end in index.idat_runs))
+        if layout.filtered_bytes <= _MOST_INFLATED_BYTES:
+            is_intact = _inflates_to_valid_rows(layout, b"".join(bodies))
         else:
-            sound = _starts_well(layout, bodies)
+            is_intact = _is_plausible_stream(layout, bodies)
     except (ValueError, NotImplementedError, isal_zlib.error):  # type: ignore[misc]
         return None
-    return (layout.height * layout.width or None) if sound else None
+    pixels = layout.height * layout.width
+    return pixels if is_intact and pixels else None

@@ -1,139 +1,174 @@
-"""Reading PNG and APNG."""
+"""Opens PNG and APNG files. This is the format's entry module.
+
+An ordinary PNG is decoded in bands, by `PngSource`. One that is interlaced or animated, or has an EXIF orientation to
+apply, is decoded whole.
+"""
 
 import os
 
 from imgops.core.arrays import Array, Reader
 from imgops.core.header import Header
 from imgops.core.source import LazySource, Source
-from imgops.io.formats.png.chunks import SIGNATURE, START_BYTES, Outline, image_data, read_layout, read_outline, walk
-from imgops.io.formats.png.inflate import Inflated, Stream, equal_ranges
+from imgops.io.formats.png.chunks import (
+    GREY_ALPHA,
+    RGBA,
+    SIGNATURE,
+    START_BYTES,
+    ChunkIndex,
+    index_chunks,
+    read_image_data,
+    read_layout,
+    walk_chunks,
+)
+from imgops.io.formats.png.inflate import InflatedImage, InflatingStream, find_equal_row_ranges
 from imgops.io.formats.png.metadata import read_metadata
-from imgops.io.formats.png.rows import Rows, SharedPieces, decode_whole
-from imgops.io.formats.png.samples import Samples
-from imgops.io.formats.png.span import seems_alone
+from imgops.io.formats.png.rows import PngSampleConverter, RowDecoder, SharedPieces, decode_image
+from imgops.io.formats.png.span import seems_single_png
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
-from imgops.io.formats.shared.metadata import with_durations
-from imgops.io.formats.shared.protocol import row_reader
-from imgops.io.formats.shared.request import ReadRequest
-from imgops.io.formats.shared.samples import orient, upright
+from imgops.io.formats.shared.reading import ReadRequest, add_durations
+from imgops.io.formats.shared.samples import apply_orientation, orient_header
+from imgops.io.formats.shared.sources import reader_from_rows
 
 _PEEK_BYTES = 4096
-_HELD_BYTES = 32 << 20  # a larger picture is never inflated whole
-_ONE_SHOT_BYTES = 4 << 20  # a smaller one always is: libdeflate is faster than ISA-L, but cannot stop part way
-_READ_BLINDLY_BYTES = 16 << 20  # a longer file may be a video, and is read whole only if it seems to be one PNG
-_WIDEST_ROW = 32 << 20  # in bytes, for kornia-rs
+_MOST_HELD_BYTES = 32 << 20  # an image that inflates to more is never inflated whole
+_ONE_SHOT_BYTES = 4 << 20  # one that inflates to no more always is: libdeflate beats ISA-L, but cannot stop part way
+_MOST_BYTES_READ_UNCHECKED = 16 << 20  # a longer file may be a video, and is read whole only if it seems to be one PNG
+_MOST_ROW_BYTES = 32 << 20  # for kornia-rs
 
 
 class PngSource(Source):
-    """A still PNG that can be read in bands."""
+    """A still PNG that is decoded in bands, from the file's bytes in memory."""
 
     holds_gil = True
 
-    def __init__(self, header: Header, samples: Samples, data: bytes, outline: Outline) -> None:
-        self.header, self.file_bytes = header, data
-        self._samples, self._data, self._outline = samples, data, outline
-        self._size = outline.layout.filtered_bytes
-        self.buffer_bytes = len(data) + (self._size if self._size <= _HELD_BYTES else 0)
-        self._inflated: Inflated | None = None
-        self._shared: SharedPieces | None = None
-        self._streams: list[Stream] = []
+    def __init__(self, header: Header, converter: PngSampleConverter, data: bytes, index: ChunkIndex) -> None:
+        self.header = header
+        self.file_bytes = self._data = data
+        self._converter = converter
+        self._layout = index.layout
+        self._idat_runs = index.idat_runs
 
-    def _whole(self) -> Inflated:
+        self._filtered_bytes = index.layout.filtered_bytes
+        self._may_inflate_whole = self._filtered_bytes <= _MOST_HELD_BYTES
+        self.buffer_bytes = len(data) + (self._filtered_bytes if self._may_inflate_whole else 0)
+
+        self._inflated: InflatedImage | None = None
+        self._shared: SharedPieces | None = None
+        self._open_streams: list[InflatingStream] = []
+
+    def _inflate_whole(self) -> InflatedImage:
+        """Return all the filtered rows. They are inflated on the first call, and then kept."""
         if self._inflated is None:
-            self._inflated = Inflated.of(self._outline.layout, image_data(self._data, self._outline.spans))
+            self._inflated = InflatedImage.inflate(self._layout, read_image_data(self._data, self._idat_runs))
         return self._inflated
 
-    def _new_pass(self, threads: int) -> Rows:
-        layout = self._outline.layout
-        if self._inflated or self._size <= _ONE_SHOT_BYTES:
-            return Rows(layout, self._whole(), self._shared)
-        self._streams.append(stream := Stream(layout, image_data(self._data, self._outline.spans), threads > 1))
-        return Rows(layout, stream, self._shared)
+    def _start_pass(self, threads: int) -> RowDecoder:
+        """Return a decoder that stands at the first row."""
+        if self._inflated or self._filtered_bytes <= _ONE_SHOT_BYTES:
+            return RowDecoder(self._layout, self._inflate_whole(), self._shared)
+        stream = InflatingStream(self._layout, read_image_data(self._data, self._idat_runs), use_thread=threads > 1)
+        self._open_streams.append(stream)
+        return RowDecoder(self._layout, stream, self._shared)
 
     def reader(self, threads: int = 1) -> Reader:
-        rows: Rows | None = None
+        decoder: RowDecoder | None = None
 
         def read_rows(page: int, top: int, bottom: int) -> Array:
-            nonlocal rows
-            if rows is None or rows.position > top:
-                rows = self._new_pass(threads)
-            rows.skip_to(top)
-            return self._samples.true(rows.read(bottom - top))
+            nonlocal decoder
+            if decoder is None or decoder.position > top:  # a decoder cannot go back
+                decoder = self._start_pass(threads)
+            decoder.skip_to(top)
+            return self._converter.convert(decoder.read(bottom - top))
 
-        return row_reader(read_rows)
+        return reader_from_rows(read_rows)
 
     def pair_with(self, other: Source) -> None:
-        if isinstance(other, PngSource) and other is not self and other._outline.layout == self._outline.layout:
+        """Let this PNG and another one of the same layout reuse each other's unfiltered rows."""
+        if isinstance(other, PngSource) and other is not self and other._layout == self._layout:
             self._shared = other._shared = SharedPieces()
 
     def equal_rows(self, other: Source) -> list[tuple[int, int]]:
-        if not isinstance(other, PngSource) or self._size > _HELD_BYTES or not self._samples.alike(other._samples):
+        """Return the ranges of rows that the filtered bytes show to be equal in this PNG and another one."""
+        if not isinstance(other, PngSource) or not self._may_inflate_whole:
+            return []
+        if not self._converter.converts_like(other._converter):
             return []
         try:
-            theirs = other._whole()
+            other_inflated = other._inflate_whole()
         except ValueError:
-            return []  # reading it will say so under its own name
-        return equal_ranges(self._whole(), theirs)
+            return []  # reading the other file will report the damage under its own name
+        return find_equal_row_ranges(self._inflate_whole(), other_inflated)
 
-    def known_opaque(self) -> bool:
-        layout = self._outline.layout
-        return layout.colour_type in (4, 6) and self._size <= _HELD_BYTES and self._whole().opaque(layout)
+    def is_known_opaque(self) -> bool:
+        """Return whether the file has an alpha channel, and its filtered bytes show that to be at full scale."""
+        stores_alpha = self._layout.colour_type in (GREY_ALPHA, RGBA)
+        return stores_alpha and self._may_inflate_whole and self._inflate_whole().is_opaque(self._layout)
 
     def close(self) -> None:
-        while self._streams:
-            self._streams.pop().close()
+        while self._open_streams:
+            self._open_streams.pop().close()
 
 
 def peek(request: ReadRequest) -> Header | None:
-    """The header of a still PNG from the chunks before its pixels, if those are short and no page follows it."""
+    """Return the header of a still PNG, without its metadata, from only the chunks before its pixels.
+
+    Return None if the file must be opened in full: if those chunks are long, or it has EXIF or further pages.
+    """
     data = request.file.read(_PEEK_BYTES)
-    if not data.startswith(SIGNATURE) or not seems_alone(request.file):
+    if not data.startswith(SIGNATURE) or not seems_single_png(request.file):
         return None
-    layout, pixels = read_layout(data), data.find(b"IDAT")
+    layout = read_layout(data)
+    idat_start = data.find(b"IDAT") - 4  # a chunk's length comes before its kind
+    if idat_start < 0:
+        return None
     try:
-        chunks = {kind: data[start:end] for kind, start, end in walk(data[: max(pixels - 4, 0)])}
+        chunks = {kind: data[start:end] for kind, start, end in walk_chunks(data[:idat_start])}
     except ValueError:
         return None
-    if pixels < 0 or b"acTL" in chunks or b"eXIf" in chunks:
+    if b"acTL" in chunks or b"eXIf" in chunks:
         return None
-    return Header(request.name, Samples(request, layout, chunks).spec, "png")
+    return Header(request.name, PngSampleConverter(request, layout, chunks).spec, "png")
 
 
-def _read_file(request: ReadRequest) -> tuple[bytes, Outline]:
-    """Read the whole file and list the chunks of its first PNG, unless its header shows that it is too large."""
+def _read_file(request: ReadRequest) -> tuple[bytes, ChunkIndex]:
+    """Read the whole file and list the chunks of its first PNG. Raise first if its header shows it to be too large."""
     request.file.seek(0)
     layout = read_layout(request.file.read(START_BYTES))
-    request.limit((1, layout.height, layout.width))
-    if layout.row_bytes > _WIDEST_ROW:
-        raise request.unsupported(f"a PNG with rows of {layout.row_bytes} bytes", "convert it to TIFF")
+    request.check_pixel_limit((1, layout.height, layout.width))
+    if layout.row_bytes > _MOST_ROW_BYTES:
+        raise request.unsupported_error(f"a PNG with rows of {layout.row_bytes} bytes", "convert it to TIFF")
     data = request.read_all()
-    return data, read_outline(data)
+    return data, index_chunks(data)
 
 
-def _source(request: ReadRequest, data: bytes, outline: Outline) -> Source:
-    layout = outline.layout
-    samples = Samples(request, layout, outline.chunks)
-    header = Header(request.name, samples.spec, "png", read_metadata(outline.chunks))
+def _build_source(request: ReadRequest, data: bytes, index: ChunkIndex) -> Source:
+    """Return a source that decodes the image in bands if that is possible, and otherwise whole."""
+    layout = index.layout
+    converter = PngSampleConverter(request, layout, index.chunks)
+    header = Header(request.name, converter.spec, "png", read_metadata(index.chunks))
 
-    def decode() -> Array:
-        return samples.true(decode_whole(layout, image_data(data, outline.spans)))[None]
+    def decode_default_image() -> Array:
+        return converter.convert(decode_image(layout, read_image_data(data, index.idat_runs)))[None]
 
-    animated = b"acTL" in outline.chunks
-    if animated:
+    decode_pages = decode_default_image
+    is_animated = b"acTL" in index.chunks
+    if is_animated:
         from imgops.io.formats.png.animation import Animation
 
-        frames = Animation(request, samples, outline.chunks[b"acTL"], outline.animation, decode)
-        header = header._replace(spec=frames.spec, metadata=with_durations(header.metadata, frames.durations))
-        decode = frames.decode
-    header, orientation = upright(header, not request.options.no_orient)
-    if orientation == 1 and not layout.interlaced and not animated:
-        return PngSource(header, samples, data, outline)
-    return LazySource(header, lambda: orient(decode(), orientation), data)
+        animation = Animation(request, converter, index.chunks[b"acTL"], index.animation, decode_default_image)
+        header = header._replace(spec=animation.spec, metadata=add_durations(header.metadata, animation.durations))
+        decode_pages = animation.decode
+
+    header, orientation = orient_header(header, not request.options.no_orient)
+    if orientation == 1 and not layout.is_interlaced and not is_animated:
+        return PngSource(header, converter, data, index)
+    return LazySource(header, lambda: apply_orientation(decode_pages(), orientation), data)
 
 
 def open_source(request: ReadRequest) -> Source:
     """Open the PNG at the start of the file, whatever follows it."""
-    return _source(request, *_read_file(request))
+    data, index = _read_file(request)
+    return _build_source(request, data, index)
 
 
 def open_if_alone(request: ReadRequest) -> Source | None:
@@ -141,13 +176,14 @@ def open_if_alone(request: ReadRequest) -> Source | None:
     file = request.file
     if file.read(len(SIGNATURE)) != SIGNATURE:
         return None
-    if file.seek(0, os.SEEK_END) > _READ_BLINDLY_BYTES and not seems_alone(file):
+    if file.seek(0, os.SEEK_END) > _MOST_BYTES_READ_UNCHECKED and not seems_single_png(file):
         return None
-    data, outline = _read_file(request)
-    return _source(request, data, outline) if outline.end == len(data) else None
+    data, index = _read_file(request)
+    return _build_source(request, data, index) if index.end == len(data) else None
 
 
 def encoder(target: WriteRequest) -> Encoder:
-    from imgops.io.formats.png import writer as png_writer
+    """Return the encoder for a PNG file. The writer's module is loaded only now."""
+    from imgops.io.formats.png.writer import build_encoder
 
-    return png_writer.encoder(target)
+    return build_encoder(target)

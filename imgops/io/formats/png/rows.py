@@ -1,79 +1,163 @@
-"""PNG's rows, decoded front to back in bounded memory.
+"""Turns a PNG's filtered rows into samples, front to back and in bounded memory.
 
-No fast library decodes a PNG in bands, so its two steps are taken apart: inflating, and undoing the filters.
+No fast library decodes a PNG in bands, so the steps are taken separately. After `inflate` has produced the filtered
+rows, `RowDecoder` undoes the filters and unpacks the stored samples, and `PngSampleConverter` applies the palette or
+the transparent colour. kornia-rs undoes filters fastest, but takes only whole PNGs, so it is given the rows as a small
+uncompressed PNG.
 """
 
+import struct
 from typing import NamedTuple
 
+import imagecodecs
+import kornia_rs
 import numpy as np
 
 from imgops.core.arrays import Array
-from imgops.io.formats.png.chunks import Layout
-from imgops.io.formats.png.filters import unfilter
-from imgops.io.formats.png.inflate import Compressed, Inflated, Stream, inflate_whole
-from imgops.io.formats.shared.samples import unpack_bits
+from imgops.core.header import ImageSpec
+from imgops.io.formats.png.chunks import (
+    END,
+    GREY,
+    INDEXED,
+    RGB,
+    RGBA,
+    PngLayout,
+    build_chunk_parts,
+    read_palette,
+    read_transparency_key,
+)
+from imgops.io.formats.png.inflate import CompressedPieces, InflatedImage, InflatingStream, inflate_all
+from imgops.io.formats.shared.reading import ReadRequest
+from imgops.io.formats.shared.samples import Palette, add_alpha_from_key, scale_to_8_bits, unpack_bits
 
-_PIECE_BYTES = 4 << 20  # are unfiltered at a time, which takes two copies of them
-_SHARED_PIECES = 3
+ZLIB_HEADER = b"\x78\x01"
+_EMPTY_LAST_BLOCK = b"\x01\0\0\xff\xff"
+_STORED_BLOCK_BYTES = 65535  # the most that an uncompressed deflate block holds
+_PIECE_BYTES = 4 << 20  # so many bytes are unfiltered at a time, which takes two copies of them
+_MOST_SHARED_PIECES = 3
+# A filter depends only on the number of bytes in a pixel. For each such number, this has the depth, the colour type and
+# kornia-rs's name of a pixel format that kornia-rs decodes.
+_KORNIA_FORMATS = {
+    1: (8, GREY, "mono"),
+    2: (16, GREY, "mono"),
+    3: (8, RGB, "rgb"),
+    4: (8, RGBA, "rgba"),
+    6: (16, RGB, "rgb"),
+    8: (16, RGBA, "rgba"),
+}
 
 
-class _Piece(NamedTuple):
-    above: bytes
-    filtered: Array
-    rows: Array
+def _build_uncompressed_stream(*buffers: memoryview) -> list[bytes | memoryview]:
+    """Return the pieces of a zlib stream that holds these bytes uncompressed."""
+    stream: list[bytes | memoryview] = [ZLIB_HEADER]
+    adler = 1
+    for buffer in buffers:
+        adler = imagecodecs.deflate_adler32(buffer, adler)  # type: ignore[arg-type]
+        for start in range(0, len(buffer), _STORED_BLOCK_BYTES):
+            block = buffer[start : start + _STORED_BLOCK_BYTES]
+            block_header = struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF)
+            stream += block_header, block
+    return [*stream, _EMPTY_LAST_BLOCK, adler.to_bytes(4)]
+
+
+def _unfilter(filtered: Array, row_above: bytes, pixel_bytes: int) -> Array:
+    """Undo the filters of some rows, and return their bytes without the filter types.
+
+    `row_above` is the unfiltered row before them. It is empty if the first row does not need it.
+    """
+    depth, colour_type, mode = _KORNIA_FORMATS[pixel_bytes]
+    extra_rows = [memoryview(b"\0" + row_above)] if row_above else []  # with the filter type NONE
+    height = len(extra_rows) + len(filtered)
+    width = (filtered.shape[1] - 1) // pixel_bytes
+
+    idat = build_chunk_parts(b"IDAT", *_build_uncompressed_stream(*extra_rows, filtered.reshape(-1).data))
+    png = b"".join([PngLayout(width, height, depth, colour_type).signature_and_ihdr(), *idat, END])
+    if depth == 16:
+        unfiltered = kornia_rs.io.decode_image_png_u16(png, (height, width), mode).astype(">u2").view(np.uint8)
+    else:
+        unfiltered = kornia_rs.io.decode_image_png_u8(png, (height, width), mode)
+    return unfiltered.reshape(height, -1)[len(extra_rows) :]
 
 
 class SharedPieces:
-    """What one of a pair of files has unfiltered lately. Two screenshots are mostly the same bytes."""
+    """A cache of the latest pieces that either of two PNGs has unfiltered, for the other to reuse.
+
+    It pays when a pair is mostly the same bytes, as two screenshots are. A piece is some consecutive rows.
+    """
+
+    class _Entry(NamedTuple):
+        """The arguments and the result of one call of `_unfilter`."""
+
+        row_above: bytes
+        filtered: Array
+        unfiltered: Array
 
     def __init__(self) -> None:
-        self._pieces: dict[int, _Piece] = {}
+        self._entries: dict[int, SharedPieces._Entry] = {}  # by their top rows, the oldest first
 
-    def take(self, top: int, above: bytes, filtered: Array) -> Array | None:
-        known = self._pieces.pop(top, None)
-        if known is None or known.above != above or known.filtered[-1].tobytes() != filtered[-1].tobytes():
-            return None  # one row tells most pieces apart
-        return known.rows if np.array_equal(known.filtered, filtered) else None
+    def take(self, top: int, row_above: bytes, filtered: Array) -> Array | None:
+        """Remove the piece that starts at row `top`. Return its unfiltered rows if it had the same input, or None."""
+        entry = self._entries.pop(top, None)
+        if entry is None or entry.row_above != row_above:
+            return None
+        if entry.filtered[-1].tobytes() != filtered[-1].tobytes():  # one row reveals most pieces that differ
+            return None
+        return entry.unfiltered if np.array_equal(entry.filtered, filtered) else None
 
-    def offer(self, top: int, piece: _Piece) -> None:
-        self._pieces[top] = piece
-        for old in list(self._pieces)[:-_SHARED_PIECES]:
-            self._pieces.pop(old, None)
+    def offer(self, top: int, row_above: bytes, filtered: Array, unfiltered: Array) -> None:
+        """Store a piece that starts at row `top`, and drop all but the latest few."""
+        self._entries[top] = self._Entry(row_above, filtered, unfiltered)
+        for old_top in list(self._entries)[:-_MOST_SHARED_PIECES]:
+            self._entries.pop(old_top, None)
 
 
-class Rows:
-    """One pass over a picture that is not interlaced. Samples come as stored: not scaled, not looked up."""
+class RowDecoder:
+    """One pass over an image that is not interlaced. It gives the stored samples, without scaling or a palette."""
 
-    def __init__(self, layout: Layout, filtered: Inflated | Stream, shared: SharedPieces | None = None) -> None:
-        self._layout, self._filtered, self._shared = layout, filtered, shared
-        self._step = max(1, _PIECE_BYTES // layout.row_bytes)
-        self._above, self.position = b"", 0
+    def __init__(
+        self, layout: PngLayout, filtered: InflatedImage | InflatingStream, shared: SharedPieces | None = None
+    ) -> None:
+        self._layout = layout
+        self._filtered = filtered
+        self._shared = shared
+        self._piece_rows = max(1, _PIECE_BYTES // layout.row_bytes)
+        self._row_above = b""  # the last row that was unfiltered
+        self.position = 0  # the next row
 
-    def _piece(self, count: int) -> Array:
-        top, filtered = self.position, self._filtered.rows(self.position, count)
-        rows = self._shared.take(top, self._above, filtered) if self._shared else None
+    def _unfilter_next(self, count: int) -> Array:
+        """Return the unfiltered bytes of the next `count` rows, and advance past them."""
+        top = self.position
+        filtered = self._filtered.read_rows(top, count)
+        rows = self._shared.take(top, self._row_above, filtered) if self._shared else None
         if rows is None:
-            rows = unfilter(filtered, self._above, self._layout.pixel_bytes)
+            rows = _unfilter(filtered, self._row_above, self._layout.pixel_bytes)
             if self._shared:
-                self._shared.offer(top, _Piece(self._above, filtered, rows))
-        self._above, self.position = rows[-1].tobytes(), top + count
+                self._shared.offer(top, self._row_above, filtered, rows)
+        self._row_above = rows[-1].tobytes()
+        self.position = top + count
         return rows
 
     def skip_to(self, top: int) -> None:
-        if top > self.position and (start := self._filtered.fresh_start(self.position, top)) > self.position:
-            self._above, self.position = b"", start
+        """Advance to row `top`, unfiltering as few of the rows before it as possible."""
+        if top <= self.position:
+            return
+        restart_row = self._filtered.find_restart_row(self.position, top)
+        if restart_row > self.position:
+            self._row_above = b""
+            self.position = restart_row
         while self.position < top:
-            self._piece(min(self._step, top - self.position))
+            self._unfilter_next(min(self._piece_rows, top - self.position))
 
     def read(self, count: int) -> Array:
-        """The next rows."""
+        """Return the stored samples of the next `count` rows, as rows, columns and channels."""
         layout = self._layout
-        if count <= self._step:
-            rows = self._piece(count)
+        if count <= self._piece_rows:
+            rows = self._unfilter_next(count)
         else:
             rows = np.empty((count, layout.row_bytes), np.uint8)
-            for top in range(0, count, self._step):
-                rows[top : top + self._step] = self._piece(min(self._step, count - top))
+            for top in range(0, count, self._piece_rows):
+                rows[top : top + self._piece_rows] = self._unfilter_next(min(self._piece_rows, count - top))
+
         if layout.depth < 8:
             rows = unpack_bits(rows, layout.depth, layout.width)
         elif layout.depth == 16:
@@ -81,13 +165,51 @@ class Rows:
         return rows.reshape(count, layout.width, layout.channels)
 
 
-def decode_whole(layout: Layout, compressed: Compressed) -> Array:
-    """All the rows, as stored."""
-    if not layout.interlaced:
-        return Rows(layout, Stream(layout, compressed)).read(layout.height)
-    rest = inflate_whole(layout, compressed)
+def decode_image(layout: PngLayout, compressed: CompressedPieces) -> Array:
+    """Return the stored samples of a whole image, which may be interlaced, as rows, columns and channels."""
+    if not layout.is_interlaced:
+        return RowDecoder(layout, InflatingStream(layout, compressed)).read(layout.height)
+
+    rest = inflate_all(layout, compressed)
     samples = np.empty((layout.height, layout.width, layout.channels), np.uint16 if layout.depth == 16 else np.uint8)
-    for place, part in layout.passes():
-        filtered, rest = np.split(rest, [part.filtered_bytes])
-        samples[place] = Rows(part, Inflated(filtered.reshape(part.height, -1))).read(part.height)
+    for region, reduced in layout.reduced_images():
+        filtered, rest = np.split(rest, [reduced.filtered_bytes])
+        inflated = InflatedImage(filtered.reshape(reduced.height, -1))
+        samples[region] = RowDecoder(reduced, inflated).read(reduced.height)
     return samples
+
+
+class PngSampleConverter:
+    """Converts stored samples to those that imgops computes with, which `spec` describes.
+
+    It looks up palette indices, turns a transparent colour into an alpha channel, and scales fewer than 8 bits to 8.
+    """
+
+    def __init__(self, request: ReadRequest, layout: PngLayout, chunks: dict[bytes, bytes]) -> None:
+        request.check_pixel_limit((1, layout.height, layout.width))
+        self.layout = layout
+        self._transparency_key = read_transparency_key(layout, chunks)
+        self._palette = None
+
+        if layout.colour_type == INDEXED and not request.options.palette_index:
+            colours = np.frombuffer(read_palette(chunks), np.uint8).reshape(-1, 3)
+            self._palette = Palette.of(colours, chunks.get(b"tRNS", b""))
+            self.spec = self._palette.spec(layout.height, layout.width)
+        else:
+            channels = layout.channels + 1 if self._transparency_key else layout.channels
+            dtype = "uint16" if layout.depth == 16 else "uint8"
+            self.spec = ImageSpec((1, layout.height, layout.width, channels), dtype, alpha=channels in (2, 4))
+
+    def convert(self, stored: Array) -> Array:
+        """Return the samples that these stored ones stand for. Under --palette-index, indices stay as they are."""
+        if self.layout.colour_type == INDEXED:
+            return self._palette.expand(stored[..., 0]) if self._palette else stored
+        if self._transparency_key:
+            stored = add_alpha_from_key(stored, self._transparency_key, 2**self.layout.depth - 1)
+        return scale_to_8_bits(stored, self.layout.depth)
+
+    def converts_like(self, other: "PngSampleConverter") -> bool:
+        """Return whether equal stored bytes are sure to be equal and valid samples in both images."""
+        if self._palette or other._palette:  # an index may lie past the end of its palette
+            return False
+        return self.layout == other.layout and self._transparency_key == other._transparency_key

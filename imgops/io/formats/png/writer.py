@@ -1,4 +1,8 @@
-"""Writing PNG: numpy filters each band and ISA-L compresses it, on any thread."""
+"""Writes PNG files.
+
+Normally numpy filters each band and ISA-L compresses it, on any thread, and the bands are then joined into one zlib
+stream. Under `--compression small`, imagecodecs encodes the whole image instead.
+"""
 
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
@@ -9,30 +13,54 @@ import numpy as np
 from isal import isal_zlib
 
 from imgops.core.arrays import Array, Region
-from imgops.io.formats.png.chunks import END, Layout, chunk_parts, image_data, read_outline
-from imgops.io.formats.png.filters import NONE, SUB, UP
-from imgops.io.formats.png.metadata import metadata_chunks
+from imgops.io.formats.png.chunks import (
+    END,
+    GREY,
+    GREY_ALPHA,
+    NONE,
+    RGB,
+    RGBA,
+    START_BYTES,
+    SUB,
+    UP,
+    PngLayout,
+    build_chunk_parts,
+    index_chunks,
+    read_image_data,
+)
+from imgops.io.formats.png.metadata import build_metadata_chunks
+from imgops.io.formats.png.rows import ZLIB_HEADER
 from imgops.io.formats.shared.deflating import deflate
 from imgops.io.formats.shared.encoder import Encoder, WholeEncoder, WriteRequest
 
-_ADLER_BASE = 65521
-_TRIAL_BYTES = 12 << 10
-# Shares of the bytes left. Below the first two ISA-L is as fast; above the last the fixed code is too long.
-_DENSE_NOISE, _DENSE_PHOTOGRAPH, _INCOMPRESSIBLE = 0.3, 0.48, 0.85
-_FIXED_CODE_SLACK = 1.13
+_COLOUR_TYPES = (GREY, GREY_ALPHA, RGB, RGBA)  # for one to four channels
+_ADLER_BYTES = 4
+_ADLER_MODULUS = 65521
+_SAMPLED_BYTES = 12 << 10  # about so many bytes of a band are compressed to choose its filter
+_SMALL_FILE_LEVEL = 7
+
+# The range of compressed size over raw size in which kornia-rs's fixed Huffman code is used. Below it ISA-L is as fast,
+# and above it the fixed code is too long.
+_LEAST_RATIO_UNFILTERED = 0.3
+_LEAST_RATIO_FILTERED = 0.48
+_MOST_RATIO = 0.85
+_FIXED_CODE_SLACK = 1.13  # its output may be so many times the size that is expected from ISA-L
 
 
-class Piece(NamedTuple):
-    deflated: bytes | memoryview
-    adler: int
-    size: int
+class DeflatedBand(NamedTuple):
+    """The filtered rows of one band, compressed."""
+
+    deflated: bytes | memoryview  # raw deflate blocks, without zlib's header and checksum
+    adler: int  # the Adler-32 checksum of the filtered rows
+    filtered_bytes: int
 
 
-def _filter(rows: Array, above: Array, kind: int, pixel_bytes: int, out: Array) -> Array:
-    out[:, 0] = kind
-    if kind == UP:
-        np.subtract(rows, above, out=out[:, 1:])
-    elif kind == SUB:
+def _filter_rows(rows: Array, rows_above: Array, filter_type: int, pixel_bytes: int, out: Array) -> Array:
+    """Apply the filter NONE, SUB or UP to rows of bytes, and return `out`, which has a column more for the type."""
+    out[:, 0] = filter_type
+    if filter_type == UP:
+        np.subtract(rows, rows_above, out=out[:, 1:])
+    elif filter_type == SUB:
         out[:, 1 : 1 + pixel_bytes] = rows[:, :pixel_bytes]
         np.subtract(rows[:, pixel_bytes:], rows[:, :-pixel_bytes], out=out[:, 1 + pixel_bytes :])
     else:
@@ -40,81 +68,111 @@ def _filter(rows: Array, above: Array, kind: int, pixel_bytes: int, out: Array) 
     return out
 
 
-def _trial(rows: Array, pixel_bytes: int) -> tuple[float, int]:
-    """The share of the bytes that is left by the best filter, and that filter, judged by a few rows.
+def _choose_filter(rows: Array, pixel_bytes: int) -> tuple[float, int]:
+    """Compress a sample of the rows with each filter. Return the best ratio of compressed to raw size, and its filter.
 
-    Photographs want Up or Sub; noise, such as a difference, wants none.
+    UP or SUB suits photographs, and NONE suits noise, such as a difference. Too few rows to sample give 0 and UP.
     """
-    count = max(4, _TRIAL_BYTES // rows.shape[1])
-    step = len(rows) // count
+    sample_rows = max(4, _SAMPLED_BYTES // rows.shape[1])
+    step = len(rows) // sample_rows
     if step < 4:
         return 0, UP
-    tried, above = rows[step // 2 :: step], rows[step // 2 - 1 : -1 : step]
-    out = np.empty((len(tried), rows.shape[1] + 1), np.uint8)
-    return min(
-        (len(deflate(_filter(tried, above, kind, pixel_bytes, out).data)) / out.size, kind) for kind in (NONE, SUB, UP)
+    sample = rows[step // 2 :: step]
+    rows_above = rows[step // 2 - 1 : -1 : step]
+    filtered = np.empty((len(sample), rows.shape[1] + 1), np.uint8)
+
+    results = []
+    for filter_type in (NONE, SUB, UP):
+        _filter_rows(sample, rows_above, filter_type, pixel_bytes, filtered)
+        results.append((len(deflate(filtered.data)) / filtered.size, filter_type))
+    return min(results)
+
+
+def _deflate_with_fixed_code(image: Array, ratio: float, filter_type: int) -> DeflatedBand | None:
+    """Compress a whole image with kornia-rs, whose one Huffman code takes a fifth less time on photographs.
+
+    `ratio` and `filter_type` are from `_choose_filter`. Return None if that code does not suit the image.
+    """
+    least_ratio = _LEAST_RATIO_UNFILTERED if filter_type == NONE else _LEAST_RATIO_FILTERED
+    if not least_ratio < ratio < _MOST_RATIO or image.dtype != np.uint8 or image.shape[-1] == 2:
+        return None
+    png = kornia_rs.image.Image.from_numpy(image).encode("png", compress_level=1)
+    if len(png) > _FIXED_CODE_SLACK * ratio * image.size:
+        return None
+
+    stream = b"".join(read_image_data(png, index_chunks(png).idat_runs))
+    return DeflatedBand(
+        deflated=memoryview(stream)[len(ZLIB_HEADER) : -_ADLER_BYTES],
+        adler=int.from_bytes(stream[-_ADLER_BYTES:]),
+        filtered_bytes=image.size + len(image),
     )
 
 
-def _by_fixed_code(picture: Array, share: float, kind: int) -> Piece | None:
-    """A whole photograph by kornia-rs, whose one Huffman code takes a fifth less time, if that suits it."""
-    least = _DENSE_NOISE if kind == NONE else _DENSE_PHOTOGRAPH
-    if not least < share < _INCOMPRESSIBLE or picture.dtype != np.uint8 or picture.shape[-1] == 2:
-        return None
-    data = kornia_rs.image.Image.from_numpy(picture).encode("png", compress_level=1)
-    if len(data) > _FIXED_CODE_SLACK * share * picture.size:
-        return None
-    stream = b"".join(image_data(data, read_outline(data).spans))
-    return Piece(memoryview(stream)[2:-4], int.from_bytes(stream[-4:]), picture.size + len(picture))
-
-
-def _joined_adler(first: int, second: int, size: int) -> int:
-    """The Adler-32 of two pieces in a row, from that of each and the second's size."""
-    carried = (first & 0xFFFF) - 1
-    low = (carried + (second & 0xFFFF)) % _ADLER_BASE
-    return ((first >> 16) + (second >> 16) + size * carried) % _ADLER_BASE << 16 | low
+def _combine_adler32(first: int, second: int, second_size: int) -> int:
+    """Return the Adler-32 of two consecutive pieces, given that of each, like zlib's `adler32_combine`."""
+    first_sum = (first & 0xFFFF) - 1  # the low half of a checksum is the sum of the bytes plus 1
+    low = (first_sum + (second & 0xFFFF)) % _ADLER_MODULUS
+    high = ((first >> 16) + (second >> 16) + second_size * first_sum) % _ADLER_MODULUS
+    return high << 16 | low
 
 
 class FastEncoder(Encoder):
-    def __init__(self, layout: Layout, start: bytes) -> None:
-        self._layout, self._start = layout, start
+    """Compresses each band by itself, and writes it as one IDAT chunk."""
 
-    def pack(self, region: Region, band: Array) -> Piece:
+    def __init__(self, layout: PngLayout, preamble: bytes) -> None:
+        """`preamble` is all of the file before the first IDAT chunk."""
+        self._layout = layout
+        self._preamble = preamble
+
+    def pack(self, region: Region, band: Array) -> DeflatedBand:
+        """Filter and compress one band."""
         layout = self._layout
+        pixel_bytes = layout.pixel_bytes
         stored = np.ascontiguousarray(band, ">u2" if layout.depth == 16 else np.uint8)
         rows = stored.reshape(band.shape[1], -1).view(np.uint8)
-        pixel_bytes = layout.pixel_bytes
-        share, kind = _trial(rows, pixel_bytes)
-        if len(rows) == layout.height and (piece := _by_fixed_code(stored[0], share, kind)):
-            return piece
-        filtered = np.empty((len(rows), layout.row_bytes + 1), np.uint8)
-        # The row above a band belongs to another thread.
-        _filter(rows[:1], rows[:0], min(kind, SUB), pixel_bytes, filtered[:1])
-        _filter(rows[1:], rows[:-1], kind, pixel_bytes, filtered[1:])
-        deflated = deflate(filtered.data, raw=True, last=region[1].stop == layout.height)
-        return Piece(deflated, isal_zlib.adler32(filtered.data), filtered.size)
 
-    def write(self, file: BinaryIO, packed: Iterable[Piece]) -> None:
-        file.write(self._start)
-        adler, left, head = 1, self._layout.height * (self._layout.row_bytes + 1), b"\x78\x01"
-        for piece in packed:
-            adler, left = _joined_adler(adler, piece.adler, piece.size), left - piece.size
-            file.writelines(chunk_parts(b"IDAT", head, piece.deflated, b"" if left else adler.to_bytes(4)))
-            head = b""
+        ratio, filter_type = _choose_filter(rows, pixel_bytes)
+        if len(rows) == layout.height and (whole_image := _deflate_with_fixed_code(stored[0], ratio, filter_type)):
+            return whole_image
+
+        filtered = np.empty((len(rows), layout.row_bytes + 1), np.uint8)
+        # The first row cannot use UP, because the row above it is in another band.
+        _filter_rows(rows[:1], rows[:0], SUB if filter_type == UP else filter_type, pixel_bytes, filtered[:1])
+        _filter_rows(rows[1:], rows[:-1], filter_type, pixel_bytes, filtered[1:])
+        deflated = deflate(filtered.data, raw=True, last=region[1].stop == layout.height)
+        return DeflatedBand(deflated, isal_zlib.adler32(filtered.data), filtered.size)
+
+    def write(self, file: BinaryIO, packed: Iterable[DeflatedBand]) -> None:
+        """Write the file, with zlib's header before the first band and its checksum after the last."""
+        file.write(self._preamble)
+        adler = 1
+        bytes_left = self._layout.height * (self._layout.row_bytes + 1)
+        prefix = ZLIB_HEADER
+        for band in packed:
+            adler = _combine_adler32(adler, band.adler, band.filtered_bytes)
+            bytes_left -= band.filtered_bytes
+            suffix = b"" if bytes_left else adler.to_bytes(_ADLER_BYTES)
+            file.writelines(build_chunk_parts(b"IDAT", prefix, band.deflated, suffix))
+            prefix = b""
         file.write(END)
 
 
-def encoder(target: WriteRequest) -> Encoder:
+def build_encoder(target: WriteRequest) -> Encoder:
+    """Return the fast encoder, or under `--compression small` one that tries harder on the whole image."""
     _, rows, columns, channels = target.spec.shape
-    layout = Layout(columns, rows, 16 if target.spec.dtype == "uint16" else 8, (0, 4, 2, 6)[channels - 1])
-    start = layout.start() + metadata_chunks(target.metadata, target.comment)
+    depth = 16 if target.spec.dtype == "uint16" else 8
+    layout = PngLayout(columns, rows, depth, _COLOUR_TYPES[channels - 1])
+    preamble = layout.signature_and_ihdr() + build_metadata_chunks(target.metadata, target.comment)
     if target.options.compression != "small":
-        return FastEncoder(layout, start)
+        return FastEncoder(layout, preamble)
 
-    def encode(pages: Array) -> list[bytes | memoryview]:
-        room = layout.filtered_bytes * 65 // 64 + 1024  # imagecodecs' own guess leaves out each row's filter
-        filters = None, imagecodecs.PNG.FILTER.NONE
-        candidates = (imagecodecs.png_encode(pages[0], 7, filter=kind, out=room) for kind in filters)
-        return [start, memoryview(min(candidates, key=len))[len(layout.start()) :]]
+    def encode_smallest(pages: Array) -> list[bytes | memoryview]:
+        """Encode with the library's choice of filters and with none, and return the pieces of the smaller file."""
+        buffer_size = layout.filtered_bytes * 65 // 64 + 1024  # imagecodecs' own guess leaves out the filter types
+        candidates = (
+            imagecodecs.png_encode(pages[0], _SMALL_FILE_LEVEL, filter=filters, out=buffer_size)
+            for filters in (None, imagecodecs.PNG.FILTER.NONE)
+        )
+        return [preamble, memoryview(min(candidates, key=len))[START_BYTES:]]
 
-    return WholeEncoder(target.spec, encode)
+    return WholeEncoder(target.spec, encode_smallest)

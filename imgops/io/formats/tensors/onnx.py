@@ -1,4 +1,6 @@
-"""An ONNX TensorProto in a .pb file, with the extra `tensors`."""
+"""Reads a .pb file that holds one ONNX TensorProto, with the extra `tensors`. It is decoded on opening."""
+
+import os
 
 import numpy as np
 import onnx
@@ -7,9 +9,9 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from imgops.core.arrays import Array
 from imgops.core.source import ArraySource, Source
 from imgops.errors import ReadError
-from imgops.io.formats.shared.request import ReadRequest
+from imgops.io.formats.shared.reading import ReadRequest
 
-_LARGEST_MESSAGE = 2**31 - 1  # protobuf's limit
+_MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's limit
 # The types that a tensor may list in a wider field, with the lowest and highest value that the field may then hold.
 # A 16-bit float is listed as its bits, which some writers take for a signed number.
 _NARROW_TYPES: dict[int, tuple[int, int]] = {
@@ -24,20 +26,24 @@ _NARROW_TYPES: dict[int, tuple[int, int]] = {
 }
 
 
-def _parsed(request: ReadRequest) -> onnx.TensorProto | None:
-    """Protobuf has no signature, so another kind of message shows only by what it lacks."""
-    if request.file.seek(0, 2) > _LARGEST_MESSAGE:
+def _parse_tensor(request: ReadRequest) -> onnx.TensorProto | None:
+    """Parse the file as a TensorProto, or return None if it is not a whole one.
+
+    Protobuf has no signature, so another kind of message can be recognised only by its fields not making sense.
+    """
+    if request.file.seek(0, os.SEEK_END) > _MAX_MESSAGE_BYTES:
         return None
     try:
         tensor = onnx.load_tensor_from_string(request.read_all())
     except DecodeError:
         return None
     has_type = tensor.data_type in onnx.helper.get_all_tensor_dtypes()
-    return tensor if has_type and not tensor.HasField("segment") and min(tensor.dims, default=0) >= 0 else None
+    has_valid_shape = min(tensor.dims, default=0) >= 0
+    return tensor if has_type and has_valid_shape and not tensor.HasField("segment") else None
 
 
 def _require_values_in_range(request: ReadRequest, tensor: onnx.TensorProto) -> None:
-    """Refuse a listed value that the tensor's type cannot hold. onnx would keep only its low bits."""
+    """Raise a ReadError if the tensor lists a value that its type cannot hold. onnx would keep only its low bits."""
     if tensor.data_type not in _NARROW_TYPES or tensor.HasField("raw_data"):
         return
     lowest, highest = _NARROW_TYPES[tensor.data_type]
@@ -53,13 +59,16 @@ def _require_values_in_range(request: ReadRequest, tensor: onnx.TensorProto) -> 
 
 
 def open_source(request: ReadRequest) -> Source:
-    if (tensor := _parsed(request)) is None:
+    """Read the file's tensor into memory, and return its source."""
+    tensor = _parse_tensor(request)
+    if tensor is None:
         raise ReadError(f"{request.name}: is cut off, or no single ONNX tensor; save one with onnx.save_tensor")
     if tensor.data_location == onnx.TensorProto.EXTERNAL or tensor.external_data:
-        raise request.unsupported("a tensor whose samples lie in another file", "read that file with --raw")
+        raise request.unsupported_error("a tensor whose samples lie in another file", "read that file with --raw")
     if tensor.data_type == onnx.TensorProto.STRING:
-        raise request.unsupported("a tensor of strings", "give one of numbers")
+        raise request.unsupported_error("a tensor of strings", "give one of numbers")
     _require_values_in_range(request, tensor)
-    source = ArraySource.of_tensor(request.name, onnx.numpy_helper.to_array(tensor))
+
+    source = ArraySource.from_tensor(request.name, onnx.numpy_helper.to_array(tensor))
     source.header = source.header._replace(format=request.format)
     return source

@@ -1,43 +1,61 @@
-"""safetensors, with the extra `tensors`. Its library checks the header; the samples stream from the open file."""
+"""Reads safetensors files, with the extra `tensors`.
+
+A file has the length of its header, the header in JSON, and then the tensors' samples. The library only validates it.
+It does not expose the tensors' offsets, and its own reading maps the file, which kills the process if the file shrinks.
+So the header is parsed again here, and the samples are streamed from the open file.
+"""
 
 import json
-from typing import Any
+from typing import NamedTuple
 
 import safetensors
 
+from imgops.core.header import Shape
 from imgops.core.source import Source
-from imgops.io.formats.shared.request import ReadRequest
-from imgops.io.formats.tensors import container
-from imgops.io.formats.tensors.stored import Layout, StoredTensor, little_endian
+from imgops.io.formats.shared.reading import ReadRequest
+from imgops.io.formats.tensors.storage import StoredTensor, TensorLayout, find_entry, little_endian, load_index
 
 _LENGTH_BYTES = 8
-_TYPES = {
+_DTYPES = {
     "BOOL": "bool", "U8": "uint8", "I8": "int8", "U16": "uint16", "I16": "int16", "U32": "uint32", "I32": "int32",
     "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
 }  # fmt: skip
 
 
-def _entries(request: ReadRequest) -> list[tuple[str, dict[str, Any]]]:
+class _Entry(NamedTuple):
+    """What the header says about one tensor."""
+
+    offset: int  # of its samples in the file
+    shape: Shape
+    type_name: str  # as safetensors spells it, such as F32
+
+
+def list_keys(request: ReadRequest) -> list[str]:
+    """Return the keys of the file's tensors, in the order of its header."""
+    return list(load_index(request, _read_index))
+
+
+def open_source(request: ReadRequest) -> Source:
+    """Open the tensor that the request names, or the file's only one."""
+    entry = find_entry(request, load_index(request, _read_index))
+    if entry.type_name not in _DTYPES:
+        raise request.unsupported_error(f"the type {entry.type_name}", "convert the tensor to float32")
+    return StoredTensor(request, TensorLayout(entry.offset, entry.shape, little_endian(_DTYPES[entry.type_name])))
+
+
+def _read_index(request: ReadRequest) -> list[tuple[str, _Entry]]:
+    """Have the library validate the file, and return each tensor's key and entry."""
     if request.path is None:
         safetensors.deserialize(request.read_all())  # type: ignore[no-untyped-call]
     else:
         safetensors.safe_open(request.path, "numpy")
-    # The library tells no offsets, and its own reading maps the file, which kills the process if that shrinks.
+
     request.file.seek(0)
-    length = int.from_bytes(request.file.read(_LENGTH_BYTES), "little")
-    tensors = json.loads(request.file.read(length))
+    header_length = int.from_bytes(request.file.read(_LENGTH_BYTES), "little")
+    tensors = json.loads(request.file.read(header_length))
     tensors.pop("__metadata__", None)
-    start = _LENGTH_BYTES + length
-    return [(key, tensor | {"offset": start + tensor["data_offsets"][0]}) for key, tensor in tensors.items()]
-
-
-def members(request: ReadRequest) -> list[str]:
-    return list(container.index_of(request, _entries))
-
-
-def open_source(request: ReadRequest) -> Source:
-    tensor = container.chosen(request, container.index_of(request, _entries))
-    if tensor["dtype"] not in _TYPES:
-        raise request.unsupported(f"the type {tensor['dtype']}", "convert the tensor to float32")
-    dtype = little_endian(_TYPES[tensor["dtype"]])
-    return StoredTensor(request, Layout(tensor["offset"], tuple(tensor["shape"]), dtype))
+    data_offset = _LENGTH_BYTES + header_length
+    return [
+        (key, _Entry(data_offset + tensor["data_offsets"][0], tuple(tensor["shape"]), tensor["dtype"]))
+        for key, tensor in tensors.items()
+    ]

@@ -1,4 +1,8 @@
-"""What a TIFF page's samples mean: tifffile gives them as stored."""
+"""Converts a TIFF page's samples from how they are stored, which is how tifffile gives them, to how imgops reads them.
+
+Palettes are expanded, CMYK becomes RGB, min-is-white is inverted, and depths of 1, 2 and 4 bits are scaled to 8. Alpha
+becomes the last channel, and premultiplied colours are divided by it.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,129 +10,193 @@ import numpy as np
 
 from imgops.core.arrays import Array, as_samples, sample_type
 from imgops.core.header import ImageSpec
-from imgops.io.formats.shared.request import ReadRequest
-from imgops.io.formats.shared.samples import Palette, cmyk_to_rgb, scale_bits, unpremultiply
+from imgops.io.formats.shared.reading import ReadRequest
+from imgops.io.formats.shared.samples import Palette, cmyk_to_rgb, scale_to_8_bits, unpremultiply
 from imgops.io.formats.tiff import tags
-from imgops.io.formats.tiff.metadata import Display
+from imgops.io.formats.tiff.metadata import GreyDisplay
+from imgops.io.formats.tiff.tags import TiffPage
 
-_MIN_IS_WHITE, _MIN_IS_BLACK, RGB, _PALETTE, _MASK, _CMYK, YCBCR = range(7)
-_COLOUR_SAMPLES = {_MIN_IS_WHITE: 1, _MIN_IS_BLACK: 1, RGB: 3, _PALETTE: 1, _MASK: 1, _CMYK: 4, YCBCR: 3}
-_PREMULTIPLIED, _STRAIGHT = 1, 2
-_LOW_DEPTHS = (1, 2, 4)
+# The values of the PhotometricInterpretation tag, and how many samples of a pixel hold its colour in each.
+_MIN_IS_WHITE = 0
+MIN_IS_BLACK = 1
+RGB = 2
+_PALETTE = 3
+_MASK = 4
+_CMYK = 5
+YCBCR = 6
+_COLOUR_SAMPLES = {_MIN_IS_WHITE: 1, MIN_IS_BLACK: 1, RGB: 3, _PALETTE: 1, _MASK: 1, _CMYK: 4, YCBCR: 3}
 
-
-class Conventions(NamedTuple):
-    """What the program that described a file means by its pages' tags."""
-
-    tables_for_display: bool = False  # as in ImageJ and OME files
-    imagej: bool = False  # it stores an inverted display as min-is-white
-    signed: bool = False  # uint16 samples are int16 plus 32768
-
-
-def _colour_space(request: ReadRequest, page: Any) -> int:
-    kind, samples, letter = page.photometric, page.samplesperpixel, page.dtype.kind
-    # Some instruments leave the tag out, and Zeiss calls two channels RGB.
-    if (tags.PHOTOMETRIC not in page.tags and page.bitspersample != 1) or (kind == RGB and samples < 3):
-        return _MIN_IS_BLACK
-    meaningless = (kind in (_MIN_IS_WHITE, _PALETTE) and letter == "f") or (kind == _CMYK and letter == "i")
-    other_inks = kind == _CMYK and page.tags.valueof(tags.INK_SET, 1) != 1
-    if samples < _COLOUR_SAMPLES.get(kind, samples + 1) or meaningless or other_inks:
-        raise request.unsupported(f"the TIFF colour space {getattr(kind, 'name', kind)}, as {samples}×{page.dtype},")
-    return kind
+_ASSOCIATED_ALPHA = 1  # the value of ExtraSamples for premultiplied alpha
+_UNASSOCIATED_ALPHA = 2
+_CMYK_INKS = 1  # a value of InkSet
+_LOW_DEPTHS = (1, 2, 4)  # in bits
 
 
-def _display(page: Any, bits: int, conventions: Conventions) -> Display | None:
-    """How the page is shown, if its colour space says only that."""
-    if page.photometric == _PALETTE and (bits > 8 or conventions.tables_for_display):
-        return Display(b"" if page.colormap is None else np.asarray(page.colormap, np.uint16).tobytes())
-    if page.photometric == _MIN_IS_WHITE and tags.PHOTOMETRIC in page.tags and conventions.imagej and bits >= 8:
-        return Display(inverted=True)
+class WriterConventions(NamedTuple):
+    """What the program that wrote a file means by its pages' tags, where that differs from the TIFF standard."""
+
+    palette_is_for_display: bool = False  # as in ImageJ and OME files
+    min_is_white_is_for_display: bool = False  # ImageJ stores an inverted display like that
+    uint16_is_shifted_int16: bool = False  # the samples are int16 plus 32768
+
+
+class SampleConverter:
+    """Works out what a page's stored samples mean, and converts them."""
+
+    spec: ImageSpec  # of one converted page
+    display: GreyDisplay
+    colour_samples: int  # how many stored samples of a pixel hold its colour
+    is_multiband: bool  # it is grey with extra samples that are not alpha
+    stored_order: list[int]  # the stored sample that each channel comes from; empty for a palette or CMYK
+    is_one_to_one: bool  # each stored value converts to a value of its own, whatever the pixel's other samples are
+    is_identity: bool  # the colours keep their stored values
+    stores_premultiplied: bool  # the page is grey or RGB, and multiplied by its alpha
+    stretch: int  # what samples of 1, 2 or 4 bits are multiplied by; otherwise 1
+
+    def __init__(self, request: ReadRequest, page: TiffPage, conventions: WriterConventions) -> None:
+        if page.dtype is None:
+            raise request.unsupported_error(f"TIFF with {page.bitspersample}-bit samples of format {page.sampleformat}")
+        self._name = request.name
+        self._is_shifted = conventions.uint16_is_shifted_int16 and page.dtype == np.uint16
+        self._bits = page.bitspersample if isinstance(page.bitspersample, int) else 8  # tifffile widens 5-6-5
+        self._white = _white_value(page.dtype, self._bits)
+
+        display = _find_grey_display(page, self._bits, conventions)
+        self.display = display or GreyDisplay()
+        self._photometric = MIN_IS_BLACK if display else _read_photometric(request, page)
+        is_indexed = self._photometric == _PALETTE
+        self._palette = _read_palette(page) if is_indexed and not request.options.palette_index else None
+
+        self.colour_samples = _COLOUR_SAMPLES[self._photometric]
+        self._alpha_index, is_associated = _find_alpha(page, self.colour_samples)
+        self._is_premultiplied = is_associated and not is_indexed
+        after_colours = range(self.colour_samples, page.samplesperpixel)
+        self._extra_indices = [index for index in after_colours if index != self._alpha_index]
+
+        colours = self._palette.table.shape[1] if self._palette else min(self.colour_samples, 3)
+        channel_sources = [*range(colours), *self._extra_indices]
+        if self._alpha_index is not None:
+            channel_sources.append(self._alpha_index)
+        self.spec = self._build_spec(page, colours, len(channel_sources))
+        self.is_multiband = colours == 1 and bool(self._extra_indices)
+
+        mixes_samples = bool(self._palette) or self._photometric == _CMYK
+        self.stored_order = [] if mixes_samples else channel_sources
+        self.is_one_to_one = not mixes_samples and not self._is_premultiplied
+        self.stores_premultiplied = self._is_premultiplied and self._photometric in (MIN_IS_BLACK, RGB)
+        is_stretched = self._bits in _LOW_DEPTHS and not is_indexed
+        self.stretch = 255 // (2**self._bits - 1) if is_stretched else 1
+        changes_values = is_stretched or self._is_shifted or self._photometric == _MIN_IS_WHITE
+        self.is_identity = self.is_one_to_one and not changes_values
+
+    def _build_spec(self, page: TiffPage, colours: int, channels: int) -> ImageSpec:
+        """Return the spec of one converted page. It declares a bit depth if the samples do not fill their type."""
+        if self._palette:
+            dtype = "uint8"
+        elif self._is_shifted:
+            dtype = "int16"
+        else:
+            dtype = sample_type(page.dtype, self._name)
+        keeps_depth = self._photometric != _PALETTE and page.dtype.kind in "iu" and self._bits not in _LOW_DEPTHS
+        return ImageSpec(
+            (1, page.imagelength, page.imagewidth, channels),
+            dtype,
+            alpha=self._alpha_index is not None,
+            coloured_palette=bool(self._palette) and colours == 3,
+            bits=self._bits if keeps_depth and self._bits < 8 * page.dtype.itemsize else None,
+        )
+
+    def convert_rows(self, stored: Array, *, keep_premultiplied: bool = False) -> Array:
+        """Return rows of stored samples as the image's channels: colours, then extra samples, then any alpha."""
+        samples = as_samples(stored, self._name)
+        if self._is_shifted:
+            samples = (samples ^ np.uint16(32768)).view(np.int16)
+        if self.is_identity and self._alpha_index is None:
+            return samples
+
+        scaled = scale_to_8_bits(samples, self._bits) if samples.dtype == np.uint8 else samples
+        alpha = None if self._alpha_index is None else scaled[..., self._alpha_index, None]
+        if self._palette:
+            colours = self._palette.expand(samples[..., 0])
+        elif self._photometric == _PALETTE:  # the indices themselves are wanted
+            colours = samples[..., :1]
+        else:
+            colours = self._convert_colours(scaled[..., : self.colour_samples], None if keep_premultiplied else alpha)
+
+        if alpha is not None and samples.dtype.kind == "u" and self._white < (opaque := np.iinfo(samples.dtype).max):
+            alpha = np.rint(alpha * (opaque / self._white)).astype(samples.dtype)  # alpha always fills its type
+        elif self.is_identity and self._alpha_index == samples.shape[-1] - 1 and scaled is samples:
+            return samples
+
+        parts = [colours, *(scaled[..., index, None] for index in self._extra_indices)]
+        if alpha is not None:
+            parts.append(alpha)
+        return colours if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def _convert_colours(self, colours: Array, alpha: Array | None) -> Array:
+        """Return the colour samples as min-is-black grey or RGB. If premultiplied, they are divided by any `alpha`."""
+        if alpha is not None and self._is_premultiplied:
+            colours = unpremultiply(colours, alpha, self._white)
+        if self._photometric == _MIN_IS_WHITE:
+            return ~colours if colours.dtype.kind == "i" else self._white - colours
+        return cmyk_to_rgb(colours, self._white) if self._photometric == _CMYK else colours
+
+
+def _white_value(dtype: np.dtype[Any], bits: int) -> int:
+    """Return the full scale of samples of this type and depth, once low depths have been scaled to 8 bits."""
+    if dtype.kind == "f":
+        return 1
+    if bits in _LOW_DEPTHS:
+        return 255
+    sign_bits = 1 if dtype.kind == "i" else 0
+    return 2 ** (bits - sign_bits) - 1
+
+
+def _find_grey_display(page: TiffPage, bits: int, conventions: WriterConventions) -> GreyDisplay | None:
+    """Return how to show a page whose palette or min-is-white is only meant for display, and else None."""
+    if page.photometric == _PALETTE and (bits > 8 or conventions.palette_is_for_display):
+        return GreyDisplay(b"" if page.colormap is None else np.asarray(page.colormap, np.uint16).tobytes())
+    is_inverted = page.photometric == _MIN_IS_WHITE and tags.PHOTOMETRIC in page.tags
+    if is_inverted and conventions.min_is_white_is_for_display and bits >= 8:
+        return GreyDisplay(is_inverted=True)
     return None
 
 
-def _brightest(dtype: np.dtype[Any], bits: int) -> int:
-    """Full scale, once low depths have been scaled up."""
-    if dtype.kind == "f":
-        return 1
-    return 255 if bits in _LOW_DEPTHS else 2 ** (bits - (dtype.kind == "i")) - 1
-
-
-def _alpha(page: Any, colour_samples: int) -> tuple[int | None, bool]:
-    """Which sample is alpha, and whether the colours are multiplied by it."""
+def _read_photometric(request: ReadRequest, page: TiffPage) -> int:
+    """Return a page's photometric interpretation. Raise a ReadError if it is unknown or does not fit the samples."""
+    photometric = page.photometric
     samples = page.samplesperpixel
-    if (page.photometric, samples) == (RGB, 4) and tags.EXTRA_SAMPLES not in page.tags:  # as OpenCV writes RGBA
+    # Some instruments leave the tag out, and Zeiss calls two channels RGB.
+    if (tags.PHOTOMETRIC not in page.tags and page.bitspersample != 1) or (photometric == RGB and samples < 3):
+        return MIN_IS_BLACK
+
+    is_supported = photometric in _COLOUR_SAMPLES and samples >= _COLOUR_SAMPLES[photometric]
+    if photometric in (_MIN_IS_WHITE, _PALETTE) and page.dtype.kind == "f":
+        is_supported = False
+    if photometric == _CMYK and (page.dtype.kind == "i" or page.tags.valueof(tags.INK_SET, _CMYK_INKS) != _CMYK_INKS):
+        is_supported = False
+    if not is_supported:
+        name = getattr(photometric, "name", photometric)
+        raise request.unsupported_error(f"the TIFF colour space {name}, as {samples}×{page.dtype},")
+    return photometric
+
+
+def _find_alpha(page: TiffPage, colour_samples: int) -> tuple[int | None, bool]:
+    """Return the index of the sample that is alpha, or None, and whether the colours are multiplied by it."""
+    samples = page.samplesperpixel
+    if page.photometric == RGB and samples == 4 and tags.EXTRA_SAMPLES not in page.tags:  # as OpenCV writes RGBA
         return 3, False
-    extras = page.extrasamples[: samples - colour_samples]
-    for index, kind in enumerate(extras, start=samples - len(extras)):
-        if kind in (_PREMULTIPLIED, _STRAIGHT):
-            return index, kind == _PREMULTIPLIED
+    meanings = page.extrasamples[: samples - colour_samples]
+    for index, meaning in enumerate(meanings, start=samples - len(meanings)):
+        if meaning in (_ASSOCIATED_ALPHA, _UNASSOCIATED_ALPHA):
+            return index, meaning == _ASSOCIATED_ALPHA
     return None, False
 
 
-def _palette(page: Any) -> Palette:
+def _read_palette(page: TiffPage) -> Palette:
+    """Return a page's colour map as a palette of 8-bit colours."""
     if page.colormap is None:
         raise ValueError("its palette is missing")
     colours = np.asarray(page.colormap).reshape(3, -1).T
     # Entries have 16 bits, but some writers fill only the low byte.
     return Palette.of((colours >> 8 if colours.max() > 255 else colours).astype(np.uint8))
-
-
-class Colour:
-    def __init__(self, request: ReadRequest, page: Any, conventions: Conventions) -> None:
-        if page.dtype is None:
-            raise request.unsupported(f"TIFF with {page.bitspersample}-bit samples of format {page.sampleformat}")
-        self._name, self._signed = request.name, conventions.signed and page.dtype == np.uint16
-        self._bits = page.bitspersample if isinstance(page.bitspersample, int) else 8  # tifffile widens 5-6-5
-        self._top = _brightest(page.dtype, self._bits)
-        display = _display(page, self._bits, conventions)
-        self.display = display or Display()
-        self._kind = _MIN_IS_BLACK if display else _colour_space(request, page)
-        self._palette = _palette(page) if self._kind == _PALETTE and not request.options.palette_index else None
-        self.colour_samples = _COLOUR_SAMPLES[self._kind]
-        self._alpha, premultiplied = _alpha(page, self.colour_samples)
-        self._premultiplied = premultiplied and self._kind != _PALETTE
-        self._extras = [index for index in range(self.colour_samples, page.samplesperpixel) if index != self._alpha]
-
-        colours = self._palette.table.shape[1] if self._palette else min(self.colour_samples, 3)
-        alphas = [] if self._alpha is None else [self._alpha]
-        dtype = "uint8" if self._palette else "int16" if self._signed else sample_type(page.dtype, request.name)
-        shape = 1, page.imagelength, page.imagewidth, colours + len(self._extras) + len(alphas)
-        self.spec = ImageSpec(shape, dtype, alpha=bool(alphas), coloured_palette=bool(self._palette) and colours == 3)
-        if self._kind != _PALETTE and page.dtype.kind in "iu" and self._bits not in _LOW_DEPTHS:
-            self.spec = self.spec._replace(bits=self._bits if self._bits < 8 * page.dtype.itemsize else None)
-        self.has_bands = colours == 1 and bool(self._extras)
-
-        mixes_samples = bool(self._palette) or self._kind == _CMYK
-        self.stored_order = [] if mixes_samples else [*range(colours), *self._extras, *alphas]
-        self.one_to_one = not mixes_samples and not self._premultiplied  # each stored value has its own true one
-        self.stores_premultiplied = self._premultiplied and self._kind in (_MIN_IS_BLACK, RGB)
-        stretched = self._bits in _LOW_DEPTHS and self._kind != _PALETTE
-        self.stretch = 255 // (2**self._bits - 1) if stretched else 1
-        self.as_stored = self.one_to_one and not (stretched or self._signed or self._kind == _MIN_IS_WHITE)
-
-    def true(self, stored: Array, *, premultiplied: bool = False) -> Array:
-        """Rows of stored samples as true ones, with any alpha last. It is divided out unless `premultiplied`."""
-        x = as_samples(stored, self._name)
-        if self._signed:
-            x = (x ^ np.uint16(32768)).view(np.int16)
-        if self.as_stored and self._alpha is None:
-            return x
-        scaled = scale_bits(x, self._bits) if x.dtype == np.uint8 else x
-        alpha = None if self._alpha is None else scaled[..., self._alpha, None]
-        if self._kind == _PALETTE:
-            colour = self._palette.expand(x[..., 0]) if self._palette else x[..., :1]
-        else:
-            colour = self._colours(scaled[..., : self.colour_samples], None if premultiplied else alpha)
-        if alpha is not None and x.dtype.kind == "u" and self._top < (full := np.iinfo(x.dtype).max):
-            alpha = np.rint(alpha * (full / self._top)).astype(x.dtype)  # opaque is the type's full scale
-        elif self.as_stored and self._alpha == x.shape[-1] - 1 and scaled is x:
-            return x
-        parts = [colour, *(scaled[..., index, None] for index in self._extras), *([] if alpha is None else [alpha])]
-        return colour if len(parts) == 1 else np.concatenate(parts, axis=-1)
-
-    def _colours(self, colour: Array, alpha: Array | None) -> Array:
-        if alpha is not None and self._premultiplied:
-            colour = unpremultiply(colour, alpha, self._top)
-        if self._kind == _MIN_IS_WHITE:
-            return ~colour if colour.dtype.kind == "i" else self._top - colour
-        return cmyk_to_rgb(colour, self._top) if self._kind == _CMYK else colour

@@ -1,68 +1,116 @@
-"""Walks a TIFF's chain of directories, checks that it is whole, and tells pictures from masks and overviews."""
+"""Walks a TIFF's chain of directories, checks that it is intact, and separates images from masks and overviews.
 
+tifffile logs most damage and carries on, so the checks here turn that into a ValueError.
+"""
+
+import operator
 import struct
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from copy import copy
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tifffile import COMPRESSION, TIFF
 
-from imgops.io.formats.shared.request import ReadRequest
+from imgops.io.formats.shared.reading import ReadRequest
 from imgops.io.formats.tiff import tags
+from imgops.io.formats.tiff.colour import MIN_IS_BLACK
+from imgops.io.formats.tiff.tags import TiffFile, TiffPage
 
-_OVERVIEW, _MASK = 0b001, 0b100
-_UNCOMPRESSED, _BYTE_COUNTS = 1, (279, 325, 514)
-_MIN_IS_BLACK, _FIRST_PRIVATE_TAG = 1, 32768
-_SQUARE_ROOTS = 2
+# Bits of the NewSubfileType tag.
+_OVERVIEW = 0b001
+_MASK = 0b100
+
+_BYTE_COUNT_TAGS = (279, 325, 514)  # StripByteCounts, TileByteCounts and JPEGInterchangeFormatLength
+_FIRST_PRIVATE_TAG = 32768
+_SQUARE_ROOTS = 2  # a value of the tag GEL_ENCODING
 _START_OF_JPEG = b"\xff\xd8"
 
 
-class Directory(NamedTuple):
-    page: Any  # tifffile's, for the first directory that is like this one
+class TiffDirectory(NamedTuple):
+    """One stored page: its tags, and where its strips or tiles are."""
+
+    page: TiffPage  # shared by all the directories that are read in the same way; it is the first of those
     offsets: Sequence[int]
-    counts: Sequence[int]
-    number: int  # in the file
-    mask: "Directory | None" = None
+    byte_counts: Sequence[int]
+    number: int  # its index in the file's chain
+    mask: "TiffDirectory | None" = None
 
 
-def _number_at(tiff: Any, offset: int, layout: str) -> int:
+def read_image_directories(request: ReadRequest, tiff: TiffFile) -> list[TiffDirectory]:
+    """Return a directory for each image in the file, in stored order, with its mask. Overviews are left out."""
+    directories = _read_all_directories(request, tiff)
+    images = [directory for directory in directories if not directory.page.subfiletype & (_OVERVIEW | _MASK)]
+    masks = [directory for directory in directories if directory.page.subfiletype & (_OVERVIEW | _MASK) == _MASK]
+    if not images:  # some writers mark every page as an overview
+        images = directories
+    elif masks:
+        images = _attach_masks(images, masks)
+    if request.options.page is None and _are_mip_levels(images):
+        del images[1:]
+    return _expand_contiguous_stack(request, tiff, images[0]) if len(images) == 1 else images
+
+
+def _read_all_directories(request: ReadRequest, tiff: TiffFile) -> list[TiffDirectory]:
+    """Return every directory in the chain. Raise if one is damaged or not supported, or if the chain is broken."""
+    shared_pages: dict[Hashable, TiffPage] = {}
+    directories = []
+    visited_offsets = set()
+    for number, frame in enumerate(tiff.pages):  # a page, or a TiffFrame that shares the tags of its keyframe
+        if frame.offset in visited_offsets:  # tifffile would go round for ever
+            raise ValueError("its pages form a loop")
+        visited_offsets.add(frame.offset)
+        page = frame.keyframe
+        _refuse_raw_data(request, page, number)
+        _refuse_scattered_old_jpeg(request, tiff, page)
+        _require_all_tags(tiff, page)
+        _require_consistent_chunks(page)
+        shared_page = shared_pages.setdefault(_reading_key(page), page)
+        directories.append(TiffDirectory(shared_page, frame.dataoffsets, frame.databytecounts, number))
+
+    # tifffile stops quietly at a directory that it cannot read, so the last one must not point to another.
+    structure = tiff.tiff
+    tag_count = _read_number(tiff, frame.offset, structure.tagnoformat)
+    pointer_offset = frame.offset + structure.tagnosize + tag_count * structure.tagsize
+    if _read_number(tiff, pointer_offset, structure.offsetformat):
+        raise ValueError(f"the page after page {number} cannot be read")
+    return directories
+
+
+def _read_number(tiff: TiffFile, offset: int, struct_format: str) -> int:
+    """Return the integer at an offset in the file, and leave the file's position after it."""
     tiff.filehandle.seek(offset)
-    return struct.unpack(layout, tiff.filehandle.read(struct.calcsize(layout)))[0]
+    return struct.unpack(struct_format, tiff.filehandle.read(struct.calcsize(struct_format)))[0]
 
 
-def _require_all_tags(tiff: Any, page: Any) -> None:
-    """A maker's own tag may be of no known type, or point nowhere. Any other that tifffile has dropped is damage."""
-    count = _number_at(tiff, page.offset, tiff.tiff.tagnoformat)
-    if count == len(page.tags):
-        return
-    entries = struct.iter_unpack(tiff.tiff.tagheaderformat, tiff.filehandle.read(count * tiff.tiff.tagsize))
-    for code, kind, _, value in entries:
-        private = code >= _FIRST_PRIVATE_TAG and code not in (*tags.GEO, tags.GEO_DOUBLES, tags.GEO_TEXT)
-        if code not in page.tags and not (private and (kind not in TIFF.DATA_FORMATS or not any(value))):
-            raise ValueError(f"its tag {code} cannot be read")
+def _reading_key(page: TiffPage) -> Hashable:
+    """Return a key that is equal for pages that are read in the same way."""
+    colour_map = page.tags[tags.COLOUR_MAP].value.tobytes() if tags.COLOUR_MAP in page.tags else None
+    codes = (tags.ORIENTATION, *tags.GEOTIFF_TAGS)
+    values = [str(page.tags[code].value) if code in page.tags else None for code in codes]
+    return page.hash, page.subfiletype, page.jpegtables, colour_map, *values
 
 
-def _require_whole(tiff: Any, page: Any) -> None:
-    """tifffile passes over what it cannot read of a directory, and trims its lists to fit."""
-    _require_all_tags(tiff, page)
-    strips = page.tags.get(tags.STRIP_OFFSETS)
-    if strips is not None and not page.is_tiled and strips.count > len(page.dataoffsets):
-        raise ValueError("it has more strips than its size needs")
-    if page.compression != _UNCOMPRESSED and not any(code in page.tags for code in _BYTE_COUNTS):
-        raise ValueError("the lengths of its strips or tiles are missing")
+def _has_byte_counts(page: TiffPage) -> bool:
+    """Return whether a page declares the lengths of its strips or tiles. Otherwise tifffile guesses them."""
+    return any(code in page.tags for code in _BYTE_COUNT_TAGS)
 
 
-def _require_developed(request: ReadRequest, page: Any, number: int) -> None:
-    if tags.DNG_VERSION in page.tags or (page.subfiletype & _OVERVIEW and tags.SUB_IFDS in page.tags and not number):
-        raise request.unsupported("camera raw", "develop it to TIFF first")
+def _refuse_raw_data(request: ReadRequest, page: TiffPage, number: int) -> None:
+    """Raise a ReadError if a page belongs to a camera's raw file, or to a gel scan that is not linear."""
+    is_raw_preview = number == 0 and page.subfiletype & _OVERVIEW and tags.SUB_IFDS in page.tags
+    if tags.DNG_VERSION in page.tags or is_raw_preview:
+        raise request.unsupported_error("camera raw", "develop it to TIFF first")
     if page.tags.valueof(tags.GEL_ENCODING) == _SQUARE_ROOTS:
-        raise request.unsupported("a gel scan stored as square roots", "export it as a linear TIFF")
+        raise request.unsupported_error("a gel scan stored as square roots", "export it as a linear TIFF")
 
 
-def _require_whole_jpegs(request: ReadRequest, tiff: Any, page: Any) -> None:
-    """Refuse old-style JPEG unless each strip or tile is a JPEG of its own. Writers scatter its parts in many ways."""
+def _refuse_scattered_old_jpeg(request: ReadRequest, tiff: TiffFile, page: TiffPage) -> None:
+    """Raise a ReadError for old-style JPEG unless each strip or tile is a JPEG of its own.
+
+    Otherwise the parts of the stream are scattered over the file, in ways that differ from writer to writer.
+    """
     if page.compression != COMPRESSION.OJPEG or page.subfiletype & _OVERVIEW:
         return
 
@@ -70,38 +118,79 @@ def _require_whole_jpegs(request: ReadRequest, tiff: Any, page: Any) -> None:
         tiff.filehandle.seek(offset)
         return tiff.filehandle.read(len(_START_OF_JPEG)) == _START_OF_JPEG
 
-    has_lengths, is_planar = any(code in page.tags for code in _BYTE_COUNTS), page.shaped[0] > 1
-    if is_planar or not has_lengths or not all(map(starts_a_jpeg, page.dataoffsets)):
-        raise request.unsupported("this kind of old-style JPEG compression", "convert it with gdal_translate")
+    is_planar = page.shaped[0] > 1
+    if is_planar or not _has_byte_counts(page) or not all(map(starts_a_jpeg, page.dataoffsets)):
+        raise request.unsupported_error("this kind of old-style JPEG compression", "convert it with gdal_translate")
 
 
-def _likeness(page: Any) -> object:
-    """What decides how a page is read."""
-    table = page.tags[tags.COLOUR_TABLE].value.tobytes() if tags.COLOUR_TABLE in page.tags else None
-    stated = [str(page.tags[code].value) if code in page.tags else None for code in (tags.ORIENTATION, *tags.GEO)]
-    return page.hash, page.subfiletype, page.jpegtables, table, *stated
+def _require_all_tags(tiff: TiffFile, page: TiffPage) -> None:
+    """Raise a ValueError if tifffile has dropped a tag that it could not read.
+
+    A maker's private tag may be dropped if it has an unknown type or points nowhere.
+    """
+    count = _read_number(tiff, page.offset, tiff.tiff.tagnoformat)
+    if count == len(page.tags):
+        return
+    entries = struct.iter_unpack(tiff.tiff.tagheaderformat, tiff.filehandle.read(count * tiff.tiff.tagsize))
+    for code, value_type, _, value in entries:
+        is_private = code >= _FIRST_PRIVATE_TAG and code not in (*tags.GEOTIFF_TAGS, tags.GEO_DOUBLES, tags.GEO_TEXT)
+        may_be_dropped = is_private and (value_type not in TIFF.DATA_FORMATS or not any(value))
+        if code not in page.tags and not may_be_dropped:
+            raise ValueError(f"its tag {code} cannot be read")
 
 
-def _walk(request: ReadRequest, tiff: Any) -> list[Directory]:
-    alike: dict[object, Any] = {}
-    found, visited = [], set()
-    for number, each in enumerate(tiff.pages):
-        if each.offset in visited:  # tifffile would go round for ever
-            raise ValueError("its pages form a loop")
-        visited.add(each.offset)
-        page = each.keyframe
-        _require_developed(request, page, number)
-        _require_whole_jpegs(request, tiff, page)
-        _require_whole(tiff, page)
-        found.append(Directory(alike.setdefault(_likeness(page), page), each.dataoffsets, each.databytecounts, number))
-    entries = _number_at(tiff, each.offset, tiff.tiff.tagnoformat)
-    if _number_at(tiff, each.offset + tiff.tiff.tagnosize + entries * tiff.tiff.tagsize, tiff.tiff.offsetformat):
-        raise ValueError(f"the page after page {number} cannot be read")
-    return found
+def _require_consistent_chunks(page: TiffPage) -> None:
+    """Raise a ValueError if tifffile has trimmed a page's list of strips, or guessed their compressed lengths."""
+    strip_offsets = page.tags.get(tags.STRIP_OFFSETS)
+    if strip_offsets is not None and not page.is_tiled and strip_offsets.count > len(page.dataoffsets):
+        raise ValueError("it has more strips than its size needs")
+    if page.compression != tags.UNCOMPRESSED and not _has_byte_counts(page):
+        raise ValueError("the lengths of its strips or tiles are missing")
 
 
-def _stacked_behind(tiff: Any, page: Any) -> int:
-    """How many images a file with one directory holds. ImageJ and MetaMorph write long stacks like that."""
+def _attach_masks(images: list[TiffDirectory], masks: list[TiffDirectory]) -> list[TiffDirectory]:
+    """Return the images, each with its mask if it has one of its own size.
+
+    If there are as many masks as images, they pair up in order. Otherwise each belongs to the image before it.
+    """
+    if len(masks) == len(images):
+        masks_by_image = {image.number: mask for image, mask in zip(images, masks, strict=True)}
+    else:
+        image_numbers = [image.number for image in images]
+        masks_by_image = {}
+        for mask in masks:
+            previous_image = max(bisect(image_numbers, mask.number) - 1, 0)
+            masks_by_image.setdefault(image_numbers[previous_image], mask)
+
+    def find_mask(image: TiffDirectory) -> TiffDirectory | None:
+        mask = masks_by_image.get(image.number)
+        return mask if mask and _page_size(mask.page) == _page_size(image.page) else None
+
+    return [image._replace(mask=find_mask(image)) for image in images]
+
+
+def _page_size(page: TiffPage) -> tuple[int, int]:
+    """Return a page's rows and columns."""
+    return page.imagelength, page.imagewidth
+
+
+def _are_mip_levels(images: list[TiffDirectory]) -> bool:
+    """Return whether the images are one texture, each half the size of the last. Those are not marked as overviews."""
+    if tags.TEXTURE_FORMAT not in images[0].page.tags:
+        return False
+
+    def is_halved(larger: tuple[int, int], smaller: tuple[int, int]) -> bool:
+        sides = zip(larger, smaller, strict=True)
+        return smaller != larger and all(abs(side - 2 * half) <= 1 for side, half in sides)  # rounded either way
+
+    return all(is_halved(larger, smaller) for larger, smaller in pairwise(_page_size(image.page) for image in images))
+
+
+def _count_contiguous_images(tiff: TiffFile, page: TiffPage) -> int:
+    """Return how many images lie one after the other behind a file's only directory.
+
+    ImageJ and MetaMorph write long stacks like that, and so does tifffile if it is asked to truncate.
+    """
     if page.is_imagej and page.is_contiguous:
         return int((tiff.imagej_metadata or {}).get("images", 1))
     if page.is_stk or '"truncated": true' in page.description:
@@ -109,66 +198,55 @@ def _stacked_behind(tiff: Any, page: Any) -> int:
     return 1
 
 
-def _unstacked(request: ReadRequest, tiff: Any, directory: Directory) -> list[Directory]:
-    page, offsets, size = directory.page, directory.offsets, tiff.filehandle.size
-    if (images := _stacked_behind(tiff, page)) <= 1:
+def _expand_contiguous_stack(request: ReadRequest, tiff: TiffFile, directory: TiffDirectory) -> list[TiffDirectory]:
+    """Return a directory for each image behind a file's only directory, which is usually just one."""
+    page = directory.page
+    count = _count_contiguous_images(tiff, page)
+    if count <= 1:
         return [directory]
     if not page.is_contiguous:
-        raise request.unsupported("a compressed stack in one TIFF directory")
-    if request.options.page is None and offsets[0] + images * page.nbytes > size:
-        raise ValueError(f"it is too short for the {images} images it describes; --page 0 reads the first")
-    held = min(images, size // page.nbytes + 1)
-    return [directory._replace(offsets=[offset + i * page.nbytes for offset in offsets]) for i in range(held)]
+        raise request.unsupported_error("a compressed stack in one TIFF directory")
+
+    file_size = tiff.filehandle.size
+    if request.options.page is None and directory.offsets[0] + count * page.nbytes > file_size:
+        raise ValueError(f"it is too short for the {count} images it describes; --page 0 reads the first")
+    count = min(count, file_size // page.nbytes + 1)  # with --page, the description may claim more than the file holds
+    shifts = (index * page.nbytes for index in range(count))
+    return [directory._replace(offsets=[offset + shift for offset in directory.offsets]) for shift in shifts]
 
 
-def _with_masks(pictures: list[Directory], masks: list[Directory]) -> list[Directory]:
-    """Where there are fewer masks than pictures, each belongs to the picture before it."""
-    if len(masks) == len(pictures):
-        owned = {picture.number: mask for picture, mask in zip(pictures, masks, strict=True)}
-    else:
-        numbers = [picture.number for picture in pictures]
-        owned = {numbers[max(bisect(numbers, mask.number) - 1, 0)]: mask for mask in reversed(masks)}
-
-    def fitting(picture: Directory) -> Directory | None:
-        mask = owned.get(picture.number)
-        return mask if mask and mask.page.shaped[2:4] == picture.page.shaped[2:4] else None
-
-    return [picture._replace(mask=fitting(picture)) for picture in pictures]
-
-
-def _are_mip_levels(pictures: list[Directory]) -> bool:
-    """Tell whether the pictures are one texture, each half the size of the last. None is marked as an overview."""
-    if tags.TEXTURE_FORMAT not in pictures[0].page.tags:
-        return False
-    sizes = [(picture.page.imagelength, picture.page.imagewidth) for picture in pictures]
-
-    def is_halved(larger: tuple[int, int], smaller: tuple[int, int]) -> bool:
-        sides = zip(larger, smaller, strict=True)
-        return smaller != larger and all(abs(side - 2 * half) <= 1 for side, half in sides)  # rounded either way
-
-    return all(is_halved(larger, smaller) for larger, smaller in pairwise(sizes))
-
-
-def split_planes(pictures: list[Directory]) -> list[Directory]:
-    """Planar pictures that are all alike, with each of their planes as a grey picture of its own."""
-    grey = copy(pictures[0].page)
+def split_planar_samples(images: list[TiffDirectory]) -> list[TiffDirectory]:
+    """Return a grey directory for each plane of samples in these planar images, which must all be stored alike."""
+    grey = copy(images[0].page)
     planes = grey.shaped[0]
-    grey.shaped, grey.shape = (1, *grey.shaped[1:]), grey.shape[1:]
-    grey.photometric, grey.samplesperpixel, grey.extrasamples = _MIN_IS_BLACK, 1, ()
-    chunks = len(grey.dataoffsets) // planes
-    parts = [slice(plane * chunks, (plane + 1) * chunks) for plane in range(planes)]
-    return [Directory(grey, each.offsets[part], each.counts[part], each.number) for each in pictures for part in parts]
+    grey.shaped = (1, *grey.shaped[1:])
+    grey.shape = grey.shape[1:]
+    grey.photometric = MIN_IS_BLACK
+    grey.samplesperpixel = 1
+    grey.extrasamples = ()
+
+    chunks_per_plane = len(grey.dataoffsets) // planes
+    plane_chunks = [slice(plane * chunks_per_plane, (plane + 1) * chunks_per_plane) for plane in range(planes)]
+    return [
+        TiffDirectory(grey, image.offsets[chunks], image.byte_counts[chunks], image.number)
+        for image in images
+        for chunks in plane_chunks
+    ]
 
 
-def read_pictures(request: ReadRequest, tiff: Any) -> list[Directory]:
-    """The pictures in a file, in their stored order."""
-    found = _walk(request, tiff)
-    pictures = [each for each in found if not each.page.subfiletype & (_OVERVIEW | _MASK)]
-    masks = [each for each in found if each.page.subfiletype & (_OVERVIEW | _MASK) == _MASK]
-    if not pictures:  # some writers mark every page as an overview
-        pictures, masks = found, []
-    if masks:
-        pictures = _with_masks(pictures, masks)
-    if request.options.page is None and _are_mip_levels(pictures):
-        del pictures[1:]
-    return _unstacked(request, tiff, pictures[0]) if len(pictures) == 1 else pictures
+def find_end_of_tiff(tiff: TiffFile) -> int:
+    """Return the offset where a TIFF ends, which its header does not give, so that a second TIFF there is noticed.
+
+    Writers put either the first or the last page at the end of the file, so only those two are looked at.
+    """
+    return max(_end_of_page(tiff, tiff.pages[number]) for number in {0, len(tiff.pages) - 1})
+
+
+def _end_of_page(tiff: TiffFile, page: TiffPage) -> int:
+    """Return the offset after a page's directory, the values of its tags and its samples."""
+    structure = tiff.tiff
+    page_tags = page.keyframe.tags
+    directory_end = page.offset + structure.tagnosize + len(page_tags) * structure.tagsize + structure.offsetsize
+    value_ends = (tag.valueoffset + tag.valuebytecount for tag in page_tags.values())
+    chunk_ends = map(operator.add, page.dataoffsets, page.databytecounts)
+    return max(directory_end, *value_ends, *chunk_ends)

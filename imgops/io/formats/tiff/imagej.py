@@ -1,116 +1,204 @@
-"""ImageJ's description of a hyperstack, and its tag of labels and display tables."""
+"""Reads and builds ImageJ's description of a hyperstack, and its tag of labels and lookup tables (LUTs).
+
+The description is lines of key=value, called its entries here. They give the axes, the pixel sizes, and the intensity
+calibration: a function (cf) with coefficients (c0, c1) that turns stored samples into values of a unit (vunit).
+"""
 
 import re
 from collections.abc import Mapping
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tifffile
 
 from imgops.core.header import AxisSpacing, ImageSpec, Metadata, Scaling
-from imgops.io.formats.shared.request import ReadRequest
-from imgops.io.formats.tiff.stack import Position, Stack, stored_along
-from imgops.io.formats.tiff.tags import Tag
+from imgops.io.formats.shared.reading import ReadRequest
+from imgops.io.formats.tiff.stack import PageStack, StagePosition, stack_from_axes
+from imgops.io.formats.tiff.tags import ExtraTag, TiffPage
 
-_COUNTS = {"c": "channels", "z": "slices", "t": "frames"}
-_CALIBRATION = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin", "inverty")
-_DISPLAY = ("fps", "loop", "mode")
-_STRAIGHT_LINE, _NO_FUNCTION, _OPTICAL_DENSITY = 0, 20, 21  # values of cf; those below 20 have coefficients
+ImageJEntries = Mapping[str, Any]  # the description's entries and the tag's, as tifffile parses them
+
+_LENGTH_KEYS = {"c": "channels", "z": "slices", "t": "frames"}
+# The entries that are copied to the output.
+_SPATIAL_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin", "inverty")
+_COPIED_KEYS = (*_SPATIAL_KEYS, "fps", "loop", "mode", "Info")
+_LUT_SHAPE = (3, 256)
+
+# Values of cf. The functions below _NO_FUNCTION have coefficients.
+_STRAIGHT_LINE = 0
+_NO_FUNCTION = 20
+_OPTICAL_DENSITY = 21
 _NO_VALUE_UNIT = "Gray Value"  # ImageJ's name for values without a unit
 _SIGNED_SHIFT = 32768  # ImageJ holds int16 as uint16, this much higher
-# Units as ImageJ's users type them, and as OME has them.
-_LENGTHS = dict.fromkeys(("um", "µm", "μm", "micron", "microns", "micrometer"), "µm") | {"inch": "in"}
-_LENGTHS |= {unit: unit for unit in ("pm", "Å", "nm", "mm", "cm", "m")}
-_TIMES = {"sec": "s", "msec": "ms", "us": "µs", "hr": "h", "hour": "h"} | {
-    unit: unit for unit in ("s", "ms", "min", "h")
+
+# OME's name for each unit as ImageJ's users type it.
+_LENGTH_UNITS = {
+    **dict.fromkeys(("um", "µm", "μm", "micron", "microns", "micrometer"), "µm"),
+    "inch": "in",
+    **{unit: unit for unit in ("pm", "Å", "nm", "mm", "cm", "m")},
+}
+_TIME_UNITS = {
+    "sec": "s",
+    "msec": "ms",
+    "us": "µs",
+    "hr": "h",
+    "hour": "h",
+    **{unit: unit for unit in ("s", "ms", "min", "h")},
 }
 
 
-def _unescaped(value: Any) -> Any:
-    return (
-        re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), value) if isinstance(value, str) else value
-    )
+def _unescape(value: Any) -> Any:
+    """Return a text with Java's Unicode escapes decoded, and any other value as it is."""
+    if not isinstance(value, str):
+        return value
+    return re.sub(r"\\u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), value)
 
 
-def _escaped(value: Any) -> str:
+def _escape(value: object) -> str:
+    """Return a value as ImageJ writes it: in printable ASCII, with Java's Unicode escapes and booleans."""
     if isinstance(value, bool):
         return str(value).lower()
-    return re.sub(r"[^ -~]", lambda letter: f"\\u{ord(letter[0]):04X}", str(value))
+    return re.sub(r"[^ -~]", lambda match: f"\\u{ord(match[0]):04X}", str(value))
 
 
 def _as_list(value: Any) -> list[Any]:
+    """Return a list as it is, and any other value in a list of its own."""
     return value if isinstance(value, list) else [value]
 
 
-def read(described: Mapping[str, Any], samples: int, count: int) -> Stack:
-    lengths = {axis: described.get(key, 1) for axis, key in _COUNTS.items()}
-    lengths = {axis: length if isinstance(length, int) else 0 for axis, length in lengths.items()}
-    if lengths["c"] == samples and lengths["z"] * lengths["t"] == count:  # Bio-Formats counts R, G and B as channels
-        lengths["c"] = 1
-    order = str(described.get("order", "")).lower()  # innermost first
-    order = order if sorted(order) == sorted(_COUNTS) else "czt"
-    stack = stored_along("imagej", [(axis.upper(), lengths[axis]) for axis in reversed(order)], count)
-    calibration = {key: _unescaped(described[key]) for key in (*_CALIBRATION, *_DISPLAY, "Info") if key in described}
-    tables, labels = _as_list(described.get("LUTs", [])), _as_list(described.get("Labels", []))
-    channels = (
-        [{"LUT": table.tobytes()} for table in tables]
-        if [np.shape(table) for table in tables] == [(3, 256)] * stack.lengths["c"]
-        else []
-    )
-    labelled = zip(np.ndindex(stack.shape), stack.order, strict=True) if len(labels) == count else ()
-    planes = {plane: {"Label": labels[page]} for plane, page in labelled}
-    return stack._replace(positions=[Position(calibration, channels)], planes=planes)
+# Reading
 
 
-def _function(described: Mapping[str, Any], dtype: str, samples: int) -> int | None:
-    """Return the number of the calibration function that ImageJ applies: only to grey integers that have a unit."""
-    function = described.get("cf")
-    if not isinstance(function, int) or "vunit" not in described or "float" in dtype or samples > 1:
+def parse_stack(entries: ImageJEntries, samples: int, page_count: int) -> PageStack:
+    """Return the stack that the entries describe, with its calibration, LUTs and labels."""
+    lengths = {}
+    for axis, key in _LENGTH_KEYS.items():
+        length = entries.get(key, 1)
+        lengths[axis] = length if isinstance(length, int) else 0
+    if lengths["c"] == samples and lengths["z"] * lengths["t"] == page_count:
+        lengths["c"] = 1  # Bio-Formats counts R, G and B as channels
+    axis_order = str(entries.get("order", "")).lower()  # innermost first
+    if sorted(axis_order) != sorted(_LENGTH_KEYS):
+        axis_order = "czt"
+    stack = stack_from_axes("imagej", [(axis.upper(), lengths[axis]) for axis in reversed(axis_order)], page_count)
+
+    calibration = {key: _unescape(entries[key]) for key in _COPIED_KEYS if key in entries}
+    luts = _as_list(entries.get("LUTs", []))
+    has_lut_per_channel = [np.shape(lut) for lut in luts] == [_LUT_SHAPE] * stack.lengths["c"]
+    channels = [{"LUT": lut.tobytes()} for lut in luts] if has_lut_per_channel else []
+
+    labels = _as_list(entries.get("Labels", []))
+    planes = {}
+    if len(labels) == page_count:
+        for plane, page in zip(np.ndindex(stack.shape), stack.stored_pages, strict=True):
+            planes[plane] = {"Label": labels[page]}
+    return stack._replace(positions=[StagePosition(calibration, channels)], planes=planes)
+
+
+def _calibration_function(entries: ImageJEntries, dtype: str, samples: int) -> int | None:
+    """Return the number of the calibration function, if ImageJ applies one: only to grey integers that have a unit."""
+    function = entries.get("cf")
+    if not isinstance(function, int) or "vunit" not in entries or "float" in dtype or samples > 1:
         return None
-    has_coefficients = all(isinstance(described.get(key), int | float) for key in ("c0", "c1"))
+    has_coefficients = all(isinstance(entries.get(key), int | float) for key in ("c0", "c1"))
     return function if function == _OPTICAL_DENSITY or (0 <= function < _NO_FUNCTION and has_coefficients) else None
 
 
-def is_signed(described: Mapping[str, Any], page: Any) -> bool:
-    """ImageJ stores int16 as uint16, with a calibration that takes 32768 off."""
-    is_line = page.dtype == np.uint16 and _function(described, "uint16", page.samplesperpixel) == _STRAIGHT_LINE
-    return is_line and (described["c0"], described["c1"]) == (-_SIGNED_SHIFT, 1)
+def is_shifted_int16(entries: ImageJEntries, page: TiffPage) -> bool:
+    """Return whether a page holds int16 as ImageJ stores it: as uint16, with a calibration that subtracts 32768."""
+    if page.dtype != np.uint16 or _calibration_function(entries, "uint16", page.samplesperpixel) != _STRAIGHT_LINE:
+        return False
+    return (entries["c0"], entries["c1"]) == (-_SIGNED_SHIFT, 1)
 
 
-def _with_value_unit(spec: ImageSpec, described: Mapping[str, Any]) -> ImageSpec:
-    unit = str(_unescaped(described.get("vunit", ""))).strip()
+def _add_value_unit(spec: ImageSpec, entries: ImageJEntries) -> ImageSpec:
+    """Return the spec with the unit of the calibrated values, if the entries give one."""
+    unit = str(_unescape(entries.get("vunit", ""))).strip()
     return spec if unit in ("", _NO_VALUE_UNIT) else spec._replace(unit_names=(unit,) * spec.colours)
 
 
-def with_calibration(spec: ImageSpec, request: ReadRequest, described: Mapping[str, Any], page: Any) -> ImageSpec:
-    """Return the form with what Analyze > Calibrate has set. A straight line is a scale and an offset, as in GDAL."""
-    if "float" in spec.dtype or is_signed(described, page):  # these samples are the real values
-        return _with_value_unit(spec, described)
-    function = _function(described, spec.dtype, page.samplesperpixel)
+def add_intensity_calibration(
+    spec: ImageSpec, request: ReadRequest, entries: ImageJEntries, page: TiffPage
+) -> ImageSpec:
+    """Return the spec with the scale, offset and unit that ImageJ's Analyze > Calibrate has set.
+
+    Only a straight line is a scale and an offset. A curve raises a ReadError, unless stored values are asked for.
+    """
+    if "float" in spec.dtype or is_shifted_int16(entries, page):  # these samples are the real values
+        return _add_value_unit(spec, entries)
+
+    function = _calibration_function(entries, spec.dtype, page.samplesperpixel)
     if function == _STRAIGHT_LINE:
-        scale, offset = float(described["c1"]), float(described["c0"])
+        scale, offset = float(entries["c1"]), float(entries["c0"])
         if spec.dtype == "int16":
             offset += scale * _SIGNED_SHIFT
-        if not (described.get("zeroclip") is True and offset):  # which gives 0 for 0, and so is no straight line
-            units = Scaling("gdal", (scale,) * spec.colours, (offset,) * spec.colours)
-            return _with_value_unit(spec._replace(scaling=units), described)
+        # With zeroclip a sample of 0 has the value 0, which is not on a line that has an offset.
+        is_clipped = entries.get("zeroclip") is True and offset != 0
+        if not is_clipped:
+            scaling = Scaling("gdal", (scale,) * spec.colours, (offset,) * spec.colours)
+            return _add_value_unit(spec._replace(scaling=scaling), entries)
+
     if function is None or request.options.stored_values:
         return spec
-    raise request.unsupported(
+    raise request.unsupported_error(
         "ImageJ's intensity calibration by a curve",
         "apply it by converting to 32-bit in ImageJ, or remove it there; in arithmetic, --mixed raw ignores it",
     )
 
 
-def holds_units(spec: ImageSpec) -> bool:
-    """Return whether ImageJ's description can state the result's scale, offset and unit."""
-    one_for_all = not spec.scaling or len(set(zip(spec.scaling.scales, spec.scaling.offsets, strict=True))) == 1
-    return one_for_all and len(set(spec.unit_names)) < 2 and not (spec.has_scale and "float" in spec.dtype)
+def axis_spacings(stack: PageStack, metadata: Metadata) -> tuple[AxisSpacing, ...]:
+    """Return the pixel sizes and the frame interval, in OME's spelling of each unit that OME has."""
+    calibration = stack.positions[0].calibration
+    across, down = metadata.resolution or (1, 1)
+    # With this one spelling of the unit, ImageJ converts a resolution that is given per centimetre.
+    is_per_centimetre = calibration.get("unit") == "um" and metadata.resolution and metadata.unit == "cm"
+    unit_length = 10_000 if is_per_centimetre else 1
+    sizes = {"x": unit_length / across, "y": unit_length / down, "z": calibration.get("spacing")}
+
+    spacings = []
+    for axis, size in sizes.items():
+        unit = str(calibration.get(f"{axis}unit", calibration.get("unit", "")))
+        if unit not in ("", "pixel", "pixels") and isinstance(size, int | float) and size:
+            step = AxisSpacing(axis, abs(size), _LENGTH_UNITS.get(unit, unit))
+            spacings.append(step if axis == "z" else _allow_for_truncation(step))
+
+    interval = calibration.get("finterval")
+    if isinstance(interval, int | float) and interval:
+        unit = str(calibration.get("tunit", "sec"))
+        spacings.append(AxisSpacing("t", interval, _TIME_UNITS.get(unit, unit)))
+    return tuple(spacings)
+
+
+def _allow_for_truncation(step: AxisSpacing) -> AxisSpacing:
+    """Return a pixel size with a wider tolerance, because ImageJ cuts a resolution off after six decimals.
+
+    For example, pixels of 650 nm come back as 650.2 nm.
+    """
+    return step._replace(precision=step.precision + min(step.size * 1e-6, 0.01))
+
+
+# Writing
+
+
+def can_hold_stack(spec: ImageSpec, stack: PageStack) -> bool:
+    """Return whether ImageJ can hold an output: one stage position, of grey pages in its types or of 8-bit RGB."""
+    if stack.lengths["p"] > 1:
+        return False
+    if stack.lengths["c"] == spec.shape[-1]:
+        return spec.dtype in ("uint8", "uint16", "int16", "float32")
+    return spec.dtype == "uint8" and spec.colours == 3
+
+
+def can_hold_scaling(spec: ImageSpec) -> bool:
+    """Return whether the description can hold an output's scale, offset and unit. It has one for all channels."""
+    has_one_scaling = not spec.scaling or len(set(zip(spec.scaling.scales, spec.scaling.offsets, strict=True))) == 1
+    has_one_unit = len(set(spec.unit_names)) < 2
+    return has_one_scaling and has_one_unit and not (spec.has_scale and "float" in spec.dtype)
 
 
 def _intensity_entries(spec: ImageSpec) -> dict[str, Any]:
-    """Return the entries that give the result's values their scale, offset and unit."""
+    """Return the entries that give an output's values their scale, offset and unit."""
     unit = spec.unit_names[0] if spec.unit_names else ""
     if "float" in spec.dtype or not (unit or spec.has_scale):
         return {"vunit": unit} if unit else {}
@@ -120,62 +208,39 @@ def _intensity_entries(spec: ImageSpec) -> dict[str, Any]:
     return {"cf": _STRAIGHT_LINE, "c0": offset, "c1": scale, "vunit": unit or _NO_VALUE_UNIT}
 
 
-def holds(spec: ImageSpec, stack: Stack) -> bool:
-    if stack.lengths["p"] > 1:
-        return False
-    if stack.lengths["c"] == spec.shape[-1]:
-        return spec.dtype in ("uint8", "uint16", "int16", "float32")
-    return spec.dtype == "uint8" and spec.colours == 3
-
-
-def description(stack: Stack, calibrated: ImageSpec | None) -> bytes:
-    """Return the description of a stack. It states the scale, offset and unit of `calibrated`, if that is given."""
+def build_description(stack: PageStack, calibrated: ImageSpec | None) -> bytes:
+    """Return the description of a stack. It declares the scale, offset and unit of `calibrated`, if that is given."""
     entries: dict[str, Any] = {"ImageJ": "1.11a", "images": prod(stack.shape)}
-    counts = {key: stack.lengths[axis] for axis, key in _COUNTS.items() if stack.named and stack.lengths[axis] > 1}
-    entries |= counts | ({"hyperstack": True} if counts.keys() - {"slices"} else {})
+    if stack.has_named_axes:
+        entries |= {key: stack.lengths[axis] for axis, key in _LENGTH_KEYS.items() if stack.lengths[axis] > 1}
+    if "channels" in entries or "frames" in entries:
+        entries["hyperstack"] = True
     entries |= {key: value for key, value in stack.positions[0].calibration.items() if key != "Info"}
     if calibrated:
         entries |= _intensity_entries(calibrated)
-    return "".join(f"{key}={_escaped(value)}\n" for key, value in entries.items()).encode()
+    return "".join(f"{key}={_escape(value)}\n" for key, value in entries.items()).encode()
 
 
-def metadata_tags(stack: Stack, byte_order: Any) -> list[Tag]:
+def build_metadata_tags(stack: PageStack, byte_order: Literal["<", ">"]) -> list[ExtraTag]:
+    """Return ImageJ's binary tags with the stack's info text, labels and LUTs, if it has any."""
     [position] = stack.positions
-    found = {
+    entries = {
         "Info": position.calibration.get("Info"),
         "Labels": [stack.planes[plane]["Label"] for plane in sorted(stack.planes)],
-        "LUTs": [np.frombuffer(channel["LUT"], np.uint8).reshape(3, 256) for channel in position.channels],
+        "LUTs": [np.frombuffer(channel["LUT"], np.uint8).reshape(_LUT_SHAPE) for channel in position.channels],
     }
-    return [Tag(*tag) for tag in tifffile.imagej_metadata_tag({k: v for k, v in found.items() if v}, byte_order)]
+    entries = {key: value for key, value in entries.items() if value}
+    return [ExtraTag(*tag) for tag in tifffile.imagej_metadata_tag(entries, byte_order)]
 
 
-def _as_precise_as_a_resolution(step: AxisSpacing) -> AxisSpacing:
-    """ImageJ cuts a resolution off after six decimals, so that pixels of 650 nm come back as 650.2 nm."""
-    return step._replace(precision=step.precision + min(step.size * 1e-6, 0.01))
-
-
-def spacing(stack: Stack, metadata: Metadata) -> tuple[AxisSpacing, ...]:
-    """Return the pixel sizes and the frame interval, in OME's spelling of each unit that OME has."""
-    stated, steps = stack.positions[0].calibration, []
-    across, down = metadata.resolution or (1, 1)
-    # With this one spelling of the unit, ImageJ heeds a resolution that is given per centimetre.
-    per_unit = 10_000 if stated.get("unit") == "um" and metadata.resolution and metadata.unit == "cm" else 1
-    for axis, size in {"x": per_unit / across, "y": per_unit / down, "z": stated.get("spacing")}.items():
-        unit = str(stated.get(f"{axis}unit", stated.get("unit", "")))
-        if unit not in ("", "pixel", "pixels") and isinstance(size, int | float) and size:
-            step = AxisSpacing(axis, abs(size), _LENGTHS.get(unit, unit))
-            steps.append(step if axis == "z" else _as_precise_as_a_resolution(step))
-    if isinstance(interval := stated.get("finterval"), int | float) and interval:
-        unit = str(stated.get("tunit", "sec"))
-        steps.append(AxisSpacing("t", interval, _TIMES.get(unit, unit)))
-    return tuple(steps)
-
-
-def as_ome(stack: Stack, metadata: Metadata) -> Stack:
-    """Return the stack with its calibration under OME's keys."""
-    found = dict[str, Any]()
-    for axis, size, unit, _ in spacing(stack, metadata):
-        key, known = ("TimeIncrement", _TIMES) if axis == "t" else (f"PhysicalSize{axis.upper()}", _LENGTHS)
-        if unit in known.values():
-            found |= {key: size, f"{key}Unit": unit}
-    return stack._replace(positions=[Position(found)] * len(stack.positions), planes={})
+def to_ome_stack(stack: PageStack, metadata: Metadata) -> PageStack:
+    """Return the stack with its spacings under OME's keys. Units that OME lacks, LUTs and labels are dropped."""
+    calibration: dict[str, Any] = {}
+    for step in axis_spacings(stack, metadata):
+        if step.axis == "t":
+            key, units = "TimeIncrement", _TIME_UNITS
+        else:
+            key, units = f"PhysicalSize{step.axis.upper()}", _LENGTH_UNITS
+        if step.unit in units.values():
+            calibration |= {key: step.size, f"{key}Unit": step.unit}
+    return stack._replace(positions=[StagePosition(calibration)] * len(stack.positions), planes={})

@@ -1,56 +1,128 @@
-"""What carries over from a TIFF: resolution, colour profile, EXIF, XMP, and what only a TIFF result can hold."""
+"""Puts a TIFF's metadata into a header: resolution, colour profile, EXIF, XMP, and GeoTIFF's tags.
 
+What only a TIFF output can hold is kept in a `TiffMetadata`. An image of another format gets one too if it is
+georeferenced, by a sidecar or by JPEG 2000's GeoJP2 box.
+"""
+
+import io
+from collections.abc import Sequence
+from math import isfinite
 from typing import Any, BinaryIO, NamedTuple
 
-from imgops.core.header import Metadata
-from imgops.io.formats.tiff import tags
-from imgops.io.formats.tiff.gdal import Item
-from imgops.io.formats.tiff.grid import Georeference
-from imgops.io.formats.tiff.stack import Stack
+import numpy as np
+import tifffile
 
-_CAMERA_TAGS = (271, 272, 315, 33432, 34665, 34853)
+from imgops.core.header import Header, Metadata
+from imgops.io.formats.shared.codec_warnings import capture_logs
+from imgops.io.formats.tiff import geotiff, tags
+from imgops.io.formats.tiff.geotiff import GdalItem, Georeference
+from imgops.io.formats.tiff.stack import PageStack
+from imgops.io.formats.tiff.tags import TiffPage
+from imgops.io.geo.geokeys import GeoKeys
+from imgops.io.geo.grid import Transform
+
+# Make, Model, Artist, Copyright, and the pointers to the EXIF and GPS directories.
+_EXIF_TAGS = (271, 272, 315, 33432, 34665, 34853)
+_INCH = 2  # the default ResolutionUnit
 
 
-class Display(NamedTuple):
-    """How grey samples are shown. It does not change their values."""
+class GreyDisplay(NamedTuple):
+    """How a viewer should show grey samples. It does not change their values."""
 
-    table: bytes = b""  # uint16: the red of each value, then the green, then the blue
-    inverted: bool = False
+    colour_map: bytes = b""  # uint16: the red of each value, then the green, then the blue
+    is_inverted: bool = False
 
 
 class TiffMetadata(NamedTuple):
-    stack: Stack | None = None
-    display: Display = Display()
+    """The metadata that only the TIFF writer understands. It is the value of `Metadata.tiff`."""
+
+    stack: PageStack | None = None
+    display: GreyDisplay = GreyDisplay()
     georeference: Georeference = Georeference()
-    items: tuple[Item, ...] = ()
-    # What a sidecar's values and coordinates would no longer fit.
-    converted: bool = False  # the samples that are read are not the stored ones
-    turned: bool = False  # an orientation has been applied
+    gdal_items: tuple[GdalItem, ...] = ()
+    # If these are true, a sidecar's values or coordinates do not fit the image as it is read.
+    is_converted: bool = False  # the samples that are read are not the stored ones
+    is_reoriented: bool = False  # an orientation has been applied
 
     def describe(self) -> dict[str, Any]:
+        """Return what `info` shows: the calibration of the first stage position, under the kind of description."""
         if not self.stack:
             return {}
         calibration = {key: value for key, value in self.stack.positions[0].calibration.items() if key != "Info"}
         return {self.stack.kind: calibration} if calibration else {}
 
 
-def read(page: Any, file: BinaryIO) -> Metadata:
+def get_tiff_metadata(metadata: Metadata) -> TiffMetadata:
+    """Return the TIFF part of the metadata, or an empty one if it has none."""
+    return metadata.tiff or TiffMetadata()
+
+
+def read_page_metadata(page: TiffPage, file: BinaryIO) -> Metadata:
+    """Return a page's orientation, colour profile, XMP, resolution and EXIF. Malformed values are ignored."""
     orientation = page.tags.valueof(tags.ORIENTATION, 1)
-    profile, xmp = page.tags.valueof(tags.ICC_PROFILE), page.tags.valueof(tags.XMP)
-    xmp = xmp.encode() if isinstance(xmp, str) else xmp
+    profile = page.tags.valueof(tags.ICC_PROFILE)
+    xmp = page.tags.valueof(tags.XMP)
+    if isinstance(xmp, str):
+        xmp = xmp.encode()
     metadata = Metadata(
         icc=profile if isinstance(profile, bytes) else None,
         xmp=xmp if isinstance(xmp, bytes) else None,
         orientation=int(orientation) if orientation in range(1, 9) else 1,
     )
+
     ratios = [page.tags.valueof(code) for code in (tags.X_RESOLUTION, tags.Y_RESOLUTION)]
     if all(isinstance(ratio, tuple) and len(ratio) == 2 and min(ratio) > 0 for ratio in ratios):
-        across, down = (top / bottom for top, bottom in ratios)
-        unit = tags.RESOLUTION_UNITS.get(page.tags.valueof(tags.RESOLUTION_UNIT, 2), "none")
+        across, down = (numerator / denominator for numerator, denominator in ratios)
+        unit = tags.RESOLUTION_UNITS.get(page.tags.valueof(tags.RESOLUTION_UNIT, _INCH), "none")
         metadata = metadata._replace(resolution=(across, down), unit=unit)
-    if any(code in page.tags for code in _CAMERA_TAGS):
-        from imgops.io.formats.shared import exif
+
+    if any(code in page.tags for code in _EXIF_TAGS):
+        from imgops.io.metadata import exif
 
         tiff = page.parent
-        metadata = metadata._replace(exif=exif.from_tiff(file, page.offset, tiff.byteorder == "<", tiff.is_bigtiff))
+        metadata = metadata._replace(
+            exif=exif.read_block_from_tiff(file, page.offset, tiff.byteorder == "<", tiff.is_bigtiff)
+        )
     return metadata
+
+
+def add_geotiff_metadata(header: Header, page: TiffPage, bands: Sequence[int], stretch: int = 1) -> Header:
+    """Return the header with a page's grid and, unless it has its own, the page's channel names, scaling and units.
+
+    `bands` gives the stored sample that each channel comes from. The samples are read multiplied by `stretch`.
+    """
+    items = geotiff.select_bands(geotiff.read_gdal_items(page), bands)
+    georeference = geotiff.read_georeference(page)
+    spec = header.spec
+    spec = spec._replace(
+        channel_names=spec.channel_names or geotiff.band_names(items, spec.shape[-1]),
+        scaling=spec.scaling or geotiff.band_scaling(items, spec.colours, stretch),
+        unit_names=spec.unit_names or geotiff.band_unit_names(items, spec.colours),
+        place=spec.place._replace(grid=georeference.grid),
+    )
+    tiff_metadata = get_tiff_metadata(header.metadata)
+    tiff_metadata = tiff_metadata._replace(georeference=georeference, gdal_items=geotiff.items_to_copy(items))
+    return header._replace(spec=spec, metadata=header.metadata._replace(tiff=tiff_metadata))
+
+
+def add_geojp2_metadata(header: Header, tiff_bytes: bytes) -> Header:
+    """Return the header with the metadata in a GeoJP2 box, which is a TIFF of one pixel that exists for its tags."""
+    with capture_logs(), tifffile.TiffFile(io.BytesIO(tiff_bytes)) as tiff:
+        page = tiff.pages.first
+        spec = header.spec._replace(nodata=geotiff.read_nodata(page, np.dtype(header.spec.dtype)))
+        return add_geotiff_metadata(header._replace(spec=spec), page, range(spec.shape[-1]))
+
+
+def replace_georeferencing(header: Header, transform: Transform | None, keys: GeoKeys | None = None) -> Header:
+    """Return the header with a new transform, coordinate system or both. For one that is empty, it keeps its own."""
+    if transform and not all(map(isfinite, transform)):
+        raise ValueError("its grid is not finite")
+    spec = header.spec
+    if not transform and spec.place.grid:
+        transform = spec.place.grid.transform
+    tiff_metadata = get_tiff_metadata(header.metadata)
+    georeference = geotiff.build_georeference(transform, keys or tiff_metadata.georeference.keys)
+    return header._replace(
+        spec=spec._replace(place=spec.place._replace(grid=georeference.grid)),
+        metadata=header.metadata._replace(tiff=tiff_metadata._replace(georeference=georeference)),
+    )

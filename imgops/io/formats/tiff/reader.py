@@ -1,7 +1,12 @@
-"""Opens a TIFF: which pages make the picture, what their samples mean, and which of them are missing."""
+"""Opens a TIFF, and is the module that the format registry calls.
 
+`open_source` finds the directories that hold images, arranges them into pages and channels as the description says,
+builds the header, and finds the mask of missing pixels. It reads no samples; the sources in `rows.py` do that.
+"""
+
+import os
+import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tifffile
@@ -10,191 +15,297 @@ from imgops.core.arrays import full_region
 from imgops.core.dtypes import INTEGER_RANGES
 from imgops.core.header import AxisSpacing, Header, ImageSpec, Metadata
 from imgops.core.source import LazySource, Source
+from imgops.io.formats.shared.codec_warnings import capture_logs
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
-from imgops.io.formats.shared.quiet import captured_logs
-from imgops.io.formats.shared.regions import SharedFile
-from imgops.io.formats.shared.request import ReadRequest
-from imgops.io.formats.shared.samples import orient, upright
-from imgops.io.formats.tiff import gdal, geo, grid, imagej, metadata, tags
+from imgops.io.formats.shared.file_arrays import SharedFile
+from imgops.io.formats.shared.reading import ReadRequest
+from imgops.io.formats.shared.samples import apply_orientation, orient_header
+from imgops.io.formats.tiff import geotiff, imagej, tags
 from imgops.io.formats.tiff.codecs import JPEG, OLD_JPEG
-from imgops.io.formats.tiff.colour import Conventions
-from imgops.io.formats.tiff.descriptions import is_four_slices, planes_are_pages, read_stack
-from imgops.io.formats.tiff.directories import Directory, read_pictures, split_planes
-from imgops.io.formats.tiff.ending import end_of_tiff
-from imgops.io.formats.tiff.metadata import Display, TiffMetadata
-from imgops.io.formats.tiff.rows import Layout, Page
-from imgops.io.formats.tiff.source import MaskSource, TiffSource, premultiplied_source
-from imgops.io.formats.tiff.stack import Stack
+from imgops.io.formats.tiff.colour import WriterConventions
+from imgops.io.formats.tiff.directories import (
+    TiffDirectory,
+    find_end_of_tiff,
+    read_image_directories,
+    split_planar_samples,
+)
+from imgops.io.formats.tiff.metadata import (
+    GreyDisplay,
+    TiffMetadata,
+    add_geotiff_metadata,
+    read_page_metadata,
+    replace_georeferencing,
+)
+from imgops.io.formats.tiff.rows import PageLayout, StoredPage, TiffMaskSource, TiffSource, premultiplied_source
+from imgops.io.formats.tiff.stack import (
+    PageStack,
+    may_be_four_slices,
+    plain_stack,
+    read_tifffile_axes,
+    samples_are_slices,
+    stack_from_axes,
+    without_page_axes,
+)
+from imgops.io.formats.tiff.tags import TiffFile, TiffPage
+from imgops.io.geo.grid import is_affine, orient_transform
+
+_PageTable = Sequence[Sequence[StoredPage]]  # for each page of the image, the stored pages that hold its channels
 
 
-class _Layouts:
-    """Makes pages of a file's directories, with one layout for those that are alike."""
+class _LayoutCache:
+    """Makes the layouts of one file's pages, with a single layout for the pages that are stored alike."""
 
-    def __init__(self, request: ReadRequest, tiff: Any, file: SharedFile) -> None:
+    def __init__(self, request: ReadRequest, tiff: TiffFile, file: SharedFile) -> None:
         first = tiff.pages.first
-        self._request, self._file, self._known = request, file, dict[int, Layout]()
-        self._may_be_sparse = geo.is_geotiff(first)
+        self._request = request
+        self._file = file
+        self._layouts: dict[int, PageLayout] = {}
+        self._may_be_sparse = geotiff.is_geotiff(first)
         self.imagej_entries = (tiff.imagej_metadata or {}) if first.is_imagej else {}
-        self.conventions = Conventions(
-            first.is_ome or first.is_imagej, first.is_imagej, imagej.is_signed(self.imagej_entries, first)
+        self._conventions = WriterConventions(
+            palette_is_for_display=first.is_ome or first.is_imagej,
+            min_is_white_is_for_display=first.is_imagej,
+            uint16_is_shifted_int16=imagej.is_shifted_int16(self.imagej_entries, first),
         )
 
-    def layout(self, directory: Directory) -> Layout:
-        if (key := id(directory.page)) not in self._known:
-            self._known[key] = Layout(self._request, directory, self._file, self.conventions)
-        return self._known[key]
+    def get_layout(self, directory: TiffDirectory) -> PageLayout:
+        """Return a directory's layout, which is made when it is first needed."""
+        key = id(directory.page)
+        if key not in self._layouts:
+            self._layouts[key] = PageLayout(self._request, directory, self._file, self._conventions)
+        return self._layouts[key]
 
-    def page(self, directory: Directory) -> Page:
-        return self.layout(directory).place(directory, self._may_be_sparse)
-
-
-def _require_one_kind(request: ReadRequest, pictures: Sequence[Directory], layouts: _Layouts) -> None:
-    def kind(picture: Directory) -> object:
-        spec, stated = layouts.layout(picture).colour.spec, picture.page.tags
-        return spec.shape, spec.dtype, spec.alpha, stated.valueof(tags.ORIENTATION, 1), stated.valueof(tags.NODATA)
-
-    unlike = list({id(picture.page): picture for picture in pictures}.values())
-    if len(unlike) == 1:
-        return
-    request.pick(pictures, kind)
-    # Many writers state the grid and the units on the first page alone.
-    grids = {grid.read(picture.page).grid for picture in unlike} - {None}
-    scaled = [picture.page for picture in unlike if tags.GDAL_METADATA in picture.page.tags]
-    if len(grids) > 1 or len({gdal.band_units(gdal.read_items(page), page.samplesperpixel) for page in scaled}) > 1:
-        raise request.unsupported("a stack whose pages differ in grid, scale or offset", "pick one with --page")
-
-
-def _choose(request: ReadRequest, tiff: Any, layouts: _Layouts) -> tuple[list[list[Directory]], Stack | None]:
-    """For each page of the picture the stored pages that are its channels, and the stack that they form."""
-    pictures = read_pictures(request, tiff)
-    if planes_are_pages(tiff.pages.first) and len({picture.page.hash for picture in pictures}) == 1:
-        pictures = split_planes(pictures)
-    stack = read_stack(request, tiff, pictures[0].page, [picture.number for picture in pictures])
-    if request.options.page is not None and len(pictures) > 1:
-        return [list(request.pick(pictures, id))], stack and stack.only(request.options.page)
-    _require_one_kind(request, pictures, layouts)
-    if stack is None:
-        return [[picture] for picture in pictures], None
-    order = np.reshape(stack.order, (-1, stack.lengths["c"])).tolist()
-    return [[pictures[number] for number in channels] for channels in order], stack
-
-
-def _nodata(layout: Layout) -> float | None:
-    """The nodata value as it is read, if it still tells missing samples from the rest."""
-    colour, value = layout.colour, layout.nodata
-    if value is None and np.isnan(layout.fill):
-        return np.nan
-    if value is None or not colour.one_to_one:
-        return None
-    if colour.as_stored:
-        low, high = INTEGER_RANGES.get(colour.spec.dtype, (value, value))
-        return None if value < low or value > high else value
-    return colour.true(np.full((1, 1, layout.planes * layout.samples), value, layout.dtype))[0, 0, 0].item()
-
-
-def _form(pages: Sequence[Sequence[Page]], stack: Stack | None) -> ImageSpec:
-    layout, paged = pages[0][0].layout, len(pages[0])
-    _, rows, columns, samples = layout.colour.spec.shape
-    alpha = layout.colour.spec.alpha and paged == 1
-    names = stack.channel_names if stack else ()
-    return layout.colour.spec._replace(
-        shape=(len(pages), rows, columns, paged * samples),
-        alpha=alpha,
-        doubtful_alpha=alpha and is_four_slices(layout.page),
-        axes=stack.outer_axes if stack else (),
-        page_axes=stack.page_axes if stack else (),
-        paged_channels=paged > 1,
-        channel_names=names if len(names) == paged * samples else (),
-        lossy=layout.page.compression in (OLD_JPEG, JPEG),
-        nodata=_nodata(layout),
-        marked_channels=paged > 1 and stack is not None and stack.marks_channels,
-        unknown_axes=stack is not None and stack.unknown_axes,
-    )
-
-
-def _display(pages: Sequence[Sequence[Page]]) -> Display:
-    """How the pages are shown, if that is the same for all channels."""
-    first, *others = {page.layout.colour.display for page in pages[0]}
-    return Display() if others else first
-
-
-def _spacing(stack: Stack | None, metadata: Metadata) -> tuple[tuple[AxisSpacing, ...], ...]:
-    """Return the pixel sizes and time step of each stage position, if an OME or ImageJ file states them."""
-    if stack and stack.kind == "ome":
-        from imgops.io.formats.tiff import ome  # which imports the XML parser
-
-        return tuple(ome.spacing(position.calibration) for position in stack.positions)
-    return (imagej.spacing(stack, metadata),) if stack and stack.kind == "imagej" else ()
-
-
-def _header(request: ReadRequest, pages: Sequence[Sequence[Page]], stack: Stack | None, layouts: _Layouts) -> Header:
-    spec, layout = _form(pages, stack), pages[0][0].layout
-    spec = imagej.with_calibration(spec, request, layouts.imagej_entries, layout.page)
-    if stack and spec.paged_channels and stack.lengths["c"] < spec.shape[-1]:
-        stack = stack.narrowed({"c": ()})  # its channels have several samples each, so they are not the form's
-    carried = metadata.read(layout.page, request.file)
-    turned = carried.orientation != 1 and not request.options.no_orient
-    own = TiffMetadata(stack, _display(pages), converted=not layout.colour.as_stored, turned=turned)
-    bands = layout.colour.has_bands or spec.paged_channels
-    header = Header(
-        request.name, spec, "tif", carried._replace(bands=bands, spacing=_spacing(stack, carried), tiff=own)
-    )
-    if not geo.is_geotiff(layout.page):
-        return header
-    return geo.with_geo(header, layout.page, layout.colour.stored_order * len(pages[0]), layout.colour.stretch)
-
-
-def _mask(request: ReadRequest, header: Header, pages: Sequence[Sequence[Page]], layouts: _Layouts) -> Source | None:
-    masks = [[page.directory.mask for page in channels] for channels in pages]
-    if stated := [mask for channels in masks for mask in channels if mask]:
-        if all(mask.page.samplesperpixel == 1 for mask in stated):
-            return MaskSource(header, [[mask and layouts.page(mask) for mask in each] for each in masks], [0])
-        if not request.options.no_geo:
-            raise request.unsupported("a GDAL mask for each band", "give the bands one mask, or use --no-geo")
-    layout = pages[0][0].layout
-    if layout.nodata is not None and not layout.colour.one_to_one:
-        return MaskSource(header, pages, [layout.nodata] * layout.colour.colour_samples)
-    missing = gdal.missing_colour(gdal.read_items(layout.page))
-    return MaskSource(header, pages, missing) if len(missing) == layout.page.samplesperpixel else None
-
-
-def _turned(request: ReadRequest, source: Source, orientation: int) -> Source:
-    """A picture can be turned only whole."""
-    shape = source.header.spec.shape
-    request.limit(shape)
-    header = source.header._replace(metadata=source.header.metadata._replace(orientation=orientation))
-    stored_grid, header = header.spec.place.grid, upright(header, True)[0]
-    if stored_grid and grid.is_affine(stored_grid.transform):
-        header = geo.placed(header, grid.turned(stored_grid.transform, orientation, *header.spec.shape[1:3]))
-    turned = LazySource(header, lambda: orient(source.reader()(full_region(shape)), orientation))
-    turned.mask = source.mask and _turned(request, source.mask, orientation)
-    turned.premultiplied = source.premultiplied and _turned(request, source.premultiplied, orientation)
-    return turned
+    def open_page(self, directory: TiffDirectory) -> StoredPage:
+        """Return a directory with its layout, after checking that the file holds its samples."""
+        return self.get_layout(directory).check_directory(directory, self._may_be_sparse)
 
 
 def open_source(request: ReadRequest) -> Source:
+    """Read a TIFF's directories, and return the source of its samples."""
     file = SharedFile(request.file)
     request.file.seek(0)
-    with captured_logs(), np.errstate(all="ignore"):
-        # OME's and ScanImage's own readers would pull in other files, or guess where pages are.
+    with capture_logs(), np.errstate(all="ignore"):
+        # tifffile's readers for OME and ScanImage would open other files, or guess where pages are.
         tiff = tifffile.TiffFile(request.file, is_ome=False, is_scanimage=False)
         if not tiff.pages:
             raise ValueError("it has no pages")
-        layouts = _Layouts(request, tiff, file)
-        chosen, stack = _choose(request, tiff, layouts)
-        pages = [[layouts.page(directory) for directory in channels] for channels in chosen]
-        header = _header(request, pages, stack, layouts)
-        mask = _mask(request, header, pages, layouts)
-        request.refuse_image_at(end_of_tiff(tiff), ["tif"])  # a JPEG there would be a tile of a sub-image
+        layouts = _LayoutCache(request, tiff, file)
+        directories, stack = _arrange_directories(request, tiff, layouts)
+        pages = [[layouts.open_page(directory) for directory in channels] for channels in directories]
+        header = _build_header(request, pages, stack, layouts.imagej_entries)
+        mask = _open_mask(request, header, pages, layouts)
+        request.require_no_image_at(find_end_of_tiff(tiff), ["tif"])  # a JPEG there would be a tile of a sub-image
+
     header = header._replace(spec=header.spec._replace(masked=mask is not None))
     source = TiffSource(header, pages)
     source.mask = mask
-    if header.spec.alpha and pages[0][0].layout.colour.stores_premultiplied:
+    if header.spec.alpha and pages[0][0].layout.converter.stores_premultiplied:
         source.premultiplied = premultiplied_source(header, pages)
-    return _turned(request, source, header.metadata.orientation) if header.metadata.tiff.turned else source
+    if header.metadata.tiff.is_reoriented:
+        return _apply_orientation(request, source, header.metadata.orientation)
+    return source
 
 
 def encoder(target: WriteRequest) -> Encoder:
+    """Return the encoder that writes this TIFF."""
     from imgops.io.formats.tiff.writer import TiffEncoder
 
     return TiffEncoder(target)
+
+
+def _arrange_directories(
+    request: ReadRequest, tiff: TiffFile, layouts: _LayoutCache
+) -> tuple[list[list[TiffDirectory]], PageStack | None]:
+    """Return the directories that hold the channels of each page, and the stack that they form. This applies --page."""
+    images = read_image_directories(request, tiff)
+    if samples_are_slices(tiff.pages.first) and len({image.page.hash for image in images}) == 1:
+        images = split_planar_samples(images)
+    stack = _read_stack(request, tiff, images)
+    if request.options.page is not None and len(images) > 1:
+        picked = list(request.select_pages(images, id))
+        return [picked], stack.select_stored_page(request.options.page) if stack else None
+
+    _require_matching_pages(request, images, layouts)
+    if stack is None:
+        return [[image] for image in images], None
+    indices_by_page = np.reshape(stack.stored_pages, (-1, stack.lengths["c"])).tolist()
+    return [[images[index] for index in indices] for indices in indices_by_page], stack
+
+
+def _read_stack(request: ReadRequest, tiff: TiffFile, images: Sequence[TiffDirectory]) -> PageStack | None:
+    """Return the stack that OME, ImageJ, tifffile or a microscope's software describes, or None if there is none."""
+    first = tiff.pages.first  # it has the description, though it need not be one of the images
+    page = images[0].page
+    count = len(images)
+    if first.is_micromanager and not first.is_ome and (tiff.micromanager_metadata or {}).get("MajorVersion"):
+        # This is Micro-Manager's NDTiff, which keeps its axes in a separate index file.
+        return plain_stack("other", count)._replace(has_unknown_axes=True)
+    if first.is_ome:
+        from imgops.io.formats.tiff import ome  # which imports the XML parser
+
+        file_name = os.path.basename(request.path or "")
+        return ome.parse_stack(first.description, file_name, page.samplesperpixel, [image.number for image in images])
+    if first.is_imagej:
+        return imagej.parse_stack(tiff.imagej_metadata or {}, page.samplesperpixel, count)
+    if first.is_shaped:
+        return stack_from_axes("tifffile", without_page_axes(read_tifffile_axes(first), page), count)
+    if first.is_scanimage and (channels := _count_scanimage_channels(first)) > 1:
+        return stack_from_axes("other", [("Q", count // channels), ("C", channels)], count)
+    if first.is_lsm or first.is_fluoview:
+        series = tiff.series[0]
+        axes = list(zip(series.axes, series.shape, strict=True))
+        return stack_from_axes("other", without_page_axes(axes, page), count)
+    return None
+
+
+def _count_scanimage_channels(page: TiffPage) -> int:
+    """Return how many channels ScanImage saved, each as a page of its own."""
+    saved = re.search(r"\.channels?Save = \[?([\d ;,]+)", f"{page.software}\n{page.description}")
+    return len(re.findall(r"\d+", saved[1])) if saved else 1
+
+
+def _require_matching_pages(request: ReadRequest, images: Sequence[TiffDirectory], layouts: _LayoutCache) -> None:
+    """Raise a ReadError if the images differ in size, type, alpha, orientation, nodata, grid, scale or offset."""
+
+    def traits(image: TiffDirectory) -> object:
+        spec = layouts.get_layout(image).converter.spec
+        orientation = image.page.tags.valueof(tags.ORIENTATION, 1)
+        return spec.shape, spec.dtype, spec.alpha, orientation, image.page.tags.valueof(tags.NODATA)
+
+    distinct_pages = {id(image.page): image.page for image in images}.values()
+    if len(distinct_pages) == 1:
+        return
+    request.select_pages(images, traits)  # which raises if they differ
+
+    # Many writers declare the grid and the scaling on the first page alone, so a page without them agrees.
+    grids = {geotiff.read_georeference(page).grid for page in distinct_pages} - {None}
+    scalings = (
+        geotiff.band_scaling(geotiff.read_gdal_items(page), page.samplesperpixel)
+        for page in distinct_pages
+        if tags.GDAL_METADATA in page.tags
+    )
+    if len(grids) > 1 or len(set(scalings)) > 1:
+        raise request.unsupported_error("a stack whose pages differ in grid, scale or offset", "pick one with --page")
+
+
+def _build_header(
+    request: ReadRequest, pages: _PageTable, stack: PageStack | None, imagej_entries: imagej.ImageJEntries
+) -> Header:
+    """Return the image's header, before any mask or orientation is applied. Most of it comes from the first page."""
+    layout = pages[0][0].layout
+    converter = layout.converter
+    spec = imagej.add_intensity_calibration(_build_spec(pages, stack), request, imagej_entries, layout.page)
+    if stack and spec.paged_channels and stack.lengths["c"] < spec.shape[-1]:
+        # The stack's channels have several samples each, so their metadata does not fit the image's channels.
+        stack = stack.select_indices({"c": ()})
+
+    metadata = read_page_metadata(layout.page, request.file)
+    tiff_metadata = TiffMetadata(
+        stack,
+        _common_display(pages[0]),
+        is_converted=not converter.is_identity,
+        is_reoriented=metadata.orientation != 1 and not request.options.no_orient,
+    )
+    metadata = metadata._replace(
+        bands=converter.is_multiband or spec.paged_channels, spacing=_axis_spacings(stack, metadata), tiff=tiff_metadata
+    )
+    header = Header(request.name, spec, "tif", metadata)
+    if not geotiff.is_geotiff(layout.page):
+        return header
+    return add_geotiff_metadata(header, layout.page, converter.stored_order * len(pages[0]), converter.stretch)
+
+
+def _build_spec(pages: _PageTable, stack: PageStack | None) -> ImageSpec:
+    """Return the spec of the whole image, from that of its first stored page and from the stack's axes."""
+    layout = pages[0][0].layout
+    page_spec = layout.converter.spec
+    _, rows, columns, samples = page_spec.shape
+    channel_pages = len(pages[0])
+    channels = channel_pages * samples
+    has_alpha = page_spec.alpha and channel_pages == 1
+    names = stack.channel_names if stack else ()
+    return page_spec._replace(
+        shape=(len(pages), rows, columns, channels),
+        alpha=has_alpha,
+        doubtful_alpha=has_alpha and may_be_four_slices(layout.page),
+        axes=stack.outer_axes if stack else (),
+        page_axes=stack.page_axes if stack else (),
+        paged_channels=channel_pages > 1,
+        channel_names=names if len(names) == channels else (),
+        lossy=layout.page.compression in (OLD_JPEG, JPEG),
+        nodata=_converted_nodata(layout),
+        marked_channels=channel_pages > 1 and stack is not None and stack.has_true_channels,
+        unknown_axes=stack is not None and stack.has_unknown_axes,
+    )
+
+
+def _converted_nodata(layout: PageLayout) -> float | None:
+    """Return the value that nodata has once it is read, or None if no value then identifies the missing samples."""
+    converter = layout.converter
+    value = layout.nodata
+    if value is None and np.isnan(layout.fill_value):
+        return np.nan
+    if value is None or not converter.is_one_to_one:
+        return None
+    if converter.is_identity:
+        lowest, highest = INTEGER_RANGES.get(converter.spec.dtype, (value, value))
+        return None if value < lowest or value > highest else value
+    pixel = np.full((1, 1, layout.planes * layout.samples), value, layout.dtype)
+    return converter.convert_rows(pixel)[0, 0, 0].item()
+
+
+def _common_display(channel_pages: Sequence[StoredPage]) -> GreyDisplay:
+    """Return how these pages are shown if that is the same for all, and else the default."""
+    display, *other_displays = {page.layout.converter.display for page in channel_pages}
+    return GreyDisplay() if other_displays else display
+
+
+def _axis_spacings(stack: PageStack | None, metadata: Metadata) -> tuple[tuple[AxisSpacing, ...], ...]:
+    """Return the pixel sizes and time step of each stage position, if an OME or ImageJ file declares them."""
+    if stack and stack.kind == "ome":
+        from imgops.io.formats.tiff import ome  # which imports the XML parser
+
+        return tuple(ome.axis_spacings(position.calibration) for position in stack.positions)
+    if stack and stack.kind == "imagej":
+        return (imagej.axis_spacings(stack, metadata),)
+    return ()
+
+
+def _open_mask(request: ReadRequest, header: Header, pages: _PageTable, layouts: _LayoutCache) -> Source | None:
+    """Return the mask of the missing pixels, or None if the image needs none.
+
+    It comes from mask pages, or else from a nodata value that conversion would lose, or else from a nodata colour.
+    """
+    masks_by_page = [[page.directory.mask for page in channels] for channels in pages]
+    if all_masks := [mask for masks in masks_by_page for mask in masks if mask]:
+        if all(mask.page.samplesperpixel == 1 for mask in all_masks):
+            mask_pages = [[layouts.open_page(mask) if mask else None for mask in masks] for masks in masks_by_page]
+            return TiffMaskSource(header, mask_pages, [0])
+        if not request.options.no_geo:
+            raise request.unsupported_error("a GDAL mask for each band", "give the bands one mask, or use --no-geo")
+
+    layout = pages[0][0].layout
+    if layout.nodata is not None and not layout.converter.is_one_to_one:
+        return TiffMaskSource(header, pages, [layout.nodata] * layout.converter.colour_samples)
+    colour = geotiff.nodata_colour(geotiff.read_gdal_items(layout.page))
+    return TiffMaskSource(header, pages, colour) if len(colour) == layout.page.samplesperpixel else None
+
+
+def _apply_orientation(request: ReadRequest, source: Source, orientation: int) -> Source:
+    """Return the source turned upright, with its grid, mask and premultiplied view. It must be decoded whole."""
+    stored_shape = source.header.spec.shape
+    stored_grid = source.header.spec.place.grid
+    request.check_pixel_limit(stored_shape)
+
+    header = source.header._replace(metadata=source.header.metadata._replace(orientation=orientation))
+    header = orient_header(header, True)[0]
+    if stored_grid and is_affine(stored_grid.transform):
+        _, rows, columns, _ = header.spec.shape
+        header = replace_georeferencing(header, orient_transform(stored_grid.transform, orientation, rows, columns))
+
+    oriented = LazySource(header, lambda: apply_orientation(source.reader()(full_region(stored_shape)), orientation))
+    if source.mask:
+        oriented.mask = _apply_orientation(request, source.mask, orientation)
+    if source.premultiplied:
+        oriented.premultiplied = _apply_orientation(request, source.premultiplied, orientation)
+    return oriented

@@ -1,179 +1,317 @@
-"""A TIFF page's stored samples, by rows: read straight from the file, or decoded by strip or tile."""
+"""Reads a TIFF's samples, a few rows at a time.
+
+`PageLayout` knows how a page is cut into chunks (strips or tiles). `_PageReader` reads rows of one page, straight from
+the file if they are uncompressed, and otherwise by decoding a row of chunks. `TiffSource` joins and converts the rows
+of several pages, and `TiffMaskSource` does the same to find the missing pixels.
+"""
 
 import operator
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
+from math import isnan
 from typing import NamedTuple
 
 import numpy as np
 
-from imgops.core.arrays import Array
+from imgops.core.arrays import Array, Reader
+from imgops.core.header import Header, ImageSpec
+from imgops.core.source import Source
 from imgops.errors import ReadError
-from imgops.io.formats.shared.quiet import captured_logs
-from imgops.io.formats.shared.regions import SharedFile
-from imgops.io.formats.shared.request import ReadRequest
-from imgops.io.formats.tiff import codecs, gdal, tags, ycbcr
-from imgops.io.formats.tiff.colour import Colour, Conventions
-from imgops.io.formats.tiff.directories import Directory
+from imgops.io.formats.shared.codec_warnings import capture_logs
+from imgops.io.formats.shared.file_arrays import SharedFile
+from imgops.io.formats.shared.reading import ReadRequest
+from imgops.io.formats.shared.sources import reader_from_rows
+from imgops.io.formats.tiff import codecs, geotiff, tags
+from imgops.io.formats.tiff.colour import SampleConverter, WriterConventions
+from imgops.io.formats.tiff.directories import TiffDirectory
+from imgops.io.geo.nodata import NonNumericNodata
 
-_UNCOMPRESSED = 1
-_USUAL_BLOCK = 1024 * 1024 * 4  # samples
-
-
-class Page(NamedTuple):
-    layout: "Layout"
-    directory: Directory
+_LARGEST_USUAL_CHUNK = 1024 * 1024 * 4  # in samples
 
 
-class Layout:
-    """How a page is stored. Pages that are alike share one."""
+class StoredPage(NamedTuple):
+    """A directory that has been checked against its layout, and is ready to be read."""
 
-    def __init__(self, request: ReadRequest, directory: Directory, file: SharedFile, conventions: Conventions) -> None:
+    layout: "PageLayout"
+    directory: TiffDirectory
+
+
+class PageLayout:
+    """How a page's samples are stored and decoded. Pages that are stored alike share one."""
+
+    planes: int  # the samples per pixel if each has its own chunks (planar), and otherwise 1
+    samples: int  # the samples per pixel within one plane
+    row_bytes: int  # of one plane
+    is_raw: bool  # the rows can be copied from the file as they are
+    uses_libtiff: bool  # the page is decoded whole
+    buffered_rows: int  # how many decoded rows a reader holds at once
+
+    def __init__(
+        self, request: ReadRequest, directory: TiffDirectory, file: SharedFile, conventions: WriterConventions
+    ) -> None:
         page = directory.page
-        self._request, self.page, self.file, self.colour = request, page, file, Colour(request, page, conventions)
+        self._request = request
+        self.page = page
+        self.file = file
+        self.converter = SampleConverter(request, page, conventions)
         self.planes, depth, self.rows, self.columns, self.samples = page.shaped
         if depth > 1:
-            raise request.unsupported("a volume in one TIFF page", "save it as a stack of pages")
+            raise request.unsupported_error("a volume in one TIFF page", "save it as a stack of pages")
         if not self.rows * self.columns * self.samples:
             raise ValueError("its header claims no pixels")
         self.dtype = np.dtype(np.uint8) if page.dtype == bool else page.dtype
         self.nodata = self._read_nodata()
+
         self.chunk_rows = page.tilelength if page.is_tiled else min(page.rowsperstrip or self.rows, self.rows)
         self.chunk_columns = page.tilewidth if page.is_tiled else self.columns
-        self.down, self.across = -(-self.rows // self.chunk_rows), -(-self.columns // self.chunk_columns)
+        self.chunks_down = -(-self.rows // self.chunk_rows)  # rounded up
+        self.chunks_across = -(-self.columns // self.chunk_columns)
         self.row_bytes = self.columns * self.samples * self.dtype.itemsize
-        self.by_libtiff = ycbcr.needs_libtiff(page)
-        self.raw = (
-            (page.compression, page.predictor, page.fillorder) == (_UNCOMPRESSED, 1, 1)
+
+        self.uses_libtiff = codecs.needs_libtiff(page)
+        self.is_raw = (
+            page.compression == tags.UNCOMPRESSED
+            and page.predictor == 1  # none
+            and page.fillorder == 1  # the most significant bit comes first
             and page.bitspersample == 8 * self.dtype.itemsize
-            and not (page.is_tiled or self.by_libtiff)
+            and not (page.is_tiled or self.uses_libtiff)
         )
-        self.held_rows = 0 if self.raw else self.rows if self.by_libtiff else self.chunk_rows
-        if self.raw:
+        if self.is_raw:
+            self.buffered_rows = 0
             self.dtype = self.dtype.newbyteorder(page.parent.byteorder)
-            return
-        request.limit((1, self.held_rows, self.across * self.chunk_columns))
-        if not self.by_libtiff:
-            self._decode = codecs.decoder(request, page)
-        elif (self.colour.spec.shape[-1], page.bitspersample, page.tags.valueof(tags.ORIENTATION, 1)) != (3, 8, 1):
-            raise request.unsupported("this kind of YCbCr TIFF")
+        else:
+            self.buffered_rows = self.rows if self.uses_libtiff else self.chunk_rows
+            self._prepare_decoding()
 
     def _read_nodata(self) -> float | None:
+        """Return the stored nodata value. One that is not a number raises a ReadError, except under --no-geo."""
         try:
-            return gdal.nodata(self.page, self.dtype)
-        except gdal.NoNumber as error:
+            return geotiff.read_nodata(self.page, self.dtype)
+        except NonNumericNodata as error:
             if self._request.options.no_geo:
                 return None
-            raise self._request.unsupported(str(error), "set it to a number, or use --no-geo") from None
+            raise self._request.unsupported_error(str(error), "set it to a number, or use --no-geo") from None
 
-    def place(self, directory: Directory, may_be_sparse: bool) -> Page:
-        """A page of this layout, if the file holds all that its offsets and byte counts promise."""
-        chunks = self.planes * self.down * self.across
-        offsets, counts = directory.offsets[:chunks], directory.counts[:chunks]
+    def _prepare_decoding(self) -> None:
+        """Choose the decoder. Raise a ReadError if there is none, or if it would decode too many pixels at once."""
+        request, page = self._request, self.page
+        request.check_pixel_limit((1, self.buffered_rows, self.chunks_across * self.chunk_columns))
+        if not self.uses_libtiff:
+            self._decode = codecs.chunk_decoder(request, page)
+            return
+        is_8_bit_colour = self.converter.spec.shape[-1] == 3 and page.bitspersample == 8
+        if not is_8_bit_colour or page.tags.valueof(tags.ORIENTATION, 1) != 1:
+            raise request.unsupported_error("this kind of YCbCr TIFF")
+
+    def check_directory(self, directory: TiffDirectory, may_be_sparse: bool) -> StoredPage:
+        """Return the directory as a page of this layout. Raise a ValueError unless the file holds all its chunks.
+
+        With `may_be_sparse`, a chunk may have an offset or a length of 0, and is then read as `fill_value`.
+        """
+        chunks = self.planes * self.chunks_down * self.chunks_across
+        offsets, counts = directory.offsets[:chunks], directory.byte_counts[:chunks]
         if min(len(offsets), len(counts)) < chunks:
             raise ValueError("strips or tiles are missing")
         if max(map(operator.add, offsets, counts)) > self.file.size:
             raise ValueError("it ends before its samples do")
         if not (all(offsets) and all(counts)):
-            # GDAL leaves out blocks that hold only nodata. Elsewhere a gap is a write that was broken off.
+            # GDAL leaves out chunks that hold only nodata. In other files a gap means that writing was broken off.
             if not may_be_sparse:
                 raise ValueError("strips or tiles were never written")
-            self._limit_sparse(sum(not (offset and count) for offset, count in zip(offsets, counts, strict=True)))
-        elif self.raw and sum(counts) < self.planes * self.rows * self.row_bytes:
+            absent_chunks = sum(not (offset and count) for offset, count in zip(offsets, counts, strict=True))
+            self._limit_absent_samples(absent_chunks)
+        elif self.is_raw and sum(counts) < self.planes * self.rows * self.row_bytes:
             raise ValueError("its strips are shorter than its size needs")
-        return Page(self, directory._replace(offsets=offsets, counts=counts))
+        return StoredPage(self, directory._replace(offsets=offsets, byte_counts=counts))
 
-    def _limit_sparse(self, blocks: int) -> None:
-        """With huge blocks that are all left out, a few bytes could claim hours of work."""
-        block, limit = self.chunk_rows * self.chunk_columns * self.samples, self._request.options.max_pixels
-        if block > _USUAL_BLOCK and blocks * block > limit:
+    def _limit_absent_samples(self, absent_chunks: int) -> None:
+        """Raise a ReadError if huge absent chunks exceed --max-pixels, as a few bytes could claim hours of work."""
+        chunk_samples = self.chunk_rows * self.chunk_columns * self.samples
+        absent_samples = absent_chunks * chunk_samples
+        limit = self._request.options.max_pixels
+        if chunk_samples > _LARGEST_USUAL_CHUNK and absent_samples > limit:
             raise ReadError(
-                f"{self._request.name}: its header claims {blocks * block} samples in large blocks that it leaves out, "
+                f"{self._request.name}: its header claims {absent_samples} samples in large blocks that it leaves out, "
                 f"and the limit is {limit}; raise --max-pixels if you trust the file"
             )
 
     @property
-    def fill(self) -> float:
-        """What a block that is left out holds."""
+    def fill_value(self) -> float:
+        """The value of every sample in a chunk that a sparse file leaves out."""
         if self.nodata is not None:
             return self.nodata
         return np.nan if self.dtype.kind == "f" and tags.NODATA in self.page.tags else 0
 
-    def chunk(self, offset: int, count: int, index: int) -> Array:
-        """One strip or tile, as rows, columns and samples."""
-        if not (offset and count):
-            return np.broadcast_to(self.dtype.type(self.fill), (self.chunk_rows, self.chunk_columns, self.samples))
-        with captured_logs(), np.errstate(all="ignore"):
-            return self._decode(self.file.read(offset, count), index)
+    def read_chunk(self, offset: int, byte_count: int, index: int) -> Array:
+        """Read and decode one strip or tile, and return its rows, columns and samples."""
+        if not (offset and byte_count):
+            shape = self.chunk_rows, self.chunk_columns, self.samples
+            return np.broadcast_to(self.dtype.type(self.fill_value), shape)
+        with capture_logs(), np.errstate(all="ignore"):
+            return self._decode(self.file.read(offset, byte_count), index)
 
 
-class PageRows:
-    """One pass over one page. Only the current row of strips or tiles is kept."""
+class _PageReader:
+    """Reads the stored samples of one page during one pass. It keeps only the current row of chunks."""
 
-    def __init__(self, page: Page, threads: int) -> None:
-        self._layout, self._directory, self._threads = page.layout, page.directory, threads
-        self._held_row, self._held = -1, list[Array]()
+    def __init__(self, page: StoredPage, threads: int) -> None:
+        self._layout = page.layout
+        self._directory = page.directory
+        self._threads = threads
+        self._decoded_row = -1  # which row of chunks `_decoded` holds
+        self._decoded: list[Array] = []  # those chunks, or the whole page if libtiff decodes it
 
     def read(self, top: int, bottom: int) -> Array:
+        """Return the rows from `top` up to `bottom`, as rows, columns and samples."""
         layout = self._layout
-        if layout.by_libtiff:
-            with captured_logs():
-                self._held = self._held or [ycbcr.decode(layout.file, self._directory)]
-            return self._held[0][top:bottom]
+        if layout.uses_libtiff:
+            if not self._decoded:
+                with capture_logs():
+                    self._decoded = [codecs.decode_with_libtiff(layout.file, self._directory)]
+            return self._decoded[0][top:bottom]
+
         out = np.empty((layout.planes, bottom - top, layout.columns, layout.samples), layout.dtype)
-        if layout.raw:
-            for plane, rows in enumerate(out):
-                self._read_raw(plane, top, rows)
+        if layout.is_raw:
+            for plane, plane_rows in enumerate(out):
+                self._read_raw_rows(plane, top, plane_rows)
         else:
-            self._read_chunks(top, bottom, out)
+            self._read_decoded_rows(top, bottom, out)
         return out[0] if layout.planes == 1 else np.moveaxis(out[..., 0], 0, -1)
 
-    def _read_raw(self, plane: int, top: int, out: Array) -> None:
-        layout, step = self._layout, self._layout.chunk_rows
-        strips = range(top // step, (top + len(out) - 1) // step + 1)
-        indices = slice(plane * layout.down + strips.start, plane * layout.down + strips.stop)
-        offsets, counts = self._directory.offsets[indices], self._directory.counts[indices]
-        stride = step * layout.row_bytes
-        adjoining = range(offsets[0], offsets[0] + len(strips) * stride, stride)
-        if offsets[0] and all(counts) and tuple(offsets) == tuple(adjoining):
-            layout.file.read_into(offsets[0] + top % step * layout.row_bytes, out)
+    def _read_raw_rows(self, plane: int, top: int, out: Array) -> None:
+        """Fill `out` with uncompressed rows of one plane, from `top` on. Adjacent strips take a single read."""
+        layout = self._layout
+        strip_rows = layout.chunk_rows
+        strips = range(top // strip_rows, (top + len(out) - 1) // strip_rows + 1)
+        plane_start = plane * layout.chunks_down
+        indices = slice(plane_start + strips.start, plane_start + strips.stop)
+        offsets, counts = self._directory.offsets[indices], self._directory.byte_counts[indices]
+
+        strip_bytes = strip_rows * layout.row_bytes
+        adjacent_offsets = range(offsets[0], offsets[0] + len(strips) * strip_bytes, strip_bytes)
+        if offsets[0] and all(counts) and tuple(offsets) == tuple(adjacent_offsets):
+            layout.file.read_into(offsets[0] + top % strip_rows * layout.row_bytes, out)
             return
+
         for strip, offset, count in zip(strips, offsets, counts, strict=True):
-            first = max(top, strip * step)
-            part, skipped = out[first - top : (strip + 1) * step - top], first % step * layout.row_bytes
+            first_row = max(top, strip * strip_rows)
+            part = out[first_row - top : (strip + 1) * strip_rows - top]
+            skipped_bytes = first_row % strip_rows * layout.row_bytes
             if not (offset and count):
-                part[...] = layout.fill
-            elif count < skipped + part.nbytes:
+                part[...] = layout.fill_value
+            elif count < skipped_bytes + part.nbytes:
                 raise ValueError("a strip is shorter than its size needs")
             else:
-                layout.file.read_into(offset + skipped, part)
+                layout.file.read_into(offset + skipped_bytes, part)
 
-    def _decode_row(self, row: int) -> list[Array]:
-        """The strips or tiles that lie side by side, plane after plane."""
+    def _read_decoded_rows(self, top: int, bottom: int, out: Array) -> None:
+        """Fill `out` with rows of every plane, copied from the chunks that they lie in."""
+        layout = self._layout
+        height, width = layout.chunk_rows, layout.chunk_columns
+        for chunk_row in range(top // height, (bottom - 1) // height + 1):
+            if self._decoded_row != chunk_row:
+                self._decoded_row, self._decoded = -1, []  # free the previous chunks before decoding the next
+                self._decoded = self._decode_chunk_row(chunk_row)
+                self._decoded_row = chunk_row
+            chunk_top = chunk_row * height
+            start, stop = max(top, chunk_top), min(bottom, chunk_top + height)
+            for number in range(len(self._decoded)):
+                plane, column = divmod(number, layout.chunks_across)
+                part = out[plane, start - top : stop - top, column * width : (column + 1) * width]
+                chunk = self._decoded[number][start - chunk_top : stop - chunk_top, : part.shape[1]]
+                if chunk.shape != part.shape or (chunk.dtype != part.dtype and chunk.dtype != bool):
+                    raise ValueError("a strip or tile has the wrong size or type")
+                part[...] = chunk
+
+    def _decode_chunk_row(self, chunk_row: int) -> list[Array]:
+        """Decode the chunks that lie side by side in one row, and return them plane after plane."""
         layout, directory = self._layout, self._directory
-        places = product(range(layout.planes), range(layout.across))
-        indices = [(plane * layout.down + row) * layout.across + column for plane, column in places]
+        indices = [
+            (plane * layout.chunks_down + chunk_row) * layout.chunks_across + column
+            for plane, column in product(range(layout.planes), range(layout.chunks_across))
+        ]
 
         def decode(index: int) -> Array:
-            return layout.chunk(directory.offsets[index], directory.counts[index], index)
+            return layout.read_chunk(directory.offsets[index], directory.byte_counts[index], index)
 
-        if self._threads == 1 or layout.across == 1:
+        if self._threads == 1 or layout.chunks_across == 1:
             return list(map(decode, indices))
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(self._threads) as pool:
             return list(pool.map(decode, indices))
 
-    def _read_chunks(self, top: int, bottom: int, out: Array) -> None:
-        layout, step, width = self._layout, self._layout.chunk_rows, self._layout.chunk_columns
-        for row in range(top // step, (bottom - 1) // step + 1):
-            if self._held_row != row:
-                self._held_row, self._held = -1, []  # let go of the last row before decoding the next
-                self._held_row, self._held = row, self._decode_row(row)
-            first, last = max(top, row * step), min(bottom, (row + 1) * step)
-            for number in range(len(self._held)):
-                plane, column = divmod(number, layout.across)
-                part = out[plane, first - top : last - top, column * width : (column + 1) * width]
-                chunk = self._held[number][first - row * step : last - row * step, : part.shape[1]]
-                if chunk.shape != part.shape or (chunk.dtype != part.dtype and chunk.dtype != bool):
-                    raise ValueError("a strip or tile has the wrong size or type")
-                part[...] = chunk
+
+class TiffSource(Source):
+    """A TIFF's samples. Each page of the source is one stored page, or several if each channel is stored as a page."""
+
+    streams = True
+
+    def __init__(
+        self,
+        header: Header,
+        pages: Sequence[Sequence[StoredPage | None]],
+        convert: Callable[[SampleConverter, Array], Array] = SampleConverter.convert_rows,
+    ) -> None:
+        """Read each page from its list of stored pages, and pass their rows through `convert`."""
+        self.header = header
+        self._pages = pages
+        self._convert = convert
+        layouts = [page.layout for page in pages[0] if page]
+        self.buffer_bytes = sum(2 * layout.buffered_rows * layout.planes * layout.row_bytes for layout in layouts)
+
+    def _join_channels(self, parts: list[Array], rows: int) -> Array:
+        """Join the converted rows of the stored pages that make up one page."""
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def reader(self, threads: int = 1) -> Reader:
+        current_index = -1
+        readers: list[tuple[SampleConverter, _PageReader]] = []
+
+        def read_rows(index: int, top: int, bottom: int) -> Array:
+            nonlocal current_index, readers
+            if current_index != index:
+                current_index = index
+                readers = [(page.layout.converter, _PageReader(page, threads)) for page in self._pages[index] if page]
+            parts = [self._convert(converter, page_reader.read(top, bottom)) for converter, page_reader in readers]
+            return self._join_channels(parts, bottom - top)
+
+        return reader_from_rows(read_rows)
+
+
+def premultiplied_source(header: Header, pages: Sequence[Sequence[StoredPage]]) -> Source:
+    """Return a source of the same pages whose colours stay multiplied by their alpha, as they are stored."""
+    header = header._replace(spec=header.spec._replace(premultiplied=True))
+    return TiffSource(header, pages, partial(SampleConverter.convert_rows, keep_premultiplied=True))
+
+
+class TiffMaskSource(TiffSource):
+    """A mask that is 0 where a pixel of any of the stored pages has the samples `missing`, and 255 elsewhere.
+
+    The stored pages are an image's own, or its mask pages. None stands for one that has no missing pixels.
+    """
+
+    def __init__(self, header: Header, pages: Sequence[Sequence[StoredPage | None]], missing: Sequence[float]) -> None:
+        super().__init__(mask_header(header), pages, lambda converter, stored: differs_from_colour(stored, missing))
+
+    def _join_channels(self, parts: list[Array], rows: int) -> Array:
+        """Return 255 where the pixel is present in every part, and else 0."""
+        mask = np.full((rows, self.header.spec.shape[2], 1), 255, np.uint8)
+        for is_present in parts:
+            mask *= is_present
+        return mask
+
+
+def mask_header(header: Header) -> Header:
+    """Return the header of an image's mask: the same pages, rows and columns, with one uint8 channel."""
+    return Header(header.name, ImageSpec((*header.spec.shape[:3], 1), "uint8", axes=header.spec.axes), header.format)
+
+
+def differs_from_colour(samples: Array, colour: Sequence[float]) -> Array:
+    """Return, as one channel, whether each pixel's first samples differ from `colour`. NaN counts as equal to NaN."""
+    differs = np.zeros((*samples.shape[:-1], 1), bool)
+    for index, value in enumerate(colour):
+        channel = samples[..., index, None]
+        differs |= ~np.isnan(channel) if isnan(value) else channel != value
+    return differs

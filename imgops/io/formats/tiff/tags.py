@@ -1,46 +1,79 @@
-"""The numbers of the TIFF tags that imgops reads or writes itself."""
+"""The numbers of the TIFF tags that imgops reads or writes itself, and helpers to read and build such tags."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-PHOTOMETRIC, STRIP_OFFSETS, ORIENTATION = 262, 273, 274
-X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT = 282, 283, 296
-COLOUR_TABLE, SUB_IFDS, INK_SET, EXTRA_SAMPLES = 320, 330, 332, 338
+# These stand for tifffile.TiffPage and tifffile.TiffFile, whose attributes are typed too loosely to be of use here.
+TiffPage: TypeAlias = Any
+TiffFile: TypeAlias = Any
+
+PHOTOMETRIC = 262
+STRIP_OFFSETS = 273
+ORIENTATION = 274
+X_RESOLUTION = 282
+Y_RESOLUTION = 283
+RESOLUTION_UNIT = 296
+COLOUR_MAP = 320
+SUB_IFDS = 330
+INK_SET = 332
+EXTRA_SAMPLES = 338
+XMP = 700
 TEXTURE_FORMAT = 33302  # Pixar's
-XMP, ICC_PROFILE, DNG_VERSION, GEL_ENCODING = 700, 34675, 50706, 33445
-PIXEL_SCALE, TIEPOINTS, MATRIX, RPC = 33550, 33922, 34264, 50844
-GEO_KEYS, GEO_DOUBLES, GEO_TEXT = 34735, 34736, 34737
-GDAL_METADATA, NODATA = 42112, 42113
-# Any of these makes a file a GeoTIFF.
-GEO = (PIXEL_SCALE, TIEPOINTS, MATRIX, RPC, GEO_KEYS, GDAL_METADATA, NODATA)
+GEL_ENCODING = 33445  # of Molecular Dynamics' gel scans
+ICC_PROFILE = 34675
+DNG_VERSION = 50706
 
-TEXT, SHORT, LONG, BYTES, DOUBLE = 2, 3, 4, 1, 12
-RESOLUTION_UNITS = {1: "none", 2: "inch", 3: "cm"}
+# GeoTIFF's and GDAL's tags.
+PIXEL_SCALE = 33550
+TIEPOINTS = 33922
+MATRIX = 34264
+GEO_KEYS = 34735
+GEO_DOUBLES = 34736
+GEO_TEXT = 34737
+GDAL_METADATA = 42112
+NODATA = 42113
+RPC = 50844
+GEOTIFF_TAGS = (PIXEL_SCALE, TIEPOINTS, MATRIX, RPC, GEO_KEYS, GDAL_METADATA, NODATA)  # any one makes a file a GeoTIFF
+
+# The types of a tag's values.
+BYTE = 1
+ASCII = 2
+SHORT = 3
+LONG = 4
+DOUBLE = 12
+LONG8 = 16
+
+UNCOMPRESSED = 1  # a value of the Compression tag
+RESOLUTION_UNITS = {1: "none", 2: "inch", 3: "cm"}  # the values of the ResolutionUnit tag
 
 
-class Tag(NamedTuple):
-    """A tag to write, as tifffile takes it."""
+class ExtraTag(NamedTuple):
+    """A tag to write, in the form that tifffile's `extratags` takes."""
 
     code: int
     type: int
-    length: int  # 0 for text
+    length: int  # the number of values, or 0 for text
     value: Any
     first_page_only: bool = True
 
 
-def text_tag(code: int, text: str | bytes) -> Tag:
-    return Tag(code, TEXT, 0, text.encode() if isinstance(text, str) else text)
+def text_tag(code: int, text: str | bytes) -> ExtraTag:
+    """Return a tag that holds a text, which is written as UTF-8."""
+    return ExtraTag(code, ASCII, 0, text.encode() if isinstance(text, str) else text)
 
 
-def number_tag(code: int, kind: int, values: tuple[Any, ...]) -> Tag:
-    return Tag(code, kind, len(values), values)
+def number_tag(code: int, value_type: int, values: tuple[float, ...]) -> ExtraTag:
+    """Return a tag that holds numbers of a type such as SHORT or DOUBLE."""
+    return ExtraTag(code, value_type, len(values), values)
 
 
-def numbers(page: Any, code: int) -> tuple[Any, ...]:
+def read_numbers(page: TiffPage, code: int) -> tuple[Any, ...]:
+    """Return the numbers in a page's tag as a flat tuple, which is empty if the page lacks the tag."""
     return tuple(np.ravel(page.tags[code].value).tolist()) if code in page.tags else ()
 
 
-def text(page: Any, code: int) -> str:
+def read_text(page: TiffPage, code: int) -> str:
+    """Return the text in a page's tag, or "" if the page lacks the tag."""
     value = page.tags.valueof(code, "")
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)

@@ -1,35 +1,73 @@
-"""Writing TIFF in strips. tifffile lays the file out; the bands fill it."""
+"""Writes a TIFF in strips, band by band.
 
+tifffile lays the file out, with the tags from `page_settings.py`. Uncompressed bands are written straight into the gap
+that it leaves for the samples. Otherwise each band is compressed on a worker thread, and tifffile is given the strips.
+A mask of missing pixels follows the image, as pages of one bit a pixel.
+"""
+
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from math import prod
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO, Literal
 
 import imagecodecs
 import numpy as np
 
 from imgops.core.arrays import Array, Region
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
-from imgops.io.formats.shared.regions import write_region
-from imgops.io.formats.tiff.blank import tiff_writer, write_blank
-from imgops.io.formats.tiff.carry import page_settings, paged_channels
-from imgops.io.formats.tiff.spool import Spool
+from imgops.io.formats.shared.file_arrays import write_region
+from imgops.io.formats.tiff.blank import open_tiff_writer, write_blank
+from imgops.io.formats.tiff.page_settings import build_page_settings, count_channel_pages
 
-_STRIP_BYTES = 256 << 10
-_CLASSIC_LIMIT = 2**32 - 2**25
-_PAGE_OVERHEAD = 512
-_BYTE_ORDER = "<" if sys.byteorder == "little" else ">"
+_STRIP_BYTES = 256 << 10  # before compression
+_SPOOL_MEMORY_BYTES = 16 << 20
+_CLASSIC_LIMIT = 2**32 - 2**25  # a file that may be larger than this is written as BigTIFF
+_DIRECTORY_BYTES = 512  # an estimate for one page's tags, without its lists of strips
+_BYTE_ORDER: Literal["<", ">"] = "<" if sys.byteorder == "little" else ">"
+# For each compression, the function in imagecodecs and its arguments.
 _CODECS = {
     "lzw": ("lzw_encode", {}),
     "deflate": ("deflate_encode", {"level": 1}),
     "zstd": ("zstd_encode", {"level": 1}),
 }
-_MASK = {"dtype": bool, "photometric": "mask", "subfiletype": 4, "compression": "deflate"}
+_MASK_SETTINGS = {"dtype": bool, "photometric": "mask", "subfiletype": 4, "compression": "deflate"}
 
 
-def _differences(samples: Array) -> Array:
-    """TIFF's horizontal predictor."""
+class _StripSpool:
+    """Holds compressed strips that are ready before their turn: in memory while they are few, and then in a file."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._extents: dict[int, list[tuple[int, int]]] = {}  # the offset and length of each strip, by key
+
+    def add_strips(self, key: int, strips: Iterable[bytes]) -> None:
+        """Store strips after those that already have this key."""
+        if self._file is None:
+            from tempfile import SpooledTemporaryFile
+
+            self._file = SpooledTemporaryFile(_SPOOL_MEMORY_BYTES)  # noqa: SIM115 - `close` closes it
+        for strip in strips:
+            offset = self._file.seek(0, os.SEEK_END)
+            length = self._file.write(strip)
+            self._extents.setdefault(key, []).append((offset, length))
+
+    def read_strips(self, key: int) -> Iterator[bytes]:
+        """Yield the strips with this key, in the order in which they were added."""
+        assert self._file
+        for offset, length in self._extents[key]:
+            self._file.seek(offset)
+            yield self._file.read(length)
+
+    def close(self) -> None:
+        """Discard the strips."""
+        if self._file:
+            self._file.close()
+
+
+def _apply_predictor(samples: Array) -> Array:
+    """Return each sample less the one to its left, which is TIFF's horizontal predictor."""
     out = np.empty(samples.shape, samples.dtype)
     out[..., :1, :] = samples[..., :1, :]
     np.subtract(samples[..., 1:, :], samples[..., :-1, :], out=out[..., 1:, :])
@@ -37,91 +75,121 @@ def _differences(samples: Array) -> Array:
 
 
 class TiffEncoder(Encoder):
+    """Writes the bands of an output as a TIFF or BigTIFF."""
+
     def __init__(self, target: WriteRequest) -> None:
-        self._form = spec = target.spec
-        self._paged, self._settings = paged_channels(target), page_settings(target, _BYTE_ORDER)
+        self._spec = spec = target.spec
+        self._channel_pages = count_channel_pages(target)
+        self._page_settings = build_page_settings(target, _BYTE_ORDER)
         self._codec = target.options.compression if target.options.compression in _CODECS else None
-        # Differences of neighbours compress far better. Floats would need another predictor.
-        self._predicted = bool(self._codec) and np.dtype(spec.dtype).kind != "f"
-        row_bytes = spec.nbytes // prod(spec.shape[:2])
-        self._strip_rows = max(1, min(spec.shape[1], _STRIP_BYTES // row_bytes))
+        # The differences between neighbours compress far better. Floats would need another predictor.
+        self._uses_predictor = bool(self._codec) and np.dtype(spec.dtype).kind != "f"
+
+        pages, rows, _, _ = spec.shape
+        row_bytes = spec.nbytes // (pages * rows)
+        self._strip_rows = max(1, min(rows, _STRIP_BYTES // row_bytes))
+        self._common_settings = {"rowsperstrip": self._strip_rows, "software": False, "metadata": None}
         self.rows = self._strip_rows if self._codec or spec.masked else 1
         self.least_size = 0 if self._codec else spec.nbytes
-        self._masks, self._camera = Spool(), None
+
+        self._mask_strips = _StripSpool()
+        self._exif_writer = None
         if target.metadata.exif:
-            from imgops.io.formats.tiff.camera import CameraTags
+            from imgops.io.formats.tiff.exif_writer import TiffExifWriter
 
-            self._camera = CameraTags(target.metadata)
-            self._settings["extratags"] += self._camera.of_first_page()
-
-    def _needs_bigtiff(self) -> bool:
-        spec = self._form
-        samples = spec.nbytes * (1.5 if self._codec else 1.001)
-        masks = prod(spec.shape) // 7 if spec.masked else 0
-        directories = spec.shape[0] * self._paged * (_PAGE_OVERHEAD + 8 * spec.shape[1] // self._strip_rows)
-        return samples + masks + directories * (1 + spec.masked) > _CLASSIC_LIMIT
-
-    def _strips(self, page: Array, codec: str) -> list[bytes]:
-        function, settings = _CODECS[codec]
-        encode, step = getattr(imagecodecs, function), self._strip_rows
-        return [bytes(encode(page[top : top + step], **settings)) for top in range(0, len(page), step)]
+            self._exif_writer = TiffExifWriter(target.metadata)
+            self._page_settings["extratags"] += self._exif_writer.first_page_tags()
 
     def mark_missing(self, region: Region, missing: Array) -> None:
-        for number, page in enumerate(np.packbits(~missing[..., 0], axis=-1), start=region[0].start):
-            self._masks.add(number, self._strips(page, "deflate"))
+        """Compress a band's mask, and keep it until the image has been written."""
+        present_bits = np.packbits(~missing[..., 0], axis=-1)
+        for number, page in enumerate(present_bits, start=region[0].start):
+            self._mask_strips.add_strips(number, self._compress_strips(page, "deflate"))
 
     def pack(self, region: Region, band: Array) -> tuple[Region, Any]:
-        # Pages, the stored pages that each becomes, rows, columns and samples.
-        stored = np.moveaxis(band, -1, 1)[..., None] if self._paged > 1 else band[:, None]
-        stored = _differences(stored) if self._predicted else np.ascontiguousarray(stored)
+        """Return a band's region with its samples in stored order, or with the strips of each of its stored pages."""
+        # The axes are pages, the stored pages that each becomes, rows, columns and samples.
+        stored = np.moveaxis(band, -1, 1)[..., None] if self._channel_pages > 1 else band[:, None]
+        stored = _apply_predictor(stored) if self._uses_predictor else np.ascontiguousarray(stored)
         if not self._codec:
             return region, stored
-        return region, [[self._strips(channel, self._codec) for channel in page] for page in stored]
-
-    def _in_stored_order(self, packed: Iterable[tuple[Region, Any]]) -> Iterator[bytes]:
-        """A band has rows of every channel, so the strips of the later ones wait until the page is whole."""
-        waiting = Spool()
-        try:
-            for region, pages in packed:
-                for first, *later in pages:
-                    yield from first
-                    for channel, strips in enumerate(later):
-                        waiting.add(channel, strips)
-                    if region[1].stop == self._form.shape[1]:
-                        for channel in range(len(later)):
-                            yield from waiting.strips(channel)
-                        waiting.close()
-                        waiting = Spool()
-        finally:
-            waiting.close()
-
-    def _fill(self, file: BinaryIO, offset: int, packed: Iterable[tuple[Region, Array]]) -> None:
-        pages, rows, columns, channels = self._form.shape
-        shape = pages, self._paged, rows, columns * channels // self._paged
-        for region, stored in packed:
-            place = region[0], slice(0, shape[1]), region[1], slice(0, shape[3])
-            write_region(file, offset, shape, place, stored.reshape(*stored.shape[:3], -1))
-        file.seek(0, 2)
+        return region, [[self._compress_strips(channel, self._codec) for channel in page] for page in stored]
 
     def write(self, file: BinaryIO, packed: Iterable[Any]) -> None:
-        common = {"rowsperstrip": self._strip_rows, "software": False, "metadata": None}
-        if self._codec or self._form.masked:
-            self._write_by_tifffile(file, packed, common)
+        if self._codec or self._spec.masked:
+            self._write_with_tifffile(file, packed)
         else:
-            self._fill(file, write_blank(file, self._needs_bigtiff(), common | self._settings), packed)
-        if self._camera:
-            self._camera.append_directories(file)
+            offset = write_blank(file, self._needs_bigtiff(), self._common_settings | self._page_settings)
+            self._write_raw_bands(file, offset, packed)
+        if self._exif_writer:
+            self._exif_writer.append_directories(file)
 
-    def _write_by_tifffile(self, file: BinaryIO, packed: Iterable[Any], common: dict[str, Any]) -> None:
-        with closing(self._masks), tiff_writer(file, self._needs_bigtiff()) as writer:
+    def _compress_strips(self, rows: Array, codec: str) -> list[bytes]:
+        """Cut rows of one stored page into strips, and return each strip compressed."""
+        function_name, arguments = _CODECS[codec]
+        encode = getattr(imagecodecs, function_name)
+        height = self._strip_rows
+        return [bytes(encode(rows[top : top + height], **arguments)) for top in range(0, len(rows), height)]
+
+    def _needs_bigtiff(self) -> bool:
+        """Return whether the file could be too large for 32-bit offsets. Compression may enlarge the samples."""
+        spec = self._spec
+        pages, rows, _, _ = spec.shape
+        sample_bytes = spec.nbytes * (1.5 if self._codec else 1.001)
+        mask_bytes = prod(spec.shape) // 7 if spec.masked else 0
+        strip_list_bytes = 8 * rows // self._strip_rows
+        directory_bytes = pages * self._channel_pages * (_DIRECTORY_BYTES + strip_list_bytes)
+        if spec.masked:
+            directory_bytes *= 2
+        return sample_bytes + mask_bytes + directory_bytes > _CLASSIC_LIMIT
+
+    def _write_with_tifffile(self, file: BinaryIO, packed: Iterable[Any]) -> None:
+        """Write an output that is compressed or has a mask, for which a cached blank file does not serve."""
+        settings = self._common_settings | self._page_settings
+        with closing(self._mask_strips), open_tiff_writer(file, self._needs_bigtiff()) as writer:
             if self._codec:
-                strips = self._in_stored_order(packed)
-                writer.write(strips, compression=self._codec, predictor=self._predicted, **common, **self._settings)
-                next(strips, None)  # tifffile stops at the last strip, and the bands' source has yet to finish
+                strips = self._strips_in_stored_order(packed)
+                writer.write(strips, compression=self._codec, predictor=self._uses_predictor, **settings)
+                next(strips, None)  # tifffile stops at the last strip, but the bands' generator has yet to finish
             else:
-                offset, _ = writer.write(returnoffset=True, **common, **self._settings)
-                self._fill(file, offset, packed)
-            if self._form.masked:
-                count, rows, columns = self._settings["shape"][:3]
-                strips = (strip for page in range(count) for strip in self._masks.strips(page // self._paged))
-                writer.write(strips, shape=(count, rows, columns), **common, **_MASK)
+                offset, _ = writer.write(returnoffset=True, **settings)
+                self._write_raw_bands(file, offset, packed)
+
+            if self._spec.masked:
+                count, rows, columns = self._page_settings["shape"][:3]
+                # Every stored page gets a mask page, so the channels of one page each get a copy of its mask.
+                masks = (self._mask_strips.read_strips(page // self._channel_pages) for page in range(count))
+                strips = (strip for mask in masks for strip in mask)
+                writer.write(strips, shape=(count, rows, columns), **self._common_settings, **_MASK_SETTINGS)
+
+    def _write_raw_bands(self, file: BinaryIO, offset: int, packed: Iterable[tuple[Region, Array]]) -> None:
+        """Write uncompressed bands into the gap that starts at `offset`, and move to the end of the file."""
+        pages, rows, columns, channels = self._spec.shape
+        row_samples = columns * channels // self._channel_pages
+        stored_shape = pages, self._channel_pages, rows, row_samples
+        for region, stored in packed:
+            band_pages, band_rows = region[:2]
+            stored_region = band_pages, slice(0, self._channel_pages), band_rows, slice(0, row_samples)
+            write_region(file, offset, stored_shape, stored_region, stored.reshape(*stored.shape[:3], -1))
+        file.seek(0, os.SEEK_END)
+
+    def _strips_in_stored_order(self, packed: Iterable[tuple[Region, Any]]) -> Iterator[bytes]:
+        """Yield the compressed strips, stored page after stored page.
+
+        A band has rows of every channel. So if channels are pages, the later ones wait until the first is complete.
+        """
+        waiting = _StripSpool()
+        try:
+            for region, pages in packed:
+                ends_page = region[1].stop == self._spec.shape[1]
+                for first_channel, *later_channels in pages:
+                    yield from first_channel
+                    for channel, strips in enumerate(later_channels):
+                        waiting.add_strips(channel, strips)
+                    if ends_page:
+                        for channel in range(len(later_channels)):
+                            yield from waiting.read_strips(channel)
+                        waiting.close()
+                        waiting = _StripSpool()
+        finally:
+            waiting.close()

@@ -1,0 +1,271 @@
+"""The formulas that compare A with B: which samples are left out, how far apart the others are, and which differ.
+
+The verdict, the metrics and the highlight all use these formulas, so they agree on what counts as a difference.
+"""
+
+from functools import cached_property, lru_cache
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from imgops.core.arrays import Array
+from imgops.core.dtypes import FLOAT_TYPES, common_type, full_scale
+from imgops.core.params import VerdictParams
+from imgops.core.recipe import Recipe
+from imgops.engine.blocks import Block
+from imgops.kernels.evaluate import evaluate
+from imgops.kernels.expression import Value, any_of, constant, input_value, where
+from imgops.kernels.formula import Formula
+from imgops.kernels.storing import to_full_scale
+from imgops.ops.compare import Distance, real_value_pair, sample_distance
+from imgops.ops.samples import OperandSamples
+from imgops.ops.weights import mask_is_on, unbroadcast_samples
+
+
+class OperandFormulas:
+    """The formulas over one recipe's operands. Each is built when it is first needed.
+
+    They read the mask of ignored pixels as an extra input, so a block must first go through `append_ignored_mask`.
+    If B is a number, there is only one operand here, and the number is in `params`.
+    """
+
+    def __init__(self, recipe: Recipe[VerdictParams]) -> None:
+        self.recipe = recipe
+        self.params = recipe.params
+        self.channels = recipe.shape[-1]
+        self.keeps_alpha = recipe.alpha == "keep" and recipe.spec.alpha
+        self.operand_samples = [
+            OperandSamples(recipe.operands, index, recipe.colours, recipe.spec.alpha)
+            for index in recipe.indices_with_role("operand")
+        ]
+        self.operands = [samples.operand for samples in self.operand_samples]
+
+        ignores_pixels = self.params.rectangles or recipe.indices_with_role("ignore")
+        self.ignored = input_value(len(recipe.operands), "bool", 1) if ignores_pixels else None
+
+        self.halo = 0
+        if self.params.antialiasing:
+            from imgops.comparison.antialiasing import HALO
+
+            self.halo = HALO
+
+    # Samples that are left out.
+
+    @cached_property
+    def _ignore_masks(self) -> Formula | None:
+        """The formula for the pixels that any --ignore image covers, or None if there is no such image."""
+        masks = [
+            mask_is_on(unbroadcast_samples(self.recipe.operands, index))
+            for index in self.recipe.indices_with_role("ignore")
+        ]
+        return Formula(any_of(*masks)) if masks else None
+
+    def append_ignored_mask(self, block: Block) -> Block:
+        """Return the block with one more array: the mask of its ignored pixels, or None without --ignore."""
+        ignored = None
+        if self.ignored is not None:
+            ignored = np.zeros((*block.extent, 1), bool)
+            top, left = block.outer_region[-2].start, block.outer_region[-1].start
+            for x, y, width, height in self.params.rectangles:
+                rows = slice(max(y - top, 0), max(y + height - top, 0))
+                columns = slice(max(x - left, 0), max(x + width - left, 0))
+                ignored[..., rows, columns, :] = True
+            ignored = block.device.from_host(ignored)
+            if self._ignore_masks:
+                ignored |= evaluate(self._ignore_masks, block)[0]
+        return block._replace(arrays=[*block.arrays, ignored])
+
+    @cached_property
+    def excluded(self) -> Value | None:
+        """The samples that count in no metric, because they are ignored or are missing in either operand."""
+        return any_of(self.ignored, *(samples.missing for samples in self.operand_samples))
+
+    def _unless_ignored(self, condition: Value) -> Value:
+        """Return the condition, made false at ignored pixels."""
+        return condition if self.ignored is None else condition & ~self.ignored
+
+    @cached_property
+    def _missing(self) -> Formula | None:
+        """The formula behind `count_missing`, or None if neither operand can have missing samples."""
+        missing = any_of(*(samples.missing for samples in self.operand_samples))
+        if missing is None:
+            return None
+        return Formula(self._unless_ignored(missing).broadcast_channels(self.channels))
+
+    def count_missing(self, block: Block) -> int:
+        """Return how many of the block's samples are missing in either operand, and are not ignored."""
+        if not self._missing:
+            return 0
+        return block.device.count(block.crop(evaluate(self._missing, block)[0]))
+
+    # Differences.
+
+    @cached_property
+    def are_stored_alike(self) -> bool:
+        """Whether there are two operands, and equal stored samples have equal meanings in them."""
+        encodings = [
+            operand._replace(from_file=False, paged=False, lossy=False, axes=(), stored=()) for operand in self.operands
+        ]
+        return len(encodings) == 2 and encodings[0] == encodings[1]
+
+    def are_identical_in(self, block: Block) -> bool:
+        """Return whether the operands are stored alike and have the same samples in this block."""
+        if not self.are_stored_alike:
+            return False
+        a, b = block.arrays[0], block.arrays[1]
+        device = block.device
+
+        def are_equal(index: Any) -> bool:
+            return device.number(device.xp.all(device.to_working_type(a[index]) == device.to_working_type(b[index])))
+
+        # The first row is tried by itself, because most photographs that differ already differ there.
+        return a is b or (are_equal(np.s_[..., :1, :, :]) and are_equal(...))
+
+    @cached_property
+    def reals(self) -> tuple[Value, Value]:
+        """The real values of A and B, in float64."""
+        common_dtype = common_type(*(operand.working_dtype for operand in self.operands))
+        alpha_dtype = common_dtype if self.keeps_alpha and not any(operand.quant for operand in self.operands) else None
+        a, b = real_value_pair(self.operand_samples, self.params.number, alpha_dtype)
+        return a.broadcast_channels(self.channels), b.broadcast_channels(self.channels)
+
+    def _missing_in_one(self) -> Value | None:
+        """Return the samples that are missing in exactly one operand and are not ignored, or None if none can be."""
+        missing = [samples.missing for samples in self.operand_samples if samples.missing is not None]
+        in_one = missing[0] ^ missing[1] if len(missing) == 2 else any_of(*missing)
+        if in_one is None:
+            return None
+        if all(operand.dtype in FLOAT_TYPES for operand in self.operands):
+            # NaN equals NaN, whether or not both files declare it as their nodata value.
+            a, b = self.reals
+            in_one = in_one & ~(a.test("isnan") & b.test("isnan"))
+        return self._unless_ignored(in_one)
+
+    @cached_property
+    def _distance(self) -> tuple[Distance, Value | None]:
+        """Each sample's distance and whether it differs, and then the samples that are missing in one operand.
+
+        Such a sample differs. Its distance is 0 here, and the caller takes it as infinite.
+        """
+        params = self.params
+        gap, differs = sample_distance(
+            self.operand_samples, params.number, params.tolerance, params.rtol, self.keeps_alpha
+        )
+        missing_in_one = self._missing_in_one()
+        if self.excluded is not None:
+            gap = where(self.excluded, 0, gap)
+            differs = differs & ~self.excluded
+        if missing_in_one is not None:
+            differs = differs | missing_in_one
+            missing_in_one = missing_in_one.broadcast_channels(self.channels)
+        return Distance(
+            gap.broadcast_channels(self.channels), differs.broadcast_channels(self.channels)
+        ), missing_in_one
+
+    @cached_property
+    def pixel_differences(self) -> Formula:
+        """The formula for how the operands differ. It has five outputs, of which the third and fifth may be None.
+
+        1. Each sample's distance.
+        2. Whether the sample differs.
+        3. Whether the sample is missing in only one operand.
+        4. Whether the pixel differs in any channel.
+        5. Whether the pixel differs but is fully transparent in both operands.
+        """
+        (gap, differs), missing_in_one = self._distance
+        changed = differs.reduce_channels("any")
+        hidden = None
+        if self.recipe.spec.alpha and len(self.operands) == 2 and all(operand.alpha for operand in self.operands):
+            a, b = self.operand_samples
+            hidden = changed & a.alpha.compare("equal", 0) & b.alpha.compare("equal", 0)
+        return Formula(gap, differs, missing_in_one, changed, hidden)
+
+    @cached_property
+    def counted_differences(self) -> Formula:
+        """The same as `pixel_differences`, except that if the verdict counts samples, each is taken as a pixel."""
+        if not self.params.counts_samples:
+            return self.pixel_differences
+        (gap, differs), missing_in_one = self._distance
+        return Formula(gap, differs, missing_in_one, differs, None)
+
+    @cached_property
+    def sample_values(self) -> Formula:
+        """The formula for the values that are reported of the worst sample. It has three outputs for each operand.
+
+        They are the stored value, whether it is missing, and the real value (None unless it is quantized or scaled).
+        """
+        outputs: list[Value | None] = []
+        for samples in self.operand_samples:
+            real = samples.real("float32") if samples.operand.quant or samples.operand.scaling else None
+            missing = samples.missing or constant(0, "bool")
+            for value in (samples.stored, missing, real):
+                outputs.append(None if value is None else value.broadcast_channels(self.channels))
+        return Formula(*outputs)
+
+    # Alpha.
+
+    @cached_property
+    def _translucent(self) -> Formula:
+        """The formula for the pixels that are less than opaque in either operand, and are not ignored."""
+        not_opaque = [
+            samples.alpha.compare("not_equal", full_scale(samples.operand.dtype)) for samples in self.operand_samples
+        ]
+        translucent = any_of(*not_opaque)
+        assert translucent is not None
+        return Formula(self._unless_ignored(translucent))
+
+    def shows_alpha(self, block: Block) -> bool:
+        """Return whether alpha is kept, and is less than opaque anywhere in the block."""
+        return self.keeps_alpha and block.device.count(evaluate(self._translucent, block)[0]) > 0
+
+    # Antialiasing.
+
+    @cached_property
+    def _levels(self) -> Formula:
+        """The formula for A and B on a scale of 0 to 255, as `antialiasing` takes them.
+
+        A missing sample is NaN. At ignored pixels B takes A's values, so that they look unchanged.
+        """
+        are_bytes = all(
+            samples.operand.full_scale == 255 and samples.operand.dtype == "uint8" and samples.missing is None
+            for samples in self.operand_samples
+        )
+        levels = []
+        for samples in self.operand_samples:
+            if are_bytes:
+                level = samples.converted().broadcast_channels(self.channels)
+            else:
+                level = _fractions_of_full_scale(samples, self.recipe.colours, self.channels) * 255
+            levels.append(level if samples.missing is None else where(samples.missing, nan, level))
+        a, b = levels
+        return Formula(a, b if self.ignored is None else where(self.ignored, a, b))
+
+    def find_forgiven(self, block: Block, changed: Array) -> Array:
+        """Return the mask of the `changed` pixels that --antialiasing forgives."""
+        from imgops.comparison.antialiasing import find_forgiven_pixels
+
+        # The rule itself runs on the host.
+        levels = evaluate(self._levels, block._replace(scratch=None))
+        a, b, changed = map(block.device.to_host, [*levels, changed])
+        forgiven = np.zeros_like(changed)
+        for page in np.ndindex(changed.shape[:-3]):
+            if changed[page].any():
+                forgiven[page][..., 0] = find_forgiven_pixels(a[page], b[page], changed[page][..., 0])
+        return block.device.from_host(forgiven)
+
+
+def _fractions_of_full_scale(samples: OperandSamples, colours: int, channels: int) -> Value:
+    """Return an operand's channels as fractions of their full scale, in float32."""
+    operand = samples.operand
+    converted = samples.converted().broadcast_channels(channels)
+    if operand.maximum is None or operand.rescale or operand.scaling:
+        return to_full_scale(converted, operand.working_dtype, "float32")
+    full_scales = [operand.maximum] * colours + [full_scale(operand.dtype)] * (channels - colours)
+    return converted.astype("float32") / tuple(full_scales)
+
+
+@lru_cache(maxsize=32)
+def formulas_for(recipe: Recipe[VerdictParams]) -> OperandFormulas:
+    """Return the recipe's formulas. They are cached, so that the pairs of a batch can share them."""
+    return OperandFormulas(recipe)

@@ -1,0 +1,211 @@
+"""The parameters of each operation, as planning settled them.
+
+They are plain data that says what the user meant, and no more. The code in `ops` computes from them, and the code in
+`verify` does so again independently.
+"""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+from imgops.core.option_types import Activation, Allowance, Real, Rectangle, Requirement, Tolerance
+from imgops.core.results import Metric
+from imgops.errors import UsageError
+
+ArithmeticVerb = Literal["absdiff", "subtract", "multiply", "add", "divide"]
+CombineMethod = Literal["mean", "median", "min", "max", "sum", "std"]
+Relation = Literal["eq", "ne", "gt", "ge", "lt", "le"]
+
+
+class ArithmeticParams(NamedTuple):
+    """The parameters of a verb of A and B: (A verb B) × scale + offset, and then perhaps an activation."""
+
+    verb: ArithmeticVerb
+    number: tuple[Real, ...] | None  # B, if it is one number or one for each channel
+    scale: Fraction
+    offset: Fraction
+    work: str | None  # the float type to compute in; None for exact integer arithmetic
+    activation: Activation | None = None
+    activation_work: str | None = None  # likewise, for the activation
+    weight: bool = False  # B is a weight from 0 to 1, so `scale` is one over its full scale
+    mask: bool = False  # B is read as on and off
+    off_is_missing: bool = False  # where the mask is off the result is missing, and not 0
+    # B is a weight on premultiplied colours, so it scales alpha too if it turns out to be grey
+    may_scale_alpha: bool = False
+    changes_only_alpha: bool = False  # --to-alpha on straight colours, which stay as they are
+    # How the operands' alphas give the result's: their least, their sum, A's multiplied by B, or none because their
+    # difference counts like that of a colour.
+    alpha: Literal["least", "sum", "scaled", "difference"] = "least"
+    needs_opaque_b: bool = False  # B is refused if it has transparent pixels
+
+
+class MaskParams(NamedTuple):
+    """The parameters of `compare --op`."""
+
+    op: Relation
+    number: tuple[Real, ...] | None  # B, if it is one number or one for each channel
+    tolerance: Tolerance
+    true_value: int
+    reduce: Literal["any", "all"] | None  # how the channels are folded into one, if they are
+
+
+class VerdictParams(NamedTuple):
+    """The parameters of a verdict."""
+
+    number: tuple[Real, ...] | None  # B, if it is one number or one for each channel
+    tolerance: Tolerance
+    rtol: Fraction
+    allow: Allowance | None
+    rectangles: tuple[Rectangle, ...]  # the areas to ignore
+    peak: float | None  # of PSNR and SSIM; None stands for A's largest finite magnitude
+    counts_samples: bool  # differences are counted in samples, and not in pixels
+    antialiasing: bool
+    metrics: tuple[Metric, ...]  # those that were asked for or are required
+    requirements: tuple[Requirement, ...]
+    checks_differing_count: bool  # too many differing pixels fail the pair, even if it satisfies the requirements
+    assumes_peak_of_one: bool  # A is a float image, whose peak is 1 only if its samples turn out small enough
+
+
+class MinMaxParams(NamedTuple):
+    """The parameters of `normalize --method minmax`, which maps one range onto another."""
+
+    source: tuple[Fraction, Fraction] | None  # the range to map from, if it was given
+    # or the percentiles that it lies between; otherwise it is that of the samples
+    percentile: tuple[Fraction, Fraction] | None
+    target: tuple[Fraction, Fraction]
+    per_channel: bool
+
+
+class ZScoreParams(NamedTuple):
+    """The parameters of `normalize --method zscore`. A mean or deviation that is None is measured."""
+
+    mean: tuple[Fraction, ...] | None  # in A's units
+    std: tuple[Fraction, ...] | None
+    per_channel: bool
+
+
+class NormParams(NamedTuple):
+    """The parameters of the methods of `normalize` that divide by a norm."""
+
+    kind: Literal["l1", "l2", "max"]
+    per_channel: bool
+
+
+class LrnParams(NamedTuple):
+    """The parameters of local response normalization: x / (k + alpha × Σx²)^beta."""
+
+    within: bool  # the window is a square within each channel, and does not run across the channels
+    size: int
+    alpha: Fraction
+    beta: Fraction
+    k: Fraction
+    average: bool  # alpha is divided by the number of samples in the window
+    work: str  # the float type to compute in
+
+
+class LcnParams(NamedTuple):
+    """The parameters of local contrast normalization. A pass over the samples fills in the last two."""
+
+    size: int
+    sigma: Fraction
+    per_channel: bool
+    page_minima: bytes = b""  # each page's smallest sample as float64; bytes, so that the recipe stays hashable
+    units: tuple[float, ...] = ()  # the power of two that the samples are divided by: one, or one for each channel
+
+
+class FlatfieldParams(NamedTuple):
+    """The parameters of flat-field correction. Its inputs are A, the flat, and perhaps two darks."""
+
+    flat_dark: tuple[Real, ...] | None  # the flat's dark, if that is a number
+    input_dtypes: tuple[str, ...]  # each input's type, before any averaging
+    full_scales: tuple[int, ...]  # each input's, as its file declares it
+    deep_photos: tuple[bool, ...]  # each input's `Header.is_deep_photo`
+    mixed: str | None
+
+
+class CombineParams(NamedTuple):
+    """The parameters of `combine`. Its one input is the frames' reduction, which is not yet rounded."""
+
+    method: CombineMethod
+    depth: str  # the type that holds all the frames
+
+
+class CopyParams(NamedTuple):
+    """Stands for copying the samples unchanged, as `read` and `write` do. That has no parameters."""
+
+
+CalcFunction = Literal["abs", "min", "max", "clip", "where", "round", "floor", "sqrt", "exp", "log", "asinh", "isnan"]
+CalcOperator = Literal["+", "-", "*", "/", "//", "%", "**", "negative", "positive", "and", "or", "not"]
+CalcOp = Literal["number", "operand", Relation, CalcFunction, CalcOperator]
+
+
+# The operations of `calc` that give true or false.
+CONDITIONS: frozenset[CalcOp] = frozenset({"eq", "ne", "gt", "ge", "lt", "le", "and", "or", "not", "isnan"})
+
+
+# Those that give fractions even for integers.
+FRACTIONAL: frozenset[CalcOp] = frozenset({"/", "**", "sqrt", "exp", "log", "asinh"})
+
+
+class Term(NamedTuple):
+    """One node of a formula of `calc`: a number, an operand, or an operation on earlier terms."""
+
+    op: CalcOp
+    args: tuple[int, ...] = ()  # the indices of the earlier terms that it is computed from
+    number: tuple[Real, ...] = ()  # for a number: one value, or one for each channel
+    operand: int = 0  # for an operand: the index of its name
+    channel: Any = None  # for x[3] or x["nir"]: the channel as it was typed, and in a recipe its index
+
+
+class ParsedFormula(NamedTuple):
+    """A formula of `calc`, with the names of its operands."""
+
+    names: tuple[str, ...]
+    terms: tuple[Term, ...]  # the last is the result
+
+    def with_numbers(self, numbers: Sequence[tuple[Any, ...] | None]) -> "ParsedFormula":
+        """Return the formula with the operands that are numbers written into it.
+
+        `numbers` has an entry for each name: that operand's values, or None if it is an image.
+        """
+        images = [index for index, number in enumerate(numbers) if number is None]
+
+        def substituted(term: Term) -> Term:
+            if (number := numbers[term.operand]) is None:
+                return term._replace(operand=images.index(term.operand))
+            if term.channel is not None:
+                raise UsageError(f"{self.names[term.operand]} is a number, so it has no channel to pick")
+            return Term("number", number=number)
+
+        terms = tuple(substituted(term) if term.op == "operand" else term for term in self.terms)
+        return ParsedFormula(tuple(self.names[index] for index in images), terms)
+
+
+class CalcParams(NamedTuple):
+    """The parameters of `calc`. Its inputs are the operands that are not numbers."""
+
+    terms: tuple[Term, ...]  # the last is the result
+    with_alpha: bool  # alpha goes through the formula, as one more channel
+    alphas: tuple[int, ...]  # the indices of the inputs whose smallest alpha becomes the result's
+    exact_to: int | None  # if the formula is computed exactly: how large an integer may grow on the way
+
+    @property
+    def is_condition(self) -> bool:
+        """Whether the formula gives true or false, and so a mask."""
+        return self.terms[-1].op in CONDITIONS
+
+
+OperationParams = (
+    ArithmeticParams
+    | CalcParams
+    | CombineParams
+    | MaskParams
+    | MinMaxParams
+    | ZScoreParams
+    | NormParams
+    | LrnParams
+    | LcnParams
+    | FlatfieldParams
+    | CopyParams
+    | VerdictParams
+)

@@ -1,0 +1,198 @@
+"""The verifier's own reading of an input's samples: their real values, their alpha and which are missing.
+
+It checks `ops/samples.py`, and for masks `ops/weights.py`.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from imgops.core.arrays import Array, Region
+from imgops.core.dtypes import full_scale
+from imgops.core.option_types import Quantization
+from imgops.core.recipe import Operand, Recipe, StoreParams
+from imgops.engine.blocks import Block
+from imgops.engine.measurement import Measurement
+from imgops.verify import cv
+from imgops.verify.storing import round_to_float, store_values
+
+
+class ReferenceSamples(NamedTuple):
+    """One input's samples in a block, as float64."""
+
+    stored_values: Array  # the colour channels, followed by the alpha if that goes through the formula too
+    alpha: Array  # as stored; opaque if there is none
+    missing: Array | None  # for each of the stored values; None if none can be missing
+    operand: Operand  # its quantization has been through `align_quantization`
+    colours: int  # how many of the channels are colours
+
+    @classmethod
+    def from_block(
+        cls, block: Block, recipe: Recipe, index: int, colours: int = 0, with_alpha: bool | None = None
+    ) -> Self:
+        """Return an input's samples. By default they have the channels that go through the recipe's formula."""
+        operand = recipe.operands[index]
+        if operand.quant:
+            operand = operand._replace(quant=align_quantization(operand.quant, block.outer_region))
+        mask = None if operand.mask_index is None else block.arrays[operand.mask_index]
+        if with_alpha is None:
+            with_alpha = recipe.alpha == "data"
+        return cls.from_array(block.arrays[index], operand, mask, colours or recipe.colours, with_alpha)
+
+    @classmethod
+    def from_block_unbroadcast(cls, block: Block, recipe: Recipe, index: int) -> Self:
+        """Return an input's samples with only its own colour channels."""
+        return cls.from_block(block, recipe, index, recipe.operands[index].colours, with_alpha=False)
+
+    @classmethod
+    def from_array(cls, array: Array, operand: Operand, mask: Array | None, colours: int, with_alpha: bool) -> Self:
+        """Return the samples of an array with its channels last, broadcast to `colours`. `mask` is 0 where missing."""
+        if operand.alpha:
+            alpha = array[..., -1:].astype(np.float64)
+        else:
+            alpha = np.full((1,) * array.ndim, float(full_scale(operand.dtype)))
+        values = np.empty((*array.shape[:-1], colours + with_alpha))
+        values[..., :colours] = array[..., : operand.colours]
+        values[..., colours:] = alpha
+        if not operand.has_missing:
+            return cls(values, alpha, None, operand, colours)
+
+        missing = np.zeros(values.shape, bool)
+        if operand.nodata is not None:
+            missing |= _is_nodata(values, operand.nodata, array.dtype)
+        if mask is not None:
+            missing |= mask == 0
+        missing[..., colours:] = False
+        return cls(values, alpha, missing, operand, colours)
+
+    @property
+    def unrounded_values(self) -> Array:
+        """The values dequantized, rescaled, scaled and offset, or premultiplied, as the operand asks."""
+        operand = self.operand
+        if operand.quant:
+            return dequantize(self.stored_values, operand.quant)
+        values = self.stored_values
+        if operand.rescale:
+            values = convert_full_scale(values, operand.dtype, operand.rescale, operand.maximum)
+            values[..., self.colours :] = self.alpha_as(operand.rescale)  # a declared maximum does not apply to alpha
+        if not (operand.scaling or operand.premultiply):
+            return values
+
+        colours = values[..., : self.colours]
+        if operand.scaling:
+            colours = cv.add(cv.multiply(colours, np.array(operand.scaling.scales)), np.array(operand.scaling.offsets))
+        if operand.premultiply:
+            colours = cv.multiply(colours, self.alpha_as("float64"))
+        converted = np.empty_like(values)
+        converted[..., : self.colours] = colours
+        converted[..., self.colours :] = self.alpha_as(operand.working_dtype)
+        return converted
+
+    @property
+    def real_values(self) -> Array:
+        """The `unrounded_values`, rounded to the type in which they enter the formula."""
+        if self.operand.scaling or self.operand.premultiply:
+            return round_to_float(self.unrounded_values, self.operand.working_dtype)
+        return self.unrounded_values
+
+    def alpha_as(self, dtype: str) -> Array:
+        """Return the alpha at the full scale of another type."""
+        return convert_full_scale(self.alpha, self.operand.dtype, dtype)
+
+    def fill_missing(self, values: Array, fill_value: float) -> Array:
+        """Return values of this input's shape, with `fill_value` wherever it is missing."""
+        return values if self.missing is None else np.where(self.missing, fill_value, values)
+
+    def present_and_finite(self) -> Array:
+        """Return which stored values are neither missing, NaN nor infinite."""
+        is_finite = np.isfinite(self.stored_values)
+        return is_finite if self.missing is None else is_finite & ~self.missing
+
+
+def align_quantization(quant: Quantization, region: Region) -> Any:
+    """Return the quantization with its scales and zero points as arrays that broadcast over a block of this region."""
+
+    def as_array(values: Sequence[float]) -> Array:
+        array = np.array(values, np.float64)
+        if quant.axis == -1 or len(array) == 1:
+            return array
+        along_axis = region[len(region) + 1 + quant.axis]  # the region lacks the channel axis
+        return np.expand_dims(array[along_axis], tuple(range(1, -quant.axis)))
+
+    return quant._replace(scales=as_array(quant.scales), zero_points=as_array(quant.zero_points))  # type: ignore[arg-type]
+
+
+def dequantize(values: Array, quant: Any) -> Array:
+    """Return (values − zero point) × scale in float32 steps. `quant` must have been through `align_quantization`."""
+    steps = round_to_float(cv.subtract(values, quant.zero_points), "float32")
+    return round_to_float(cv.multiply(steps, round_to_float(quant.scales, "float32")), "float32")
+
+
+def convert_full_scale(values: Array, old_type: str, new_type: str, maximum: int | None = None) -> Array:
+    """Return values converted to another type so that white stays white. `maximum` is a white below the old type's."""
+    if old_type == new_type and maximum is None:
+        return values
+    scaled = cv.divide(cv.multiply(values, full_scale(new_type)), maximum or full_scale(old_type))
+    if new_type.endswith("float16") and old_type != "float64" and not old_type.endswith("int32"):
+        scaled = round_to_float(scaled, "float32")  # the core computes these in float32, and so rounds twice
+    return store_values(scaled, StoreParams(new_type)).low
+
+
+def _is_nodata(values: Array, nodata: float, stored_type: np.dtype[Any]) -> Array:
+    """Return where values equal the nodata value, once that is rounded to their stored type. NaN matches NaN."""
+    marker = np.array(nodata).astype(stored_type).astype(np.float64)
+    return np.isnan(values) if np.isnan(marker) else values == marker
+
+
+def minimum_alpha(operands: Sequence[ReferenceSamples], dtype: str) -> Array:
+    """Return the smallest of the operands' alphas, at the full scale of `dtype`. It is opaque if none has one."""
+    with_alpha = [samples for samples in operands if samples.operand.alpha] or operands
+    return reduce(np.minimum, [samples.alpha_as(dtype) for samples in with_alpha])
+
+
+def any_of(flags: Iterable[Array | None]) -> Array | None:
+    """Return where any of the boolean arrays is true. None means nowhere."""
+    arrays = [flag for flag in flags if flag is not None]
+    return reduce(np.logical_or, arrays) if arrays else None
+
+
+def mask_is_on(mask: Array, operand: Operand, is_silhouette: bool) -> Array:
+    """Return where a mask is neither black, nodata nor fully transparent. Of a silhouette only the alpha counts."""
+    colours = mask[..., : operand.colours]
+    is_on: Any = cv.compare("ge", colours, operand.full_scale / 2) if operand.lossy else cv.compare("ne", colours, 0)
+    if operand.nodata is not None:
+        is_on &= ~_is_nodata(colours.astype(np.float64), operand.nodata, mask.dtype)
+    if not operand.paged:
+        is_on = is_on.any(axis=-1, keepdims=True)
+    is_on = is_on | is_silhouette
+    return is_on & cv.compare("ne", mask[..., -1:], 0) if operand.alpha else is_on
+
+
+class MaskContent(NamedTuple):
+    """What a pass has found in a mask that has alpha."""
+
+    has_visible_colour: bool
+    has_transparent_pixels: bool
+
+    @property
+    def is_silhouette(self) -> bool:
+        """Whether the mask is black wherever it is visible, so that its shape lies only in its alpha."""
+        return self.has_transparent_pixels and not self.has_visible_colour
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.has_visible_colour or other.has_visible_colour,
+            self.has_transparent_pixels or other.has_transparent_pixels,
+        )
+
+
+class MaskContentMeasurement(Measurement):
+    """Measures the `MaskContent` of the recipe's first input."""
+
+    def accumulate(self, block: Block, recipe: Recipe) -> MaskContent:
+        mask = block.arrays[0]
+        is_on = mask_is_on(mask, recipe.operands[0], is_silhouette=False)
+        is_transparent = cv.compare("eq", mask[..., -1], 0)
+        return MaskContent(bool(is_on.any()), bool(is_transparent.any()))
