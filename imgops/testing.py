@@ -171,14 +171,16 @@ def _format_to_keep(data: bytes) -> str | None:
     format_name = format_from_signature(data[:SIGNATURE_BYTES])
     if format_name in ("png", "exr", "fits"):
         return format_name
-    if format_name not in FILE_TYPES or FILE_TYPES[format_name].tensors:
+    if format_name not in FILE_TYPES or FILE_TYPES[format_name].holds_tensors:
         return None
 
     with closing(open_bytes(data, "the actual image", ReadOptions())) as source:
         spec, metadata = source.header.spec, source.header.metadata
     has_units = spec.bits or spec.has_scale or spec.full_scale != full_scale(spec.dtype) or spec.unit_names
-    has_axes = spec.axes or spec.channel_names or spec.place != Placement() or metadata.spacing or metadata.durations
-    has_missing = spec.masked or spec.nodata is not None
+    has_axes = (
+        spec.named_axes or spec.channel_names or spec.placement != Placement() or metadata.spacing or metadata.durations
+    )
+    has_missing = spec.has_mask or spec.nodata is not None
     return format_name if has_units or has_axes or has_missing else None
 
 

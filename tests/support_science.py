@@ -61,7 +61,7 @@ def write_result(name, a, samples, spec=(), options=(), **fields):
     """Write pages × rows × columns × channels as a result whose A had this header. `spec` says what has changed."""
     result = a.spec._replace(shape=samples.shape, dtype=samples.dtype.name, **dict(spec))
     target = WriteRequest(
-        name, name.rpartition(".")[2], result, a.metadata, WriteOptions(**dict(options)), source=a.spec, **fields
+        name, name.rpartition(".")[2], result, a.metadata, WriteOptions(**dict(options)), source_spec=a.spec, **fields
     )
     encoder = formats.open_encoder(target)
     with open(name, "wb") as file:

@@ -47,7 +47,9 @@ def rewrite(a, name, samples, *, spec=(), missing=None, kept=(), **options):
     header = header_of(a)
     result = header.spec._replace(shape=samples.shape, dtype=samples.dtype.name, **dict(spec))
     encoder = open_encoder(
-        WriteRequest(name, "tif", result, header.metadata, WriteOptions(**options), source=header.spec, kept=dict(kept))
+        WriteRequest(
+            name, "tif", result, header.metadata, WriteOptions(**options), source_spec=header.spec, kept=dict(kept)
+        )
     )
     pages, rows, columns, _ = samples.shape
 

@@ -85,7 +85,7 @@ def by_gdal(samples, system="EPSG:32633", **options):
 def test_jpeg_2000_has_gdals_samples_and_grid(samples, options):
     expected = by_gdal(samples, **options)
     same(imgops.read("x.jp2"), expected)
-    assert source_of(Path("x.jp2").read_bytes()).header.spec.alpha == ("alpha" in options)
+    assert source_of(Path("x.jp2").read_bytes()).header.spec.has_alpha == ("alpha" in options)
     imgops.run("add", "x.jp2", 0, output="out.tif")
     with rasterio.open("out.tif") as out:
         assert (out.crs.to_epsg(), out.transform[:6]) == (32633, (10, 0, 20, 0, -0.5, 40))
@@ -97,7 +97,7 @@ def test_what_jpeg_2000_is_refused_by_name():
     for data, cause in [(placed, "GMLJP2.*--ignore-metadata place"), (jp2(RGB, space=14), "colour space 14")]:
         with pytest.raises(imgops.ReadError, match=cause):
             read_bytes(data)
-    assert source_of(placed, ignore_metadata=("place",)).header.spec.place.grid is None
+    assert source_of(placed, ignore_metadata=("place",)).header.spec.placement.grid is None
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_jpeg_xl_keeps_its_values(samples):
     data = imagecodecs.jpegxl_encode(np.ascontiguousarray(samples), lossless=True, effort=1)
     same(read_bytes(data), samples)
     spec = source_of(data).header.spec
-    assert (spec.lossy, spec.alpha) == (False, samples.shape[-1] in (2, 4))
+    assert (spec.lossy, spec.has_alpha) == (False, samples.shape[-1] in (2, 4))
 
 
 def test_jpeg_xl_of_12_bits_of_bands_and_of_too_many_frames():

@@ -88,7 +88,7 @@ def test_every_compression_reads_as_openexr_does(compression, storage):
 def test_channel_order_and_alpha(names, alpha):
     channels = save("a.exr", planes(names.split()))
     spec = header_of("a.exr").spec
-    assert (spec.channel_names, spec.alpha, spec.premultiplied) == (tuple(channels), alpha, alpha)
+    assert (spec.channel_names, spec.has_alpha, spec.premultiplied) == (tuple(channels), alpha, alpha)
     same(samples_of("a.exr")[0], np.dstack(list(channels.values())))
 
 
@@ -127,9 +127,9 @@ def test_a_half_channel_beside_a_float_one_never_overflows_in_silence():
 @pytest.mark.parametrize("alpha", [False, True])
 def test_unnamed_channels_read_back_in_their_order(count, alpha):
     samples = noise((1, 3, 4, count), "float32")
-    write_result("out.exr", Header("a", ImageSpec(samples.shape, "float32", alpha=alpha)), samples)
+    write_result("out.exr", Header("a", ImageSpec(samples.shape, "float32", has_alpha=alpha)), samples)
     same(samples_of("out.exr"), samples)
-    assert header_of("out.exr").spec.alpha == alpha
+    assert header_of("out.exr").spec.has_alpha == alpha
 
 
 def test_bands_do_not_change_the_bytes(tiny_bands):
@@ -154,7 +154,7 @@ CARRIED = {
 
 def test_windows_and_attributes_carry_over_but_not_how_it_was_stored():
     save("a.exr", planes("RGB"), **CARRIED, **tiled(4, 4), preview=OpenEXR.PreviewImage(2, 2))
-    assert header_of("a.exr").spec.place.window == (10, -20)
+    assert header_of("a.exr").spec.placement.window == (10, -20)
     imgops.run("multiply", "a.exr", 2, output="out.exr")
     out = attributes_of("out.exr")
     np.testing.assert_equal({name: out[name] for name in CARRIED}, CARRIED)

@@ -223,26 +223,26 @@ def test_combined_frames_keep_the_cards_they_agree_on_and_a_sum_totals_the_expos
     a, samples, others = header_of("a.fits"), samples_of("a.fits"), [header_of("b.fits").metadata]
     write_result("out.fits", a, samples, other_metadata=others)
     assert own_cards("out.fits") == {"OBJECT": "M 31", "GAIN": 2}
-    write_result("out.fits", a, samples, other_metadata=others, is_sum=True)
+    write_result("out.fits", a, samples, other_metadata=others, is_sum_of_frames=True)
     assert own_cards("out.fits") == {"OBJECT": "M 31", "GAIN": 2, "EXPTIME": 42.5}
 
 
 @pytest.mark.parametrize(("stated", "seconds"), [({}, 120), ({"CTYPE3": "WAVE"}, 30)])
 def test_the_sum_of_a_cube_totals_the_exposure_unless_its_planes_are_spectral(stated, seconds):
     save("a.fits", noise((4, 2, 2)), stated | {"EXPTIME": 30})
-    write_result("out.fits", header_of("a.fits"), samples_of("a.fits")[:1], kept={"page": ()}, is_sum=True)
+    write_result("out.fits", header_of("a.fits"), samples_of("a.fits")[:1], kept={"page": ()}, is_sum_of_frames=True)
     assert own_cards("out.fits") == {"EXPTIME": seconds}
 
 
 def test_row_order_is_stated_and_not_applied():
     save("a.fits", GREY, {"ROWORDER": "BOTTOM-UP"})
-    assert header_of("a.fits").spec.place.row_order == "bottom-up"
+    assert header_of("a.fits").spec.placement.row_order == "bottom-up"
     same(imgops.read("a.fits"), GREY)
 
 
 def test_three_planes_are_rgb_unless_they_are_named_otherwise():
     cube = save("a.fits", noise((3, 5, 6)))
-    assert header_of("a.fits").spec.paged_channels
+    assert header_of("a.fits").spec.channels_are_pages
     same(imgops.read("a.fits"), np.moveaxis(cube, 0, -1))
     same(imgops.read("a.fits", page=2), cube[2])
     write_result("out.fits", header_of("a.fits"), samples_of("a.fits"))
@@ -259,12 +259,12 @@ def test_axes_and_channels_read_back(lengths, named, bands):
     samples = noise((np.prod(outer), 2, 2, channels))
     axes = tuple((name, length) for name, length in zip("ptz", outer, strict=True) if length > 1 and named)
     names = ("DAPI", "GFP", "it's red")[:channels] if named else ()
-    spec = ImageSpec(samples.shape, "uint8", axes=axes, channel_names=names)
-    write_result("out.fits", Header("a", spec, metadata=Metadata(bands=bands)), samples)
+    spec = ImageSpec(samples.shape, "uint8", named_axes=axes, channel_names=names)
+    write_result("out.fits", Header("a", spec, metadata=Metadata(has_data_channels=bands)), samples)
     back = header_of("out.fits")
-    assert (back.spec.axes, back.spec.channel_names) == (axes, names)
+    assert (back.spec.named_axes, back.spec.channel_names) == (axes, names)
     assert channels == 1 or header_of("out.fits", page=1).spec.channel_names == ()
-    assert channels != 3 or back.metadata.bands == bands
+    assert channels != 3 or back.metadata.has_data_channels == bands
     same(samples_of("out.fits"), samples)
     same(load("out.fits")[0].ravel(), np.moveaxis(samples, -1, 1).ravel())
 
@@ -314,7 +314,7 @@ def test_a_large_frame_streams():
         rows = source.reader()((slice(0, 1), slice(1000, 1010), slice(0, 2000), slice(0, 1)))
     reading = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert source.streams and not rows.any()
+    assert source.is_streamed and not rows.any()
     assert opening < 500_000 and reading < 5_000_000
 
 

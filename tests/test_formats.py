@@ -192,7 +192,7 @@ def test_webp_is_lossy_only_if_it_is(frames, lossless):
 def test_a_pillow_image_states_a_coloured_palette(palette, coloured):
     image = Image.fromarray(u8([[0, 1]]))
     image.putpalette(palette)
-    assert open_pillow_image(image, "a", ReadOptions()).header.spec.coloured_palette == coloured
+    assert open_pillow_image(image, "a", ReadOptions()).header.spec.has_coloured_palette == coloured
 
 
 @pytest.mark.parametrize(

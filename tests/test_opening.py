@@ -121,10 +121,10 @@ def test_a_header_says_which_of_several_pages_was_picked(kind):
 
 def test_a_picked_page_has_no_axes_and_its_own_mask():
     samples, mask = noise((4, 2, 2, 1)), noise((4, 2, 2, 1), seed=1)
-    source = ArraySource(Header("a", ImageSpec(samples.shape, "uint8", axes=(("t", 2), ("z", 2)))), samples)
+    source = ArraySource(Header("a", ImageSpec(samples.shape, "uint8", named_axes=(("t", 2), ("z", 2)))), samples)
     source.mask = ArraySource(source.header, mask)
     picked = formats.choose_page(source, ReadOptions(page=3))
-    assert picked.header.spec.axes == ()
+    assert picked.header.spec.named_axes == ()
     same(samples_of_source(picked), samples[3:])
     same(samples_of_source(picked.mask), mask[3:])
 

@@ -150,7 +150,7 @@ def test_max_pixels_bounds_a_compressed_strip_but_not_a_file_that_streams():
 
 def test_opencvs_fourth_sample_is_alpha():
     cv2.imwrite("a.tif", np.ascontiguousarray(noise((4, 6, 4))[..., [2, 1, 0, 3]]))
-    assert header_of("a.tif").spec.alpha
+    assert header_of("a.tif").spec.has_alpha
     same(imgops.read("a.tif"), noise((4, 6, 4)))
 
 

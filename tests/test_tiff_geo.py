@@ -37,12 +37,12 @@ def bands_last(bands):
 
 
 def in_one_system(a, b):
-    first, second = (dict(header_of(name).spec.place.grid.keys) for name in (a, b))
+    first, second = (dict(header_of(name).spec.placement.grid.keys) for name in (a, b))
     return all(first[key] == second[key] for key in first.keys() & second.keys())
 
 
 def name_of_system(name, **options):
-    return crs_name(header_of(name).spec.place.grid.keys, **options)
+    return crs_name(header_of(name).spec.placement.grid.keys, **options)
 
 
 def png_in(name, system, attributes=""):
@@ -281,7 +281,7 @@ def test_a_system_from_a_later_frame_reaches_the_result(system):
 )
 def test_tags_that_are_odd_or_at_odds_give_gdals_grid(stated, expected):
     save("a.tif", GREY[0], extratags=doubles(stated))
-    assert header_of("a.tif").spec.place.grid.transform == tuple(gdal_reads("a.tif", "transform"))[:6] == expected
+    assert header_of("a.tif").spec.placement.grid.transform == tuple(gdal_reads("a.tif", "transform"))[:6] == expected
 
 
 def test_one_control_point_is_a_place():
@@ -294,7 +294,7 @@ def test_control_points_that_count_from_a_pixels_centre():
     keys = (34735, "H", 8, (1, 1, 0, 1, 1025, 0, 1, 2), True)
     save("a.tif", GREY[0], extratags=[*doubles({33922: (0, 0, 0, 7, 9, 0, 5, 3, 0, 8, 6, 0)}), keys])
     first = gdal_reads("a.tif", "gcps")[0][0]
-    assert header_of("a.tif").spec.place.grid.transform[:2] == (first.col, first.row) == (0.5, 0.5)
+    assert header_of("a.tif").spec.placement.grid.transform[:2] == (first.col, first.row) == (0.5, 0.5)
 
 
 def test_a_grid_of_pixel_centres():
@@ -302,7 +302,7 @@ def test_a_grid_of_pixel_centres():
     with rasterio.open("a.tif", "r+") as file:
         file.update_tags(AREA_OR_POINT="Point")
         file.transform = GRID
-    assert header_of("a.tif").spec.place.grid.transform == TRANSFORM
+    assert header_of("a.tif").spec.placement.grid.transform == TRANSFORM
 
 
 @pytest.mark.parametrize("inside", [True, False])
@@ -310,7 +310,7 @@ def test_control_points_are_a_place(inside):
     name, driver = ("a.tif", "GTiff") if inside else ("a.png", "PNG")
     points = [GroundControlPoint(row, column, 100.0 + column, 50.0 - row) for row, column in [(0, 0), (0, 6), (4, 0)]]
     gdal_write(name, GREY, driver=driver, transform=None, gcps=points)
-    assert header_of(name).spec.place.grid.transform[6:12] == (6, 0, 0, 106, 50, 0)
+    assert header_of(name).spec.placement.grid.transform[6:12] == (6, 0, 0, 106, 50, 0)
     rewrite(name, "out.tif", bands_last(GREY))
     written, crs = gdal_reads("out.tif", "gcps")
     assert ([(each.col, each.x) for each in written], crs.to_epsg()) == ([(0, 100), (6, 106), (0, 100)], 32633)
@@ -326,10 +326,12 @@ def test_a_camera_model_is_a_place():
 
 def test_the_grid_that_is_written_is_the_forms():
     gdal_write("a.tif", GREY)
-    rewrite("a.tif", "none.tif", bands_last(GREY), spec={"place": Placement()})
+    rewrite("a.tif", "none.tif", bands_last(GREY), spec={"placement": Placement()})
     assert gdal_reads("none.tif", "crs") is None
     turned = (8.0, 6.0, 100.0, 6.0, -8.0, 200.0)
-    rewrite("a.tif", "other.tif", bands_last(GREY), spec={"place": Placement(Grid(turned, ((1024, 1), (3072, 3857))))})
+    rewrite(
+        "a.tif", "other.tif", bands_last(GREY), spec={"placement": Placement(Grid(turned, ((1024, 1), (3072, 3857))))}
+    )
     assert (tuple(gdal_reads("other.tif", "transform"))[:6], gdal_reads("other.tif", "crs").to_epsg()) == (turned, 3857)
 
 
@@ -347,7 +349,7 @@ def test_pages_in_different_places_are_no_stack():
         save("a.tif", GREY[0], extratags=geotags(east=east), append=True, metadata=None)
     with pytest.raises(imgops.ReadError, match=r"differ in grid.*--page"):
         imgops.read("a.tif")
-    assert header_of("a.tif", page=1).spec.place.grid.transform[2] == 50
+    assert header_of("a.tif", page=1).spec.placement.grid.transform[2] == 50
 
 
 # Bands
@@ -402,7 +404,7 @@ def test_a_mask_is_read(options):
     gdal_write("a.tif", noise((3, 300, 270)), valid=valid, **options)
     with rasterio.open("a.tif", "r+") as file:
         file.build_overviews([2])
-    assert header_of("a.tif").spec.masked
+    assert header_of("a.tif").spec.has_mask
     same(view("a.tif", "mask")[0, ..., 0] != 0, valid)
 
 
@@ -412,7 +414,7 @@ def test_a_mask_is_written(monkeypatch, compression, pages):
     monkeypatch.setattr("imgops.io.formats.tiff.writer._STRIP_BYTES", 100)
     gdal_write("a.tif", GREY)
     samples, missing = noise((pages, 13, 11, 1), "uint16"), noise((pages, 13, 11, 1)) > 99
-    rewrite("a.tif", "out.tif", samples, spec={"masked": True}, missing=missing, compression=compression)
+    rewrite("a.tif", "out.tif", samples, spec={"has_mask": True}, missing=missing, compression=compression)
     same(gdal_reads("out.tif", "read_masks")[0] == 0, missing[0, ..., 0])
     same(view("out.tif", "mask") == 0, missing)
     same(imgops.read("out.tif").reshape(samples.shape), samples)
@@ -475,7 +477,7 @@ def test_a_mask_for_each_band_is_refused_by_name():
         tiff.pages[1].tags[254].overwrite(4)
     with pytest.raises(imgops.ReadError, match=r"mask for each band.*--no-geo"):
         imgops.read("a.tif")
-    assert not header_of("a.tif", no_geo=True).spec.masked
+    assert not header_of("a.tif", no_geo=True).spec.has_mask
 
 
 # Sidecars
@@ -534,9 +536,9 @@ def test_a_mapinfo_table_gives_a_grid_and_a_system():
     for name, text in (tables | {"bent": mapinfo_table("500090,3999960")}).items():
         save(f"{name}.tif", GREY[0])
         Path(f"{name}.TAB").write_text(text)
-    assert header_of("a.tif").spec.place.grid.transform == TRANSFORM and gdal_reads("a.tif", "transform") == GRID
+    assert header_of("a.tif").spec.placement.grid.transform == TRANSFORM and gdal_reads("a.tif", "transform") == GRID
     assert [imgops.verdict("a.tif", f"{name}.tif").equal for name in ("twin", "east", "bent")] == [True, False, False]
-    assert len(header_of("bent.tif").spec.place.grid.transform) == 6 * len(gdal_reads("bent.tif", "gcps")[0]) == 24
+    assert len(header_of("bent.tif").spec.placement.grid.transform) == 6 * len(gdal_reads("bent.tif", "gcps")[0]) == 24
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.jpg"])
@@ -544,7 +546,7 @@ def test_a_mapinfo_table_and_a_world_file_rank_as_in_gdal(name):
     save(name, GREY[0])
     Path("a.tab").write_text(mapinfo_table())
     Path("a.wld").write_text("2\n0\n0\n-2\n1\n1\n")
-    assert header_of(name).spec.place.grid.transform == tuple(gdal_reads(name, "transform"))[:6]
+    assert header_of(name).spec.placement.grid.transform == tuple(gdal_reads(name, "transform"))[:6]
 
 
 @pytest.mark.parametrize(
@@ -586,7 +588,7 @@ def test_an_erdas_aux_is_refused_if_it_says_what_the_samples_mean(stated):
         with pytest.raises(imgops.ReadError, match=r"^a\.aux: a place in an ERDAS.*--ignore-metadata place"):
             imgops.read("a.png")
         same(imgops.read("a.png", ignore_metadata="place"), GREY[0])
-    assert header_of("a.png", no_geo=bool(stated)).spec.place.grid is None
+    assert header_of("a.png", no_geo=bool(stated)).spec.placement.grid is None
 
 
 def test_arcgis_control_points_are_left_out_with_the_place():
@@ -608,7 +610,7 @@ def test_an_unknown_encoding_in_a_tiffs_own_xml_is_passed_over():
 def test_the_files_own_grid_outranks_a_world_file_but_not_an_aux_xml():
     gdal_write("a.tif", GREY)
     Path("a.tfw").write_text("1\n0\n0\n-1\n0\n0\n")
-    assert header_of("a.tif").spec.place.grid.transform == TRANSFORM
+    assert header_of("a.tif").spec.placement.grid.transform == TRANSFORM
     Path("a.tif.aux.xml").write_text("<PAMDataset><GeoTransform>7, 2, 0, 9, 0, -2</GeoTransform></PAMDataset>")
     rewrite("a.tif", "out.tif", bands_last(GREY))
     assert gdal_reads("out.tif", "transform") == gdal_reads("a.tif", "transform") != GRID
@@ -620,7 +622,7 @@ def test_what_gdal_writes_beside_a_jpeg():
     gdal_write("a.jpg", GREY, driver="JPEG", nodata=7, attributes=stated)
     spec = header_of("a.jpg").spec
     assert (spec.nodata, spec.scaling[1:], spec.channel_names) == (7, ((0.5,), (-2,)), ("heat",))
-    assert (spec.place.grid.transform, dict(spec.place.grid.keys)[3072]) == (TRANSFORM, 32633)
+    assert (spec.placement.grid.transform, dict(spec.placement.grid.keys)[3072]) == (TRANSFORM, 32633)
 
 
 def test_a_missing_colour_beside_a_png_is_a_mask():
@@ -633,7 +635,7 @@ def test_a_geojp2_box():
     save("a.png", noise((4, 6, 3)))
     spec = add_geojp2_metadata(header_of("a.png"), Path("box.tif").read_bytes()).spec
     assert (spec.shape, spec.nodata, spec.scaling.scales) == ((1, 4, 6, 3), 3, (1, 1, 1))
-    assert spec.place.grid.transform == TRANSFORM
+    assert spec.placement.grid.transform == TRANSFORM
 
 
 ONE_BAND = '<PAMDataset><PAMRasterBand band="1"><NoDataValue>1</NoDataValue></PAMRasterBand></PAMDataset>'
@@ -675,4 +677,4 @@ def test_a_world_file_does_not_fit_a_turned_picture():
     Path("a.jgw").write_text("1\n0\n0\n-1\n0\n0\n")
     with pytest.raises(imgops.ReadError, match=r"a\.jgw.*--no-orient"):
         imgops.read("a.jpg")
-    assert header_of("a.jpg", no_orient=True).spec.place.grid
+    assert header_of("a.jpg", no_orient=True).spec.placement.grid

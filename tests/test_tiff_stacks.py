@@ -65,8 +65,8 @@ def test_any_stored_order_is_read_in_one_and_written_back(kind, order, lengths, 
     stack("a.tif", planes.transpose([*map("TZC".index, order), 3, 4]), order, kind, {"rowsperstrip": 2})
     long = "".join(letter for letter, length in zip("TZC", lengths, strict=True) if length > 1)
     spec = header_of("a.tif").spec
-    assert spec.axes == tuple((axis, length) for axis, length in zip("tz", lengths, strict=False) if length > 1)
-    assert (spec.paged_channels, spec.alpha) == ("C" in long, False)
+    assert spec.named_axes == tuple((axis, length) for axis, length in zip("tz", lengths, strict=False) if length > 1)
+    assert (spec.channels_are_pages, spec.has_alpha) == ("C" in long, False)
     same(pages_of("a.tif"), as_bands(planes))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("imgops.io.formats.tiff.writer._STRIP_BYTES", 50)
@@ -114,17 +114,17 @@ TWO_CHANNELS = 'SizeC="2" SizeZ="1" SizeT="1"'
 def test_only_whole_ome_images_have_axes(pixels, whole):
     described("renamed.tif", TZC[0, 0], pixels)
     spec = header_of("renamed.tif").spec
-    assert (spec.shape, spec.axes) == ((1, 5, 6, 2) if whole else (2, 5, 6, 1), ())
+    assert (spec.shape, spec.named_axes) == ((1, 5, 6, 2) if whole else (2, 5, 6, 1), ())
 
 
 def test_ome_images_are_positions():
     with tifffile.TiffWriter("a.tif", ome=True) as tiff:
         for p in range(3):
             tiff.write(TZC[:, p], photometric="minisblack", metadata={"axes": "TCYX", "Name": f"well {p}"})
-    assert header_of("a.tif").spec.axes == (("p", 3), ("t", 4))
+    assert header_of("a.tif").spec.named_axes == (("p", 3), ("t", 4))
     same(pages_of("a.tif"), as_bands(TZC.swapaxes(0, 1)))
     two = as_bands(TZC.swapaxes(0, 1)[[2, 0]])
-    rewrite("a.tif", "out.tif", two, spec={"axes": (("p", 2), ("t", 4))}, kept={"p": (2, 0)})
+    rewrite("a.tif", "out.tif", two, spec={"named_axes": (("p", 2), ("t", 4))}, kept={"p": (2, 0)})
     assert [each["Name"] for each in elements("out.tif", "Image")] == ["well 2", "well 0"]
     same(np.stack([series("out.tif", p)[2] for p in (0, 1)], axis=1), TZC[:, [2, 0]])
 
@@ -133,7 +133,7 @@ def test_ome_images_are_positions():
 def test_times_and_names_follow_what_is_kept(times, increment):
     planes = {"DeltaT": [float(i) for i in range(8)], "ExposureTime": [0.125, 0.25] * 4}
     stack("a.tif", TZC[:, 0], "TC", TimeIncrement=0.5, PhysicalSizeX=0.1, PhysicalSizeXUnit="µm", Plane=planes, **NAMES)
-    spec = {"axes": (("t", 2),), "channel_names": ("DAPI",)}
+    spec = {"named_axes": (("t", 2),), "channel_names": ("DAPI",)}
     rewrite("a.tif", "out.tif", as_bands(TZC[times, 0, :1]), spec=spec, kept={"t": times, "c": (0,)})
     [pixels] = elements("out.tif", "Pixels")
     assert (pixels.get("TimeIncrement"), pixels["PhysicalSizeX"], pixels["PhysicalSizeXUnit"]) == (
@@ -147,7 +147,7 @@ def test_times_and_names_follow_what_is_kept(times, increment):
 
 def test_a_reduced_axis_keeps_no_plane_times():
     stack("a.tif", TZC[:, 0], "TC", Plane={"DeltaT": [float(i) for i in range(8)]}, **NAMES)
-    rewrite("a.tif", "out.tif", as_bands(TZC[0, 0]), spec={"axes": ()}, kept={"t": ()})
+    rewrite("a.tif", "out.tif", as_bands(TZC[0, 0]), spec={"named_axes": ()}, kept={"t": ()})
     assert not elements("out.tif", "Plane")
     assert header_of("out.tif").spec.channel_names == tuple(NAMES["Channel"]["Name"])
 
@@ -156,13 +156,13 @@ def test_plain_pages_do_not_become_time_in_an_ome_file():
     tifffile.imwrite("a.tif", TZC[:, 0, 0], photometric="minisblack")
     imgops.run("add", "a.tif", 0, output="out.ome.tif")
     kind, axes, written = series("out.ome.tif")
-    assert (kind, axes, header_of("out.ome.tif").spec.axes) == ("ome", "QYX", ())
+    assert (kind, axes, header_of("out.ome.tif").spec.named_axes) == ("ome", "QYX", ())
     same(written, TZC[:, 0, 0])
 
 
 def test_rgb_as_ome():
     imgops.write("out.ome.tif", rgb := noise((5, 6, 3)))
-    assert series("out.ome.tif")[:2] == ("ome", "YXS") and not header_of("out.ome.tif").spec.paged_channels
+    assert series("out.ome.tif")[:2] == ("ome", "YXS") and not header_of("out.ome.tif").spec.channels_are_pages
     same(imgops.read("out.ome.tif"), rgb)
 
 
@@ -179,7 +179,7 @@ def test_imagej_keeps_calibration_labels_and_tables_but_not_its_display_range():
     stated = {"unit": "\\u00B5m", "finterval": 0.5, "min": 1, "max": 9, "LUTs": tables, "Labels": labels}
     stack("a.tif", TZC[:, 0], "TC", "imagej", {"resolution": (2.5, 2.5)}, **stated)
     kept = {"t": (1, 2), "c": (1, 0)}
-    rewrite("a.tif", "out.tif", as_bands(TZC[1:3, 0, ::-1]), spec={"axes": (("t", 2),)}, kept=kept)
+    rewrite("a.tif", "out.tif", as_bands(TZC[1:3, 0, ::-1]), spec={"named_axes": (("t", 2),)}, kept=kept)
     with tifffile.TiffFile("out.tif") as out:
         found = out.imagej_metadata
         assert (found["finterval"], found["Labels"]) == (0.5, list("dcfe"))
@@ -255,7 +255,7 @@ def test_zeiss_lsm():
         for number, page in enumerate(TZC.reshape(8, 3, 5, 6)):
             tiff.write(page, extratags=[] if number else [(34412, "B", info.nbytes, info.tobytes(), True)], **planar)
             tiff.write(noise((3, 2, 2)), subfiletype=1, **planar)
-    assert header_of("a.lsm").spec.axes == (("t", 4), ("z", 2))
+    assert header_of("a.lsm").spec.named_axes == (("t", 4), ("z", 2))
     same(pages_of("a.lsm"), as_bands(TZC.reshape(8, 3, 5, 6)))
 
 
@@ -266,14 +266,14 @@ def test_olympus_fluoview():
     header["Dimensions"]["Size"][0, 4:] = 1
     own = [(34361, "B", header.nbytes, header.tobytes(), True), (34362, "d", 8, (0.0,) * 8, False)]
     tifffile.imwrite("a.tif", TZC[0].swapaxes(0, 1), photometric="minisblack", metadata=None, extratags=own)
-    assert header_of("a.tif").spec.axes == (("z", 3),)
+    assert header_of("a.tif").spec.named_axes == (("z", 3),)
     same(pages_of("a.tif"), as_bands(TZC[0]))
 
 
 @pytest.mark.parametrize(("shape", "doubtful"), [((4, 5, 6), True), ((2, 4, 5, 6), True), ((5, 6, 4), False)])
 def test_four_slices_saved_as_rgba_are_doubtful(shape, doubtful):
     tifffile.imwrite("a.tif", noise(shape), photometric="rgb", planarconfig="separate" if doubtful else "contig")
-    assert header_of("a.tif").spec.doubtful_alpha == doubtful
+    assert header_of("a.tif").spec.alpha_is_doubtful == doubtful
 
 
 @pytest.mark.parametrize("options", [{"rowsperstrip": 2}, {"compression": "zlib", "tile": (16, 16)}])
@@ -281,7 +281,7 @@ def test_four_slices_saved_as_rgba_are_doubtful(shape, doubtful):
 def test_slices_that_are_named_so_are_no_colours(slices, options):
     planes = noise((2, slices, 21, 18), "uint16")
     stack("a.tif", planes, "TZ", "shaped", {"photometric": "rgb", "planarconfig": "separate", **options})
-    assert header_of("a.tif").spec.axes == (("t", 2), ("z", slices))
+    assert header_of("a.tif").spec.named_axes == (("t", 2), ("z", slices))
     same(pages_of("a.tif"), planes.reshape(-1, 21, 18, 1))
 
 

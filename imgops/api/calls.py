@@ -212,7 +212,7 @@ def _as_frame_set(frames: Any, options: Options, temporaries: ExitStack) -> Fram
         if options.along and len(frames) > 1:
             raise UsageError("along= takes one stack, not a list")
         inputs = tuple(as_input(frame, f"frame {index}", options) for index, frame in enumerate(frames))
-        return FrameSet("the frames", inputs, listed=True)
+        return FrameSet("the frames", inputs, is_list=True)
     if isinstance(frames, str | os.PathLike):
         return _list_frame_files(as_path(frames), options, temporaries)
     return FrameSet("the array", (as_input(frames, "the array", options),))
@@ -227,7 +227,7 @@ def _list_frame_files(path: str, options: Options, temporaries: ExitStack) -> Fr
     files = require_all_files(folders)
     if options.along and len(files) > 1:
         raise UsageError(f"{path} has several files, and along= gives a result for each; use imgops.run for that")
-    return FrameSet(path, tuple(files), listed=os.path.isdir(path))
+    return FrameSet(path, tuple(files), is_list=os.path.isdir(path))
 
 
 def _copy_frame(frame: Any) -> Any:

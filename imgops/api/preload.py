@@ -140,7 +140,7 @@ class _GeneralCall:
 
         The arguments are either the arrays alone, or all the operands with the same numbers as before.
         """
-        if self._frames and self._frames.listed:
+        if self._frames and self._frames.is_list:
             if len(arguments) != 1 or not isinstance(arguments[0], list | tuple):
                 raise UsageError("this was preloaded for one list of frames")
             arguments = arguments[0]

@@ -11,7 +11,7 @@ from itertools import chain
 from os.path import basename, isdir
 from typing import NamedTuple
 
-from imgops.batch import folders, pairing, unreadable
+from imgops.batch import folders, pairing
 from imgops.batch.jobs import Job, JobOperand
 from imgops.core.inputs import Constant, FrameSet, InputFile
 from imgops.core.options import Options
@@ -54,7 +54,9 @@ def gather_jobs(
 
     operands = [_open_operand(argument, options, temporaries) for argument in arguments]
     if for_verdict:
-        checked = iter(unreadable.flag_unreadable_files(_only_folders(operands), options.suffix))
+        from imgops.batch.unreadable import flag_unreadable_files
+
+        checked = iter(flag_unreadable_files(_only_folders(operands), options.suffix))
         operands = [next(checked) if isinstance(operand, FolderListing) else operand for operand in operands]
     files_and_numbers = tuple(operand for operand in operands if not isinstance(operand, FolderListing))
     if len(files_and_numbers) < len(operands):
@@ -77,7 +79,7 @@ def gather_frame_jobs(arguments: Sequence[Argument], options: Options, temporari
     assert isinstance(paths, list)
     listings = open_all_as_folders(paths, options, temporaries)
     files = tuple(require_all_files(listings))
-    frames = FrameSet(abbreviate_paths(paths), files, listed=len(paths) > 1 or isdir(paths[0]))
+    frames = FrameSet(abbreviate_paths(paths), files, is_list=len(paths) > 1 or isdir(paths[0]))
     return GatheredJobs([Job(basename(listings[0].path), (frames,))], has_many_results=False, folders=listings)
 
 

@@ -143,7 +143,7 @@ def pass_settings_for(batch: Batch, context: JobContext) -> PassSettings:
     options = context.options
     has_slow_option = options.compression or options.metrics or options.require or options.antialiasing
     is_slow = context.operation.is_slow or batch.extension == "png" or has_slow_option
-    needs_decoding = any(source.buffer_bytes or not source.streams for source in context.sources)
+    needs_decoding = any(source.buffer_bytes or not source.is_streamed for source in context.sources)
     is_small = context.sources[0].header.spec.nbytes < _SMALL_IMAGE_BYTES
     threads = 1 if is_small and not is_slow and not needs_decoding else batch.threads
     return PassSettings(threads, batch.progress)

@@ -27,7 +27,7 @@ from imgops.io.publish import STANDARD_STREAM
 if TYPE_CHECKING:
     from imgops.core.source import Source
 
-_TENSOR_ENDINGS = (*DUMP_EXTENSIONS, *(name for name, file_type in FILE_TYPES.items() if file_type.tensors))
+_TENSOR_ENDINGS = (*DUMP_EXTENSIONS, *(name for name, file_type in FILE_TYPES.items() if file_type.holds_tensors))
 # An output's path must stay inside the output folder on any system.
 _UNSAFE_KEY = re.compile(
     r"(?:^|/)\.{0,2}(?:/|$)"  # a path component that is empty, "." or ".."

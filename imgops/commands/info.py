@@ -116,7 +116,7 @@ def _describe_files(operation: Operation[Any], files: Sequence[InputFile], optio
         "shape": list(array_shape(first.spec)),
         "axes": _describe_axes(first.spec),
         "dtype": dtype,
-        "alpha": first.spec.alpha,
+        "alpha": first.spec.has_alpha,
         **statistics,
         "metadata": _describe_metadata(first) if is_one_file else {},
     }
@@ -203,7 +203,7 @@ def _nonfinite_formula(recipe: Recipe) -> Formula:
     """Return a formula that is true for the samples that `_NonFiniteMeasurement` counts."""
     samples = samples_of_input(recipe, 0)
     is_nonfinite = ~samples.stored.astype("float64").test("isfinite")
-    is_excluded = excluded_samples(samples, recipe.alpha == "keep")
+    is_excluded = excluded_samples(samples, recipe.alpha_mode == "keep")
     return Formula(is_nonfinite if is_excluded is None else is_nonfinite & ~is_excluded)
 
 
@@ -235,10 +235,10 @@ def _describe_sample_meaning(header: Header) -> dict[str, Any]:
     return {
         "channels": list(spec.channel_names),
         "parts": list(spec.parts),
-        "palette": "colours; --palette-index reads its indices" if spec.coloured_palette else None,
+        "palette": "colours; --palette-index reads its indices" if spec.has_coloured_palette else None,
         "alpha": "premultiplied" if spec.premultiplied else None,
         "nodata": spec.nodata,
-        "mask": "some pixels may be missing" if spec.masked else None,
+        "mask": "some pixels may be missing" if spec.has_mask else None,
         "units": {"scale": [*scaling.scales], "offset": [*scaling.offsets]} if scaling and spec.has_scale else None,
         "maximum value": scaling.maximum if scaling and scaling.kind == "pnm" else None,
         "bit depth": f"{spec.bits} bits, so full scale is {spec.full_scale}" if has_bit_depth else None,
@@ -249,7 +249,7 @@ def _describe_sample_meaning(header: Header) -> dict[str, Any]:
 def _describe_geometry(header: Header) -> dict[str, Any]:
     """Return the entries about where the pixels lie: on the ground, in the sky or in a frame."""
     spec, metadata = header.spec, header.metadata
-    placement = spec.place
+    placement = spec.placement
     _, rows, columns, _ = spec.shape if spec.is_image else (1, 1, 1, 1)
     spacings = dict.fromkeys(spacing for position in metadata.spacing for spacing in position)
     return {
@@ -291,7 +291,7 @@ def _describe_display(metadata: Metadata) -> dict[str, Any]:
 
 def _coordinate_system_name(header: Header) -> str | None:
     """Return the name of a georeferenced image's coordinate system, or None."""
-    grid = header.spec.place.grid
+    grid = header.spec.placement.grid
     if not grid:
         return None
     from imgops.io.geo.crs import crs_name

@@ -34,9 +34,9 @@ class OperandFormulas:
         self.recipe = recipe
         self.params = recipe.params
         self.channels = recipe.shape[-1]
-        self.keeps_alpha = recipe.alpha == "keep" and recipe.spec.alpha
+        self.keeps_alpha = recipe.alpha_mode == "keep" and recipe.spec.has_alpha
         self.operand_samples = [
-            OperandSamples(recipe.operands, index, recipe.colours, recipe.spec.alpha)
+            OperandSamples(recipe.operands, index, recipe.colour_count, recipe.spec.has_alpha)
             for index in recipe.indices_with_role("operand")
         ]
         self.operands = [samples.operand for samples in self.operand_samples]
@@ -105,7 +105,8 @@ class OperandFormulas:
     def are_stored_alike(self) -> bool:
         """Whether there are two operands, and equal stored samples have equal meanings in them."""
         encodings = [
-            operand._replace(from_file=False, paged=False, lossy=False, axes=(), stored=()) for operand in self.operands
+            operand._replace(from_file=False, channels_are_pages=False, lossy=False, axes=(), stored_shape=())
+            for operand in self.operands
         ]
         return len(encodings) == 2 and encodings[0] == encodings[1]
 
@@ -125,7 +126,7 @@ class OperandFormulas:
     @cached_property
     def reals(self) -> tuple[Value, Value]:
         """The real values of A and B, in float64."""
-        common_dtype = common_type(*(operand.working_dtype for operand in self.operands))
+        common_dtype = common_type(*(operand.converted_dtype for operand in self.operands))
         alpha_dtype = common_dtype if self.keeps_alpha and not any(operand.quant for operand in self.operands) else None
         a, b = real_value_pair(self.operand_samples, self.params.number, alpha_dtype)
         return a.broadcast_channels(self.channels), b.broadcast_channels(self.channels)
@@ -176,7 +177,11 @@ class OperandFormulas:
         (gap, differs), missing_in_one = self._distance
         changed = differs.reduce_channels("any")
         hidden = None
-        if self.recipe.spec.alpha and len(self.operands) == 2 and all(operand.alpha for operand in self.operands):
+        if (
+            self.recipe.spec.has_alpha
+            and len(self.operands) == 2
+            and all(operand.has_alpha for operand in self.operands)
+        ):
             a, b = self.operand_samples
             hidden = changed & a.alpha.compare("equal", 0) & b.alpha.compare("equal", 0)
         return Formula(gap, differs, missing_in_one, changed, hidden)
@@ -236,7 +241,7 @@ class OperandFormulas:
             if are_bytes:
                 level = samples.converted().broadcast_channels(self.channels)
             else:
-                level = _fractions_of_full_scale(samples, self.recipe.colours, self.channels) * 255
+                level = _fractions_of_full_scale(samples, self.recipe.colour_count, self.channels) * 255
             levels.append(level if samples.missing is None else where(samples.missing, nan, level))
         a, b = levels
         return Formula(a, b if self.ignored is None else where(self.ignored, a, b))
@@ -259,9 +264,9 @@ def _fractions_of_full_scale(samples: OperandSamples, colours: int, channels: in
     """Return an operand's channels as fractions of their full scale, in float32."""
     operand = samples.operand
     converted = samples.converted().broadcast_channels(channels)
-    if operand.maximum is None or operand.rescale or operand.scaling:
-        return to_full_scale(converted, operand.working_dtype, "float32")
-    full_scales = [operand.maximum] * colours + [full_scale(operand.dtype)] * (channels - colours)
+    if operand.declared_full_scale is None or operand.rescale_to or operand.scaling:
+        return to_full_scale(converted, operand.converted_dtype, "float32")
+    full_scales = [operand.declared_full_scale] * colours + [full_scale(operand.dtype)] * (channels - colours)
     return converted.astype("float32") / tuple(full_scales)
 
 

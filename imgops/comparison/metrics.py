@@ -239,7 +239,7 @@ class MetricCalculator:
     def _magnitudes(self) -> Formula:
         """The formula for the absolute real values of A, with 0 where they are ignored, missing or not finite."""
         a = self._formulas.operand_samples[0]
-        dtype = "float64" if a.operand.working_dtype in ("float64", "int32", "uint32") else "float32"
+        dtype = "float64" if a.operand.converted_dtype in ("float64", "int32", "uint32") else "float32"
         magnitudes = abs(a.real(dtype))
         skipped = any_of(self._formulas.ignored, a.missing, ~magnitudes.test("isfinite"))
         assert skipped is not None

@@ -84,7 +84,7 @@ class VerdictOperation(Operation[VerdictParams]):
 
 def _require_grey_or_rgb(aligned: AlignedInputs) -> None:
     """Raise an OperandError unless the operands suit --antialiasing: two grey or RGB images, neither quantized."""
-    if aligned.number or aligned.colours not in (1, 3) or any(operand.quant for operand in aligned.main_operands):
+    if aligned.number or aligned.colour_count not in (1, 3) or any(operand.quant for operand in aligned.main_operands):
         b = "a number" if aligned.number else aligned.name(1)
         raise OperandError(f"--antialiasing is for two grey or RGB pictures, which {aligned.name(0)} and {b} are not")
 
@@ -99,6 +99,6 @@ def _default_peak(aligned: AlignedInputs, are_tensors: bool) -> float | None:
         return steps if have_same_quantization(operands) else steps * max(a.quant.scales)
     if a.scaling and a.dtype in INTEGER_RANGES and a.scaling.kind == "gdal":
         return a.full_scale * max(map(abs, a.scaling.scales))
-    if are_tensors and common_type(*(operand.working_dtype for operand in operands)) in FLOAT_TYPES:
+    if are_tensors and common_type(*(operand.converted_dtype for operand in operands)) in FLOAT_TYPES:
         return None
     return common_full_scale(operands)

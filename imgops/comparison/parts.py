@@ -100,13 +100,15 @@ def find_layers(context: JobContext, recipe: Recipe[VerdictParams]) -> Layers:
     A channel's layer is its name up to the last dot. Without a dot, a channel such as Z is a layer by itself.
     """
     headers = (info.header for info in context.inputs if info.role == "operand")
-    exr_specs = (header.spec for header in headers if header.format == "exr" and header.spec.colours == recipe.colours)
+    exr_specs = (
+        header.spec for header in headers if header.format == "exr" and header.spec.colour_count == recipe.colour_count
+    )
     spec = next(exr_specs, None)
     if spec is None:
         return {}
 
     layers: Layers = {}
-    for index, name in enumerate(spec.channel_names[: spec.colours]):
+    for index, name in enumerate(spec.channel_names[: spec.colour_count]):
         layer = name.rpartition(".")[0]
         if not layer:
             layer = COLOUR_LAYER if name.upper() in ("R", "G", "B") else name
@@ -126,9 +128,9 @@ def select_layers(
     for index in recipe.indices_with_role("operand"):
         operand = recipe.operands[index]
         if operand.shape[-1] > 1:
-            channels = tuple(colours) if operand.colours > 1 else (0,)
-            if operand.alpha and includes_alpha:
-                channels += (operand.colours,)
+            channels = tuple(colours) if operand.colour_count > 1 else (0,)
+            if operand.has_alpha and includes_alpha:
+                channels += (operand.colour_count,)
             sources[index] = select(sources[index], {"c": channels}, context.options.layout_of(index))
             inputs[index] = InputInfo("operand", sources[index].header)
 
@@ -136,8 +138,8 @@ def select_layers(
         """Return a number that has a value for each channel with only those of the chosen channels."""
         if len(number.values) <= 1:
             return number
-        has_alpha_value = includes_alpha and len(number.values) > recipe.colours
-        channels = [*colours, recipe.colours] if has_alpha_value else colours
+        has_alpha_value = includes_alpha and len(number.values) > recipe.colour_count
+        channels = [*colours, recipe.colour_count] if has_alpha_value else colours
         return Constant(tuple(number.values[channel] for channel in channels))
 
     operands = [select_values(operand) if isinstance(operand, Constant) else operand for operand in context.operands]

@@ -46,12 +46,12 @@ class PagePlane(Source):
         self.rows, self.columns = size or operand.shape[-3:-1]
 
         source_spec = source.header.spec
-        channels = operand.colours + operand.alpha
+        channels = operand.colour_count + operand.has_alpha
         names_every_channel = len(source_spec.channel_names) == operand.shape[-1]
         spec = ImageSpec(
             (1, self.rows, self.columns, channels),
             operand.dtype,
-            alpha=operand.alpha,
+            has_alpha=operand.has_alpha,
             nodata=operand.nodata,
             channel_names=source_spec.channel_names[:channels] if names_every_channel else (),
             premultiplied=source_spec.premultiplied,
@@ -97,7 +97,7 @@ class PagePlane(Source):
             outer_shape = (1,) * len(self._outer_slices)
             block = Block((*self._outer_slices, *region[1:3]), [samples.reshape(*outer_shape, *samples.shape[1:])])
 
-        operand_samples = OperandSamples([operand], 0, operand.colours, operand.alpha)
+        operand_samples = OperandSamples([operand], 0, operand.colour_count, operand.has_alpha)
         values = operand_samples.real("float64")
         if operand_samples.missing is not None:
             values = where(operand_samples.missing, nan, values)
@@ -201,9 +201,9 @@ class PlanePair:
     def _options_for_page(self, page: int) -> Options:
         """Return the options that compare one page's planes as the verdict compared that page of the whole operands."""
         options = self._context.options
-        # The whole operands have passed the checks of the tolerance, but one plane, taken as an image, might not.
-        # Marking --rtol as given skips those checks.
-        options = options._replace(layout=("nhwc",), given=(*options.given, "rtol"))
+        # The tolerance was accepted for the whole operands. One plane of an integer tensor looks like an image, for
+        # which a tolerance below 1 would be refused.
+        options = options._replace(layout=("nhwc",), is_plane_of_operand=True)
         if self._peak_is_one:
             options = options._replace(peak=Fraction(1))
 
@@ -225,7 +225,7 @@ class PlanePair:
 
 def _header_declaring_mask(plane: Source) -> Header:
     """Return the plane's header, with its spec saying whether the plane has a mask."""
-    return plane.header._replace(spec=plane.header.spec._replace(masked=plane.mask is not None))
+    return plane.header._replace(spec=plane.header.spec._replace(has_mask=plane.mask is not None))
 
 
 def _try_to_plan(context: JobContext) -> Recipe[VerdictParams] | None:

@@ -118,14 +118,14 @@ def _summarize_rows(plane: PagePlane, other: PagePlane) -> _RowSummaries:
     checksums: list[int] = []
     sketches = []
     for band in read_bands(plane):
-        sketch = plane.compared_values(band[:, ::step])[..., : spec.colours].mean(axis=-1)
+        sketch = plane.compared_values(band[:, ::step])[..., : spec.colour_count].mean(axis=-1)
         sketches.append(np.nan_to_num(sketch.astype(np.float32)))
 
         # Equal rows must have equal bytes, even if the planes have different types or channels.
         if spec.dtype != other_spec.dtype:
             band = plane.compared_values(band)
         if spec.shape[-1] != other_spec.shape[-1]:
-            band = band[..., : min(spec.colours, other_spec.colours)]
+            band = band[..., : min(spec.colour_count, other_spec.colour_count)]
         row_bytes = np.ascontiguousarray(band).reshape(len(band), -1).view(np.uint8)
         checksums.extend(crc32(row.data) for row in row_bytes)
     return _RowSummaries(np.array(checksums), np.concatenate(sketches))

@@ -61,7 +61,7 @@ class SsimMeasurement(Measurement):
         are_plain_integers = (
             len(operands) == 2
             and operands[0].dtype == operands[1].dtype
-            and operands[0].working_dtype in INTEGER_RANGES
+            and operands[0].converted_dtype in INTEGER_RANGES
             and not any(operand.quant for operand in operands)
         )
         if are_plain_integers:

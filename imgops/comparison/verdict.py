@@ -287,7 +287,7 @@ class _LayerComparison:
 
     def _find_layers_with_peak(self) -> list[str]:
         """Return the layers whose peak is known. Where a peak of 1 is assumed, a pass finds those that it suits."""
-        if not (self._params.assumes_peak_of_one and self._recipe.operands[0].colours > 1):
+        if not (self._params.assumes_peak_of_one and self._recipe.operands[0].colour_count > 1):
             return list(self._layers)
         sums = run_measurement(SquareSumMeasurement(per_channel=True), self._context, self._recipe, self._settings)
         return [name for name, channels in self._layers.items() if sums.has_peak_of_one(channels)]

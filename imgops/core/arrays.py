@@ -49,7 +49,7 @@ def unsupported_dtype(name: str, kind: str) -> OperandError:
 
 def tensor_spec(shape: Shape, dtype: np.dtype[Any], name: str) -> ImageSpec:
     """Return the spec of a tensor that has this shape and is stored in this type."""
-    return ImageSpec(shape, sample_type(dtype, name), is_image=False, boolean=dtype.kind == "b")
+    return ImageSpec(shape, sample_type(dtype, name), is_image=False, is_boolean=dtype.kind == "b")
 
 
 def require_int32(low: int, high: int, name: str) -> None:

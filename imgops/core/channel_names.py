@@ -11,13 +11,13 @@ def channel_names(header: Header) -> tuple[str, ...]:
     spec = header.spec
     if not spec.is_image:
         return ()
-    colours = spec.colours
-    is_interleaved = not spec.paged_channels or header.format == "fits"  # FITS stores even RGB as planes
-    is_rgb = colours >= 3 and not header.metadata.bands and is_interleaved
+    colours = spec.colour_count
+    is_interleaved = not spec.channels_are_pages or header.format == "fits"  # FITS stores even RGB as planes
+    is_rgb = colours >= 3 and not header.metadata.has_data_channels and is_interleaved
     defaults = [""] * colours
     if is_rgb:
         defaults[:3] = "RGB"
-    if spec.alpha:
+    if spec.has_alpha:
         defaults.append("A")
     return tuple(name or default for name, default in zip(spec.channel_names or defaults, defaults, strict=True))
 

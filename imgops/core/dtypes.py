@@ -14,7 +14,7 @@ INTEGER_RANGES = {
 FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 DTYPES = (*INTEGER_RANGES, *FLOAT_TYPES)
 # Intermediate results may also have 64 bits.
-WIDE_INTEGER_RANGES = INTEGER_RANGES | {"int64": (-(2**63), 2**63 - 1), "uint64": (0, 2**64 - 1)}
+ALL_INTEGER_RANGES = INTEGER_RANGES | {"int64": (-(2**63), 2**63 - 1), "uint64": (0, 2**64 - 1)}
 SIGNIFICAND_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
 
@@ -39,7 +39,7 @@ def unsigned(dtype: str) -> str:
 
 def smallest_integer_type(low: int, high: int) -> str | None:
     """Return the smallest integer type that holds `low` to `high`, or None if 64 bits are too few."""
-    return next((name for name, (lo, hi) in WIDE_INTEGER_RANGES.items() if lo <= low and high <= hi), None)
+    return next((name for name, (lo, hi) in ALL_INTEGER_RANGES.items() if lo <= low and high <= hi), None)
 
 
 def _can_hold(wide: str, narrow: str) -> bool:

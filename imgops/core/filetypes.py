@@ -20,44 +20,64 @@ class FileType(NamedTuple):
     dtypes: tuple[str, ...] = ()  # the sample types that it is written in; empty if it is only read
     # the channel counts that it holds, of which 2 and 4 include alpha; empty for any count
     channels: tuple[int, ...] = (1, 2, 3, 4)
-    pages: bool = False  # it holds several pages
+    holds_pages: bool = False  # it holds several pages
     longest_side: int = 2**31 - 1  # in pixels
-    automatic: bool = True  # an output gets this format by default if A has it
-    bands: bool = False  # it also holds any number of data channels, with alpha if `channels` includes 4
-    tensors: bool = False  # it holds arrays of any shape, without metadata
+    is_inherited_from_a: bool = True  # an output gets this format by default if A has it
+    holds_data_channels: bool = False  # it also holds any number of data channels, with alpha if `channels` includes 4
+    holds_tensors: bool = False  # it holds arrays of any shape, without metadata
     extra: str | None = None  # the optional extra of imgops that it needs
     package: str | None = None  # the module that cannot be imported without that extra
 
 
-_EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
+_UINT8 = ("uint8",)
+_UINT8_AND_16 = ("uint8", "uint16")
 _TIFF_TYPES = tuple(name for name in DTYPES if name != "bfloat16")
 _FITS_TYPES = tuple(name for name in _TIFF_TYPES if name != "float16")
 FILE_TYPES = {
-    "png": FileType("PNG", "png.reader", ("png", "apng"), _SIXTEEN, longest_side=1_000_000),
-    "tif": FileType("TIFF", "tiff.reader", ("tif", "tiff", "btf", "tf8", "ome.tif", "ome.tiff"), _TIFF_TYPES, (), True),
-    "npy": FileType("NPY", "tensors.npy", ("npy",), DTYPES, (), pages=True, tensors=True),
-    "jpg": FileType("JPEG", "jpeg", ("jpg", "jpeg", "jpe", "jfif"), _EIGHT, longest_side=65500, automatic=False),
-    "webp": FileType("WebP", "webp", ("webp",), _EIGHT, longest_side=16383),
-    "bmp": FileType("BMP", "bmp", ("bmp",), _EIGHT),
-    "pbm": FileType("PBM", "pnm", ("pbm",), _EIGHT, (1,), automatic=False),
-    "pgm": FileType("PGM", "pnm", ("pgm", "pnm"), _SIXTEEN, (1,)),
-    "ppm": FileType("PPM", "pnm", ("ppm", "pnm"), _SIXTEEN, (1, 3)),
-    "pam": FileType("PAM", "pnm", ("pam",), _SIXTEEN, ()),
+    "png": FileType("PNG", "png.reader", ("png", "apng"), _UINT8_AND_16, longest_side=1_000_000),
+    "tif": FileType(
+        "TIFF", "tiff.reader", ("tif", "tiff", "btf", "tf8", "ome.tif", "ome.tiff"), _TIFF_TYPES, (), holds_pages=True
+    ),
+    "npy": FileType("NPY", "tensors.npy", ("npy",), DTYPES, (), holds_pages=True, holds_tensors=True),
+    "jpg": FileType(
+        "JPEG", "jpeg", ("jpg", "jpeg", "jpe", "jfif"), _UINT8, longest_side=65500, is_inherited_from_a=False
+    ),
+    "webp": FileType("WebP", "webp", ("webp",), _UINT8, longest_side=16383),
+    "bmp": FileType("BMP", "bmp", ("bmp",), _UINT8),
+    "pbm": FileType("PBM", "pnm", ("pbm",), _UINT8, (1,), is_inherited_from_a=False),
+    "pgm": FileType("PGM", "pnm", ("pgm", "pnm"), _UINT8_AND_16, (1,)),
+    "ppm": FileType("PPM", "pnm", ("ppm", "pnm"), _UINT8_AND_16, (1, 3)),
+    "pam": FileType("PAM", "pnm", ("pam",), _UINT8_AND_16, ()),
     "pfm": FileType("PFM", "pnm", ("pfm",), ("float32",), (1, 3)),
     "exr": FileType(
-        "EXR", "exr.reader", ("exr",), ("float16", "float32", "uint32"), bands=True, extra="exr", package="OpenEXR"),
-    "fits": FileType("FITS", "fits.reader", ("fits", "fit", "fts"), _FITS_TYPES, (1,), pages=True, bands=True),
+        "EXR",
+        "exr.reader",
+        ("exr",),
+        ("float16", "float32", "uint32"),
+        holds_data_channels=True,
+        extra="exr",
+        package="OpenEXR",
+    ),
+    "fits": FileType(
+        "FITS", "fits.reader", ("fits", "fit", "fts"), _FITS_TYPES, (1,), holds_pages=True, holds_data_channels=True
+    ),
     "gif": FileType("GIF", "gif", ("gif",)),
     "avif": FileType("AVIF", "avif", ("avif", "avifs")),
     "jp2": FileType("JPEG 2000", "jpeg2000", ("jp2", "j2k", "j2c", "jpc", "jpx", "jpf")),
     "jxl": FileType("JPEG XL", "jpegxl", ("jxl",)),
     "heic": FileType("HEIC", "heic", ("heic", "heif", "hif"), extra="heic", package="pillow_heif"),
-    "bin": FileType("raw dump", "tensors.dump", ("bin",), DTYPES, (), pages=True, tensors=True),
-    "npz": FileType("NPZ", "tensors.npz", ("npz",), tensors=True),
+    "bin": FileType("raw dump", "tensors.dump", ("bin",), DTYPES, (), holds_pages=True, holds_tensors=True),
+    "npz": FileType("NPZ", "tensors.npz", ("npz",), holds_tensors=True),
     "safetensors": FileType(
-        "safetensors", "tensors.safetensors", ("safetensors",), tensors=True, extra="tensors", package="safetensors"),
-    "pb": FileType("ONNX tensor", "tensors.onnx", ("pb",), tensors=True, extra="tensors", package="onnx"),
-}  # fmt: skip
+        "safetensors",
+        "tensors.safetensors",
+        ("safetensors",),
+        holds_tensors=True,
+        extra="tensors",
+        package="safetensors",
+    ),
+    "pb": FileType("ONNX tensor", "tensors.onnx", ("pb",), holds_tensors=True, extra="tensors", package="onnx"),
+}
 WRITTEN_EXTENSIONS = tuple(dict.fromkeys(e for t in FILE_TYPES.values() if t.dtypes for e in t.extensions))
 CONTAINERS = ("npz", "safetensors")  # the formats that hold tensors by key
 CONCATENATED = ("png", "jpg")  # images of these formats that follow each other in a file are its pages
@@ -149,18 +169,18 @@ def _unsupported_feature(name: str, spec: ImageSpec) -> str | None:
     may_be_mixed = name == "exr" and spec.dtype == "float64" and spec.channel_names
     if spec.dtype not in kind.dtypes and not may_be_mixed:
         return f"{spec.dtype} samples"
-    if kind.tensors:
+    if kind.holds_tensors:
         return None
     if not spec.is_image or 0 in spec.shape:
         return "a tensor of this shape"
     pages, rows, columns, channels = spec.shape
-    if pages > 1 and not kind.pages:
+    if pages > 1 and not kind.holds_pages:
         return f"{pages} pages"
-    if kind.bands:
-        if spec.alpha and 4 not in kind.channels:
+    if kind.holds_data_channels:
+        if spec.has_alpha and 4 not in kind.channels:
             return "alpha"
-    elif kind.channels and (channels not in kind.channels or spec.alpha != (channels in (2, 4))):
-        return "alpha" if spec.alpha and channels in (2, 4) else f"{channels} channels of data"
+    elif kind.channels and (channels not in kind.channels or spec.has_alpha != (channels in (2, 4))):
+        return "alpha" if spec.has_alpha and channels in (2, 4) else f"{channels} channels of data"
     if channels > 65535:
         return f"{channels} channels"
     return f"{columns}×{rows} pixels" if max(rows, columns) > kind.longest_side else None
@@ -181,7 +201,7 @@ def _may_keep_format(a: Header, result: ImageSpec) -> bool:
         return not a.spec.lossy
     if a.format == "exr" and result.dtype == "float64":  # it holds that only as A's mix of narrower types
         return a.spec.dtype == "float64"
-    return FILE_TYPES[str(a.format)].automatic
+    return FILE_TYPES[str(a.format)].is_inherited_from_a
 
 
 def automatic_format(a: Header, result: ImageSpec) -> str:

@@ -5,10 +5,12 @@ output whatever is still true of the result.
 """
 
 from math import isclose, prod
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from imgops.core.dtypes import full_scale, itemsize
-from imgops.core.wcs import Wcs
+
+if TYPE_CHECKING:
+    from imgops.core.wcs import Wcs
 
 Shape = tuple[int, ...]
 OUTER_AXES = ("p", "t", "z")  # stage positions, time and depth, outermost first
@@ -69,33 +71,34 @@ class ImageSpec(NamedTuple):
     shape: Shape  # for an image always (pages, rows, columns, channels); for a tensor its own
     dtype: str
     is_image: bool = True  # False for a tensor: a plain array whose axes have no declared meaning
-    alpha: bool = False  # the last channel is alpha
+    has_alpha: bool = False  # the last channel is alpha
     premultiplied: bool = False  # the colours are multiplied by that alpha
-    doubtful_alpha: bool = False  # a TIFF's tags say RGBA, but its description says four slices
+    alpha_is_doubtful: bool = False  # a TIFF's tags say RGBA, but its description says four slices
     # the names and lengths of the axes that the pages lie along, in the order of OUTER_AXES and without those of length
     # 1
-    axes: tuple[tuple[str, int], ...] = ()
+    named_axes: tuple[tuple[str, int], ...] = ()
     # the lengths of the axes that the pages lie along, if there are several and they have no names
-    page_axes: Shape = ()
-    paged_channels: bool = False  # the file stores each channel as a page
+    unnamed_axis_lengths: Shape = ()
+    channels_are_pages: bool = False  # the file stores each channel as a page
     # one for each channel, alpha included, with "" for an unnamed one; empty if none is named
     channel_names: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()  # the file's named parts that no option has ruled out; this spec describes the first
-    coloured_palette: bool = False  # the samples were looked up in a palette that is not all grey
+    has_coloured_palette: bool = False  # the samples were looked up in a palette that is not all grey
     lossy: bool = False  # the file is compressed with loss
     nodata: float | None = None  # the value that marks a missing sample
-    masked: bool = False  # a separate mask marks the missing pixels; see `Source.mask`
+    has_mask: bool = False  # a separate mask marks the missing pixels; see `Source.mask`
     scaling: Scaling | None = None
-    place: Placement = Placement()
+    placement: Placement = Placement()
     shapeless: bool = False  # it is a raw dump, and flat only because no shape was given
     # the bit depth that the file declares, if the samples keep that range, as 12 bits in uint16 do
     bits: int | None = None
     # the unit of each colour channel's real values, with "" for none; empty if none has one
     unit_names: tuple[str, ...] = ()
-    extensions: int = 1  # how many FITS extensions the pages come from; they may be the chips of one camera
-    marked_channels: bool = False  # display settings show that its paged channels really are channels, and not frames
-    unknown_axes: bool = False  # the pages interleave several axes, and the file does not say how
-    boolean: bool = False  # it is an array of bools, which are read as 0 and 255
+    fits_extension_count: int = 1  # how many FITS extensions the pages come from; they may be the chips of one camera
+    # display settings show that its paged channels really are channels, and not frames
+    has_marked_channels: bool = False
+    has_unknown_axes: bool = False  # the pages interleave several axes, and the file does not say how
+    is_boolean: bool = False  # it is an array of bools, which are read as 0 and 255
     # it is read as scaled float32 values, which may be equal where the stored integers differ
     merges_values: bool = False
 
@@ -105,9 +108,9 @@ class ImageSpec(NamedTuple):
         return prod(self.shape) * itemsize(self.dtype)
 
     @property
-    def colours(self) -> int:
+    def colour_count(self) -> int:
         """The number of channels other than alpha."""
-        return self.shape[-1] - self.alpha
+        return self.shape[-1] - self.has_alpha
 
     @property
     def full_scale(self) -> int:
@@ -129,27 +132,27 @@ class ImageSpec(NamedTuple):
     @property
     def outer_axes(self) -> tuple[tuple[str, int], ...]:
         """The name and length of each outer axis of an image. Unnamed pages lie along the axis "page"."""
-        if self.axes:
-            return self.axes
+        if self.named_axes:
+            return self.named_axes
         return (("page", self.shape[0]),) if self.shape[0] > 1 else ()
 
     @property
     def unfolded_shape(self) -> Shape:
         """The shape, with the page axis replaced by the named axes that the pages lie along."""
-        return (*(length for _, length in self.axes), *self.shape[1:]) if self.axes else self.shape
+        return (*(length for _, length in self.named_axes), *self.shape[1:]) if self.named_axes else self.shape
 
     def describe(self) -> str:
         """Return its size in the words that messages use, such as "640×480, 3 channels and alpha"."""
         if not self.is_image:
             return f"a tensor of shape {self.shape}"
         pages, rows, columns, _ = self.shape
-        parts = [f"{columns}×{rows}", "grey" if self.colours == 1 else f"{self.colours} channels"]
-        if self.alpha:
+        parts = [f"{columns}×{rows}", "grey" if self.colour_count == 1 else f"{self.colour_count} channels"]
+        if self.has_alpha:
             parts[-1] += " and alpha"
-        if self.axes:
-            parts += [f"{name} of {length}" for name, length in self.axes]
+        if self.named_axes:
+            parts += [f"{name} of {length}" for name, length in self.named_axes]
         elif pages > 1:
-            parts.append("×".join(map(str, self.page_axes or [pages])) + " pages")
+            parts.append("×".join(map(str, self.unnamed_axis_lengths or [pages])) + " pages")
         return ", ".join(parts)
 
 
@@ -192,18 +195,18 @@ class FitsTable(NamedTuple):
 class Metadata(NamedTuple):
     """What a file declares other than its spec. Operands must agree in it, and the result gets A's."""
 
-    resolution: tuple[float, float] | None = None  # pixels per `unit`, across and down
-    unit: str = "inch"  # of the resolution: "inch", "cm" or "none"
+    resolution: tuple[float, float] | None = None  # pixels per `resolution_unit`, across and down
+    resolution_unit: str = "inch"  # of the resolution: "inch", "cm" or "none"
     icc: bytes | None = None
     png_colour: tuple[tuple[bytes, bytes], ...] = ()  # the gAMA, cHRM, sRGB and cICP chunks
     exif: bytes | None = None
     xmp: bytes | None = None
     orientation: int = 1  # the EXIF orientation that has not been applied
-    bands: bool = False  # the channels are bands of data, not red, green and blue
+    has_data_channels: bool = False  # the channels are bands of data, not red, green and blue
     exposure: float | None = None  # in seconds
     calibration_frame: Literal["bias", "dark", "flat"] | None = None  # from FITS's IMAGETYP
     bayer_pattern: str | None = None
-    wcs: tuple[Wcs | None, ...] = ()  # where it lies on the sky: one for all pages, or one for each
+    wcs: tuple["Wcs | None", ...] = ()  # where it lies on the sky: one for all pages, or one for each
     page_unit_names: tuple[str, ...] = ()  # the unit of each page, if they differ, which the spec cannot express
     # one for each stored axis of each FITS extension, if any has world coordinates
     linear_axes: tuple[LinearAxis | None, ...] = ()
@@ -228,9 +231,9 @@ class Metadata(NamedTuple):
     @property
     def dpi(self) -> tuple[float, float] | None:
         """The resolution in pixels per inch, if it is in a unit of length."""
-        if self.resolution is None or self.unit == "none":
+        if self.resolution is None or self.resolution_unit == "none":
             return None
-        per_inch = 2.54 if self.unit == "cm" else 1
+        per_inch = 2.54 if self.resolution_unit == "cm" else 1
         return self.resolution[0] * per_inch, self.resolution[1] * per_inch
 
 

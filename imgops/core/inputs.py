@@ -24,7 +24,7 @@ class FrameSet(NamedTuple):
     name: str  # for messages
     origins: tuple[Any, ...]  # each is an InputFile, or a Source for an image in memory
     # they came from a folder or a list, so even a single file is one frame and not a stack of frames
-    listed: bool = False
+    is_list: bool = False
 
 
 class InputInfo(NamedTuple):
@@ -32,7 +32,7 @@ class InputInfo(NamedTuple):
 
     role: Role
     header: Header
-    frames: Header | None = None  # if the input is reduced from frames: one header that stands for all of them
+    frame_header: Header | None = None  # if the input is reduced from frames: one header that stands for all of them
     # if it is a flat or a dark: the page counts of the files that were averaged
     pages_of_files: frozenset[int] = frozenset()
 

@@ -111,6 +111,7 @@ class Options(NamedTuple):
     require: tuple[Requirement, ...] = ()
     peak: Fraction | None = None
     is_one_of_several_parts: bool = False  # set by a verdict that compares a file part by part
+    is_plane_of_operand: bool = False  # set when a report compares one page again, in order to draw it
 
     # normalize
     method: NormalizeMethod = "minmax"

@@ -24,18 +24,18 @@ class ArithmeticParams(NamedTuple):
     number: tuple[Real, ...] | None  # B, if it is one number or one for each channel
     scale: Fraction
     offset: Fraction
-    work: str | None  # the float type to compute in; None for exact integer arithmetic
+    float_dtype: str | None  # the float type to compute in; None for exact integer arithmetic
     activation: Activation | None = None
-    activation_work: str | None = None  # likewise, for the activation
-    weight: bool = False  # B is a weight from 0 to 1, so `scale` is one over its full scale
-    mask: bool = False  # B is read as on and off
+    activation_float_dtype: str | None = None  # likewise, for the activation
+    b_is_weight: bool = False  # B is a weight from 0 to 1, so `scale` is one over its full scale
+    b_is_mask: bool = False  # B is read as on and off
     off_is_missing: bool = False  # where the mask is off the result is missing, and not 0
     # B is a weight on premultiplied colours, so it scales alpha too if it turns out to be grey
     may_scale_alpha: bool = False
     changes_only_alpha: bool = False  # --to-alpha on straight colours, which stay as they are
     # How the operands' alphas give the result's: their least, their sum, A's multiplied by B, or none because their
     # difference counts like that of a colour.
-    alpha: Literal["least", "sum", "scaled", "difference"] = "least"
+    alpha_rule: Literal["least", "sum", "scaled", "difference"] = "least"
     needs_opaque_b: bool = False  # B is refused if it has transparent pixels
 
 
@@ -94,13 +94,13 @@ class NormParams(NamedTuple):
 class LrnParams(NamedTuple):
     """The parameters of local response normalization: x / (k + alpha × Σx²)^beta."""
 
-    within: bool  # the window is a square within each channel, and does not run across the channels
+    is_within_channel: bool  # the window is a square within each channel, and does not run across the channels
     size: int
     alpha: Fraction
     beta: Fraction
     k: Fraction
     average: bool  # alpha is divided by the number of samples in the window
-    work: str  # the float type to compute in
+    float_dtype: str  # the float type to compute in
 
 
 class LcnParams(NamedTuple):
@@ -127,7 +127,7 @@ class CombineParams(NamedTuple):
     """The parameters of `combine`. Its one input is the frames' reduction, which is not yet rounded."""
 
     method: CombineMethod
-    depth: str  # the type that holds all the frames
+    frame_dtype: str  # the type that holds all the frames
 
 
 class CopyParams(NamedTuple):

@@ -38,30 +38,33 @@ class Operand(NamedTuple):
 
     role: Role
     dtype: str
-    stored: Shape  # the input's own shape, with a stack's pages unfolded into their named axes
+    stored_shape: Shape  # the input's own shape, with a stack's pages unfolded into their named axes
     axes: AxisMap
     shape: Shape  # its shape on the working axes, with 1 where it is broadcast
-    colours: int  # how many of its channels are not alpha; those come first
-    alpha: bool = False  # its last channel is alpha, and is not dropped
+    colour_count: int  # how many of its channels are not alpha; those come first
+    has_alpha: bool = False  # its last channel is alpha, and is not dropped
     nodata: float | None = None
     mask_index: int | None = None  # the index of the input that is 0 where this one's pixels are missing
     quant: Quantization | None = None
     scaling: Scaling | None = None  # the scale and offset to apply, if real values are meant
     needs_float64: bool = False  # apply them in float64, because float32 would merge adjacent values
-    rescale: str | None = None  # convert the samples to this type, from full scale to full scale
+    rescale_to: str | None = None  # convert the samples to this type, from full scale to full scale
     premultiply: bool = False  # multiply its colours by its alpha, because another operand's are premultiplied
-    maximum: int | None = None  # the full scale that its file declares, if that is below its type's
+    declared_full_scale: int | None = None  # the full scale that its file declares, if that is below its type's
     dequantize: bool = False  # compare its real values, even if both operands have the same quantization
     from_file: bool = False
-    paged: bool = False  # its channels are pages in its file, so as a mask each channel is on or off by itself
+    # its channels are pages in its file, so as a mask each channel is on or off by itself
+    channels_are_pages: bool = False
     lossy: bool = False  # as a mask, it is on only from half of full scale
-    silhouette: bool = False  # as a mask, it is black wherever it is visible, so its alpha decides; found by a pass
-    factor: float = 1  # as a flat or a dark, it is multiplied by this to match A's full scale; found by a pass
+    # as a mask, it is black wherever it is visible, so its alpha decides; found by a pass
+    is_alpha_only_mask: bool = False
+    # as a flat or a dark, it is multiplied by this to match A's full scale; found by a pass
+    full_scale_factor: float = 1
 
     @property
-    def working_dtype(self) -> str:
+    def converted_dtype(self) -> str:
         """The type of its samples after any conversion, unless it is quantized."""
-        dtype = self.rescale or self.dtype
+        dtype = self.rescale_to or self.dtype
         if self.scaling or self.premultiply:
             return "float64" if dtype == "float64" or self.needs_float64 else "float32"
         return dtype
@@ -69,7 +72,7 @@ class Operand(NamedTuple):
     @property
     def full_scale(self) -> int:
         """The stored value that means white. Alpha is always opaque at the type's own full scale."""
-        return self.maximum or full_scale(self.dtype)
+        return self.declared_full_scale or full_scale(self.dtype)
 
     @property
     def has_missing(self) -> bool:
@@ -95,9 +98,9 @@ def common_full_scale(operands: Sequence[Operand]) -> int | None:
         return None
     if a.scaling:
         return 1 if a.scaling.kind == "pnm" else None
-    if any(operand.rescale for operand in operands):
-        return full_scale(a.rescale or a.dtype)
-    declared = [operand.maximum for operand in operands if operand.maximum]
+    if any(operand.rescale_to for operand in operands):
+        return full_scale(a.rescale_to or a.dtype)
+    declared = [operand.declared_full_scale for operand in operands if operand.declared_full_scale]
     common = common_type(*(operand.dtype for operand in operands if operand.dtype in INTEGER_RANGES))
     return max(declared) if declared else full_scale(common if common in INTEGER_RANGES else a.dtype)
 
@@ -107,10 +110,10 @@ class StoreParams(NamedTuple):
 
     dtype: str
     rounding: Rounding = "even"
-    wrap: bool = False  # integers that do not fit wrap around, and do not saturate
+    wraps: bool = False  # integers that do not fit wrap around, and do not saturate
     quant: Quantization | None = None
     nodata: float | None = None  # the value of missing samples, which no valid sample may have
-    masked: bool = False  # the output has a separate mask that marks the missing pixels
+    has_mask: bool = False  # the output has a separate mask that marks the missing pixels
     # what is done to the colours with alpha, if the output's format has the other kind of alpha
     alpha_conversion: Literal["multiply", "divide"] | None = None
     # whether all or any of a pixel's samples must be missing for the mask to mark it
@@ -129,8 +132,8 @@ class Recipe(NamedTuple, Generic[P]):
     params: P  # the operation's own parameters
     operands: tuple[Operand, ...]  # one for each input
     shape: Shape  # the result's shape on the working axes
-    colours: int  # the number of colour channels that the operands are broadcast to
-    alpha: str | None  # "keep" or "data" as in --alpha-channel; None if no operand has an alpha that is used
+    colour_count: int  # the number of colour channels that the operands are broadcast to
+    alpha_mode: str | None  # "keep" or "data" as in --alpha-channel; None if no operand has an alpha that is used
     store: StoreParams
     spec: ImageSpec  # describes the result as an image if it can be one, and otherwise as a tensor
     array_shape: Shape  # the result's shape as an array
@@ -139,18 +142,18 @@ class Recipe(NamedTuple, Generic[P]):
     needs_peak_of_one: bool = False
 
     @property
-    def channels(self) -> int:
+    def channel_count(self) -> int:
         """How many channels go through the formula."""
-        return self.colours + (self.alpha == "data")
+        return self.colour_count + (self.alpha_mode == "data")
 
     def indices_with_role(self, role: Role) -> list[int]:
         """Return the indices of the inputs that have this role."""
         return [index for index, operand in enumerate(self.operands) if operand.role == role]
 
-    def with_operand(self, index: int, **changes: Any) -> "Recipe[P]":
-        """Return a copy in which these fields of one operand are changed."""
+    def with_operand(self, index: int, operand: Operand) -> "Recipe[P]":
+        """Return a copy in which the operand at this index is replaced."""
         operands = list(self.operands)
-        operands[index] = operands[index]._replace(**changes)
+        operands[index] = operand
         return self._replace(operands=tuple(operands))
 
 
@@ -182,7 +185,7 @@ class FrameFile(NamedTuple):
     open: Callable[[], AbstractContextManager[Any]]  # returns a context manager that gives its Source
     header: Header
     along: tuple[str, ...]  # the names of the axes that its frames lie along; a tensor's first axis is "page"
-    frames: int  # how many it holds
+    frame_count: int  # how many it holds
     operand: Operand  # describes its channels, and how its samples are converted
 
 
@@ -195,17 +198,17 @@ class Reduction(NamedTuple):
     files: Sequence[FrameFile]
     shape: Shape  # of each frame, and of the result
     layout: str
-    depth: str  # the type that holds all the frames; alpha is at that type's full scale
+    frame_dtype: str  # the type that holds all the frames; alpha is at that type's full scale
     method: CombineMethod
     clip: float | None  # drop the values that lie more than this many median absolute deviations from the median
     alpha_axis: int | None  # the axis whose last index is alpha, which gets the least of the frames' alphas
-    first: ImageSpec  # the first file's spec, which the result's metadata refers to
+    first_spec: ImageSpec  # the first file's spec, which the result's metadata refers to
     kept: Mapping[str, tuple[int, ...]]  # the indices that are kept along that file's axes, as in `WriteRequest.kept`
 
     @property
-    def frames(self) -> int:
+    def frame_count(self) -> int:
         """The number of frames in all the files."""
-        return sum(file.frames for file in self.files)
+        return sum(file.frame_count for file in self.files)
 
     @property
     def needs_all_frames(self) -> bool:

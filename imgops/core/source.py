@@ -29,11 +29,12 @@ class Source:
     buffer_bytes: int = 0  # about how many bytes a pass holds at once, besides its bands
     band_bytes: int = 0  # smaller regions than this are slow to read
     holds_gil: bool = False  # reading holds the GIL, so a thread of its own would only get in the others' way
-    streams: bool = False  # it is read piece by piece and may be larger than memory; otherwise --max-pixels bounds it
+    # it is read piece by piece and may be larger than memory; otherwise --max-pixels bounds it
+    is_streamed: bool = False
 
     # Other views of the same input.
     file_bytes: bytes | None = None  # the file's bytes, if it is read in one piece
-    mask: "Source | None" = None  # if its spec is `masked`: uint8 of its pages, rows and columns; 0 where missing
+    mask: "Source | None" = None  # if its spec has `has_mask`: uint8 of its pages, rows and columns; 0 where missing
     premultiplied: "Source | None" = None  # the samples as they are stored, if this source divides their alpha out
 
     # How imgops derived it from other sources, so that the verifier can derive it again.
@@ -103,10 +104,10 @@ class ArraySource(Source):
 class LazySource(Source):
     """Samples that are decoded whole when they are first asked for, and then kept."""
 
-    def __init__(self, header: Header, decode: Callable[[], Array], content: bytes | None = None) -> None:
-        """Keep `decode`, which returns all the samples, and `content`, the file's bytes if they were read whole."""
+    def __init__(self, header: Header, decode: Callable[[], Array], file_bytes: bytes | None = None) -> None:
+        """Keep `decode`, which returns all the samples, and `file_bytes`, the file's bytes if they were read whole."""
         self.header = header
-        self.file_bytes = content
+        self.file_bytes = file_bytes
         self.buffer_bytes = 3 * header.spec.nbytes
         self._decode = decode
         self._lock = threading.Lock()
@@ -138,10 +139,10 @@ class SourceWrapper(Source):
         self.header = header or inner.header
         self.buffer_bytes = inner.buffer_bytes
         self.band_bytes = inner.band_bytes
-        self.streams = inner.streams
+        self.is_streamed = inner.is_streamed
         self.holds_gil = inner.holds_gil
         if inner.device_array is not None:
-            self.device_array = self.apply_on_device(inner.device_array)
+            self.device_array = self.wrap_device_array(inner.device_array)
         if inner.mask:
             self.mask = self.wrap_mask(inner.mask)
         if inner.premultiplied:
@@ -155,7 +156,7 @@ class SourceWrapper(Source):
         """Return the inner source's mask, changed to match this source."""
         return self.wrap(mask)
 
-    def apply_on_device(self, array: Any) -> Any:
+    def wrap_device_array(self, array: Any) -> Any:
         """Return this source's samples, given the inner source's as an array of another library.
 
         There is no default, because falling back on `reader` would silently copy a GPU's tensors to the host.
@@ -178,7 +179,7 @@ class _CachedSource(SourceWrapper):
         self._lock = threading.Lock()
         self.derived_from = inner.derived_from
         self.buffer_bytes += inner.header.spec.nbytes
-        self.streams = False
+        self.is_streamed = False
         self.band_bytes = 0
 
     def wrap(self, view: Source) -> Source:

@@ -107,7 +107,9 @@ class BandReader:
         self._spec = source.header.spec
         self.in_memory: Array | None = None  # all the samples on the working axes, if they need no more reading
         if source.device_array is not None and device_of(source.device_array) is device:
-            self.in_memory = to_working(device.xp.reshape(source.device_array, operand.stored), operand.axes, device.xp)
+            self.in_memory = to_working(
+                device.xp.reshape(source.device_array, operand.stored_shape), operand.axes, device.xp
+            )
         elif source.host_array is not None:
             self._keep_in_memory(source.host_array)
         else:
@@ -123,7 +125,7 @@ class BandReader:
         if self.in_memory is not None:
             return slice_operand(self.in_memory, region)
 
-        stored_region = list(full_region(self._operand.stored))
+        stored_region = list(full_region(self._operand.stored_shape))
         for axis, part in zip(self._operand.axes, operand_region(region, self._operand.shape), strict=False):
             if axis is not None:
                 stored_region[axis] = part
@@ -131,7 +133,7 @@ class BandReader:
 
     def _keep_in_memory(self, samples: Array) -> None:
         """Keep a view of all the source's samples on the working axes, from which later regions are sliced."""
-        shape = self._operand.stored
+        shape = self._operand.stored_shape
         self.in_memory = to_working(samples if samples.shape == shape else samples.reshape(shape), self._operand.axes)
 
     def _read_stored(self, region: Region) -> Array:
@@ -140,7 +142,7 @@ class BandReader:
             return self._read(region)
         # The source itself has a single axis of pages.
         outer_indices = [range(part.start, part.stop) for part in region[:-3]]
-        pages = page_numbers(outer_indices, self._operand.stored[:-3])
+        pages = page_numbers(outer_indices, self._operand.stored_shape[:-3])
         return read_pages(self._read, pages, region[-3:]).reshape(region_shape(region))
 
 

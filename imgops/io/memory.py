@@ -65,7 +65,7 @@ class _DeviceSource(Source):
             array = device.astype(array, dtype)
         elif dtype not in DTYPES:
             raise unsupported_dtype(name, f"{dtype} samples")
-        self.header = Header(name, ImageSpec(tuple(array.shape), dtype, is_image=False, boolean=is_boolean))
+        self.header = Header(name, ImageSpec(tuple(array.shape), dtype, is_image=False, is_boolean=is_boolean))
         self.device_array = array
 
     def reader(self, threads: int = 1) -> Reader:

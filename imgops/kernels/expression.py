@@ -26,7 +26,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from imgops.core.dtypes import FLOAT_TYPES, WIDE_INTEGER_RANGES, itemsize, smallest_integer_type
+from imgops.core.dtypes import ALL_INTEGER_RANGES, FLOAT_TYPES, itemsize, smallest_integer_type
 
 FloatFunction = Literal[
     "abs", "asinh", "exp", "expm1", "floor", "log", "log1p", "negative", "round", "sqrt", "tanh", "trunc"
@@ -82,7 +82,7 @@ class Value:
         self.dtype = dtype
         self.detail = detail
         self.channels: int = channels or args[0].channels
-        self.low, self.high = bounds or WIDE_INTEGER_RANGES.get(dtype, (0, 1))
+        self.low, self.high = bounds or ALL_INTEGER_RANGES.get(dtype, (0, 1))
         self.exceeds_64_bits: bool = dtype == UNBOUNDED or any(arg.exceeds_64_bits for arg in args)
 
     @property
@@ -328,9 +328,7 @@ def _cast_to_common_type(values: Sequence[Value], bounds: IntegerRange = (0, 0))
 
     def holds_range(dtype: str) -> bool:
         return (
-            dtype in WIDE_INTEGER_RANGES
-            and WIDE_INTEGER_RANGES[dtype][0] <= low
-            and high <= WIDE_INTEGER_RANGES[dtype][1]
+            dtype in ALL_INTEGER_RANGES and ALL_INTEGER_RANGES[dtype][0] <= low and high <= ALL_INTEGER_RANGES[dtype][1]
         )
 
     # A type that an operand has already saves a cast, even if a smaller type would do.

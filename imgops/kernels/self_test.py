@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from imgops.core.arrays import Array, full_region, numpy_type
-from imgops.core.dtypes import FLOAT_TYPES, WIDE_INTEGER_RANGES
+from imgops.core.dtypes import ALL_INTEGER_RANGES, FLOAT_TYPES
 from imgops.core.header import Shape
 from imgops.devices import Device
 from imgops.engine.blocks import Block
@@ -115,7 +115,7 @@ def hard_samples(shape: Shape, dtype: str, seed: int) -> Array:
     if dtype in FLOAT_TYPES:
         ordinary = random.standard_normal(shape) * 10.0 ** random.integers(-2, 5, shape)
     else:
-        low, high = WIDE_INTEGER_RANGES.get(dtype, (0, 1))
+        low, high = ALL_INTEGER_RANGES.get(dtype, (0, 1))
         shifts = random.integers(0, high.bit_length(), shape) * random.integers(0, 2, shape)
         ordinary = random.integers(low, high, shape, endpoint=True) >> shifts
     edge_cases = random.choice(_edge_cases(dtype), shape)
@@ -125,7 +125,7 @@ def hard_samples(shape: Shape, dtype: str, seed: int) -> Array:
 def _edge_cases(dtype: str) -> Array:
     """Return a type's limits and values near 0. For floats, add rounding ties, a denormal, infinity and NaN."""
     if dtype not in FLOAT_TYPES:
-        low, high = WIDE_INTEGER_RANGES.get(dtype, (0, 1))
+        low, high = ALL_INTEGER_RANGES.get(dtype, (0, 1))
         values = (low, low + 1, -2, -1, 0, 1, 2, 3, high // 2, high // 2 + 1, high - 1, high)
         return np.array([value for value in values if low <= value <= high], dtype)
     limits = np.finfo("float32" if dtype == "bfloat16" else dtype)

@@ -144,7 +144,7 @@ def _fit_integer(value: Value, store: StoreParams) -> OutputValue:
     low, high = INTEGER_RANGES[store.dtype]
     if low <= value.low and value.high <= high:
         return OutputValue(value.astype(store.dtype))
-    if store.wrap:
+    if store.wraps:
         return OutputValue(_wrap(value, store.dtype).astype(store.dtype), clipped=(value < low) | (value > high))
 
     operands = [arg.before_cast for arg in value.args]
@@ -201,12 +201,12 @@ def _float_to_integer_type(value: Value, store: StoreParams) -> OutputValue:
     if quant:
         value = value.astype("float32") / constant(quant.scales, "float32", quant.axis)
     value = _round_float(value, store.rounding)
-    if high > _FLOAT32_INTEGER_LIMIT or store.wrap or (quant and not _has_small_zero_points(quant)):
+    if high > _FLOAT32_INTEGER_LIMIT or store.wraps or (quant and not _has_small_zero_points(quant)):
         value = value.astype("float64")  # float32 cannot hold such large integers
     if quant and any(quant.zero_points):
         value = value + constant(quant.zero_points, axis=quant.axis)
 
-    if store.wrap:
+    if store.wraps:
         modulus = high - low + 1
         remainder = (where(value.test("isfinite"), value, 0) % modulus).astype("int64", bounds=(0, modulus - 1))
         fits = (value >= low) & (value <= high)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from imgops.core.arrays import Array
-from imgops.core.dtypes import FLOAT_TYPES, SIGNIFICAND_BITS, WIDE_INTEGER_RANGES
+from imgops.core.dtypes import ALL_INTEGER_RANGES, FLOAT_TYPES, SIGNIFICAND_BITS
 from imgops.devices.denormals import SMALLEST_NORMAL, SMALLEST_SAFE
 from imgops.devices.library import LibraryDevice
 from imgops.kernels.formula import Step
@@ -107,7 +107,7 @@ def _largest_magnitude(step: Step, steps: Sequence[Step]) -> float:
         return max(1, *map(abs, step.detail.values))
     if step.op in ("astype", "broadcast"):
         return _largest_magnitude(steps[step.args[0]], steps)
-    return WIDE_INTEGER_RANGES[step.dtype][1] + 1 if step.dtype in WIDE_INTEGER_RANGES else inf
+    return ALL_INTEGER_RANGES[step.dtype][1] + 1 if step.dtype in ALL_INTEGER_RANGES else inf
 
 
 def _smallest_magnitude(values: Sequence[float] | Array) -> float:

@@ -78,7 +78,7 @@ class AlignedInputs(NamedTuple):
     inputs: Sequence[InputInfo]  # the operands that are not numbers, then images that options name, then validity masks
     operands: tuple[Operand, ...]  # for each of the inputs, how its samples enter the formula
     numbers: ResolvedNumbers
-    colours: int  # how many colour channels the operands are broadcast to
+    colour_count: int  # how many colour channels the operands are broadcast to
     alpha_mode: str | None  # "keep" or "data", from --alpha-channel; None if no operand has an alpha that is used
     output_format: str | None  # such as "png" or "tif"; None if the result is an array
     choose_store: ChooseStore  # call this for the plan's `store`
@@ -108,7 +108,7 @@ class OperationPlan(NamedTuple, Generic[P]):
     params: P  # becomes `recipe.params`, which the kernel and the verifier both follow
     store: StoreParams  # the result's type, rounding and nodata value
     has_alpha: bool  # the result's last channel is alpha
-    colours: int | None = None  # the number of colour channels; None for those of the operands, with A's names
+    colour_count: int | None = None  # the number of colour channels; None for those of the operands, with A's names
     keeps_scaling: bool = False  # the result is still in A's stored units, so A's scale and offset apply to it
     # What becomes of A's physical unit: the result is in that unit ("kept"), is A times a plain number ("scaled"), or
     # is another quantity, such as a ratio ("lost").

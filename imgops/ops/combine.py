@@ -23,7 +23,7 @@ class CombineOperation(Operation[CombineParams]):
     def plan(self, aligned: AlignedInputs) -> OperationPlan[CombineParams]:
         """Choose the result's type from the method and the frames' type."""
         method = aligned.options.combine_method
-        frames = aligned.inputs[0].frames
+        frames = aligned.inputs[0].frame_header
         assert frames
         frame_type = frames.spec.dtype
         has_alpha = aligned.alpha_mode is not None
@@ -45,9 +45,11 @@ class CombineOperation(Operation[CombineParams]):
         store = recipe.store.before_alpha
         reduced = samples_of_input(recipe, 0)
         alpha = None
-        if recipe.alpha == "keep":
-            alpha = reduced.alpha.minimum(full_scale(params.depth)) if params.method == "sum" else reduced.alpha
-            alpha = to_full_scale(to_output_type(alpha, StoreParams(params.depth)).samples, params.depth, store.dtype)
+        if recipe.alpha_mode == "keep":
+            alpha = reduced.alpha.minimum(full_scale(params.frame_dtype)) if params.method == "sum" else reduced.alpha
+            alpha = to_full_scale(
+                to_output_type(alpha, StoreParams(params.frame_dtype)).samples, params.frame_dtype, store.dtype
+            )
         return Kernel(
             build_output_formula(recipe, to_output_type(reduced.stored, store), alpha, reduced.missing, count)
         )

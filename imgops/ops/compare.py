@@ -75,7 +75,7 @@ class MaskOperation(Operation[MaskParams]):
         params = MaskParams(options.op, aligned.number, options.tolerance, options.true_value, options.reduce)
         store = store_for_mask(aligned.main_operands, aligned.output_format)
         if params.reduce:
-            return OperationPlan(params, store, has_alpha=False, colours=1)
+            return OperationPlan(params, store, has_alpha=False, colour_count=1)
         return OperationPlan(params, store, has_alpha=aligned.alpha_mode == "data")
 
     def build_kernel(
@@ -96,13 +96,13 @@ class MaskOperation(Operation[MaskParams]):
                 missing = missing.reduce_channels("any") & ~holds
 
         mask = OutputValue((holds * params.true_value).astype("uint8"))
-        return Kernel(build_output_formula(recipe, mask, None, missing if recipe.store.masked else None, count))
+        return Kernel(build_output_formula(recipe, mask, None, missing if recipe.store.has_mask else None, count))
 
 
 def _compare_with_tolerance(operands: Sequence[OperandSamples], params: MaskParams) -> Value:
     """Return where A and B are farther apart than the tolerance for "ne", and where they are not for "eq"."""
     differs = sample_distance(operands, params.number, params.tolerance, Fraction(0)).differs
-    if operands[0].operand.working_dtype in FLOAT_TYPES:
+    if operands[0].operand.converted_dtype in FLOAT_TYPES:
         a, _ = real_value_pair(operands, params.number)
         differs = differs | a.test("isnan")  # in a mask, not even NaN equals NaN
     return differs if params.op == "ne" else ~differs
@@ -142,7 +142,7 @@ def _integer_threshold(op: str, number: Real, dtype: str) -> int:
 
 def _comparison_type(operand: Operand) -> str:
     """Return the type in which an operand's values are compared. Dequantized values are float32."""
-    return "float32" if operand.quant else operand.working_dtype
+    return "float32" if operand.quant else operand.converted_dtype
 
 
 def _round_like(number: Real, a: Operand) -> float:
@@ -173,7 +173,7 @@ def sample_distance(
     With `keeps_alpha` the last channel is alpha, and opaque equals opaque whatever the operands' types.
     """
     described = [samples.operand for samples in operands]
-    common = common_type(*(operand.working_dtype for operand in described))
+    common = common_type(*(operand.converted_dtype for operand in described))
     is_quantized = any(operand.quant for operand in described)
     alpha_type = common if keeps_alpha and not is_quantized else None
     numbers = number or ()
@@ -217,7 +217,7 @@ def ulp_distance(a: Value, b: Value, operands: Sequence[Operand]) -> Value:
     """
     are_same = a.compare("equal", b) | (a.test("isnan") & b.test("isnan"))
     zero_or_infinite = where(are_same, constant(0, "float64"), inf)
-    float_types = [operand.working_dtype for operand in operands if operand.working_dtype in FLOAT_TYPES]
+    float_types = [operand.converted_dtype for operand in operands if operand.converted_dtype in FLOAT_TYPES]
     if not float_types:
         return zero_or_infinite
 
@@ -287,7 +287,7 @@ def check_tolerance(aligned: AlignedInputs) -> None:
         )
 
     uses_ulp = unit == "ulp" or "ulp" in aligned.options.all_metrics
-    are_integers = all(operand.working_dtype in INTEGER_RANGES for operand in operands)
+    are_integers = all(operand.converted_dtype in INTEGER_RANGES for operand in operands)
     # Tensor dumps and files of several parts have integers among their floats. Those must simply be equal.
     may_be_among_floats = (not aligned.spec(0).is_image or aligned.spec(0).parts) and not is_quantized
     if uses_ulp and are_integers and not may_be_among_floats:
@@ -314,10 +314,11 @@ def _require_unambiguous_tolerance(aligned: AlignedInputs) -> None:
             f"its unit: {typed}step for steps of B, or {typed}real for real values"
         )
 
-    samples_are_integers = all(operand.working_dtype in INTEGER_RANGES and not operand.quant for operand in operands)
+    samples_are_integers = all(operand.converted_dtype in INTEGER_RANGES and not operand.quant for operand in operands)
     gaps_are_integers = samples_are_integers and all(number % 1 == 0 for number in aligned.number or ())
     # A file of several parts has its integers among floats, which the tolerance is for.
-    is_plain_image = a_spec.is_image and not (a_spec.parts and options.is_one_of_several_parts)
+    is_among_other_parts = a_spec.parts and options.is_one_of_several_parts
+    is_plain_image = a_spec.is_image and not is_among_other_parts and not options.is_plane_of_operand
     if amount < 1 and gaps_are_integers and is_plain_image and not options.is_given("rtol"):
         raise OperandError(
             f"{aligned.name(0)} is {operands[0].dtype}, so no samples differ by as little as --tolerance {typed}; "
@@ -329,7 +330,7 @@ def palette_advice(headers: Sequence[Header], number: Sequence[Real] | None) -> 
     """Return a message if a palette's colours are compared with grey or one number, where indices were likely meant."""
     has_one_value_per_pixel = len(number) == 1 if number else any(_is_grey(header.spec) for header in headers)
     for header in headers:
-        if header.spec.coloured_palette and has_one_value_per_pixel:
+        if header.spec.has_coloured_palette and has_one_value_per_pixel:
             return (
                 f"{header.name} has a palette with colours, which meet one value a pixel; "
                 "use --palette-index for its indices, or --mixed raw for its colours"
@@ -339,7 +340,7 @@ def palette_advice(headers: Sequence[Header], number: Sequence[Real] | None) -> 
 
 def _is_grey(spec: ImageSpec) -> bool:
     """Return whether an input has one colour channel, or is a two-dimensional tensor."""
-    return spec.shape[-1:] == (1 + spec.alpha,) or len(spec.shape) == 2
+    return spec.shape[-1:] == (1 + spec.has_alpha,) or len(spec.shape) == 2
 
 
 def _has_gdal_scaling(spec: ImageSpec) -> bool:

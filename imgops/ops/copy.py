@@ -35,9 +35,9 @@ class CopyOperation(Operation[CopyParams]):
         """Return a kernel that copies all channels together, unless the colours are multiplied or divided by alpha."""
         store = recipe.store
         a = OperandSamples(
-            recipe.operands, 0, recipe.colours, with_alpha=recipe.spec.alpha and not store.alpha_conversion
+            recipe.operands, 0, recipe.colour_count, with_alpha=recipe.spec.has_alpha and not store.alpha_conversion
         )
-        missing = a.missing if store.nodata is not None or store.masked else None
+        missing = a.missing if store.nodata is not None or store.has_mask else None
         if store.alpha_conversion:
             colours = to_output_type(a.stored, store.before_alpha)
             return Kernel(build_output_formula(recipe, colours, minimum_alpha([a], recipe), missing, count))

@@ -34,7 +34,9 @@ def build_output_formula(
         colours = _apply_alpha(colours.samples, alpha, store)
         alpha = to_full_scale(alpha, store.before_alpha.dtype, store.dtype)
     if store.stretch_from:
-        colours = _stretch_to_full_scale(colours, store, channels, ends_in_alpha=recipe.spec.alpha and alpha is None)
+        colours = _stretch_to_full_scale(
+            colours, store, channels, ends_in_alpha=recipe.spec.has_alpha and alpha is None
+        )
 
     samples, nodata_collisions = _move_off_nodata(colours.samples, store)
     clipped = any_of(colours.clipped, nodata_collisions)
@@ -54,8 +56,8 @@ def build_output_formula(
         for flag in (clipped, nodata_collisions)
     ]
     missing_pixels = None
-    if store.masked and missing is not None:
-        missing_pixels = missing.slice_channels(0, min(missing.channels, recipe.colours)).reduce_channels(
+    if store.has_mask and missing is not None:
+        missing_pixels = missing.slice_channels(0, min(missing.channels, recipe.colour_count)).reduce_channels(
             store.masked_where
         )
     return Formula(samples, *counted, missing_pixels, samples=prod(recipe.shape))
@@ -63,17 +65,17 @@ def build_output_formula(
 
 def minimum_alpha(operands: Sequence[OperandSamples], recipe: Recipe) -> Value | None:
     """Return the smallest of the operands' alphas, or None unless the result keeps an alpha apart from its colours."""
-    if recipe.alpha == "data" or not recipe.spec.alpha:
+    if recipe.alpha_mode == "data" or not recipe.spec.has_alpha:
         return None
     dtype = recipe.store.before_alpha.dtype
-    alphas = [samples.alpha_as(dtype) for samples in operands if samples.operand.alpha]
+    alphas = [samples.alpha_as(dtype) for samples in operands if samples.operand.has_alpha]
     return reduce(Value.minimum, alphas) if alphas else operands[0].alpha_as(dtype)
 
 
 def store_for_mask(operands: Sequence[Operand], output_format: str | None, dtype: str = "uint8") -> StoreParams:
     """Return how a mask of true and false is stored. A TIFF also marks where an input was missing."""
     marks_missing = output_format == "tif" and any(operand.has_missing for operand in operands)
-    return StoreParams(dtype, masked=marks_missing, masked_where="any")
+    return StoreParams(dtype, has_mask=marks_missing, masked_where="any")
 
 
 def _apply_alpha(colours: Value, alpha: Value, store: StoreParams) -> OutputValue:

@@ -28,8 +28,8 @@ class OperandSamples:
         self._all_channels = input_value(index, operand.dtype, operand.shape[-1])
         self._colour_count = colours
         self._includes_alpha = with_alpha
-        self.colours = self._all_channels.slice_channels(0, operand.colours)  # as stored
-        if operand.alpha:
+        self.colours = self._all_channels.slice_channels(0, operand.colour_count)  # as stored
+        if operand.has_alpha:
             self.alpha = self._all_channels.slice_channels(operand.shape[-1] - 1, operand.shape[-1])
         else:
             self.alpha = constant(full_scale(operand.dtype), operand.dtype)
@@ -45,16 +45,16 @@ class OperandSamples:
         Their type is `dtype`, and alpha is at the full scale of `alpha_type`. Both default to the working type.
         """
         operand = self.operand
-        dtype = dtype or operand.working_dtype
+        dtype = dtype or operand.converted_dtype
         colours = self.colours
-        if operand.rescale:
-            colours = to_full_scale(colours, operand.dtype, operand.rescale, operand.maximum)
+        if operand.rescale_to:
+            colours = to_full_scale(colours, operand.dtype, operand.rescale_to, operand.declared_full_scale)
         if operand.scaling:
             colours = colours.astype("float64") * operand.scaling.scales + operand.scaling.offsets
         if operand.premultiply:
             colours = colours.astype("float64") * self.alpha_as("float64")
 
-        alpha_type = alpha_type or operand.working_dtype
+        alpha_type = alpha_type or operand.converted_dtype
         alpha = self.alpha if alpha_type == operand.dtype else self.alpha_as(alpha_type)
         return self._append_alpha(colours.astype(dtype), alpha.astype(dtype))
 
@@ -65,7 +65,7 @@ class OperandSamples:
 
     def alpha_as(self, dtype: str) -> Value:
         """Return the alpha in this type and at its full scale. An operand without alpha is opaque."""
-        if not self.operand.alpha:
+        if not self.operand.has_alpha:
             return constant(full_scale(dtype), dtype)
         return to_full_scale(self.alpha, self.operand.dtype, dtype)
 
@@ -98,9 +98,9 @@ class OperandSamples:
         picked._includes_alpha = False
 
         scaling = self.operand.scaling
-        if index >= self.operand.colours:
-            picked.colours = to_full_scale(picked.colours, self.operand.dtype, self.operand.working_dtype)
-            picked.operand = Operand("operand", picked.colours.dtype, (), (), (), colours=1)
+        if index >= self.operand.colour_count:
+            picked.colours = to_full_scale(picked.colours, self.operand.dtype, self.operand.converted_dtype)
+            picked.operand = Operand("operand", picked.colours.dtype, (), (), (), colour_count=1)
         elif scaling:
             channel = slice(index, index + 1)
             scaling = scaling._replace(scales=scaling.scales[channel], offsets=scaling.offsets[channel])
@@ -111,7 +111,7 @@ class OperandSamples:
         """Return the colours followed by the alpha if that was asked for, and otherwise the colours alone."""
         if not self._includes_alpha:
             return colours
-        stores_all_channels = self.operand.alpha and self.operand.colours == self._colour_count
+        stores_all_channels = self.operand.has_alpha and self.operand.colour_count == self._colour_count
         if stores_all_channels and colours is self.colours and alpha is self.alpha:
             return self._all_channels  # which saves splitting and joining them
         return concat(colours.broadcast_channels(self._colour_count), alpha)
@@ -119,4 +119,4 @@ class OperandSamples:
 
 def samples_of_input(recipe: Recipe, index: int) -> OperandSamples:
     """Return an input's samples, with the channels that go through the recipe's formula."""
-    return OperandSamples(recipe.operands, index, recipe.colours, recipe.alpha == "data")
+    return OperandSamples(recipe.operands, index, recipe.colour_count, recipe.alpha_mode == "data")

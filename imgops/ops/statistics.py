@@ -36,7 +36,7 @@ def rows_by_group(samples: Array, per_channel: bool) -> Array:
 
 def excluded_samples(samples: OperandSamples, keeps_alpha: bool) -> Value | None:
     """Return which samples are missing or fully transparent, or None if none can be."""
-    is_transparent = samples.alpha.compare("equal", 0) if keeps_alpha and samples.operand.alpha else None
+    is_transparent = samples.alpha.compare("equal", 0) if keeps_alpha and samples.operand.has_alpha else None
     return any_of(samples.missing, is_transparent)
 
 
@@ -72,7 +72,7 @@ class GroupMeasurement(Measurement):
 
     def _read_samples(self, block: Block, recipe: Recipe) -> Sequence[Any]:
         """Return the block's samples, and which of them count or None if they all do."""
-        formula = _counted_samples_formula(recipe.operands, self._index, recipe.colours, recipe.alpha)
+        formula = _counted_samples_formula(recipe.operands, self._index, recipe.colour_count, recipe.alpha_mode)
         if len(formula.steps) == 1:  # the only step is the input itself
             return block.device.to_working_type(block.arrays[self._index]), None
         return evaluate(formula, block)
@@ -234,7 +234,7 @@ class SquareSums(NamedTuple):
 @lru_cache(maxsize=16)
 def _finite_samples_formula(operands: tuple[Operand, ...]) -> Formula:
     """Return a formula for A's colours in float64, with 0 where they are missing or not finite, and for which count."""
-    a = OperandSamples(operands, 0, operands[0].colours)
+    a = OperandSamples(operands, 0, operands[0].colour_count)
     values = a.converted("float64")
     counted = values.test("isfinite")
     if a.missing is not None:
@@ -245,8 +245,8 @@ def _finite_samples_formula(operands: tuple[Operand, ...]) -> Formula:
 @lru_cache(maxsize=16)
 def _all_samples_formula(operands: tuple[Operand, ...]) -> Formula | None:
     """Return a formula for A's colours as float32 or wider, or None if some of them may be missing."""
-    a = OperandSamples(operands, 0, operands[0].colours)
-    return Formula(a.converted(common_type(a.operand.working_dtype, "float32"))) if a.missing is None else None
+    a = OperandSamples(operands, 0, operands[0].colour_count)
+    return Formula(a.converted(common_type(a.operand.converted_dtype, "float32"))) if a.missing is None else None
 
 
 def sum_squares(block: Block, recipe: Recipe, per_channel: bool = False) -> SquareSums:

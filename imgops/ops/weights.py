@@ -23,7 +23,7 @@ _DIMMEST_WEIGHT = 1 / 8  # a weight whose largest sample is below this share of 
 
 def unbroadcast_samples(operands: Sequence[Operand], index: int) -> OperandSamples:
     """Return an input's samples with its own colour channels, however many the other inputs have."""
-    return OperandSamples(operands, index, operands[index].colours)
+    return OperandSamples(operands, index, operands[index].colour_count)
 
 
 def mask_is_on(mask: OperandSamples) -> Value:
@@ -34,16 +34,16 @@ def mask_is_on(mask: OperandSamples) -> Value:
     """
     operand = mask.operand
     is_visible = mask.alpha.compare("not_equal", 0)
-    if operand.silhouette:
+    if operand.is_alpha_only_mask:
         return is_visible
 
     # Lossy compression turns black into noise, so there a mask is on only from half of full scale.
     is_on = mask.colours > operand.full_scale // 2 if operand.lossy else mask.colours.compare("not_equal", 0)
     if mask.missing_colours is not None:
         is_on = is_on & ~mask.missing_colours
-    if not operand.paged:
+    if not operand.channels_are_pages:
         is_on = is_on.reduce_channels("any")
-    return is_on & is_visible if operand.alpha else is_on
+    return is_on & is_visible if operand.has_alpha else is_on
 
 
 class MaskSummary(NamedTuple):
@@ -64,7 +64,7 @@ def _summary_formula(operands: tuple[Operand, ...], index: int, checks_grey: boo
     mask = unbroadcast_samples(operands, index)
     colours = mask.colours if mask.missing is None else where(mask.missing, 0, mask.colours)
     is_on = is_transparent = None
-    if operands[index].alpha:
+    if operands[index].has_alpha:
         is_on = mask_is_on(mask)
         is_transparent = mask.alpha.compare("equal", 0)
     is_coloured = colours.compare("not_equal", colours.slice_channels(0, 1)) if checks_grey else None
@@ -100,17 +100,17 @@ def inspect_mask(recipe: Recipe[P], index: int, name: str) -> Passes[Recipe[P]]:
     Raise an OperandError if the mask is lossy and not black, but too dim to be on anywhere.
     """
     operand = recipe.operands[index]
-    if not (operand.alpha or operand.lossy):
+    if not (operand.has_alpha or operand.lossy):
         return recipe
     threshold = operand.full_scale / 2 if operand.lossy else 0
-    summary = yield MaskSummaryMeasurement(index, threshold, operand.alpha, checks_grey=False)
+    summary = yield MaskSummaryMeasurement(index, threshold, operand.has_alpha, checks_grey=False)
     is_silhouette = summary.has_transparent_pixels and not summary.is_on_anywhere
     if 0 < summary.largest < threshold and not is_silhouette:
         raise OperandError(
             f"{name} is compressed with loss, so it is on only from half of full scale, but it reaches only "
             f"{summary.largest}; save the mask as a PNG, or brighten it with imgops normalize"
         )
-    return recipe.with_operand(index, silhouette=is_silhouette)
+    return recipe.with_operand(index, operand._replace(is_alpha_only_mask=is_silhouette))
 
 
 def inspect_weight(

@@ -109,7 +109,7 @@ def run_measurement(measurement: Measurement, context: JobContext, recipe: Recip
 
     if any(operand.role == "operand" for operand in operands):
         return _accumulate_bands(measurement, context, recipe, settings, device)
-    key = type(measurement), *vars(measurement).items(), *operands, *sources, recipe.colours, recipe.alpha
+    key = type(measurement), *vars(measurement).items(), *operands, *sources, recipe.colour_count, recipe.alpha_mode
     return context.cache.get_or_create(key, lambda: _accumulate_bands(measurement, context, recipe, settings, device))
 
 
@@ -179,7 +179,7 @@ def compute_bands(
     def compute_band(band: Band) -> ResultBand:
         region = band.block.region
         out = np.empty((*region_shape(region), recipe.shape[-1]), dtype) if into is None else into[region]
-        missing = np.zeros((*region_shape(region), 1), bool) if recipe.store.masked else None
+        missing = np.zeros((*region_shape(region), 1), bool) if recipe.store.has_mask else None
         clipped = nodata_collisions = 0
         for position, block in band.blocks(temporary_bytes):
             _, is_clipped, is_collision, is_missing = compute_block(kernel, block, out[position])

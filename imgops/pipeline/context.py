@@ -54,7 +54,7 @@ class JobContext(NamedTuple):
     def memory_bytes(self) -> int:
         """An estimate of the memory that reading the inputs needs."""
         return sum(
-            source.buffer_bytes + (0 if source.streams else source.header.spec.nbytes) for source in self.sources
+            source.buffer_bytes + (0 if source.is_streamed else source.header.spec.nbytes) for source in self.sources
         )
 
     @property
@@ -93,7 +93,7 @@ class JobContext(NamedTuple):
         """
         source, limit = self.sources[0], self.options.max_pixels
         pixels = prod(source.header.spec.shape[:3]) if source.header.spec.is_image else 0
-        if source.streams and pixels > limit:
+        if source.is_streamed and pixels > limit:
             raise ReadError(
                 f"{source.header.name}: its {pixels} pixels would be held at once, and the limit is {limit}; "
                 "write TIFF or NPY, which stream, or raise --max-pixels"
@@ -105,7 +105,7 @@ def _is_worth_caching(source: Source) -> bool:
 
     One that streams is read again if it is large, or if it needs no buffer and so is as quick to read as a copy.
     """
-    return not source.streams or (source.buffer_bytes > 0 and source.header.spec.nbytes <= _SMALL_BYTES)
+    return not source.is_streamed or (source.buffer_bytes > 0 and source.header.spec.nbytes <= _SMALL_BYTES)
 
 
 def device_for(context: JobContext) -> Device:

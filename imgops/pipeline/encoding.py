@@ -33,14 +33,14 @@ def build_write_request(context: JobContext, recipe: Recipe, name: str, extensio
     file_format = format_for_extension(extension, recipe.shape[-1])
     require_format_to_hold(file_format, recipe.spec, name)
 
-    colours = recipe.shape[-1] - recipe.spec.alpha
+    colours = recipe.shape[-1] - recipe.spec.has_alpha
     # --dtype, `calc`, sums and deviations give all the channels one type.
     has_one_type = options.dtype or options.formula or options.combine_method in ("sum", "std")
     request = WriteRequest(
         name,
         file_format,
         recipe.spec,
-        Metadata(bands=colours > 4),
+        Metadata(has_data_channels=colours > 4),
         options.for_writing(),
         recipe.array_shape,
         recipe.array_axes,
@@ -57,18 +57,20 @@ def _add_metadata_of_a(request: WriteRequest, context: JobContext, result: Image
     derivation = context.sources[0].derived_from
     if isinstance(derivation, Reduction):
         others = [file.header.metadata for file in derivation.files[1:]]
-        request = request._replace(other_metadata=others, is_sum=derivation.method == "sum", frames=derivation.frames)
-        file_spec, kept = derivation.first, derivation.kept
+        request = request._replace(
+            other_metadata=others, is_sum_of_frames=derivation.method == "sum", frame_count=derivation.frame_count
+        )
+        file_spec, kept = derivation.first_spec, derivation.kept
     else:
         original, kept = trace_selection(context.sources[0])
         file_spec = original.header.spec
     kept = {**kept, **_find_kept_channels(a.spec, result, kept.get("c"))}
 
-    file_colours = tuple(range(file_spec.colours))
-    result_colours = kept.get("c", file_colours)[: result.colours]
+    file_colours = tuple(range(file_spec.colour_count))
+    result_colours = kept.get("c", file_colours)[: result.colour_count]
     has_same_colours = context.operation.keeps_colour_space and result_colours == file_colours
     metadata = _drop_outdated_metadata(a, result, has_same_colours, context.options.strip)
-    return request._replace(metadata=metadata, source=file_spec, kept=kept)
+    return request._replace(metadata=metadata, source_spec=file_spec, kept=kept)
 
 
 def _find_kept_channels(a: ImageSpec, result: ImageSpec, selected: tuple[int, ...] | None) -> KeptIndices:
@@ -77,7 +79,7 @@ def _find_kept_channels(a: ImageSpec, result: ImageSpec, selected: tuple[int, ..
     `selected` are the channels that A was narrowed to, if it was. The indices are empty if the result's channels no
     longer correspond to the file's.
     """
-    if selected == () or result.colours != a.colours:
+    if selected == () or result.colour_count != a.colour_count:
         return {"c": ()}
     channels_of_a = selected or tuple(range(a.shape[-1]))
     kept = channels_of_a[: result.shape[-1]]
@@ -87,16 +89,16 @@ def _find_kept_channels(a: ImageSpec, result: ImageSpec, selected: tuple[int, ..
 def _drop_outdated_metadata(a: Header, result: ImageSpec, has_same_colours: bool, strip: bool) -> Metadata:
     """Return A's metadata without what is no longer true of the result. With `strip`, EXIF and XMP go too."""
     metadata = a.metadata
-    result_space = _ICC_SPACE_BY_COLOURS.get(result.colours)
+    result_space = _ICC_SPACE_BY_COLOURS.get(result.colour_count)
     if not has_same_colours:
         metadata = metadata._replace(icc=None, png_colour=())
     elif metadata.icc and metadata.icc[_ICC_COLOUR_SPACE] in _KNOWN_ICC_SPACES - {result_space}:
         metadata = metadata._replace(icc=None)
 
     # Channels named R, G and B are colours, even if they were picked from many bands of data.
-    names_without_layer = [name.rpartition(".")[2] for name in result.channel_names[: result.colours]]
+    names_without_layer = [name.rpartition(".")[2] for name in result.channel_names[: result.colour_count]]
     if names_without_layer == ["R", "G", "B"]:
-        metadata = metadata._replace(bands=result.paged_channels and metadata.bands)
+        metadata = metadata._replace(has_data_channels=result.channels_are_pages and metadata.has_data_channels)
     return metadata._replace(exif=None, xmp=None) if strip else metadata
 
 

@@ -178,10 +178,10 @@ def _open_common_input(origin: Origin, options: ReadOptions, cache: Cache, befor
         source = _open_origin(origin, options)
         if source.device_array is not None:
             return source
-        if source.header.spec.nbytes > _KEPT_BYTES and (source.streams or not before_workers):
+        if source.header.spec.nbytes > _KEPT_BYTES and (source.is_streamed or not before_workers):
             cache.files.callback(source.close)
             # The cache fills at the first read, so nothing is decoded before the job's memory has been estimated.
-            return source if source.streams else cached_in_memory(source, 1)
+            return source if source.is_streamed else cached_in_memory(source, 1)
         with closing(source):
             return _read_into_memory(source)
 
@@ -207,7 +207,7 @@ def open_frames(frames: FrameSet, options: Options, files: ExitStack) -> OpenedI
 
     options = options.for_operand(0)
     openers = [partial(_open_frames_file, origin, options) for origin in frames.origins]
-    is_single_file = len(openers) == 1 and not frames.listed
+    is_single_file = len(openers) == 1 and not frames.is_list
     return open_combined_frames(frames.name, openers, is_single_file, options, files)
 
 
@@ -264,11 +264,11 @@ def _open_calibration_frames(
     # tifffile labels the pages of any ImageJ stack as channels. So if A is grey, and nothing else marks the pages as
     # channels, they are averaged as frames too.
     spec = info.header.spec
-    if a_is_grey and spec.paged_channels and not any(spec.channel_names) and not spec.marked_channels:
+    if a_is_grey and spec.channels_are_pages and not any(spec.channel_names) and not spec.has_marked_channels:
         return cache.get_or_create((role, "grey"), partial(average, over_channels=True))
     return info, mean
 
 
 def _is_grey(spec: ImageSpec) -> bool:
     """Return whether an image has one colour channel, or a tensor has no last axis that could hold several."""
-    return spec.colours == 1 if spec.is_image else len(spec.shape) < 3 or spec.shape[-1] == 1
+    return spec.colour_count == 1 if spec.is_image else len(spec.shape) < 3 or spec.shape[-1] == 1

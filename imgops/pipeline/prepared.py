@@ -49,7 +49,7 @@ class _HostCall(PreparedCall):
     needs_contiguous_operands = False
 
     def __init__(self, recipe: Recipe) -> None:
-        self._operand_kinds = [(operand.stored, numpy_type(operand.dtype)) for operand in recipe.operands]
+        self._operand_kinds = [(operand.stored_shape, numpy_type(operand.dtype)) for operand in recipe.operands]
         self._shape = recipe.array_shape
         self._dtype = numpy_type(recipe.store.dtype)
 
@@ -172,7 +172,7 @@ def _takes_arrays_unchanged(context: JobContext, recipe: Recipe, examples: Seque
         return False
     device = device_for(context)
     return all(
-        device_of(array) is device and array.shape == operand.stored and _has_dtype(array, operand.dtype)
+        device_of(array) is device and array.shape == operand.stored_shape and _has_dtype(array, operand.dtype)
         for array, operand in zip(examples, recipe.operands, strict=True)
     )
 
@@ -184,7 +184,7 @@ def _compiled_call(recipe: Recipe, formula: Formula, cores: int) -> PreparedCall
     except ImportError:  # it is an extra
         return None
     stored = [new_result(recipe)]
-    stored += [np.empty(operand.stored, numpy_type(operand.dtype)) for operand in recipe.operands]
+    stored += [np.empty(operand.stored_shape, numpy_type(operand.dtype)) for operand in recipe.operands]
     axes = [recipe.array_axes, *(operand.axes for operand in recipe.operands)]
     if not all(array.ndim for array in stored):
         return None

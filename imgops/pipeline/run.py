@@ -139,7 +139,7 @@ def _summary(
         checked += " and the PNG as read back" if read_back else ""
 
     frames_by_role: dict[str, int] = {
-        info.role: source.derived_from.frames
+        info.role: source.derived_from.frame_count
         for info, source in zip(context.inputs, context.sources, strict=True)
         if isinstance(source.derived_from, Reduction)
     }

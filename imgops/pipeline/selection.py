@@ -49,8 +49,8 @@ def axis_lengths(spec: ImageSpec, layout: str = "nhwc") -> dict[str, int]:
 def require_named_axes(header: Header) -> None:
     """Raise an OperandError if a file's pages lie along several axes that it does not name, and so are not a series."""
     spec = header.spec
-    if spec.page_axes or (spec.unknown_axes and spec.shape[0] > 1):
-        which = "without names" if spec.page_axes else "of which it holds or describes only a part"
+    if spec.unnamed_axis_lengths or (spec.has_unknown_axes and spec.shape[0] > 1):
+        which = "without names" if spec.unnamed_axis_lengths else "of which it holds or describes only a part"
         raise OperandError(
             f"{header.name} is {spec.describe()}, along axes {which}; save it with their names, "
             "or use --along page to take all its pages as one series"
@@ -141,7 +141,7 @@ def find_lag_indices(header: Header, lag: int, options: Options) -> tuple[KeptIn
     axis = options.along or _default_lag_axis(header, lengths)
 
     frames = lengths.get(axis, 1) if axis else 1
-    if axis == "c" and spec.alpha:
+    if axis == "c" and spec.has_alpha:
         frames -= 1
     if frames <= lag:
         if axis and lengths and axis not in lengths:
@@ -166,7 +166,7 @@ def _default_lag_axis(header: Header, lengths: Mapping[str, int]) -> str | None:
         return "t"
     if len(outer) == 1:
         return outer[0]
-    if outer or header.spec.paged_channels:
+    if outer or header.spec.channels_are_pages:
         raise OperandError(f"{header.name} is {header.spec.describe()}; say which axis --lag runs along with --along")
     return None
 
@@ -186,10 +186,10 @@ def narrow_header(header: Header, kept: KeptIndices, layout: str) -> Header:
     outer_lengths = {name: len(kept[name]) if name in kept else length for name, length in spec.outer_axes}
     pages = prod(outer_lengths.values())
     named_axes = tuple((name, length) for name, length in outer_lengths.items() if length > 1 and name != "page")
-    spec = spec._replace(shape=(pages, *spec.shape[1:]), axes=named_axes)
+    spec = spec._replace(shape=(pages, *spec.shape[1:]), named_axes=named_axes)
     if "page" in kept:
-        pages_are_extensions = spec.extensions == header.spec.shape[0]
-        spec = spec._replace(page_axes=(), extensions=pages if pages_are_extensions else 1)
+        pages_are_extensions = spec.fits_extension_count == header.spec.shape[0]
+        spec = spec._replace(unnamed_axis_lengths=(), fits_extension_count=pages if pages_are_extensions else 1)
     if "c" in kept:
         spec = _narrow_channels(spec, kept["c"], has_layers=header.format == "exr")
     return header._replace(spec=spec, metadata=_narrow_metadata(header.metadata, kept))
@@ -201,7 +201,7 @@ def _narrow_channels(spec: ImageSpec, channels: Sequence[int], has_layers: bool)
     The last of several is alpha if it was the image's alpha, or if all are of one EXR layer and it is that layer's A.
     """
     names = tuple(spec.channel_names[index] for index in channels) if spec.channel_names else ()
-    ends_in_image_alpha = spec.alpha and channels[-1] == spec.shape[-1] - 1
+    ends_in_image_alpha = spec.has_alpha and channels[-1] == spec.shape[-1] - 1
     is_one_layer = has_layers and len({name.rpartition(".")[0] for name in names}) == 1
     ends_in_layer_alpha = is_one_layer and names[-1].endswith(".A")
     has_alpha = (ends_in_image_alpha or ends_in_layer_alpha) and len(channels) > 1
@@ -209,15 +209,15 @@ def _narrow_channels(spec: ImageSpec, channels: Sequence[int], has_layers: bool)
 
     # The image's alpha may be selected as a colour. It has no unit, and it is read at the type's full scale.
     unit_names = tuple((*spec.unit_names, "")[index] for index in colours) if spec.unit_names else ()
-    has_alpha_as_colour = max(colours) >= spec.colours
+    has_alpha_as_colour = max(colours) >= spec.colour_count
     return spec._replace(
         shape=(*spec.shape[:-1], len(channels)),
-        alpha=has_alpha,
+        has_alpha=has_alpha,
         premultiplied=has_alpha and (spec.premultiplied or ends_in_layer_alpha),
-        doubtful_alpha=has_alpha and spec.doubtful_alpha,
-        paged_channels=spec.paged_channels and len(channels) > 1,
+        alpha_is_doubtful=has_alpha and spec.alpha_is_doubtful,
+        channels_are_pages=spec.channels_are_pages and len(channels) > 1,
         channel_names=names,
-        coloured_palette=spec.coloured_palette and len(colours) == 3,
+        has_coloured_palette=spec.has_coloured_palette and len(colours) == 3,
         scaling=_narrow_scaling(spec.scaling, colours) if spec.scaling else None,
         unit_names=unit_names if any(unit_names) else (),
         bits=None if has_alpha_as_colour else spec.bits,
@@ -299,7 +299,7 @@ class _SelectedSource(SourceWrapper):
         # A mask has one channel, for the whole pixel.
         return select(mask, {axis: indices for axis, indices in self._kept.items() if axis != "c"}, self._layout)
 
-    def apply_on_device(self, array: Any) -> Any:
+    def wrap_device_array(self, array: Any) -> Any:
         device = device_of(array)
         return device.take_indices(array, self._indices_by_axis)
 

@@ -88,7 +88,9 @@ def find_sample_kind(context: JobContext) -> SampleKind:
     recipe = context.plan()
     header = context.inputs[0].header
     spec = header.spec
-    return SampleKind(spec.dtype, recipe.channels, spec.scaling, spec.channel_names, spec.bits, header.is_deep_photo)
+    return SampleKind(
+        spec.dtype, recipe.channel_count, spec.scaling, spec.channel_names, spec.bits, header.is_deep_photo
+    )
 
 
 def common_sample_kind(kinds: Mapping[SampleKind, str], per_channel: bool) -> SampleKind:

@@ -79,7 +79,7 @@ def compute_reference(
         operands.append(b_samples)
         missing.append(b_missing)
         b_values = [b_array]
-    if params.mask:
+    if params.b_is_mask:
         is_on = _b_is_on(block, recipe, silhouettes[1])
         b_values = [is_on.astype(np.float64)]
         if not params.changes_only_alpha:
@@ -88,8 +88,8 @@ def compute_reference(
             missing.append(~is_on)
 
     alpha_gap = None
-    if params.alpha == "difference":
-        common = common_type(*(samples.operand.working_dtype for samples in operands))
+    if params.alpha_rule == "difference":
+        common = common_type(*(samples.operand.converted_dtype for samples in operands))
         alpha_gap = cv.absdiff(*(samples.alpha_as(common) for samples in operands))
 
     if params.changes_only_alpha:
@@ -107,12 +107,12 @@ def compute_reference(
 
 def _read_b(block: Block, recipe: Recipe, params: ArithmeticParams) -> tuple[ReferenceSamples, Array, Array | None]:
     """Return B's samples, its real values, and where it is missing. A mask or a factor of alpha gives one channel."""
-    if not (params.mask or params.alpha == "scaled"):
+    if not (params.b_is_mask or params.alpha_rule == "scaled"):
         b = ReferenceSamples.from_block(block, recipe, 1)
         return b, b.real_values, b.missing
     b = ReferenceSamples.from_block_unbroadcast(block, recipe, 1)
     missing = b.missing
-    if missing is not None and not b.operand.paged:
+    if missing is not None and not b.operand.channels_are_pages:
         missing = np.any(missing, axis=-1, keepdims=True)
     return b, b.real_values[..., :1], missing
 
@@ -128,16 +128,16 @@ def _compute_colours(
     params: ArithmeticParams, a: Array, b: Array | Real, alpha_gap: Array | None, store: StoreParams, is_quantized: bool
 ) -> Bounds:
     """Return the stored and activated (a op b) × scale + offset. a op b is raised to at least `alpha_gap`."""
-    if params.work:
+    if params.float_dtype:
         bounds = _compute_in_floats(params, a, b, alpha_gap, store, is_quantized)
     else:
         bounds = _compute_exactly(params, a, b, alpha_gap, store)
     if not params.activation:
         return bounds
 
-    activated = _activate(params.activation, params.activation_work, bounds.low, store)
+    activated = _activate(params.activation, params.activation_float_dtype, bounds.low, store)
     if bounds.high is not bounds.low:  # an activation need not be increasing, so either end may give the lower result
-        from_high = _activate(params.activation, params.activation_work, bounds.high, store)
+        from_high = _activate(params.activation, params.activation_float_dtype, bounds.high, store)
         ends = [activated.low, activated.high, from_high.low, from_high.high]
         activated = bounds_between(activated, from_high)
         activated = activated._replace(low=np.minimum.reduce(ends), high=np.maximum.reduce(ends))
@@ -187,16 +187,16 @@ def _compute_in_floats(
     verb = _reference_for(params.verb)
 
     def round_step(value: Any) -> Any:
-        return round_to_float(value, str(params.work))
+        return round_to_float(value, str(params.float_dtype))
 
     a = round_step(a)
     b = round_step(b if isinstance(b, np.ndarray) else float(b))
-    if params.weight:
+    if params.b_is_weight:
         b = round_step(cv.divide(b, params.scale.denominator))
 
     value = verb.formula(cv, a, b)
     value = round_step(value if alpha_gap is None else np.maximum(value, alpha_gap))
-    if not params.weight:
+    if not params.b_is_weight:
         value = round_step(cv.multiply(value, round_step(float(params.scale))))
     value = round_step(cv.add(value, round_step(float(params.offset))))
     if verb.is_quotient and store.dtype in INTEGER_RANGES and not is_quantized:
@@ -205,18 +205,20 @@ def _compute_in_floats(
 
 
 def _compute_alpha(params: ArithmeticParams, operands: list[ReferenceSamples], factor: Any, dtype: str) -> Array:
-    """Return the result's alpha by the rule in `params.alpha`. `factor` is B's value, by which "scaled" multiplies."""
-    b_includes_its_alpha = params.mask or (params.alpha == "scaled" and operands[-1].operand.premultiply)
+    """Return the result's alpha by `params.alpha_rule`. The rule "scaled" multiplies by `factor`, B's value."""
+    b_includes_its_alpha = params.b_is_mask or (params.alpha_rule == "scaled" and operands[-1].operand.premultiply)
     smallest = minimum_alpha(operands[:1] if b_includes_its_alpha else operands, dtype)
-    if params.alpha == "sum":
+    if params.alpha_rule == "sum":
         alpha = cv.multiply(cv.add(*(samples.alpha_as("float64") for samples in operands)), full_scale(dtype))
-    elif params.alpha != "scaled":
+    elif params.alpha_rule != "scaled":
         return smallest
-    elif params.mask:
+    elif params.b_is_mask:
         return np.where((factor != 0).any(axis=-1, keepdims=True), smallest, 0)
     else:
         product = cv.multiply(smallest, factor)
-        alpha = cv.divide(product, params.scale.denominator) if params.weight else cv.multiply(product, params.scale)
+        alpha = (
+            cv.divide(product, params.scale.denominator) if params.b_is_weight else cv.multiply(product, params.scale)
+        )
     return store_values(alpha.clip(0, full_scale(dtype)), StoreParams(dtype)).low
 
 

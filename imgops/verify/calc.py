@@ -65,7 +65,7 @@ def compute_reference(block: Block, recipe: Recipe, params: CalcParams) -> Opera
     colours = store_values(ends[0], store)
     if len(ends) > 1:
         colours = bounds_between(colours, store_values(ends[1], store))
-    marks_missing = recipe.store.masked or recipe.store.nodata is not None
+    marks_missing = recipe.store.has_mask or recipe.store.nodata is not None
     with_alpha = [ReferenceSamples.from_block_unbroadcast(block, recipe, index) for index in params.alphas]
     return OperationReference(
         colours.add_clipped(result.divided_by_zero, result.divided_by_zero),
@@ -129,13 +129,14 @@ def _evaluate_leaf(term: Term, block: Block, recipe: Recipe, params: CalcParams)
     else:
         # An alpha can be picked even under --alpha-channel drop.
         operand = recipe.operands[term.operand]
-        recipe = recipe.with_operand(term.operand, alpha=operand.shape[-1] > operand.colours)
-        samples = ReferenceSamples.from_block(block, recipe, term.operand, operand.colours, with_alpha=True)
+        stores_alpha = operand.shape[-1] > operand.colour_count
+        recipe = recipe.with_operand(term.operand, operand._replace(has_alpha=stores_alpha))
+        samples = ReferenceSamples.from_block(block, recipe, term.operand, operand.colour_count, with_alpha=True)
         channels = slice(term.channel, term.channel + 1)
     values = samples.unrounded_values[..., channels]
     if samples.missing is not None:
         values = np.where(samples.missing[..., channels], np.nan, values)
-    return _TermInterval(values, values, samples.operand.working_dtype in INTEGER_RANGES)
+    return _TermInterval(values, values, samples.operand.converted_dtype in INTEGER_RANGES)
 
 
 def _apply_to_intervals(op: CalcOp, args: Sequence[_TermInterval], is_exact: bool) -> _TermInterval:

@@ -45,8 +45,10 @@ def compute_reference(block: Block, recipe: Recipe, params: CombineParams) -> Op
         colours = store_with_slack(values, _STD_RELATIVE_SLACK * values, store)
     else:
         colours = store_values(values, store)
-    alpha = reduced.alpha.clip(None, full_scale(params.depth)) if params.method == "sum" else reduced.alpha
-    alpha = convert_full_scale(store_values(alpha, StoreParams(params.depth)).low, params.depth, store.dtype)
+    alpha = reduced.alpha.clip(None, full_scale(params.frame_dtype)) if params.method == "sum" else reduced.alpha
+    alpha = convert_full_scale(
+        store_values(alpha, StoreParams(params.frame_dtype)).low, params.frame_dtype, store.dtype
+    )
     return OperationReference(colours, reduced.missing, alpha)
 
 
@@ -140,7 +142,7 @@ class _Reducer:
 
         A sample is left out where its first term is NaN.
         """
-        count_type = np.min_scalar_type(self._reduction.frames).name
+        count_type = np.min_scalar_type(self._reduction.frame_count).name
         sums = self._new_temporary(terms)
         counts = self._new_temporary(dtype=count_type)
         all_terms = slice(0, terms)
@@ -169,7 +171,7 @@ class _Reducer:
                     bands = _read_tensor_frames(redo_selections(source), file, self._reduction)
                 for index, band, values in bands:
                     yield first_index + index, band, values
-            first_index += file.frames
+            first_index += file.frame_count
 
     def _frames_without_outliers(self) -> _FrameReader:
         """Return a function that reads the frames, with NaN for the outliers under --sigma-clip."""
@@ -185,7 +187,7 @@ class _Reducer:
         def read_frames() -> _FrameBands:
             for band in self._bands:
                 medians, limits = medians_and_limits.read((both, *band))
-                for index in range(self._reduction.frames):
+                for index in range(self._reduction.frame_count):
                     [values] = stack.read((slice(index, index + 1), *band)).astype(np.float64)
                     yield index, band, _drop_outliers(values, medians, limits)
 
@@ -193,14 +195,14 @@ class _Reducer:
 
     def _stack_frames(self) -> TemporaryArray:
         """Return a copy of all the frames in one array, along its first axis."""
-        stack = self._new_temporary(self._reduction.frames, dtype=_stack_type(self._reduction))
+        stack = self._new_temporary(self._reduction.frame_count, dtype=_stack_type(self._reduction))
         for index, band, values in self._read_frames():
             stack.write((slice(index, index + 1), *band), values[None])
         return stack
 
     def _read_columns(self, stack: TemporaryArray) -> Iterator[tuple[Region, Array]]:
         """Yield small bands, each with a float64 matrix that has a row for each frame and a column for each sample."""
-        count = self._reduction.frames
+        count = self._reduction.frame_count
         # Each frame costs one read of the file, so much more is read at once than is sorted at once.
         for large_band in _split_into_bands(self._reduction.shape, max(_READ_SAMPLES // count, 1)):
             samples = stack.read((slice(0, count), *large_band))
@@ -222,7 +224,7 @@ def _read_tensor_frames(source: Source, file: FrameFile, reduction: Reduction) -
     """Yield every band of the frames in a tensor, which lie along its first axis or its channels, or are all of it."""
     read = source.reader()
     axis = channel_axis(len(source.header.spec.shape), reduction.layout) if file.along == ("c",) else 0
-    for index, band in product(range(file.frames), _split_into_bands(reduction.shape, _BAND_SAMPLES)):
+    for index, band in product(range(file.frame_count), _split_into_bands(reduction.shape, _BAND_SAMPLES)):
         samples = read((*band[:axis], slice(index, index + 1), *band[axis:]) if file.along else band)
         values = _frame_values(samples.reshape(-1, 1), None, file, reduction)
         yield index, band, values.reshape(region_shape(band))
@@ -239,7 +241,9 @@ def _read_image_frames(source: Source, mask: Source | None, file: FrameFile, red
     # A page holds one frame, or one for each colour channel, which then all share its alpha.
     channels_of_frames = [list(range(channels))]
     if "c" in file.along:
-        channels_of_frames = [[colour, -1] if spec.alpha else [colour] for colour in range(file.operand.colours)]
+        channels_of_frames = [
+            [colour, -1] if spec.has_alpha else [colour] for colour in range(file.operand.colour_count)
+        ]
 
     for reduced_index, result_page, page in _list_pages(dict(spec.outer_axes), file.along):
         for area in areas:
@@ -268,9 +272,13 @@ def _list_pages(lengths: dict[str, int], along: tuple[str, ...]) -> Iterator[tup
 def _frame_values(array: Array, mask: Array | None, file: FrameFile, reduction: Reduction) -> Array:
     """Return the real values of samples that have their channels last, with NaN for those that are missing."""
     operand = file.operand
-    samples = ReferenceSamples.from_array(array, operand, mask, operand.colours, operand.alpha)
+    samples = ReferenceSamples.from_array(array, operand, mask, operand.colour_count, operand.has_alpha)
     values = samples.fill_missing(samples.unrounded_values, np.nan)
-    return np.concatenate([values[..., :-1], samples.alpha_as(reduction.depth)], axis=-1) if operand.alpha else values
+    return (
+        np.concatenate([values[..., :-1], samples.alpha_as(reduction.frame_dtype)], axis=-1)
+        if operand.has_alpha
+        else values
+    )
 
 
 def _stack_type(reduction: Reduction) -> str:
@@ -278,9 +286,9 @@ def _stack_type(reduction: Reduction) -> str:
     operands = {file.operand for file in reduction.files}
     if any(operand.scaling or operand.premultiply for operand in operands):
         return "float64"
-    if reduction.depth in INTEGER_RANGES and not any(operand.has_missing for operand in operands):
-        return reduction.depth
-    return "float64" if reduction.depth in ("uint32", "int32", "float64") else "float32"
+    if reduction.frame_dtype in INTEGER_RANGES and not any(operand.has_missing for operand in operands):
+        return reduction.frame_dtype
+    return "float64" if reduction.frame_dtype in ("uint32", "int32", "float64") else "float32"
 
 
 def _column_medians(columns: Array) -> Array:
@@ -301,7 +309,7 @@ def _medians_and_limits(columns: Array, reduction: Reduction) -> tuple[Array, Ar
     """
     medians = _column_medians(columns)
     distances = np.where(columns == medians, 0, cv.absdiff(columns, medians))
-    deviations = _column_medians(distances).clip(1 if reduction.depth in INTEGER_RANGES else 0, None)
+    deviations = _column_medians(distances).clip(1 if reduction.frame_dtype in INTEGER_RANGES else 0, None)
     return medians, cv.multiply(deviations, reduction.clip)
 
 

@@ -76,14 +76,14 @@ def values_to_compare(operands: Sequence[ReferenceSamples], in_steps: bool) -> l
 
 def round_like(number: Real, a: Operand) -> float:
     """Return the number as it is compared with A: rounded to a float A's type, unless that overflows."""
-    dtype = "float32" if a.quant else a.working_dtype
+    dtype = "float32" if a.quant else a.converted_dtype
     rounded = float(round_to_float(float(number), dtype if dtype in FLOAT_TYPES else "float64"))
     return float(number) if abs(rounded) == inf else rounded
 
 
 def _compare_exactly(op: str, a: Array, b: Array | Real, a_operand: Operand) -> Array:
     """Return where a op b holds. Integers are compared with a number as exact fractions."""
-    if isinstance(b, Fraction) and a_operand.working_dtype in INTEGER_RANGES and not a_operand.quant:
+    if isinstance(b, Fraction) and a_operand.converted_dtype in INTEGER_RANGES and not a_operand.quant:
         exact, [a] = choose_exact_arithmetic(max_magnitude(a) * b.denominator + abs(b.numerator) + b.denominator, a)
         difference = exact.subtract(multiply_by(exact, a, b.denominator), b.numerator)
         return cv.compare(op, difference.clip(-1, 1).astype(np.float64), 0)
@@ -103,7 +103,7 @@ def compute_distance(
     Two NaNs are 0 apart, and a NaN is infinitely far from anything else.
     """
     quantizations = [samples.operand.quant for samples in operands if samples.operand.quant]
-    common = common_type(*(samples.operand.working_dtype for samples in operands))
+    common = common_type(*(samples.operand.converted_dtype for samples in operands))
     are_integers = common in INTEGER_RANGES and (in_steps or not quantizations)
     if are_integers and tolerance.unit != "ulp" and not isinstance(b, float):
         return _integer_distance(a, b, tolerance.amount, rtol)
@@ -149,7 +149,7 @@ def count_ulps(a: Array, b: Any, operands: Sequence[ReferenceSamples]) -> Array:
     Two integers, or two values of which one is not finite, are 0 apart if they are the same, and else infinitely far.
     """
     a, b = np.broadcast_arrays(a, b)
-    working_types = [samples.operand.working_dtype for samples in operands]
+    working_types = [samples.operand.converted_dtype for samples in operands]
     float_types = [dtype for dtype in working_types if dtype in FLOAT_TYPES]
     if not float_types:
         return np.where(cv.compare("eq", a, b), 0, inf)

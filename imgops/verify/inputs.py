@@ -90,7 +90,7 @@ def _read_stored(read: Reader, source: Source, operand: Operand, region: Region)
     slices_by_axis = dict(zip(operand.axes, region, strict=False))
     stored_region = tuple(
         slices_by_axis.get(axis, slice(0, size)) if size > 1 else slice(0, size)
-        for axis, size in enumerate(operand.stored)
+        for axis, size in enumerate(operand.stored_shape)
     )
     if len(stored_region) == len(source.header.spec.shape):
         return read(stored_region)
@@ -98,7 +98,7 @@ def _read_stored(read: Reader, source: Source, operand: Operand, region: Region)
     # The operand has several outer axes, which the source has as one run of pages.
     outer_slices, page_slices = stored_region[:-3], stored_region[-3:]
     outer_indices = product(*(range(part.start, part.stop) for part in outer_slices))
-    pages = [flat_page_index(indices, operand.stored[:-3]) for indices in outer_indices]
+    pages = [flat_page_index(indices, operand.stored_shape[:-3]) for indices in outer_indices]
     samples = np.concatenate([read((slice(page, page + 1), *page_slices)) for page in pages])
     return samples.reshape(region_shape(stored_region))
 

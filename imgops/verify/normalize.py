@@ -70,7 +70,7 @@ def compute_reference(
         case FlatfieldParams():
             values = _compute_flatfield(a, block, recipe, params, measured["gain"])
             colours = store_with_slack(values, 0, store)
-            if recipe.store.nodata is not None or recipe.store.masked:
+            if recipe.store.nodata is not None or recipe.store.has_mask:
                 missing = any_of([missing, np.isnan(values)])
         case _:
             assert_never(params)
@@ -79,7 +79,7 @@ def compute_reference(
 
 def halo_width(params: OperationParams | None) -> int:
     """Return how many extra rows and columns an operation needs on each side of a block."""
-    if isinstance(params, LrnParams) and params.within:
+    if isinstance(params, LrnParams) and params.is_within_channel:
         return (params.size - 1) // 2
     return 2 * ((params.size - 1) // 2) if isinstance(params, LcnParams) else 0
 
@@ -150,7 +150,7 @@ def _compute_standardized(x: Array, measured: StatisticsByName, store: StorePara
 def _compute_lrn(a: ReferenceSamples, params: LrnParams, store: StoreParams) -> Bounds:
     """Return x / (k + alpha·Σx²)^beta, with the power taken through a logarithm."""
     x = a.fill_missing(a.real_values, 0)
-    window_axes = 2 if params.within else 1
+    window_axes = 2 if params.is_within_channel else 1
     alpha = float(params.alpha / params.size**window_axes if params.average else params.alpha)
     beta = float(params.beta)
 
@@ -165,16 +165,16 @@ def _compute_lrn(a: ReferenceSamples, params: LrnParams, store: StoreParams) -> 
 
     # Each term of the sum is rounded, and the power multiplies that and its own error. In float64 the errors of the
     # logarithm and the exponential above count too.
-    log_ulps = np.nan_to_num(np.abs(log_base), posinf=0) * (4 if params.work == "float64" else 1)
+    log_ulps = np.nan_to_num(np.abs(log_base), posinf=0) * (4 if params.float_dtype == "float64" else 1)
     ulps = 4 + abs(beta) * (params.size * window_axes + 4 + log_ulps)
-    limits = np.finfo(params.work)
+    limits = np.finfo(params.float_dtype)
     slack = np.where(value == 0, 0, ulps * float(limits.eps) * np.abs(value) + float(limits.smallest_subnormal))
     return store_with_slack(value, slack, store)
 
 
 def _sums_of_squares(x: Array, params: LrnParams) -> Array:
     """Return the sum of the squares in each sample's window."""
-    window_sums = cv.filter_planes if params.within else cv.filter_last_axis
+    window_sums = cv.filter_planes if params.is_within_channel else cv.filter_last_axis
     return window_sums(cv.multiply(x, x), np.ones(params.size))
 
 
@@ -272,4 +272,4 @@ def _read_calibration_frame(block: Block, recipe: Recipe, role: Role) -> Array |
     if not indices:
         return None
     samples = ReferenceSamples.from_block(block, recipe, indices[0])
-    return samples.fill_missing(cv.multiply(samples.stored_values, samples.operand.factor), np.nan)
+    return samples.fill_missing(cv.multiply(samples.stored_values, samples.operand.full_scale_factor), np.nan)

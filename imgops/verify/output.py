@@ -53,7 +53,7 @@ def compute_expected_block(
     if store.quant:
         store = store._replace(quant=align_quantization(store.quant, block.outer_region))
     bounds, missing, alpha, undetermined = _run_reference(block, recipe._replace(store=store), statistics, silhouettes)
-    has_separate_alpha = recipe.spec.alpha and recipe.alpha != "data"
+    has_separate_alpha = recipe.spec.has_alpha and recipe.alpha_mode != "data"
     channels = recipe.shape[-1] - has_separate_alpha
     shape = (*block.extent, channels)
 
@@ -61,7 +61,7 @@ def compute_expected_block(
         bounds = _apply_alpha(bounds, alpha, store)
         alpha = convert_full_scale(alpha, "float64", store.dtype)
     if store.stretch_from:
-        ends_in_alpha = recipe.spec.alpha and not has_separate_alpha
+        ends_in_alpha = recipe.spec.has_alpha and not has_separate_alpha
         bounds = _stretch_to_uint16(bounds, store.stretch_from, channels, ends_in_alpha)
     bounds = _move_off_nodata(bounds, store)
     is_missing: Any = np.broadcast_to(False if missing is None else missing, shape)
@@ -85,9 +85,9 @@ def compute_expected_block(
         undetermined_samples = np.concatenate([undetermined, never_in_alpha], axis=-1)
 
     missing_pixels = is_missing
-    if store.masked:
+    if store.has_mask:
         any_or_all = np.any if store.masked_where == "any" else np.all
-        missing_pixels = any_or_all(is_missing[block.inner][..., : recipe.colours], axis=-1, keepdims=True)
+        missing_pixels = any_or_all(is_missing[block.inner][..., : recipe.colour_count], axis=-1, keepdims=True)
     low, high = bounds.low[block.inner], bounds.high[block.inner]
     return ExpectedBlock(low, high, min_clipped, max_clipped, missing_pixels, undetermined_samples)
 

@@ -38,23 +38,23 @@ class ReferenceSamples(NamedTuple):
             operand = operand._replace(quant=align_quantization(operand.quant, block.outer_region))
         mask = None if operand.mask_index is None else block.arrays[operand.mask_index]
         if with_alpha is None:
-            with_alpha = recipe.alpha == "data"
-        return cls.from_array(block.arrays[index], operand, mask, colours or recipe.colours, with_alpha)
+            with_alpha = recipe.alpha_mode == "data"
+        return cls.from_array(block.arrays[index], operand, mask, colours or recipe.colour_count, with_alpha)
 
     @classmethod
     def from_block_unbroadcast(cls, block: Block, recipe: Recipe, index: int) -> Self:
         """Return an input's samples with only its own colour channels."""
-        return cls.from_block(block, recipe, index, recipe.operands[index].colours, with_alpha=False)
+        return cls.from_block(block, recipe, index, recipe.operands[index].colour_count, with_alpha=False)
 
     @classmethod
     def from_array(cls, array: Array, operand: Operand, mask: Array | None, colours: int, with_alpha: bool) -> Self:
         """Return the samples of an array with its channels last, broadcast to `colours`. `mask` is 0 where missing."""
-        if operand.alpha:
+        if operand.has_alpha:
             alpha = array[..., -1:].astype(np.float64)
         else:
             alpha = np.full((1,) * array.ndim, float(full_scale(operand.dtype)))
         values = np.empty((*array.shape[:-1], colours + with_alpha))
-        values[..., :colours] = array[..., : operand.colours]
+        values[..., :colours] = array[..., : operand.colour_count]
         values[..., colours:] = alpha
         if not operand.has_missing:
             return cls(values, alpha, None, operand, colours)
@@ -74,9 +74,11 @@ class ReferenceSamples(NamedTuple):
         if operand.quant:
             return dequantize(self.stored_values, operand.quant)
         values = self.stored_values
-        if operand.rescale:
-            values = convert_full_scale(values, operand.dtype, operand.rescale, operand.maximum)
-            values[..., self.colours :] = self.alpha_as(operand.rescale)  # a declared maximum does not apply to alpha
+        if operand.rescale_to:
+            values = convert_full_scale(values, operand.dtype, operand.rescale_to, operand.declared_full_scale)
+            values[..., self.colours :] = self.alpha_as(
+                operand.rescale_to
+            )  # a declared maximum does not apply to alpha
         if not (operand.scaling or operand.premultiply):
             return values
 
@@ -87,14 +89,14 @@ class ReferenceSamples(NamedTuple):
             colours = cv.multiply(colours, self.alpha_as("float64"))
         converted = np.empty_like(values)
         converted[..., : self.colours] = colours
-        converted[..., self.colours :] = self.alpha_as(operand.working_dtype)
+        converted[..., self.colours :] = self.alpha_as(operand.converted_dtype)
         return converted
 
     @property
     def real_values(self) -> Array:
         """The `unrounded_values`, rounded to the type in which they enter the formula."""
         if self.operand.scaling or self.operand.premultiply:
-            return round_to_float(self.unrounded_values, self.operand.working_dtype)
+            return round_to_float(self.unrounded_values, self.operand.converted_dtype)
         return self.unrounded_values
 
     def alpha_as(self, dtype: str) -> Array:
@@ -148,7 +150,7 @@ def _is_nodata(values: Array, nodata: float, stored_type: np.dtype[Any]) -> Arra
 
 def minimum_alpha(operands: Sequence[ReferenceSamples], dtype: str) -> Array:
     """Return the smallest of the operands' alphas, at the full scale of `dtype`. It is opaque if none has one."""
-    with_alpha = [samples for samples in operands if samples.operand.alpha] or operands
+    with_alpha = [samples for samples in operands if samples.operand.has_alpha] or operands
     return reduce(np.minimum, [samples.alpha_as(dtype) for samples in with_alpha])
 
 
@@ -160,14 +162,14 @@ def any_of(flags: Iterable[Array | None]) -> Array | None:
 
 def mask_is_on(mask: Array, operand: Operand, is_silhouette: bool) -> Array:
     """Return where a mask is neither black, nodata nor fully transparent. Of a silhouette only the alpha counts."""
-    colours = mask[..., : operand.colours]
+    colours = mask[..., : operand.colour_count]
     is_on: Any = cv.compare("ge", colours, operand.full_scale / 2) if operand.lossy else cv.compare("ne", colours, 0)
     if operand.nodata is not None:
         is_on &= ~_is_nodata(colours.astype(np.float64), operand.nodata, mask.dtype)
-    if not operand.paged:
+    if not operand.channels_are_pages:
         is_on = is_on.any(axis=-1, keepdims=True)
     is_on = is_on | is_silhouette
-    return is_on & cv.compare("ne", mask[..., -1:], 0) if operand.alpha else is_on
+    return is_on & cv.compare("ne", mask[..., -1:], 0) if operand.has_alpha else is_on
 
 
 class MaskContent(NamedTuple):

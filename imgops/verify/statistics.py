@@ -124,7 +124,7 @@ class _GroupSumsMeasurement(Measurement):
             _, values = local_contrast(a, self.derived_by, np.array(self.lcn_units))
             if not self.per_channel:
                 counted = np.any(counted, axis=-1, keepdims=True)
-        if recipe.alpha == "keep" and not self.counts_transparent:
+        if recipe.alpha_mode == "keep" and not self.counts_transparent:
             counted = counted & (a.alpha != 0)
         return values[block.inner], counted[block.inner]
 

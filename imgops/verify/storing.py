@@ -102,7 +102,7 @@ def _fit_to_type(integers: Array, store: StoreParams) -> Bounds:
     """Return integers, as float64 or as Python's, saturated or wrapped to the type's range. NaN becomes 0."""
     low, high = INTEGER_RANGES[store.dtype]
     is_outside = ~((low <= integers) & (integers <= high))
-    if store.wrap:
+    if store.wraps:
         modulus = high - low + 1
         integers = (integers % modulus - low) % modulus + low
     fitted = integers.clip(low, high).astype(np.float64, copy=False)
@@ -126,7 +126,7 @@ def store_with_slack(values: Array, slack: Any, store: StoreParams) -> Bounds:
     """Return what anything within `slack` of these values is stored as."""
     slack = np.where(np.isfinite(values), np.nan_to_num(slack, nan=np.inf, posinf=np.inf), 0)
     bounds = bounds_between(store_values(values - slack, store), store_values(values + slack, store))
-    if not store.wrap:
+    if not store.wraps:
         return bounds
     # A slack that covers several integers may wrap to anything.
     type_min, type_max = INTEGER_RANGES[store.dtype]

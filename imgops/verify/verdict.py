@@ -265,20 +265,20 @@ class _SsimMeasurement(_VerdictMeasurement):
 
 def _has_kept_alpha(recipe: Recipe) -> bool:
     """Return whether the last channel that is compared is an alpha, and is not treated as data."""
-    return recipe.spec.alpha and recipe.alpha == "keep"
+    return recipe.spec.has_alpha and recipe.alpha_mode == "keep"
 
 
 def _read_operands(block: Block, recipe: Recipe) -> list[ReferenceSamples]:
     """Return the samples of A, and of B unless that is a number."""
     indices = recipe.indices_with_role("operand")
-    return [ReferenceSamples.from_block(block, recipe, index, with_alpha=recipe.spec.alpha) for index in indices]
+    return [ReferenceSamples.from_block(block, recipe, index, with_alpha=recipe.spec.has_alpha) for index in indices]
 
 
 def _values_with_common_alpha(operands: Sequence[ReferenceSamples], recipe: Recipe, in_steps: bool) -> list[Array]:
     """Return the values to compare, with a kept alpha at one full scale, so that opaque equals opaque."""
     arrays = values_to_compare(operands, in_steps)
     if _has_kept_alpha(recipe) and not any(samples.operand.quant for samples in operands):
-        common = common_type(*(samples.operand.working_dtype for samples in operands))
+        common = common_type(*(samples.operand.converted_dtype for samples in operands))
         for values, samples in zip(arrays, operands, strict=True):
             values[..., -1:] = samples.alpha_as(common)
     return arrays

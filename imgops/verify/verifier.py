@@ -100,12 +100,12 @@ class Verifier:
 
     def _find_silhouettes(self, recipe: Recipe) -> dict[int, bool]:
         """Return for each input that is a mask, by its index, whether it is black wherever it is visible."""
-        b_is_mask = isinstance(recipe.params, ArithmeticParams) and recipe.params.mask
+        b_is_mask = isinstance(recipe.params, ArithmeticParams) and recipe.params.b_is_mask
         mask_indices = [1] if b_is_mask else recipe.indices_with_role("ignore")
         silhouettes = dict.fromkeys(mask_indices, False)
         for index in mask_indices:
             mask = recipe.operands[index]
-            if mask.alpha:
+            if mask.has_alpha:
                 mask_alone = recipe._replace(operands=(mask,), shape=mask.shape)
                 content = run_measurement(MaskContentMeasurement(), [self._sources[index]], mask_alone)
                 silhouettes[index] = content.is_silhouette

@@ -65,7 +65,7 @@ def _open_primary_image(request: ReadRequest, data: bytes) -> Source:
     row_crop, column_crop = isobmff.clean_aperture(properties, rows, columns)
     channels = colours + 1 if has_alpha else colours
     shape = (pages, row_crop.stop - row_crop.start, column_crop.stop - column_crop.start, channels)
-    spec = ImageSpec(shape, dtype, alpha=has_alpha, lossy=True, bits=declared_bits(bits, dtype))
+    spec = ImageSpec(shape, dtype, has_alpha=has_alpha, lossy=True, bits=declared_bits(bits, dtype))
     header, orientation = orient_header(Header(request.name, spec, "avif", metadata), not request.options.no_orient)
 
     def decode(threads: int) -> Array:

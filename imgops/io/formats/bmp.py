@@ -162,7 +162,7 @@ def _open_direct_colour(request: ReadRequest, data: bytes, info: _Info, metadata
         raise request.unsupported_error("BMP with more than 8 bits a channel")
     has_alpha_mask = has_masks and info.header_size >= _V3_HEADER and info.bits != 24
     has_alpha = has_alpha_mask and _has_nonzero_alpha(data, info)
-    spec = ImageSpec((1, info.rows, info.columns, 4 if has_alpha else 3), "uint8", alpha=has_alpha)
+    spec = ImageSpec((1, info.rows, info.columns, 4 if has_alpha else 3), "uint8", has_alpha=has_alpha)
 
     def decode() -> Array:
         if info.header_size != _OS2_HEADER and (info.bits == 24 or has_masks):
@@ -228,7 +228,7 @@ def encoder(request: WriteRequest) -> Encoder:
 
     def encode(pages: Array) -> list[bytes | memoryview]:
         samples = pages[0]
-        if request.spec.alpha and not samples[..., -1].any():
+        if request.spec.has_alpha and not samples[..., -1].any():
             raise WriteError(f"{request.name}: a wholly transparent BMP reads as opaque; write .png or .tif instead")
         if samples.shape[-1] == 2:  # BMP has alpha only with colour
             samples = np.ascontiguousarray(samples[..., [0, 0, 0, 1]])

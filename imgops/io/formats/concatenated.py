@@ -76,7 +76,7 @@ def open_stack(request: ReadRequest, count: int, open_page: Callable[[int], Sour
 def _size_and_type(header: Header) -> object:
     """Return what all pages of a stack must have in common."""
     spec = header.spec
-    return spec.shape, spec.dtype, spec.bits, spec.alpha, header.metadata.orientation
+    return spec.shape, spec.dtype, spec.bits, spec.has_alpha, header.metadata.orientation
 
 
 @contextmanager
@@ -91,14 +91,14 @@ def _name_page_in_errors(index: int) -> Iterator[None]:
 class _PageStack(Source):
     """Pages that are opened and decoded as they are asked for, so that memory does not grow with their number."""
 
-    streams = True
+    is_streamed = True
 
     def __init__(self, headers: Sequence[Header], open_page: Callable[[int], Source]) -> None:
         page_spec = headers[0].spec
         stack_spec = page_spec._replace(
             shape=(len(headers), *page_spec.shape[1:]),
             lossy=any(header.spec.lossy for header in headers),
-            coloured_palette=any(header.spec.coloured_palette for header in headers),
+            has_coloured_palette=any(header.spec.has_coloured_palette for header in headers),
         )
         self.header = headers[0]._replace(spec=stack_spec)
         self._open_page = open_page

@@ -22,7 +22,7 @@ def choose_page(source: Source, options: ReadOptions) -> Source:
 
 def _single_page_header(header: Header, page: int) -> Header:
     """Return a header that records which page was selected, and has no stack axes or frame durations."""
-    spec = header.spec._replace(axes=())
+    spec = header.spec._replace(named_axes=())
     metadata = header.metadata._replace(durations=())
     return header._replace(spec=spec, metadata=metadata, page=page)
 
@@ -39,7 +39,7 @@ class _OnePage(SourceWrapper):
     def wrap(self, view: Source) -> Source:
         return _OnePage(view, self._page)
 
-    def apply_on_device(self, array: Any) -> Any:
+    def wrap_device_array(self, array: Any) -> Any:
         return array[self._page : self._page + 1, ...]
 
     def reader(self, threads: int = 1) -> Reader:

@@ -55,7 +55,7 @@ def open_source(request: ReadRequest) -> Source:
 
     has_alpha = summary.has_transparency
     shape = (*size, 4 if has_alpha else 3)
-    spec = ImageSpec(shape, "uint8", alpha=has_alpha, coloured_palette=summary.has_coloured_palette)
+    spec = ImageSpec(shape, "uint8", has_alpha=has_alpha, has_coloured_palette=summary.has_coloured_palette)
     header = Header(request.name, spec, "gif", add_durations(Metadata(), summary.durations))
     return LazySource(header, lambda: pillow.decode_frames(data, GifImageFile, spec), data)
 

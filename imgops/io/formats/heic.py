@@ -38,7 +38,7 @@ def open_source(request: ReadRequest) -> Source:
     colours = 3 if first.mode.startswith("RGB") else 1
     shape = (len(images), rows, columns, colours + 1 if first.has_alpha else colours)
     dtype = "uint8" if info["bit_depth"] <= 8 else "uint16"
-    spec = ImageSpec(shape, dtype, alpha=first.has_alpha, lossy=True, bits=declared_bits(info["bit_depth"], dtype))
+    spec = ImageSpec(shape, dtype, has_alpha=first.has_alpha, lossy=True, bits=declared_bits(info["bit_depth"], dtype))
 
     def decode() -> Array:
         pages = np.stack([_decode_image(image) for image in images])

@@ -97,7 +97,7 @@ class _Image(NamedTuple):
 
     def spec(self, pages: int) -> ImageSpec:
         """Return the spec of a stack of images like this one."""
-        return ImageSpec((pages, *self.shape), self.stored_dtype.name, alpha=self.has_alpha, scaling=self.scaling)
+        return ImageSpec((pages, *self.shape), self.stored_dtype.name, has_alpha=self.has_alpha, scaling=self.scaling)
 
 
 def open_source(request: ReadRequest) -> Source:
@@ -272,11 +272,11 @@ def _encode_integers(request: WriteRequest, samples: Array) -> list[bytes | memo
     rows, columns, channels = samples.shape
     type_max = int(np.iinfo(samples.dtype).max)
     maxval = _choose_maxval(samples, spec, type_max)
-    if spec.alpha and maxval < type_max:
+    if spec.has_alpha and maxval < type_max:
         samples = _scale_alpha(samples, maxval / type_max)
 
     if request.format == "pam":
-        tuple_type = {1: "GRAYSCALE", 3: "RGB"}.get(spec.colours, "BANDS") + ("_ALPHA" if spec.alpha else "")
+        tuple_type = {1: "GRAYSCALE", 3: "RGB"}.get(spec.colour_count, "BANDS") + ("_ALPHA" if spec.has_alpha else "")
         size = f"WIDTH {columns}\nHEIGHT {rows}\nDEPTH {channels}"
         header = f"P7\n{size}\nMAXVAL {maxval}\nTUPLTYPE {tuple_type}\nENDHDR\n"
     else:
@@ -293,4 +293,4 @@ def _choose_maxval(samples: Array, spec: ImageSpec, type_max: int) -> int:
         return type_max
     maxval = spec.scaling.maximum
     suits_type = type_max // 256 < maxval < type_max  # a reader takes the size of a sample from the maximum value
-    return maxval if suits_type and samples[..., : spec.colours].max() <= maxval else type_max
+    return maxval if suits_type and samples[..., : spec.colour_count].max() <= maxval else type_max

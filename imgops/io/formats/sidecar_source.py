@@ -94,19 +94,19 @@ def open_with_sidecars(source: Source, request: ReadRequest, sidecars: Sidecars)
         with _reading_sidecar(request, sidecars.aux) as name:
             aux = AuxXml(sidecars.aux, name, request.options)
             header = _apply_aux_xml(header, aux, request, name)
-        if 0 < len(aux.nodata_colour) <= header.spec.shape[-1] and not header.spec.masked:
+        if 0 < len(aux.nodata_colour) <= header.spec.shape[-1] and not header.spec.has_mask:
             mask = _ColourMask(source, aux.nodata_colour)
 
     header = _apply_fallback_sidecars(header, request, sidecars)
 
-    if sidecars.mask and not header.spec.masked and not request.options.no_geo:
+    if sidecars.mask and not header.spec.has_mask and not request.options.no_geo:
         with _reading_sidecar(request, sidecars.mask) as name, ExitStack() as close_on_error:
             _require_stored_orientation(header, request, name)
             file = close_on_error.enter_context(open(sidecars.mask, "rb"))
             mask = _open_mask_file(file, sidecars.mask, header, name, request.options)
             close_on_error.pop_all()
     if mask:
-        header = header._replace(spec=header.spec._replace(masked=True))
+        header = header._replace(spec=header.spec._replace(has_mask=True))
     return source if header == source.header else _SidecarSource(source, header, mask)
 
 
@@ -204,7 +204,7 @@ def _open_mask_file(file: BinaryIO, path: str, header: Header, name: str, option
 
 def _get_transform(header: Header) -> Transform:
     """Return the transform of the header's grid, or an empty tuple if it has none."""
-    return header.spec.place.grid.transform if header.spec.place.grid else ()
+    return header.spec.placement.grid.transform if header.spec.placement.grid else ()
 
 
 def _accepts_rpc(header: Header) -> bool:
@@ -230,6 +230,6 @@ def _converts_samples(header: Header, request: ReadRequest) -> bool:
         if depth < 8 and colour_type != _PNG_PALETTE:  # such samples are scaled up to 8 bits
             return True
         may_have_palette = colour_type == _PNG_PALETTE
-    if get_tiff_metadata(header.metadata).is_converted or header.spec.coloured_palette:
+    if get_tiff_metadata(header.metadata).is_converted or header.spec.has_coloured_palette:
         return True
     return may_have_palette and not request.options.palette_index

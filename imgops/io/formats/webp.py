@@ -37,7 +37,7 @@ def open_source(request: ReadRequest) -> Source:
         shape = (getattr(image, "n_frames", 1), image.height, image.width, 4 if has_alpha else 3)
         metadata = add_durations(pillow.read_metadata(image), _read_durations(data))
     request.check_pixel_limit(shape)
-    spec = ImageSpec(shape, "uint8", alpha=has_alpha, lossy=b"VP8 " in chunks)
+    spec = ImageSpec(shape, "uint8", has_alpha=has_alpha, lossy=b"VP8 " in chunks)
     header, orientation = orient_header(Header(request.name, spec, "webp", metadata), not request.options.no_orient)
 
     def decode() -> Array:

@@ -239,7 +239,7 @@ class AuxXml:
 
     def _apply_nodata(self, spec: ImageSpec) -> ImageSpec:
         """Return the spec with this file's nodata. Raise a ReadError if that differs between channels."""
-        text, *other_texts = {self._nodata.get(channel) for channel in range(spec.colours)}
+        text, *other_texts = {self._nodata.get(channel) for channel in range(spec.colour_count)}
         if other_texts:
             raise ReadError(
                 f"{self._name}: nodata that differs from band to band is not supported; set one value, or use --no-geo"
@@ -253,13 +253,13 @@ class AuxXml:
         if spec.scaling and spec.scaling.kind == "gdal":
             scales, offsets = spec.scaling.scales, spec.scaling.offsets
         else:
-            scales, offsets = (1.0,) * spec.colours, (0.0,) * spec.colours
+            scales, offsets = (1.0,) * spec.colour_count, (0.0,) * spec.colour_count
         scaling = Scaling("gdal", _override_numbers(scales, self._scales), _override_numbers(offsets, self._offsets))
         return spec._replace(scaling=scaling)
 
     def _apply_channel_names(self, spec: ImageSpec) -> ImageSpec:
         """Return the spec with this file's channel names, unless its channels are the colours of a palette."""
-        if spec.coloured_palette:
+        if spec.has_coloured_palette:
             return spec
         names = self._texts_by_channel("Description")
         if not names:
@@ -268,5 +268,5 @@ class AuxXml:
 
     def _apply_unit_names(self, spec: ImageSpec) -> ImageSpec:
         """Return the spec with the units that this file gives the channels' real values."""
-        names = _override_names(spec.unit_names or ("",) * spec.colours, self._unit_names)
+        names = _override_names(spec.unit_names or ("",) * spec.colour_count, self._unit_names)
         return spec._replace(unit_names=names) if any(names) else spec

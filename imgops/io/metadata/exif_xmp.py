@@ -46,7 +46,7 @@ def merge_exif(metadata: Metadata, block: bytes | None) -> Metadata:
     unit = read_number(_RESOLUTION_UNIT)
     if metadata.resolution is None and 0 < x_resolution < 2**32 and 0 < y_resolution < 2**32 and unit != _NO_UNIT:
         unit_name = "cm" if unit == _CENTIMETRE else "inch"
-        metadata = metadata._replace(resolution=(x_resolution, y_resolution), unit=unit_name)
+        metadata = metadata._replace(resolution=(x_resolution, y_resolution), resolution_unit=unit_name)
 
     # A camera that is set to Adobe RGB says so by the code R03, and embeds no profile.
     index = tags.interoperability.get(_INTEROPERABILITY_INDEX)

@@ -39,7 +39,7 @@ def refuse_likely_mistakes(rule: ArithmeticRule, aligned: AlignedInputs, b_is_we
         raise OperandError(f"{option} and --mixed cannot be used together on {aligned.name(0)}; leave one out")
     if b_is_weight:
         _refuse_doubtful_weight(aligned, has_needless_raw)
-    if options.to_alpha and aligned.number is None and aligned.main_operands[1].paged:
+    if options.to_alpha and aligned.number is None and aligned.main_operands[1].channels_are_pages:
         raise OperandError(
             f"{aligned.name(1)} has a page for each channel, but alpha is one; give a grey weight or mask"
         )
@@ -55,7 +55,7 @@ def _refuse_doubtful_weight(aligned: AlignedInputs, has_needless_raw: bool) -> N
     if not options.is_given("scale"):
         if has_needless_raw and not aligned.main_operands[0].quant:
             raise OperandError(f"{aligned.name(1)} is a weight, which --mixed does not change; use --scale 1")
-        if aligned.spec(1).coloured_palette:
+        if aligned.spec(1).has_coloured_palette:
             raise OperandError(
                 f"{aligned.name(1)} has a palette with colours, so it looks like labels and not a weight; "
                 "use --mask for on and off, or --scale 1/255 to multiply by its colours"
@@ -97,7 +97,7 @@ def refuse_number_without_effect(
     """Raise an OperandError for adding or subtracting a fraction that is always rounded away, such as 0.2 for 20%."""
     numbers = params.number or ()
     a = aligned.main_operands[0]
-    is_integer_image = params.work is None and store.dtype in INTEGER_RANGES and aligned.spec(0).is_image
+    is_integer_image = params.float_dtype is None and store.dtype in INTEGER_RANGES and aligned.spec(0).is_image
     if not rule.sign_of_b or not is_integer_image or not any(numbers) or not params.scale:
         return
     shifts = [Fraction(number) * params.scale * rule.sign_of_b for number in numbers]
@@ -116,7 +116,7 @@ def _may_change_a_sample(shifts: Sequence[Fraction], params: ArithmeticParams, a
     """Return whether adding any of the shifts to sample × scale + offset may change the integer that is stored."""
     if max(map(abs, shifts)) >= 1 or params.scale.denominator > _LARGEST_DENOMINATOR:
         return True
-    lowest = -(2**63) if store.wrap else INTEGER_RANGES[store.dtype][0]
+    lowest = -(2**63) if store.wraps else INTEGER_RANGES[store.dtype][0]
     round_value = _ROUNDING_FUNCTIONS[store.rounding]
 
     def as_stored(value: Fraction) -> int:
@@ -134,7 +134,7 @@ def may_be_an_overlay(rule: ArithmeticRule, aligned: AlignedInputs) -> bool:
     if rule.sign_of_b != 1 or aligned.number is not None or aligned.options.is_given("alpha_channel"):
         return False
     a, b = aligned.main_operands
-    return b.alpha and not a.alpha and not b.premultiply and not aligned.spec(1).premultiplied
+    return b.has_alpha and not a.has_alpha and not b.premultiply and not aligned.spec(1).premultiplied
 
 
 def require_opaque_b(recipe: Recipe, names: Sequence[str]) -> Passes[None]:
@@ -144,15 +144,15 @@ def require_opaque_b(recipe: Recipe, names: Sequence[str]) -> Passes[None]:
     if not translucency.found:
         return
 
-    formula = f"a + (b - a) * b[{b.colours}] / {full_scale(b.working_dtype)}"
+    formula = f"a + (b - a) * b[{b.colour_count}] / {full_scale(b.converted_dtype)}"
     operands = " ".join(map(quote, (f"a={names[0]}", f"b={names[1]}")))
     mixed_option = ""
-    if a.rescale or b.rescale:
+    if a.rescale_to or b.rescale_to:
         mixed_option = " --mixed scale"
     elif a.dtype != b.dtype:
         mixed_option = " --mixed raw"
     raise OperandError(
         f"{names[1]} has transparent pixels but {names[0]} has no alpha; use --alpha-channel drop to add the colours "
         f"alone, or --alpha-channel keep to give the sum that alpha; to lay one over the other, use "
-        f"imgops calc '{formula}' {operands} --alpha-channel drop --dtype {a.working_dtype}{mixed_option}"
+        f"imgops calc '{formula}' {operands} --alpha-channel drop --dtype {a.converted_dtype}{mixed_option}"
     )

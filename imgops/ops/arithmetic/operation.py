@@ -75,7 +75,7 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
             keeps_scaling=passes_through,
             unit=_effect_on_unit(rule, params, aligned),
             scaling=_scaling_of_difference(rule, aligned),
-            computes_in_floats=bool(params.work or params.activation_work),
+            computes_in_floats=bool(params.float_dtype or params.activation_float_dtype),
         )
 
     def inspect_samples(
@@ -86,24 +86,24 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
         params = recipe.params
         if params.needs_opaque_b:
             yield from mistakes.require_opaque_b(recipe, names)
-        if params.mask:
+        if params.b_is_mask:
             return (yield from weights.inspect_mask(recipe, 1, names[1]))
         if params.number is not None:
             return recipe
 
         b = recipe.operands[1]
-        must_be_bright = params.weight and b.from_file
-        scales_alpha_if_grey = params.may_scale_alpha and recipe.alpha == "keep"
-        checks_grey = (params.alpha == "scaled" or scales_alpha_if_grey) and b.colours > 1
+        must_be_bright = params.b_is_weight and b.from_file
+        scales_alpha_if_grey = params.may_scale_alpha and recipe.alpha_mode == "keep"
+        checks_grey = (params.alpha_rule == "scaled" or scales_alpha_if_grey) and b.colour_count > 1
         is_coloured = False
         if must_be_bright or checks_grey:
             summary = yield from weights.inspect_weight(params, 1, names[1], must_be_bright, checks_grey)
             is_coloured = summary.is_coloured
 
-        if is_coloured and params.alpha == "scaled":
+        if is_coloured and params.alpha_rule == "scaled":
             raise OperandError(f"{names[1]} has colours, but alpha is one channel; use --mask, or give a grey weight")
         if scales_alpha_if_grey and not is_coloured:  # a coloured weight is a tint, which leaves alpha alone
-            return recipe._replace(params=params._replace(alpha="scaled"))
+            return recipe._replace(params=params._replace(alpha_rule="scaled"))
         return recipe
 
     def build_kernel(
@@ -111,7 +111,7 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
     ) -> Kernel:
         """Return a kernel made of the result's colours, its alpha and where it is missing."""
         params = recipe.params
-        operands = _operand_samples(params, recipe.operands, recipe.colours, recipe.alpha)
+        operands = _operand_samples(params, recipe.operands, recipe.colour_count, recipe.alpha_mode)
         colours = _result_colours(self._rule, params, operands, recipe.store.before_alpha)
         alpha = _result_alpha(recipe, operands)
         return Kernel(build_output_formula(recipe, colours, alpha, _result_missing(params, operands), count))
@@ -139,14 +139,14 @@ def _build_params(rule: ArithmeticRule, aligned: AlignedInputs, b_is_weight: boo
         aligned.number,
         scale=Fraction(1, aligned.spec(1).full_scale) if divides_by_full_scale else options.scale,
         offset=options.offset,
-        work=None,
+        float_dtype=None,
         activation=options.activation,
-        weight=divides_by_full_scale,
-        mask=options.mask,
+        b_is_weight=divides_by_full_scale,
+        b_is_mask=options.mask,
         off_is_missing=options.mask and can_mark_missing and not options.to_alpha,
         may_scale_alpha=b_is_weight and _a_is_premultiplied(aligned) and not options.to_alpha,
         changes_only_alpha=options.to_alpha and not _a_is_premultiplied(aligned),
-        alpha=_choose_alpha_rule(rule, aligned),
+        alpha_rule=_choose_alpha_rule(rule, aligned),
         needs_opaque_b=mistakes.may_be_an_overlay(rule, aligned),
     )
 
@@ -173,7 +173,7 @@ def _leaves_samples_unchanged(rule: ArithmeticRule, params: ArithmeticParams) ->
     """Return whether valid samples come out as they went in, as under a mask or when 0 is added."""
     adds_zero = rule.sign_of_b != 0 and params.number is not None and not any(params.number)
     has_no_further_steps = params.scale == 1 and not params.offset and not params.activation
-    return params.changes_only_alpha or (has_no_further_steps and (params.mask or adds_zero))
+    return params.changes_only_alpha or (has_no_further_steps and (params.b_is_mask or adds_zero))
 
 
 def _result_type(rule: ArithmeticRule, operands: Sequence[Operand], only_a_counts: bool) -> str:
@@ -203,16 +203,18 @@ def _add_working_types(
     """
     operands, activation = aligned.main_operands, params.activation
     if activation:
-        params = params._replace(activation_work=choose_activation_type(activation, store))
+        params = params._replace(activation_float_dtype=choose_activation_type(activation, store))
     if store.quant or any(operand.quant for operand in operands):
-        if params.alpha == "difference":
+        if params.alpha_rule == "difference":
             raise OperandError("a quantized absdiff has no unit for alpha; use --alpha-channel data or drop")
-        return params._replace(work="float32")
+        return params._replace(float_dtype="float32")
 
-    params = params._replace(work=_choose_working_type(rule, params, aligned, store))
-    if store.wrap:
-        formula_is_too_wide = params.work and all(operand.working_dtype in INTEGER_RANGES for operand in operands)
-        activation_is_too_wide = activation and params.activation_work and is_rational(activation)
+    params = params._replace(float_dtype=_choose_working_type(rule, params, aligned, store))
+    if store.wraps:
+        formula_is_too_wide = params.float_dtype and all(
+            operand.converted_dtype in INTEGER_RANGES for operand in operands
+        )
+        activation_is_too_wide = activation and params.activation_float_dtype and is_rational(activation)
         if formula_is_too_wide or activation_is_too_wide:
             raise OperandError(
                 f"--overflow wrap needs exact integers, but with {aligned.name(0)}'s {operands[0].dtype} "
@@ -226,9 +228,9 @@ def _choose_working_type(
 ) -> str | None:
     """Return the float type to compute in, or None for exact fractions if 64-bit integers are enough for them."""
     constants = (*(params.number or ()), params.scale, params.offset)
-    counted_operands = aligned.main_operands[:1] if params.mask else aligned.main_operands
-    dtypes = [operand.working_dtype for operand in counted_operands]
-    if params.alpha == "difference":  # the alphas are subtracted in one type
+    counted_operands = aligned.main_operands[:1] if params.b_is_mask else aligned.main_operands
+    dtypes = [operand.converted_dtype for operand in counted_operands]
+    if params.alpha_rule == "difference":  # the alphas are subtracted in one type
         dtypes = [common_type(*dtypes)]
 
     if any(dtype in FLOAT_TYPES for dtype in dtypes):
@@ -239,7 +241,7 @@ def _choose_working_type(
         return "float64"
 
     # Building the exact formula shows how wide its integers can get.
-    operands = _operand_samples(params, aligned.operands, aligned.colours, aligned.alpha_mode)
+    operands = _operand_samples(params, aligned.operands, aligned.colour_count, aligned.alpha_mode)
     exact_result = _result_colours(rule, params._replace(activation=None), operands, store)
     return "float64" if exact_result.samples.exceeds_64_bits else None
 
@@ -257,7 +259,7 @@ def _effect_on_unit(
         return "kept"
     if params.activation and params.activation.name not in ("relu", "bounded-relu", "abs"):
         return "lost"
-    if rule.b_is_factor and not params.mask:
+    if rule.b_is_factor and not params.b_is_mask:
         if params.number is not None:
             return "kept" if set(params.number) == {1} and params.scale == 1 else "scaled"
         multiplies_by_unitless_b = not rule.divides and not aligned.spec(1).unit_names
@@ -284,7 +286,7 @@ def _scaling_of_difference(rule: ArithmeticRule, aligned: AlignedInputs) -> Scal
 
 def _b_is_one_channel(params: ArithmeticParams) -> bool:
     """Return whether B has one value for a whole pixel, because it is a mask or it scales alpha."""
-    return params.mask or params.alpha == "scaled"
+    return params.b_is_mask or params.alpha_rule == "scaled"
 
 
 def _operand_samples(
@@ -303,7 +305,7 @@ def _result_colours(
     rule: ArithmeticRule, params: ArithmeticParams, operands: Sequence[OperandSamples], store: StoreParams
 ) -> OutputValue:
     """Return the result's colour channels: (A op B) × scale + offset, stored and then activated."""
-    float_type = params.work
+    float_type = params.float_dtype
 
     def values_of(samples: OperandSamples) -> Value:
         return samples.real(float_type) if float_type else samples.converted()
@@ -318,7 +320,7 @@ def _result_colours(
     b: Any
     if params.number is not None:
         b = params.number
-    elif params.mask:
+    elif params.b_is_mask:
         is_on = weights.mask_is_on(operands[1])
         b = float_or_exact(is_on)
         if float_type:
@@ -326,15 +328,15 @@ def _result_colours(
     else:
         b = values_of(operands[1])
         b = float_or_exact(b.slice_channels(0, 1) if _b_is_one_channel(params) else b)
-    if params.weight:
+    if params.b_is_weight:
         b = b / params.scale.denominator  # first, so that a full weight leaves A as it is
 
     value = rule.formula(float_or_exact(a), b)
-    if params.alpha == "difference":
-        common = common_type(*(samples.operand.working_dtype for samples in operands))
+    if params.alpha_rule == "difference":
+        common = common_type(*(samples.operand.converted_dtype for samples in operands))
         a_alpha, b_alpha = (float_or_exact(samples.alpha_as(common)) for samples in operands)
         value = value.maximum(abs(a_alpha - b_alpha))
-    if params.scale != 1 and not params.weight:
+    if params.scale != 1 and not params.b_is_weight:
         value = value * params.scale
     if params.offset:
         value = value + params.offset
@@ -346,28 +348,28 @@ def _result_colours(
 
     result = to_output_type(value, store)
     if params.activation:
-        return apply_activation(result, params.activation, params.activation_work, store)
+        return apply_activation(result, params.activation, params.activation_float_dtype, store)
     return result
 
 
 def _result_alpha(recipe: Recipe[ArithmeticParams], operands: Sequence[OperandSamples]) -> Value | None:
-    """Return the result's alpha by the rule in `params.alpha`, or None if it has none apart from its colours."""
+    """Return the result's alpha by the rule in `params.alpha_rule`, or None if it has none apart from its colours."""
     params = recipe.params
     dtype = recipe.store.before_alpha.dtype
     # The alpha of a mask or of a premultiplied weight is part of its value already.
-    b_includes_its_alpha = params.mask or (params.alpha == "scaled" and operands[-1].operand.premultiply)
+    b_includes_its_alpha = params.b_is_mask or (params.alpha_rule == "scaled" and operands[-1].operand.premultiply)
     smallest = minimum_alpha(operands[:1] if b_includes_its_alpha else operands, recipe)
-    if smallest is None or params.alpha == "least":
+    if smallest is None or params.alpha_rule == "least":
         return smallest
 
-    if params.alpha == "sum":
+    if params.alpha_rule == "sum":
         alpha = (operands[0].alpha_as("float64") + operands[1].alpha_as("float64")) * full_scale(dtype)
-    elif params.mask:
+    elif params.b_is_mask:
         return where(weights.mask_is_on(operands[1]).reduce_channels("any"), smallest, 0)
     else:
         factor = params.number or operands[1].converted().slice_channels(0, 1).astype("float64")
         alpha = smallest.astype("float64") * factor
-        alpha = alpha / params.scale.denominator if params.weight else alpha * params.scale
+        alpha = alpha / params.scale.denominator if params.b_is_weight else alpha * params.scale
     return to_output_type(alpha.clip(0, full_scale(dtype)), StoreParams(dtype)).samples
 
 
@@ -378,6 +380,6 @@ def _result_missing(params: ArithmeticParams, operands: Sequence[OperandSamples]
         return a_missing
     b = operands[1]
     b_missing = b.missing
-    if b_missing is not None and _b_is_one_channel(params) and not b.operand.paged:
+    if b_missing is not None and _b_is_one_channel(params) and not b.operand.channels_are_pages:
         b_missing = b_missing.reduce_channels("any")
     return any_of(a_missing, b_missing, ~weights.mask_is_on(b) if params.off_is_missing else None)

@@ -47,7 +47,7 @@ class CalcOperation(Operation[CalcParams]):
             free_channel_operands=tuple(indexed - _unindexed_operands(terms)),
             indexed_operands=tuple(indexed),
             accepts_stored_values=False,
-            weight_operands=tuple(index for index, spec in enumerate(specs) if spec.boolean),
+            weight_operands=tuple(index for index, spec in enumerate(specs) if spec.is_boolean),
         )
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[CalcParams]:
@@ -60,7 +60,7 @@ class CalcOperation(Operation[CalcParams]):
 
         unindexed = _unindexed_operands(terms)
         alpha_is_data = aligned.alpha_mode == "data" and bool(unindexed)
-        if any(len(term.number) not in (0, 1, aligned.colours + alpha_is_data) for term in terms):
+        if any(len(term.number) not in (0, 1, aligned.colour_count + alpha_is_data) for term in terms):
             raise OperandError("the formula gives one channel, so each number in it must be a single one")
         params = CalcParams(terms, alpha_is_data, _operands_with_kept_alpha(terms, aligned), None)
         dtype, exact_limit = _choose_type_and_exact_limit(params, aligned)
@@ -77,7 +77,7 @@ class CalcOperation(Operation[CalcParams]):
             params._replace(exact_to=exact_limit),
             store,
             has_alpha,
-            colours=None if 0 in unindexed else aligned.colours,  # None keeps A's channels, with their names
+            colour_count=None if 0 in unindexed else aligned.colour_count,  # None keeps A's channels, with their names
             unit="scaled" if _keeps_unit(terms, aligned) else "lost",
             computes_in_floats=not is_exact,
         )
@@ -88,14 +88,14 @@ class CalcOperation(Operation[CalcParams]):
         """Return a kernel for the formula, with missing samples marked in the way that the output allows."""
         params = recipe.params
         store = recipe.store.before_alpha
-        operands = _operand_samples(params, recipe.operands, recipe.colours)
+        operands = _operand_samples(params, recipe.operands, recipe.colour_count)
         result = evaluate_terms(params.terms, operands, params.exact_to or FLOAT64_EXACT_LIMIT)
 
         value, missing = result.as_number, result.missing
         if params.is_condition:
             holds = result.as_bool if missing is None else result.as_bool & ~missing
             value = holds * _TRUE_SAMPLE
-            if not recipe.store.masked:
+            if not recipe.store.has_mask:
                 missing = None
         elif _marks_missing_without_nan(recipe.store):
             missing = result.missing_or_nan
@@ -149,7 +149,7 @@ def _refuse_equality_of_palette_colours(terms: Sequence[Term], aligned: AlignedI
         return
     palettes: list[int | None] = []  # for each term, an operand with a coloured palette that its value is made from
     for term in terms:
-        is_palette = term.op == "operand" and term.channel is None and aligned.spec(term.operand).coloured_palette
+        is_palette = term.op == "operand" and term.channel is None and aligned.spec(term.operand).has_coloured_palette
         inherited = (palettes[arg] for arg in term.args if palettes[arg] is not None)
         palette = term.operand if is_palette else next(inherited, None)
         if palette is not None and term.op in ("eq", "ne"):
@@ -166,7 +166,7 @@ def _read_booleans_as_one(terms: Sequence[Term], aligned: AlignedInputs) -> tupl
     new_indices: list[int] = []  # for each of the old terms
     for term in terms:
         rewritten.append(term._replace(args=tuple(new_indices[arg] for arg in term.args)))
-        if term.op == "operand" and aligned.spec(term.operand).boolean:
+        if term.op == "operand" and aligned.spec(term.operand).is_boolean:
             array_index = len(rewritten) - 1
             rewritten.append(Term("number", number=(Fraction(1),)))
             rewritten.append(Term("min", (array_index, array_index + 1)))
@@ -185,7 +185,7 @@ def _operands_with_kept_alpha(terms: Sequence[Term], aligned: AlignedInputs) -> 
     for term in terms:
         if term.op == "operand":
             operand = aligned.operands[term.operand]
-            if operand.alpha and term.channel != operand.colours:
+            if operand.has_alpha and term.channel != operand.colour_count:
                 indices.add(term.operand)
     return tuple(sorted(indices))
 
@@ -196,13 +196,13 @@ def _choose_type_and_exact_limit(params: CalcParams, aligned: AlignedInputs) -> 
     Raise an OperandError if a formula of integers cannot be kept exact, unless --dtype float64 allows rounding.
     """
     terms = params.terms
-    numeric = [operand for index, operand in enumerate(aligned.main_operands) if not aligned.spec(index).boolean]
-    dtypes = [operand.working_dtype for operand in numeric] or ["uint8"]
+    numeric = [operand for index, operand in enumerate(aligned.main_operands) if not aligned.spec(index).is_boolean]
+    dtypes = [operand.converted_dtype for operand in numeric] or ["uint8"]
     if any(map(_is_fractional, terms)) or any(dtype in FLOAT_TYPES for dtype in dtypes):
         return float_result_type(*dtypes), None
 
     exact_limit = 2**_WIDEST_BITS
-    result = evaluate_terms(terms, _operand_samples(params, aligned.operands, aligned.colours), exact_limit)
+    result = evaluate_terms(terms, _operand_samples(params, aligned.operands, aligned.colour_count), exact_limit)
     value = result.as_number
     if not result.is_inexact and max_magnitude(value) <= FLOAT64_EXACT_LIMIT:
         return _type_that_holds(value.low, value.high, common_type(*dtypes)), exact_limit
@@ -236,8 +236,8 @@ def _keeps_unit(terms: Sequence[Term], aligned: AlignedInputs) -> bool:
 
     def power_of_operand(term: Term, if_undeclared: int) -> int:
         spec = aligned.spec(term.operand)
-        is_alpha = term.channel is not None and term.channel >= aligned.operands[term.operand].colours
-        if is_alpha or spec.boolean:
+        is_alpha = term.channel is not None and term.channel >= aligned.operands[term.operand].colour_count
+        if is_alpha or spec.is_boolean:
             return 0
         return 1 if spec.unit_names else if_undeclared
 
@@ -256,4 +256,4 @@ def _may_make_missing(terms: Sequence[Term], aligned: AlignedInputs, is_exact: b
 
 def _marks_missing_without_nan(store: StoreParams) -> bool:
     """Return whether the output marks missing samples by a mask, or by a nodata value other than NaN."""
-    return store.masked or (store.nodata is not None and not isnan(store.nodata))
+    return store.has_mask or (store.nodata is not None and not isnan(store.nodata))

@@ -91,7 +91,7 @@ def _evaluate_leaf(term: Term, operands: Sequence[OperandSamples]) -> TermValue:
         is_integer = all(isinstance(number, Fraction) and number.denominator == 1 for number in term.number)
         return TermValue(constant(term.number, None if is_integer else "float64"), is_integer)
     samples = operands[term.operand]
-    is_integer = samples.operand.working_dtype in INTEGER_RANGES
+    is_integer = samples.operand.converted_dtype in INTEGER_RANGES
     if term.channel is not None:
         samples = samples.pick_channel(term.channel)
     return TermValue(samples.converted(None if is_integer else "float64"), is_integer, samples.missing)

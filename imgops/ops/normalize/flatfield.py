@@ -40,7 +40,7 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
         """Check that the calibration frames fit A, and keep A's type and unit."""
         options = aligned.options
         a = aligned.main_operands[0]
-        if a.colours != aligned.colours:
+        if a.colour_count != aligned.colour_count:
             raise OperandError(
                 f"{aligned.name(0)} is {aligned.spec(0).describe()} "
                 f"but {aligned.name(1)} is {aligned.spec(1).describe()}; "
@@ -50,7 +50,7 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
             _require_same_exposure(aligned)
 
         flat_dark_number: Any = options.flat_dark.values if isinstance(options.flat_dark, Constant) else None
-        file_headers = [info.frames or info.header for info in aligned.inputs]  # from before any averaging
+        file_headers = [info.frame_header or info.header for info in aligned.inputs]  # from before any averaging
         params = FlatfieldParams(
             flat_dark_number,
             input_dtypes=tuple(header.spec.dtype for header in file_headers),
@@ -79,7 +79,8 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
             if not (yield from _depths_differ(params, 0, index)):
                 continue
             if params.mixed == "scale":
-                recipe = recipe.with_operand(index, factor=params.full_scales[0] / params.full_scales[index])
+                factor = params.full_scales[0] / params.full_scales[index]
+                recipe = recipe.with_operand(index, recipe.operands[index]._replace(full_scale_factor=factor))
             elif recipe.operands[index].role == "dark" or (index == flat and flat_uses_dark_of_a):
                 raise _mixed_depths_error(params, names, 0, index)
         return recipe
@@ -114,7 +115,7 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
 
         value = signal * means / divisor  # dividing last keeps exact ties exact
         value = where(gain <= 0, nan if recipe.store.dtype in FLOAT_TYPES else 0, value)
-        marks_missing = recipe.store.nodata is not None or recipe.store.masked
+        marks_missing = recipe.store.nodata is not None or recipe.store.has_mask
         return Kernel(build_normalized_formula(recipe, value, count, value.test("isnan") if marks_missing else None))
 
 
@@ -130,8 +131,8 @@ def _calibration_frame(recipe: Recipe, role: Role) -> Value | None:
         return None
     samples = samples_of_input(recipe, indices[0])
     values = samples.stored.astype("float64")
-    if samples.operand.factor != 1:
-        values = values * samples.operand.factor
+    if samples.operand.full_scale_factor != 1:
+        values = values * samples.operand.full_scale_factor
     return values if samples.missing is None else where(samples.missing, nan, values)
 
 

@@ -101,7 +101,7 @@ class LcnOperation(NormalizeOperation[LcnParams]):
                 divisor = xp.where(divisor == 0, inf, divisor)  # so that the result is 0
             return distance / divisor
 
-        window_result = input_value(len(recipe.operands), "float64", recipe.channels)
+        window_result = input_value(len(recipe.operands), "float64", recipe.channel_count)
         formula = build_normalized_formula(recipe, window_result, count)
         return Kernel(formula, normalize_block, _halo_width(recipe.params))
 
@@ -133,7 +133,9 @@ def _samples_formula(operands: tuple[Operand, ...], colours: int, with_alpha: bo
 def _read_samples(block: Block, recipe: Recipe, fill_value: float) -> Array:
     """Return A's samples in float64, with `fill_value` where they are missing or not finite."""
     block = block._replace(arrays=[make_planar(block.arrays[0]), *block.arrays[1:]], scratch=None)
-    return evaluate(_samples_formula(recipe.operands, recipe.colours, recipe.alpha == "data", fill_value), block)[0]
+    return evaluate(
+        _samples_formula(recipe.operands, recipe.colour_count, recipe.alpha_mode == "data", fill_value), block
+    )[0]
 
 
 def _read_samples_above_minimum(block: Block, recipe: Recipe[LcnParams]) -> Array:
@@ -257,7 +259,7 @@ class DeviationMeasurement(Measurement):
             counted = (
                 reduce_channels(np.logical_or, counted) if device is HOST else xp.any(counted, axis=-1, keepdims=True)
             )
-        if recipe.alpha == "keep":
+        if recipe.alpha_mode == "keep":
             alpha = device.to_working_type(block.crop(block.arrays[0])[..., -1:])
             counted = counted & (alpha != 0)
 

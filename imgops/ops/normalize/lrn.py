@@ -66,7 +66,7 @@ class LrnOperation(NormalizeOperation[LrnParams]):
         """Return a kernel in whose windows missing samples count as 0."""
         params = recipe.params
         a = samples_of_input(recipe, 0)
-        real_values = a.real(params.work)
+        real_values = a.real(params.float_dtype)
         conversion = Formula(real_values if a.missing is None else where(a.missing, 0, real_values))
         needs_conversion = len(conversion.steps) > 1
 
@@ -74,16 +74,16 @@ class LrnOperation(NormalizeOperation[LrnParams]):
             x = evaluate(conversion, block._replace(scratch=None))[0] if needs_conversion else block.arrays[0]
             result = _compute_lrn(x, params)
             device = block.device
-            if device.flushes_denormals(params.work):
-                device.require_no_denormals([(device.xp.abs(result) < SMALLEST_SAFE[params.work]) & (x != 0)])
+            if device.flushes_denormals(params.float_dtype):
+                device.require_no_denormals([(device.xp.abs(result) < SMALLEST_SAFE[params.float_dtype]) & (x != 0)])
             return block.crop(result)
 
-        window_result = input_value(len(recipe.operands), params.work, recipe.channels)
+        window_result = input_value(len(recipe.operands), params.float_dtype, recipe.channel_count)
         return Kernel(
             build_normalized_formula(recipe, window_result, count),
             normalize_block,
-            halo=params.size // 2 if params.within else 0,
-            window_sample_bytes=2 * itemsize(params.work),
+            halo=params.size // 2 if params.is_within_channel else 0,
+            window_sample_bytes=2 * itemsize(params.float_dtype),
         )
 
 
@@ -91,7 +91,7 @@ def _compute_lrn(x: Array, params: LrnParams) -> Array:
     """Return lrn in x's float type, computed by a slower way where a step would overflow or lose digits."""
     device = device_of(x)
     xp = device.xp
-    if not params.within:
+    if not params.is_within_channel:
         x = make_planar(x)
     base = _sums_of_squares(x, params)
     base *= _effective_alpha(params)
@@ -134,14 +134,14 @@ def _compute_lrn_rescaled(x: Array, params: LrnParams) -> Array:
 def _sums_of_squares(x: Array, params: LrnParams) -> Array:
     """Return the sum of the squares in each sample's window."""
     sums = x * x
-    for axis in (COLUMNS, ROWS) if params.within else (CHANNELS,):
+    for axis in (COLUMNS, ROWS) if params.is_within_channel else (CHANNELS,):
         sums = window_sum(sums, axis, [1] * (params.size // 2))
     return sums
 
 
 def _effective_alpha(params: LrnParams) -> float:
     """Return what the sum of squares is multiplied by: alpha, divided by the window's sample count under --average."""
-    window_samples = params.size**2 if params.within else params.size
+    window_samples = params.size**2 if params.is_within_channel else params.size
     return float(params.alpha / window_samples if params.average else params.alpha)
 
 

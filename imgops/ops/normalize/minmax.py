@@ -44,7 +44,7 @@ class MinMaxOperation(NormalizeOperation[MinMaxParams]):
         elif params.percentile:
             from imgops.ops.normalize.percentiles import measure_percentiles
 
-            groups = recipe.channels if params.per_channel else 1
+            groups = recipe.channel_count if params.per_channel else 1
             dtype = recipe.operands[0].dtype
             percentiles = yield from measure_percentiles(params.percentile, dtype, groups, params.per_channel)
             ends = [group.values or (nan, nan) for group in percentiles]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from imgops.core.arrays import Array
-from imgops.core.dtypes import FLOAT_TYPES, WIDE_INTEGER_RANGES, itemsize
+from imgops.core.dtypes import ALL_INTEGER_RANGES, FLOAT_TYPES, itemsize
 from imgops.devices import device_of
 from imgops.engine.measurement import Passes
 from imgops.ops.samples import HALF_FLOAT_TYPES
@@ -91,7 +91,7 @@ def _interpolate(samples_by_rank: dict[int, float], position: Fraction) -> Fract
 
 def _key_range(dtype: str) -> tuple[int, int]:
     """Return the smallest and largest key. An integer is its own key, and a float's is a signed integer of its size."""
-    return WIDE_INTEGER_RANGES[f"int{8 * itemsize(dtype)}" if dtype in FLOAT_TYPES else dtype]
+    return ALL_INTEGER_RANGES[f"int{8 * itemsize(dtype)}" if dtype in FLOAT_TYPES else dtype]
 
 
 def _flip_if_negative(bits: Any, dtype: str) -> Any:

@@ -65,7 +65,9 @@ def find_axes_to_combine(header: Header, options: Options, is_single_file: bool)
 
     require_named_axes(header)
     outer = tuple(name for name in lengths if name != "c")
-    channels_may_be_frames = "c" in lengths and (spec.paged_channels or spec.doubtful_alpha or header.metadata.bands)
+    channels_may_be_frames = "c" in lengths and (
+        spec.channels_are_pages or spec.alpha_is_doubtful or header.metadata.has_data_channels
+    )
     if len(outer) > 1 or (not outer and channels_may_be_frames):
         raise OperandError(
             f"{header.name} is {spec.describe()}; say which axis to combine along, with --along {' or '.join(lengths)}"
@@ -76,12 +78,12 @@ def find_axes_to_combine(header: Header, options: Options, is_single_file: bool)
 def find_axes_to_average(header: Header, over_channels: bool) -> FrameAxes:
     """Return the axes along which a flat or dark is averaged: all its outer ones, unless they are FITS extensions."""
     spec = header.spec
-    if spec.unknown_axes and spec.shape[0] > 1:
+    if spec.has_unknown_axes and spec.shape[0] > 1:
         raise OperandError(
             f"{header.name} is {spec.describe()}, which may be of several channels; save it with its axes' names, "
             "or if they are all frames, average them first with imgops combine --along page"
         )
-    if spec.extensions > 1:
+    if spec.fits_extension_count > 1:
         return ()
     return tuple(axis for axis in axis_lengths(spec) if axis != "c" or over_channels)
 
@@ -101,7 +103,7 @@ def frame_spec(header: Header, along: FrameAxes, layout: str) -> ImageSpec:
         return spec._replace(shape=spec.shape[:axis] + spec.shape[axis + 1 :])
 
     # Describe the first frame. If the frames are channels, each is grey and has the file's alpha.
-    kept = {axis: (0, spec.shape[-1] - 1) if axis == "c" and spec.alpha else (0,) for axis in along}
+    kept = {axis: (0, spec.shape[-1] - 1) if axis == "c" and spec.has_alpha else (0,) for axis in along}
     frame = narrow_header(header, kept, layout).spec
     if "c" in along:
         has_one_unit = len(set(spec.unit_names)) == 1
@@ -115,7 +117,7 @@ def _count_frames(spec: ImageSpec, along: FrameAxes, layout: str) -> int:
         return 1
     if not spec.is_image:
         return spec.shape[tensor_frame_axis(spec, along[0], layout)]
-    lengths = dict(spec.outer_axes) | {"c": spec.colours}
+    lengths = dict(spec.outer_axes) | {"c": spec.colour_count}
     return prod(lengths[axis] for axis in along)
 
 
@@ -172,7 +174,7 @@ def check_frames(files: Sequence[tuple[Header, FrameAxes]], options: Options, ro
 
 def _kind_of_file(header: Header, along: FrameAxes, ignores_place: bool) -> object:
     """Return a key that is equal for files with the same spec and frames that declare the same sorts of metadata."""
-    spec = header.spec._replace(place=Placement()) if ignores_place else header.spec
+    spec = header.spec._replace(placement=Placement()) if ignores_place else header.spec
     return spec, _declared_metadata_flags(header), along
 
 
@@ -189,24 +191,26 @@ def _build_file_operand(spec: ImageSpec, options: Options) -> Operand:
     return Operand(
         "operand",
         spec.dtype,
-        stored=(),
+        stored_shape=(),
         axes=(),
         shape=(channels,),
-        colours=channels - spec.alpha,
-        alpha=spec.alpha,
+        colour_count=channels - spec.has_alpha,
+        has_alpha=spec.has_alpha,
         nodata=spec.nodata if honours_missing else None,
-        mask_index=1 if spec.masked and honours_missing else None,  # the mask is the second input of the conversion
-        maximum=declared_maximum(spec),
+        mask_index=1 if spec.has_mask and honours_missing else None,  # the mask is the second input of the conversion
+        declared_full_scale=declared_maximum(spec),
     )
 
 
 def _require_same_shape(first: Header, second: Header) -> None:
     """Raise a Disagreement if two frames differ in shape, alpha or axes. Unnamed pages match any one named axis."""
     a, b = first.spec, second.spec
-    only_one_names_its_axis = len(a.axes) + len(b.axes) == 1
-    page_axes_agree = a.page_axes == b.page_axes or not (a.page_axes and b.page_axes)
-    has_same_axes = (a.axes == b.axes or only_one_names_its_axis) and page_axes_agree
-    if (a.shape, a.is_image, a.alpha) != (b.shape, b.is_image, b.alpha) or not has_same_axes:
+    only_one_names_its_axis = len(a.named_axes) + len(b.named_axes) == 1
+    page_axes_agree = a.unnamed_axis_lengths == b.unnamed_axis_lengths or not (
+        a.unnamed_axis_lengths and b.unnamed_axis_lengths
+    )
+    has_same_axes = (a.named_axes == b.named_axes or only_one_names_its_axis) and page_axes_agree
+    if (a.shape, a.is_image, a.has_alpha) != (b.shape, b.is_image, b.has_alpha) or not has_same_axes:
         raise shape_disagreement(first, second, "; frames must all have one shape")
 
 
@@ -272,25 +276,29 @@ def _require_same_exposure(darks: Sequence[Header], options: Options, requiremen
 def require_calibration_to_pair(a: Header, calibration: InputInfo) -> None:
     """Refuse a flat or dark whose channels or FITS extensions, which are never averaged, do not pair with A's."""
     spec, name = calibration.header.spec, calibration.header.name
-    if a.spec.is_image and a.spec.colours == 1 and spec.colours > 1 and spec.paged_channels:
+    if a.spec.is_image and a.spec.colour_count == 1 and spec.colour_count > 1 and spec.channels_are_pages:
         names_in_a = {channel.casefold() for channel in a.spec.channel_names}
         matches = [
             channel for channel in channel_names(calibration.header) if channel and channel.casefold() in names_in_a
         ]
         raise OperandError(
-            f"{name} has {spec.colours} channels, which are never averaged, but {a.name} has one; pick the one for it "
-            f"with --select {quote('c=' + matches[0]) if matches else 'c=N'}"
+            f"{name} has {spec.colour_count} channels, which are never averaged, but {a.name} has one; "
+            f"pick the one for it with --select {quote('c=' + matches[0]) if matches else 'c=N'}"
         )
 
-    has_extensions = spec.extensions > 1 and a.spec.is_image
-    if has_extensions and (a.spec.extensions, a.spec.shape[0]) != (spec.extensions, spec.shape[0]):
+    has_extensions = spec.fits_extension_count > 1 and a.spec.is_image
+    if has_extensions and (a.spec.fits_extension_count, a.spec.shape[0]) != (spec.fits_extension_count, spec.shape[0]):
         raise OperandError(
-            f"{name} has {spec.extensions} extensions, which are never averaged, and they do not pair with those of "
-            f"{a.name}; give {flag(calibration.role)} the mean from imgops combine if they are frames, or if they are "
-            f"chips, the one from imgops add {quote(name)} 0 --page N"
+            f"{name} has {spec.fits_extension_count} extensions, which are never averaged, and they do not pair with "
+            f"those of {a.name}; give {flag(calibration.role)} the mean from imgops combine if they are frames, "
+            f"or if they are chips, the one from imgops add {quote(name)} 0 --page N"
         )
-    if spec.extensions == 1 and a.spec.extensions > 1 and a.spec.extensions in calibration.pages_of_files:
+    if (
+        spec.fits_extension_count == 1
+        and a.spec.fits_extension_count > 1
+        and a.spec.fits_extension_count in calibration.pages_of_files
+    ):
         raise OperandError(
-            f"{a.name} has {a.spec.extensions} extensions, and the pages of {name} may be those or frames; "
+            f"{a.name} has {a.spec.fits_extension_count} extensions, and the pages of {name} may be those or frames; "
             "give it as FITS extensions too, or average its frames first with imgops combine"
         )

@@ -43,8 +43,8 @@ def stack_dtype(reduction: Reduction) -> str:
     operands = {file.operand for file in reduction.files}
     if any(operand.scaling or operand.premultiply for operand in operands):
         return "float64"
-    stays_integer = reduction.depth in INTEGER_RANGES and not any(operand.has_missing for operand in operands)
-    return reduction.depth if stays_integer else common_type(reduction.depth, "float32")
+    stays_integer = reduction.frame_dtype in INTEGER_RANGES and not any(operand.has_missing for operand in operands)
+    return reduction.frame_dtype if stays_integer else common_type(reduction.frame_dtype, "float32")
 
 
 def split_region(region: Region, samples: int, whole_rows: bool) -> list[Region]:
@@ -69,10 +69,10 @@ def _offset_region(part: Region, whole: Region) -> Region:
 @lru_cache(maxsize=16)
 def _build_conversion(operand: Operand, dtype: str, alpha_type: str) -> Formula | None:
     """Return the formula from a file's samples and any mask to a stack of `dtype`, or None if none is needed."""
-    is_converted = operand.scaling or operand.rescale or operand.premultiply
+    is_converted = operand.scaling or operand.rescale_to or operand.premultiply
     if operand.dtype == dtype and not (operand.has_missing or is_converted):
         return None
-    samples = OperandSamples([operand], 0, operand.colours, operand.alpha)
+    samples = OperandSamples([operand], 0, operand.colour_count, operand.has_alpha)
     values = samples.converted(dtype, alpha_type=alpha_type)
     return Formula(values if samples.missing is None else where(samples.missing, nan, values))
 
@@ -88,7 +88,7 @@ class FrameReader:
         self._source = source
         self._file = file
         self._spec = spec = source.header.spec
-        self._conversion = _build_conversion(file.operand, dtype, reduction.depth)
+        self._conversion = _build_conversion(file.operand, dtype, reduction.frame_dtype)
         self._channels_are_frames = spec.is_image and "c" in file.along
         if spec.is_image:
             outer_lengths = dict(spec.outer_axes)
@@ -99,13 +99,13 @@ class FrameReader:
             self._step_count = len(self._page_table)
         else:
             self._frame_axis = tensor_frame_axis(spec, file.along[0], reduction.layout) if file.along else None
-            self._step_count = file.frames
+            self._step_count = file.frame_count
 
     def read_chunks(self, region: Region, threads: int = 1) -> Iterator[FrameChunk]:
         """Yield all the file's frames over a region, in the order in which the file is cheapest to read."""
         read = self._source.reader(threads)
         read_mask = self._source.mask.reader() if self._source.mask and self._file.operand.mask_index else None
-        frames_per_step = self._file.frames // self._step_count
+        frames_per_step = self._file.frame_count // self._step_count
         all_bands = split_region(region, max(CHUNK_SAMPLES // frames_per_step, 1), self._spec.is_image)
 
         # Finish each page of the file before the next. If a page is only one band, a chunk may have room for several.
@@ -167,9 +167,9 @@ class FrameReader:
 
     def _split_channels_into_frames(self, stack: Array, band: Region) -> Array:
         """Return a stack in which each colour channel is a grey frame, with any alpha of its pixel."""
-        colours = self._file.operand.colours
+        colours = self._file.operand.colour_count
         planes = np.moveaxis(stack[..., :colours], -1, 1)[..., None]
-        if self._spec.alpha:
+        if self._spec.has_alpha:
             alpha = np.broadcast_to(stack[:, None, ..., colours:], planes.shape)
             planes = np.concatenate([planes, alpha], axis=-1)
         return planes.reshape(-1, *region_shape(band))
@@ -184,7 +184,7 @@ def read_files_in_turn(
         for file, chunks in zip(reduction.files, chunks_by_file, strict=True):
             for chunk in chunks:
                 yield chunk._replace(first_frame=frames_before + chunk.first_frame)
-            frames_before += file.frames
+            frames_before += file.frame_count
 
 
 def _read_each_file(
@@ -202,7 +202,7 @@ def _read_each_file(
     def read_whole_file(file: FrameFile) -> list[FrameChunk]:
         return list(read_file(file, 1))
 
-    largest_bytes = max(file.frames for file in reduction.files) * prod(region_shape(region)) * itemsize(dtype)
+    largest_bytes = max(file.frame_count for file in reduction.files) * prod(region_shape(region)) * itemsize(dtype)
     files_at_once = min(threads, len(reduction.files), _DECODED_AHEAD_BYTES // largest_bytes)
     if files_at_once < 2:
         for file in reduction.files:

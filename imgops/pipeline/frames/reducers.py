@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, assert_never
 import numpy as np
 
 from imgops.core.arrays import Array, Region
-from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, WIDE_INTEGER_RANGES, itemsize, smallest_integer_type
+from imgops.core.dtypes import ALL_INTEGER_RANGES, FLOAT_TYPES, INTEGER_RANGES, itemsize, smallest_integer_type
 from imgops.core.header import Shape
 from imgops.core.params import CombineMethod
 from imgops.devices import HOST, Device, device_of
@@ -89,7 +89,7 @@ class RunningReduction:
         self._device = device
         self._nan_counts: Any = None  # how many values of each sample were NaN, once there may be any
         if method in ("min", "max"):
-            low, high = WIDE_INTEGER_RANGES.get(dtype, (nan, nan))
+            low, high = ALL_INTEGER_RANGES.get(dtype, (nan, nan))
             self._total = device.full(shape, high if method == "min" else low, dtype)
         elif method == "std":
             # The sums are of differences from each sample's first value, so that a high level costs no precision.
@@ -173,7 +173,7 @@ def _sum_type(dtype: str, frames: int) -> str:
     """Return the type for a sum of so many frames: float64 for floats, else an integer type that cannot overflow."""
     if dtype in FLOAT_TYPES:
         return "float64"
-    low, high = WIDE_INTEGER_RANGES[dtype]
+    low, high = ALL_INTEGER_RANGES[dtype]
     smallest = str(smallest_integer_type(low * frames, high * frames))
     return smallest if smallest in INTEGER_RANGES else "int64"
 

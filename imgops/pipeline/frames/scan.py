@@ -109,7 +109,7 @@ class _PrecomputedSource(Source):
         for part in split_region(full_region(spec.shape), CHUNK_SAMPLES, whole_rows=spec.is_image):
             self._samples.write(part, read(part))
         self.host_array = self._samples.host_array
-        self.streams = self.host_array is None
+        self.is_streamed = self.host_array is None
 
     def reader(self, threads: int = 1) -> Reader:
         return self._samples.read
@@ -153,7 +153,7 @@ def _scan_headers(openers: Sequence[FrameOpener], files: ExitStack) -> _HeaderSc
 
         if not _is_in_memory(original):
             files_allowed -= 1
-            all_stream = all_stream and original.streams
+            all_stream = all_stream and original.is_streamed
         stay_open = stay_open and files_allowed >= 0 and _allows_random_access(original)
         if stay_open and original.mask:
             stay_open = _allows_random_access(original.mask)
@@ -182,7 +182,7 @@ def _is_in_memory(source: Source) -> bool:
 
 def _allows_random_access(source: Source) -> bool:
     """Return whether any region of a source can be read cheaply: it is in memory, or streams without a buffer."""
-    return _is_in_memory(source) or (source.streams and not source.buffer_bytes)
+    return _is_in_memory(source) or (source.is_streamed and not source.buffer_bytes)
 
 
 def _drop_bulky_metadata(header: Header) -> Header:
@@ -208,7 +208,11 @@ def _open_as_image(opener: FrameOpener, model: Header, layout: str) -> Iterator[
             image_axes.index(axis) if axis in image_axes else None for axis in range(len(image.unfolded_shape))
         )
         spec = ImageSpec(
-            image.shape, header.spec.dtype, alpha=image.alpha, premultiplied=image.premultiplied, axes=image.axes
+            image.shape,
+            header.spec.dtype,
+            has_alpha=image.has_alpha,
+            premultiplied=image.premultiplied,
+            named_axes=image.named_axes,
         )
         yield LazySource(
             header._replace(spec=spec), lambda: to_working(source.reader()(full_region(header.spec.shape)), axes)
@@ -238,16 +242,16 @@ def _build_reduction(
         files=frames_files,
         shape=spec.shape,
         layout=options.layout[0],
-        depth=spec.dtype,
+        frame_dtype=spec.dtype,
         method=options.combine_method,
         clip=float(options.sigma_clip * _SIGMA_IN_MADS) if options.sigma_clip else None,
         alpha_axis=_find_alpha_axis(spec, options),
-        first=scan.original_headers[0].spec,
+        first_spec=scan.original_headers[0].spec,
         kept={**scan.kept, **dict.fromkeys(axes_of_files[0], ())},  # an axis that is reduced keeps no index
     )
 
     # The reduction marks missing samples with NaN, and not as the files do.
-    header = frames_header._replace(name=name, spec=spec._replace(nodata=None, masked=False))
+    header = frames_header._replace(name=name, spec=spec._replace(nodata=None, has_mask=False))
     source = ReducedSource(header, reduction, scan.open_sources, scan.all_stream, files)
     result_spec = source.header.spec
     if result_spec.dtype in FLOAT_TYPES and (options.nodata is not None or infos[0].operand.has_missing):
@@ -263,7 +267,7 @@ def _find_alpha_axis(spec: ImageSpec, options: Options) -> int | None:
     if options.alpha_channel != "keep" or options.combine_method == "min":
         return None
     if spec.is_image:
-        takes_minimum = spec.alpha and (not spec.premultiplied or options.combine_method == "std")
+        takes_minimum = spec.has_alpha and (not spec.premultiplied or options.combine_method == "std")
         return len(spec.shape) - 1 if takes_minimum else None
     axis = tensor_axes(len(spec.shape), options.layout[0]).get("c")
     has_alpha = options.is_given("alpha_channel") and axis is not None and spec.shape[axis] in (2, 4)
@@ -280,28 +284,28 @@ def _merge_specs(infos: Sequence[FrameInfo], options: Options) -> ImageSpec:
     operands = [info.operand for info in infos]
     nodata_values = [operand.nodata for operand in operands if operand.nodata is not None]
     may_be_missing = first.operand.has_missing
-    is_converted = any(operand.scaling or operand.rescale for operand in operands)
+    is_converted = any(operand.scaling or operand.rescale_to for operand in operands)
     has_one_scaling = len({spec.scaling for spec in specs}) == 1  # under --mixed raw they may differ
     units_still_hold = is_converted or has_one_scaling or not any(spec.has_scale for spec in specs)
     has_one_bit_depth = len({spec.bits for spec in specs} - {None}) == 1
     return first.spec._replace(
-        dtype=common_type(*{operand.working_dtype for operand in operands}),
+        dtype=common_type(*{operand.converted_dtype for operand in operands}),
         nodata=nodata_values[0] if nodata_values and may_be_missing else None,
-        masked=may_be_missing and any(operand.mask_index for operand in operands),
+        has_mask=may_be_missing and any(operand.mask_index for operand in operands),
         scaling=first.spec.scaling if has_one_scaling and not is_converted else None,
         premultiplied=first.spec.premultiplied or first.operand.premultiply,
-        place=first.spec.place if options.ignores("place") else _merge_placements(specs),
+        placement=first.spec.placement if options.ignores("place") else _merge_placements(specs),
         bits=first.spec.bits if has_one_bit_depth and not is_converted else None,
         unit_names=_merge_names((spec.unit_names for spec in specs), same_unit) if units_still_hold else (),
         channel_names=_merge_names((spec.channel_names for spec in specs), _is_same_channel),
-        marked_channels=any(spec.marked_channels for spec in specs),
-        extensions=max(spec.extensions for spec in specs),
+        has_marked_channels=any(spec.has_marked_channels for spec in specs),
+        fits_extension_count=max(spec.fits_extension_count for spec in specs),
     )
 
 
 def _merge_placements(specs: Sequence[ImageSpec]) -> Placement:
     """Return a placement that has each field from the first frame that declares it. The frames are known to agree."""
-    values_by_field = zip(*(spec.place for spec in specs), strict=True)
+    values_by_field = zip(*(spec.placement for spec in specs), strict=True)
     declared: list[Any] = [next(filter(None, values), None) for values in values_by_field]
     return Placement(*declared)
 

@@ -39,7 +39,7 @@ _MOST_THREADS = 8
 class ReducedSource(Source):
     """The reduction of some frames, not rounded to their type."""
 
-    streams = True
+    is_streamed = True
     # This keeps reads on the caller's thread. It has threads of its own, and Ctrl-C must be able to stop a long read.
     holds_gil = True
     band_bytes = 8 << 20
@@ -57,7 +57,7 @@ class ReducedSource(Source):
         self._stack_dtype = stack_dtype(reduction)
         self.header = header._replace(spec=header.spec._replace(dtype=_result_dtype(reduction, self._stack_dtype)))
         self._is_image = header.spec.is_image
-        self._frame_count = reduction.frames
+        self._frame_count = reduction.frame_count
         self._frame_samples = prod(reduction.shape)
         self._samples_done = 0
         self._readers = [
@@ -143,7 +143,7 @@ class ReducedSource(Source):
             for chunk in reader.read_chunks(region):
                 start = frames_before + chunk.first_frame
                 stack[(slice(start, start + len(chunk.stack)), *relative_region(chunk.region, region))] = chunk.stack
-            frames_before += file.frames
+            frames_before += file.frame_count
         return stack
 
     def _slab_covering(self, region: Region, threads: int) -> "_RegionTotals":
@@ -234,7 +234,7 @@ class _RegionTotals:
 
 def _reduce_with_alpha(stack: Any, region: Region, reduction: Reduction) -> Any:
     """Reduce the stack of all the frames over a region, and give any alpha the smallest of the frames' values."""
-    result = reduce_stack(stack, reduction.method, reduction.clip, reduction.depth in INTEGER_RANGES)
+    result = reduce_stack(stack, reduction.method, reduction.clip, reduction.frame_dtype in INTEGER_RANGES)
     alpha = _alpha_index(region, reduction)
     if alpha is None:
         return result
@@ -255,7 +255,7 @@ def _alpha_index(region: Region, reduction: Reduction) -> tuple[Any, ...] | None
 def _result_dtype(reduction: Reduction, dtype: str) -> str:
     """Return the stacks' `dtype` if each result is one of their values, and otherwise float64."""
     # Integers have no NaN to leave out, so an odd number of frames always has a middle one.
-    picks_middle = reduction.method == "median" and reduction.frames % 2 == 1 and dtype in INTEGER_RANGES
+    picks_middle = reduction.method == "median" and reduction.frame_count % 2 == 1 and dtype in INTEGER_RANGES
     picks_one_value = reduction.clip is None and (reduction.method in ("min", "max") or picks_middle)
     return dtype if picks_one_value else "float64"
 

@@ -76,7 +76,7 @@ def align_inputs(inputs: Sequence[InputInfo], options: Options, requirements: In
     all_are_images = len(images) == len(specs)
 
     # A tensor does not declare alpha. Its last channel is alpha if it has one of these numbers of channels.
-    counts_with_alpha = {spec.shape[-1] for spec in images if spec.alpha}
+    counts_with_alpha = {spec.shape[-1] for spec in images if spec.has_alpha}
     if requirements.makes_alpha or options.is_given("alpha_channel"):
         counts_with_alpha |= {2, 4}
 
@@ -104,7 +104,7 @@ def _build_operand(info: InputInfo, axes: AxisMap, counts_with_alpha: set[int], 
     stored_shape = spec.unfolded_shape
     shape = _lengths_along(stored_shape, axes)
     channels = shape[-1]
-    has_alpha = spec.alpha if spec.is_image else channels in counts_with_alpha
+    has_alpha = spec.has_alpha if spec.is_image else channels in counts_with_alpha
     pages_serve_as_channels = axes[-1] != len(stored_shape) - 1
     return Operand(
         info.role,
@@ -112,12 +112,12 @@ def _build_operand(info: InputInfo, axes: AxisMap, counts_with_alpha: set[int], 
         stored_shape,
         axes,
         shape,
-        colours=channels - has_alpha,
-        alpha=has_alpha and options.alpha_channel != "drop",
+        colour_count=channels - has_alpha,
+        has_alpha=has_alpha and options.alpha_channel != "drop",
         nodata=None if options.no_geo else spec.nodata,
-        maximum=declared_maximum(spec),
+        declared_full_scale=declared_maximum(spec),
         from_file=info.header.format is not None,
-        paged=spec.is_image and channels > 1 and (spec.paged_channels or pages_serve_as_channels),
+        channels_are_pages=spec.is_image and channels > 1 and (spec.channels_are_pages or pages_serve_as_channels),
         lossy=spec.lossy,
     )
 
@@ -137,9 +137,9 @@ def _broadcast_shapes(operands: Sequence[Operand], headers: Sequence[Header], re
         # The channels of a mask are merged into one, unless they are pages. Those of an operand from which a formula
         # only picks single channels never have to match.
         counts_as_grey = index in requirements.free_channel_operands and (
-            index in requirements.indexed_operands or not operand.paged
+            index in requirements.indexed_operands or not operand.channels_are_pages
         )
-        shapes.append((*operand.shape[:-1], 1 if counts_as_grey else operand.colours))
+        shapes.append((*operand.shape[:-1], 1 if counts_as_grey else operand.colour_count))
 
     a = headers[0]
     common = shapes[0]
@@ -176,12 +176,16 @@ def _align_images(headers: Sequence[Header], requirements: InputRequirements) ->
 
 def _without_paged_channels(header: Header) -> Header:
     """Return the header as if its file did not store each channel as a page."""
-    return header._replace(spec=header.spec._replace(paged_channels=False))
+    return header._replace(spec=header.spec._replace(channels_are_pages=False))
 
 
 def _match_axes_by_name(a: Header, b: Header) -> AxisMap:
     """Return B's axes on the stored axes of A, or raise a Disagreement if B has an axis that A lacks."""
-    if a.spec.page_axes and b.spec.page_axes and a.spec.page_axes != b.spec.page_axes:
+    if (
+        a.spec.unnamed_axis_lengths
+        and b.spec.unnamed_axis_lengths
+        and a.spec.unnamed_axis_lengths != b.spec.unnamed_axis_lengths
+    ):
         raise shape_disagreement(a, b, _NO_RESIZING)
     if axes := _match_unnamed_pages(a.spec, b.spec):
         return axes
@@ -189,9 +193,9 @@ def _match_axes_by_name(a: Header, b: Header) -> AxisMap:
     names_in_a = [name for name, _ in a.spec.outer_axes]
     position_in_b = {name: position for position, (name, _) in enumerate(b.spec.outer_axes)}
     if position_in_b.keys() - names_in_a:
-        a_is_stack = a.spec.shape[0] > 1 or a.spec.paged_channels
+        a_is_stack = a.spec.shape[0] > 1 or a.spec.channels_are_pages
         raise shape_disagreement(a, b, _BY_NAME if a_is_stack else _LARGER_FIRST)
-    if b.spec.paged_channels and b.spec.shape[-1] > 1 and a.spec.colours == 1:
+    if b.spec.channels_are_pages and b.spec.shape[-1] > 1 and a.spec.colour_count == 1:
         raise shape_disagreement(
             a, b, "; grey does not spread over channels that are stored as pages, so pick one with --select c="
         )
@@ -227,7 +231,7 @@ def _match_unnamed_pages(a: ImageSpec, b: ImageSpec) -> AxisMap | None:
 def _paged_axes(spec: ImageSpec) -> list[tuple[str, int]]:
     """Return the name and length of each axis along which a file has several pages."""
     axes = list(spec.outer_axes)
-    if spec.paged_channels and spec.shape[-1] > 1:
+    if spec.channels_are_pages and spec.shape[-1] > 1:
         axes.append(("c", spec.shape[-1]))
     return axes
 
@@ -379,7 +383,7 @@ def align_ignore_mask(mask: InputInfo, alignment: Alignment, a: Header) -> Opera
         operand = align_inputs(
             [InputInfo("operand", a), mask], options, InputRequirements(free_channel_operands=(1,))
         ).operands[1]
-    if operand.paged:
+    if operand.channels_are_pages:
         raise OperandError(
             f"--ignore {mask.header.name} has a page for each channel, but a pixel is ignored whole; "
             "give a mask of one channel"
@@ -403,6 +407,6 @@ def align_ignore_mask(mask: InputInfo, alignment: Alignment, a: Header) -> Opera
 
 def align_valid_mask(mask: InputInfo, owner: Operand) -> Operand:
     """Return the mask that marks an operand's missing pixels. It has that operand's axes, and one channel."""
-    stored_shape = (*owner.stored[:-1], 1)
+    stored_shape = (*owner.stored_shape[:-1], 1)
     shape = _lengths_along(stored_shape, owner.axes)
-    return Operand("valid", mask.header.spec.dtype, stored_shape, owner.axes, shape, colours=1)
+    return Operand("valid", mask.header.spec.dtype, stored_shape, owner.axes, shape, colour_count=1)

@@ -17,7 +17,6 @@ from imgops.core.options import Options
 from imgops.core.recipe import AxisMap, Operand, common_full_scale
 from imgops.errors import OperandError, UsageError
 from imgops.ops.base import InputRequirements, ResolvedNumbers
-from imgops.ops.calc.units import uses_as_sample_value
 from imgops.pipeline.plan.broadcasting import array_axes
 from imgops.pipeline.plan.units import scalings_agree
 
@@ -44,7 +43,7 @@ def plan_conversions(
         candidates = range(len(operands)) if a_is_exr and not options.mask else with_units
         for index in candidates:
             spec = headers[index].spec
-            if spec.is_image and spec.alpha and not spec.premultiplied:
+            if spec.is_image and spec.has_alpha and not spec.premultiplied:
                 operands[index] = operands[index]._replace(premultiply=True)
 
     if options.mask and operands[1].nodata == 0:  # as gdal_rasterize writes a mask: 0 is off, not unknown
@@ -76,23 +75,23 @@ def _match_scales(
         ]
 
     dtypes = [operand.dtype for operand in operands]
-    bit_depths_differ = len({operand.maximum for operand in operands}) > 1
+    bit_depths_differ = len({operand.declared_full_scale for operand in operands}) > 1
     if not bit_depths_differ and not any(may_differ_in_units(first, second) for first in dtypes for second in dtypes):
         return list(operands)
     common = common_type(*dtypes)
     target = common_type(common, "float32") if common in FLOAT_TYPES else common
 
     def needs_rescaling(operand: Operand) -> bool:
-        return operand.dtype in INTEGER_RANGES and (operand.dtype != target or operand.maximum is not None)
+        return operand.dtype in INTEGER_RANGES and (operand.dtype != target or operand.declared_full_scale is not None)
 
-    return [operand._replace(rescale=target) if needs_rescaling(operand) else operand for operand in operands]
+    return [operand._replace(rescale_to=target) if needs_rescaling(operand) else operand for operand in operands]
 
 
 def _scaling_to_one(spec: ImageSpec) -> Scaling | None:
     """Return the scaling that turns integer samples into shares of full scale, or None for floats."""
     if spec.dtype not in INTEGER_RANGES:
         return None
-    colours = spec.colours if spec.is_image else 1
+    colours = spec.colour_count if spec.is_image else 1
     return Scaling("pnm", (1 / spec.full_scale,) * colours, (0,) * colours)
 
 
@@ -219,6 +218,8 @@ class PercentageConverter:
 
     def _is_factor_in_formula(self, position: int, numbers: NumberOperands) -> bool:
         """Return whether the formula uses a number as a factor and not as a sample value. Raise if it may be either."""
+        from imgops.ops.calc.units import uses_as_sample_value
+
         formula = self._options.formula
         assert formula
         number_positions = [index for index, values in enumerate(numbers) if values]

@@ -17,7 +17,6 @@ from imgops.core.header import AxisSpacing, FitsTable, Grid, Header
 from imgops.core.inputs import CALIBRATION_ROLES, InputInfo
 from imgops.core.option_types import MetadataKind
 from imgops.core.options import Options
-from imgops.core.wcs import largest_shift
 from imgops.errors import Disagreement
 from imgops.ops.base import InputRequirements
 from imgops.pipeline.plan.units import same_unit, to_base_unit
@@ -26,8 +25,8 @@ T = TypeVar("T")
 # A kind of metadata as --ignore-metadata names it, and the function that compares a part of it.
 _Check = tuple[MetadataKind, Callable[[Header, Header], str | None]]
 
-_DEFAULT_CHANNEL_NAME = re.compile(r"[rgby]|c\d+|", re.IGNORECASE)
-_LAYER_PREFIX = re.compile(r"^.*\.(?=[a-z]\w*$)", re.IGNORECASE)
+_DEFAULT_CHANNEL_NAME = r"(?i)[rgby]|c\d+|"
+_LAYER_PREFIX = r"(?i)^.*\.(?=[a-z]\w*$)"  # such as "diffuse." in EXR's "diffuse.R"
 _MOST_LISTED = 12  # values in a message
 _AFFINE_TERMS = 6
 _SHIFT_TOLERANCE = 0.501  # half a pixel, and a little for rounding errors
@@ -113,7 +112,7 @@ def _contrast(a: Header, b: Header, what: str, in_a: str, in_b: str) -> str:
 
 def _compare_placement(a: Header, b: Header) -> str | None:
     """Compare the georeferencing, the data windows and the row orders. If several differ, the last is reported."""
-    first, second = a.spec.place, b.spec.place
+    first, second = a.spec.placement, b.spec.placement
     if first == second:
         return None
     cause = None
@@ -163,6 +162,8 @@ def _compare_sky_coordinates(a: Header, b: Header) -> str | None:
         if first.system != second.system:
             cause = "in different celestial coordinates"
         else:
+            from imgops.core.wcs import largest_shift
+
             shift = largest_shift(first, second, columns, rows)
             if shift <= _SHIFT_TOLERANCE:
                 continue
@@ -276,8 +277,8 @@ def _compare_channel_names_loosely(a: Header, b: Header) -> str | None:
     first, second = _declared_names(a), _declared_names(b)
     if any(len(names) - names.count("") < 2 for names in (first, second)):
         return None
-    first = [_LAYER_PREFIX.sub("", name) for name in first]
-    second = [_LAYER_PREFIX.sub("", name) for name in second]
+    first = [re.sub(_LAYER_PREFIX, "", name) for name in first]
+    second = [re.sub(_LAYER_PREFIX, "", name) for name in second]
     return _describe_other_channels(a, b) if _names_conflict(first, second) else None
 
 
@@ -291,12 +292,12 @@ def _compare_channels_with_flat(a: Header, flat: Header) -> str | None:
 
 def _colour_names(header: Header) -> tuple[str, ...]:
     """Return the names of an image's channels, without alpha. Default names such as R, G and B are included."""
-    return channel_names(header)[: header.spec.colours] if header.spec.is_image else ()
+    return channel_names(header)[: header.spec.colour_count] if header.spec.is_image else ()
 
 
 def _declared_names(header: Header) -> list[str]:
     """Return each colour channel's name in lower case, or "" where it has only a default one."""
-    return ["" if _DEFAULT_CHANNEL_NAME.fullmatch(name) else name.casefold() for name in _colour_names(header)]
+    return ["" if re.fullmatch(_DEFAULT_CHANNEL_NAME, name) else name.casefold() for name in _colour_names(header)]
 
 
 def _names_conflict(first: Sequence[str], second: Sequence[str]) -> bool:

@@ -53,7 +53,7 @@ def choose_store(
 
     uses_mask, uses_nodata = _choose_missing_markers(operands, alignment.colours, options, file_format, makes_missing)
     nodata = _choose_nodata(dtype, operands[0], options, passes_through) if uses_nodata else None
-    store = StoreParams(dtype, rounding, wraps, quant, nodata=nodata, masked=uses_mask)
+    store = StoreParams(dtype, rounding, wraps, quant, nodata=nodata, has_mask=uses_mask)
 
     # If the format holds only the other kind of alpha, the colours must be converted.
     if has_alpha and headers[0].spec.is_image and options.alpha_channel != "data":
@@ -118,7 +118,7 @@ def _type_can_hold(dtype: str, value: Real) -> bool:
 
 def _is_image_format(file_format: str | None) -> bool:
     """Return whether the result is written in a format for images, and not as a tensor file or an array."""
-    return file_format is not None and not FILE_TYPES[file_format].tensors
+    return file_format is not None and not FILE_TYPES[file_format].holds_tensors
 
 
 def _computes_premultiplied(main_operands: Sequence[Operand], headers: Sequence[Header]) -> bool:
@@ -128,7 +128,10 @@ def _computes_premultiplied(main_operands: Sequence[Operand], headers: Sequence[
         a.spec.premultiplied
         or a.format == "exr"
         or any(operand.premultiply for operand in main_operands)
-        or (not main_operands[0].alpha and any(header.spec.premultiplied for header in headers[: len(main_operands)]))
+        or (
+            not main_operands[0].has_alpha
+            and any(header.spec.premultiplied for header in headers[: len(main_operands)])
+        )
     )
 
 
@@ -144,7 +147,7 @@ def _only_kind_of_alpha(file_format: str | None) -> str | None:
 
 def require_integers_for_wrap(plan: OperationPlan[Any], name: str) -> None:
     """Refuse --overflow wrap for values that are computed in floats, where a rounding error may wrap around."""
-    if not (plan.store.wrap and plan.computes_in_floats):
+    if not (plan.store.wraps and plan.computes_in_floats):
         return
     dtype = plan.store.dtype
     low, high = INTEGER_RANGES[dtype]
@@ -163,7 +166,7 @@ def stretch_deep_photo(
 
     A viewer would otherwise show it nearly black. `a` and `operand` both describe A.
     """
-    uses_stored_values = not (operand.rescale or operand.scaling or operand.quant)
+    uses_stored_values = not (operand.rescale_to or operand.scaling or operand.quant)
     is_in_photo_units = a.is_deep_photo and uses_stored_values and plan.unit != "lost" and plan.store.dtype == "uint16"
     if is_in_photo_units and file_format in _STRETCHED_FORMATS and options.mixed != "raw":
         return plan._replace(store=plan.store._replace(stretch_from=a.spec.full_scale))
@@ -194,7 +197,7 @@ def build_result_spec(
 
     specs = [header.spec for header in headers[: len(main_operands)]]
     colours = shape[-1] - plan.has_alpha
-    has_channels_of_a = colours == a.colours and plan.colours is None
+    has_channels_of_a = colours == a.colour_count and plan.colour_count is None
     scaling = _result_scaling(plan, a, main_operands[0]) if has_channels_of_a else None
     unit_names = _result_unit_names(plan, main_operands[0], specs, keeps_scaling=scaling is not None)
     if not has_channels_of_a:  # other channels can only inherit a unit that all of A's have
@@ -203,18 +206,18 @@ def build_result_spec(
     return ImageSpec(
         image_shape,
         store.dtype,
-        alpha=plan.has_alpha,
+        has_alpha=plan.has_alpha,
         premultiplied=plan.has_alpha and _computes_premultiplied(main_operands, headers) != converts_alpha,
-        axes=a.axes,
-        page_axes=a.page_axes,
-        paged_channels=a.paged_channels and has_channels_of_a and not plan.has_alpha,
+        named_axes=a.named_axes,
+        unnamed_axis_lengths=a.unnamed_axis_lengths,
+        channels_are_pages=a.channels_are_pages and has_channels_of_a and not plan.has_alpha,
         channel_names=_result_channel_names(plan, specs) if has_channels_of_a else (),
         nodata=store.nodata,
-        masked=store.masked,
+        has_mask=store.has_mask,
         scaling=scaling,
-        place=a.place,
+        placement=a.placement,
         unit_names=unit_names,
-        extensions=a.extensions,
+        fits_extension_count=a.fits_extension_count,
     )
 
 
@@ -253,12 +256,12 @@ def _result_channel_names(plan: OperationPlan[Any], specs: Sequence[ImageSpec]) 
     a = specs[0]
     if not a.channel_names or _is_new_quantity(plan, specs):
         return ()
-    colour_names = a.channel_names[: a.colours]
-    alpha_name = a.channel_names[a.colours :] or ("A",)
+    colour_names = a.channel_names[: a.colour_count]
+    alpha_name = a.channel_names[a.colour_count :] or ("A",)
     return colour_names + alpha_name if plan.has_alpha else colour_names
 
 
 def _is_new_quantity(plan: OperationPlan[Any], specs: Sequence[ImageSpec]) -> bool:
     """Return whether the result is derived from single channels of different names, as NDVI is from nir and red."""
-    names = {spec.channel_names[0].casefold() for spec in specs if spec.colours == 1 and spec.channel_names} - {""}
-    return plan.unit == "lost" and specs[0].colours == 1 and len(names) > 1
+    names = {spec.channel_names[0].casefold() for spec in specs if spec.colour_count == 1 and spec.channel_names} - {""}
+    return plan.unit == "lost" and specs[0].colour_count == 1 and len(names) > 1

@@ -88,7 +88,7 @@ def _resolve(
     operands = attach_valid_masks(operands, inputs)
 
     # 5. Settle the channels that go through the formula. Under --mask, only A's alpha counts as one.
-    has_alpha = operands[0].alpha if options.mask else any(operand.alpha for operand in operands[:main_count])
+    has_alpha = operands[0].has_alpha if options.mask else any(operand.has_alpha for operand in operands[:main_count])
     alpha_mode = options.alpha_channel if has_alpha else None
     colours = alignment.colours
     _require_one_per_channel(numbers, options, colours + 1 if alpha_mode == "data" else colours, a)
@@ -99,12 +99,12 @@ def _resolve(
     aligned = AlignedInputs(options, inputs, tuple(operands), numbers, colours, alpha_mode, file_format, store)
     plan = operation.plan(aligned)
     require_integers_for_wrap(plan, a.name)
-    plan = stretch_deep_photo(plan, inputs[0].frames or a, operands[0], options, file_format)
+    plan = stretch_deep_photo(plan, inputs[0].frame_header or a, operands[0], options, file_format)
     if requirements.refuses_doubtful_alpha and not options.is_given("alpha_channel"):
         _require_unambiguous_alpha(headers[:main_count])
 
     # 7. Describe the result: on the working axes, as an array, and as an image.
-    result_channels = (plan.colours or colours) + plan.has_alpha
+    result_channels = (plan.colour_count or colours) + plan.has_alpha
     shape = (*alignment.extent, result_channels)
     array_shape, array_axes = alignment.result_as_array(result_channels)
     spec = build_result_spec(shape, array_shape, plan, operands[:main_count], headers, file_format)
@@ -135,8 +135,12 @@ def _anonymise(info: InputInfo) -> InputInfo:
     header, metadata = info.header, info.header.metadata
     if metadata is not _NO_METADATA:
         exposure = metadata.exposure if info.role in CALIBRATION_ROLES else None  # a flat's is compared with its dark's
-        metadata = Metadata(bands=metadata.bands, exposure=exposure, calibration_frame=metadata.calibration_frame)
-    frames = Header("", info.frames.spec, info.frames.format) if info.frames else None
+        metadata = Metadata(
+            has_data_channels=metadata.has_data_channels,
+            exposure=exposure,
+            calibration_frame=metadata.calibration_frame,
+        )
+    frames = Header("", info.frame_header.spec, info.frame_header.format) if info.frame_header else None
     return InputInfo(info.role, Header("", header.spec, header.format, metadata), frames)
 
 
@@ -152,7 +156,7 @@ def _find_requirements(
 ) -> InputRequirements:
     """Return the operation's requirements, with those that follow from the output's format and from the numbers."""
     requirements = operation.requirements(_inline_numbers(options, numbers), [info.header.spec for info in main_inputs])
-    writes_image = extension is not None and not FILE_TYPES[format_for_extension(extension)].tensors
+    writes_image = extension is not None and not FILE_TYPES[format_for_extension(extension)].holds_tensors
     has_numbers_per_channel = any(values is not None and len(values) > 1 for values in numbers)
     return requirements._replace(
         needs_channel_axis=requirements.needs_channel_axis or writes_image or has_numbers_per_channel,
@@ -193,7 +197,7 @@ def attach_valid_masks(operands: Sequence[Operand], inputs: Sequence[InputInfo])
     """
     operands = list(operands)
     masks = inputs[len(operands) :]
-    owners = [index for index, info in enumerate(inputs) if info.header.spec.masked and info.role not in _MASK_ROLES]
+    owners = [index for index, info in enumerate(inputs) if info.header.spec.has_mask and info.role not in _MASK_ROLES]
     for owner, mask in zip(owners, masks, strict=False):  # under --no-geo there are no masks
         operands[owner] = operands[owner]._replace(mask_index=len(operands))
         operands.append(broadcasting.align_valid_mask(mask, operands[owner]))
@@ -205,9 +209,11 @@ def _restore_missing_markers(operand: Operand, info: InputInfo) -> Operand:
 
     Combined frames have NaN where they are missing, but the result is to mark that as their files did.
     """
-    if info.frames is None or info.role != "operand":
+    if info.frame_header is None or info.role != "operand":
         return operand
-    return operand._replace(nodata=info.frames.spec.nodata, mask_index=0 if info.frames.spec.masked else None)
+    return operand._replace(
+        nodata=info.frame_header.spec.nodata, mask_index=0 if info.frame_header.spec.has_mask else None
+    )
 
 
 def _require_one_per_channel(numbers: ResolvedNumbers, options: Options, channels: int, a: Header) -> None:
@@ -229,7 +235,7 @@ def _require_one_per_channel(numbers: ResolvedNumbers, options: Options, channel
 def _require_unambiguous_alpha(headers: Sequence[Header]) -> None:
     """Raise an OperandError if a file's fourth channel could be either alpha or a slice."""
     for header in headers:
-        if header.spec.doubtful_alpha:
+        if header.spec.alpha_is_doubtful:
             raise OperandError(
                 f"{header.name} is tagged as RGBA but described as four slices; use --alpha-channel data for slices, "
                 "or --alpha-channel keep if the fourth is alpha"

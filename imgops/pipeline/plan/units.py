@@ -35,7 +35,7 @@ def require_same_scale(inputs: Sequence[InputInfo], options: Options, requiremen
     for (first_index, first), (second_index, second) in combinations(enumerate(inputs), 2):
         if first_index not in with_units:
             continue
-        a, b = first.header, second.frames or second.header
+        a, b = first.header, second.frame_header or second.header
         if second_index in with_units and not options.mixed:
             _require_same_scaling(a, b, requirements.offsets_cancel)
             if not is_quantized:
@@ -122,11 +122,9 @@ def _require_same_bit_depth(a: Header, b: Header) -> None:
 # Names of units
 
 # Before these symbols the case of a prefix matters: mJy is a billionth of MJy.
-_CASED_PREFIX = re.compile(r"[mp](?:jy|w|ev|hz|pa|v|j|n|k|gy|sv|bq|ohm)")
+_CASED_PREFIX = r"[mp](?:jy|w|ev|hz|pa|v|j|n|k|gy|sv|bq|ohm)"
 # A word with its power, such as "/cm^2", "s-1" or "per pixel"; or a number, or any sign but that of multiplication.
-_FACTOR = re.compile(
-    r"(?P<per>/\s*|\b(?i:per)\s+)?(?P<word>[^\W\d_]+)(?:\*\*|\^)?(?P<power>[-+]?\d{1,3})?|\d+(?:\.\d+)?|[^\s_.*·]"
-)
+_FACTOR = r"(?P<per>/\s*|\b(?i:per)\s+)?(?P<word>[^\W\d_]+)(?:\*\*|\^)?(?P<power>[-+]?\d{1,3})?|\d+(?:\.\d+)?|[^\s_.*·]"
 _NAMES_FOR_NO_UNIT = ("", "unknown", "undefined", "unspecified")
 _PREFIXES = {"kilo": "k", "centi": "c", "milli": "m", "micro": "u", "nano": "n", "pico": "p", "mega": "M"}
 # Words are looked up without a final s, so "inches" is found as "inche".
@@ -162,7 +160,7 @@ def _canonical_unit(name: str) -> str:
         return ""
     plain = unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")  # superscripts become plain digits
     without_charge = re.sub(r"\b[eE]-(?!\d)", "e", plain)  # electrons are also written e-
-    return " ".join(map(_canonical_factor, _FACTOR.finditer(without_charge)))
+    return " ".join(map(_canonical_factor, re.finditer(_FACTOR, without_charge)))
 
 
 def _canonical_factor(match: re.Match[str]) -> str:
@@ -183,7 +181,7 @@ def _canonical_word(word: str) -> str:
     lower = word.lower().replace("μ", "u")
     if len(lower) > 2:  # ms is not the plural of m
         lower = lower.removesuffix("s")
-    if _CASED_PREFIX.fullmatch(lower):
+    if re.fullmatch(_CASED_PREFIX, lower):
         return word[0] + lower[1:]
     for name, prefix in _PREFIXES.items():
         if lower.startswith(name) and lower.removeprefix(name) in _SYMBOLS:

@@ -232,8 +232,8 @@ def _describe_pane(view: OperandView, is_translucent: bool) -> PaneInfo:
     spec = plane.header.spec
     names = spec.channel_names
     if not names:
-        names = ("R", "G", "B") if spec.colours == 3 else ("",) * spec.colours
-        if spec.alpha:
+        names = ("R", "G", "B") if spec.colour_count == 3 else ("",) * spec.colour_count
+        if spec.has_alpha:
             names += ("A",)
     return PaneInfo(
         plane.columns,

@@ -140,8 +140,8 @@ class Scene:
 def _is_grey_or_rgb(plane: PagePlane) -> bool:
     """Return whether a plane's channels can be shown as one image: one grey, or three that are red, green and blue."""
     spec = plane.header.spec
-    names = tuple(name.rpartition(".")[2].lower() for name in spec.channel_names[: spec.colours])
-    return spec.colours == 1 or (spec.colours == 3 and names in _RGB_CHANNEL_NAMES)
+    names = tuple(name.rpartition(".")[2].lower() for name in spec.channel_names[: spec.colour_count])
+    return spec.colour_count == 1 or (spec.colour_count == 3 and names in _RGB_CHANNEL_NAMES)
 
 
 class ChangeMap:

@@ -141,7 +141,7 @@ def _build_view(plane: PagePlane, channel: int | None) -> OperandView:
     spec = plane.header.spec
     source = _PlaneWithValues(plane) if plane.mask or plane.values_depend_on_position else plane
     if channel is None:
-        return OperandView(plane, source, slice(0, spec.colours), spec.alpha)
+        return OperandView(plane, source, slice(0, spec.colour_count), spec.has_alpha)
     channel = min(channel, spec.shape[-1] - 1)
     return OperandView(plane, source, slice(channel, channel + 1), shows_alpha=False)
 

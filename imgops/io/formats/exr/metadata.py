@@ -83,7 +83,7 @@ def read_metadata(part: ExrPart, colour_names: tuple[str, ...]) -> Metadata:
         window=(part.left, part.top),
     )
     return Metadata(
-        bands=not _is_rgb(colour_names),
+        has_data_channels=not _is_rgb(colour_names),
         display_window=unpack(b"displayWindow", "<4i"),
         pixel_aspect=pixel_aspect[0] if pixel_aspect else None,
         chromaticities=unpack(b"chromaticities", "<8f") or _REC_709,
@@ -94,12 +94,12 @@ def read_metadata(part: ExrPart, colour_names: tuple[str, ...]) -> Metadata:
 def channel_names_to_write(request: WriteRequest) -> tuple[str, ...]:
     """Return the result's own channel names if EXR can hold them all, or else names that keep the channels' order."""
     spec = request.spec
-    colour_count = spec.colours
+    colour_count = spec.colour_count
     colour_names = spec.channel_names[:colour_count]
     are_usable = len(set(colour_names)) == colour_count and all(map(_is_valid_name, colour_names))
-    if not are_usable or (spec.alpha and "A" in colour_names):
+    if not are_usable or (spec.has_alpha and "A" in colour_names):
         colour_names = _default_names(colour_count)
-    if not spec.alpha:
+    if not spec.has_alpha:
         return colour_names
 
     # Alpha keeps its own name only if it would be read back as alpha.
@@ -138,7 +138,7 @@ def attributes_to_write(request: WriteRequest) -> ExrAttributes:
             return False
         if request.options.strip and name.lower().startswith(_STRIPPED_PREFIXES):
             return False
-        if request.is_sum and name == b"expTime":
+        if request.is_sum_of_frames and name == b"expTime":
             return False
         return all(attributes.get(name) == value for attributes in other_files)
 

@@ -56,14 +56,14 @@ def _build_header(request: ReadRequest, part: ExrPart, part_names: Sequence[str]
     spec = ImageSpec(
         (1, part.rows, part.columns, len(names)),
         common_type(*{channel.dtype for channel in part.channels}),
-        alpha=has_alpha,
+        has_alpha=has_alpha,
         premultiplied=has_alpha,
         channel_names=names,
         parts=tuple(name for name in part_names if name),
-        place=Placement(window=(part.left, part.top)),
+        placement=Placement(window=(part.left, part.top)),
     )
     request.check_pixel_limit(spec.shape)
-    return Header(request.name, spec, "exr", read_metadata(part, names[: spec.colours]))
+    return Header(request.name, spec, "exr", read_metadata(part, names[: spec.colour_count]))
 
 
 def _decode_part(file: ExrFile, part_index: int, spec: ImageSpec) -> Array:

@@ -27,7 +27,7 @@ class ExrEncoder(Encoder):
         channels = tuple(sorted(map(ExrChannel, self._channel_names, channel_types)))
 
         inherited = request.metadata.exr
-        left, top = request.spec.place.window or (inherited.window if inherited else (0, 0))
+        left, top = request.spec.placement.window or (inherited.window if inherited else (0, 0))
         attributes = {**attributes_to_write(request), **structure.compression_attribute(structure.ZIP)}
         _, rows, columns, _ = request.spec.shape
         self._part = ExrPart(attributes, channels, left, top, columns, rows, tile_size=None, is_deep=False)

@@ -57,8 +57,8 @@ class FitsSource(Source):
         self._scalings = [FitsScaling.from_hdu(hdu, uses_float64=header.spec.dtype == "float64") for hdu in images]
         self._checked_indices: set[int] = set()  # of the images whose DATASUM has been checked
         self._last_decoded: tuple[int, Array] | None = None  # the index and values of the last compressed image
-        self.streams = not file.in_memory and not any(hdu.is_compressed for hdu in images)
-        self.buffer_bytes = 0 if self.streams else 2 * header.spec.nbytes
+        self.is_streamed = not file.in_memory and not any(hdu.is_compressed for hdu in images)
+        self.buffer_bytes = 0 if self.is_streamed else 2 * header.spec.nbytes
 
     def _decode_compressed(self, index: int) -> Array:
         """Return a compressed image's stored values. They are kept until another image is asked for."""
@@ -201,16 +201,16 @@ def _build_spec(request: ReadRequest, selection: _Selection, common: FitsMetadat
     return ImageSpec(
         (prod(axis.length for axis in stack_axes), *first.plane_shape, channels),
         scaling.result_dtype(request.name),
-        axes=tuple((axis.name, axis.length) for axis in stack_axes if axis.name != "page"),
-        page_axes=unnamed_lengths if len(unnamed_lengths) > 1 else (),
-        paged_channels=channels > 1,
+        named_axes=tuple((axis.name, axis.length) for axis in stack_axes if axis.name != "page"),
+        unnamed_axis_lengths=unnamed_lengths if len(unnamed_lengths) > 1 else (),
+        channels_are_pages=channels > 1,
         channel_names=channel_names if len(channel_names) == channels else (),
         parts=tuple(name for name in selection.part_names if name),
         nodata=scaling.nodata,
-        place=Placement(row_order=common.row_order),
+        placement=Placement(row_order=common.row_order),
         unit_names=(unit_name,) * channels if unit_name else (),
-        extensions=count_extensions(images) if unnamed_lengths else 1,
-        marked_channels=RGB_CTYPE in ctypes or CHANNEL_CTYPE in ctypes,
+        fits_extension_count=count_extensions(images) if unnamed_lengths else 1,
+        has_marked_channels=RGB_CTYPE in ctypes or CHANNEL_CTYPE in ctypes,
         merges_values=any(FitsScaling.from_hdu(hdu).merges_values for hdu in images),
     )
 
@@ -234,7 +234,7 @@ def _build_header(request: ReadRequest, primary: Hdu, selection: _Selection) -> 
     wcs_cards_of_images = common.wcs_of_extensions or [select_wcs_cards(common.cards)]
     linear_axes = [axis for cards in wcs_cards_of_images for axis in read_linear_axes(cards, first.lengths)]
     metadata = Metadata(
-        bands=channels > 1 and (channels != 3 or CHANNEL_CTYPE in ctypes),
+        has_data_channels=channels > 1 and (channels != 3 or CHANNEL_CTYPE in ctypes),
         exposure=_mean_exposure(image_metadata),
         calibration_frame=common.calibration_frame,
         bayer_pattern=common.bayer_pattern,

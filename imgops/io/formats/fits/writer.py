@@ -301,7 +301,7 @@ def _build_mean_exposure_cards(target: WriteRequest, input_metadata: FitsMetadat
 
 def _update_exposure(cards: list[Card], target: WriteRequest, input_metadata: FitsMetadata) -> list[Card]:
     """Return the cards with the result's exposure time: the total for a sum, and otherwise the common or mean time."""
-    if not target.is_sum:
+    if not target.is_sum_of_frames:
         return _set_cards(cards, _build_mean_exposure_cards(target, input_metadata))
     totals = _build_total_exposure_cards(target, input_metadata)
     stale_keywords = set(EXPOSURE_KEYWORDS) - {card.keyword for card in totals}
@@ -311,9 +311,9 @@ def _update_exposure(cards: list[Card], target: WriteRequest, input_metadata: Fi
 def _build_ctype_cards(target: WriteRequest, axes: Sequence[_ResultAxis]) -> Iterator[Card]:
     """Yield the CTYPE cards without which the reader would take the result's axes for other ones."""
     would_read_as_rgb = prod(axis.length for axis in axes) == 3 and axes[0].length == 3
-    is_rgb = target.spec.shape[-1] == 3 and not target.metadata.bands
+    is_rgb = target.spec.shape[-1] == 3 and not target.metadata.has_data_channels
     page_axes = [axis for axis in axes if axis.name == "page"]
-    extension_axis = page_axes[-1] if page_axes and page_axes[-1].length == target.spec.extensions else None
+    extension_axis = page_axes[-1] if page_axes and page_axes[-1].length == target.spec.fits_extension_count else None
 
     for number, axis in enumerate(axes, FIRST_OUTER_AXIS):
         if axis.name == "c" and not (is_rgb and would_read_as_rgb):
@@ -340,14 +340,14 @@ def _build_descriptive_cards(
     cards = _drop_extension_references(cards)
     cards = _adapt_wcs_to_axes(cards, input_metadata, axes)
     cards = _update_unit(cards, target.spec)
-    if target.frames:
-        cards = _set_cards(cards, [build_card("NCOMBINE", target.frames)])
+    if target.frame_count:
+        cards = _set_cards(cards, [build_card("NCOMBINE", target.frame_count)])
     cards = _update_exposure(cards, target, input_metadata)
     cards = [card for card in cards if not _CHANNEL_NAME_KEYWORD.fullmatch(card.keyword)]
 
     # Describe the result's axes, channels and row order, wherever the input's cards do not already do so.
     new_cards = [*_build_ctype_cards(target, axes), *_build_channel_name_cards(target.spec.channel_names)]
-    if row_order := target.spec.place.row_order:
+    if row_order := target.spec.placement.row_order:
         new_cards.append(build_card("ROWORDER", row_order.upper()))
     keywords_with_values = {card.keyword for card in cards if card.value}
     return _set_cards(cards, [card for card in new_cards if card.keyword not in keywords_with_values])

@@ -113,7 +113,7 @@ def encoder(target: WriteRequest) -> Encoder:
     quality = target.options.quality or _DEFAULT_QUALITY
 
     def encode(pages: Array) -> list[bytes | memoryview]:
-        samples = _drop_opaque_alpha(pages[0], target.name) if target.spec.alpha else pages[0]
+        samples = _drop_opaque_alpha(pages[0], target.name) if target.spec.has_alpha else pages[0]
         if samples.shape[-1] == 1:
             colour_space, subsampling = "GRAY", "Gray"
         else:

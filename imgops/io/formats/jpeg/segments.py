@@ -154,7 +154,7 @@ def read_metadata(segments: list[JpegSegment]) -> Metadata:
             unit, across, down = struct.unpack_from(">BHH", body, 7)  # after the identifier and the version
             says_only_square_pixels = not unit and across == down
             if across and down and unit < len(_JFIF_UNITS) and not says_only_square_pixels:
-                metadata = metadata._replace(resolution=(across, down), unit=_JFIF_UNITS[unit])
+                metadata = metadata._replace(resolution=(across, down), resolution_unit=_JFIF_UNITS[unit])
         elif marker == APP1 and body.startswith(_XMP) and not metadata.xmp:
             metadata = metadata._replace(xmp=body.removeprefix(_XMP))
         elif marker == APP2 and body.startswith(_ICC):

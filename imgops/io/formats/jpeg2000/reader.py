@@ -210,7 +210,7 @@ class _SampleConverter:
         else:
             channels = count - 1 if colour_space == _CMYK else count
             bits = None if self._is_indexed else declared_bits(codestream.bits, codestream.dtype)
-            spec = ImageSpec((1, rows, columns, channels), codestream.dtype, alpha=self._has_alpha, bits=bits)
+            spec = ImageSpec((1, rows, columns, channels), codestream.dtype, has_alpha=self._has_alpha, bits=bits)
         self.spec = spec._replace(lossy=codestream.may_be_lossy)
 
     def convert(self, stored: Array) -> Array:
@@ -263,7 +263,7 @@ def _read_metadata(header_boxes: _HeaderBoxes, colour_space: int, uuid_boxes: di
         xmp=uuid_boxes.get(_XMP_UUID),
     )
     if resolution := _read_pixels_per_cm(header_boxes):
-        metadata = metadata._replace(resolution=resolution, unit="cm")
+        metadata = metadata._replace(resolution=resolution, resolution_unit="cm")
     return merge_exif(metadata, uuid_boxes.get(_EXIF_UUID))
 
 
@@ -312,7 +312,12 @@ def open_source(request: ReadRequest) -> Source:
 
     converter = _SampleConverter(request, header_boxes, colour_space, codestream)
     metadata = _read_metadata(header_boxes, colour_space, uuid_boxes)
-    header = Header(request.name, converter.spec, "jp2", metadata._replace(bands=converter.spec.colours not in (1, 3)))
+    header = Header(
+        request.name,
+        converter.spec,
+        "jp2",
+        metadata._replace(has_data_channels=converter.spec.colour_count not in (1, 3)),
+    )
     header = _add_georeferencing(request, header, uuid_boxes.get(_GEOTIFF_UUID), bodies.get(b"asoc", []))
     header, orientation = orient_header(header, not request.options.no_orient)
 

@@ -77,9 +77,9 @@ def _build_page_spec(request: ReadRequest, image: JpegXlHeader) -> ImageSpec:
     colours = 1 if image.is_grey else 3
     shape = 1, image.rows, image.columns, colours + len(extra_kinds)
     if is_float:
-        return ImageSpec(shape, f"float{bits}", alpha=has_alpha)
+        return ImageSpec(shape, f"float{bits}", has_alpha=has_alpha)
     dtype = "uint8" if bits <= 8 else "uint16"
-    return ImageSpec(shape, dtype, alpha=has_alpha, bits=declared_bits(bits, dtype))
+    return ImageSpec(shape, dtype, has_alpha=has_alpha, bits=declared_bits(bits, dtype))
 
 
 def _read_profile_of_repacked_jpeg(data: bytes) -> bytes | None:
@@ -99,7 +99,7 @@ def _read_metadata(
 ) -> Metadata:
     """Return the metadata in the codestream's header and in the boxes, whose `bodies` are given by kind."""
     xmp = bytes(bodies.get(_XMP, b"")) or None
-    metadata = Metadata(png_colour=image.colour_chunks or (), xmp=xmp, bands=has_data_channels)
+    metadata = Metadata(png_colour=image.colour_chunks or (), xmp=xmp, has_data_channels=has_data_channels)
 
     exif_box = bytes(bodies.get(_EXIF, b""))
     exif_start = 4 + int.from_bytes(exif_box[:4])  # the box starts with the offset of the block
@@ -132,7 +132,7 @@ def _decode_pages(codestream: bytes, image: JpegXlHeader, spec: ImageSpec, plana
     if bits in (1, 2, 4):
         samples = scale_to_8_bits(samples, bits)
         bits = 8
-    return normalise_alpha(samples, bits, image.extra_channels[0].is_premultiplied) if spec.alpha else samples
+    return normalise_alpha(samples, bits, image.extra_channels[0].is_premultiplied) if spec.has_alpha else samples
 
 
 def _require_few_enough_frames(request: ReadRequest, codestream: bytes, spec: ImageSpec, planar: bool) -> None:
@@ -189,7 +189,7 @@ def open_source(request: ReadRequest) -> Source:
         (max(page_spec.shape[-1] // 4, 1), image.rows, image.columns)
     )  # four channels count as one page
     _require_no_further_images(request, data)
-    has_data_channels = bool(image.extra_channels) and not page_spec.alpha
+    has_data_channels = bool(image.extra_channels) and not page_spec.has_alpha
 
     def decode(threads: int) -> Array:
         return _decode_pages(codestream, image, page_spec, planar=has_data_channels, threads=threads)

@@ -105,11 +105,11 @@ class Animation:
         if reads_indices and (shows_empty_canvas or any(frame.is_blended for frame in frames[1:])):
             raise request.unsupported_error("--palette-index on frames that are blended", "leave it out")
 
-        if shows_empty_canvas and not converter.spec.alpha:
+        if shows_empty_canvas and not converter.spec.has_alpha:
             channels += 1
         shape = self._pages_before_frames + len(frames), rows, columns, channels
         request.check_pixel_limit(shape)
-        self.spec = converter.spec._replace(shape=shape, alpha=converter.spec.alpha or shows_empty_canvas)
+        self.spec = converter.spec._replace(shape=shape, has_alpha=converter.spec.has_alpha or shows_empty_canvas)
 
     def _add_missing_alpha(self, pixels: Array) -> Array:
         """Return the pixels with an opaque alpha channel added, if the pages have alpha and they do not."""
@@ -131,7 +131,7 @@ class Animation:
             else:
                 pixels = pages[0]
 
-            canvas[frame.region] = _blend_over(pixels, previous) if frame.is_blended and self.spec.alpha else pixels
+            canvas[frame.region] = _blend_over(pixels, previous) if frame.is_blended and self.spec.has_alpha else pixels
             pages[page] = canvas
             if frame.disposal != _KEEP:
                 canvas[frame.region] = previous if frame.disposal == _RESTORE else 0

@@ -32,7 +32,7 @@ def read_metadata(chunks: dict[bytes, bytes]) -> Metadata:
         across, down, is_per_metre = _PHYS.unpack(chunks[b"pHYs"])
         if across and down:
             resolution = (across / 100, down / 100) if is_per_metre else (across, down)
-            metadata = metadata._replace(resolution=resolution, unit="cm" if is_per_metre else "none")
+            metadata = metadata._replace(resolution=resolution, resolution_unit="cm" if is_per_metre else "none")
 
     if b"iCCP" in chunks:
         _, _, after_name = chunks[b"iCCP"].partition(b"\0")

@@ -198,7 +198,7 @@ class PngSampleConverter:
         else:
             channels = layout.channels + 1 if self._transparency_key else layout.channels
             dtype = "uint16" if layout.depth == 16 else "uint8"
-            self.spec = ImageSpec((1, layout.height, layout.width, channels), dtype, alpha=channels in (2, 4))
+            self.spec = ImageSpec((1, layout.height, layout.width, channels), dtype, has_alpha=channels in (2, 4))
 
     def convert(self, stored: Array) -> Array:
         """Return the samples that these stored ones stand for. Under --palette-index, indices stay as they are."""

@@ -20,13 +20,13 @@ class WriteRequest(NamedTuple):
     options: WriteOptions
     array_shape: Shape = ()  # the result's shape as an array, for the tensor formats
     array_axes: tuple[int | None, ...] = ()  # for each axis of a band, the axis of that array
-    source: ImageSpec | None = None  # A's spec, which is what the metadata describes
+    source_spec: ImageSpec | None = None  # A's spec, which is what the metadata describes
     # For each axis of A that the result does not have whole ("p", "t", "z", "page" or "c"), the indices that it keeps,
     # in its own order. An axis that was reduced, or channels that are no longer A's, keep none.
     kept: Mapping[str, tuple[int, ...]] = {}
     other_metadata: Sequence[Metadata] = ()  # that of the files after the first, if the result combines several
-    is_sum: bool = False  # the result is the sum of its frames
-    frames: int | None = None  # how many frames the result is combined from
+    is_sum_of_frames: bool = False  # the result is the sum of its frames
+    frame_count: int | None = None  # how many frames the result is combined from
     comment: str | None = None  # text to store in a PNG
     keeps_channel_types: bool = True  # each channel of an EXR may go back to the type that it has in A
 

@@ -43,7 +43,7 @@ def read_metadata(image: Image.Image) -> Metadata:
 def decode_frames(data: bytes, plugin: type[ImageFile.ImageFile], spec: ImageSpec) -> Array:
     """Decode every frame of a file as 8-bit RGB, or as RGBA if the spec has alpha."""
     pages = np.empty(spec.shape, np.uint8)
-    mode = "RGBA" if spec.alpha else "RGB"
+    mode = "RGBA" if spec.has_alpha else "RGB"
     with open_image(data, plugin) as image:
         for page in range(len(pages)):
             image.seek(page)
@@ -70,7 +70,7 @@ def open_pillow_image(image: Image.Image, name: str, options: ReadOptions) -> So
     if image.mode == "CMYK":
         samples = cmyk_to_rgb(samples, 255)
     spec = ImageSpec(
-        samples.shape, samples.dtype.name, alpha=image.mode.endswith("A"), coloured_palette=has_colours(palette)
+        samples.shape, samples.dtype.name, has_alpha=image.mode.endswith("A"), has_coloured_palette=has_colours(palette)
     )
     return ArraySource(Header(name, spec), samples)
 

@@ -66,7 +66,9 @@ class Palette(NamedTuple):
     def spec(self, rows: int, columns: int) -> ImageSpec:
         """Return the spec of an image of this size once its indices are expanded."""
         channels = self.table.shape[1]
-        return ImageSpec((1, rows, columns, channels), "uint8", alpha=self.has_alpha, coloured_palette=channels > 2)
+        return ImageSpec(
+            (1, rows, columns, channels), "uint8", has_alpha=self.has_alpha, has_coloured_palette=channels > 2
+        )
 
     def expand(self, indices: Array) -> Array:
         """Return the colours of these indices, along a new last axis. Raise ValueError if one is out of range."""
@@ -142,7 +144,7 @@ def orient_header(header: Header, apply: bool) -> tuple[Header, int]:
         return header, 1
 
     metadata = header.metadata._replace(orientation=1)
-    spec = header.spec._replace(place=Placement())
+    spec = header.spec._replace(placement=Placement())
     if orientation in TRANSPOSING_ORIENTATIONS:
         pages, rows, columns, channels = spec.shape
         spec = spec._replace(shape=(pages, columns, rows, channels))

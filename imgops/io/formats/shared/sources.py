@@ -57,7 +57,7 @@ class RowLayout(NamedTuple):
 class RasterSource(Source):
     """An image whose rows lie uncompressed in its file, one after the other. Only the rows asked for are read."""
 
-    streams = True
+    is_streamed = True
 
     def __init__(self, header: Header, file: "SharedFile", layout: RowLayout, decode: Callable[[Array], Array]) -> None:
         """Make the source. `decode` takes rows of bytes in the file's order, and returns their samples top down."""
@@ -82,10 +82,10 @@ class RasterSource(Source):
 class ThreadedLazySource(LazySource):
     """A LazySource for a codec that can use several threads. `decode` is called with the number that it may use."""
 
-    def __init__(self, header: Header, decode: Callable[[int], Array], content: bytes) -> None:
+    def __init__(self, header: Header, decode: Callable[[int], Array], file_bytes: bytes) -> None:
         # A closure over `self` would be a cycle, which keeps the file's bytes until garbage is collected.
         self._settings = settings = SimpleNamespace(threads=1)
-        super().__init__(header, lambda: decode(settings.threads), content)
+        super().__init__(header, lambda: decode(settings.threads), file_bytes)
 
     def reader(self, threads: int = 1) -> Reader:
         self._settings.threads = threads

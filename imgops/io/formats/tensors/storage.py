@@ -57,7 +57,7 @@ def little_endian(dtype: str) -> np.dtype[Any]:
 class StoredTensor(Source):
     """An uncompressed array in a file, of which only the regions asked for are read."""
 
-    streams = True
+    is_streamed = True
 
     def __init__(self, request: ReadRequest, layout: TensorLayout) -> None:
         self.header = layout.build_header(request)

@@ -101,8 +101,8 @@ class SampleConverter:
         return ImageSpec(
             (1, page.imagelength, page.imagewidth, channels),
             dtype,
-            alpha=self._alpha_index is not None,
-            coloured_palette=bool(self._palette) and colours == 3,
+            has_alpha=self._alpha_index is not None,
+            has_coloured_palette=bool(self._palette) and colours == 3,
             bits=self._bits if keeps_depth and self._bits < 8 * page.dtype.itemsize else None,
         )
 

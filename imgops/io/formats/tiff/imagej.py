@@ -115,7 +115,7 @@ def is_shifted_int16(entries: ImageJEntries, page: TiffPage) -> bool:
 def _add_value_unit(spec: ImageSpec, entries: ImageJEntries) -> ImageSpec:
     """Return the spec with the unit of the calibrated values, if the entries give one."""
     unit = str(_unescape(entries.get("vunit", ""))).strip()
-    return spec if unit in ("", _NO_VALUE_UNIT) else spec._replace(unit_names=(unit,) * spec.colours)
+    return spec if unit in ("", _NO_VALUE_UNIT) else spec._replace(unit_names=(unit,) * spec.colour_count)
 
 
 def add_intensity_calibration(
@@ -136,7 +136,7 @@ def add_intensity_calibration(
         # With zeroclip a sample of 0 has the value 0, which is not on a line that has an offset.
         is_clipped = entries.get("zeroclip") is True and offset != 0
         if not is_clipped:
-            scaling = Scaling("gdal", (scale,) * spec.colours, (offset,) * spec.colours)
+            scaling = Scaling("gdal", (scale,) * spec.colour_count, (offset,) * spec.colour_count)
             return _add_value_unit(spec._replace(scaling=scaling), entries)
 
     if function is None or request.options.stored_values:
@@ -152,7 +152,7 @@ def axis_spacings(stack: PageStack, metadata: Metadata) -> tuple[AxisSpacing, ..
     calibration = stack.positions[0].calibration
     across, down = metadata.resolution or (1, 1)
     # With this one spelling of the unit, ImageJ converts a resolution that is given per centimetre.
-    is_per_centimetre = calibration.get("unit") == "um" and metadata.resolution and metadata.unit == "cm"
+    is_per_centimetre = calibration.get("unit") == "um" and metadata.resolution and metadata.resolution_unit == "cm"
     unit_length = 10_000 if is_per_centimetre else 1
     sizes = {"x": unit_length / across, "y": unit_length / down, "z": calibration.get("spacing")}
 
@@ -187,7 +187,7 @@ def can_hold_stack(spec: ImageSpec, stack: PageStack) -> bool:
         return False
     if stack.lengths["c"] == spec.shape[-1]:
         return spec.dtype in ("uint8", "uint16", "int16", "float32")
-    return spec.dtype == "uint8" and spec.colours == 3
+    return spec.dtype == "uint8" and spec.colour_count == 3
 
 
 def can_hold_scaling(spec: ImageSpec) -> bool:

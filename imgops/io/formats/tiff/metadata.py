@@ -74,7 +74,7 @@ def read_page_metadata(page: TiffPage, file: BinaryIO) -> Metadata:
     if all(isinstance(ratio, tuple) and len(ratio) == 2 and min(ratio) > 0 for ratio in ratios):
         across, down = (numerator / denominator for numerator, denominator in ratios)
         unit = tags.RESOLUTION_UNITS.get(page.tags.valueof(tags.RESOLUTION_UNIT, _INCH), "none")
-        metadata = metadata._replace(resolution=(across, down), unit=unit)
+        metadata = metadata._replace(resolution=(across, down), resolution_unit=unit)
 
     if any(code in page.tags for code in _EXIF_TAGS):
         from imgops.io.metadata import exif
@@ -96,9 +96,9 @@ def add_geotiff_metadata(header: Header, page: TiffPage, bands: Sequence[int], s
     spec = header.spec
     spec = spec._replace(
         channel_names=spec.channel_names or geotiff.band_names(items, spec.shape[-1]),
-        scaling=spec.scaling or geotiff.band_scaling(items, spec.colours, stretch),
-        unit_names=spec.unit_names or geotiff.band_unit_names(items, spec.colours),
-        place=spec.place._replace(grid=georeference.grid),
+        scaling=spec.scaling or geotiff.band_scaling(items, spec.colour_count, stretch),
+        unit_names=spec.unit_names or geotiff.band_unit_names(items, spec.colour_count),
+        placement=spec.placement._replace(grid=georeference.grid),
     )
     tiff_metadata = get_tiff_metadata(header.metadata)
     tiff_metadata = tiff_metadata._replace(georeference=georeference, gdal_items=geotiff.items_to_copy(items))
@@ -118,11 +118,11 @@ def replace_georeferencing(header: Header, transform: Transform | None, keys: Ge
     if transform and not all(map(isfinite, transform)):
         raise ValueError("its grid is not finite")
     spec = header.spec
-    if not transform and spec.place.grid:
-        transform = spec.place.grid.transform
+    if not transform and spec.placement.grid:
+        transform = spec.placement.grid.transform
     tiff_metadata = get_tiff_metadata(header.metadata)
     georeference = geotiff.build_georeference(transform, keys or tiff_metadata.georeference.keys)
     return header._replace(
-        spec=spec._replace(place=spec.place._replace(grid=georeference.grid)),
+        spec=spec._replace(placement=spec.placement._replace(grid=georeference.grid)),
         metadata=header.metadata._replace(tiff=tiff_metadata._replace(georeference=georeference)),
     )

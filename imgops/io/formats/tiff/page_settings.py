@@ -36,7 +36,7 @@ def build_page_settings(target: WriteRequest, byte_order: Literal["<", ">"]) -> 
     page_shape = (*spec.shape[1:3], samples) if samples > 1 else spec.shape[1:3]
 
     # The scaling and the channel names go into the description if it can hold them, and else into GDAL's tag.
-    describes_scaling = kind == "imagej" and samples == 1 and not spec.place.grid and imagej.can_hold_scaling(spec)
+    describes_scaling = kind == "imagej" and samples == 1 and not spec.placement.grid and imagej.can_hold_scaling(spec)
     describes_names = stack.lengths["c"] > 1 or (kind == "ome" and samples == 1)
     band_names = () if describes_names else spec.channel_names
     extra_tags = _geotiff_tags(target, tiff_metadata, samples, band_names, include_scaling=not describes_scaling)
@@ -61,20 +61,26 @@ def build_page_settings(target: WriteRequest, byte_order: Literal["<", ">"]) -> 
 def count_channel_pages(target: WriteRequest) -> int:
     """Return how many stored pages each page of the output becomes: one for each channel, or just one."""
     spec = target.spec
-    return spec.shape[-1] if spec.paged_channels and target.metadata.bands and not spec.alpha else 1
+    return spec.shape[-1] if spec.channels_are_pages and target.metadata.has_data_channels and not spec.has_alpha else 1
 
 
 def _output_stack(target: WriteRequest, input_stack: PageStack | None) -> PageStack:
     """Return the output's stack, with the metadata of the input's positions, channels and planes that still apply."""
     spec = target.spec
     page_count = spec.shape[0]
-    lengths = dict(spec.axes) or {"t": page_count}
+    lengths = dict(spec.named_axes) or {"t": page_count}
     assert prod(lengths.values()) == page_count
     shape = (*(lengths.get(axis, 1) for axis in OUTER_AXES), count_channel_pages(target))
     position_count = shape[0]
-    has_named_axes = bool(spec.axes) or page_count == 1
+    has_named_axes = bool(spec.named_axes) or page_count == 1
     if input_stack is None:
-        return PageStack("other", shape, has_named_axes, [StagePosition()] * position_count, page_axes=spec.page_axes)
+        return PageStack(
+            "other",
+            shape,
+            has_named_axes,
+            [StagePosition()] * position_count,
+            unnamed_axis_lengths=spec.unnamed_axis_lengths,
+        )
 
     selected = input_stack.select_indices(_indices_in_output(input_stack, target, shape))
     positions = selected.positions
@@ -83,7 +89,9 @@ def _output_stack(target: WriteRequest, input_stack: PageStack | None) -> PageSt
     planes = (
         {} if target.other_metadata else selected.planes
     )  # they are not true of a result combined from several files
-    return PageStack(selected.kind, shape, has_named_axes, positions, planes, page_axes=spec.page_axes)
+    return PageStack(
+        selected.kind, shape, has_named_axes, positions, planes, unnamed_axis_lengths=spec.unnamed_axis_lengths
+    )
 
 
 def _indices_in_output(
@@ -103,7 +111,7 @@ def _indices_in_output(
 def _choose_description_kind(target: WriteRequest, stack: PageStack) -> str | None:
     """Return which description the output gets: "ome", "imagej", "tifffile", or None if it needs none."""
     spec = target.spec
-    has_axes = bool(spec.axes) or stack.lengths["c"] > 1
+    has_axes = bool(spec.named_axes) or stack.lengths["c"] > 1
     fits_ome = spec.dtype != "float16"
     if any(name.lower().endswith(_OME_ENDINGS) for name in (target.name, f".{target.options.format}")):
         if not fits_ome:
@@ -113,7 +121,7 @@ def _choose_description_kind(target: WriteRequest, stack: PageStack) -> str | No
         return "imagej"
     if fits_ome and (stack.kind in ("ome", "imagej") or (stack.kind == "other" and has_axes)):
         return "ome"
-    return "tifffile" if has_axes or stack.page_axes else None
+    return "tifffile" if has_axes or stack.unnamed_axis_lengths else None
 
 
 def _build_description(
@@ -138,7 +146,7 @@ def _geotiff_tags(
 ) -> list[ExtraTag]:
     """Return the tags for the output's grid, GDAL's metadata and nodata. `include_scaling` covers the units too."""
     spec = target.spec
-    has_same_channels = not target.source or target.source.shape[-1] == spec.shape[-1]
+    has_same_channels = not target.source_spec or target.source_spec.shape[-1] == spec.shape[-1]
     input_bands = target.kept.get("c", range(samples) if has_same_channels else ())
     items = geotiff.select_bands(tiff_metadata.gdal_items, input_bands[:samples])
     items = [item for item in items if item.role != "unittype"]  # the spec has the units that are still true
@@ -152,7 +160,7 @@ def _geotiff_tags(
     if "".join(band_names) in ("RGB", "RGBA"):
         band_names = ()
 
-    extra_tags = list(geotiff.build_grid_tags(spec.place.grid, tiff_metadata.georeference, target.name))
+    extra_tags = list(geotiff.build_grid_tags(spec.placement.grid, tiff_metadata.georeference, target.name))
     if gdal_tag := geotiff.build_gdal_tag(items, band_names, scaling):
         extra_tags.append(gdal_tag)
     if spec.nodata is not None:
@@ -164,10 +172,10 @@ def _colour_settings(target: WriteRequest, samples: int, kind: str | None, displ
     """Return tifffile's arguments for the photometric interpretation, extra samples and colour map."""
     spec = target.spec
     if samples > 1:
-        colours = samples - 1 if spec.alpha else samples
-        is_rgb = colours >= 3 and not target.metadata.bands
+        colours = samples - 1 if spec.has_alpha else samples
+        is_rgb = colours >= 3 and not target.metadata.has_data_channels
         extra_samples = ["unspecified"] * (colours - (3 if is_rgb else 1))
-        if spec.alpha:
+        if spec.has_alpha:
             extra_samples.append("assocalpha" if spec.premultiplied else "unassalpha")
         photometric = "rgb" if is_rgb else "minisblack"
         return {"photometric": photometric, "planarconfig": "contig", "extrasamples": extra_samples or None}
@@ -185,7 +193,10 @@ def _resolution_settings(metadata: Metadata) -> dict[str, Any]:
     if not metadata.resolution:
         return {}
     unit_codes = {name: code for code, name in tags.RESOLUTION_UNITS.items()}
-    return {"resolution": tuple(map(_to_rational, metadata.resolution)), "resolutionunit": unit_codes[metadata.unit]}
+    return {
+        "resolution": tuple(map(_to_rational, metadata.resolution)),
+        "resolutionunit": unit_codes[metadata.resolution_unit],
+    }
 
 
 def _to_rational(value: float) -> tuple[int, int]:

@@ -96,10 +96,10 @@ def open_source(request: ReadRequest) -> Source:
         mask = _open_mask(request, header, pages, layouts)
         request.require_no_image_at(find_end_of_tiff(tiff), ["tif"])  # a JPEG there would be a tile of a sub-image
 
-    header = header._replace(spec=header.spec._replace(masked=mask is not None))
+    header = header._replace(spec=header.spec._replace(has_mask=mask is not None))
     source = TiffSource(header, pages)
     source.mask = mask
-    if header.spec.alpha and pages[0][0].layout.converter.stores_premultiplied:
+    if header.spec.has_alpha and pages[0][0].layout.converter.stores_premultiplied:
         source.premultiplied = premultiplied_source(header, pages)
     if header.metadata.tiff.is_reoriented:
         return _apply_orientation(request, source, header.metadata.orientation)
@@ -170,7 +170,7 @@ def _require_matching_pages(request: ReadRequest, images: Sequence[TiffDirectory
     def traits(image: TiffDirectory) -> object:
         spec = layouts.get_layout(image).converter.spec
         orientation = image.page.tags.valueof(tags.ORIENTATION, 1)
-        return spec.shape, spec.dtype, spec.alpha, orientation, image.page.tags.valueof(tags.NODATA)
+        return spec.shape, spec.dtype, spec.has_alpha, orientation, image.page.tags.valueof(tags.NODATA)
 
     distinct_pages = {id(image.page): image.page for image in images}.values()
     if len(distinct_pages) == 1:
@@ -195,7 +195,7 @@ def _build_header(
     layout = pages[0][0].layout
     converter = layout.converter
     spec = imagej.add_intensity_calibration(_build_spec(pages, stack), request, imagej_entries, layout.page)
-    if stack and spec.paged_channels and stack.lengths["c"] < spec.shape[-1]:
+    if stack and spec.channels_are_pages and stack.lengths["c"] < spec.shape[-1]:
         # The stack's channels have several samples each, so their metadata does not fit the image's channels.
         stack = stack.select_indices({"c": ()})
 
@@ -207,7 +207,9 @@ def _build_header(
         is_reoriented=metadata.orientation != 1 and not request.options.no_orient,
     )
     metadata = metadata._replace(
-        bands=converter.is_multiband or spec.paged_channels, spacing=_axis_spacings(stack, metadata), tiff=tiff_metadata
+        has_data_channels=converter.is_multiband or spec.channels_are_pages,
+        spacing=_axis_spacings(stack, metadata),
+        tiff=tiff_metadata,
     )
     header = Header(request.name, spec, "tif", metadata)
     if not geotiff.is_geotiff(layout.page):
@@ -222,20 +224,20 @@ def _build_spec(pages: _PageTable, stack: PageStack | None) -> ImageSpec:
     _, rows, columns, samples = page_spec.shape
     channel_pages = len(pages[0])
     channels = channel_pages * samples
-    has_alpha = page_spec.alpha and channel_pages == 1
+    has_alpha = page_spec.has_alpha and channel_pages == 1
     names = stack.channel_names if stack else ()
     return page_spec._replace(
         shape=(len(pages), rows, columns, channels),
-        alpha=has_alpha,
-        doubtful_alpha=has_alpha and may_be_four_slices(layout.page),
-        axes=stack.outer_axes if stack else (),
-        page_axes=stack.page_axes if stack else (),
-        paged_channels=channel_pages > 1,
+        has_alpha=has_alpha,
+        alpha_is_doubtful=has_alpha and may_be_four_slices(layout.page),
+        named_axes=stack.outer_axes if stack else (),
+        unnamed_axis_lengths=stack.unnamed_axis_lengths if stack else (),
+        channels_are_pages=channel_pages > 1,
         channel_names=names if len(names) == channels else (),
         lossy=layout.page.compression in (OLD_JPEG, JPEG),
         nodata=_converted_nodata(layout),
-        marked_channels=channel_pages > 1 and stack is not None and stack.has_true_channels,
-        unknown_axes=stack is not None and stack.has_unknown_axes,
+        has_marked_channels=channel_pages > 1 and stack is not None and stack.has_true_channels,
+        has_unknown_axes=stack is not None and stack.has_unknown_axes,
     )
 
 
@@ -294,7 +296,7 @@ def _open_mask(request: ReadRequest, header: Header, pages: _PageTable, layouts:
 def _apply_orientation(request: ReadRequest, source: Source, orientation: int) -> Source:
     """Return the source turned upright, with its grid, mask and premultiplied view. It must be decoded whole."""
     stored_shape = source.header.spec.shape
-    stored_grid = source.header.spec.place.grid
+    stored_grid = source.header.spec.placement.grid
     request.check_pixel_limit(stored_shape)
 
     header = source.header._replace(metadata=source.header.metadata._replace(orientation=orientation))

@@ -246,7 +246,7 @@ class _PageReader:
 class TiffSource(Source):
     """A TIFF's samples. Each page of the source is one stored page, or several if each channel is stored as a page."""
 
-    streams = True
+    is_streamed = True
 
     def __init__(
         self,
@@ -305,7 +305,9 @@ class TiffMaskSource(TiffSource):
 
 def mask_header(header: Header) -> Header:
     """Return the header of an image's mask: the same pages, rows and columns, with one uint8 channel."""
-    return Header(header.name, ImageSpec((*header.spec.shape[:3], 1), "uint8", axes=header.spec.axes), header.format)
+    return Header(
+        header.name, ImageSpec((*header.spec.shape[:3], 1), "uint8", named_axes=header.spec.named_axes), header.format
+    )
 
 
 def differs_from_colour(samples: Array, colour: Sequence[float]) -> Array:

@@ -43,7 +43,7 @@ class PageStack(NamedTuple):
     positions: Sequence[StagePosition] = (StagePosition(),)
     planes: Mapping[PlaneIndex, Mapping[str, Any]] = {}  # the attributes of the planes that have any
     stored_pages: Sequence[int] = ()  # in a file that is read: the page that holds each plane, with c varying fastest
-    page_axes: Shape = ()  # as in ImageSpec
+    unnamed_axis_lengths: Shape = ()  # as in ImageSpec
     has_unknown_axes: bool = False  # the pages interleave several axes, and the file does not say how
 
     @property
@@ -53,7 +53,7 @@ class PageStack(NamedTuple):
 
     @property
     def outer_axes(self) -> tuple[tuple[str, int], ...]:
-        """The named axes that are longer than 1, without the channels, as `ImageSpec.axes` has them."""
+        """The named axes that are longer than 1, without the channels, as `ImageSpec.named_axes` has them."""
         if not self.has_named_axes:
             return ()
         return tuple((axis, length) for axis, length in self.lengths.items() if axis != "c" and length > 1)
@@ -147,7 +147,7 @@ def stack_from_axes(kind: str, axes: LetteredAxes, page_count: int) -> PageStack
             (1, page_count // channels, 1, channels),
             has_named_axes=False,
             stored_pages=pages.ravel().tolist(),
-            page_axes=tuple(outer_lengths) if len(outer_lengths) > 1 else (),
+            unnamed_axis_lengths=tuple(outer_lengths) if len(outer_lengths) > 1 else (),
         )
 
     absent = [axis for axis in AXES if axis not in names]
@@ -205,8 +205,8 @@ def build_tifffile_description(stack: PageStack, page_shape: Sequence[int]) -> b
     """Return tifffile's JSON description of a stack of pages of this shape."""
     letters = "PTZC" if stack.has_named_axes else "PQZC"
     axes = [(letter, length) for letter, length in zip(letters, stack.shape, strict=True) if length > 1]
-    if stack.page_axes:  # the one unnamed axis is really several
-        axes[:1] = [("Q", length) for length in stack.page_axes]
+    if stack.unnamed_axis_lengths:  # the one unnamed axis is really several
+        axes[:1] = [("Q", length) for length in stack.unnamed_axis_lengths]
     axes += zip("YXS", page_shape, strict=False)
     entries = {"shape": [length for _, length in axes], "axes": "".join(letter for letter, _ in axes)}
     return json.dumps(entries).encode()

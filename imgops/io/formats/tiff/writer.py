@@ -89,7 +89,7 @@ class TiffEncoder(Encoder):
         row_bytes = spec.nbytes // (pages * rows)
         self._strip_rows = max(1, min(rows, _STRIP_BYTES // row_bytes))
         self._common_settings = {"rowsperstrip": self._strip_rows, "software": False, "metadata": None}
-        self.rows = self._strip_rows if self._codec or spec.masked else 1
+        self.rows = self._strip_rows if self._codec or spec.has_mask else 1
         self.least_size = 0 if self._codec else spec.nbytes
 
         self._mask_strips = _StripSpool()
@@ -116,7 +116,7 @@ class TiffEncoder(Encoder):
         return region, [[self._compress_strips(channel, self._codec) for channel in page] for page in stored]
 
     def write(self, file: BinaryIO, packed: Iterable[Any]) -> None:
-        if self._codec or self._spec.masked:
+        if self._codec or self._spec.has_mask:
             self._write_with_tifffile(file, packed)
         else:
             offset = write_blank(file, self._needs_bigtiff(), self._common_settings | self._page_settings)
@@ -136,10 +136,10 @@ class TiffEncoder(Encoder):
         spec = self._spec
         pages, rows, _, _ = spec.shape
         sample_bytes = spec.nbytes * (1.5 if self._codec else 1.001)
-        mask_bytes = prod(spec.shape) // 7 if spec.masked else 0
+        mask_bytes = prod(spec.shape) // 7 if spec.has_mask else 0
         strip_list_bytes = 8 * rows // self._strip_rows
         directory_bytes = pages * self._channel_pages * (_DIRECTORY_BYTES + strip_list_bytes)
-        if spec.masked:
+        if spec.has_mask:
             directory_bytes *= 2
         return sample_bytes + mask_bytes + directory_bytes > _CLASSIC_LIMIT
 
@@ -155,7 +155,7 @@ class TiffEncoder(Encoder):
                 offset, _ = writer.write(returnoffset=True, **settings)
                 self._write_raw_bands(file, offset, packed)
 
-            if self._spec.masked:
+            if self._spec.has_mask:
                 count, rows, columns = self._page_settings["shape"][:3]
                 # Every stored page gets a mask page, so the channels of one page each get a copy of its mask.
                 masks = (self._mask_strips.read_strips(page // self._channel_pages) for page in range(count))
