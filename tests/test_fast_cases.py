@@ -93,6 +93,27 @@ def test_a_small_call_equals_the_general_one(data):
     same(short, getattr(imgops, verb)(a, b, out=np.empty_like(short), verify=True, **options))
 
 
+def test_a_small_call_fills_out_even_if_that_is_strided_or_overlaps_an_operand():
+    a = np.uint8([10, 20, 30, 40])
+    out = np.zeros(4, "uint8")
+    assert imgops.add(a, 1, out=out) is out
+    assert out.tolist() == [11, 21, 31, 41]
+
+    wide = np.zeros(8, "uint8")
+    imgops.add(a, 1, out=wide[::2])
+    assert wide.tolist() == [11, 0, 21, 0, 31, 0, 41, 0]
+
+    # absdiff takes several steps, and its first would overwrite an operand that the second still needs.
+    b = np.uint8([15, 15, 35, 35])
+    imgops.absdiff(a, b, out=a)
+    assert a.tolist() == [5, 5, 5, 5]
+
+
+def test_a_small_call_refuses_an_out_of_another_type():
+    with pytest.raises(imgops.ImgopsError, match="out"):
+        imgops.add(np.uint8([1, 2]), 1, out=np.zeros(2, "int16"))
+
+
 def test_small_calls_tell_numbers_apart_that_python_calls_equal():
     x = np.uint8([200])
     assert imgops.add(x, 0, scale=1).tolist() == [200]
