@@ -55,7 +55,7 @@ _MODULES = {
 
 
 def _import_public_name(name: str) -> Any:
-    """Import and return a public name. It is stored in this module, so this runs only once for each."""
+    """Import and return a public name. The value is stored in this module, so each name is imported once."""
     if name not in __all__:
         raise AttributeError(f"module 'imgops' has no attribute {name!r}")
     module = import_module(f"imgops.{_MODULES.get(name, 'api.arrays')}")
@@ -63,7 +63,7 @@ def _import_public_name(name: str) -> Any:
     return globals()[name]
 
 
-if not TYPE_CHECKING:  # a type checker would take every name for valid
+if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept misspelt names
     __getattr__ = _import_public_name
 
 

@@ -26,7 +26,7 @@ class WriteError(ImgopsError):
 
 
 class MismatchError(ImgopsError):
-    """Verification, which recomputes the result independently, got a different one."""
+    """--verify recomputed the result independently, and got a different result."""
 
 
 class WorkerError(ImgopsError):

@@ -1,6 +1,7 @@
 """Finds how many cores and how much memory this process may use.
 
-In a container those are limited by Linux's control groups (cgroups), of version 1 or 2, whose files are read here.
+In a container, Linux's control groups (cgroups) of version 1 or 2 limit both, so their files are read here. The module
+also tunes glibc's allocator, and words the errors that a lack of memory may have caused.
 """
 
 import os
@@ -58,8 +59,8 @@ def describe_unexpected_error(error: BaseException) -> str:
 def reuse_freed_memory() -> None:
     """Make glibc's allocator keep freed memory for reuse. Call this only in processes that are imgops' own.
 
-    Once glibc has seen a large block freed, it keeps smaller ones. Otherwise it hands every band back to the system,
-    and faulting it in again takes longer than the arithmetic.
+    It allocates and frees one large block, after which glibc keeps smaller blocks. Otherwise glibc hands each band's
+    memory back to the system, and the page faults for the next band take longer than the arithmetic.
     """
     with suppress(MemoryError):
         bytes(_LARGE_BLOCK_BYTES)
@@ -68,7 +69,7 @@ def reuse_freed_memory() -> None:
 def _cgroup_folders(controller: str) -> Iterator[str]:
     """Yield the folders of this process's cgroup and of all those above it, since each may set a limit.
 
-    No library does this: loky reads only the topmost, and psutil none.
+    `controller` is "cpu" or "memory". loky and psutil would not do: loky reads only the root cgroup, and psutil none.
     """
     for line in _read_text(_CGROUP_MEMBERSHIP_FILE).splitlines():
         _, controllers, group_path = line.split(":", 2)
@@ -80,7 +81,7 @@ def _cgroup_folders(controller: str) -> Iterator[str]:
 
 
 def _read_limits(folder: str, *file_names: str) -> list[int]:
-    """Return the numbers in those of a cgroup's files that exist, or none if one says "max" or -1, for no limit."""
+    """Return the numbers in these files of a cgroup, skipping missing files. Return [] for no limit ("max" or -1)."""
     words = [word for name in file_names for word in _read_text(os.path.join(folder, name)).split()]
     return list(map(int, words)) if all(word.isdigit() for word in words) else []
 

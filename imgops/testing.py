@@ -64,20 +64,20 @@ def assert_equal(expected: ImageLike, actual: ImageOrNumber, **options: Unpack[V
 def assert_snapshot(
     actual: ImageLike, stem: Path, folder: Path, update: bool, /, **options: Unpack[VerdictKeywords]
 ) -> None:
-    """Raise an AssertionError unless `actual` equals its baseline, the file STEM.EXT; or with `update`, make it so.
+    """Do the work of the `image_snapshot` fixture: raise an AssertionError unless `actual` equals its baseline.
 
-    The extension is that of the format in which `actual` is saved. `folder` is for temporary files, and only a failure
-    leaves any there.
+    With `update`, write a baseline that is missing or fails instead. The baseline is the file STEM.EXT, where EXT names
+    the format in which `actual` is saved. `folder` is for temporary files, and only a failure leaves any there.
     """
     __tracebackhide__ = True
     saved = _save_actual(actual, folder, options)  # so that an array is compared as an image, like its baseline
     baseline = Path(f"{stem}{saved.suffix}")
-    other_names = (Path(f"{stem}.{extension}") for extension in FILE_TYPES if f".{extension}" != saved.suffix)
-    other_baselines = [path for path in other_names if path.exists()]  # in other formats
+    other_paths = (Path(f"{stem}.{extension}") for extension in FILE_TYPES if f".{extension}" != saved.suffix)
+    other_baselines = [path for path in other_paths if path.exists()]  # in other formats
 
-    is_unconverted = saved.suffix not in (".png", ".npy")
-    if not update and is_unconverted and other_baselines and not baseline.exists():
-        # Snapshots of version 1 hold every such file as PNG or NPY, until an update replaces them.
+    has_own_format = saved.suffix not in (".png", ".npy")
+    if not update and has_own_format and other_baselines and not baseline.exists():
+        # Baselines of version 1 are all PNG or NPY. Until an update replaces one, convert the image to match it.
         original = saved
         saved = _save_as_png_or_npy(original, folder, options)
         original.unlink()
@@ -105,7 +105,7 @@ def _update_baseline(baseline: Path, saved: Path, options: VerdictKeywords) -> N
 def _describe_snapshot_failure(
     baseline: Path, other_baselines: list[Path], saved: Path, options: VerdictKeywords
 ) -> list[str]:
-    """Compare the saved image with its baseline, and return the lines that say why it fails, or none if it passes."""
+    """Compare the saved image with its baseline, and return the lines that say why it fails, or [] if it passes."""
     if not baseline.exists():
         if other_baselines:
             return [f"the actual image is of another type or shape than its baseline {other_baselines[0]}"]
@@ -121,7 +121,7 @@ def _describe_failure(
 ) -> list[str]:
     """Return the lines about a failed verdict: its metrics, and the path of its highlight if one can be drawn.
 
-    The highlight is written into `folder`, unless the caller named one, which the verdict has written already.
+    The highlight is written into `folder`, unless the option `highlight` gave a path: then it exists already.
     """
     lines = ["the actual image (B) differs from the expected (A)", *verdict_lines(result)]
     keywords: dict[str, Any] = dict(options)
@@ -138,7 +138,7 @@ def _describe_failure(
 def _read_if_file_object(operand: Any) -> Any:
     """Return a file object's bytes, so that they can be used more than once, and any other operand unchanged.
 
-    A file object with no bytes left is returned too, so that it gets the proper error.
+    A file object with no bytes left is returned unchanged too, so that opening it raises the proper error.
     """
     return (operand.read() or operand) if hasattr(operand, "read") else operand
 
@@ -165,7 +165,10 @@ def _file_bytes(actual: Any) -> bytes | None:
 
 
 def _format_to_keep(data: bytes) -> str | None:
-    """Return a file's format if it is a PNG or has metadata that converting it would lose, and otherwise None."""
+    """Return a file's format if it should be copied unchanged, or None if it may be converted to PNG or NPY.
+
+    PNG, EXR and FITS files are always copied, and other images if converting them would lose metadata that matters.
+    """
     if data.startswith(GZIP_SIGNATURE):  # only FITS is read gzipped
         return "fits"
     format_name = format_from_signature(data[:SIGNATURE_BYTES])
@@ -189,7 +192,7 @@ def _save_as_png_or_npy(actual: Any, folder: Path, options: VerdictKeywords) -> 
     keywords = WriteKeywords()
     if layout := options.get("layout"):
         layouts = layout.split(",") if isinstance(layout, str) else layout
-        keywords["layout"] = layouts[-1]  # the actual image is B
+        keywords["layout"] = layouts[-1]  # of two layouts the second is B's, and the actual image is B
     path = folder / "actual.png"
     try:
         write(path, actual, **keywords)

@@ -16,7 +16,7 @@ from imgops.core.recipe import AxisMap
 from imgops.errors import OperandError
 
 Array = NDArray[Any]
-Region = tuple[slice, ...]  # each slice has a start and a stop
+Region = tuple[slice, ...]  # a box of samples: one slice for each axis, with an explicit start and stop
 Reader = Callable[[Region], Array]  # returns a source's samples in a region
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def sample_type(dtype: np.dtype[Any], name: str) -> str:
 
 
 def unsupported_dtype(name: str, kind: str) -> OperandError:
-    """Return the error for an input that holds an unsupported kind of samples."""
+    """Return the error for an input whose samples are unsupported. `kind` names them, as in "complex64 samples"."""
     return OperandError(f"{name} holds {kind}, which are not supported; convert it to one of {', '.join(DTYPES)}")
 
 
@@ -86,7 +86,7 @@ def relative_region(region: Region, outer: Region) -> Region:
 
 
 def read_pages(read: Reader, pages: Sequence[int], rest: Region) -> Array:
-    """Read these indices along a source's first axis, with one read for each run of consecutive ones.
+    """Read these pages (indices along a source's first axis), with one read for each run of consecutive pages.
 
     `rest` is the region to read along the other axes.
     """
@@ -104,7 +104,10 @@ def read_pages(read: Reader, pages: Sequence[int], rest: Region) -> Array:
 
 
 def page_numbers(indices: Sequence[Sequence[int]], lengths: Shape) -> list[int]:
-    """Return the page number for each combination of these indices along a stack's outer axes, of those lengths."""
+    """Return the page number for each combination of indices along a stack's outer axes, such as time and depth.
+
+    `indices` has the wanted indices along each axis, and `lengths` has each axis's full length.
+    """
     return np.ravel_multi_index(np.ix_(*indices), lengths).ravel().tolist()
 
 
@@ -112,7 +115,7 @@ def to_working(array: Any, axes: AxisMap, xp: Any = np) -> Any:
     """Return a view of a stored array on the working axes.
 
     `axes` has the stored axis for each working axis, or None to insert one of length 1. The stored axes that it leaves
-    out must have length 1.
+    out must have length 1. `xp` is the array's Array API namespace.
     """
     shape = [1 if axis is None else array.shape[axis] for axis in axes]
     order = [axis for axis in axes if axis is not None]

@@ -13,7 +13,8 @@ T = TypeVar("T")
 class Cache:
     """Keeps the files that every job reads, and whatever was measured of those files alone.
 
-    `common` lists the operands that every job has. `files` keeps the cached files open until the cache is closed.
+    `common` lists the files that are an operand of every job. Callers enter the files that they cache into the
+    ExitStack `files`, which keeps them open until the cache is closed.
     """
 
     def __init__(self, common: Collection[InputFile] = ()) -> None:

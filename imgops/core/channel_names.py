@@ -23,14 +23,17 @@ def channel_names(header: Header) -> tuple[str, ...]:
 
 
 def _indices_in_layers(item: str, names: Sequence[str]) -> list[int]:
-    """Return the channels of the EXR layer with this name, or the one that it ends, as R does diffuse.R."""
-    layer = [index for index, name in enumerate(names) if name.rpartition(".")[0] == item]
-    ending = [index for index, name in enumerate(names) if name.rpartition(".")[2] == item]
-    return layer or (ending if len(ending) == 1 else [])
+    """Return the indices of the EXR channels that `item` stands for, where each name is LAYER.CHANNEL.
+
+    "diffuse" gives all the channels of that layer. "R" gives diffuse.R, unless another layer has an R too.
+    """
+    in_layer = [index for index, name in enumerate(names) if name.rpartition(".")[0] == item]
+    by_last_part = [index for index, name in enumerate(names) if name.rpartition(".")[2] == item]
+    return in_layer or (by_last_part if len(by_last_part) == 1 else [])
 
 
 def _parse_index_or_range(item: str, length: int) -> list[int]:
-    """Return the indices that "3" or "2:5" stands for, or none if that is not within `length`."""
+    """Return the indices that "3" or "2:5" stands for, or [] if the item is neither or is not within `length`."""
     if re.fullmatch(r"\d{1,18}", item, re.ASCII) and int(item) < length:
         return [int(item)]
     if match := re.fullmatch(r"(\d{0,18}):(\d{0,18})", item, re.ASCII):
@@ -40,7 +43,7 @@ def _parse_index_or_range(item: str, length: int) -> list[int]:
 
 
 def resolve_selection(item: str, length: int, named_by: Header | None = None) -> list[int]:
-    """Return the indices that one item of --select stands for along an axis, or none if it is not there.
+    """Return the indices that one item of --select stands for along an axis, or [] if it is absent or ambiguous.
 
     To look up channels by name too, give their file's header as `named_by`.
     """
@@ -48,7 +51,7 @@ def resolve_selection(item: str, length: int, named_by: Header | None = None) ->
     if numbered or named_by is None:
         return numbered
     names = channel_names(named_by)
-    # With channels named 1, 2 and 3, "1" and "2" are indices. It would be a trap to take "3" for a name.
+    # With channels named 1, 2 and 3, "1" and "2" are indices. So "3" must not silently be taken for a name.
     if item.isdecimal() and any(name.isdecimal() and _parse_index_or_range(name, length) for name in names):
         return []
     matches = [index for index, name in enumerate(names) if name == item]

@@ -14,7 +14,7 @@ def copy_channels(source: Array, out: Array) -> None:
         out[...] = source
         return
     for channel in range(out.shape[-1]):
-        out[..., channel] = source[..., channel % source.shape[-1]]
+        out[..., channel] = source[..., channel % source.shape[-1]]  # a single channel is broadcast
 
 
 def reduce_channels(function: np.ufunc, array: Array) -> Array:

@@ -58,13 +58,13 @@ def common_type(*dtypes: str) -> str:
 
 
 def may_differ_in_units(a: str, b: str) -> bool:
-    """Return whether two types mix uint8, uint16 and floats, whose usual full scales differ."""
+    """Return whether the types are two of uint8, uint16 and float, in which white is usually 255, 65535 and 1."""
     kinds = {"float" if dtype in FLOAT_TYPES else dtype for dtype in (a, b)}
     return len(kinds) == 2 and kinds <= {"uint8", "uint16", "float"}
 
 
 def float32_keeps_distinct(largest: int, scale: float, offset: float) -> bool:
-    """Return whether integers up to this magnitude all stay distinct as sample × scale + offset in float32."""
+    """Return whether float32 keeps sample × scale + offset distinct for all integer samples up to ±`largest`."""
     return largest * abs(scale) + abs(offset) <= 2**22 * abs(scale)
 
 
@@ -80,13 +80,13 @@ def default_nodata(dtype: str) -> float:
 
 
 def next_to_nodata(nodata: float, dtype: str) -> float:
-    """Return the value next to `nodata` that a valid sample gets if it would be taken for missing."""
+    """Return the nearby value that is stored in place of a valid result which happens to equal `nodata`."""
     if dtype in INTEGER_RANGES:
         return nodata - 1 if nodata == INTEGER_RANGES[dtype][1] else nodata + 1
     if isnan(nodata) or not nodata:
         return 2.0 ** (-14 if dtype == "float16" else -126)  # the smallest normal number
     fraction, exponent = frexp(nodata)
-    bits = min(SIGNIFICAND_BITS[dtype], 20)  # GDAL takes a float that is any closer for nodata too
+    bits = min(SIGNIFICAND_BITS[dtype], 20)  # GDAL would treat a closer float as nodata too
     return nodata - ldexp(1 if fraction > 0 else -1, exponent - bits)
 
 

@@ -8,7 +8,7 @@ from imgops.core.dtypes import DTYPES
 from imgops.core.header import Header, ImageSpec
 from imgops.errors import WriteError
 
-SIGNATURE_BYTES = 64
+SIGNATURE_BYTES = 64  # how much of a file's start is needed to recognise its format
 
 
 class FileType(NamedTuple):
@@ -20,13 +20,14 @@ class FileType(NamedTuple):
     dtypes: tuple[str, ...] = ()  # the sample types that it is written in; empty if it is only read
     # the channel counts that it holds, of which 2 and 4 include alpha; empty for any count
     channels: tuple[int, ...] = (1, 2, 3, 4)
-    holds_pages: bool = False  # it holds several pages
+    holds_pages: bool = False  # imgops can write several pages into one file
     longest_side: int = 2**31 - 1  # in pixels
     is_inherited_from_a: bool = True  # an output gets this format by default if A has it
-    holds_data_channels: bool = False  # it also holds any number of data channels, with alpha if `channels` includes 4
+    # it also holds any number of channels that are not colours, and alpha besides if `channels` includes 4
+    holds_data_channels: bool = False
     holds_tensors: bool = False  # it holds arrays of any shape, without metadata
-    extra: str | None = None  # the optional extra of imgops that it needs
-    package: str | None = None  # the module that cannot be imported without that extra
+    extra: str | None = None  # the optional dependency that it needs, as in `pip install imgops[exr]`
+    package: str | None = None  # the Python module which that extra installs
 
 
 _UINT8 = ("uint8",)
@@ -82,20 +83,20 @@ WRITTEN_EXTENSIONS = tuple(dict.fromkeys(e for t in FILE_TYPES.values() if t.dty
 CONTAINERS = ("npz", "safetensors")  # the formats that hold tensors by key
 CONCATENATED = ("png", "jpg")  # images of these formats that follow each other in a file are its pages
 BARE_JPEG_XL = b"\xff\x0a"  # the start of a JPEG XL without boxes, which other files may have by chance
-DUMP_EXTENSIONS = ("bin", "raw", "dat")
+DUMP_EXTENSIONS = ("bin", "raw", "dat")  # of raw dumps: bare samples without a header, which --raw describes
 _GZIP_EXTENSIONS = ("fits.gz", "fit.gz", "fts.gz")  # only read
 # Images that imgops cannot read. They count as images, so that they get an error and are not skipped.
 _UNSUPPORTED_EXTENSIONS = (
     "jxr psd xcf ico icns tga pcx dds qoi hdr dcm svs ndpi czi nd2 lif lsm dng cr2 cr3 nef arw orf raf rw2 pef srw"
 )
-_UNREADABLE_SAMPLES = (".dcm", ".pt", ".pth", ".h5", ".hdf5", ".bin")
+_UNREADABLE_DATA_ENDINGS = (".dcm", ".pt", ".pth", ".h5", ".hdf5", ".bin")
 IMAGE_EXTENSIONS = frozenset(_UNSUPPORTED_EXTENSIONS.split()).union(
     DUMP_EXTENSIONS, _GZIP_EXTENSIONS, *(kind.extensions for kind in FILE_TYPES.values())
 )
 
-# The first match counts. A name that is not a key of FILE_TYPES is a kind of image that is refused.
 _PNM_SIZE = rb"\s*(?:#|\s\d+[\s#])"
 _BOM = rb"(?:\xef\xbb\xbf)?"  # Notepad puts one before a plain PNM
+# How each kind of file starts. The first match counts. A kind that is not a key of FILE_TYPES is refused by name.
 _SIGNATURES = {
     "png": rb"\x89PNG\r\n\x1a\n",
     "jpg": rb"\xff\xd8\xff",
@@ -140,14 +141,14 @@ def split_extension(name: str) -> tuple[str, str]:
 
 
 def has_image_extension(name: str, raw: bool = False) -> bool:
-    """Return whether the name is that of an image or tensor. A raw dump's counts only with `raw`."""
+    """Return whether the name has an image's or a tensor's extension. DUMP_EXTENSIONS count only under --raw."""
     extension = split_extension(name)[1].lower()
     return raw if extension in DUMP_EXTENSIONS else bool(extension)
 
 
 def holds_unreadable_samples(name: str) -> bool:
-    """Return whether the name shows that a file holds samples, though it is not a readable image."""
-    return name.lower().endswith(_UNREADABLE_SAMPLES)
+    """Return whether a file that was passed over holds samples by its name, as .h5 does. A verdict reports it."""
+    return name.lower().endswith(_UNREADABLE_DATA_ENDINGS)
 
 
 def format_for_extension(extension: str, channels: int = 3) -> str:
@@ -162,11 +163,11 @@ def implies_alpha(extension: str | None) -> bool:
     return extension is not None and 4 in FILE_TYPES[format_for_extension(extension)].channels
 
 
-def _unsupported_feature(name: str, spec: ImageSpec) -> str | None:
-    """Return the words for what a format cannot hold of a result, or None if it holds all of it."""
-    kind = FILE_TYPES[name]
+def _unsupported_feature(format_name: str, spec: ImageSpec) -> str | None:
+    """Return what keeps a format from holding a result, such as "3 pages", or None if the format can hold it."""
+    kind = FILE_TYPES[format_name]
     # An EXR of uint32 and float channels is computed in float64, and its writer gives each channel its type back.
-    may_be_mixed = name == "exr" and spec.dtype == "float64" and spec.channel_names
+    may_be_mixed = format_name == "exr" and spec.dtype == "float64" and spec.channel_names
     if spec.dtype not in kind.dtypes and not may_be_mixed:
         return f"{spec.dtype} samples"
     if kind.holds_tensors:
@@ -187,19 +188,19 @@ def _unsupported_feature(name: str, spec: ImageSpec) -> str | None:
 
 
 def require_format_to_hold(name: str, spec: ImageSpec, output: str) -> None:
-    """Raise a WriteError, which suggests other formats, if this format cannot hold the result."""
+    """Raise a WriteError, which suggests other formats, if the format `name` cannot hold the result `spec`."""
     if feature := _unsupported_feature(name, spec):
         others = " or ".join(f".{other}" for other in ("png", "tif", "npy") if not _unsupported_feature(other, spec))
         kind = FILE_TYPES[name]
-        narrower = f", or give --dtype {' or '.join(kind.dtypes)}" if feature == f"{spec.dtype} samples" else ""
-        raise WriteError(f"{output}: {kind.title} cannot hold {feature}; write {others} instead{narrower}")
+        dtype_advice = f", or give --dtype {' or '.join(kind.dtypes)}" if feature == f"{spec.dtype} samples" else ""
+        raise WriteError(f"{output}: {kind.title} cannot hold {feature}; write {others} instead{dtype_advice}")
 
 
 def _may_keep_format(a: Header, result: ImageSpec) -> bool:
     """Return whether a result may be written in A's format when no format was asked for."""
     if a.format == "webp":
         return not a.spec.lossy
-    if a.format == "exr" and result.dtype == "float64":  # it holds that only as A's mix of narrower types
+    if a.format == "exr" and result.dtype == "float64":  # this can only stand for A's uint32 and float channels
         return a.spec.dtype == "float64"
     return FILE_TYPES[str(a.format)].is_inherited_from_a
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 OUTER_AXES = ("p", "t", "z")  # stage positions, time and depth, outermost first
-_DISPLAY_FORMATS = ("avif", "heic", "jxl")
-_LONGEST_BIAS = 0.01  # in seconds
+_DEEP_PHOTO_FORMATS = ("avif", "heic", "jxl")
+_LONGEST_BIAS_EXPOSURE = 0.01  # in seconds; a shorter exposure counts as a bias frame
 
 
 def channel_axis(rank: int, layout: str) -> int:
@@ -28,8 +28,8 @@ def channel_axis(rank: int, layout: str) -> int:
 class Grid(NamedTuple):
     """Where a raster's pixels lie on the ground: its georeferencing."""
 
-    transform: tuple[float, ...]  # six affine terms, or the control points where there is no affine map
-    # the GeoTIFF keys of its coordinate system; a key that only one file has is not compared
+    transform: tuple[float, ...]  # six affine terms; or else the numbers of control points or of an RPC camera model
+    # the GeoTIFF keys of its coordinate system, as (key, value); a key that only one file has is not compared
     keys: tuple[tuple[int, Any], ...]
 
 
@@ -37,14 +37,14 @@ class Placement(NamedTuple):
     """Where the pixels lie. A field that a file does not declare is None, and agrees with any value."""
 
     grid: Grid | None = None
-    window: tuple[int, int] | None = None  # x and y of the first pixel within the frame, from EXR's data window
+    window: tuple[int, int] | None = None  # x and y of the top left corner of EXR's data window
     row_order: str | None = None  # "top-down" or "bottom-up"
 
 
 class Scaling(NamedTuple):
     """How stored samples give real values: sample × scale + offset. Only scalings of one kind are compared."""
 
-    kind: str  # "gdal" for every GeoTIFF, even one with scale 1; "pnm" for shares of a PNM's maximum value
+    kind: str  # "gdal" for every GeoTIFF, even one with scale 1; "pnm" for a scale of 1 / a PNM's maximum value
     scales: tuple[float, ...]  # one for each colour channel
     offsets: tuple[float, ...]
 
@@ -74,32 +74,33 @@ class ImageSpec(NamedTuple):
     has_alpha: bool = False  # the last channel is alpha
     premultiplied: bool = False  # the colours are multiplied by that alpha
     alpha_is_doubtful: bool = False  # a TIFF's tags say RGBA, but its description says four slices
-    # the names and lengths of the axes that the pages lie along, in the order of OUTER_AXES and without those of length
-    # 1
+    # (name, length) of each axis that the pages lie along, in the order of OUTER_AXES; axes of length 1 are left out
     named_axes: tuple[tuple[str, int], ...] = ()
     # the lengths of the axes that the pages lie along, if there are several and they have no names
     unnamed_axis_lengths: Shape = ()
     channels_are_pages: bool = False  # the file stores each channel as a page
     # one for each channel, alpha included, with "" for an unnamed one; empty if none is named
     channel_names: tuple[str, ...] = ()
-    parts: tuple[str, ...] = ()  # the file's named parts that no option has ruled out; this spec describes the first
+    # the names of the file's separate images, such as EXR's parts, that no option has ruled out; this spec describes
+    # the first
+    parts: tuple[str, ...] = ()
     has_coloured_palette: bool = False  # the samples were looked up in a palette that is not all grey
     lossy: bool = False  # the file is compressed with loss
     nodata: float | None = None  # the value that marks a missing sample
     has_mask: bool = False  # a separate mask marks the missing pixels; see `Source.mask`
     scaling: Scaling | None = None
     placement: Placement = Placement()
-    shapeless: bool = False  # it is a raw dump, and flat only because no shape was given
-    # the bit depth that the file declares, if the samples keep that range, as 12 bits in uint16 do
+    shapeless: bool = False  # the input is a raw dump, and one-dimensional only because no shape was given
+    # the bit depth that the file declares, if the samples are not stretched to fill their type: 12 for 0 to 4095
     bits: int | None = None
     # the unit of each colour channel's real values, with "" for none; empty if none has one
     unit_names: tuple[str, ...] = ()
     fits_extension_count: int = 1  # how many FITS extensions the pages come from; they may be the chips of one camera
-    # display settings show that its paged channels really are channels, and not frames
+    # the file's metadata confirms that the pages which it calls channels really are channels, and not frames
     has_marked_channels: bool = False
     has_unknown_axes: bool = False  # the pages interleave several axes, and the file does not say how
-    is_boolean: bool = False  # it is an array of bools, which are read as 0 and 255
-    # it is read as scaled float32 values, which may be equal where the stored integers differ
+    is_boolean: bool = False  # the input is an array of bools, which are read as 0 and 255
+    # FITS's BSCALE and BZERO are applied in float32, so different stored values may be read as equal samples
     merges_values: bool = False
 
     @property
@@ -124,7 +125,7 @@ class ImageSpec(NamedTuple):
 
     @property
     def has_scale(self) -> bool:
-        """Whether it has a GDAL scale other than 1 or an offset other than 0."""
+        """Whether the input has a GDAL scale other than 1 or an offset other than 0."""
         if self.scaling is None or self.scaling.kind != "gdal":
             return False
         return set(self.scaling.scales) != {1} or any(self.scaling.offsets)
@@ -171,7 +172,7 @@ class LinearAxis(NamedTuple):
     kind: str  # FITS's CTYPE
     unit: str
     first: float  # the coordinate of the first plane
-    step: float
+    step: float  # from one plane to the next
     length: int
 
     @property
@@ -189,24 +190,24 @@ class FitsTable(NamedTuple):
 
     columns: tuple[str, ...]  # each one's name, with its format, unit and scaling
     rows: int
-    digest: bytes | None = None  # a hash of its cells, which only a verdict reads
+    digest: bytes | None = None  # a hash of its cells; None unless `ReadOptions.hash_table_cells` asks for it
 
 
 class Metadata(NamedTuple):
-    """What a file declares other than its spec. Operands must agree in it, and the result gets A's."""
+    """What a file declares other than its spec. Planning checks that operands agree in some of it; outputs get A's."""
 
     resolution: tuple[float, float] | None = None  # pixels per `resolution_unit`, across and down
     resolution_unit: str = "inch"  # of the resolution: "inch", "cm" or "none"
     icc: bytes | None = None
-    png_colour: tuple[tuple[bytes, bytes], ...] = ()  # the gAMA, cHRM, sRGB and cICP chunks
+    png_colour: tuple[tuple[bytes, bytes], ...] = ()  # (type, data) of the gAMA, cHRM, sRGB and cICP chunks
     exif: bytes | None = None
     xmp: bytes | None = None
     orientation: int = 1  # the EXIF orientation that has not been applied
-    has_data_channels: bool = False  # the channels are bands of data, not red, green and blue
+    has_data_channels: bool = False  # the channels hold data such as spectral bands, not red, green and blue
     exposure: float | None = None  # in seconds
     calibration_frame: Literal["bias", "dark", "flat"] | None = None  # from FITS's IMAGETYP
     bayer_pattern: str | None = None
-    wcs: tuple["Wcs | None", ...] = ()  # where it lies on the sky: one for all pages, or one for each
+    wcs: tuple["Wcs | None", ...] = ()  # where the image lies on the sky: one for all pages, or one for each
     page_unit_names: tuple[str, ...] = ()  # the unit of each page, if they differ, which the spec cannot express
     # one for each stored axis of each FITS extension, if any has world coordinates
     linear_axes: tuple[LinearAxis | None, ...] = ()
@@ -226,7 +227,9 @@ class Metadata(NamedTuple):
     @property
     def is_bias(self) -> bool:
         """Whether the frame holds only the camera's offset, so that it serves for any exposure time."""
-        return self.calibration_frame == "bias" or (self.exposure is not None and self.exposure < _LONGEST_BIAS)
+        if self.calibration_frame == "bias":
+            return True
+        return self.exposure is not None and self.exposure < _LONGEST_BIAS_EXPOSURE
 
     @property
     def dpi(self) -> tuple[float, float] | None:
@@ -248,8 +251,8 @@ class Header(NamedTuple):
 
     @property
     def is_deep_photo(self) -> bool:
-        """Whether it is an AVIF, HEIC or JPEG XL of 9 to 15 bits.
+        """Whether the file is an AVIF, HEIC or JPEG XL of 9 to 15 bits.
 
         Viewers show such a file's full scale, such as 1023, as white. In a 16-bit PNG the same values would look black.
         """
-        return self.format in _DISPLAY_FORMATS and 8 < (self.spec.bits or 0) < 16
+        return self.format in _DEEP_PHOTO_FORMATS and 8 < (self.spec.bits or 0) < 16

@@ -5,7 +5,8 @@ from typing import Any, Literal, NamedTuple
 from imgops.core.header import Header
 from imgops.core.option_types import Percentage, Real
 
-# What an input is for. "ignore" is a mask of --ignore, and "valid" the mask that marks a file's missing pixels.
+# What an input is for. An "operand" is A, B or an image in a formula. "ignore" is a mask of --ignore, and "valid" the
+# mask that marks a file's missing pixels. The others are the calibration images of flat-field correction.
 Role = Literal["operand", "ignore", "flat", "dark", "flat_dark", "valid"]
 CALIBRATION_ROLES: tuple[Role, ...] = ("flat", "dark", "flat_dark")
 # For each operand in the order given: its numbers, which may be percentages, or None if it is an image.
@@ -23,7 +24,7 @@ class FrameSet(NamedTuple):
 
     name: str  # for messages
     origins: tuple[Any, ...]  # each is an InputFile, or a Source for an image in memory
-    # they came from a folder or a list, so even a single file is one frame and not a stack of frames
+    # the files came from a folder or a list, so even a single file is one frame and not a stack of frames
     is_list: bool = False
 
 
@@ -33,7 +34,7 @@ class InputInfo(NamedTuple):
     role: Role
     header: Header
     frame_header: Header | None = None  # if the input is reduced from frames: one header that stands for all of them
-    # if it is a flat or a dark: the page counts of the files that were averaged
+    # if the input is a flat or a dark: the page counts of the files that were averaged
     pages_of_files: frozenset[int] = frozenset()
 
 
@@ -42,4 +43,4 @@ class InputFile(NamedTuple):
 
     name: str  # as it was typed
     path: str
-    member: str | None = None  # the key of one tensor in a container
+    member: str | None = None  # the key of one tensor, if the file is a container such as an NPZ

@@ -1,7 +1,7 @@
 """The options as users give them: each one's Python type, parser and help text.
 
-Each class is the set of keywords that some Python function takes. The command line builds its flags from the same
-declarations, and `help()` its text. `commands/registry.py` says which command takes which options.
+Each `...Keywords` class is a set of keywords that one or more functions or commands take. The command line's flags and
+the text of `help()` are built from them. `commands/registry.py` says which command takes which options.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -21,8 +21,9 @@ from imgops.core.recipe import Rounding
 from imgops.core.results import METRICS
 from imgops.errors import UsageError
 
+# The methods of normalize that take statistics of the samples.
 _MEASURING_METHODS: tuple[NormalizeMethod, ...] = ("minmax", "zscore", "l1", "l2", "max", "lcn")
-_LONGEST_METAVAR = 24
+_LONGEST_METAVAR = 24  # a longer list of choices goes into the help text instead
 
 
 class Option(NamedTuple):
@@ -30,11 +31,11 @@ class Option(NamedTuple):
 
     help: str
     parse: Callable[[Any], object] = parsers.parse_switch  # raises ValueError or TypeError for a bad value
-    metavar: str | None = None  # None for a switch
+    metavar: str | None = None  # the value's placeholder in --help; None for a switch, which takes no value
     choices: tuple[str, ...] = ()  # for shell completion
     short: str | None = None  # the letter of its short flag
     repeatable: bool = False
-    methods: tuple[NormalizeMethod, ...] = ()  # if it applies to only some methods of normalize
+    methods: tuple[NormalizeMethod, ...] = ()  # the methods of normalize that accept it; empty for all
     field: str | None = None  # its field in `Options`, if that has another name than the keyword
 
 
@@ -68,7 +69,7 @@ def _choice(help: str, choices: Sequence[str], **details: Any) -> Option:
 
 
 def _quantization(help: str) -> Option:
-    """Declare an option whose value is a scale and a zero point."""
+    """Declare an option whose value is a scale and a zero point. Of normalize's methods, only lrn accepts it."""
     return Option(help, parsers.parse_quantization, "SCALE,ZERO", methods=("lrn",))
 
 
@@ -82,18 +83,18 @@ def _for_method(
     return Option(f"{method}: {help}", parse, metavar, methods=(method,))
 
 
-def _calibration_frames(title: str, value: Any) -> FrameSet:
+def _parse_calibration_frames(title: str, value: Any) -> FrameSet:
     """Parse a flat or a dark. Messages call it by its path, or by `title` if it is in memory."""
     image = parsers.parse_image(value)
     return FrameSet(image if isinstance(image, str) else title, (image,))
 
 
-def _flat_dark(value: Any) -> FrameSet | Constant:
+def _parse_flat_dark(value: Any) -> FrameSet | Constant:
     """Parse the flat's dark, which may also be a number."""
     is_number = parsers.is_numbers(value) if isinstance(value, str) else isinstance(value, Real | tuple | list)
-    return (
-        Constant(parsers.parse_operand_numbers(value)) if is_number else _calibration_frames("the flat's dark", value)
-    )
+    if is_number:
+        return Constant(parsers.parse_operand_numbers(value))
+    return _parse_calibration_frames("the flat's dark", value)
 
 
 # fmt: off
@@ -207,7 +208,7 @@ class MultiplyKeywords(ArithmeticKeywords, total=False):
 
 
 class MaskKeywords(PairKeywords, total=False):
-    """The keywords of `compare`, which gives a mask."""
+    """The keywords of `imgops.compare` and `compare --op`, whose result is a mask of where a relation holds."""
 
     op: Annotated[str, _choice("Write a mask of where A OP B holds, and give no verdict.", get_args(Relation))]
     tolerance: _Tolerance
@@ -259,11 +260,13 @@ class NormalizeKeywords(ComputeKeywords, QuantKeywords, StoreKeywords, total=Fal
     average: Annotated[bool, _for_method("lrn", "take the window's mean, as ONNX and PyTorch do.")]
     sigma: Annotated[NumberLike, _for_method("lcn", "the width of the Gaussian.", parsers.parse_positive, "NUMBER")]
     flat: Annotated[Any, _for_method(
-        "flatfield", "the flat, or a stack or folder to average.", partial(_calibration_frames, "the flat"), "PATH")]
+        "flatfield", "the flat, or a stack or folder to average.", partial(_parse_calibration_frames, "the flat"),
+        "PATH")]
     dark: Annotated[Any, _for_method(
-        "flatfield", "the dark, or a stack or folder to average.", partial(_calibration_frames, "the dark"), "PATH")]
+        "flatfield", "the dark, or a stack or folder to average.", partial(_parse_calibration_frames, "the dark"),
+        "PATH")]
     flat_dark: Annotated[Any, _for_method(
-        "flatfield", "what is taken off the flat in place of --dark; 0 if it is calibrated.", _flat_dark,
+        "flatfield", "what is taken off the flat in place of --dark; 0 if it is calibrated.", _parse_flat_dark,
         "PATH|NUMBER")]
 
 
@@ -344,7 +347,7 @@ ALL_OPTIONS = declared_options(CommandLineKeywords)
 
 
 def parse_options(arguments: Mapping[str, Any], declared: Mapping[str, Option]) -> Options:
-    """Parse the values that a user gave. None, and False for a switch, count as not given."""
+    """Parse the values that a user gave, by keyword. None, and False for a switch, count as not given."""
     fields: dict[str, Any] = {}
     for name, value in arguments.items():
         if value is None:

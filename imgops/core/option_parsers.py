@@ -34,10 +34,10 @@ from imgops.core.results import METRICS, Metric
 LAYOUTS = ("nhwc", "nchw")
 _FINITE = r"[-+]?(?:\d+/\d+|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)"
 _REAL = rf"(?:{_FINITE}%?|[-+]?(?:inf|nan))"
-_LARGEST = int(sys.float_info.max)
-_FLOAT32_RANGE = (2.0**-126, 3.4e38)
+_LARGEST_FLOAT = int(sys.float_info.max)
+_SMALLEST_SCALE, _LARGEST_SCALE = 2.0**-126, 3.4e38  # of a quantization: the range of normal float32 numbers
 
-# For each activation: the names of its parameters, and their defaults, or None if they must be given.
+# For each activation: (the names of its parameters, their defaults). The defaults are None if values must be given.
 ACTIVATIONS: dict[str, tuple[str, tuple[int, ...] | None]] = {
     "relu": ("", ()),
     "bounded-relu": ("LO,HI", None),
@@ -70,7 +70,7 @@ def parse_number(value: Any) -> Fraction:
         if re.search("/0+$", text):
             raise ValueError("the denominator is zero")
         result = Fraction(text)
-    if abs(result.numerator) > _LARGEST * result.denominator:
+    if abs(result.numerator) > _LARGEST_FLOAT * result.denominator:
         raise ValueError("the number is too large")
     return result
 
@@ -99,7 +99,7 @@ def parse_reals(value: Any) -> tuple[Real, ...]:
 
 
 def parse_amount(value: Any) -> Fraction | Percentage:
-    """Parse a finite number or a percentage."""
+    """Parse a finite number, or a percentage whose base planning decides later."""
     if isinstance(value, str) and value.strip().endswith("%"):
         return Percentage(parse_number(value.strip()[:-1]))
     return parse_number(value)
@@ -171,7 +171,7 @@ def parse_pair(value: Any) -> tuple[Fraction, Fraction]:
 
 
 def parse_interval(value: Any) -> tuple[Fraction, Fraction]:
-    """Parse two numbers of which the first is not the larger."""
+    """Parse LO,HI, where LO is at most HI."""
     low, high = parse_pair(value)
     if low > high:
         raise ValueError("the low end comes first")
@@ -195,9 +195,10 @@ def _parse_scales_or_zero_points(value: Any) -> tuple[Fraction | float, ...]:
             value = np.load(value, allow_pickle=False)
         except (OSError, EOFError) as error:
             raise ValueError(f"{value} cannot be read: {getattr(error, 'strerror', error)}") from None
-    if not getattr(value, "shape", None):
+    if not getattr(value, "shape", None):  # it is not an array, or has no axes
         return parse_numbers(value) if isinstance(value, list | tuple) else (parse_number(value),)
-    if max(value.shape) != math.prod(value.shape) or not max(value.shape):
+    length = max(value.shape)
+    if length != math.prod(value.shape) or not length:
         raise ValueError(f"expected a row of values, not the shape {tuple(value.shape)}")
     return tuple(map(float, value.reshape(-1).tolist()))
 
@@ -207,11 +208,11 @@ def parse_quantization(value: Any) -> Quantization:
     if len(items := _split_items(value)) != 2:
         raise ValueError("expected a scale and a zero point, with a comma between them")
     scales, zero_points = map(_parse_scales_or_zero_points, items)
-    if not all(_FLOAT32_RANGE[0] <= scale <= _FLOAT32_RANGE[1] for scale in scales):
+    if not all(_SMALLEST_SCALE <= scale <= _LARGEST_SCALE for scale in scales):
         raise ValueError("the scale must be above 0 and fit float32")
     if not all(abs(float(zero)) <= 2**32 and zero % 1 == 0 for zero in zero_points):
         raise ValueError("the zero point must be a whole number of at most 32 bits")
-    if len({len(scales), len(zero_points)} - {1}) > 1:
+    if len(scales) != len(zero_points) and 1 not in (len(scales), len(zero_points)):
         raise ValueError(f"there are {len(scales)} scales but {len(zero_points)} zero points")
     files = tuple(str(item) for item in items if str(item).lower().endswith(".npy"))
     return Quantization(tuple(map(float, scales)), tuple(map(int, zero_points)), files=files)
@@ -222,7 +223,7 @@ def parse_tolerance(value: Any) -> Tolerance:
     for unit in ("step", "ulp", "real", "%"):
         if isinstance(value, str) and (match := re.fullmatch(rf"(.+?) ?{unit}s?", value.strip().lower())):
             size = parse_non_negative(match[1])
-            # No distance at all is the same in any unit, and stored values are the surer way to find it.
+            # A tolerance of 0 means equality in any unit, and comparing the stored values tests that exactly.
             return Tolerance(size) if unit in ("real", "%") and not size else Tolerance(size, unit)
     return Tolerance(parse_non_negative(value))
 
@@ -249,10 +250,11 @@ def _parse_requirement(text: str) -> Requirement:
     """Parse one condition such as "sqnr>=30"."""
     if not (match := re.fullmatch(r"\s*(\w+)\s*([<>]=)(.+)", text)):
         raise ValueError("expected METRIC>=X or METRIC<=X, in quotes, as a shell takes > for a redirection")
-    [limit] = map(float, parse_reals([match[3].strip()]))
+    metric, relation, limit_text = match.groups()
+    limit = float(parse_real(limit_text.strip()))
     if math.isnan(limit):
         raise ValueError("nothing meets nan")
-    return Requirement(parse_metrics(match[1])[0], match[2] == ">=", limit)
+    return Requirement(parse_metrics(metric)[0], relation == ">=", limit)
 
 
 def parse_requirements(value: Any) -> tuple[Requirement, ...]:
@@ -273,14 +275,15 @@ def parse_activation(value: Any) -> Activation:
         raise ValueError(f"expected one of {', '.join(ACTIVATIONS)}")
     name = cast(ActivationName, text)
     names, defaults = ACTIVATIONS[name]
+    expected_count = len(names.split(",")) if names else 0
     parameters = parse_numbers(given) if colon else tuple(map(Fraction, defaults or ()))
-    if len(parameters) != (names.count(",") + 1 if names else 0):
+    if len(parameters) != expected_count:
         raise ValueError(f"write it as {name}:{names}" if names else f"{name} takes no parameters")
     return Activation(name, parse_interval(parameters) if name == "bounded-relu" else parameters)
 
 
 def parse_allowance(value: Any) -> Allowance:
-    """Parse a count of pixels, or a percentage of them."""
+    """Parse --allow: a count of pixels, or a percentage of them."""
     if isinstance(value, str) and value.endswith("%"):
         if (percent := parse_non_negative(value[:-1])) > 100:
             raise ValueError("a share cannot pass 100%")
@@ -313,7 +316,7 @@ def _parse_ignored_area(value: Any) -> Any:
         raise ValueError("expected X,Y,W,H or a mask file")
     x, y = map(parse_number, items[:2])
     width, height = map(parse_positive, items[2:])
-    # A browser gives fractions, and negative corners for what reaches past the page.
+    # The bounding boxes that browsers report have fractions, and negative corners if they reach past the page.
     left, top = max(math.floor(x), 0), max(math.floor(y), 0)
     right, bottom = math.ceil(x + width), math.ceil(y + height)
     if right <= left or bottom <= top:
@@ -323,8 +326,8 @@ def _parse_ignored_area(value: Any) -> Any:
 
 def parse_ignored_areas(value: Any) -> tuple[Any, ...]:
     """Parse one rectangle or mask, or a sequence of them."""
-    several = isinstance(value, tuple | list) and not any(isinstance(item, numbers.Real) for item in value)
-    return tuple(map(_parse_ignored_area, value if several else [value]))
+    has_several = isinstance(value, tuple | list) and not any(isinstance(item, numbers.Real) for item in value)
+    return tuple(map(_parse_ignored_area, value if has_several else [value]))
 
 
 def parse_strings(value: Any) -> tuple[str, ...]:

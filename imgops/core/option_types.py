@@ -27,7 +27,7 @@ class Quantization(NamedTuple):
 
     scales: tuple[float, ...]  # one for all samples, or one for each index along `axis`
     zero_points: tuple[int, ...]  # likewise
-    axis: int = -1  # the working axis, counted from the end; planning fills it in
+    axis: int = -1  # the working axis that they vary along, counted from the end; planning fills it in
     files: tuple[str, ...] = ()  # the .npy files that the values were read from
 
     @property
@@ -60,8 +60,9 @@ class Percentage(NamedTuple):
 class Tolerance(NamedTuple):
     """How far apart two samples may be and still count as equal."""
 
-    amount: Fraction  # with the unit "%", an option has it in percent, and a recipe in sample values
-    unit: Literal["step", "ulp", "real", "%"] | None = None  # None for sample values
+    amount: Fraction  # with the unit "%" it is in percent at first, and planning converts it to sample values
+    # quantization steps, representable floats, dequantized values or a share of full scale; None for sample values
+    unit: Literal["step", "ulp", "real", "%"] | None = None
 
     def __str__(self) -> str:
         return f"{float(self.amount):.15g}{self.unit or ''}"
@@ -116,7 +117,7 @@ class RawFormat(NamedTuple):
     """The type and shape that --raw gives to a file without a header."""
 
     dtype: str
-    shape: tuple[int, ...] | None  # None leaves the file flat, or lets it take another operand's shape
+    shape: tuple[int, ...] | None  # if None, the file takes another operand's shape, or else has one axis
 
 
 def is_finite(number: Real) -> bool:

@@ -26,7 +26,7 @@ from imgops.core.results import Metric
 
 NormalizeMethod = Literal["minmax", "zscore", "l1", "l2", "max", "lrn", "lcn", "flatfield"]
 
-# For these it matters whether the user gave them, even with the default's value.
+# The options for which giving the default's value differs from leaving them out; see `Options.is_given`.
 OptionWithDefault = Literal[
     "alpha_channel", "overflow", "scale", "offset", "tolerance", "rtol", "max_pixels", "include", "exclude"
 ]
@@ -35,7 +35,7 @@ DEFAULT_MAX_PIXELS = 2**30
 
 
 class ReadOptions(NamedTuple):
-    """What a format's reader needs to know of the options, for one input file."""
+    """What a format's reader needs to know of the options, for one input file. Most fields are as in `Options`."""
 
     page: int | None = None
     select: tuple[AxisSelection, ...] = ()
@@ -46,9 +46,9 @@ class ReadOptions(NamedTuple):
     ignore_place: bool = False  # georeferencing that cannot be read is not an error
     max_pixels: int = DEFAULT_MAX_PIXELS
     trusts_size: bool = False  # --max-pixels was given, so a header may claim an unlikely number of pixels
-    stored_values: bool = False  # --mixed raw
-    may_be_mask: bool = False  # some input is read as on and off, so it matters whether this file is lossy
-    hash_table_cells: bool = False  # of FITS tables, so that a verdict can compare them
+    stored_values: bool = False  # --mixed raw was given, which asks for the values as they are stored
+    may_be_mask: bool = False  # --mask or --ignore may read this file as a mask, so it matters whether it is lossy
+    hash_table_cells: bool = False  # hash the cells of FITS tables, so that a verdict can compare them
     scale_in_float64: bool = False  # apply FITS's BSCALE and BZERO in float64, and not in float32
 
 
@@ -62,9 +62,11 @@ class WriteOptions(NamedTuple):
 
 
 class Options(NamedTuple):
-    """Every option's value. One that the user did not give has the default that is written here."""
+    """Every option's value, or the default written here. The option's help in `keywords.py` says what each means."""
 
-    given: tuple[str, ...] = ()  # the names of the fields that the user set, in the order given
+    # The names of the fields that the user set. A switch that was set to False is not listed, nor is `formula` or any
+    # other field that imgops fills in itself.
+    given: tuple[str, ...] = ()
 
     # Reading
     layout: tuple[str, ...] = ("nhwc",)  # one for all operands, or one for A and one for B
@@ -95,17 +97,17 @@ class Options(NamedTuple):
     scale: Fraction = Fraction(1)
     offset: Fraction | Percentage = Fraction(0)
     activation: Activation | None = None
-    mask: bool = False
+    mask: bool = False  # multiply reads B as on or off
     to_alpha: bool = False
 
     # compare
-    op: Relation | None = None
+    op: Relation | None = None  # None asks for a verdict, and a relation for a mask of where it holds
     tolerance: Tolerance = Tolerance(Fraction(0))
     true_value: int = 255
     reduce: Literal["any", "all"] | None = None
     rtol: Fraction = Fraction(0)
     allow: Allowance | None = None
-    ignore: tuple[object, ...] = ()  # rectangles and masks; `io.listing` turns each mask into a file or a source
+    ignore: tuple[object, ...] = ()  # rectangles and mask images; `io.listing` makes each image a file or a source
     antialiasing: bool = False
     metrics: tuple[Metric, ...] = ()
     require: tuple[Requirement, ...] = ()
@@ -122,7 +124,8 @@ class Options(NamedTuple):
     mean: tuple[Fraction, ...] = ()
     std: tuple[Fraction, ...] = ()
     region: Literal["across", "within"] = "across"
-    size: int | None = None
+    size: int | None = None  # of the window of lrn or lcn; None for the method's default
+    # The constants of lrn's x / (k + alpha × Σx²)^beta. For transparency, see `alpha_channel`.
     alpha: Fraction = Fraction(1, 10000)
     beta: Fraction = Fraction(3, 4)
     k: Fraction = Fraction(2)
@@ -161,7 +164,7 @@ class Options(NamedTuple):
 
     # Running
     verify: bool = False
-    jobs: int | None = None
+    jobs: int | None = None  # how many cores to use; None for all
     device: str | None = None
     dry_run: bool = False
     scheduler: str | None = None
@@ -193,7 +196,7 @@ class Options(NamedTuple):
 
     @property
     def calibration_frames(self) -> list[tuple[Role, FrameSet]]:
-        """Those of the flat, the dark and the flat's dark that were given as images, each with its role."""
+        """The role and the frames of each of --flat, --dark and --flat-dark that was given as an image."""
         by_role = zip(CALIBRATION_ROLES, (self.flat, self.dark, self.flat_dark), strict=True)
         return [(role, frames) for role, frames in by_role if isinstance(frames, FrameSet)]
 
@@ -206,13 +209,17 @@ class Options(NamedTuple):
         return self.layout[-1 if position else 0]
 
     def for_operand(self, position: int) -> "Options":
-        """Return the options with only this operand's --layout and --raw."""
+        """Return the options with only the --layout and --raw of the operand at this position, where A is 0."""
         if len(self.layout) < 2 and len(self.raw) < 2:
             return self
         return self._replace(layout=(self.layout_of(position),), raw=self.raw[-1:] if position else self.raw[:1])
 
     def for_output(self, extension: str | None) -> "Options":
-        """Return the options with the output's format if that is EXR, which decides how alpha is read."""
+        """Return the options for a job whose output has this extension. For EXR, `format` is set; otherwise nothing is.
+
+        This affects how the inputs are read: for an EXR output, `pipeline/opening.py` leaves a TIFF's premultiplied
+        colours as they are stored, and does not divide them by alpha.
+        """
         return self._replace(format=extension) if extension == "exr" else self
 
     def for_reading(self, position: int = 0) -> ReadOptions:

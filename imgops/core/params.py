@@ -21,29 +21,29 @@ class ArithmeticParams(NamedTuple):
     """The parameters of a verb of A and B: (A verb B) × scale + offset, and then perhaps an activation."""
 
     verb: ArithmeticVerb
-    number: tuple[Real, ...] | None  # B, if it is one number or one for each channel
+    number: tuple[Real, ...] | None  # B's value, or one for each channel; None if B is an image
     scale: Fraction
     offset: Fraction
     float_dtype: str | None  # the float type to compute in; None for exact integer arithmetic
     activation: Activation | None = None
     activation_float_dtype: str | None = None  # likewise, for the activation
     b_is_weight: bool = False  # B is a weight from 0 to 1, so `scale` is one over its full scale
-    b_is_mask: bool = False  # B is read as on and off
-    off_is_missing: bool = False  # where the mask is off the result is missing, and not 0
-    # B is a weight on premultiplied colours, so it scales alpha too if it turns out to be grey
+    b_is_mask: bool = False  # --mask: B is read as on or off
+    off_is_missing: bool = False  # where that mask is off, the result is marked as missing instead of being 0
+    # B is a weight on premultiplied colours, so B scales alpha too if a pass finds that B is grey
     may_scale_alpha: bool = False
     changes_only_alpha: bool = False  # --to-alpha on straight colours, which stay as they are
-    # How the operands' alphas give the result's: their least, their sum, A's multiplied by B, or none because their
-    # difference counts like that of a colour.
+    # The result's alpha: the least of the operands' alphas, their sum, or A's alpha "scaled" by B. With "difference"
+    # the result has no alpha, and a difference between the alphas shows in its colours.
     alpha_rule: Literal["least", "sum", "scaled", "difference"] = "least"
     needs_opaque_b: bool = False  # B is refused if it has transparent pixels
 
 
 class MaskParams(NamedTuple):
-    """The parameters of `compare --op`."""
+    """The parameters of `compare --op`, whose result is a mask: `true_value` where A op B holds, and 0 elsewhere."""
 
     op: Relation
-    number: tuple[Real, ...] | None  # B, if it is one number or one for each channel
+    number: tuple[Real, ...] | None  # B's value, or one for each channel; None if B is an image
     tolerance: Tolerance
     true_value: int
     reduce: Literal["any", "all"] | None  # how the channels are folded into one, if they are
@@ -52,15 +52,15 @@ class MaskParams(NamedTuple):
 class VerdictParams(NamedTuple):
     """The parameters of a verdict."""
 
-    number: tuple[Real, ...] | None  # B, if it is one number or one for each channel
+    number: tuple[Real, ...] | None  # B's value, or one for each channel; None if B is an image
     tolerance: Tolerance
-    rtol: Fraction
+    rtol: Fraction  # the tolerance grows by this share of |A|
     allow: Allowance | None
     rectangles: tuple[Rectangle, ...]  # the areas to ignore
     peak: float | None  # of PSNR and SSIM; None stands for A's largest finite magnitude
     counts_samples: bool  # differences are counted in samples, and not in pixels
     antialiasing: bool
-    metrics: tuple[Metric, ...]  # those that were asked for or are required
+    metrics: tuple[Metric, ...]  # the metrics named by --metrics or --require
     requirements: tuple[Requirement, ...]
     checks_differing_count: bool  # too many differing pixels fail the pair, even if it satisfies the requirements
     assumes_peak_of_one: bool  # A is a float image, whose peak is 1 only if its samples turn out small enough
@@ -69,10 +69,10 @@ class VerdictParams(NamedTuple):
 class MinMaxParams(NamedTuple):
     """The parameters of `normalize --method minmax`, which maps one range onto another."""
 
-    source: tuple[Fraction, Fraction] | None  # the range to map from, if it was given
-    # or the percentiles that it lies between; otherwise it is that of the samples
+    # The range to map from is `source`, or else lies between two percentiles, or else is the samples' full range.
+    source: tuple[Fraction, Fraction] | None
     percentile: tuple[Fraction, Fraction] | None
-    target: tuple[Fraction, Fraction]
+    target: tuple[Fraction, Fraction]  # the range to map onto
     per_channel: bool
 
 
@@ -106,11 +106,12 @@ class LrnParams(NamedTuple):
 class LcnParams(NamedTuple):
     """The parameters of local contrast normalization. A pass over the samples fills in the last two."""
 
-    size: int
+    size: int  # the side of the Gaussian window, in pixels
     sigma: Fraction
     per_channel: bool
     page_minima: bytes = b""  # each page's smallest sample as float64; bytes, so that the recipe stays hashable
-    units: tuple[float, ...] = ()  # the power of two that the samples are divided by: one, or one for each channel
+    # the power of two that samples are divided by so that their squares fit float64: one, or one for each channel
+    units: tuple[float, ...] = ()
 
 
 class FlatfieldParams(NamedTuple):
@@ -120,7 +121,7 @@ class FlatfieldParams(NamedTuple):
     input_dtypes: tuple[str, ...]  # each input's type, before any averaging
     full_scales: tuple[int, ...]  # each input's, as its file declares it
     deep_photos: tuple[bool, ...]  # each input's `Header.is_deep_photo`
-    mixed: str | None
+    mixed: str | None  # the value of --mixed
 
 
 class CombineParams(NamedTuple):
@@ -143,7 +144,7 @@ CalcOp = Literal["number", "operand", Relation, CalcFunction, CalcOperator]
 CONDITIONS: frozenset[CalcOp] = frozenset({"eq", "ne", "gt", "ge", "lt", "le", "and", "or", "not", "isnan"})
 
 
-# Those that give fractions even for integers.
+# The operations that give fractions even for integers.
 FRACTIONAL: frozenset[CalcOp] = frozenset({"/", "**", "sqrt", "exp", "log", "asinh"})
 
 
@@ -153,7 +154,7 @@ class Term(NamedTuple):
     op: CalcOp
     args: tuple[int, ...] = ()  # the indices of the earlier terms that it is computed from
     number: tuple[Real, ...] = ()  # for a number: one value, or one for each channel
-    operand: int = 0  # for an operand: the index of its name
+    operand: int = 0  # for an operand: its index in `ParsedFormula.names`
     channel: Any = None  # for x[3] or x["nir"]: the channel as it was typed, and in a recipe its index
 
 
@@ -168,17 +169,17 @@ class ParsedFormula(NamedTuple):
 
         `numbers` has an entry for each name: that operand's values, or None if it is an image.
         """
-        images = [index for index, number in enumerate(numbers) if number is None]
+        image_indices = [index for index, number in enumerate(numbers) if number is None]
 
         def substituted(term: Term) -> Term:
             if (number := numbers[term.operand]) is None:
-                return term._replace(operand=images.index(term.operand))
+                return term._replace(operand=image_indices.index(term.operand))
             if term.channel is not None:
                 raise UsageError(f"{self.names[term.operand]} is a number, so it has no channel to pick")
             return Term("number", number=number)
 
         terms = tuple(substituted(term) if term.op == "operand" else term for term in self.terms)
-        return ParsedFormula(tuple(self.names[index] for index in images), terms)
+        return ParsedFormula(tuple(self.names[index] for index in image_indices), terms)
 
 
 class CalcParams(NamedTuple):
@@ -187,7 +188,7 @@ class CalcParams(NamedTuple):
     terms: tuple[Term, ...]  # the last is the result
     with_alpha: bool  # alpha goes through the formula, as one more channel
     alphas: tuple[int, ...]  # the indices of the inputs whose smallest alpha becomes the result's
-    exact_to: int | None  # if the formula is computed exactly: how large an integer may grow on the way
+    exact_to: int | None  # the largest integer that a step may reach, if the formula is exact; None if it uses floats
 
     @property
     def is_condition(self) -> bool:

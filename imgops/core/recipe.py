@@ -28,7 +28,7 @@ else:
     P = TypeVar("P", covariant=True)
 
 
-# for each working axis: the array's own axis that it is, or None if the array lacks it
+# For each working axis: the index of the array's matching axis, or None if the array has no such axis.
 AxisMap = tuple[int | None, ...]
 Rounding = Literal["even", "up", "away", "zero", "floor"]
 
@@ -44,21 +44,22 @@ class Operand(NamedTuple):
     colour_count: int  # how many of its channels are not alpha; those come first
     has_alpha: bool = False  # its last channel is alpha, and is not dropped
     nodata: float | None = None
-    mask_index: int | None = None  # the index of the input that is 0 where this one's pixels are missing
+    mask_index: int | None = None  # the index in `Recipe.operands` of this input's validity mask, if it has one
     quant: Quantization | None = None
-    scaling: Scaling | None = None  # the scale and offset to apply, if real values are meant
-    needs_float64: bool = False  # apply them in float64, because float32 would merge adjacent values
+    scaling: Scaling | None = None  # the scale and offset to apply; None to use the stored values
+    needs_float64: bool = False  # apply `scaling` in float64, because float32 would merge adjacent values
     rescale_to: str | None = None  # convert the samples to this type, from full scale to full scale
     premultiply: bool = False  # multiply its colours by its alpha, because another operand's are premultiplied
     declared_full_scale: int | None = None  # the full scale that its file declares, if that is below its type's
     dequantize: bool = False  # compare its real values, even if both operands have the same quantization
-    from_file: bool = False
-    # its channels are pages in its file, so as a mask each channel is on or off by itself
+    from_file: bool = False  # the input is a file, and not an array
+    # The next three matter when the input is read as on or off, as under --mask or --ignore.
+    # its channels are pages in its file, so each channel is on or off by itself
     channels_are_pages: bool = False
-    lossy: bool = False  # as a mask, it is on only from half of full scale
-    # as a mask, it is black wherever it is visible, so its alpha decides; found by a pass
+    lossy: bool = False  # it is compressed with loss, so a sample is on only from half of full scale upwards
+    # it is black wherever it is visible, so its alpha says where it is on; a measuring pass sets this
     is_alpha_only_mask: bool = False
-    # as a flat or a dark, it is multiplied by this to match A's full scale; found by a pass
+    # as a flat or a dark, it is multiplied by this to match A's full scale; a measuring pass sets this
     full_scale_factor: float = 1
 
     @property
@@ -114,11 +115,13 @@ class StoreParams(NamedTuple):
     quant: Quantization | None = None
     nodata: float | None = None  # the value of missing samples, which no valid sample may have
     has_mask: bool = False  # the output has a separate mask that marks the missing pixels
-    # what is done to the colours with alpha, if the output's format has the other kind of alpha
+    # multiply or divide the colours by alpha, to convert between straight and premultiplied for the output's format
     alpha_conversion: Literal["multiply", "divide"] | None = None
     # whether all or any of a pixel's samples must be missing for the mask to mark it
     masked_where: Literal["all", "any"] = "all"
-    stretch_from: int | None = None  # the full scale of a 9- to 15-bit photo, which is stretched to that of the type
+    stretch_from: int | None = (
+        None  # a 9- to 15-bit photo's full scale, which is stretched to the full scale of `dtype`
+    )
 
     @property
     def before_alpha(self) -> "StoreParams":
@@ -138,7 +141,7 @@ class Recipe(NamedTuple, Generic[P]):
     spec: ImageSpec  # describes the result as an image if it can be one, and otherwise as a tensor
     array_shape: Shape  # the result's shape as an array
     array_axes: AxisMap  # how that array lies on the working axes
-    # a percentage was taken of 1, so a pass must confirm that 1 is the full scale of A's floats
+    # a percentage was converted as if the full scale of A's floats were 1, which a pass must confirm
     needs_peak_of_one: bool = False
 
     @property
@@ -160,11 +163,11 @@ class Recipe(NamedTuple, Generic[P]):
 class Statistics(NamedTuple):
     """What the measuring passes found, before the result is computed."""
 
-    # each has one value, or one for each channel; NaN if there were no samples
+    # each statistic, such as "mean", has one value or one for each channel; NaN if there were no samples
     values_by_name: dict[str, tuple[Real, ...]]
-    # for each channel or for all: the samples that the percentiles lie between, by rank
+    # for each channel or for all: the samples that percentiles are interpolated between, as {rank: value}, for --verify
     ranked: tuple[dict[int, float], ...] = ()
-    # set once --verify has confirmed the statistics; for lcn it has the samples' ranges
+    # None until --verify has confirmed the statistics; then the samples' (low, high) ranges for lcn, and otherwise ()
     verified_ranges: tuple[tuple[float, float], ...] | None = None
     dead_samples: int = 0  # how many samples of a flat are not above its dark
 
@@ -197,11 +200,11 @@ class Reduction(NamedTuple):
 
     files: Sequence[FrameFile]
     shape: Shape  # of each frame, and of the result
-    layout: str
+    layout: str  # "nhwc" or "nchw", which says where a tensor has its channels
     frame_dtype: str  # the type that holds all the frames; alpha is at that type's full scale
     method: CombineMethod
     clip: float | None  # drop the values that lie more than this many median absolute deviations from the median
-    alpha_axis: int | None  # the axis whose last index is alpha, which gets the least of the frames' alphas
+    alpha_axis: int | None  # the channel axis, if its last channel is alpha and gets the frames' least alpha
     first_spec: ImageSpec  # the first file's spec, which the result's metadata refers to
     kept: Mapping[str, tuple[int, ...]]  # the indices that are kept along that file's axes, as in `WriteRequest.kept`
 

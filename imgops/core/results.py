@@ -8,7 +8,7 @@ from imgops.core.header import Shape
 # Highlights and reports carry this text, so that a rerun can tell them from other people's files.
 MARK = "Written by imgops compare; a rerun may replace this file"
 
-
+# The docstring of comparison/metrics.py says how to add a metric.
 Metric = Literal["mae", "rmse", "psnr", "max", "ssim", "sqnr", "cosine", "ulp"]
 # For each metric: whether a higher value is the better one.
 METRICS: dict[Metric, bool] = {
@@ -21,25 +21,25 @@ METRICS: dict[Metric, bool] = {
     "cosine": True,
     "ulp": False,
 }
-NEED_A_PEAK = frozenset({"psnr", "ssim"})
+NEED_A_PEAK = frozenset({"psnr", "ssim"})  # the metrics that depend on `Verdict.peak`
 
 
 class Sample(NamedTuple):
-    """The sample that differs most: its position in A, and its stored value in each operand, or None if missing."""
+    """The sample that differs most between A and B: its position in A, and its values."""
 
     x: int
     y: int
     channel: int
     page: tuple[int, ...]  # the page, or the indices along a stack's or a tensor's outer axes
-    a: float | None
+    a: float | None  # the stored value in A; None if the sample is missing there
     b: float | None
     tensor_index: tuple[int, ...] | None = None  # its index in the array, if A is a tensor
     real_a: float | None = None  # the real value, if the sample is quantized or scaled
     real_b: float | None = None
     axes: tuple[str, ...] = ()  # the names of the outer axes, if they have any
     channel_name: str | None = None
-    part: str | None = None  # the part that it is in, for a file of several parts
-    compared_plane: tuple[int, int] = (0, 0)  # its page and channel, counted among those that were compared
+    part: str | None = None  # the part that it is in, for a file of several; see `ImageSpec.parts`
+    compared_plane: tuple[int, int] = (0, 0)  # its page and channel, counted only among those that were compared
 
 
 class Verdict(NamedTuple):
@@ -61,35 +61,48 @@ class Verdict(NamedTuple):
     sqnr: float | None = None
     cosine: float | None = None
     ulp: float | None = None
-    metrics: tuple[Metric, ...] = ()  # those that were asked for or required, in that order
+    metrics: tuple[Metric, ...] = ()  # the metrics named by --metrics, followed by those of --require
     unit: str = "pixel"  # what is counted: "pixel" or "sample"
     part: str | None = None  # for files of several parts: the part that the metrics are of; the counts cover all parts
-    peak: float | None = None  # of PSNR and SSIM
+    peak: float | None = None  # the peak value that PSNR and SSIM were computed with
 
     def __bool__(self) -> bool:
-        # A tuple is always true, which would make `assert verdict(a, b)` a false "equal".
+        # A tuple with items is always true, so without this `assert verdict(a, b)` would always pass.
         return self.equal
 
 
 class Result(NamedTuple):
-    """The outcome for one file or pair. Paths are as they were typed."""
+    """The outcome for one file or pair. Paths are as they were typed.
+
+    `status` is one of:
+
+    - "ok": the output was written, or `accept` added, replaced or removed a baseline.
+    - "equal" or "different": the pair passed or failed its verdict.
+    - "unpaired": the file has no partner in the other folder, which counts as a failure.
+    - "added": only B has the file, and `--unpaired allow-added` lets that pass.
+    - "skipped": nothing was done, as under --dry-run, --skip-existing or `--unpaired skip`.
+    - "error": the job failed, and `message` says why.
+    - "mismatch": --verify computed a different result.
+    """
 
     a: str | None
     b: str | None
     output: str | None
-    status: str  # ok, equal, different, unpaired, added, skipped, error or mismatch
+    status: str
     message: str | None = None
-    verified: bool | None = None
-    checked: str | None = None  # what verification covered
-    shape: Shape | None = None
+    verified: bool | None = None  # whether --verify agreed; None if it did not run
+    checked: str | None = None  # what --verify covered, in words
+    shape: Shape | None = None  # of the output
     dtype: str | None = None
     clipped: int | None = None  # how many samples did not fit the output's type
     measured: dict[str, Any] | None = None  # the statistics that `normalize` used
     verdict: Verdict | None = None
-    # how many valid samples equalled the nodata value and were moved; they count as clipped too
+    # how many valid samples equalled the nodata value and were changed to a value next to it; they count as clipped too
     nodata_collisions: int = 0
-    frames: int | None = None  # how many `combine` used
-    averaged_frames: dict[str, int] | None = None  # how many went into the "flat", the "dark" and the "flat_dark"
+    frames: int | None = None  # how many frames `combine` used
+    averaged_frames: dict[str, int] | None = (
+        None  # how many frames went into the "flat", the "dark" and the "flat_dark"
+    )
     dead_samples: int = 0  # how many samples of the flat are not above its dark
 
 

@@ -27,17 +27,17 @@ class Source:
 
     # What reading costs.
     buffer_bytes: int = 0  # about how many bytes a pass holds at once, besides its bands
-    band_bytes: int = 0  # smaller regions than this are slow to read
+    band_bytes: int = 0  # regions of fewer bytes than this are slow to read, so bands are at least as large
     holds_gil: bool = False  # reading holds the GIL, so a thread of its own would only get in the others' way
-    # it is read piece by piece and may be larger than memory; otherwise --max-pixels bounds it
+    # the input is read piece by piece and may be larger than memory; otherwise --max-pixels limits its size
     is_streamed: bool = False
 
-    # Other views of the same input.
+    # Other data of the same input.
     file_bytes: bytes | None = None  # the file's bytes, if it is read in one piece
-    mask: "Source | None" = None  # if its spec has `has_mask`: uint8 of its pages, rows and columns; 0 where missing
-    premultiplied: "Source | None" = None  # the samples as they are stored, if this source divides their alpha out
+    mask: "Source | None" = None  # if `spec.has_mask`: the validity mask, one uint8 a pixel, which is 0 where missing
+    premultiplied: "Source | None" = None  # the samples as stored, if this source divides the colours by alpha
 
-    # How imgops derived it from other sources, so that the verifier can derive it again.
+    # How imgops derived this source from others, so that the verifier can repeat that independently.
     derived_from: "SourceSelection | Reduction | None" = None
     # A source that reduces frames calls this with the fraction of its work that is done.
     progress: Callable[[float], None] | None = None
@@ -53,7 +53,10 @@ class Source:
         """Prepare to be read together with another source, so that what the two share is decoded only once."""
 
     def equal_rows(self, other: "Source") -> list[tuple[int, int]]:
-        """Return the ranges of rows that are known, without decoding them, to be undamaged and the same in both."""
+        """Return (start, stop) for each range of rows that a verdict may skip.
+
+        Those rows are known, without decoding them, to be undamaged and the same in this source and in `other`.
+        """
         return []
 
     def is_known_opaque(self) -> bool:
@@ -61,7 +64,7 @@ class Source:
         return False
 
     def reshaped(self, shape: Shape) -> "Source":
-        """Return the same samples in this shape. Only a source whose spec is `shapeless` can do that."""
+        """Return the same samples in this shape. Only a raw dump whose spec is `shapeless` can do that."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -69,7 +72,7 @@ class Source:
 
 
 class SourceSelection(NamedTuple):
-    """Records which pages and channels were selected from a source."""
+    """Records which pages and channels were selected from a source, as the selection's `derived_from`."""
 
     source: Source
     kept: Mapping[str, tuple[int, ...]]  # by axis name, the selected indices in the order wanted; other axes are whole
@@ -108,7 +111,7 @@ class LazySource(Source):
         """Keep `decode`, which returns all the samples, and `file_bytes`, the file's bytes if they were read whole."""
         self.header = header
         self.file_bytes = file_bytes
-        self.buffer_bytes = 3 * header.spec.nbytes
+        self.buffer_bytes = 3 * header.spec.nbytes  # an estimate that allows for the decoder's copies
         self._decode = decode
         self._lock = threading.Lock()
 
@@ -130,8 +133,9 @@ class LazySource(Source):
 class SourceWrapper(Source):
     """Base class for a source that reads from another one: to select from it, crop it, cache it or guard it.
 
-    It takes on the inner source's reading costs, and applies itself to that source's mask, its premultiplied view and
-    its array on a device. So a subclass must set what `wrap` and `apply_on_device` need before calling `__init__`.
+    The inner source's `mask`, `premultiplied` and `device_array` must be changed in the same way as its samples, or
+    they would no longer line up. `__init__` calls the three `wrap` methods for that, so a subclass must set the
+    attributes that they use before it calls `__init__`. The reading costs are copied from the inner source.
     """
 
     def __init__(self, inner: Source, header: Header | None = None) -> None:
@@ -148,16 +152,19 @@ class SourceWrapper(Source):
         if inner.premultiplied:
             self.premultiplied = self.wrap(inner.premultiplied)
 
-    def wrap(self, view: Source) -> Source | None:
-        """Return another view of the same image, changed as this wrapper changes the inner source."""
+    def wrap(self, related: Source) -> Source | None:
+        """Return the inner source's `mask` or `premultiplied` source, wrapped in the way that the inner source is.
+
+        For example, a wrapper that picks one page returns the same page of `related`. None drops `related`.
+        """
         raise NotImplementedError
 
     def wrap_mask(self, mask: Source) -> Source | None:
-        """Return the inner source's mask, changed to match this source."""
+        """Return this source's `mask`, given the inner source's. Override it if `wrap` does not suit a mask."""
         return self.wrap(mask)
 
     def wrap_device_array(self, array: Any) -> Any:
-        """Return this source's samples, given the inner source's as an array of another library.
+        """Return this source's `device_array`, given the inner source's.
 
         There is no default, because falling back on `reader` would silently copy a GPU's tensors to the host.
         """
@@ -182,9 +189,9 @@ class _CachedSource(SourceWrapper):
         self.is_streamed = False
         self.band_bytes = 0
 
-    def wrap(self, view: Source) -> Source:
-        """Return the other view as it is, since only the main samples are cached."""
-        return view
+    def wrap(self, related: Source) -> Source:
+        """Return the mask or the premultiplied source as it is, since only the main samples are cached."""
+        return related
 
     def reader(self, threads: int = 1) -> Reader:
         def read(region: Region) -> Array:

@@ -33,14 +33,15 @@ _ZENITHAL: dict[str, Callable[[float], float]] = {
     "ZEA": lambda radius: 2 * asin(min(radius / 2, 1)),
 }
 KNOWN_PROJECTIONS = (*_ZENITHAL, "CAR")
-_LARGEST_LINEAR_SHIFT = 10  # in pixels
+_LARGEST_LINEAR_SHIFT = 10  # in pixels; up to this shift the sky is treated as flat
 
 
 class Wcs(NamedTuple):
     """The celestial coordinates of one image. Angles are in degrees, and longitude comes before latitude."""
 
-    system: str  # the reference frame, and all that is stated but not computed here; it must be the same in both files
-    projection: str
+    # text that names the reference frame and any parameters that this class does not evaluate; two files must match
+    system: str
+    projection: str  # FITS's code, such as "TAN"
     reference_pixel: tuple[float, float]  # CRPIX, counted from 1
     reference_point: tuple[float, float]  # CRVAL
     matrix: tuple[float, float, float, float]  # from pixel offsets to the projection plane, row by row
@@ -65,12 +66,13 @@ class Wcs(NamedTuple):
         return radians(x), radians(y)
 
     def direction(self, column: float, row: float) -> Vector:
-        """Return the unit vector that points to a pixel's place on the sky."""
+        """Return the unit vector that points to a pixel's place on the sky. Columns and rows count from 1."""
         x, y = self._plane_position(column, row)
+        # First the vector relative to the reference point: its components towards that point, east and north.
         if self.projection == "CAR":
             ahead, east, north = cos(y) * cos(x), cos(y) * sin(x), sin(y)
         else:
-            # Near its reference point any other projection is close to ARC, and two files that have it err alike.
+            # An unknown projection is taken for ARC. That is close near the reference point, and both files err alike.
             angle = _ZENITHAL.get(self.projection, _ZENITHAL["ARC"])(hypot(x, y))
             bearing = atan2(y, x)
             ahead, east, north = cos(angle), sin(angle) * cos(bearing), sin(angle) * sin(bearing)
@@ -113,11 +115,12 @@ def _dot(first: Vector, second: Vector) -> float:
 
 
 def _shift_at(first: Wcs, second: Wcs, column: float, row: float) -> float:
-    """Return how far apart two systems put one point of an image, in the first's pixels."""
+    """Return how far apart on the sky two systems put the same column and row, in pixels of `first`."""
     here, there = first.direction(column, row), second.direction(column, row)
     in_mean_pixels = degrees(2 * asin(min(dist(here, there) / 2, 1))) / first.pixel_size
-    # Pixels may be oblong, and they shrink towards the edge of a wide field. So solve for a small shift in the steps
-    # to the next column and row, unless those vanish, as at the pole of a map.
+    # Pixels may be oblong, and they shrink towards the edge of a wide field. So write a small shift as
+    # columns × across + rows × up, where `across` and `up` lead to the next column and row, and solve by Cramer's rule.
+    # That fails if the pixel has almost no area, as at the pole of a map.
     across, up = (_difference(first.direction(*point), here) for point in ((column + 1, row), (column, row + 1)))
     squared_area = _dot(across, across) * _dot(up, up) - _dot(across, up) ** 2
     if in_mean_pixels > _LARGEST_LINEAR_SHIFT or squared_area <= 1e-4 * radians(first.pixel_size) ** 4:
@@ -129,7 +132,7 @@ def _shift_at(first: Wcs, second: Wcs, column: float, row: float) -> float:
 
 
 def largest_shift(first: Wcs, second: Wcs, columns: int, rows: int) -> float:
-    """Return how many pixels apart two systems put an image, at the most.
+    """Return the largest shift, in pixels, between the places where two systems put an image of this size.
 
     The centre and the middles of the edges count as well as the corners, which in a map of the whole sky are the poles.
     """

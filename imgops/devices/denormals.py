@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 
 class DenormalError(OperandError):
-    """A device would flush a denormal to 0. The code that sent it the samples catches this, and uses the host."""
+    """A device would flush a denormal to 0. Callers catch this, and compute those samples on the host instead."""
 
 
 def thread_flushes_denormals() -> bool:

@@ -16,7 +16,7 @@ _OLDEST_TORCH = "2.3"  # the first that has uint16, and works with numpy 2
 
 
 def library_device(array: Any) -> Device:
-    """Return the device of another library's array, or the host if array-api-compat does not see an array in it."""
+    """Return the device of another library's array, or the host if array-api-compat does not recognise the array."""
     key = type(array), str(getattr(array, "device", None))  # a device need not be hashable
     if key not in _devices_by_key:
         _devices_by_key[key] = _new_device(array)
@@ -42,7 +42,7 @@ def _new_device(array: Any) -> Device:
 def _torch_device(native_device: Any) -> LibraryDevice:
     """Return the device for a `torch.device`. Raise a UsageError if PyTorch is too old."""
     version = import_module("torch").__version__
-    if version < _OLDEST_TORCH:  # PyTorch compares it as a version
+    if version < _OLDEST_TORCH:  # `torch.__version__` compares as a version number, and not as text
         raise UsageError(
             f"PyTorch {version} is too old: imgops needs {_OLDEST_TORCH} or later; pip install --upgrade torch"
         )

@@ -1,6 +1,7 @@
 """`Device`, the interface to every array library, and its implementation for numpy on the host.
 
-Other devices override these methods, so numpy's own shortcuts are safe here.
+`LibraryDevice` overrides most of the methods, so those may use numpy's own shortcuts. It inherits others, such as
+`from_numbers`, `take_indices` and `count`, which must therefore work on any library's arrays.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from imgops.core.arrays import Array, numpy_type
 
-_MAX_NUMBERS_TO_FILL = 16  # more than this are copied to the device in one piece
+_MAX_NUMBERS_TO_FILL = 16  # `from_numbers` copies a longer list to the device in one piece
 
 
 class Device:
@@ -37,7 +38,7 @@ class Device:
         return numpy_type(dtype)
 
     def astype(self, array: Any, dtype: str, copy: bool = False) -> Any:
-        """Return the array cast to that type, or to its working type if the device cannot compute in it."""
+        """Return the array cast to that type, or to the working type if the device cannot compute in that type."""
         return array.astype(numpy_type(dtype), copy=copy)
 
     def to_working_type(self, array: Any) -> Any:
@@ -45,7 +46,7 @@ class Device:
         return array
 
     def to_stored_type(self, array: Any, dtype: str) -> Any:
-        """Return an array of the working type of `dtype` in `dtype` itself."""
+        """Cast an array from the working type of `dtype` back to `dtype` itself, and return it."""
         return array
 
     # Making arrays, and moving them
@@ -55,13 +56,13 @@ class Device:
         return np.full(shape, value, numpy_type(dtype))
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        """Return an uninitialized array for a result: in that very type, even if the device cannot compute in it."""
+        """Return an uninitialized array for a result: in `dtype` itself, and not in its working type."""
         return np.empty(shape, numpy_type(dtype))
 
     def from_numbers(self, values: Sequence[float], dtype: str) -> Any:
         """Return Python numbers as a flat array in the working type of `dtype`.
 
-        A few are filled in on the device, because copying to a device waits for its queued work.
+        A short list is built on the device with `full`, because a copy from the host would wait for the queued work.
         """
         with np.errstate(over="ignore"):
             rounded = np.array(values, numpy_type(dtype))
@@ -82,7 +83,10 @@ class Device:
         return self.to_host(array).item()
 
     def accept_array(self, array: Any, name: str) -> Any:
-        """Return a user's array as imgops can use it, or raise an OperandError that calls it `name`."""
+        """Check an array that a user passed in, and return it ready to be read or written.
+
+        Only PyTorch overrides this, to detach a tensor or to refuse it. `name` is the array's name in that error.
+        """
         return array
 
     def write_out(self, result: Any, out: Any) -> Any:
@@ -96,7 +100,7 @@ class Device:
     # Floating-point behaviour
 
     def ignore_float_errors(self) -> AbstractContextManager[Any]:
-        """Return a context without the warnings of NaN and overflow that numpy, or a library built on it, gives."""
+        """Return a context manager that silences the NaN and overflow warnings of numpy and libraries built on it."""
         return np.errstate(all="ignore")
 
     def flushes_denormals(self, dtype: str) -> bool:
@@ -104,11 +108,15 @@ class Device:
         return False
 
     def denormal_masks(self, operands: Iterable[Any]) -> list[Any]:
-        """Return, for each operand of a type that this device flushes, where its samples are too small for it."""
+        """Return boolean arrays for `require_no_denormals`: one for each operand whose type this device flushes to 0.
+
+        They mark every sample that is not 0 but is smaller in magnitude than `denormals.SMALLEST_SAFE`. That includes
+        small normal numbers, because their differences can be denormals.
+        """
         return []
 
     def require_no_denormals(self, masks: Sequence[Any]) -> None:
-        """Raise DenormalError if any of the masks is true anywhere. Unless there are none, it waits for the device."""
+        """Raise DenormalError if any of the masks is true anywhere. Checking a mask waits for the device."""
 
     # Updates. Each may change its first argument or return a new array, so use only what it returns.
 
@@ -123,12 +131,15 @@ class Device:
         return array
 
     def zero_where(self, array: Any, where: Any) -> Any:
-        """Return the array with 0 wherever the mask is true."""
+        """Return the array with 0 wherever `where` is true."""
         np.copyto(array, 0, where=where)
         return array
 
     def update_extreme(self, which: str, extreme: Any, frames: Any) -> Any:
-        """Return a running "min" or "max" updated with frames that are stacked along the first axis, ignoring NaN."""
+        """Return `extreme`, a running minimum or maximum, updated with more frames. NaN is ignored.
+
+        `which` is "min" or "max", and the frames are stacked along their first axis.
+        """
         function = np.fmin if which == "min" else np.fmax
         of_frames = frames[0] if len(frames) == 1 else function.reduce(frames, axis=0)
         return function(extreme, of_frames, out=extreme)
@@ -144,7 +155,7 @@ class Device:
         return np.ascontiguousarray(array)
 
     def take_indices(self, array: Any, indices: Mapping[int, Sequence[int]]) -> Any:
-        """Return the array with only the listed indices along each of these axes. Consecutive ones give a view."""
+        """Return the array with only the indices that `indices` lists for an axis. Consecutive indices give a view."""
         for axis, wanted in indices.items():
             start, stop = wanted[0], wanted[0] + len(wanted)
             if tuple(wanted) == tuple(range(start, stop)):
@@ -162,7 +173,10 @@ class Device:
         return self.xp.sqrt(array)
 
     def bits(self, array: Any) -> Any:
-        """Return the bit patterns of floats, as the signed integers of their size."""
+        """Reinterpret floats as signed integers of the same width, such as float32 as int32, without converting them.
+
+        Integers can be sorted, compared and copied exactly even on a device that flushes denormals.
+        """
         return array.view(f"i{array.itemsize}")
 
     def nan_mask(self, array: Any) -> Any:
@@ -178,7 +192,7 @@ class Device:
         return np.einsum("...i,...i->...", x, y)  # BLAS would start threads of its own
 
     def sums(self, array: Any) -> tuple[int, int]:
-        """Return the exact sum of integers from 0 to 65535, and the exact sum of their squares."""
+        """Return the exact sum of the samples and of their squares. The samples must be integers from 0 to 65535."""
         import numkong
 
         total, squares = numkong.moments(self.ravel(array).view(f"u{array.itemsize}"))

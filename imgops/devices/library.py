@@ -1,6 +1,7 @@
 """A device of any Array API library other than numpy, such as JAX or CuPy.
 
-The methods use only what the standard has, unless they first check for more. `Device` documents those that it declares.
+The methods keep to the Array API standard, except where a comment or a `hasattr` check shows otherwise. A method with
+no docstring overrides one that is documented in `Device`, in `host.py`.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -35,8 +36,8 @@ class LibraryDevice(Device):
 
     def _find_types(self) -> dict[str, Any]:
         """Return the library's types that this device can store, by name."""
-        halves = {name: getattr(self.xp, name) for name in _NON_STANDARD_TYPES if hasattr(self.xp, name)}
-        return self.xp.__array_namespace_info__().dtypes(device=self.native_device) | halves
+        half_floats = {name: getattr(self.xp, name) for name in _NON_STANDARD_TYPES if hasattr(self.xp, name)}
+        return self.xp.__array_namespace_info__().dtypes(device=self.native_device) | half_floats
 
     def _can_compute_in(self, dtype: str) -> bool:
         """Return whether the device has arithmetic for that type."""
@@ -58,9 +59,9 @@ class LibraryDevice(Device):
         return self._types_by_name[dtype]
 
     def working_type(self, dtype: str) -> Any:
-        """Return the library's type in which values of that type are computed, or raise an OperandError if none is.
+        """Return the library's type in which to compute `dtype`, or raise an OperandError if the device has none.
 
-        It may be a wider one, which gives the same results because no step of a formula wraps.
+        It may be wider than `dtype`. That gives the same results, because no step of a formula overflows its type.
         """
         for name in (dtype, _WIDER_TYPES.get(dtype, dtype)):
             if self._can_compute_in(name):
@@ -89,7 +90,7 @@ class LibraryDevice(Device):
             return array
         library_type = self.stored_type(array.dtype.name)
         if array.dtype.name == "bfloat16":
-            # Libraries take numpy's own types only. It goes as bits, since a cast from float32 may flush denormals.
+            # Libraries take numpy's own types only. So copy the bits, since a cast from float32 may flush denormals.
             return self.from_host(array.view(np.int16)).view(library_type)
         copy = array.astype(array.dtype)  # some libraries want an array that is writable and has plain strides
         return self.xp.astype(self.xp.asarray(copy, device=self.native_device), library_type, copy=False)
@@ -100,7 +101,7 @@ class LibraryDevice(Device):
         return self._to_numpy(array)
 
     def _to_numpy(self, array: Any) -> Array:
-        """Return an array of a type that numpy itself has as a numpy array."""
+        """Convert an array to numpy. Its type must be built into numpy, which bfloat16 is not."""
         return np.from_dlpack(array, device="cpu")
 
     def write_out(self, result: Any, out: Any) -> Any:
@@ -110,10 +111,13 @@ class LibraryDevice(Device):
 
     def wait(self) -> None:
         if self.holds_samples:
-            self.to_host(self.full((1,), 0, "uint8"))
+            self.to_host(self.full((1,), 0, "uint8"))  # the copy is queued behind all earlier work
 
     def current_stream(self) -> Hashable:
-        """Return a key for the stream on which work is being queued. An array from one may not be ready on another."""
+        """Return a key for the GPU stream (work queue) that this thread uses, or None if no streams are known.
+
+        Kernels cache their constants by this key, because an array made on one stream may not be ready on another.
+        """
         return None
 
     # Floating-point behaviour
@@ -124,17 +128,18 @@ class LibraryDevice(Device):
         return self._flushes_by_type[dtype]
 
     def _loses_denormals(self, dtype: str, samples: int) -> bool:
-        """Triple that many copies of the type's smallest denormal, and return whether any comes out wrong."""
+        """Test the device: triple `samples` copies of the smallest denormal, and return whether any comes out wrong."""
         if dtype not in FLOAT_TYPES or not self.holds_samples:
             return False
+        # The smallest denormal has the bit pattern 1, and three times it has the pattern 3.
         on_host = np.ones(samples, f"int{8 * itemsize(dtype)}").view(numpy_type(dtype))
         smallest = self.astype(self.from_host(on_host), float_result_type(dtype))
         tripled = self.astype((smallest + smallest) * 1.5, dtype)
         return self.count(self.bits(tripled) != 3) > 0
 
     def near_denormal(self, array: Any) -> Any:
-        """Return where floats are not 0 but below SMALLEST_SAFE, even if the device compares denormals as 0."""
-        if not hasattr(array, "view"):  # without their bits, any zeros could be denormals
+        """Return where 0 < |x| < SMALLEST_SAFE. It compares bit patterns, since the device may take denormals for 0."""
+        if not hasattr(array, "view"):  # without the bit patterns, a 0 could be a denormal, so 0 is marked too
             return self.xp.abs(array) < SMALLEST_SAFE[self.dtype_of(array)]
         dtype = numpy_type(self.dtype_of(array))
         integer_type = np.dtype(f"int{8 * dtype.itemsize}")
@@ -230,7 +235,7 @@ class LibraryDevice(Device):
         return self.number(self.xp.sum(samples)), self.number(self.dot(samples, samples))
 
     def histogram(self, indices: Any, length: int) -> Array:
-        # Most bins are empty, and all the bins together can be larger than the image, so only the others are copied.
+        # Only the bins that are not empty are copied to the host, since the whole histogram can outsize the image.
         values, counts = (self.to_host(self.astype(array, "int32")) for array in self._unique_counts(indices))
         histogram = np.zeros(length, np.intp)
         histogram[values] = counts
@@ -245,6 +250,7 @@ class CupyDevice(LibraryDevice):
     """A GPU that is used through CuPy."""
 
     def current_stream(self) -> Hashable:
+        """Return the address of this thread's current CUDA stream."""
         import cupy  # type: ignore[import-not-found,unused-ignore]
 
         return cupy.cuda.get_current_stream().ptr

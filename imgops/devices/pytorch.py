@@ -1,4 +1,7 @@
-"""PyTorch's devices: the places where PyTorch departs from the Array API, or from numpy's results."""
+"""PyTorch's devices: the places where PyTorch departs from the Array API, or from numpy's results.
+
+The public methods override those of `LibraryDevice` and `Device`, which say what each is for.
+"""
 
 import threading
 from collections.abc import Hashable
@@ -13,14 +16,14 @@ from imgops.errors import OperandError, UsageError
 
 torch: Any = import_module("torch")  # by name, so that type checking neither needs nor reads it
 
-# PyTorch makes these casts by way of float32, and so would round twice.
+# For each source type: the types that PyTorch casts it to by way of float32, and so rounds twice.
 _CASTS_THAT_ROUND_TWICE = {
     torch.float64: ("float16", "bfloat16"),
     torch.int32: ("bfloat16",),
     torch.int64: ("bfloat16",),
 }
-_MIN_SAMPLES_PER_THREAD = 32768  # on the CPU, PyTorch gives a thread no less of an elementwise operation
-# Each factor spans a third of the exponents from the type's smallest denormal to infinity.
+_MIN_SAMPLES_PER_THREAD = 32768  # PyTorch's grain size: the least that a CPU thread gets of an elementwise operation
+# For `fmod`. Each factor spans a third of the exponents from the type's smallest denormal to infinity.
 _FMOD_STAGE_FACTORS = {torch.float32: 2.0**93, torch.float64: 2.0**700}
 
 
@@ -47,18 +50,21 @@ class TorchDevice(LibraryDevice):
         return dtype in self._types_by_name and dtype not in ("uint16", "uint32")
 
     def astype(self, array: Any, dtype: str, copy: bool = False) -> Any:
+        """Cast to the working type of `dtype`, and round only once, even where PyTorch's own cast would round twice."""
         if dtype in _CASTS_THAT_ROUND_TWICE.get(array.dtype, ()):
             array = _round_to_odd(self.astype(array, "float64"))
         return array.to(self.working_type(dtype), copy=copy)
 
     def sqrt(self, array: Any) -> Any:
+        """Return square roots. On the CPU, float32 goes through float64, since PyTorch's own root may be misrounded."""
         if self.native_device.type == "cpu" and array.dtype == torch.float32:
-            return array.double().sqrt().float()  # its float32 root is not always the nearest float
+            return array.double().sqrt().float()
         return array.sqrt()
 
     def fmod(self, x: Any, y: Any) -> Any:
+        """Return C's exact remainder, even where x / y overflows."""
         if self.native_device.type == "cpu":
-            # Its vector kernels give NaN where x / y overflows. Taking off multiples of y in three stages keeps
+            # PyTorch's CPU kernels give NaN where x / y overflows. Taking off multiples of y in three stages keeps
             # every quotient finite. A multiple that is infinite leaves x as it is.
             factor = _FMOD_STAGE_FACTORS[x.dtype]
             large_multiple = y * factor
@@ -66,6 +72,7 @@ class TorchDevice(LibraryDevice):
         return torch.fmod(x, y)
 
     def flushes_denormals(self, dtype: str) -> bool:
+        """Return whether denormals are flushed. On the CPU, the answer depends on the calling thread."""
         if torch.compiler.is_compiling():  # a graph cannot wait for the answer
             return False
         if self.native_device.type != "cpu":
@@ -85,14 +92,16 @@ class TorchDevice(LibraryDevice):
         return array.detach()
 
     def write_out(self, result: Any, out: Any) -> Any:
+        """Copy the result into `out`, but refuse a tensor from `expand`, whose samples share their memory."""
         if any(length > 1 and stride == 0 for length, stride in zip(out.shape, out.stride(), strict=True)):
             raise UsageError("out= is an expanded tensor, whose samples share their memory; give its clone()")
         return super().write_out(result, out)
 
     def ignore_float_errors(self) -> AbstractContextManager[Any]:
-        return nullcontext()  # unlike np.errstate, torch.compile can follow this
+        return nullcontext()  # PyTorch gives no such warnings, and torch.compile cannot trace np.errstate
 
     def current_stream(self) -> Hashable:
+        """Return this thread's current stream on the device, or None if PyTorch has no streams for it."""
         # The backend is a module such as torch.cuda. torch.accelerator would need PyTorch 2.6.
         backend: Any = getattr(torch, self.native_device.type, None)
         return backend.current_stream(self.native_device) if hasattr(backend, "current_stream") else None
@@ -112,7 +121,7 @@ class TorchDevice(LibraryDevice):
         return super().count(mask)
 
     def _unique_counts(self, indices: Any) -> tuple[Any, Any]:
-        """Return the numbers that occur and their counts, by `bincount`, which need not sort."""
+        """Return the numbers that occur and their counts. Unlike `unique`, `bincount` need not sort."""
         self._require_samples()
         counts = torch.bincount(indices)
         values = counts.nonzero()[:, 0]

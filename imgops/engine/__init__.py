@@ -1,4 +1,4 @@
 """Moves samples: splits a result into bands and blocks, reads the inputs for each, and shares them among threads.
 
-`bands.map_bands` is the entry point. It knows nothing of what is computed on the samples.
+`bands.map_bands` is the entry point. The engine knows nothing of what is computed on the samples.
 """

@@ -1,6 +1,7 @@
 """Maps a function over any number of inputs, band by band, with a bounded number of bands in memory.
 
-A *band* is what is read and written at a time. It is computed in *blocks* that fit a core's cache.
+A *band* is a strip of rows, or a run of pages, that is read and written at once; it is not a spectral band. It is
+computed in *blocks* that fit a core's cache. A *halo* is the margin that a window needs around a band or a block.
 """
 
 from collections import deque
@@ -44,9 +45,9 @@ BLOCK_BYTES = 4 << 20  # of temporaries. Smaller blocks lose more to the interpr
 _MAX_CACHED_BYTES = 64 << 20  # an input that is broadcast over pages is read only once if it is no larger than this
 _DEVICE_BAND_FACTOR = 8  # bands are larger on a device, where each step costs a launch and there is no cache to fit
 _MAX_BAND_GROWTH = 8  # bands that are sized to suit the threads grow to about this many times their usual size
-_ROWS_PER_HALO_ROW = 8  # a region is this many times as tall as its halo, so that little is computed twice
+_ROWS_PER_HALO_ROW = 8  # bands and blocks are this many times as tall as their halo, so little is computed twice
 
-_spare_scratch: deque[Scratch] = deque(maxlen=64)  # as many as there have been bands at work at once
+_spare_scratch: deque[Scratch] = deque(maxlen=64)  # each band borrows one while it is computed
 
 
 class PassSettings(NamedTuple):
@@ -62,7 +63,7 @@ class BandLayout(NamedTuple):
     halo: int = 0  # each band is read with this many more rows and columns on every side
     rows: int = 1  # each band but a page's last has a multiple of this many rows
     whole_rows: bool = False  # no band is split into columns
-    only_rows: Sequence[tuple[int, int]] | None = None  # the ranges of rows to go through, if not all
+    only_rows: Sequence[tuple[int, int]] | None = None  # (start, stop) of the rows to go through; None for all
     sample_bytes: int = 1  # the size of a sample of the result, which matters if that is wider than the inputs'
     has_small_results: bool = False  # the results of all the bands may be held in memory at once
     allows_any_size: bool = False  # the result does not depend on where bands end, so their size may suit the threads
@@ -72,13 +73,13 @@ class Band(NamedTuple):
     """One band of every input, as it is passed to the function that `map_bands` maps."""
 
     block: Block  # the whole band as one block
-    shape: Shape  # of the whole pass
-    halo: int
+    shape: Shape  # of the whole pass, on the working axes
+    halo: int  # its width in pixels
 
     def blocks(self, sample_bytes: float) -> Iterator[tuple[Region, Block]]:
         """Split the band into blocks that fit the cache, and yield each one's region within the band, and the block.
 
-        `sample_bytes` is what the temporaries take for each sample. A band on a device is not split.
+        `sample_bytes` is how many bytes of temporaries the work needs for each sample. A band on a device is not split.
         """
         band = self.block
         band_shape = (*region_shape(band.region), self.shape[-1])
@@ -99,7 +100,7 @@ class Band(NamedTuple):
 class BandReader:
     """Reads regions of one source on the working axes, for one pass over a result of the given shape.
 
-    It returns numpy arrays, unless the source is on the given device already.
+    Call it with a region. It returns numpy arrays, unless the source is on the given device already.
     """
 
     def __init__(self, source: Source, operand: Operand, shape: Shape, threads: int, device: Device = HOST) -> None:
@@ -114,12 +115,13 @@ class BandReader:
             self._keep_in_memory(source.host_array)
         else:
             self._read = source.reader(threads)
-            is_broadcast_over_pages = operand.shape[:-3] != shape[:-3]
+            is_broadcast_over_pages = operand.shape[:-3] != shape[:-3]  # compares the outer axes
             self._reads_all_at_once = is_broadcast_over_pages and self._spec.nbytes <= _MAX_CACHED_BYTES
+        # Whether `map_while_reading` should give this reader a thread on which to read ahead.
         self.wants_own_thread = self.in_memory is None and not source.holds_gil
 
     def __call__(self, region: Region) -> Array:
-        """Return the source's samples that are broadcast to a region of the result."""
+        """Return the source's samples for a region of the result. An axis that is broadcast keeps its length of 1."""
         if self.in_memory is None and self._reads_all_at_once:
             self._keep_in_memory(self._read(full_region(self._spec.shape)))
         if self.in_memory is not None:
@@ -140,7 +142,7 @@ class BandReader:
         """Read a region of the operand's stored shape, in which a stack's pages are unfolded into their named axes."""
         if len(region) == len(self._spec.shape):
             return self._read(region)
-        # The source itself has a single axis of pages.
+        # The source itself has a single axis of pages. The last three axes are rows, columns and channels.
         outer_indices = [range(part.start, part.stop) for part in region[:-3]]
         pages = page_numbers(outer_indices, self._operand.stored_shape[:-3])
         return read_pages(self._read, pages, region[-3:]).reshape(region_shape(region))
@@ -157,10 +159,11 @@ def map_bands(
 ) -> Generator[T, None, None]:
     """Yield `work(band)` for each band of the shape, in order. Closing the generator stops all reading.
 
-    A source that is None is not read. The bands are on the device, wherever their sources are. If the device would
-    flush a denormal in one, `work` is called again with that band on the host.
+    `operands` says how each source lies on the working axes. A source that is None is not read. The bands are moved to
+    `device`, but one in which the device could flush a denormal to 0 is given to `work` on the host, perhaps again.
     """
     used_sources = [source for source in sources if source]
+    # An input may have more channels than the result, and the widest decides how many pixels fit a band.
     channels = max([shape[-1], *[operand.shape[-1] for operand in operands]])
     shape = (*shape[:-1], channels)
     has_device_arrays = any(source.device_array is not None for source in used_sources)
@@ -251,7 +254,7 @@ def _open_readers(
 ) -> tuple[list[BandReader], list[int | None]]:
     """Return the readers for a pass, and the index of each input's reader, or None for an input that is not read.
 
-    Inputs that are the same source on the same axes share a reader, so that it is read once.
+    Inputs that are the same source on the same axes share a reader, so that the source is read once.
     """
     readers: list[BandReader] = []
     index_by_key: dict[object, int] = {}
@@ -266,21 +269,22 @@ def _open_readers(
 
 
 def _usual_band_samples(sources: Sequence[Source], layout: BandLayout) -> int:
-    """Return how many samples of the widest type make up BAND_BYTES, or the larger band that a source asks for."""
+    """Return how many samples of the widest type fit in BAND_BYTES, or in a source's `band_bytes` if that is more."""
     sample_bytes = max([layout.sample_bytes, *[itemsize(source.header.spec.dtype) for source in sources]])
     band_bytes = max([BAND_BYTES, *[source.band_bytes for source in sources]])
     return band_bytes // sample_bytes
 
 
 def _band_samples_for_threads(usual_samples: int, total_samples: int, threads: int) -> int:
-    """Return a band size that gives every thread the same small number of large bands."""
+    """Return a band size, in samples, that gives every thread the same small number of large bands."""
     bands = threads * ceil_divide(total_samples, _MAX_BAND_GROWTH * usual_samples * threads)
     with_slack = total_samples // max(bands, 1) * 9 // 8  # because bands end on whole rows or pages
     return max(with_slack, usual_samples // 2)
 
 
 def _band_regions(shape: Shape, samples: int, layout: BandLayout, whole_rows: bool) -> Iterator[Region]:
-    """Return the regions of a pass's bands, each of about that many samples."""
+    """Return the regions of a pass's bands, each of about `samples` samples."""
+    # The smallest multiple of `layout.rows` that is tall enough for the halo.
     rows = layout.rows * max(1, ceil_divide(_ROWS_PER_HALO_ROW * layout.halo, layout.rows))
     regions = split_into_regions(shape, samples, rows=rows, whole_rows=whole_rows)
     return regions if layout.only_rows is None else limit_to_rows(regions, layout.only_rows)

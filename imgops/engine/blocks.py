@@ -1,7 +1,8 @@
 """Regions and blocks: the pieces in which samples are read and computed.
 
-A region is a tuple of slices on the working axes, without the channel axis, so a pixel is never split. A block is a
-region together with each input's samples in it. How a shape is split depends on shapes alone, never on samples.
+In the engine a region is a tuple of slices on the working axes, without the channel axis, so a pixel is never split. A
+block is a region together with each input's samples in it. A halo is the margin that a window needs around a region.
+How a shape is split never depends on the samples' values.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ from imgops.devices import HOST, Device, device_of
 
 
 class Scratch:
-    """Reusable buffers for one thread's temporaries. Faulting in new memory takes longer than the arithmetic does."""
+    """Reusable buffers for temporaries, for one thread at a time. Allocating would take longer than the arithmetic."""
 
     def __init__(self) -> None:
         self._buffers: dict[object, Array] = {}
@@ -35,7 +36,7 @@ class Block(NamedTuple):
 
     region: Region  # of the result, without the channel axis
     arrays: list[Any]  # one for each input; None for an input that the pass does not read
-    halo: Region | None = None  # the region with its halo, if the arrays have one
+    halo: Region | None = None  # `region` grown by the halo, which the arrays then cover; None without a halo
     scratch: Any = None  # a Scratch, if temporaries are to be reused
 
     @property
@@ -62,7 +63,7 @@ class Block(NamedTuple):
         return HOST
 
     def crop(self, array: Any) -> Any:
-        """Return an array that covers `outer_region` without its halo."""
+        """Cut the halo off an array that covers `outer_region`, and return the rest."""
         return array[(*self.inner, ...)] if self.halo else array
 
 
@@ -72,9 +73,9 @@ class ResultBand(NamedTuple):
     region: Region
     samples: Array
     clipped: int  # how many samples did not fit the output type
-    nodata_collisions: int  # how many valid samples were moved off the nodata value
+    nodata_collisions: int  # how many valid samples equalled the nodata value, and were changed to a value next to it
     missing: Array | None  # true for each missing pixel, if the result has a mask
-    packed: Any  # what the encoder made of the samples
+    packed: Any  # the samples as the encoder has prepared them for writing, such as compressed rows
 
 
 def ceil_divide(dividend: int, divisor: int) -> int:
@@ -94,21 +95,22 @@ def split_into_regions(shape: Shape, samples: int, *, rows: int = 1, whole_rows:
             yield full_region(sizes)
         return
 
-    # Split the outermost axis of which one index fits, or else the rows. Axes before it go one index at a time.
+    # Split the outermost axis along which a single index holds at most `samples` samples, or else split the rows. The
+    # axes before that axis go one index at a time.
     row_axis = len(sizes) - 2
     axis = next((axis for axis in range(row_axis) if prod(shape[axis + 1 :]) <= samples), row_axis)
     indices_that_fit = samples // prod(shape[axis + 1 :])
     pieces = ceil_divide(sizes[axis], max(indices_that_fit, 1))
-    step = ceil_divide(sizes[axis], pieces)  # even pieces, so that threads finish together
+    piece_length = ceil_divide(sizes[axis], pieces)  # equal pieces, so that threads finish together
     outer_slices = [_split_axis(size, 1) for size in sizes[:axis]]
     inner_slices = [[whole_axis] for whole_axis in full_region(sizes[axis + 1 :])]
 
     if axis == row_axis:
-        step = ceil_divide(step, rows) * rows
+        piece_length = ceil_divide(piece_length, rows) * rows
         if indices_that_fit < rows and not whole_rows:
             column_samples = min(rows, sizes[axis]) * channels
             inner_slices = [_split_axis(sizes[-1], max(rows, samples // column_samples))]
-    yield from product(*outer_slices, _split_axis(sizes[axis], step), *inner_slices)
+    yield from product(*outer_slices, _split_axis(sizes[axis], piece_length), *inner_slices)
 
 
 def _split_axis(size: int, step: int) -> list[slice]:
@@ -117,7 +119,7 @@ def _split_axis(size: int, step: int) -> list[slice]:
 
 
 def limit_to_rows(regions: Iterable[Region], ranges: Sequence[tuple[int, int]]) -> Iterator[Region]:
-    """Yield the parts of the regions that lie in these ranges of rows."""
+    """Yield the parts of the regions that lie in these (start, stop) ranges of rows."""
     for *outer, rows, columns in regions:
         for top, bottom in ranges:
             if top < rows.stop and rows.start < bottom:
@@ -134,10 +136,10 @@ def add_halo(region: Region, halo: int, shape: Shape) -> Region:
 
 
 def operand_region(region: Region, shape: Shape) -> Region:
-    """Return the region of an operand of this shape that is broadcast to a region of the result."""
+    """Return the region of an operand that a region of the result needs: the same, but index 0 on broadcast axes."""
     return tuple([slice(0, 1) if size == 1 else part for part, size in zip(region, shape, strict=False)])
 
 
 def slice_operand(array: Any, region: Region) -> Any:
-    """Return the view of an operand's array that is broadcast to a region of the result."""
+    """Return the view of an operand's array that a region of the result needs. Broadcast axes keep length 1."""
     return array[(*operand_region(region, array.shape), ...)]

@@ -14,7 +14,7 @@ def map_ahead(
 ) -> Generator[R, None, None]:
     """Yield `function(item)` for each item in order, with up to `ahead` further calls pending on the executor.
 
-    `Executor.map` would take all the items at once and keep every result, so that memory grew with their number.
+    `Executor.map` would take all the items at once and keep every result, so memory would grow with their number.
     """
     pending: deque[Future[R]] = deque()
     for item in items:

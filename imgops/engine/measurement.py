@@ -1,8 +1,8 @@
 """The interface for measurements: passes that read the inputs to find a statistic, such as their range or their mean.
 
 A measurement turns each block into an accumulator, and the accumulators are merged in order. Code that needs
-statistics is written as a generator that yields measurements and is sent their merged accumulators. So it need not know
-how a pass is run, and a later pass can depend on an earlier one's result.
+statistics is written as a generator that yields measurements and is sent their merged accumulators. Such code need not
+know how a pass is run, and a later pass can depend on an earlier one's result.
 """
 
 from collections.abc import Callable, Generator, Sequence
@@ -28,17 +28,17 @@ class Measurement:
 
     halo = 0  # how many more rows and columns each block needs on every side
     reads: tuple[int, ...] | None = None  # the indices of the inputs that it needs, if not all
-    rows: Sequence[tuple[int, int]] | None = None  # the ranges of rows that it needs, if not all
-    sample_bytes: float = 8  # what its temporaries take for each sample, which sets the size of a block
-    has_large_accumulators = False  # they are too large to keep one for each band
-    formula: Any = None  # its Formula, if a device must pass a self-test on that first
+    rows: Sequence[tuple[int, int]] | None = None  # (start, stop) of the rows that it needs, if not all
+    sample_bytes: float = 8  # the bytes of temporaries that it needs for each sample, which set the size of a block
+    has_large_accumulators = False  # its accumulators are too large to hold one for every band in memory at once
+    formula: Any = None  # the Formula that it evaluates, if a device must first pass a self-test on that
 
     def accumulate(self, block: Block, recipe: Recipe[Any]) -> Any:
         """Return the accumulator of one block."""
         raise NotImplementedError
 
     def is_settled(self, accumulator: Any) -> bool:
-        """Return whether the pass may stop here, because the remaining blocks could not change the conclusion."""
+        """Return whether the pass may stop early, because more blocks could not change what this accumulator shows."""
         return False
 
 
@@ -47,7 +47,10 @@ Passes = Generator[Measurement, Any, T]
 
 
 def run_passes(passes: Passes[T], make_pass: Callable[[Measurement], Any]) -> T:
-    """Run each measurement that the generator yields with `make_pass`, and return the generator's result."""
+    """Drive the generator to its end, and return its result.
+
+    `make_pass` runs one measurement over the inputs, and returns the merged accumulator.
+    """
     accumulator = None
     with np.errstate(all="ignore"):
         while True:

@@ -1,6 +1,6 @@
 """Two ways to map a function over bands on several threads: one for samples in memory, and one for files.
 
-Each yields the results in order, and leaves no thread behind.
+`bands.map_bands` chooses between them. Each yields the results in order, and leaves no thread behind.
 """
 
 import os
@@ -16,7 +16,7 @@ from imgops.engine.lookahead import map_ahead
 if TYPE_CHECKING:
     from imgops.engine.bands import BandReader
 
-_MAX_THREADS_FOR_FILES = 8  # each holds a band of every input, and files are seldom read faster than that
+_MAX_THREADS_FOR_FILES = 8  # each thread holds a band of every input, and reading seldom keeps more of them busy
 
 _PendingBand = tuple[Region, list[Future[Array] | Array]]  # a region and each reader's samples, perhaps still to come
 
@@ -31,7 +31,7 @@ def map_work_sharing(work: Callable[[Region], T], regions: Sequence[Region], thr
     def compute(index: int) -> None:
         results[index] = work(regions[index])
 
-    with closing(WorkSharingPool(min(threads, max(len(regions), 2)))) as pool:
+    with closing(WorkSharingPool(min(threads, max(len(regions), 2)))) as pool:  # a pool needs at least 2 threads
         pool.run_all(compute, range(len(regions)))
     yield from (results[index] for index in range(len(regions)))
 
@@ -107,7 +107,7 @@ class WorkSharingPool:
             work_until_done(waiting.popleft)
         finally:
             for worker in workers:
-                if not worker.cancel():  # one that has not begun is not waited for
+                if not worker.cancel():  # a worker that has not begun is cancelled, and not waited for
                     worker.result()
 
     def close(self) -> None:
