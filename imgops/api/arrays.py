@@ -1,7 +1,7 @@
 """The Python functions that return an array or a verdict.
 
-For small numpy arrays, planning takes longer than computing. So their prepared calls are cached by shape, type and
-keywords.
+For small numpy arrays, planning a call takes longer than computing it. So the plan is kept as a `PreparedCall`, which
+is cached by the arrays' shapes and types, the numbers and the keywords.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -47,8 +47,8 @@ def _compute(command: Command, arguments: Sequence[Any], out: Array | None, keyw
 
 
 def _prepare_if_small(command: Command, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> PreparedCall | None:
-    """Return the cached prepared call for these operands if they are small arrays and numbers, or else None."""
-    kinds: list[Any] = []
+    """Return the cached prepared call for small numpy arrays and numbers, or None if the call must open a job."""
+    kinds: list[Any] = []  # for each argument, (shape, dtype) or the number itself
     for argument in arguments:
         if type(argument) is np.ndarray and 0 < argument.size <= MOST_SAMPLES_FOR_NUMPY:
             kinds.append((argument.shape, argument.dtype))
@@ -56,7 +56,7 @@ def _prepare_if_small(command: Command, arguments: Sequence[Any], keywords: Mapp
             kinds.append(argument)
         else:
             return None
-    may_name_files = "quant_axis" in keywords  # the files of scales may have changed since the last call
+    may_name_files = "quant_axis" in keywords  # scales may then come from .npy files, which can change between calls
     if may_name_files or not _HASHABLE_KEYWORD_TYPES.issuperset(map(type, keywords.values())):
         return None
     return _prepare_once(command, *kinds, **keywords)
@@ -64,7 +64,7 @@ def _prepare_if_small(command: Command, arguments: Sequence[Any], keywords: Mapp
 
 @lru_cache(maxsize=256, typed=True)
 def _prepare_once(command: Command, /, *kinds: Any, **keywords: Any) -> PreparedCall | None:
-    """Prepare a call for operands that are each given as a number, or as an array's shape and type."""
+    """Plan a call on arrays of zeros, or return None if it cannot be prepared. A kind is (shape, dtype) or a number."""
     examples = [np.zeros(*kind) if isinstance(kind, tuple) else kind for kind in kinds]
     arrays = [example for example in examples if isinstance(example, np.ndarray)]
     with ExitStack() as files:
@@ -83,7 +83,7 @@ def absdiff(
     a : array, path, bytes, binary file or Pillow image
         The first image.
     b : the same, or numbers
-        The second image. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a
+        The second image. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a
         percentage.
     out : array, optional
         Where to put the result. It must have the result's shape and type, and may be one of the operands.
@@ -114,7 +114,7 @@ def subtract(
     a : array, path, bytes, binary file or Pillow image
         The image to subtract from.
     b : the same, or numbers
-        What to subtract. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a
+        What to subtract. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a
         percentage.
     out : array, optional
         Where to put the result. It must have the result's shape and type, and may be one of the operands.
@@ -144,7 +144,8 @@ def add(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: 
     a : array, path, bytes, binary file or Pillow image
         The first image.
     b : the same, or numbers
-        What to add. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a percentage.
+        What to add. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a
+        percentage.
     out : array, optional
         Where to put the result. It must have the result's shape and type, and may be one of the operands.
     **options
@@ -173,8 +174,8 @@ def multiply(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **opti
     a : array, path, bytes, binary file or Pillow image
         The image to multiply.
     b : the same, or numbers
-        The weight, mask or factor. It is broadcast over A. Numbers are one for all channels or one for each; "20%"
-        is a percentage.
+        The weight, mask or factor. It is broadcast over A. Give one number for all channels, or one for each channel;
+        "20%" is a percentage.
     out : array, optional
         Where to put the result. It must have the result's shape and type, and may be one of the operands.
     **options
@@ -203,7 +204,8 @@ def divide(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **option
     a : array, path, bytes, binary file or Pillow image
         The dividend.
     b : the same, or numbers
-        The divisor. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a percentage.
+        The divisor. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a
+        percentage.
     out : array, optional
         Where to put the result. It must have the result's shape and type, and may be one of the operands.
     **options
@@ -232,7 +234,7 @@ def compare(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **optio
     a : array, path, bytes, binary file or Pillow image
         The left side of the comparison.
     b : the same, or numbers
-        The right side. It is broadcast over A. Numbers are one for all channels or one for each; "20%" is a
+        The right side. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a
         percentage.
     out : array, optional
         Where to put the result. It must have the result's shape and type, and may be one of the operands.
@@ -298,8 +300,8 @@ def calc(
     Returns
     -------
     array
-        A formula of whole numbers gets a type that holds all that it can give, a condition a uint8 mask, and
-        any other formula floats.
+        A formula of whole numbers gives a type that holds every possible result. A condition gives a uint8
+        mask, and any other formula gives floats.
 
     Examples
     --------
@@ -357,7 +359,7 @@ def verdict(
     -------
     Verdict
         It is true only if they are equal. Its fields have the count of differing pixels, their bounding box and the
-        metrics. Images of other sizes are different, and raise no error.
+        metrics. Images of unequal size are different, and raise no error.
 
     Examples
     --------

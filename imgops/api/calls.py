@@ -61,7 +61,7 @@ class Call(NamedTuple):
 
     @property
     def settings(self) -> PassSettings:
-        """How its passes run: on as many threads as `jobs` allows."""
+        """The settings for this call's passes over the samples: `jobs` threads, or by default one for each core."""
         return PassSettings(self.options.jobs or usable_cores())
 
 
@@ -91,8 +91,8 @@ def open_call(call: Call, files: ExitStack) -> JobContext:
 def parse_keywords(command: Command, keywords: Mapping[str, Any]) -> Options:
     """Return the options that these keywords give to the command's Python function."""
     refuse_other_keywords(keywords, command.keywords)
-    meant, options = command.parse(keywords)
-    if meant is not command:
+    command_to_run, options = command.parse(keywords)
+    if command_to_run is not command:  # only `compare` turns into another command, when it has no op
         raise UsageError("compare needs op=; for a verdict on whether two images are equal, use imgops.verdict")
     return options
 
@@ -139,9 +139,9 @@ def _document_keyword(name: str, option: Option) -> str:
 
 
 def as_number(value: Any) -> Constant | None:
-    """Return the operand as numbers if it is a scalar, a flat sequence of scalars or their text, and otherwise None.
+    """Return a Constant if the operand is a number, a flat list or tuple of numbers, or their text. Otherwise None.
 
-    An array never counts as numbers.
+    An array is an image even if it has only one element, and gives None.
     """
     if type(value) is np.ndarray:
         return None
@@ -166,7 +166,7 @@ def as_path(value: Any) -> str:
 
 def as_input(value: Any, name: str, options: Options) -> InputFile | Source:
     """Return the file that a path names, or a source for an image in memory, which messages will call `name`."""
-    if type(value) is not np.ndarray:
+    if type(value) is not np.ndarray:  # an array, the usual case, skips the slower checks
         if isinstance(value, str | os.PathLike):
             return listing.parse_input_name(as_path(value))
         if isinstance(value, int | float | Fraction) or value is None:
@@ -187,7 +187,7 @@ def _convert_a_and_b(arguments: Sequence[Any], options: Options) -> list[InputFi
 
 
 def _make_formula_call(command: Command, formula: Any, values_by_name: Any, options: Options) -> Call:
-    """Return the call for a formula, which is parsed, and for its operands in the mapping's order."""
+    """Parse the formula of `calc`, and return its call, with the operands in the mapping's order."""
     from imgops.ops.calc.parser import parse_formula
 
     if not isinstance(formula, str) or not isinstance(values_by_name, Mapping) or not values_by_name:

@@ -36,7 +36,7 @@ def claim_output(path: PathLike, operands: Sequence[Any], overwrite: bool) -> Ou
     name = as_path(path)
     input_files = [operand for operand in operands if isinstance(operand, InputFile)]
     output = OutputGuard(lambda: input_files).claim(name, name)
-    if output.replace and not overwrite:
+    if output.replace and not overwrite:  # the guard sets `replace` if a file is there
         raise exists_error(name)
     return output
 
@@ -112,7 +112,7 @@ def _as_command_line(operands: Sequence[Any]) -> Iterator[str]:
             yield from (_as_assignment(name, value) for name, value in operand.items())
         elif position > 0 and (number := as_number(operand)):
             text = ",".join(map(str, number.values))
-            yield text if text.startswith("-") else f"+{text}"  # so that no file of that name gets in the way
+            yield text if text.startswith("-") else f"+{text}"  # with a sign, 20 cannot be confused with a file "20"
         elif isinstance(operand, list | tuple):
             yield from map(as_path, operand)
         else:
@@ -159,7 +159,7 @@ def run(
     ('ok', 'brighter.png', 1)
     """
     command = find_command(verb)
-    if command is None or not command.help or command.run_class is None:
+    if command is None or not command.help or command.run_class is None:  # only command-line verbs have help
         raise UsageError(f"imgops.run has no verb {verb!r}")
     refuse_other_keywords(options, RunKeywords)
     command, parsed = command.parse(options)

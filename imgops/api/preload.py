@@ -1,8 +1,8 @@
 """`imgops.preload`, which checks and compiles an array function once for many calls.
 
 The call is planned on placeholders that have the examples' shapes, types and devices. The function that is returned
-uses a prepared call (`pipeline/prepared.py`) where there is one that accepts its arrays. Otherwise it opens a job for
-each call, as the ordinary functions do.
+takes the fast path, a `PreparedCall` that only runs the kernel, if one can be made and accepts the arrays. Otherwise it
+falls back on `_GeneralCall`, which opens a job for each call, as the ordinary functions do.
 """
 
 import weakref
@@ -64,7 +64,7 @@ def _make_placeholder(example: Any) -> Any:
     kind = _ArrayKind.of(example)
     if kind is None and not as_number(example):
         raise UsageError(f"preload takes arrays and numbers, not {type(example).__name__}; imgops.read gives an array")
-    # A subclass is kept as it is, so that a masked array is still refused.
+    # An ndarray subclass is returned unchanged, so that planning still refuses a masked array.
     is_subclass = isinstance(example, np.ndarray) and type(example) is not np.ndarray
     if kind is None or 0 in kind.shape or is_subclass:
         return example
@@ -77,7 +77,7 @@ def _make_placeholder(example: Any) -> Any:
 
 
 def _substitute_placeholders(command: Command, arguments: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
-    """Return the arguments with a placeholder for each array, and the examples: one for each operand or frame."""
+    """Return the arguments with a placeholder for each array, and a flat list of the original operands or frames."""
     match command.operands:
         case "formula":
             if len(arguments) != 2 or not isinstance(arguments[1], Mapping):
@@ -103,7 +103,7 @@ def _substitute_placeholders(command: Command, arguments: Sequence[Any]) -> tupl
 class _GeneralCall:
     """A preloaded function that opens a job for each call, and takes any operands that are like the examples.
 
-    Its options are parsed once, and the images that they name are read once.
+    The options are parsed once, and images that options name, such as a flat, are read once.
     """
 
     def __init__(self, call: Call, examples: Sequence[Any]) -> None:
@@ -114,7 +114,7 @@ class _GeneralCall:
         self._frames = call.operands[0] if isinstance(call.operands[0], FrameSet) else None
         self._kinds = [_ArrayKind.of(example) for example in examples]  # None for a number
 
-        kept_open = ExitStack()
+        kept_open = ExitStack()  # closed when this function is garbage-collected
         weakref.finalize(self, kept_open.close)
         self._cache = kept_open.enter_context(closing(Cache()))
         self._options = resolve_option_files(call.options, kept_open)
@@ -145,6 +145,7 @@ class _GeneralCall:
                 raise UsageError("this was preloaded for one list of frames")
             arguments = arguments[0]
 
+        # Which operand each argument is for: by default the operands that are arrays.
         positions: Sequence[int] = [position for position, kind in enumerate(self._kinds) if kind]
         if len(arguments) != len(positions):
             if len(arguments) != len(self._kinds):
@@ -170,9 +171,9 @@ class _GeneralCall:
 
 
 def _check_kernel(context: JobContext, settings: PassSettings) -> None:
-    """Plan the job and build its kernel, so that any error is raised now, and test that kernel on its device."""
+    """Plan the job, build its kernel and self-test it on any non-numpy device, so that errors are raised now."""
     recipe = context.plan()
-    if not prod(recipe.shape):
+    if not prod(recipe.shape):  # an empty result needs no kernel
         return
     if context.operation.measures_statistics:  # the placeholder's statistics are good enough to build a kernel
         kernel = prepare_computation(context, recipe, settings, count=False).kernel

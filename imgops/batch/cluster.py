@@ -16,9 +16,9 @@ from imgops.version import VERSION
 _CONNECT_SECONDS = 5
 _TIMEOUT_SECONDS = 30  # how long to wait for a scheduler that is silent, or has lost all its workers
 _CHUNKS_PER_THREAD = 3  # at most this many chunks are at the scheduler for each worker thread
-_FEWEST_ROUNDS = 4  # chunks are small enough to fill that allowance this many times, if there are enough items
-_LARGEST_CHUNK = 16
-_CHUNKS_BETWEEN_RECOUNTS = 64  # of the worker threads, which may come and go
+_FEWEST_ROUNDS = 4  # a round is all the chunks that may be at the scheduler at once; chunks shrink to give this many
+_LARGEST_CHUNK = 16  # items
+_CHUNKS_BETWEEN_RECOUNTS = 64  # how often the worker threads are counted again, as workers may come and go
 
 
 class Cluster:
@@ -50,19 +50,20 @@ class Cluster:
 
         Dask itself redoes the tasks of a worker that dies. Raise a WorkerError if the whole cluster is lost.
         """
-        # As the result of a task, the function reaches each worker once, and keeps there what its jobs share.
+        # The function is stored on the cluster as a task's result. So it is sent to each worker only once, and its
+        # batch's cache lasts there from one chunk to the next.
         remote_function = self._client.submit(_unwrap, [function], pure=False)
-        submitted: deque[tuple[Any, Sequence[Any]]] = deque()  # each chunk with its future, in order
+        submitted: deque[tuple[Any, Sequence[Any]]] = deque()  # (future, chunk), in order
 
         def submit(chunk: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
             return self._client.submit(_run_chunk, remote_function, _OpaqueItems(chunk), VERSION, pure=False), chunk
 
         try:
-            window = self._window_size()
-            chunk_size = max(1, min(_LARGEST_CHUNK, len(items) // (_FEWEST_ROUNDS * window)))
+            most_submitted = self._most_chunks_submitted()
+            chunk_size = max(1, min(_LARGEST_CHUNK, len(items) // (_FEWEST_ROUNDS * most_submitted)))
             starts = deque(range(0, len(items), chunk_size))
             while starts or submitted:
-                while starts and len(submitted) < window:
+                while starts and len(submitted) < most_submitted:
                     start = starts.popleft()
                     submitted.append(submit(items[start : start + chunk_size]))
 
@@ -76,7 +77,7 @@ class Cluster:
                     submitted.extendleft(submit([item]) for item in reversed(chunk))
 
                 if len(starts) % _CHUNKS_BETWEEN_RECOUNTS == 0:
-                    window = self._window_size()
+                    most_submitted = self._most_chunks_submitted()
         except OSError as error:
             raise self._connection_error(error) from None
 
@@ -144,7 +145,7 @@ class Cluster:
         """Return how many worker threads the cluster has now."""
         return sum(self._client.nthreads(callback_timeout=_TIMEOUT_SECONDS).values())
 
-    def _window_size(self) -> int:
+    def _most_chunks_submitted(self) -> int:
         """Return how many chunks may be at the scheduler at once."""
         return _CHUNKS_PER_THREAD * max(1, self._count_threads())
 
@@ -156,11 +157,11 @@ class Cluster:
 
 
 class _OpaqueItems(deque[Any]):
-    """Items that Dask passes on unchanged. It searches lists and tuples for tasks, and rebuilds them."""
+    """A chunk in a type that Dask passes on unchanged. Dask would search a list or tuple for tasks, and rebuild it."""
 
 
 def _make_inspector() -> Callable[[Sequence[str]], tuple[str | None, list[str]]]:
-    """Return a function that gives a worker's version of imgops, or None, and the paths that it cannot see.
+    """Return the function to run on each worker: it gives the imgops version there, or None, and the missing paths.
 
     A nested function is pickled as its code, so it runs on a worker that has another imgops or none.
     """

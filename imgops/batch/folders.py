@@ -57,13 +57,13 @@ def open_path(name: str, options: Options, temporaries: ExitStack) -> FolderList
     if not tensors:
         return file
     selected = {key: tensor for key, tensor in tensors.items() if _passes_filters(options, key)}
-    return FolderListing(name, os.path.realpath(file.path), selected, {}, [], tensors)
+    return FolderListing(name, os.path.realpath(file.path), selected, faults={}, passed_over=[], unfiltered=tensors)
 
 
 def open_as_folder(name: str, options: Options, temporaries: ExitStack) -> FolderListing:
-    """Return a Folder for any path, so that a list of files and folders can be treated alike.
+    """Return a folder listing for any path, so that a list of files and folders can be treated alike.
 
-    A file becomes a Folder that holds it, or its tensors, under its base name, unless the filters leave it out. A real
+    The listing for a file holds that file, or its tensors, under its base name, unless the filters leave it out. A real
     folder without images is refused.
     """
     if os.path.isdir(name):
@@ -74,11 +74,11 @@ def open_as_folder(name: str, options: Options, temporaries: ExitStack) -> Folde
     base_name = os.path.basename(name)
     selected = _select_inputs(name, file, options)
     files = {base_name + path.removeprefix(name): selected_file for path, selected_file in selected.items()}
-    return FolderListing(name, file.path, files, {}, [], {name: file})
+    return FolderListing(name, file.path, files, faults={}, passed_over=[], unfiltered={name: file})
 
 
 def _list_tensors(file: InputFile) -> dict[str, InputFile]:
-    """Return a container's tensors by key, in natural order. It is empty unless the file holds several."""
+    """Return a container's tensors by key, in natural order. The dict is empty unless the file holds several."""
     is_container = file.member is None and file.path.lower().endswith(_CONTAINER_ENDINGS)
     keys = formats.list_tensor_keys(file) if is_container else None
     if not keys or len(keys) == 1:
@@ -87,7 +87,7 @@ def _list_tensors(file: InputFile) -> dict[str, InputFile]:
 
 
 def _select_inputs(relative: str, file: InputFile, options: Options) -> dict[str, InputFile]:
-    """Return the file, or the tensors in it, as far as they pass the filters. The keys are relative paths."""
+    """Return the file if it passes the filters, or for a container the tensors that do, by relative path."""
     if matches_any(relative, options.exclude):
         return {}
     if tensors := _list_tensors(file):
@@ -102,7 +102,10 @@ def has_filters(options: Options) -> bool:
 
 
 def matches_any(relative: str, globs: Sequence[str]) -> bool:
-    """Return whether the path or its base name matches one of the globs, or equals one, as card[1].png may."""
+    """Return whether the path or its base name matches one of the globs.
+
+    A glob also matches its own text, so that a name with brackets, such as card[1].png, can be given as it is.
+    """
     if not globs:
         return False
     path = normalize("NFC", relative)
@@ -119,7 +122,7 @@ def _passes_filters(options: Options, *names: str) -> bool:
 
 
 def _unfiltered_names(folders: Sequence[FolderListing]) -> Iterator[str]:
-    """Yield the relative path of every file, and then of every tensor, for which the containers must be opened."""
+    """Yield the relative path of every file and tensor. Tensors come last, as listing them opens the containers."""
     for folder in folders:
         yield from folder.unfiltered
     for folder in folders:

@@ -31,7 +31,7 @@ class GatheredJobs(NamedTuple):
     jobs: list[Job]
     has_many_results: bool  # the operands could stand for several results, so the output is a folder
     common_files: Sequence[InputFile] = ()  # the files that are operands of every job
-    folders: Sequence[FolderListing] = ()  # the output mirrors the first one's tree
+    folders: Sequence[FolderListing] = ()  # the input folders; the output folder mirrors the first
     option_files: Sequence[InputFile] = ()  # the files that options and rules name
 
     @property
@@ -46,8 +46,8 @@ def gather_jobs(
 ) -> GatheredJobs:
     """List and pair the operands' files, and return a job for each result.
 
-    `temporaries` keeps the copies that are made of pipes. With `for_verdict`, files in folders that imgops cannot read
-    may count as errors, as `unreadable.py` explains.
+    `temporaries` keeps the copies that are made of pipes. With `for_verdict`, a file in a folder may count as an error
+    because imgops cannot read its format, as `unreadable.py` explains.
     """
     if any(map(_is_several_paths, arguments)):
         return _gather_from_file_list(arguments, options, temporaries)
@@ -84,7 +84,7 @@ def gather_frame_jobs(arguments: Sequence[Argument], options: Options, temporari
 
 
 def open_all_as_folders(paths: Sequence[str], options: Options, temporaries: ExitStack) -> list[FolderListing]:
-    """Return a Folder for each file or folder. Raise a UsageError if an --include matches nothing in any of them."""
+    """Return a listing for each file or folder. Raise a UsageError if an --include matches a file in none of them."""
     listings = [folders.open_as_folder(path, options, temporaries) for path in paths]
     folders.require_includes_to_match(listings, options)
     return listings
@@ -120,7 +120,7 @@ def _only_files(operands: Sequence[JobOperand | FolderListing]) -> list[InputFil
 
 
 def _open_operand(argument: Argument, options: Options, temporaries: ExitStack) -> JobOperand | FolderListing:
-    """Return the number, file or folder that an operand of at most one path stands for."""
+    """Return the number, file or folder for an operand that is a number or a single path."""
     return argument if isinstance(argument, Constant) else folders.open_path(argument[0], options, temporaries)
 
 
@@ -153,7 +153,8 @@ def _gather_from_folders(operands: Sequence[JobOperand | FolderListing], options
     first, *others = input_folders
     folders.require_includes_to_match(input_folders, options)
 
-    # The files that the filters select may all be new. But a baseline with no image at all is more likely a wrong path.
+    # Under --unpaired allow-added, the filters may select only new files, and so none in the first folder. But a first
+    # folder that has no image even without the filters is more likely a wrong path.
     may_all_be_added = bool(others) and options.unpaired == "allow-added" and folders.has_filters(options)
     if may_all_be_added and not first.files and isdir(first.path):
         listing.require_images(listing.list_folder(first.name, raw=bool(options.raw)))
@@ -166,9 +167,9 @@ def _gather_from_folders(operands: Sequence[JobOperand | FolderListing], options
     if len(input_folders) < len(operands):
         jobs = [job if job.early_result else _insert_fixed_operands(job, operands) for job in jobs]
 
-    a = next(operand for operand in operands if not isinstance(operand, Constant))
+    operand_a = next(operand for operand in operands if not isinstance(operand, Constant))
     for folder in input_folders:
-        jobs += make_error_jobs(folder, is_a=folder is a)
+        jobs += make_error_jobs(folder, is_a=folder is operand_a)
     return GatheredJobs(
         sort_jobs(jobs), has_many_results=True, common_files=_only_files(operands), folders=input_folders
     )
@@ -182,7 +183,7 @@ def _insert_fixed_operands(job: Job, operands: Sequence[JobOperand | FolderListi
 
 
 def pair_folders(input_folders: Sequence[FolderListing], options: Options) -> list[Job]:
-    """Return a job for each file of the first folder with a partner in all the others, then one for each left over."""
+    """Return a job for each file of the first folder that has a partner in all the others, then the unpaired jobs."""
     first, *others = input_folders
     first_names, *other_names = _names_by_operand(input_folders, options.suffix)
     files_by_name = {name: [first.files[name]] for name in first_names}
@@ -191,7 +192,7 @@ def pair_folders(input_folders: Sequence[FolderListing], options: Options) -> li
     def make_unpaired_job(name: str, folder: FolderListing, lacking: FolderListing, is_a: bool) -> Job:
         file = folder.files[name]
         status = _unpaired_status(options.unpaired, is_a)
-        return _make_settled_job(name, file, is_a, status, f"{file.name}: has no partner in {lacking.name}")
+        return _make_job_with_result(name, file, is_a, status, f"{file.name}: has no partner in {lacking.name}")
 
     for other, names in zip(others, other_names, strict=True):
         pairs, only_in_first, only_in_other = pairing.pair_by_name(first_names, names, options.suffix)
@@ -209,7 +210,8 @@ def pair_folders(input_folders: Sequence[FolderListing], options: Options) -> li
 def _names_by_operand(input_folders: Sequence[FolderListing], suffixes: Sequence[str]) -> list[list[str]]:
     """Return the relative paths of each operand's files.
 
-    If one folder is given for all operands, the last suffixes say which files belong to each operand after A.
+    If one folder is given for all operands, its files are divided by --suffix. Each operand after A takes one of the
+    last suffixes, in order, and A gets the files that have none of those.
     """
     first, *others = input_folders
     if not suffixes or not others or any(other.path != first.path for other in others):
@@ -251,21 +253,21 @@ def _make_lag_jobs(folder: FolderListing, lag: int) -> list[Job]:
 
 
 def make_error_jobs(folder: FolderListing, is_a: bool) -> list[Job]:
-    """Return a job with an error for its result for each entry of the folder that cannot be read."""
+    """Return a job whose early result is an error, for each entry of the folder that cannot be read."""
     return [
-        _make_settled_job(relative, folder.input(relative), is_a, "error", message)
+        _make_job_with_result(relative, folder.input(relative), is_a, "error", message)
         for relative, message in folder.faults.items()
     ]
 
 
-def _make_settled_job(relative: str, file: InputFile, is_a: bool, status: str, message: str) -> Job:
+def _make_job_with_result(relative: str, file: InputFile, is_a: bool, status: str, message: str) -> Job:
     """Return a job on one file whose result is known already. The result names the file as A or as B."""
     a, b = (file.name, None) if is_a else (None, file.name)
     return Job(relative, (file,), Result(a, b, None, status, message))
 
 
 def sort_jobs(jobs: list[Job]) -> list[Job]:
-    """Return the jobs in the natural order of their titles. Only those with an early result can be out of order."""
+    """Return the jobs in the natural order of their titles. Without early results they are in that order already."""
     if not any(job.early_result for job in jobs):
         return jobs
     return sorted(jobs, key=lambda job: listing.natural_key(job.title))

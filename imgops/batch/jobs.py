@@ -1,8 +1,8 @@
 """`Job` and `Batch`, and the steps that compute or check one job.
 
-A job is the work for one result, and a batch is what all the jobs of a command share. A step is a function of the two
-that a worker can run, and `attempt_step` turns its failure into a Result. The code that handles samples is imported
-inside the functions, so that a batch that decodes nothing loads no numpy.
+A job is the work for one result, and a batch is what all the jobs of a command share. A step is a function
+`step(batch, job)` that a worker can run, and `attempt_step` turns its failure into a Result. The code that handles
+samples is imported inside the functions, so that a batch that decodes nothing loads no numpy.
 """
 
 from __future__ import annotations
@@ -38,12 +38,12 @@ JobOperand = InputFile | Constant | FrameSet
 class Job(NamedTuple):
     """The work for one result: its operands, such as a file or a pair, and its output once that is planned."""
 
-    title: str  # its path relative to the input folder, or else its file's base name
+    title: str  # the first file's path relative to its input folder, or else its base name; it names the output
     operands: tuple[JobOperand, ...]
-    early_result: Result | None = None  # its result, if that is known without running it
-    options: Options | None = None  # if --rules gives it other options than the batch's
+    early_result: Result | None = None  # known without running the job, as for an unpaired file or a kept output
+    options: Options | None = None  # what --rules gives this job; None means the batch's options
     output: Output | None = None
-    extension: str | None = None  # of the output. With None, as on standard output, the result decides the format.
+    extension: str | None = None  # the output's file extension; with None the format is chosen to suit the result
     mark: str | None = None  # the comment to write into a highlight, by which a later run recognises it
 
     @property
@@ -73,7 +73,7 @@ class Job(NamedTuple):
         if self.early_result:  # a file that only B has must still be reported as B
             a, b = self.early_result.a, self.early_result.b
         else:
-            a, b, *_ = (*self.names, None)
+            a, b, *_ = (*self.names, None)  # b is None if there is only one name
         return Result(a, b, output, status, message, **details)
 
 
@@ -90,8 +90,8 @@ class Batch(NamedTuple):
     # A function and not the operation itself, so that a batch that decodes nothing loads no numpy.
     load_operation: Callable[[Options], Operation[Any]]
     options: Options
-    cache: Cache
-    extension: str | None = None  # of the output format, if the user asked for one
+    cache: Cache  # keeps the inputs that every job reads, such as a single B
+    extension: str | None = None  # the file extension of every output; None if each gets its own
     statistics: Statistics | None = None  # measured over all the files, under --shared
     preview_bytes: int | None = None  # the size limit of a failing pair's preview; None if none is to be made
     threads: int = 1  # for each job
@@ -113,7 +113,7 @@ JobStep = Callable[[Batch, Job], T]
 
 
 class NeedsMoreMemory(Exception):
-    """The job needs more than one worker's share of the memory. Such jobs are run again, one at a time."""
+    """The job needs more memory than a worker's share. `Workers.map` runs such jobs again, one at a time."""
 
 
 @contextmanager
@@ -124,9 +124,8 @@ def open_context(batch: Batch, job: Job) -> Iterator[JobContext]:
     with ExitStack() as files:
         options = batch.options_for(job).for_output(job.extension)
         context = open_job(batch.operation, options, job.operands, files, batch.cache)
-        memory = context.memory_bytes + estimate_encoding_memory(
-            job.extension, context.sources[0].header.spec, options.for_writing()
-        )
+        first_spec = context.sources[0].header.spec
+        memory = context.memory_bytes + estimate_encoding_memory(job.extension, first_spec, options.for_writing())
         # The workers share half of the free memory. The other half is for the one large job that runs separately.
         if batch.workers > 1 and memory > _MEMORY_CHECK_FROM_BYTES and memory > free_memory() / 2 / batch.workers:
             raise NeedsMoreMemory
@@ -136,7 +135,7 @@ def open_context(batch: Batch, job: Job) -> Iterator[JobContext]:
 def pass_settings_for(batch: Batch, context: JobContext) -> PassSettings:
     """Return the number of threads and the progress callback for an open job's passes.
 
-    A small image that needs neither decoding nor much arithmetic gets one thread, as more cost more than they save.
+    A small image that needs neither decoding nor much arithmetic gets one thread, as further threads would slow it.
     """
     from imgops.engine.bands import PassSettings
 
@@ -152,7 +151,7 @@ def pass_settings_for(batch: Batch, context: JobContext) -> PassSettings:
 def attempt_step(step: JobStep[T], batch: Batch, job: Job) -> T | Result:
     """Return `step(batch, job)`, or a Result with the status "error" or "mismatch" if it raises.
 
-    A closed output pipe and NeedsMoreMemory are not faults of the job, and are raised on to the caller.
+    A closed output pipe and NeedsMoreMemory are not faults of the job, and reach the caller.
     """
     try:
         return step(batch, job)
@@ -181,7 +180,7 @@ def write_job(batch: Batch, job: Job) -> Result:
 
 
 def _stale_sidecar_warning(output: Output) -> str | None:
-    """Return a warning if the output has a sidecar from before, such as a world file, that now applies to it."""
+    """Return a warning if an old sidecar, such as a world file, still lies beside an output that was replaced."""
     if not output.replace:
         return None
     sidecar = next(filter(None, find_sidecars(output.path)), None)

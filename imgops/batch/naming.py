@@ -1,7 +1,7 @@
 """Names each job's output in a folder of results, and decides whether --skip-existing keeps a file that is there.
 
-An output has the relative path of its job. Its extension is the one that was asked for, or else that of A's format if
-that can hold the result, which may take reading the inputs' headers to know.
+An output has the relative path of its job. Its format is the one that was asked for. Otherwise it is the format of A,
+the first input, if that can hold the result. Finding that out may need the inputs' headers.
 """
 
 import os
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from imgops.core.source import Source
 
 _TENSOR_ENDINGS = (*DUMP_EXTENSIONS, *(name for name, file_type in FILE_TYPES.items() if file_type.holds_tensors))
-# An output's path must stay inside the output folder on any system.
+# Matches the tensor keys that cannot name an output, whose path must stay inside the output folder on any system.
 _UNSAFE_KEY = re.compile(
     r"(?:^|/)\.{0,2}(?:/|$)"  # a path component that is empty, "." or ".."
     r"|^[A-Za-z]:(?:/|$)"  # a Windows drive
@@ -65,10 +65,10 @@ def is_folder_output(name: str | None, has_many_results: bool, options: Options)
 def name_output(folder: str, batch: Batch, job: Job) -> OutputName:
     """Return the name and format of a job's output. `folder` is the real path of the output folder.
 
-    This is all the reading that planning does for one job, so that workers can do it in parallel.
+    All the file access that planning needs for one job is done here, so that workers can do it in parallel.
     """
     extension = batch.extension or _choose_format(batch, job)
-    relative = _relative_name(job, extension, is_requested=bool(batch.extension))
+    relative = _relative_name(job, extension, is_format_requested=bool(batch.extension))
     subfolder, _, base_name = relative.rpartition("/")
     if subfolder:
         folder = batch.cache.get_or_create(
@@ -82,7 +82,7 @@ def name_output(folder: str, batch: Batch, job: Job) -> OutputName:
     return OutputName(relative, extension, destination, is_kept)
 
 
-def _relative_name(job: Job, extension: str, is_requested: bool) -> str:
+def _relative_name(job: Job, extension: str, is_format_requested: bool) -> str:
     """Return a result's path in the output folder.
 
     If the format is A's, the name keeps A's spelling of the extension, such as .TIFF. A format that the user requested
@@ -92,7 +92,7 @@ def _relative_name(job: Job, extension: str, is_requested: bool) -> str:
         return f"{strip_container_extensions(job.title)}.{extension}"  # a key has no extension to replace
     stem, a_extension = split_extension(job.title)
     is_same_format = extension in FILE_TYPES and a_extension.lower() in FILE_TYPES[extension].extensions
-    keeps_spelling = is_same_format and (not is_requested or a_extension.lower().startswith("ome."))
+    keeps_spelling = is_same_format and (not is_format_requested or a_extension.lower().startswith("ome."))
     return f"{stem}.{a_extension if keeps_spelling else extension}"
 
 
@@ -100,8 +100,8 @@ def _choose_format(batch: Batch, job: Job) -> str:
     """Return the format of a result for which none was requested. It is A's if that can hold the result."""
     a, *others = job.files
     if not a.path.lower().endswith((".png", ".jpg", ".jpeg")):
-        # NPY, raw dumps and TIFF hold any result of such an A, so their headers, which are the slow ones to read, can
-        # be skipped. Only a tensor can be too much for a TIFF, by its rank or its type.
+        # If A is NPY, a raw dump or TIFF, its format can hold the result, so the slow reading of headers is skipped.
+        # The exception is a TIFF with a tensor operand or --dtype bfloat16, whose rank or type it may not hold.
         a_format = formats.detect_format(a, batch.options.for_reading())
         has_only_images = not any(file.path.lower().endswith(_TENSOR_ENDINGS) for file in others)
         tiff_can_hold = has_only_images and batch.options.dtype != "bfloat16"
@@ -109,12 +109,12 @@ def _choose_format(batch: Batch, job: Job) -> str:
             return a_format
     try:
         return _format_from_headers(batch, job, quickly=True)
-    except ImgopsError:
+    except ImgopsError:  # perhaps only because a quickly read header lacked something, such as the orientation
         return _format_from_headers(batch, job, quickly=False)
 
 
 def _format_from_headers(batch: Batch, job: Job, quickly: bool) -> str:
-    """Plan the job from its headers, and return its result's format. `quickly` is as for `formats.read_header`."""
+    """Plan the job from its headers, and return its result's format. `quickly` skips what follows a PNG's pixels."""
     from imgops.core.source import HeaderOnly
     from imgops.pipeline.encoding import automatic_extension
     from imgops.pipeline.run import open_job
@@ -137,7 +137,7 @@ def _format_from_headers(batch: Batch, job: Job, quickly: bool) -> str:
 
 
 def _find_naming_tensor(job: Job) -> InputFile | None:
-    """Return the tensor whose key ends the job's title, and so names its output; or None if there is none."""
+    """Return the tensor in a container after whose key the job's output is named, or None if there is none."""
     tensors = (file for file in job.files if file.member is not None)
     return next((tensor for tensor in tensors if f"/{job.title}".endswith(f"/{tensor.member}")), None)
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from imgops.core.filetypes import CONTAINERS, split_extension
 from imgops.errors import UsageError
 
-NamePair = tuple[str, str]
+NamePair = tuple[str, str]  # the relative paths of A and B
 
 _CONTAINER_EXTENSION = re.compile(rf"\.(?:{'|'.join(CONTAINERS)})/", re.IGNORECASE)
 _WORD_SEPARATORS = "_-. "
@@ -31,9 +31,9 @@ def normalize_suffixes(suffixes: Sequence[str]) -> list[str]:
 
 
 def make_pairing_key(stem: str, extension: str, suffixes: Sequence[str]) -> tuple[str, str]:
-    """Return the stem without the longest of the suffixes that it ends in, and the extension in lower case.
+    """Return the key that two paired files have in common: the stem without its --suffix, and the lower-case extension.
 
-    The stem and the suffixes must be in NFC.
+    If several suffixes fit, the longest is removed. The stem and the suffixes must be in NFC.
     """
     longest = max((suffix for suffix in suffixes if stem.endswith(suffix)), key=len, default="")
     return stem.removesuffix(longest), extension.lower()
@@ -52,7 +52,7 @@ def _image_stem(name: str, suffixes: Sequence[str] = ()) -> str:
 
 
 def pairing_stem(name: str, suffixes: Sequence[str]) -> str:
-    """Return the stem that all the names which can pair with this one have in common."""
+    """Return the name without its extension and --suffix. Two names can pair only if this stem is the same."""
     return _image_stem(name, normalize_suffixes(suffixes))
 
 
@@ -135,7 +135,7 @@ def suggest_suffixes(a_names: Sequence[str], b_names: Sequence[str]) -> list[str
     if common not in (a_stem, b_stem):  # both have a suffix, and it should not start in the middle of a word
         last_separator = max(common.rfind(separator) for separator in _WORD_SEPARATORS)
         common = common[: max(last_separator, 0)]
-    if not posixpath.basename(common):
+    if not posixpath.basename(common):  # the file names have nothing in common
         return []
     return [stem.removeprefix(common) for stem in (a_stem, b_stem) if stem != common]
 

@@ -19,7 +19,7 @@ from imgops.errors import WorkerError
 from imgops.io.publish import discard_temporaries
 from imgops.resources import reuse_freed_memory
 
-_LOOKAHEAD_PER_WORKER = 64  # how many items each worker may get past the oldest one that is unfinished
+_LOOKAHEAD_PER_WORKER = 64  # times the number of workers: how far past the oldest unfinished item the pool may run
 _STOP_SECONDS = 2  # how long a worker has to stop before it is killed
 # A terminal sends these to every process. Workers ignore them, and the parent decides what they do.
 _TERMINAL_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGHUP") if hasattr(signal, name)]
@@ -74,8 +74,9 @@ class _ProcessPool:
         while unsent and len(self._workers) < self._size:
             self._workers.append(_Worker(self._function, self._fork))
 
-        # A second item is queued for each worker, so that it never idles. Not near the end, where one worker would hold
-        # work that another could do; and only as an index, since a whole item could fill the pipe and block both ends.
+        # A second item is queued for each worker, so that it need not wait for the parent. That is done only for forked
+        # workers, which are sent indices: a whole item could fill the pipe and block both ends. It stops near the end,
+        # where one worker would hold work that another could do.
         items_per_worker = 2 if self._fork and len(unsent) > self._size else 1
         index_limit = oldest + _LOOKAHEAD_PER_WORKER * self._size
         for queued in range(items_per_worker):
@@ -95,7 +96,7 @@ class _ProcessPool:
             except (EOFError, OSError):
                 worker.join()
                 self._workers.remove(worker)
-                self._unsent.extendleft(reversed(worker.pending))  # it had not started on those
+                self._unsent.extendleft(reversed(worker.pending))  # the items that it had not started
                 self._outcomes[index] = WorkerError(
                     "its worker process was killed or crashed; if memory ran out, use a lower -j"
                 )
@@ -112,10 +113,10 @@ class _Worker:
     """The parent's handle on one worker process, which is started when the handle is made."""
 
     def __init__(self, function: Callable[[Any], Any], fork: bool) -> None:
-        self.pending: deque[int] = deque()  # the indices of the items that it has not answered yet
+        self.pending: deque[int] = deque()  # the indices of the items that the worker has not answered yet
         self.pipe, child_pipe = connection.Pipe()
         child_stop_pipe, self._stop_pipe = connection.Pipe(duplex=False)
-        inherited_pipes = [self.pipe, self._stop_pipe] if fork else []
+        inherited_pipes = [self.pipe, self._stop_pipe] if fork else []  # the parent's ends, which the child closes
         arguments = (function, child_pipe, child_stop_pipe, inherited_pipes)
         with child_pipe, child_stop_pipe:
             self._process = _fork_worker(arguments) if fork else _spawn_worker(arguments)
@@ -160,9 +161,9 @@ def _spawn_worker(arguments: tuple[Any, ...]) -> Any:
 
     from loky.backend import get_context
 
-    # Unlike those of multiprocessing's "spawn", loky's workers do not import the caller's script again.
+    # loky's workers do not import the caller's script again, as the workers of multiprocessing's "spawn" do.
     process = get_context("loky").Process(target=_serve, args=arguments, daemon=True)
-    # It is started on another thread, because neither imgops nor loky may change the caller's signal mask.
+    # The process is started on another thread, because neither imgops nor loky may change the caller's signal mask.
     with ThreadPoolExecutor(1, initializer=_set_signals_blocked, initargs=(True,)) as starter:
         starter.submit(process.start).result()
     return process
@@ -201,7 +202,7 @@ def _serve(function: Callable[[Any], Any], pipe: Any, stop_pipe: Any, inherited_
 def _exit_on_request(stop_pipe: Any) -> None:
     """Wait until the parent asks this worker to stop, or is gone, and then exit.
 
-    A signal would not do, because on Windows it leaves no time to clean up.
+    The request comes through a pipe because on Windows a signal leaves no time to clean up.
     """
     with suppress(EOFError, OSError):
         stop_pipe.recv_bytes()

@@ -20,7 +20,7 @@ from imgops.io.publish import ExistsError
 from imgops.pipeline.compute import merge_accumulators
 from imgops.pipeline.shared_statistics import FileMeasurement, SampleKind, find_sample_kind, measure_shared_statistics
 
-_MOST_RECOMPUTED = 32  # of the outputs that --skip-existing keeps
+_MOST_RECOMPUTED = 32  # how many of the outputs that --skip-existing keeps are checked
 
 
 def add_shared_statistics(batch: Batch, jobs: Sequence[Job], workers: Workers) -> tuple[Batch, list[Job]]:
@@ -39,16 +39,16 @@ class _BatchMeasurer:
     """
 
     def __init__(self, batch: Batch, jobs: Sequence[Job], workers: Workers) -> None:
-        self.jobs = list(jobs)
+        self.jobs = list(jobs)  # a job is replaced here when its file fails
         self._batch = batch
         self._workers = workers
-        # A file is measured even if its output is kept, or has a name that cannot be written.
+        # The jobs that have not failed yet. A file is measured even if its output is kept or cannot be written.
         self._readable_indices = list(range(len(jobs)))
-        self._has_measured = False
+        self._has_measured = False  # true once a pass over the samples is complete
 
     def measure_statistics(self) -> Statistics | None:
         """Return the statistics of all the files together, or None if no file's header can be read."""
-        names_by_kind = {kind: job.names[0] for job, kind in self._map_readable(_read_kind, "reading headers")}
+        names_by_kind = {kind: job.names[0] for job, kind in self._map_readable(_read_sample_kind, "reading headers")}
         if not names_by_kind:
             return None
         return measure_shared_statistics(self._batch.operation, self._batch.options, names_by_kind, self._make_pass)
@@ -70,7 +70,7 @@ class _BatchMeasurer:
         self._readable_indices = []
         jobs = [self.jobs[index] for index in indices]
 
-        outcomes = self._workers.map(step, self._batch, jobs, phase, warm_up=_read_kind, essential=True)
+        outcomes = self._workers.map(step, self._batch, jobs, phase, warm_up=_read_sample_kind, needs_every_job=True)
         with closing(outcomes):
             for index, job, outcome in zip(indices, jobs, outcomes, strict=True):
                 has_failed = isinstance(outcome, Result)
@@ -83,7 +83,7 @@ class _BatchMeasurer:
                     self.jobs[index] = job._replace(early_result=outcome)
 
 
-def _read_kind(batch: Batch, job: Job) -> SampleKind:
+def _read_sample_kind(batch: Batch, job: Job) -> SampleKind:
     """Return the properties of the job's file that must agree between files that share statistics."""
     with open_context(batch, job) as context:
         return find_sample_kind(context)
@@ -98,13 +98,13 @@ def _measure_file(measurement: FileMeasurement, batch: Batch, job: Job) -> Any:
 def _check_kept_outputs(batch: Batch, jobs: Sequence[Job], workers: Workers) -> None:
     """Raise a WriteError if the outputs that --skip-existing keeps are not what the new statistics give.
 
-    Only an evenly spaced sample of them is recomputed.
+    Only an evenly spaced selection of those outputs is recomputed.
     """
     kept = [job for job in jobs if job.has_early_status("skipped")]
     stride = 1 + len(kept) // (_MOST_RECOMPUTED + 1)
-    sample = kept[::stride]
-    with closing(workers.map(_reproduces_output, batch, sample, "checking", essential=True)) as outcomes:
-        for job, outcome in zip(sample, outcomes, strict=True):
+    selected = kept[::stride]
+    with closing(workers.map(_reproduces_output, batch, selected, "checking", needs_every_job=True)) as outcomes:
+        for job, outcome in zip(selected, outcomes, strict=True):
             if isinstance(outcome, Result):
                 raise WriteError(f"{outcome.message}; it was being recomputed, to check the outputs that exist")
             if not outcome and job.output:

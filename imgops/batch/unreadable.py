@@ -1,7 +1,8 @@
 """Reports the files in compared folders that imgops cannot read, so that "equal" is not taken to cover them.
 
 Files that are not images are normally passed over. For a verdict, two kinds become errors: a file whose name shows
-that it holds samples, and a binary file of A whose copy in B is missing or has other bytes.
+that it holds samples (pixel or tensor data), and a binary file in folder A whose copy in folder B is missing or has
+other bytes.
 """
 
 import os
@@ -22,7 +23,7 @@ _SNIFFED_BYTES = 8000  # as many as git reads to distinguish binary files from t
 
 
 def flag_unreadable_files(folders: Sequence[FolderListing], suffixes: Sequence[str]) -> list[FolderListing]:
-    """Return the one or two folders of a verdict, with an error for each file that the verdict cannot cover."""
+    """Return the listings of a verdict's one or two folders, with an error for each file that it cannot cover."""
     flagged = [_flag_sample_files(folder) for folder in folders]
     if len(flagged) == 2:
         a, b = flagged
@@ -44,9 +45,9 @@ def _flag_changed_binaries(a: FolderListing, b: FolderListing, suffixes: Sequenc
     a_names = a.passed_over
     b_names = list(b.unfiltered)
     if suffixes and a.path == b.path:  # one folder is given for both, and the last suffix marks the Bs
-        marked = {name for name in b_names if _stem_ends_with(name, suffixes[-1])}
-        a_names = [name for name in a_names if name not in marked]
-        b_names = sorted(marked)
+        names_with_suffix = {name for name in b_names if _stem_ends_with(name, suffixes[-1])}
+        a_names = [name for name in a_names if name not in names_with_suffix]
+        b_names = sorted(names_with_suffix)
     b_name_set = set(b_names)
     b_names_by_key = {_file_key(name, suffixes): name for name in b_names}
 
@@ -66,7 +67,7 @@ def _flag_changed_binaries(a: FolderListing, b: FolderListing, suffixes: Sequenc
 
 
 def _file_key(relative: str, suffixes: Sequence[str]) -> tuple[str, str]:
-    """Return the stem and extension by which a file is paired. Unlike for images, any extension counts as one."""
+    """Return the stem and extension by which a file is paired. The extension need not be that of an image."""
     stem, extension = os.path.splitext(normalize("NFC", relative))
     return make_pairing_key(stem, extension, suffixes)
 
@@ -100,7 +101,7 @@ def _describe_changed_binary(file: InputFile, copy: InputFile | None, other_fold
         return None
     start = _read_start(file.path)
     known_format = _identify_format(file.name, start)
-    # Bright 8-bit samples have no zero byte, so a raw dump's name and a known format count too.
+    # A zero byte shows that a file is binary. Bright 8-bit samples have none, so the name and the format count too.
     is_binary = b"\0" in start or file.name.lower().endswith(".raw") or (known_format and not known_format.is_text)
     if not is_binary:
         return None

@@ -1,6 +1,7 @@
 """Runs a step on each of many jobs: in this process, on worker processes (`pool.py`) or on a cluster (`cluster.py`).
 
-The outcomes always come in the jobs' order. An outcome is what the step returns, or a Result if it failed.
+A step is a function `step(batch, job)`. Its outcome is what it returns, or a Result that holds the error if it raises.
+The outcomes always come in the jobs' order.
 """
 
 import os
@@ -20,11 +21,11 @@ from imgops.resources import has_memory_ulimit, usable_cores
 if TYPE_CHECKING:
     from imgops.batch.cluster import Cluster
 
-# It is called with the name of the phase, how many files are done, and how many there are.
+# A function that is called with the name of the phase, how many files are done, and how many there are.
 ProgressCallback = Callable[[str, float, int], None]
 
 _MOST_PROCESSES_ON_WINDOWS = 60  # Windows cannot wait for more pipes at once
-_PLANNING_CHUNK_SIZE = 256  # planning one job takes less time than sending it to a worker
+_PLANNING_CHUNK_SIZE = 256  # jobs per message, as planning one job takes less time than sending it to a worker
 _MOST_PLANNED_SERIALLY = 1000  # planning so many jobs takes less time than starting workers
 
 
@@ -49,14 +50,14 @@ class Workers:
     """Decides where a command's jobs run, runs them there and reports the progress."""
 
     def __init__(self, options: Options, fork: bool, progress: ProgressCallback | None) -> None:
-        """`fork` is safe only in a process that is imgops' own, and has started no thread."""
+        """`fork` lets workers be forked, which is safe only in imgops' own process, before any thread starts."""
         self._options = options
         self._fork = fork
         self._progress = progress
         self._cores = options.jobs or usable_cores()
         self._cluster: Cluster | None = None
-        # Native libraries end the process when an allocation fails, OpenBLAS with the exit code of "different". So
-        # under a memory limit even a single job runs in a worker.
+        # Native libraries end the process when an allocation fails, and OpenBLAS then exits with 1, which for imgops
+        # means "different". So under a memory ulimit even a single job runs in a worker, whose death can be reported.
         self._must_isolate = fork and has_memory_ulimit()
 
     @property
@@ -65,7 +66,10 @@ class Workers:
         return self._cluster is not None
 
     def connect(self, jobs: Sequence[Job]) -> None:
-        """Connect to the cluster, if one is to be used. Its workers must see the first job's files and the last's."""
+        """Connect to the cluster of --scheduler, if any, and check that its workers share this file system.
+
+        The check looks for the output folder, and for the input files of the first and the last job.
+        """
         if self._options.scheduler is None or self._options.dry_run:
             return
         from imgops.batch.cluster import Cluster
@@ -91,13 +95,13 @@ class Workers:
         phase: str = "",
         *,
         warm_up: JobStep[Any] | None = None,
-        essential: bool = False,
+        needs_every_job: bool = False,
     ) -> Generator[T | Result, None, None]:
         """Run the step on every job, and yield the outcomes in order. `phase` labels the progress bar.
 
-        `warm_up` is tried on the first job before workers are forked, so that they share what it imports and opens.
-        A job whose worker dies gets an error. But if the jobs are `essential` it is run again, and a second death
-        raises a WorkerError.
+        `warm_up` is a cheap step that is run on the first job before workers are forked, so that they inherit what it
+        imports and opens. A job whose worker dies gets an error as its outcome. With `needs_every_job`, such a job is
+        run again instead, and a second death raises a WorkerError.
         """
         if self._cluster:
             outcomes = self._cluster.ordered_map(partial(attempt_step, step, batch), jobs)
@@ -111,10 +115,10 @@ class Workers:
 
         with closing(outcomes):
             for done, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True), start=1):
-                if isinstance(outcome, _Deferred) or (essential and isinstance(outcome, WorkerError)):
+                if isinstance(outcome, _Deferred) or (needs_every_job and isinstance(outcome, WorkerError)):
                     outcome = self._run_separately(step, batch, job)
                 if isinstance(outcome, WorkerError):
-                    if essential:
+                    if needs_every_job:
                         raise WorkerError(f"{job.names[0]}: {outcome}; nothing was written, as all depend on it")
                     outcome = job.make_result("error", f"{job.names[0]}: {outcome}")
                 self._report_progress(phase, len(jobs), done)
@@ -148,18 +152,20 @@ class Workers:
     def map_on_spare_cores(
         self, step: JobStep[T], batch: Batch, jobs: Sequence[Job], meanwhile: Callable[[], Any]
     ) -> list[T | Result | None]:
-        """Run an optional step on spare workers while `meanwhile()` runs here, and return each job's outcome.
+        """Run the step on the cores that would be idle while this process runs `meanwhile()`, and return the outcomes.
 
-        The outcome is None for a job that was not run. Without spare forked workers nothing runs, not even `meanwhile`.
+        This only saves time: `compare` looks for identical files while it imports its decoders. The caller must be able
+        to do without it. If no worker can be forked onto a spare core, nothing runs, not even `meanwhile`. The outcome
+        is None for each job that was not run, or whose worker died.
         """
         outcomes: list[T | Result | None] = [None] * len(jobs)
-        spare = self._count_processes(len(jobs)) - 1
-        if spare > 0 and self._fork and not self._must_isolate and not self._cluster:
-            chunks = [jobs[first::spare] for first in range(spare)]
+        spare_cores = self._count_processes(len(jobs)) - 1  # one core is for `meanwhile`
+        if spare_cores > 0 and self._fork and not self._must_isolate and not self._cluster:
+            chunks = [jobs[first::spare_cores] for first in range(spare_cores)]
             run_chunk = partial(_attempt_each, step, batch)
-            for first, chunk_outcomes in enumerate(self._map_in_pool(run_chunk, chunks, spare, meanwhile)):
+            for first, chunk_outcomes in enumerate(self._map_in_pool(run_chunk, chunks, spare_cores, meanwhile)):
                 if not isinstance(chunk_outcomes, WorkerError):
-                    outcomes[first::spare] = chunk_outcomes
+                    outcomes[first::spare_cores] = chunk_outcomes
         return outcomes
 
     def _count_processes(self, tasks: int) -> int:
@@ -196,7 +202,10 @@ class Workers:
             yield attempt_step(step, batch._replace(threads=self._cores, progress=job_progress), job)
 
     def _run_separately(self, step: JobStep[T], batch: Batch, job: Job) -> Any:
-        """Run one job again in a new task, with all the cores and no limit on memory, and return its outcome."""
+        """Run a job again that was deferred or whose worker died, in a new process or cluster task. Return its outcome.
+
+        The job gets all the cores. It is not held to one worker's share of the memory, so it cannot be deferred again.
+        """
         function = partial(attempt_step, step, batch._replace(threads=self._cores))
         if self._cluster:
             [outcome] = self._cluster.ordered_map(function, [job])
@@ -205,6 +214,6 @@ class Workers:
         return outcome
 
     def _report_progress(self, phase: str, total: int, done: int, fraction_of_next: float = 0) -> None:
-        """Call the progress callback, if there is one."""
+        """Tell any progress callback that `done` of `total` jobs are finished, and a fraction of the next one."""
         if self._progress:
             self._progress(phase, done + fraction_of_next, total)

@@ -34,6 +34,7 @@ def imgops() -> None:
     """
 
 
+# How each syntax's operands are shown in the usage line.
 _USAGE: dict[OperandSyntax, str] = {
     "a_and_b": "A... B",
     "only_a": "A...",
@@ -43,7 +44,7 @@ _USAGE: dict[OperandSyntax, str] = {
     "files": "FILE...",
 }
 _ESCAPE = "\0"  # no real argument can contain this character
-# The sections of --help. An option that is in none comes first, among those particular to the verb.
+# The sections of --help, with the names of their options. All other options come first, under "Options".
 _HELP_SECTIONS = {
     "Output": "output overwrite skip_existing format compression quality strip nodata report junit verify json quiet",
     "Reading": "select page mixed ignore_metadata layout alpha_channel raw palette_index no_orient no_geo max_pixels",
@@ -51,12 +52,13 @@ _HELP_SECTIONS = {
     "Folders": "include exclude suffix unpaired lag shared",
     "Running": "dry_run jobs device scheduler",
 }
-# A long option that is misspelt or has its value attached, or short options written together, such as -fj4.
+# What still counts as an option and not as a formula: a long option that is misspelt or has its value attached, or
+# short options written together, such as -fj4.
 _OPTION_PATTERN = r"--[a-z][\w-]+(=.*)?|-[fq]*(j\d+)?"
 
 
 class VerbCommand(click.Command):
-    """The click command for one verb. It has every option that applies, and takes a negative number for an operand."""
+    """The click command for one verb, with every option that applies. It accepts a negative number as an operand."""
 
     def __init__(self, command: Command) -> None:
         operands = click.Argument(
@@ -108,13 +110,15 @@ class FormulaCommand(VerbCommand):
     """The click command for a verb whose first operand is a formula, which may start with a minus sign."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Parse the arguments with the formula escaped. It is the first that is neither an option nor its value."""
-        is_flag = {spelling: option.is_flag for option in self._click_options(ctx) for spelling in option.opts}
+        """Parse with the formula escaped: the first argument that is neither an option nor an option's value."""
+        is_flag_by_spelling = {
+            spelling: option.is_flag for option in self._click_options(ctx) for spelling in option.opts
+        }
         index = 0
         while index < len(args) and args[index] != "--":
             argument = args[index]
-            if argument in is_flag:
-                index += 1 if is_flag[argument] else 2
+            if argument in is_flag_by_spelling:
+                index += 1 if is_flag_by_spelling[argument] else 2  # the 2 skips the value too
             elif re.fullmatch(_OPTION_PATTERN, argument):
                 index += 1
             else:
@@ -134,7 +138,7 @@ def _build_option(name: str, option: Option) -> click.Option:
     spellings = [flag(name), name]
     if option.short:
         spellings.insert(0, f"-{option.short}")
-    if option.metavar is None:
+    if option.metavar is None:  # it takes no value
         return click.Option(spellings, is_flag=True, help=option.help)
     # Defaults are only shown. Whether an option was given matters, so click must not fill them in.
     default = shown_default(name, option)

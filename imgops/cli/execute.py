@@ -21,7 +21,7 @@ from imgops.core.results import Result, exit_code
 from imgops.errors import ImgopsError
 from imgops.report.text import format_count, format_number, verdict_lines
 
-_MOST_VALUES_SHOWN = 8  # of a statistic that has one for each channel
+_MOST_VALUES_SHOWN = 8  # of a statistic that has a value for each channel
 
 # What the summary calls each outcome, and the order in which it lists them. Any others follow alphabetically.
 _LABELS_BY_STATUS = {"ok": "written", "error": "failed", "mismatch": "failed verification"}
@@ -80,7 +80,8 @@ def _print_info(terminal: Terminal, command: Command, arguments: Sequence[str], 
 class Printer:
     """Prints a command's results, and keeps the totals for its summary.
 
-    Results go to standard output, unless an image or JSON goes there. Warnings and errors go to standard error.
+    Lines about results go to standard output, or to standard error if an image or JSON takes standard output. Warnings
+    and errors always go to standard error.
     """
 
     def __init__(self, terminal: Terminal, run: Run) -> None:
@@ -94,10 +95,10 @@ class Printer:
         self._verified_count = 0
         self._clipped_by_dtype: Counter[str] = Counter()
         self._clipped_file_count = 0
-        self._nodata_collisions = 0
+        self._nodata_collisions = 0  # valid samples that were changed because they equalled the nodata value
         self._results_with_metrics: list[tuple[str, Result]] = []  # each with its job's title
-        self._frame_counts: set[int] = set()
-        self._flatfield_result: Result | None = None  # one stands for all, as they share their flat and dark
+        self._frame_counts: set[int] = set()  # how many frames went into each result of `combine`
+        self._flatfield_result: Result | None = None  # any one result will do, as all share the flat and the dark
 
         if run.plan.hint:
             self._warn(run.plan.hint)
@@ -136,8 +137,8 @@ class Printer:
             if flatfield.dead_samples:
                 self._warn(_dead_samples_warning(flatfield.dead_samples, str(flatfield.dtype)))
         if self._clipped_by_dtype and not self._options.is_given("overflow"):
-            files = self._clipped_file_count if plan.has_many_results else None
-            self._warn(_clipping_warning(self._clipped_by_dtype, files))
+            file_count = self._clipped_file_count if plan.has_many_results else None
+            self._warn(_clipping_warning(self._clipped_by_dtype, file_count))
         if self._nodata_collisions:
             self._warn(_nodata_collision_warning(self._nodata_collisions))
 
@@ -208,7 +209,7 @@ def _brief_line(result: Result, operand_names: Sequence[str]) -> str | None:
     operands = " and ".join(operand_names)
     if result.status == "different" and result.verdict is not None:
         lines = verdict_lines(result.verdict)
-        if result.verdict.pixels is None:  # the headers decided it
+        if result.verdict.pixels is None:  # the headers differ, so no pixels were compared
             return f"different: {'; '.join(lines)}"
         return f"different: {operands}: {'; '.join(lines[:2])}"
     if result.status in ("unpaired", "added"):
@@ -253,7 +254,7 @@ def _format_statistic(value: Any) -> str:
 
 def _summary_label(result: Result, reports_actions: bool) -> str:
     """Return the words under which the summary counts a result, such as "written"."""
-    if reports_actions and result.status in ("ok", "skipped"):
+    if reports_actions and result.status in ("ok", "skipped"):  # the message is the action, such as "replaced"
         return str(result.message) if result.output else "kept"
     if result.message == "dry run":
         return _DRY_RUN_LABEL
@@ -305,11 +306,11 @@ def _nodata_collision_warning(samples: int) -> str:
     )
 
 
-def _clipping_warning(clipped_by_dtype: Counter[str], files: int | None) -> str:
-    """Return the warning about samples that did not fit their type. `files` is None for a single result."""
+def _clipping_warning(clipped_by_dtype: Counter[str], file_count: int | None) -> str:
+    """Return the warning about samples that did not fit their type. `file_count` is None for a single result."""
     samples = clipped_by_dtype.total()
     dtypes = " or ".join(clipped_by_dtype)
-    where = "" if files is None else f" in {format_count(files, 'file')}"
+    where = "" if file_count is None else f" in {format_count(file_count, 'file')}"
     return (
         f"{format_count(samples, 'sample')}{where} did not fit {dtypes} "
         f"and {'was' if samples == 1 else 'were'} clipped; "

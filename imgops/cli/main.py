@@ -17,7 +17,7 @@ from imgops.resources import describe_unexpected_error, reuse_freed_memory
 _EXIT_ERROR = 2
 _EXIT_MISMATCH = 3
 _EXIT_INTERRUPTED = 130
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # the imports and a plan make many objects, and no garbage
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # the garbage collector's threshold; imports and planning make little garbage
 
 
 def main() -> NoReturn:
@@ -32,8 +32,8 @@ def main() -> NoReturn:
 
     terminal.flush_or_discard()
     if code == _EXIT_INTERRUPTED:
-        os._exit(code)  # Python would wait for ever for a pool's thread whose start was cut short
-    gc.freeze()  # Python need not search the libraries for garbage on its way out
+        os._exit(code)  # a normal exit could wait for ever on a thread that was interrupted while it started
+    gc.freeze()  # skips the garbage collection of the libraries' objects at exit
     sys.exit(code)
 
 

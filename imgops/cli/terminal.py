@@ -1,7 +1,7 @@
 """Prints lines and a progress bar, and keeps standard error for imgops' own messages.
 
-Libraries warn, log and print there, native ones too. So the program moves its own messages to a duplicate of the file
-descriptor, and points the original at the null device.
+Libraries, native ones too, warn, log and print on standard error. So the program moves its own messages to a
+duplicate of the file descriptor, and points the original at the null device.
 """
 
 import os
@@ -14,7 +14,7 @@ _BAR_FORMAT = "{desc}{percentage:3.0f}% |{bar}| {n:.0f}/{total} [{elapsed}, {rat
 _ONE_FILE_BAR_FORMAT = "{desc}{percentage:3.0f}% |{bar}| [{elapsed}, {remaining} left]"
 _BAR_DELAY_SECONDS = 0.3  # a quicker phase shows no bar
 
-messages: TextIO | None = sys.stderr  # where imgops' own messages go
+messages: TextIO | None = sys.stderr  # where imgops' own messages go; None if the process has no standard error
 
 
 class Terminal:
@@ -44,7 +44,7 @@ class Terminal:
         self.print_line(f"imgops: {message}", to_stderr=True)
 
     def show_progress(self, phase: str, done: float, total: int) -> None:
-        """Move the progress bar to `done` of `total` files. A new phase, or a step back, starts a new bar."""
+        """Move the progress bar to `done` of `total` files. A new phase or a new pass starts a new bar."""
         if total == 1 and done == 1 and self._bar is None:
             return  # it was over before there was anything to show
         allowed_step_back = 1 if total > 1 else 0  # going back further means that a new pass has begun
@@ -96,7 +96,7 @@ def configure_streams() -> None:
 def flush_or_discard() -> None:
     """Flush both streams, and discard what cannot be written, as when a pipe's reader is gone.
 
-    Python would otherwise fail to flush it at the end, and exit with the code 120.
+    Python would otherwise fail to flush the stream at exit, and exit with the code 120.
     """
     for stream in filter(None, (sys.stdout, messages)):
         try:

@@ -2,7 +2,9 @@
 
 The files of BASELINE and NEW are paired as for `compare`. A new file is copied over its baseline if their verdict
 fails, and is added if it has none. A baseline that NEW lacks is obsolete, and is removed under --prune. Most of the
-code here keeps links, filters and errors from costing a baseline that is still needed.
+code here makes sure that no symbolic link, filter or error leads to the loss of a baseline that is still needed.
+
+A job's files are the baseline and then the new file, or only the one that exists. Its output is the baseline's path.
 """
 
 import os
@@ -38,23 +40,25 @@ class AcceptRun(Run):
     _all_files: Sequence[InputFile]  # all that the two folders hold, whatever the filters
 
     def make_plan(self) -> Plan:
-        baseline, new = _open_folders(self.arguments, self.typed_options)
+        """Pair the two folders, give each job the baseline that it may change, and put the jobs in running order."""
+        baseline, new = _open_folders(self.arguments, self.parsed_options)
         self._all_files = [*baseline.unfiltered.values(), *new.unfiltered.values()]
-        options = resolve_option_files(self.typed_options, self)
+        options = resolve_option_files(self.parsed_options, self)
 
         jobs = pair_folders([baseline, new], options)
         jobs += make_error_jobs(baseline, is_a=True) + make_error_jobs(new, is_a=False)
         gathered = GatheredJobs(sort_jobs(jobs), has_many_results=True, folders=[baseline, new])
         batch, gathered = self.start_batch(options, gathered)
 
-        masks = OutputGuard(lambda: gathered.option_files)
+        option_file_guard = OutputGuard(lambda: gathered.option_files)
         filtered_partners = _find_filtered_partners(baseline, new, options.suffix) if options.prune else {}
-        jobs = [_assign_baseline(job, baseline, new, masks, filtered_partners) for job in gathered.jobs]
+        jobs = [_assign_baseline(job, baseline, new, option_file_guard, filtered_partners) for job in gathered.jobs]
         _refuse_conflicting_copies(batch, jobs)
         plain, linked, obsolete = _split_into_phases(jobs)
         return Plan(batch, plain + linked + obsolete, has_many_results=True, non_image_count=gathered.non_image_count)
 
     def results(self) -> Generator[Result, None, None]:
+        """Copy the new files that are added or differ, then deal with the obsolete baselines, and yield each result."""
         plain, linked, obsolete = _split_into_phases(self.plan.jobs)
         had_error = False
         for jobs in filter(None, (plain, linked)):
@@ -96,7 +100,7 @@ def _open_folders(arguments: Sequence[str], options: Options) -> tuple[FolderLis
             raise UsageError(f"{name}: is no folder; accept takes two folders, BASELINE and NEW")
 
     if is_first_run:
-        baseline = FolderListing(baseline_name, os.path.realpath(baseline_name), {}, {}, [])
+        baseline = FolderListing(baseline_name, os.path.realpath(baseline_name), files={}, faults={}, passed_over=[])
     else:
         baseline = folders.open_folder(baseline_name, options)
     new = folders.open_folder(new_name, options)
@@ -104,7 +108,8 @@ def _open_folders(arguments: Sequence[str], options: Options) -> tuple[FolderLis
         raise UsageError(f"{baseline_name} and {new_name} are one folder, or one is in the other; keep them apart")
 
     folders.require_includes_to_match([baseline, new], options)
-    if options.prune and baseline.files and not new.files:  # the filters may select only obsolete baselines
+    if options.prune and baseline.files and not new.files:
+        # The filters may select only obsolete baselines, so NEW need only have an image without the filters.
         unfiltered = listing.list_folder(new_name, raw=bool(options.raw))
         listing.require_images(new._replace(files=unfiltered.files))
     else:
@@ -114,7 +119,7 @@ def _open_folders(arguments: Sequence[str], options: Options) -> tuple[FolderLis
 
 
 def _find_filtered_partners(baseline: FolderListing, new: FolderListing, suffixes: Sequence[str]) -> dict[str, str]:
-    """Map each baseline whose partner in NEW is only left out by the filters to that partner's name."""
+    """Find the baselines that seem obsolete only because a filter hides their partner in NEW, and map each to it."""
     left_out = (name for name in new.unfiltered if name not in new.files and name not in baseline.unfiltered)
     left_out_by_stem = {pairing.pairing_stem(name, suffixes): new.input(name).name for name in left_out}
     if not left_out_by_stem:
@@ -124,19 +129,24 @@ def _find_filtered_partners(baseline: FolderListing, new: FolderListing, suffixe
 
 
 def _assign_baseline(
-    job: Job, baseline: FolderListing, new: FolderListing, masks: OutputGuard, filtered_partners: Mapping[str, str]
+    job: Job,
+    baseline: FolderListing,
+    new: FolderListing,
+    option_file_guard: OutputGuard,
+    filtered_partners: Mapping[str, str],
 ) -> Job:
     """Return the job with the baseline that it may write or remove as its output, or with a result that says why not.
 
-    `masks` knows the files that options and rules name.
+    `option_file_guard` recognises the files that options and rules name, such as the masks of --ignore.
     """
     if job.has_early_status("error"):
         return job
     target = baseline.input(job.title)
+    is_paired = job.early_result is None
     # A baseline that is a link is itself replaced, because the file that it leads to may serve other baselines too.
-    output = Output(target.name, _resolve_folder(target.path), replace=job.early_result is None)
+    output = Output(target.name, _resolve_folder(target.path), replace=is_paired)
     if _is_obsolete(job):
-        if reason := _reason_to_keep(job, output, new, masks, filtered_partners):
+        if reason := _reason_to_keep(job, output, new, option_file_guard, filtered_partners):
             return job._replace(early_result=_kept_result(job, reason))
     elif reason := _reason_to_refuse(job, output, new):
         return job._replace(early_result=job.make_result("error", reason))
@@ -144,13 +154,13 @@ def _assign_baseline(
 
 
 def _reason_to_keep(
-    job: Job, output: Output, new: FolderListing, masks: OutputGuard, filtered_partners: Mapping[str, str]
+    job: Job, output: Output, new: FolderListing, option_file_guard: OutputGuard, filtered_partners: Mapping[str, str]
 ) -> str | None:
     """Return why a baseline without a partner must stay even under --prune, or None if it may be removed."""
     [file] = job.files
     if job.title in filtered_partners:
         return f"whose screenshot {filtered_partners[job.title]} is only filtered out"
-    if masks.input_name_at(file.path):
+    if option_file_guard.input_name_at(file.path):
         return "which is a mask"
     if output.path != os.path.normpath(file.path):
         return "which lies behind a link to a folder"
@@ -206,9 +216,9 @@ def _would_copy(batch: Batch, job: Job) -> bool:
 
 
 def _split_into_phases(jobs: Sequence[Job]) -> tuple[list[Job], list[Job], list[Job]]:
-    """Return the jobs on plain files, those on links, and those on obsolete baselines, which are run in that order.
+    """Return the jobs on ordinary files, on symbolic links and on obsolete baselines, which are run in that order.
 
-    Links come second because one may lead to a baseline that has just been replaced.
+    Links come second because a link may lead to a baseline that has just been replaced.
     """
     plain: list[Job] = []
     linked: list[Job] = []
@@ -261,7 +271,7 @@ def _copy_unless_equal(batch: Batch, job: Job) -> Result:
 
     for file in job.files:
         _require_standalone_file(file)
-    verdict_steps.require_decodable(batch, job, new_file)  # options such as --page keep a verdict from reading it all
+    verdict_steps.require_decodable(batch, job, new_file)  # under options such as --page, a verdict reads only part
 
     if not batch.options.dry_run:
         with open_output(job.output, sync=True) as copy, open(new_file.path, "rb") as original:
@@ -304,7 +314,10 @@ def _kept_result(job: Job, reason: str) -> Result:
 
 
 def _find_needed_paths(files: Sequence[InputFile], obsolete: Sequence[Job]) -> dict[str, str]:
-    """Map every path that a remaining file is, or leads to through links, to the name of one such file."""
+    """Return the paths that --prune must not remove, each with the name of a file that needs it.
+
+    Those are the paths of the files that are not obsolete, and of everything that their links lead to.
+    """
     obsolete_paths = {job.files[0].path for job in obsolete}
     remaining = (file for file in files if file.path not in obsolete_paths)
     return {path: file.name for file in remaining for path in _follow_links(file.path)}
@@ -314,7 +327,7 @@ def _find_needed_paths(files: Sequence[InputFile], obsolete: Sequence[Job]) -> d
 
 
 def _follow_links(path: str) -> Iterator[str]:
-    """Yield the path and, if it is a link, each further link and the file at the end, all with real folders."""
+    """Yield the path and, if it is a link, each further link and the file at the end, each with its folder resolved."""
     seen = set()
     while (path := _resolve_folder(path)) not in seen:
         seen.add(path)
@@ -334,7 +347,7 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _is_occupied(path: str) -> bool:
-    """Return whether something has this path, or something other than a folder is where it needs one."""
+    """Return whether something exists at this path, or a file is in the place of one of its parent folders."""
     return os.path.lexists(path) or not os.path.isdir(nearest_existing_folder(path))
 
 

@@ -92,7 +92,7 @@ def _parse_a_and_b(command: Command, arguments: Sequence[str], options: Options)
 
 
 def combine_hint(command: Command, operands: Sequence[Argument]) -> str | None:
-    """Return a warning that suggests `combine`, if B is just the last of a run of similar files.
+    """Return a warning that suggests `combine`, if B is just the last of a series of similar files.
 
     `add lights/*.fits` takes the last frame for B and adds it to each of the others, which is seldom meant.
     """
@@ -106,6 +106,7 @@ def combine_hint(command: Command, operands: Sequence[Argument]) -> str | None:
     folders_and_extensions = {(_folder_of(path), os.path.splitext(path)[1]) for path in paths}
     if len(folders_and_extensions) > 1:
         return None
+    # The shell sorts a pattern's matches with or without regard to case, and imgops sorts them in natural order.
     last_in_any_order = (max(paths), max(paths, key=str.casefold), max(paths, key=listing.natural_key))
     if b_paths[0] not in last_in_any_order:
         return None

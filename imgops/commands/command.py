@@ -50,29 +50,30 @@ class Command:
         self.name = name
         self.operands = operands
         self.keywords = keywords  # the class in `core.keywords` that lists the options of its Python function
-        self.operation = operation  # imports and returns the operation
-        self.file_options = file_options  # the further options that it takes when it runs on files
+        self.operation = operation  # a function that imports and returns the Operation for the given options
+        self.file_options = file_options  # the further options that only the command line and `imgops.run` take
         self.check = check  # refuses combinations of options that only this command has
-        self.run_class = run_class  # imports and returns what runs it on files; None if it has no jobs to plan
-        self.without_op = without_op  # the command that it stands for when --op is not given
-        self.can_preload = can_preload
-        self.symbol = symbol  # the operator in the formula that is suggested when A is a number
+        self.run_class = run_class  # a function that imports and returns its Run class; None for info, read and write
+        self.without_op = without_op  # what runs in its place when --op is not given: for `compare`, the verdict
+        self.can_preload = can_preload  # `imgops.preload` takes this verb
+        self.symbol = symbol  # the operator in the `calc` formula that an error suggests when A is a number
         self.help = help  # a command without help is not on the command line
 
     @cached_property
     def own_options(self) -> dict[str, Option]:
-        """The options that apply to this command, by keyword."""
+        """The declarations of the options that apply to this command, by keyword."""
         return declared_options(self.keywords) | {name: ALL_OPTIONS[name] for name in self.file_options}
 
     @cached_property
     def options(self) -> dict[str, Option]:
-        """The options that it accepts, which include those of the command that it may stand for."""
+        """The declarations of all the options that can be given: its own, and those of `without_op`."""
         return self.own_options | (self.without_op.own_options if self.without_op else {})
 
     def parse(self, arguments: Mapping[str, Any]) -> tuple["Command", Options]:
         """Parse the options, and refuse those that do not apply or do not go together.
 
-        Return the command that is meant, which is this one unless it has `without_op`, and the parsed options.
+        Return the command to run and the parsed options. The command is `without_op` if there is one and --op is not
+        given, and otherwise this one.
         """
         for name, value in arguments.items():
             if name not in self.options and value is not None and value is not False:

@@ -26,10 +26,14 @@ Outcome = TypeVar("Outcome", bound=Result | ResultWithPreview)
 
 
 class ComputeRun(Run):
-    """Plans an output for each file or pair, and has the workers compute and write them."""
+    """Plans an output for each file or pair, and has the workers compute and write them.
+
+    `CompareRun` overrides the methods that `make_plan` calls, to plan highlights and reports instead.
+    """
 
     def make_plan(self) -> Plan:
-        arguments, options = parse_operands(self.command, self.arguments, self.typed_options)
+        """Parse the operands, list and pair their files, and give each job its output."""
+        arguments, options = parse_operands(self.command, self.arguments, self.parsed_options)
         self.check_outputs(options)
         options = resolve_option_files(options, self)
         gathered = self.gather(arguments, options)
@@ -54,7 +58,7 @@ class ComputeRun(Run):
         return gather_jobs(arguments, options, self)
 
     def output_extension(self, options: Options, into_folder: bool) -> str | None:
-        """Return the format that is asked for, or None if each result is to get its own."""
+        """Return the file extension that -o or --format asks for, or None if it is to be chosen for each result."""
         extension = requested_extension(output_file_name(options, into_folder), options)
         check_encoding(options, extension)
         return extension
@@ -69,13 +73,16 @@ class ComputeRun(Run):
         return combine_hint(self.command, arguments)
 
     def results(self) -> Generator[Result, None, None]:
+        """Measure any --shared statistics, then write each job's output, or under --dry-run only check the job."""
         batch, jobs = self.plan.batch, self.plan.jobs
         if batch.options.shared and not batch.options.dry_run:
             from imgops.batch.shared_statistics import add_shared_statistics
 
             batch, jobs = add_shared_statistics(batch, jobs, self.workers)
         step = job_steps.check_job if batch.options.dry_run else job_steps.write_job
-        yield from self.run_jobs(step, batch, jobs, job_steps.check_job, is_pending=lambda job: not job.early_result)
+        yield from self.run_jobs(
+            step, batch, jobs, warm_up=job_steps.check_job, must_run=lambda job: not job.early_result
+        )
 
     def run_jobs(
         self,
@@ -83,13 +90,17 @@ class ComputeRun(Run):
         batch: Batch,
         jobs: Sequence[Job],
         warm_up: JobStep[Result] | None,
-        is_pending: Callable[[Job], bool],
+        must_run: Callable[[Job], bool],
     ) -> Generator[Outcome | Result, None, None]:
-        """Have the workers run `step` on each pending job. Yield those outcomes and the others' early results."""
-        pending = list(filter(is_pending, jobs))
-        with closing(self.workers.map(step, batch, pending, warm_up=warm_up)) as outcomes:
+        """Yield one outcome for every job, in order, sending to the workers only the jobs that `must_run` selects.
+
+        A selected job's outcome is what `step` gives. Every other job must have an early result, which is its outcome.
+        `warm_up` is passed to `Workers.map`.
+        """
+        jobs_to_run = list(filter(must_run, jobs))
+        with closing(self.workers.map(step, batch, jobs_to_run, warm_up=warm_up)) as outcomes:
             for job in jobs:
-                if job.early_result and not is_pending(job):
+                if job.early_result and not must_run(job):
                     yield job.early_result
                 elif self.workers.on_cluster:
                     yield _error_if_output_is_missing(job, next(outcomes))
@@ -103,9 +114,12 @@ def output_file_name(options: Options, into_folder: bool) -> str | None:
 
 
 class OutputPlanner:
-    """Gives each job its output file. It refuses one that is an input, is another job's, or exists already."""
+    """Gives each job its output file, and refuses a file that is an input, is another job's, or may not be replaced.
 
-    can_resume = True  # the message about an output that exists may suggest --skip-existing
+    The planner of `compare` overrides `may_replace_without_overwrite` and `mark_for`.
+    """
+
+    suggests_skip_existing = True  # in the error for an output that exists
 
     def __init__(self, batch: Batch, gathered: GatheredJobs, into_folder: bool, workers: Workers) -> None:
         self.batch = batch
@@ -122,28 +136,34 @@ class OutputPlanner:
         if not self._into_folder:
             return [self._plan_single_file(job, name) for job in jobs]
         folder = os.path.realpath(name)
-        resolve_destination(
-            name, os.path.join(folder, os.curdir)
-        )  # so that an error in the folder itself is reported once
+        # This raises for a fault in the folder itself, which every job would otherwise report.
+        resolve_destination(name, os.path.join(folder, os.curdir))
         pending = [job for job in jobs if not job.early_result]
         naming.require_safe_tensor_keys(pending)
         with closing(self._workers.map_planning(partial(naming.name_output, folder), self.batch, pending)) as names:
             return [job if job.early_result else self._plan_in_folder(job, next(names)) for job in jobs]
 
-    def may_replace(self, output: Output) -> bool:
-        """Return whether a file that exists may be replaced without --overwrite."""
+    def may_replace_without_overwrite(self, output: Output) -> bool:
+        """Return whether a file that already exists at the output's path is allowed although --overwrite is not given.
+
+        It is under --skip-existing, which keeps a file that is complete and up to date, and replaces any other.
+        """
         return self.batch.options.skip_existing
 
     def mark_for(self, relative: str) -> str | None:
-        """Return the comment to write into the output that has this relative path, if any."""
+        """Return the comment to embed in an output, by which a later run can tell that imgops wrote the file.
+
+        `relative` is the output's path in the output folder. Only the highlights of `compare` get such a mark.
+        """
         return None
 
     def require_replaceable(self, output: Output) -> Output:
         """Return the output, or raise if it exists and may not be replaced."""
         if self.batch.options.overwrite:
             return Output(output.name, output.path, replace=True)  # also a file that another run puts there meanwhile
-        if output.replace and not self.may_replace(output):
-            raise exists_error(output.name, resumable=self.can_resume)
+        exists = output.replace  # the guard sets this if a file is there
+        if exists and not self.may_replace_without_overwrite(output):
+            raise exists_error(output.name, resumable=self.suggests_skip_existing)
         return output
 
     def _assign_output(self, job: Job, output: Output, relative: str, extension: str | None, is_kept: bool) -> Job:
@@ -162,6 +182,7 @@ class OutputPlanner:
         """Return the job with its output in the output folder, or with the error that naming that output gave."""
         if isinstance(output_name, Result):
             return job._replace(early_result=output_name)
+        # An error about two jobs with one output names each job by a file that is its own.
         owner = next((file.name for file in job.files if file not in self.gathered.common_files), job.names[0])
         output = self.guard.claim_destination(output_name.destination, owner)
         return self._assign_output(job, output, output_name.relative, output_name.extension, output_name.is_kept)

@@ -40,7 +40,7 @@ from imgops.resources import usable_cores
 
 NamedDescription = tuple[str, dict[str, Any] | ImgopsError]  # a name, with its description or the error that it gave
 
-_AFFINE_TERMS = 6
+_AFFINE_TERMS = 6  # how many numbers of a grid's transform are shown
 
 
 def describe_all(operation: Operation[Any], arguments: Sequence[str], options: Options) -> Iterator[NamedDescription]:
@@ -64,7 +64,7 @@ def describe_all(operation: Operation[Any], arguments: Sequence[str], options: O
 
 
 def _require_includes_to_match_any(arguments: Sequence[str], options: Options) -> None:
-    """Raise a UsageError if an --include matches no file of any argument. Pipes are left unread."""
+    """Raise a UsageError if an --include matches no file of any argument. Pipes are skipped, to be read only once."""
     other_names = tuple(name for name in options.given if name not in ("include", "exclude"))
     unfiltered = options._replace(given=other_names, include=(), exclude=())
     on_disk = [path for path in expand_patterns(arguments, options) if os.path.isdir(path) or os.path.isfile(path)]
@@ -96,7 +96,7 @@ def _describe_each(
 
 
 def _describe_files(operation: Operation[Any], files: Sequence[InputFile], options: Options) -> dict[str, Any]:
-    """Return the first file's format and shape, the type and statistics of all, and the metadata if there is one."""
+    """Return the first file's format and shape, the type and statistics of all, and for a single file its metadata."""
     headers = []
     names_by_kind = {}
     for file in files:
@@ -123,7 +123,7 @@ def _describe_files(operation: Operation[Any], files: Sequence[InputFile], optio
 
 
 def _describe_axes(spec: ImageSpec) -> dict[str, int]:
-    """Return the length of each named axis of an image, with its parts as one more. A tensor has none."""
+    """Return the length of each named axis of an image. Several parts count as an axis too. A tensor has no names."""
     if not spec.is_image:
         return {}
     parts = {"part": len(spec.parts)} if len(spec.parts) > 1 else {}
@@ -168,7 +168,10 @@ def _measure_files(
 
 
 def _moment_and_count_passes(dtype: str, per_channel: bool) -> Passes[dict[str, tuple[Any, ...]]]:
-    """Yield the measurements for "mean", "std" and "nonfinite", and return those values by name."""
+    """Measure "mean", "std" and "nonfinite", and return those values by name.
+
+    `run_passes` drives this generator: it makes a pass for each measurement yielded, and sends back the accumulator.
+    """
     mean, std = yield from measure_mean_and_std(dtype, per_channel)
     if dtype in FLOAT_TYPES:
         accumulator = yield _NonFiniteMeasurement(per_channel)
@@ -184,6 +187,7 @@ class _NonFiniteCounts(NamedTuple):
     counts: Array
 
     def merge(self, other: Self) -> Self:
+        """Return the counts of two blocks or files together."""
         return type(self)(self.counts + other.counts)
 
 
@@ -194,6 +198,7 @@ class _NonFiniteMeasurement(Measurement):
         self._per_channel = per_channel
 
     def accumulate(self, block: Block, recipe: Recipe) -> _NonFiniteCounts:
+        """Return the counts for one block."""
         [is_nonfinite] = evaluate(_nonfinite_formula(recipe), block)
         return _NonFiniteCounts(rows_by_group(is_nonfinite, self._per_channel).sum(axis=1))
 
@@ -207,7 +212,7 @@ def _nonfinite_formula(recipe: Recipe) -> Formula:
     return Formula(is_nonfinite if is_excluded is None else is_nonfinite & ~is_excluded)
 
 
-# Metadata. Each group has all of its keys, with a false value for what the file does not declare.
+# Metadata. Each helper returns all of its keys. `_describe_metadata` drops those whose value is None or empty.
 
 
 def _describe_metadata(header: Header) -> dict[str, Any]:
@@ -222,6 +227,7 @@ def _describe_metadata(header: Header) -> dict[str, Any]:
     for format_metadata in (metadata.tiff, metadata.fits, metadata.exr):
         if format_metadata:
             entries |= format_metadata.describe()
+    # A nodata value of 0 is false, but is kept.
     return {key: value for key, value in entries.items() if value or (key == "nodata" and value is not None)}
 
 
@@ -247,11 +253,11 @@ def _describe_sample_meaning(header: Header) -> dict[str, Any]:
 
 
 def _describe_geometry(header: Header) -> dict[str, Any]:
-    """Return the entries about where the pixels lie: on the ground, in the sky or in a frame."""
+    """Return the entries about where the pixels lie: georeferencing, FITS's WCS, EXR's windows and pixel sizes."""
     spec, metadata = header.spec, header.metadata
     placement = spec.placement
     _, rows, columns, _ = spec.shape if spec.is_image else (1, 1, 1, 1)
-    spacings = dict.fromkeys(spacing for position in metadata.spacing for spacing in position)
+    spacings = dict.fromkeys(spacing for stage_position in metadata.spacing for spacing in stage_position)
     return {
         "grid": list(placement.grid.transform[:_AFFINE_TERMS]) if placement.grid else None,
         "coordinate system": _coordinate_system_name(header),

@@ -23,7 +23,7 @@ _COMPRESSIONS_BY_FORMAT = {"tif": ("none", "lzw", "deflate", "zstd"), "png": ("f
 
 
 def check_normalize(options: Options) -> None:
-    """Raise a UsageError for an option of another method of `normalize`, or for flatfield without --flat."""
+    """Raise a UsageError for an option that the chosen --method does not take, or for flatfield without --flat."""
     for name in options.given:
         methods = ALL_OPTIONS[name].methods
         if methods and options.method not in methods:
@@ -66,7 +66,7 @@ def check_combinations(options: Options) -> None:
 
 
 def _check_mean_and_std(options: Options) -> None:
-    """Raise a UsageError for options that --mean and --std make pointless, or that need one of the two."""
+    """Raise a UsageError for options that --mean and --std make pointless, or for --mixed without either."""
     if options.mean and options.std:
         for name in ("shared", "per_channel"):
             if name in options.given:
@@ -84,7 +84,7 @@ def _check_quant_axis(options: Options) -> None:
 
 
 def check_number_operand(options: Options) -> None:
-    """Raise a UsageError for the options that are about a B file. It is called when B is a number."""
+    """Raise a UsageError for an option that needs B to be an image. Call this when B is a number."""
     for name in ("mask", "quant_b", "suffix", "unpaired"):
         if name in options.given:
             raise UsageError(f"{flag(name)} does not apply when B is a number")

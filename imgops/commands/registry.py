@@ -84,7 +84,7 @@ def _info_operation(options: Options) -> "Operation[Any]":
 
 @cache
 def _shared_instance(operation_class: type["Operation[Any]"], *arguments: object) -> "Operation[Any]":
-    """Return the one instance of an operation. Recipes and kernels are cached by it."""
+    """Return the same instance of an operation every time, because recipes and kernels are cached per instance."""
     return operation_class(*arguments)
 
 
@@ -110,7 +110,7 @@ def _accept_run() -> type["Run"]:
 
 
 def _arithmetic_command(rule: ArithmeticRule, help: str, keyword_class: type = keywords.ArithmeticKeywords) -> Command:
-    """Return the command for a verb of A and B."""
+    """Return the command for an arithmetic verb, which takes the operands A and B."""
     return Command(
         rule.verb,
         "a_and_b",
@@ -123,6 +123,7 @@ def _arithmetic_command(rule: ArithmeticRule, help: str, keyword_class: type = k
     )
 
 
+# This is `compare` without --op, and `imgops.verdict`. It has no help, so it is not a verb of the command line.
 _VERDICT = Command(
     "verdict",
     "a_and_b",

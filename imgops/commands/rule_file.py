@@ -40,17 +40,18 @@ class _Rule(NamedTuple):
     """One [[rule]] of the file, parsed."""
 
     glob: str
-    options: Options
-    turned_off: set[str]  # the options that it resets, with `antialiasing = false` or `require = []`
-    is_optional: bool  # it need not match any file
+    options: Options  # what the rule sets; `options.given` has their names
+    turned_off: set[str]  # the options that the rule resets, with `antialiasing = false` or `require = []`
+    is_optional: bool  # the rule need not match any file
 
 
 def apply_rules(
     path: str, command: Command, options: Options, gathered: GatheredJobs, temporaries: ExitStack, must_match: bool
 ) -> GatheredJobs:
-    """Read a file of rules, and return the jobs with their own options, and with the files that the rules name.
+    """Read a file of rules, give each job the options of the rules that match it, and return the updated `gathered`.
 
-    With `must_match`, a rule that matches no file of two compared folders is refused unless it is optional.
+    The rule file and the files that it names are added to `option_files`, so that no output replaces them. With
+    `must_match`, a rule that matches no file of two compared folders is refused unless it is optional.
     """
     rules = _read_rules(path, command, options, temporaries)
     if must_match and len(gathered.folders) == 2:
@@ -119,7 +120,7 @@ def _parse_rule(
 
 
 def _resolve_npy_paths(quantization: Any, folder: str) -> Any:
-    """Return a scale and zero point, with `folder` put in front of either that is the path of an .npy file."""
+    """Return a "scale,zero point" value with `folder` put in front of each part that is the path of an .npy file."""
     parts = quantization.split(",") if isinstance(quantization, str) else quantization
     if not isinstance(parts, list):
         return quantization
@@ -154,7 +155,7 @@ def _apply_to_jobs(rules: list[_Rule], jobs: list[Job], options: Options) -> lis
 
 
 def _override_options(options: Options, rule: _Rule) -> Options:
-    """Return the options overridden by those of a rule. The areas and metadata to ignore are added up instead."""
+    """Return the options overridden by a rule. For --ignore and --ignore-metadata, the rule's values are appended."""
     changes: dict[str, Any] = {name: getattr(rule.options, name) for name in rule.options.given}
     changes["ignore"] = (*options.ignore, *rule.options.ignore)
     changes["ignore_metadata"] = (*options.ignore_metadata, *rule.options.ignore_metadata)

@@ -21,8 +21,8 @@ class Plan(NamedTuple):
 
     batch: Batch
     jobs: list[Job]
-    has_many_results: bool  # the operands could stand for several results
-    non_image_count: int = 0  # how many files in its folders are not images
+    has_many_results: bool  # the operands could give several results, as a folder can, even if there is only one job
+    non_image_count: int = 0  # how many files in the input folders are not images
     hint: str | None = None  # a warning of a likely mistake
     reports: Sequence[Output] = ()  # the files that --report names
 
@@ -33,7 +33,7 @@ class Run(ExitStack):
     It keeps temporary files and workers until it is closed.
     """
 
-    unpaired_is_error = True  # otherwise a file without a partner is a difference
+    unpaired_is_error = True  # a file without a partner is an error; otherwise it counts as a difference
     reports_actions = False  # each result's message says what was done to its file, such as "replaced"
     rules_must_match = True  # a rule of --rules that matches no file is refused
 
@@ -49,7 +49,7 @@ class Run(ExitStack):
         super().__init__()
         self.command = command
         self.arguments = arguments
-        self.typed_options = options  # as parsed; the plan's options have input files in place of paths
+        self.parsed_options = options  # these hold paths, where the options of the plan's batch hold input files
         self.workers = self.enter_context(closing(Workers(options, fork, progress)))
         try:
             self.plan = self.make_plan()
@@ -81,8 +81,8 @@ class Run(ExitStack):
             from imgops.pipeline.opening import open_option_images
 
             open_option_images(options, batch.cache)
-        for file in gathered.common_files:
-            if options.raw:  # its type may depend on its position among the operands
+        for file in gathered.common_files:  # only to raise any error now
+            if options.raw:  # the header may depend on the file's position among the operands, so it is not read
                 formats.detect_format(file, options.for_reading())
             else:
                 formats.read_header(file, options.for_reading())

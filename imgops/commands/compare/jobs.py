@@ -33,7 +33,7 @@ _OPTIONS_SAFE_FOR_IDENTICAL_FILES = {
 def compare_job(batch: Batch, job: Job) -> Result | ResultWithPreview:
     """Return the result of a pair's verdict. If it fails, write its highlight and make its preview, as requested.
 
-    A job whose result is known already is a file without a partner. That is only checked to be decodable.
+    A job that comes here with an early result is a file without a partner, which is only checked to be decodable.
     """
     if job.early_result:
         require_decodable(batch, job, job.files[0])
@@ -84,9 +84,9 @@ def make_preview(batch: Batch, job: Job) -> "Preview":
 
     assert job.early_result and batch.preview_bytes
     verdict = job.early_result.verdict
-    if verdict is None:
+    if verdict is None:  # a file without a partner
         job = _without_pair_options(batch, job, job.files[0])
-        verdict = Verdict(False)
+        verdict = Verdict(equal=False)
     with open_context(batch, job) as context:
         return build_preview(context.cache_sources(), verdict, batch.preview_bytes)
 
@@ -102,7 +102,8 @@ def require_decodable(batch: Batch, job: Job, file: InputFile) -> None:
 def _without_pair_options(batch: Batch, job: Job, *operands: InputFile) -> Job:
     """Return a job on one of this job's files, given once or twice, with only the options needed to read it."""
     a_name = job.early_result.a if job.early_result else job.names[0]
-    options = batch.options.for_operand(0 if operands[0].name == a_name else 1)
+    is_a = operands[0].name == a_name
+    options = batch.options.for_operand(0 if is_a else 1)
     given_names = tuple(name for name in options.given if name in ("max_pixels", "layout", "raw"))
     reading_options = Options(given_names, options.layout, raw=options.raw, max_pixels=options.max_pixels)
     return job._replace(operands=operands, options=reading_options)
@@ -119,19 +120,20 @@ def _verdict_result(job: Job, verdict: Verdict) -> Result:
 def settle_identical_pairs(
     batch: Batch, jobs: Sequence[Job], workers: Workers
 ) -> tuple[list[Job], JobStep[Result] | None]:
-    """Find identical pairs among the first jobs on spare workers, while this process imports the decoders.
+    """Save time by having idle cores find identical pairs among the first jobs while this process imports the decoders.
 
-    That is done only if some of those pairs may be identical and others cannot be. Return the jobs, with an early
-    result for each identical pair; and the step that warms up for the rest, or None if none seems to need decoding.
+    That is done only if some of the first pairs may be identical and others must be decoded. Return the jobs, with an
+    early result for each identical pair that was found, and the `warm_up` step for `Workers.map`. That step is None if
+    all the first pairs may be identical, so that no decoder is imported in vain.
     """
     first_jobs = jobs[:_PAIRS_CHECKED_EARLY]
-    candidates = [_may_be_identical(job, batch.options_for(job)) for job in first_jobs]
-    if all(candidates):
+    may_be_identical = [_may_be_identical(job, batch.options_for(job)) for job in first_jobs]
+    if all(may_be_identical):
         return list(jobs), None
-    if not any(candidates):
+    if not any(may_be_identical):
         return list(jobs), check_job
 
-    job_to_decode = first_jobs[candidates.index(False)]
+    job_to_decode = first_jobs[may_be_identical.index(False)]  # checking its headers imports the decoders
     results = workers.map_on_spare_cores(
         _result_if_identical, batch, first_jobs, meanwhile=lambda: attempt_step(check_job, batch, job_to_decode)
     )
@@ -178,6 +180,7 @@ def _may_be_identical(job: Job, options: Options) -> bool:
     """Return whether the operands are two PNG files of the same size, and the options allow skipping the decoding."""
     pngs = [file for file in job.operands if isinstance(file, InputFile) and file.name.lower().endswith(".png")]
     amount, unit = options.tolerance
+    # The ordinary path may refuse these tolerances for integer images, and identical files must give that error too.
     tolerance_may_be_refused = unit in ("step", "ulp") or (unit is None and 0 < amount < 1)
     if len(pngs) != 2 or not _OPTIONS_SAFE_FOR_IDENTICAL_FILES.issuperset(options.given) or tolerance_may_be_refused:
         return False

@@ -1,7 +1,7 @@
 """Runs `compare` without --op, whose outputs are highlights and reports.
 
-Each of those carries a mark in a comment. By it a later run recognises the files that imgops wrote, which it may
-replace or remove without --overwrite, and leaves all other files alone.
+A highlight is a PNG that shows where a pair differs. Every highlight and report holds a mark: a comment that says that
+imgops wrote it. Without --overwrite, a later run replaces or removes only files that have the mark.
 """
 
 import os
@@ -28,7 +28,7 @@ from imgops.io.publish import STANDARD_STREAM, Output
 if TYPE_CHECKING:
     from imgops.report.preview_data import Preview
 
-_MARK_SEARCH_BYTES = 512  # at the start of a file
+_MARK_SEARCH_BYTES = 512  # how much of the start of a file is searched for the mark
 
 
 class CompareRun(ComputeRun):
@@ -36,10 +36,11 @@ class CompareRun(ComputeRun):
 
     unpaired_is_error = False
 
-    _junit: Output | None
+    _junit: Output | None  # the file that --junit names
     _stale_highlights: Sequence[Output]  # from an earlier run; they are removed before new ones are written
 
     def check_outputs(self, options: Options) -> None:
+        """Refuse unsuitable names for --report and --junit. A verdict needs no -o."""
         for name in filter(None, (*options.report, options.junit)):
             if name == STANDARD_STREAM or name.endswith(("/", os.sep)):
                 raise UsageError(f"--report and --junit take a file's name, not {name}")
@@ -52,9 +53,11 @@ class CompareRun(ComputeRun):
                 )
 
     def gather(self, arguments: Sequence[Argument], options: Options) -> GatheredJobs:
+        """List and pair the input files, with an error for each file that a verdict would wrongly seem to cover."""
         return gather_jobs(arguments, options, self, for_verdict=True)
 
     def output_extension(self, options: Options, into_folder: bool) -> str | None:
+        """Return "png" if -o asks for highlights, or else None. Refuse any other format."""
         if requested_extension(output_file_name(options, into_folder), options) not in (None, "png"):
             raise UsageError(
                 f"{options.output}: a highlight is a PNG; end the name in .png, or use --op ne to write a mask"
@@ -62,6 +65,7 @@ class CompareRun(ComputeRun):
         return "png" if options.output else None
 
     def place_outputs(self, batch: Batch, gathered: GatheredJobs, into_folder: bool) -> Plan:
+        """Name the highlights and reports, note the highlights that an earlier run left, and return the plan."""
         options = batch.options
         planner = _HighlightPlanner(batch, gathered, into_folder, self.workers)
         jobs = planner.jobs_with_outputs()
@@ -74,7 +78,8 @@ class CompareRun(ComputeRun):
         """Give no warning, because comparing many files with the last of them is not unusual."""
 
     def results(self) -> Generator[Result, None, None]:
-        if (self.plan.reports or self._junit) and not self.typed_options.dry_run:
+        """Yield each job's result, and then write any reports."""
+        if (self.plan.reports or self._junit) and not self.parsed_options.dry_run:
             return self._compare_and_report()
         return self._compare_all(self.plan.batch, {})
 
@@ -84,10 +89,10 @@ class CompareRun(ComputeRun):
         if not options.dry_run:
             _remove_highlights(self._stale_highlights)
 
-        def is_pending(job: Job) -> bool:
+        def must_run(job: Job) -> bool:
             if not job.early_result:
                 return True
-            # A file without a partner is still decoded if it would pass, or if a report would show it.
+            # A file without a partner is still checked to be decodable if it passes as "added", or goes into a report.
             status = job.early_result.status
             is_decoded = status == "added" or (status == "unpaired" and bool(options.report or options.junit))
             return is_decoded and not options.dry_run
@@ -96,7 +101,7 @@ class CompareRun(ComputeRun):
             verdict_steps.check_job if options.dry_run else verdict_steps.compare_job
         )
         jobs, warm_up = verdict_steps.settle_identical_pairs(batch, self.plan.jobs, self.workers)
-        with closing(self.run_jobs(step, batch, jobs, warm_up, is_pending)) as outcomes:
+        with closing(self.run_jobs(step, batch, jobs, warm_up, must_run)) as outcomes:
             for index, outcome in enumerate(outcomes):
                 if isinstance(outcome, ResultWithPreview):
                     previews[index] = outcome.preview
@@ -128,24 +133,26 @@ class CompareRun(ComputeRun):
                 verdict_steps.make_preview, batch._replace(preview_bytes=preview_bytes), failures, "report"
             )
 
-        write_reports(reports, self.arguments, self.typed_options, cases, make_previews)
+        write_reports(reports, self.arguments, self.parsed_options, cases, make_previews)
 
 
 class _HighlightPlanner(OutputPlanner):
     """Plans the outputs for highlights and reports. A file that carries imgops' mark may be replaced."""
 
-    can_resume = False
+    suggests_skip_existing = False
 
     def __init__(self, batch: Batch, gathered: GatheredJobs, into_folder: bool, workers: Workers) -> None:
         super().__init__(batch, gathered, into_folder, workers)
-        self._a_folder = ""  # the path of A's folder, relative to the folder of highlights
+        self._a_folder = ""  # A's folder, relative to the folder of highlights; "" unless both A and -o are folders
         if into_folder and batch.options.output and gathered.folders:
             self._a_folder = os.path.relpath(gathered.folders[0].path, os.path.realpath(batch.options.output))
 
-    def may_replace(self, output: Output) -> bool:
+    def may_replace_without_overwrite(self, output: Output) -> bool:
+        """Return whether the file at the output's path is a highlight or a report that imgops wrote."""
         return _read_mark(output.path) is not None
 
     def mark_for(self, relative: str) -> str:
+        """Return the mark to embed in the highlight that has this path in the output folder."""
         return _highlight_mark(self._a_folder, relative)
 
     def claim_report(self, name: str, option: str) -> Output:
@@ -153,10 +160,11 @@ class _HighlightPlanner(OutputPlanner):
         return self.require_replaceable(self.guard.claim(name, option))
 
     def stale_highlights(self, jobs: Sequence[Job]) -> list[Output]:
-        """Return the highlights that an earlier run left. Every output must have been claimed before."""
+        """Return the highlights that an earlier run left. Call this only after every output has been claimed."""
         options = self.batch.options
         stale = list(_find_earlier_highlights(jobs, self.gathered.has_many_results))
-        if self._a_folder and options.output and not has_filters(options):  # a filtered pair still exists
+        # Under filters, a highlight without a job may belong to a pair that still exists.
+        if self._a_folder and options.output and not has_filters(options):
             stale += _find_orphaned_highlights(options.output, self._a_folder, self.guard)
         return stale
 
