@@ -1,7 +1,8 @@
 """Computes an open job's result into an array, for the Python functions.
 
 The result is an array of the operands' library, on their device. The caller may supply it as `out=`, which may even be
-one of the operands. It is then filled directly where that is safe, and otherwise from a finished copy.
+one of the operands. The bands go straight into `out` where that is safe. Otherwise the result is finished in a new
+array, and then copied to `out`.
 """
 
 from typing import Any
@@ -55,7 +56,7 @@ def new_result(recipe: Recipe) -> Array:
     """Return an uninitialised numpy array of the result's shape and type, or raise if it does not fit in memory."""
     try:
         return np.empty(recipe.array_shape, numpy_type(recipe.store.dtype))
-    except (MemoryError, ValueError):
+    except (MemoryError, ValueError):  # numpy raises the second if the size overflows
         raise OperandError(
             f"a result of shape {recipe.array_shape} does not fit in memory; imgops.run streams files"
         ) from None
@@ -74,7 +75,8 @@ def _can_fill_directly(out: Array, context: JobContext, recipe: Recipe, is_eleme
     Nothing may fail part of the way through, as reading a file or verifying can. And no sample may be read after it
     has been overwritten, so `out` may overlap an input only sample for sample, in an elementwise operation.
     """
-    if context.options.verify or any(source.host_array is None or source.derived_from for source in context.sources):
+    all_are_plain_arrays = all(source.host_array is not None and not source.derived_from for source in context.sources)
+    if context.options.verify or not all_are_plain_arrays:
         return False
     target = to_working(out, recipe.array_axes)
     for source, operand in zip(context.sources, recipe.operands, strict=True):

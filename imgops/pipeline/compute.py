@@ -36,23 +36,28 @@ class Computation(NamedTuple):
 
 
 def prepare_computation(
-    context: JobContext, recipe: Recipe, settings: PassSettings, count: bool, shared: Statistics | None = None
+    context: JobContext,
+    recipe: Recipe,
+    settings: PassSettings,
+    count: bool,
+    shared_statistics: Statistics | None = None,
 ) -> Computation:
     """Make the measuring passes that the operation needs, build its kernel, and return both as a Computation.
 
-    With `count`, the kernel also marks the clipped samples. `shared` statistics take the place of the job's own.
+    With `count`, the kernel also marks clipped samples and nodata collisions, so that `compute_bands` can count them.
+    `shared_statistics`, from --shared, take the place of the job's own.
     """
     if not prod(recipe.shape):
         return Computation(context, recipe, Statistics({}), None, settings)
     operation = context.operation
     names = context.names
     verify = context.options.verify
-    if verify:
+    if verify:  # the verifier reads the inputs a second time
         context = context.cache_sources(settings.threads)
 
     recipe, context = run_job_passes(operation.inspect_samples(recipe, names), context, recipe, settings)
-    if shared:
-        statistics = shared
+    if shared_statistics:
+        statistics = shared_statistics
     else:
         statistics, context = run_job_passes(operation.measure(recipe, names), context, recipe, settings)
 
@@ -64,10 +69,13 @@ def prepare_computation(
 
 @lru_cache(maxsize=64)
 def _build_kernel(
-    operation: Operation[Any], recipe: Recipe, statistics: tuple[tuple[str, tuple[Real, ...]], ...], count: bool
+    operation: Operation[Any],
+    recipe: Recipe,
+    statistics: tuple[tuple[str, tuple[Real, ...]], ...],
+    counts_clipped: bool,
 ) -> Kernel:
     """Return the operation's kernel. The statistics come as pairs of name and values, so that they can be hashed."""
-    return operation.build_kernel(recipe, dict(statistics), count)
+    return operation.build_kernel(recipe, dict(statistics), counts_clipped)
 
 
 # The passes that measure
@@ -96,19 +104,21 @@ def run_measurement(measurement: Measurement, context: JobContext, recipe: Recip
     A pass that reads only images that options name, such as a flat, is made once for the whole batch.
     """
     device = tested_device_for(measurement.formula, context)
-    if measurement.reads is None:
+    if measurement.reads is None:  # it reads all the inputs
         return _accumulate_bands(measurement, context, recipe, settings, device)
 
-    # Leave out the other inputs, and cover only the extent of those that are read.
+    # Keep only the inputs that it reads and their validity masks, and cover only the pixels that those inputs have.
     operands = [recipe.operands[index] for index in measurement.reads]
     needed = {*measurement.reads, *(operand.mask_index for operand in operands)}
     sources: Any = [source if index in needed else None for index, source in enumerate(context.sources)]
-    extent = map(max, zip(*(operand.shape[:-1] for operand in operands), strict=True))
+    shapes_without_channels = [operand.shape[:-1] for operand in operands]
+    extent = map(max, zip(*shapes_without_channels, strict=True))
     context = context._replace(sources=sources)
     recipe = recipe._replace(shape=(*extent, recipe.shape[-1]))
 
     if any(operand.role == "operand" for operand in operands):
         return _accumulate_bands(measurement, context, recipe, settings, device)
+    # The key has all that the accumulator depends on, so that other jobs of the batch can reuse it.
     key = type(measurement), *vars(measurement).items(), *operands, *sources, recipe.colour_count, recipe.alpha_mode
     return context.cache.get_or_create(key, lambda: _accumulate_bands(measurement, context, recipe, settings, device))
 
@@ -131,10 +141,10 @@ def _accumulate_bands(
         has_small_results=not measurement.has_large_accumulators,
         allows_any_size=arrays_on_device,
     )
-    may_stop_early = type(measurement).is_settled is not Measurement.is_settled
+    may_stop_early = type(measurement).is_settled is not Measurement.is_settled  # the subclass overrides it
     if may_stop_early:
-        settings = PassSettings()
-    elif arrays_on_device:  # even a pass that reads only a flat from the host belongs on the caller's stream
+        settings = PassSettings()  # one thread, and no progress reports
+    elif arrays_on_device:  # even a pass that reads only a flat from the host belongs on the caller's CUDA stream
         settings = settings._replace(threads=1)
 
     total = None
@@ -165,8 +175,9 @@ def compute_bands(
 ) -> Generator[ResultBand, None, None]:
     """Return a generator of the result's bands, in order. Under --verify each is checked before it is yielded.
 
-    `pack` is called with each band's region and samples, on any thread. If `into` is given, it is an array of the whole
-    result on the working axes, and the bands are computed straight into it.
+    `pack` prepares a band for an encoder. It is called with the band's region and samples, on any thread, and what it
+    returns becomes `ResultBand.packed`. If `into` is given, it is an array of the whole result on the working axes, and
+    the bands are computed straight into it.
     """
     context, recipe, statistics, kernel, settings = computation
     if kernel is None:
@@ -192,9 +203,9 @@ def compute_bands(
         packed = pack(region, out) if pack else None
         return ResultBand(region, out, clipped, nodata_collisions, missing, packed)
 
-    in_place = into is not None
+    fills_array = into is not None  # then the bands are views of that array, and take no memory of their own
     layout = layout._replace(
-        halo=kernel.halo, sample_bytes=dtype.itemsize, has_small_results=in_place, allows_any_size=in_place
+        halo=kernel.halo, sample_bytes=dtype.itemsize, has_small_results=fills_array, allows_any_size=fills_array
     )
     bands = map_bands(context.sources, recipe.operands, recipe.shape, compute_band, settings, layout, device)
     verifier = context.make_verifier()
@@ -202,7 +213,10 @@ def compute_bands(
 
 
 def compute_block(kernel: Kernel, block: Block, out: Array | None = None) -> list[Any]:
-    """Run the kernel on one block and return its formula's outputs. The first, the samples, goes into any `out`."""
+    """Run the kernel on one block, and return [samples, is_clipped, is_collision, is_missing].
+
+    The samples are written into `out`, if that is given. `ops.output.build_output_formula` describes the other three.
+    """
     if kernel.window_function:
         arrays = [block.crop(array) for array in block.arrays]
         block = Block(block.region, [*arrays, kernel.window_function(block)], None, block.scratch)
@@ -217,7 +231,7 @@ def compute_on_device(computation: Computation, device: Device) -> Any:
         return device.empty(recipe.array_shape, dtype)
 
     def compute_band(band: Band) -> tuple[Region, Any]:
-        block = band.block  # which is on the host if it has denormals that the device would flush
+        block = band.block  # a block with denormals that the device would flush is on the host
         samples = block.device.to_stored_type(compute_block(kernel, block)[0], dtype)
         return block.region, device.from_host(samples)
 

@@ -1,7 +1,7 @@
 """An open job: its operation, its options and its opened inputs, and the device on which it is computed.
 
 A job is computed on the device that --device names. Without that option it is computed where its arrays are, which for
-files and numpy arrays is the host.
+files and numpy arrays is the host: numpy on the CPU.
 """
 
 from collections.abc import Collection, Sequence
@@ -36,7 +36,7 @@ class JobContext(NamedTuple):
     options: Options
     inputs: Sequence[InputInfo]  # each input's role and header
     sources: Sequence[Source]  # each input's samples, in the same order
-    operands: Sequence[Origin | FrameSet | Constant]  # as the caller gave them, with those that are numbers
+    operands: Sequence[Origin | FrameSet | Constant]  # as the caller gave them; unlike `inputs`, with any numbers
     files: ExitStack  # closes the job's own files when it ends
     cache: Cache  # what the jobs of a batch share
 
@@ -80,7 +80,7 @@ class JobContext(NamedTuple):
     def cache_sources(self, threads: int = 1, only: Collection[int] | None = None) -> "JobContext":
         """Return a context whose sources keep their samples in memory, so that several passes decode them only once.
 
-        `only` limits this to the inputs at those indices.
+        `only` limits this to the inputs at those indices. A source that `_is_worth_caching` rejects stays as it is.
         """
         chosen = [source for index, source in enumerate(self.sources) if only is None or index in only]
         cached = {source: cached_in_memory(source, threads) for source in chosen if _is_worth_caching(source)}
@@ -92,7 +92,10 @@ class JobContext(NamedTuple):
         A file that streams is not checked when it is opened, so call this before holding a whole result in memory.
         """
         source, limit = self.sources[0], self.options.max_pixels
-        pixels = prod(source.header.spec.shape[:3]) if source.header.spec.is_image else 0
+        spec = source.header.spec
+        pixels = (
+            prod(spec.shape[:-1]) if spec.is_image else 0
+        )  # all axes but the channels; tensors are not limited here
         if source.is_streamed and pixels > limit:
             raise ReadError(
                 f"{source.header.name}: its {pixels} pixels would be held at once, and the limit is {limit}; "
@@ -103,7 +106,7 @@ class JobContext(NamedTuple):
 def _is_worth_caching(source: Source) -> bool:
     """Return whether to keep a source in memory between passes.
 
-    One that streams is read again if it is large, or if it needs no buffer and so is as quick to read as a copy.
+    A source that streams is not kept if it is large, or if it needs no buffer and so is as quick to read as a copy.
     """
     return not source.is_streamed or (source.buffer_bytes > 0 and source.header.spec.nbytes <= _SMALL_BYTES)
 
@@ -121,8 +124,8 @@ def device_for(context: JobContext) -> Device:
 def tested_device_for(formula: Formula | None, context: JobContext) -> Device:
     """Return the device for a pass with this formula, after a self-test of the formula there.
 
-    A device that fails the self-test could report different samples as equal. If --device named it, that raises a
-    MismatchError. If the arrays merely lie on it, the host is returned in its place.
+    A device that fails the self-test could report different samples as equal. The failure raises a MismatchError if
+    --device named the device. If it is only where the arrays lie, the host is returned in its place.
     """
     device = device_for(context)
     if formula and device is not HOST:
@@ -164,14 +167,14 @@ def require_one_device(operands: Sequence[Any], options: Options) -> None:
     ]
     if not on_devices:
         return
-    without_mask = operands[:1] if options.mask else operands
-    on_host = [operand for operand in without_mask if isinstance(operand, ArraySource)]
+    unmovable = operands[:1] if options.mask else operands  # under --mask, B is the mask
+    on_host = [operand for operand in unmovable if isinstance(operand, ArraySource)]
 
     name_by_device = {}
     for origin in frames or [*on_devices, *on_host]:
         if isinstance(origin, Source):
             name_by_device[device_of(origin.device_array)] = origin.header.name
-        else:
+        else:  # a file among the frames
             name_by_device[HOST] = origin.name
     if len(name_by_device) > 1:
         first, second, *_ = (f"{name} is on {device.name}" for device, name in name_by_device.items())

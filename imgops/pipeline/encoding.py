@@ -20,21 +20,23 @@ from imgops.pipeline.selection import KeptIndices, trace_selection
 _ICC_COLOUR_SPACE = slice(16, 20)  # where an ICC profile's header names the colour space of the data
 _KNOWN_ICC_SPACES = {b"GRAY", b"RGB ", b"CMYK", b"Lab ", b"YCbr"}
 _ICC_SPACE_BY_COLOURS = {1: b"GRAY", 3: b"RGB "}
+_NO_CHANNEL_OF_FILE = ()  # the kept indices along "c" if the result's channels do not correspond to those of A's file
 
 
 def automatic_extension(context: JobContext) -> str:
-    """Return the format that a result gets if none is asked for."""
+    """Return the output's file extension if the user chose none: A's if that format suits, or else png, tif or npy."""
     return automatic_format(context.inputs[0].header, context.plan().spec)
 
 
 def build_write_request(context: JobContext, recipe: Recipe, name: str, extension: str) -> WriteRequest:
     """Return the description of the output file for its encoder, or raise if the format cannot hold the result."""
     options = context.options
-    file_format = format_for_extension(extension, recipe.shape[-1])
+    channels = recipe.shape[-1]
+    file_format = format_for_extension(extension, channels)
     require_format_to_hold(file_format, recipe.spec, name)
 
-    colours = recipe.shape[-1] - recipe.spec.has_alpha
-    # --dtype, `calc`, sums and deviations give all the channels one type.
+    colours = channels - recipe.spec.has_alpha
+    # An EXR's channels may differ in type. But --dtype, `calc`, sums and deviations give all the channels one type.
     has_one_type = options.dtype or options.formula or options.combine_method in ("sum", "std")
     request = WriteRequest(
         name,
@@ -52,7 +54,11 @@ def build_write_request(context: JobContext, recipe: Recipe, name: str, extensio
 
 
 def _add_metadata_of_a(request: WriteRequest, context: JobContext, result: ImageSpec) -> WriteRequest:
-    """Return the request with A's metadata, and with which of the pages and channels of A's file the result has."""
+    """Return the request with A's metadata added.
+
+    That metadata describes A's whole file. So the request also gets the file's spec and, in `kept`, the indices of the
+    file's pages and channels that the result has.
+    """
     a = context.inputs[0].header
     derivation = context.sources[0].derived_from
     if isinstance(derivation, Reduction):
@@ -64,7 +70,7 @@ def _add_metadata_of_a(request: WriteRequest, context: JobContext, result: Image
     else:
         original, kept = trace_selection(context.sources[0])
         file_spec = original.header.spec
-    kept = {**kept, **_find_kept_channels(a.spec, result, kept.get("c"))}
+    kept = {**kept, **_find_kept_channels(a.spec, result, selected=kept.get("c"))}
 
     file_colours = tuple(range(file_spec.colour_count))
     result_colours = kept.get("c", file_colours)[: result.colour_count]
@@ -76,13 +82,13 @@ def _add_metadata_of_a(request: WriteRequest, context: JobContext, result: Image
 def _find_kept_channels(a: ImageSpec, result: ImageSpec, selected: tuple[int, ...] | None) -> KeptIndices:
     """Return which channels of A's file the result has, as `{"c": indices}`, or `{}` if it has all of them in order.
 
-    `selected` are the channels that A was narrowed to, if it was. The indices are empty if the result's channels no
-    longer correspond to the file's.
+    `selected` has the indices of the file's channels that A has, or is None if A has them all.
     """
-    if selected == () or result.colour_count != a.colour_count:
-        return {"c": ()}
+    were_combined_as_frames = selected == _NO_CHANNEL_OF_FILE
+    if were_combined_as_frames or result.colour_count != a.colour_count:
+        return {"c": _NO_CHANNEL_OF_FILE}
     channels_of_a = selected or tuple(range(a.shape[-1]))
-    kept = channels_of_a[: result.shape[-1]]
+    kept = channels_of_a[: result.shape[-1]]  # the result may lack A's alpha
     return {} if selected is None and kept == channels_of_a else {"c": kept}
 
 
@@ -93,9 +99,9 @@ def _drop_outdated_metadata(a: Header, result: ImageSpec, has_same_colours: bool
     if not has_same_colours:
         metadata = metadata._replace(icc=None, png_colour=())
     elif metadata.icc and metadata.icc[_ICC_COLOUR_SPACE] in _KNOWN_ICC_SPACES - {result_space}:
-        metadata = metadata._replace(icc=None)
+        metadata = metadata._replace(icc=None)  # such as a CMYK profile, for a result that is RGB
 
-    # Channels named R, G and B are colours, even if they were picked from many bands of data.
+    # Channels named R, G and B are colours, even if they were picked from many spectral bands.
     names_without_layer = [name.rpartition(".")[2] for name in result.channel_names[: result.colour_count]]
     if names_without_layer == ["R", "G", "B"]:
         metadata = metadata._replace(has_data_channels=result.channels_are_pages and metadata.has_data_channels)
@@ -133,8 +139,11 @@ class EncoderInput:
 
 def _flatten_outer_axes(region: Region, samples: Array, recipe: Recipe) -> tuple[Region, Array]:
     """Return a band's region and samples with the outer axes flattened into one axis of pages, as a file has them."""
-    if samples.ndim == 4:
+    if samples.ndim == 4:  # pages, rows, columns and channels already
         return region, samples
-    first_page = int(np.ravel_multi_index([span.start for span in region[:-2]], recipe.shape[:-3]))
-    pages = samples.reshape(-1, *samples.shape[-3:])
-    return (slice(first_page, first_page + len(pages)), *region[-2:]), pages
+    *outer_spans, row_span, column_span = region
+    *_, rows, columns, channels = samples.shape
+    outer_lengths = recipe.shape[: len(outer_spans)]
+    first_page = int(np.ravel_multi_index([span.start for span in outer_spans], outer_lengths))
+    pages = samples.reshape(-1, rows, columns, channels)
+    return (slice(first_page, first_page + len(pages)), row_span, column_span), pages

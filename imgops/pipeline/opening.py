@@ -1,7 +1,8 @@
 """Opens a job's inputs: its operands, the frames that it combines, and the images that its options name.
 
-Opening applies the options that change what an input is: --page, --raw, --select and --lag. An input that every job of
-a batch has, such as a mask or a flat, is opened once and kept in the batch's cache.
+`run.open_job` calls these functions. They apply the options that change what an input is: --page, --raw, --select and
+--lag. An input that every job of a batch has, such as an --ignore mask or a flat, is opened once and kept in the
+batch's cache. Unless it is large, it is also decoded at once.
 """
 
 from collections.abc import Iterator, Sequence
@@ -46,11 +47,12 @@ def open_operands(
     if not operation.detects_any_difference:
         return _open_and_select(origins, options, files, cache, read_options)
 
+    # For a verdict, the readers must keep all that could differ. That includes FITS tables, unless they are ruled out.
     if not options.ignores("tables") and all(selection.axis != "part" for selection in options.select):
         read_options = read_options._replace(hash_table_cells=True)
     sources = _open_and_select(origins, options, files, cache, read_options)
-    # If float32 could merge different values in every file, open them again to be scaled in float64. Against a file of
-    # floats, float32 is right: that is what a converted copy holds.
+    # A FITS reader scales integers to float32, which may round different ones to one value. If that goes for every
+    # file, open them again in float64. If one file has floats, float32 is right: it may be a converted copy of another.
     if len(sources) > 1 and all(source.header.spec.merges_values for source in sources):
         return _open_and_select(origins, options, files, cache, read_options._replace(scale_in_float64=True))
     return sources
@@ -62,7 +64,9 @@ def _open_and_select(
     """Open the operands, apply --select, and return their sources. Under --lag, one stack gives both A and B."""
     sources = []
     for position, origin in enumerate(origins):
-        operand_options = read_options._replace(raw=options.raw[-1]) if position and options.raw else read_options
+        operand_options = read_options
+        if position > 0 and options.raw:  # the first --raw is A's, and the last is that of the other operands
+            operand_options = read_options._replace(raw=options.raw[-1])
         if not isinstance(origin, InputFile):
             sources.append(choose_page(origin, operand_options))
         elif origin in cache.common and not options.raw:
@@ -86,9 +90,9 @@ def _open_and_select(
 
 
 def _reshape_raw_dumps(sources: Sequence[Source], options: Options) -> list[Source]:
-    """Return the sources, with each raw dump that has no shape given that of the first operand that has one.
+    """Return the sources, with a shape for each --raw file that was given none.
 
-    The dump keeps its own layout.
+    Such a file takes the shape of the first operand that has a shape, with the axes in the order of its own --layout.
     """
     layouts = [options.layout_of(position) for position in range(len(sources))]
     model = next((position for position, source in enumerate(sources) if not source.header.spec.shapeless), None)
@@ -114,7 +118,7 @@ def _prefer_premultiplied(sources: Sequence[Source], options: Options) -> list[S
 
 
 def _apply_select(source: Source, options: Options, axes: Sequence[str] | None = None) -> Source:
-    """Return the part of a source that --select keeps. If `axes` are given, it is narrowed only along those."""
+    """Return what --select keeps of a source. If `axes` are named, selections along any other axis are skipped."""
     selections = [selection for selection in options.select if axes is None or selection.axis in axes]
     if not selections:
         return source
@@ -123,7 +127,10 @@ def _apply_select(source: Source, options: Options, axes: Sequence[str] | None =
 
 
 def narrow_quantizations(options: Options, sources: Sequence[Source]) -> Options:
-    """Return the options with only those scales and zero points that belong to the indices that --select keeps."""
+    """Return the options with --quant-a and --quant-b cut down to the indices that --select keeps of A and B.
+
+    Under --quant-axis they list a scale and a zero point for each index that the operand had before the selection.
+    """
 
     def narrow(quant: Quantization | None, position: int) -> Quantization | None:
         if quant is None or quant.length == 1 or options.quant_axis is None or position >= len(sources):
@@ -149,7 +156,7 @@ def require_one_part(source: Source) -> None:
 def share_decoding(sources: list[Source]) -> list[Source]:
     """Return the sources, set up so that what two files have in common is decoded only once.
 
-    Of two files with the same bytes only the first is decoded, which still finds any damage in both.
+    If two files have the same bytes, A's source stands for both. Decoding it finds any damage that either file has.
     """
     if len(sources) == 2 and sources[0].file_bytes is not None:
         a, b = sources
@@ -170,8 +177,8 @@ def _open_origin(origin: Origin, options: ReadOptions) -> Source:
 def _open_common_input(origin: Origin, options: ReadOptions, cache: Cache, before_workers: bool = False) -> Source:
     """Return the source of an input that every job has, opening it only the first time.
 
-    A small one is read into memory at once, and a large one stays open. `before_workers` says that worker processes
-    may yet be forked. They would share the file's position, so a file that cannot stream is then always read at once.
+    A small file is read into memory at once, and a large file stays open. `before_workers` says that worker processes
+    may yet be forked, which would share an open file's position. A file that cannot stream is then read at any size.
     """
 
     def open_once() -> Source:
@@ -180,7 +187,7 @@ def _open_common_input(origin: Origin, options: ReadOptions, cache: Cache, befor
             return source
         if source.header.spec.nbytes > _KEPT_BYTES and (source.is_streamed or not before_workers):
             cache.files.callback(source.close)
-            # The cache fills at the first read, so nothing is decoded before the job's memory has been estimated.
+            # `cached_in_memory` decodes only at the first read, and so after the job's memory has been estimated.
             return source if source.is_streamed else cached_in_memory(source, 1)
         with closing(source):
             return _read_into_memory(source)
@@ -189,7 +196,7 @@ def _open_common_input(origin: Origin, options: ReadOptions, cache: Cache, befor
 
 
 def _read_into_memory(source: Source) -> Source:
-    """Return a copy in memory of a source, its mask and its premultiplied view, so that its file can be closed."""
+    """Return a copy in memory of a source, with any validity mask and premultiplied view, so its file can close."""
     copy = ArraySource(source.header, source.reader()(full_region(source.header.spec.shape)))
     if source.mask:
         copy.mask = _read_into_memory(source.mask)
@@ -225,7 +232,7 @@ def _open_frames_file(origin: Origin, options: Options, axes: Sequence[str] | No
 
 
 def open_option_images_for(a: Header, options: Options, cache: Cache) -> list[OpenedInput]:
-    """Open the images that options name for a job on A, and refuse a flat or dark that does not pair with A."""
+    """Open the images that options name for a job on A, and refuse a flat or dark that does not fit A."""
     from imgops.pipeline.frames.agreement import require_calibration_to_pair
 
     opened = open_option_images(options, cache, _is_grey(a.spec))
@@ -236,12 +243,12 @@ def open_option_images_for(a: Header, options: Options, cache: Cache) -> list[Op
 
 
 def open_option_images(options: Options, cache: Cache, a_is_grey: bool = False) -> list[OpenedInput]:
-    """Open and return the masks of --ignore, then the flat and the darks. Each is read once for the whole batch."""
+    """Open and return the --ignore masks, then the flat and the darks. Each is opened once for the whole batch."""
     opened = []
     for area in options.ignore:
         if isinstance(area, InputFile | Source):  # and not a rectangle
             whole_mask = _open_common_input(area, options.for_reading(), cache, before_workers=True)
-            mask = _apply_select(whole_mask, options, ("p", "t", "z", "page"))
+            mask = _apply_select(whole_mask, options, axes=("p", "t", "z", "page"))  # but not its channels
             opened.append((InputInfo("ignore", mask.header), mask))
     for role, frames in options.calibration_frames:
         opened.append(_open_calibration_frames(role, frames, options, cache, a_is_grey))
@@ -257,7 +264,7 @@ def _open_calibration_frames(
         from imgops.pipeline.frames.scan import average_calibration_frames
 
         frame_options = options._replace(page=None, format=None)
-        openers = [partial(_open_frames_file, origin, frame_options, ["c"]) for origin in frames.origins]
+        openers = [partial(_open_frames_file, origin, frame_options, axes=["c"]) for origin in frames.origins]
         return average_calibration_frames(role, frames.name, openers, over_channels, options, cache.files)
 
     info, mean = cache.get_or_create(role, partial(average, over_channels=False))

@@ -1,7 +1,8 @@
 """The prepared call: an elementwise job that is planned once, and then run on any number of arrays of one kind.
 
-It depends only on a recipe and a formula, so it serves whoever has the samples in memory in their stored shapes. It
-has no bands, sources or generators, and so it is much quicker than the general way when the arrays are small.
+`imgops.preload` and the Python functions use it on arrays that are already in memory. It runs the kernel's formula
+straight on them, without the sources, bands and generators of the general way (`arrays.compute_array`). That is much
+quicker when the arrays are small.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from imgops.kernels.numba_backend import CompiledLoop
 
 MOST_SAMPLES_FOR_NUMPY = 1 << 17  # beyond this the temporaries leave the cache, and bands are quicker
-_BYTES_FOR_A_THREAD = 2 << 20  # of operands and result. With less, waking it takes longer than it saves.
+_BYTES_FOR_A_THREAD = 2 << 20  # of operands and result. For less, waking a thread takes longer than it saves.
 _PARTS_FOR_A_THREAD = 4  # so that a thread that is held up leaves its share to the others
 
 
@@ -39,12 +40,12 @@ class PreparedCall:
         raise NotImplementedError
 
     def run(self, arrays: Sequence[Any], out: Any) -> Any:
-        """Return the result, which is `out` unless that is None."""
+        """Compute the result of operands that `accepts` has passed. Return it in `out`, or in a new array for None."""
         raise NotImplementedError
 
 
 class _HostCall(PreparedCall):
-    """Takes numpy arrays of the planned shapes and types, and an `out` that does not overlap them."""
+    """Base class for the calls that take numpy arrays."""
 
     needs_contiguous_operands = False
 
@@ -54,6 +55,7 @@ class _HostCall(PreparedCall):
         self._dtype = numpy_type(recipe.store.dtype)
 
     def accepts(self, arrays: Sequence[Any], out: Any) -> bool:
+        """Accept numpy arrays of the planned shapes and types, and a contiguous `out` that does not overlap them."""
         if len(arrays) != len(self._operand_kinds) or thread_flushes_denormals():
             return False
         if out is not None and not (
@@ -97,27 +99,30 @@ class _NumbaCall(_HostCall):
         from imgops.engine.threads import WorkSharingPool
 
         super().__init__(recipe)
-        self._function, self._pixels, self._grid, self._tables = loop
+        self._function, self._pixels, self._grid, self._constants = loop
         self._pool = WorkSharingPool(threads) if threads > 1 else None
-        part_size = ceil(self._pixels / (threads * _PARTS_FOR_A_THREAD))
-        self._parts = [(first, min(first + part_size, self._pixels)) for first in range(0, self._pixels, part_size)]
+        size = ceil(self._pixels / (threads * _PARTS_FOR_A_THREAD))
+        self._pixel_ranges = [(first, min(first + size, self._pixels)) for first in range(0, self._pixels, size)]
 
     def run(self, arrays: Sequence[Array], out: Array | None) -> Array:
         result = np.empty(self._shape, self._dtype) if out is None else out
         if self._pool:
             self._run_on_threads(arrays, result)
         else:
-            self._function(0, self._pixels, self._grid, result, *arrays, *self._tables)
+            self._function(0, self._pixels, self._grid, result, *arrays, *self._constants)
         return result
 
     def _run_on_threads(self, arrays: Sequence[Array], result: Array) -> None:
         """Fill `result` by running the compiled loop on each range of pixels, on whichever thread is free."""
         assert self._pool
-        self._pool.run_all(lambda part: self._function(*part, self._grid, result, *arrays, *self._tables), self._parts)
+        self._pool.run_all(
+            lambda pixel_range: self._function(*pixel_range, self._grid, result, *arrays, *self._constants),
+            self._pixel_ranges,
+        )
 
 
 class _DeviceCall(PreparedCall):
-    """Runs the formula on all the samples at once, in plain array code that `torch.compile` can follow."""
+    """Runs the formula with another array library, on all the samples at once, in code that `torch.compile` traces."""
 
     def __init__(self, recipe: Recipe, formula: Formula, examples: Sequence[Any]) -> None:
         self._recipe = recipe
@@ -130,6 +135,7 @@ class _DeviceCall(PreparedCall):
         device.wait()  # so that the constants are ready for any stream
 
     def accepts(self, arrays: Sequence[Any], out: Any) -> bool:
+        """Accept arrays of the examples' library, shapes, types and device. `run` checks `out`."""
         # Whether denormals are flushed can differ from thread to thread.
         if len(arrays) != len(self._operand_kinds) or thread_flushes_denormals() or self._runner.may_flush():
             return False
@@ -181,8 +187,9 @@ def _compiled_call(recipe: Recipe, formula: Formula, cores: int) -> PreparedCall
     """Compile the formula with numba. Return None if that is not installed or cannot do it."""
     try:
         from imgops.kernels.numba_backend import compile_loop
-    except ImportError:  # it is an extra
+    except ImportError:  # numba is an optional dependency
         return None
+    # Empty arrays in the shapes and types of the result and then the operands, for the loop to be compiled for.
     stored = [new_result(recipe)]
     stored += [np.empty(operand.stored_shape, numpy_type(operand.dtype)) for operand in recipe.operands]
     axes = [recipe.array_axes, *(operand.axes for operand in recipe.operands)]
@@ -198,14 +205,15 @@ def prepare_call(
 ) -> PreparedCall | None:
     """Plan an open job for any arrays that have the examples' shapes, types and device.
 
-    Return None if the job needs the general way: if it is not elementwise, is verified, or is too large for one block.
+    Return None if the job needs the general way. It does if it is not elementwise, is verified, must measure, select or
+    convert its arrays first, is empty, may lose denormals on its device, or is too large for one numpy block.
     """
     recipe = context.plan()
     if not prod(recipe.shape) or context.options.verify or _needs_passes(context, recipe):
         return None
     if not _takes_arrays_unchanged(context, recipe, examples):
         return None
-    kernel = prepare_computation(context, recipe, settings, count=False).kernel
+    kernel = prepare_computation(context, recipe, settings, count=False).kernel  # clipped samples are not counted
     if kernel is None or kernel.window_function:
         return None
 

@@ -1,12 +1,17 @@
-"""One job from start to end. Read this file first: every command and Python function goes this way.
+"""One job from start to end. Read this file first.
 
-1. Open: `open_job` reads the inputs' headers, and no samples.
-2. Plan: `JobContext.plan` checks that the headers agree, and turns them and the options into a recipe.
-3. Compute: `prepare_computation` makes any passes that measure and builds the kernel. `compute_bands` runs it.
-4. Write: an encoder turns the bands into a temporary file, which gets its name only when it is whole.
+A job makes one result, as `imgops absdiff a.png b.png -o d.png` does. Its operands are called A, B and so on. A command
+on folders is a batch of such jobs. Each job has four steps:
 
-`write_file` has steps 2 to 4. A result in memory takes `arrays.compute_array` in its place, and a verdict takes
-`comparison.verdict.compare_operands`.
+1. Open: `open_job` opens the inputs and reads their headers.
+2. Plan: `JobContext.plan` checks that the headers agree. From them and the options it makes a recipe, which holds every
+   decision about the result, such as its shape and type.
+3. Compute: `prepare_computation` measures what the operation must know first, such as the samples' range, and builds
+   the kernel, which does the arithmetic. `compute_bands` runs the kernel on one band (a strip of rows) after another.
+4. Write: an encoder writes the bands to a temporary file, which gets the output's name only when it is complete.
+
+Callers run `open_job`, and then `write_file` for steps 2 to 4. In place of `write_file`, they call
+`arrays.compute_array` to get the result as an array, or `comparison.verdict.compare_operands` to compare A with B.
 """
 
 from collections.abc import Sequence
@@ -31,17 +36,17 @@ from imgops.pipeline.opening import Origin
 
 
 class Written(NamedTuple):
-    """What is reported about an output file. `core.results.Result` has the same fields."""
+    """What is reported about an output file. Each field is copied, by name, into the job's `core.results.Result`."""
 
     shape: Shape
     dtype: str
-    clipped: int | None = None
-    measured: dict[str, Any] | None = None
-    checked: str | None = None
-    nodata_collisions: int = 0
-    frames: int | None = None
-    averaged_frames: dict[str, int] | None = None
-    dead_samples: int = 0
+    clipped: int | None = None  # how many samples did not fit the output's type; None in a dry run
+    measured: dict[str, Any] | None = None  # the statistics that the operation used, such as a minimum and maximum
+    checked: str | None = None  # what --verify covered, in words
+    nodata_collisions: int = 0  # how many valid samples equalled the nodata value, and were moved off it
+    frames: int | None = None  # how many frames `combine` used
+    averaged_frames: dict[str, int] | None = None  # how many frames went into the "flat", "dark" and "flat_dark"
+    dead_samples: int = 0  # how many samples of the flat are not above its dark
 
 
 def open_job(
@@ -53,32 +58,38 @@ def open_job(
 ) -> JobContext:
     """Open a job's inputs and read their headers.
 
-    The inputs are the operands that are not numbers, then the images that options name, then the masks that mark the
-    operands' missing pixels. They stay open until `files` is closed. The options must have been through
-    `io.listing.resolve_option_files`.
-    """
-    if isinstance(operands[0], FrameSet):
-        frames, source = opening.open_frames(operands[0], options, files)
-        return JobContext(operation, options, [frames], [source], operands, files, cache)
+    An operand is a file or an array (`Origin`), the frames of `combine` (`FrameSet`), or a number (`Constant`). The
+    options must have been through `io.listing.resolve_option_files`.
 
+    The job's own files stay open until `files` is closed, and their samples are read in step 3. Inputs that all the
+    jobs of a batch share are opened only once, and kept in `cache`. Opening those does read samples: a flat or a dark
+    is averaged, and an --ignore mask or an operand of every job is decoded unless it is large.
+    """
+    if isinstance(operands[0], FrameSet):  # `combine` has one input, whose source reduces all the frames to one image
+        info, source = opening.open_frames(operands[0], options, files)
+        return JobContext(operation, options, [info], [source], operands, files, cache)
+
+    # Each input has an entry in `inputs` (its role and header) and in `sources` (its samples). The operands come first.
     origins = [operand for operand in operands if not isinstance(operand, Constant | FrameSet)]
     sources = opening.open_operands(operation, origins, options, files, cache)
-    if options.quant_axis is not None:
+    if options.quant_axis is not None:  # there is a scale for each index along that axis, and --select may drop some
         options = opening.narrow_quantizations(options, sources)
-    if not operation.takes_several_parts:
+    if not operation.takes_several_parts:  # parts are the named images within one file, as in EXR
         for source in sources:
             opening.require_one_part(source)
     inputs = [InputInfo("operand", source.header) for source in sources]
-    masks = [] if options.no_geo else [source.mask for source in sources if source.mask]
+    validity_masks = [] if options.no_geo else [source.mask for source in sources if source.mask]
     sources = opening.share_decoding(sources)
 
+    # Then come the images that options name: --ignore masks, the flat and the darks. A dark is given only with a flat.
     if options.ignore or options.flat:
         for info, source in opening.open_option_images_for(inputs[0].header, options, cache):
             inputs.append(info)
             sources.append(source)
 
-    inputs += [InputInfo("valid", Header(mask.header.name, mask.header.spec)) for mask in masks]
-    return JobContext(operation, options, inputs, sources + masks, operands, files, cache)
+    # Last come the validity masks, with which some operands' files mark their missing pixels.
+    inputs += [InputInfo("valid", Header(mask.header.name, mask.header.spec)) for mask in validity_masks]
+    return JobContext(operation, options, inputs, sources + validity_masks, operands, files, cache)
 
 
 def write_file(
@@ -88,46 +99,55 @@ def write_file(
     settings: PassSettings,
     shared_statistics: Statistics | None = None,
 ) -> Written:
-    """Compute an open job's result and write it. Without an `extension`, the format follows from A's."""
-    # Plan. Everything that the headers can show to be wrong is refused here.
+    """Plan an open job, compute its result and write that to `output`.
+
+    `extension`, such as "png", names the file format. With None, the format is chosen from A's and from the result.
+    `shared_statistics` were measured over the whole batch for --shared, and take the place of the job's own.
+    """
+    # Plan. Whatever the headers show to be wrong is refused before anything is computed or written.
     extension = extension or automatic_extension(context)
     recipe = context.plan(extension)
     request = build_write_request(context, recipe, output.name, extension)
     encoder = open_encoder(request)
+    # --verify checks the bands of any format in `compute_bands`. A PNG is also read back, and compared with its bands.
     png_verifier = context.make_verifier() if request.format == "png" else None
-    if encoder.holds_all or png_verifier:
+    if encoder.holds_all or png_verifier:  # either way, the whole result will be in memory
         context.require_within_max_pixels()
 
-    # Compute. `bands` is a generator, so each band is read and computed only when the encoder asks for it.
-    if context.combines_frames:  # the source does the work, and much of it may go into the first band
+    # Compute. `bands` is a generator, so the bands are read and computed while the encoder writes, in the next step.
+    if context.combines_frames:  # the source reports the progress, as it may do most of the work for the first band
         context.sources[0].progress = settings.progress
         settings = settings._replace(progress=None)
-    computation = prepare_computation(context, recipe, settings, count=True, shared=shared_statistics)
+    counts_clipped = True  # a file's report says how many samples were clipped
+    computation = prepare_computation(context, recipe, settings, counts_clipped, shared_statistics)
     encoder_input = EncoderInput(encoder, recipe, keeps_bands=png_verifier is not None)
     layout = BandLayout(rows=encoder.rows, whole_rows=encoder.whole_rows)
     bands = compute_bands(computation, layout, encoder_input.pack)
 
-    # Write. After an error, or a mismatch under --verify, the temporary file is removed and nothing is published.
+    # Write. After an error, or a mismatch under --verify, the temporary file is removed and no output appears.
     with open_output(output, encoder.least_size) as file, closing(bands):
         encoder.write(file, encoder_input.packed_bands(bands))
         if png_verifier:
             file.seek(0)
             png_verifier.check_png(file.read(), encoder_input.kept_bands, recipe)
 
-    return _summary(context, recipe, computation.statistics, encoder_input, read_back=png_verifier is not None)
+    return _summarise(context, recipe, computation.statistics, encoder_input, was_read_back=png_verifier is not None)
 
 
 def check_file(context: JobContext, name: str | None, extension: str | None) -> Written:
-    """Plan an open job without computing it, as --dry-run does, and return the result's shape and type."""
+    """Do only step 2 of `write_file`, for --dry-run, and return the shape and type that the result would have.
+
+    `name` is the output file's, or None if the job has no output.
+    """
     extension = extension or automatic_extension(context)
     recipe = context.plan(extension)
-    if name:
+    if name:  # making the encoder writes nothing, but raises if the format cannot hold the result
         open_encoder(build_write_request(context, recipe, name, extension))
     return Written(recipe.array_shape, recipe.store.dtype)
 
 
-def _summary(
-    context: JobContext, recipe: Recipe, statistics: Statistics, encoded: EncoderInput, read_back: bool
+def _summarise(
+    context: JobContext, recipe: Recipe, statistics: Statistics, encoder_input: EncoderInput, was_read_back: bool
 ) -> Written:
     """Return what is reported about a file that has been written."""
     measured = statistics.as_plain_numbers() if context.operation.measures_statistics else None
@@ -136,21 +156,23 @@ def _summary(
     if context.options.verify:
         checked = f"every sample ({prod(recipe.shape)})"
         checked += " and the statistics" if measured else ""
-        checked += " and the PNG as read back" if read_back else ""
+        checked += " and the PNG as read back" if was_read_back else ""
 
+    # The inputs that are reduced from frames are the operand of `combine`, a flat and darks.
     frames_by_role: dict[str, int] = {
         info.role: source.derived_from.frame_count
         for info, source in zip(context.inputs, context.sources, strict=True)
         if isinstance(source.derived_from, Reduction)
     }
+    combined_frames = frames_by_role.pop("operand", None)
     return Written(
-        recipe.array_shape,
-        recipe.store.dtype,
-        encoded.clipped,
-        measured,
-        checked,
-        encoded.nodata_collisions,
-        frames=frames_by_role.pop("operand", None),
+        shape=recipe.array_shape,
+        dtype=recipe.store.dtype,
+        clipped=encoder_input.clipped,
+        measured=measured,
+        checked=checked,
+        nodata_collisions=encoder_input.nodata_collisions,
+        frames=combined_frames,
         averaged_frames=frames_by_role or None,
         dead_samples=statistics.dead_samples,
     )

@@ -28,7 +28,7 @@ _MOST_LISTED_NAMES = 20  # of channels, in a message
 
 
 def tensor_axes(rank: int, layout: str) -> dict[str, int]:
-    """Return the positions of a tensor's named axes: "c" from rank 3 on, and "page" from rank 4 on."""
+    """Return the positions of a tensor's named axes: it has "c" at rank 3 or more, and "page" at rank 4 or more."""
     positions = {}
     if rank >= 4:
         positions["page"] = 0
@@ -101,7 +101,7 @@ def require_selected_axes(headers: Sequence[Header], options: Options) -> None:
 
 
 def _selection_applies(axis: str, items: Sequence[str], headers: Sequence[Header], options: Options) -> bool:
-    """Return whether some input has the axis that a --select names, or consists of exactly what it selects."""
+    """Return whether some input has the axis that a --select names, or has just the channels that it names."""
     if any(axis in axis_lengths(header.spec, layout) for header in headers for layout in options.layout):
         return True
     if axis in ("c", "part") and options.flat is not None:  # the flats and darks may have it
@@ -135,7 +135,7 @@ def _require_no_excluded_channel(headers: Sequence[Header], items: Sequence[str]
 
 
 def find_lag_indices(header: Header, lag: int, options: Options) -> tuple[KeptIndices, KeptIndices]:
-    """Return the indices of A and B within one stack: its frames from `lag` on, and those `lag` frames earlier."""
+    """Return the indices that --lag takes from one stack: `frames[lag:]` as A, and `frames[:-lag]` as B."""
     spec = header.spec
     lengths = axis_lengths(spec, options.layout[0])
     axis = options.along or _default_lag_axis(header, lengths)
@@ -153,7 +153,7 @@ def find_lag_indices(header: Header, lag: int, options: Options) -> tuple[KeptIn
         along = f" along {axis}" if options.along else ""
         raise OperandError(f"{header.name} is {spec.describe()}: too few frames{along} for --lag {lag}; {advice}")
 
-    assert axis  # without one there is only one frame
+    assert axis  # without an axis there is only one frame, which was refused above
     alpha = tuple(range(frames, lengths[axis]))  # if the frames are channels, A and B both keep any alpha
     return {axis: (*range(lag, frames), *alpha)}, {axis: (*range(frames - lag), *alpha)}
 
@@ -198,7 +198,8 @@ def narrow_header(header: Header, kept: KeptIndices, layout: str) -> Header:
 def _narrow_channels(spec: ImageSpec, channels: Sequence[int], has_layers: bool) -> ImageSpec:
     """Return the spec of an image that has only these channels.
 
-    The last of several is alpha if it was the image's alpha, or if all are of one EXR layer and it is that layer's A.
+    If several channels are kept, the last is alpha if it was the image's alpha. It is alpha too if all the channels
+    belong to one EXR layer, as "diffuse.R" and "diffuse.A" do, and it is that layer's A.
     """
     names = tuple(spec.channel_names[index] for index in channels) if spec.channel_names else ()
     ends_in_image_alpha = spec.has_alpha and channels[-1] == spec.shape[-1] - 1
@@ -247,13 +248,14 @@ def _narrow_metadata(metadata: Metadata, kept: KeptIndices) -> Metadata:
 
 
 def narrow_quantization(quant: Quantization, axis: int, header: Header, kept: KeptIndices, layout: str) -> Quantization:
-    """Return the scales and zero points of the indices that are kept along `axis`, which is that of --quant-axis."""
+    """Return the scales and zero points of the indices that are kept along `axis`, the value of --quant-axis."""
     spec = header.spec
     if spec.is_image:
         raise OperandError(f"{header.name} is a picture, whose axes --select renumbers; --quant-axis needs it whole")
     rank = len(spec.shape)
     for name, position in tensor_axes(rank, layout).items():
-        if name in kept and axis in (position, position - rank) and spec.shape[axis] == quant.length:
+        is_quant_axis = axis in (position, position - rank)  # it may be counted from the end
+        if name in kept and is_quant_axis and spec.shape[axis] == quant.length:
             indices = kept[name]
             return quant._replace(scales=_take(quant.scales, indices), zero_points=_take(quant.zero_points, indices))
     return quant
@@ -268,12 +270,12 @@ def _take(values: tuple[T, ...], indices: Sequence[int]) -> tuple[T, ...]:
 
 
 def select(source: Source, kept: KeptIndices, layout: str) -> Source:
-    """Return a source that has only the kept indices. Any mask of missing pixels is narrowed with it."""
+    """Return a source that has only the kept indices. Its validity mask, if any, is narrowed too."""
     return _SelectedSource(source, kept, layout) if kept else source
 
 
 def trace_selection(source: Source) -> tuple[Source, KeptIndices]:
-    """Return the original source that this one was selected from, perhaps in several steps, and the indices kept."""
+    """Undo every `select`: return the original source, and which of its indices `source` has."""
     if not isinstance(source.derived_from, SourceSelection):
         return source, {}
     original, earlier = trace_selection(source.derived_from.source)
@@ -293,17 +295,20 @@ class _SelectedSource(SourceWrapper):
         self.derived_from = SourceSelection(source, kept, layout)
 
     def wrap(self, view: Source) -> Source:
+        """Return the same selection from another view of the image, such as the premultiplied one."""
         return _SelectedSource(view, self._kept, self._layout)
 
     def wrap_mask(self, mask: Source) -> Source:
-        # A mask has one channel, for the whole pixel.
+        """Return the same pages of the validity mask. It has one channel for the whole pixel, so "c" is skipped."""
         return select(mask, {axis: indices for axis, indices in self._kept.items() if axis != "c"}, self._layout)
 
     def wrap_device_array(self, array: Any) -> Any:
+        """Return the selection from an array of another library, without moving it off its device."""
         device = device_of(array)
         return device.take_indices(array, self._indices_by_axis)
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a function that reads a region of the selection from the inner source."""
         read_inner = self.inner.reader(threads)
 
         def read(region: Region) -> Array:

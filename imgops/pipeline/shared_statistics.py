@@ -1,7 +1,7 @@
 """Measures one set of statistics over many files, for --shared.
 
-The files must first be found to hold the same kind of samples. The operation is then planned for a one-pixel stand-in
-of that kind, and each pass that it asks for is made over all the files. The caller divides the files among its workers.
+The files must hold the same kind of samples. The operation is planned for a one-pixel image of that kind, and each pass
+that it asks for is made over all the files. The caller, `batch.shared_statistics`, divides the files among its workers.
 """
 
 from collections.abc import Callable, Mapping
@@ -32,11 +32,11 @@ class SampleKind(NamedTuple):
     """The properties of a file's samples that decide whether it can share statistics with another file."""
 
     dtype: str
-    channels: int  # how many go through the formula
+    channels: int  # how many are measured: the colours, and alpha only under --alpha-channel data
     scaling: Scaling | None = None
     channel_names: tuple[str, ...] = ()
     bits: int | None = None  # the bit depth that the file declares
-    is_deep_photo: bool = False
+    is_deep_photo: bool = False  # the file is an AVIF, HEIC or JPEG XL of 9 to 15 bits
 
 
 def measure_shared_statistics(
@@ -51,8 +51,8 @@ def measure_shared_statistics(
     file, and returns the accumulators merged in order.
     """
     kind = common_sample_kind(kinds, options.per_channel)
-    declared_maximum = kind.scaling if kind.scaling and kind.scaling.kind == "pnm" else None
-    spec = ImageSpec((1, 1, 1, kind.channels), kind.dtype, scaling=declared_maximum, bits=kind.bits)
+    pnm_scaling = kind.scaling if kind.scaling and kind.scaling.kind == "pnm" else None  # it sets the full scale
+    spec = ImageSpec((1, 1, 1, kind.channels), kind.dtype, scaling=pnm_scaling, bits=kind.bits)
     first_name = next(iter(kinds.values()))
     recipe = plan_recipe(operation, options, [InputInfo("operand", Header(first_name, spec))])
 

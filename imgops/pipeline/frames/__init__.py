@@ -1,5 +1,5 @@
 """Reduces many frames to one image, for `combine` and for flats and darks.
 
-`scan` reads the headers, which `agreement` checks, and makes the `source` that a job reads. That source gets its frames
-from `reading` and its arithmetic from `reducers`.
+Start with `scan.py`. It reads the headers, has `agreement.py` check them, and makes the `ReducedSource` (`source.py`)
+that a job reads. That source gets its frames from `reading.py` and its arithmetic from `reducers.py`.
 """

@@ -27,7 +27,7 @@ FrameAxes = tuple[str, ...]  # the names of the axes along which a file's frames
 
 
 class FrameInfo(NamedTuple):
-    """What the frames of one file are."""
+    """Describes the frames of one file. `check_frames` makes it, and `scan.py` builds the reduction from it."""
 
     spec: ImageSpec  # of each frame
     frame_count: int
@@ -38,10 +38,10 @@ class FrameInfo(NamedTuple):
 
 
 def find_axes_to_combine(header: Header, options: Options, is_single_file: bool) -> FrameAxes:
-    """Return the axis of a file along which `combine` finds frames, if there is one.
+    """Return the one axis of a file along which `combine` finds frames, or () if the file is one frame.
 
-    That is the axis of --along. Without that option, a single file is combined along its only outer axis, and each
-    of several files is one frame.
+    --along names the axis. Without that option, a single file is combined along its only outer axis, and each of
+    several files is one frame.
     """
     spec, axis = header.spec, options.along
     lengths = axis_lengths(spec, options.layout[0])
@@ -76,7 +76,10 @@ def find_axes_to_combine(header: Header, options: Options, is_single_file: bool)
 
 
 def find_axes_to_average(header: Header, over_channels: bool) -> FrameAxes:
-    """Return the axes along which a flat or dark is averaged: all its outer ones, unless they are FITS extensions."""
+    """Return the axes along which a flat or dark is averaged: its outer axes, and with `over_channels` also "c".
+
+    A file of several FITS extensions has none, because those may be the chips of one camera and not frames.
+    """
     spec = header.spec
     if spec.has_unknown_axes and spec.shape[0] > 1:
         raise OperandError(
@@ -103,7 +106,8 @@ def frame_spec(header: Header, along: FrameAxes, layout: str) -> ImageSpec:
         return spec._replace(shape=spec.shape[:axis] + spec.shape[axis + 1 :])
 
     # Describe the first frame. If the frames are channels, each is grey and has the file's alpha.
-    kept = {axis: (0, spec.shape[-1] - 1) if axis == "c" and spec.has_alpha else (0,) for axis in along}
+    last_channel = spec.shape[-1] - 1
+    kept = {axis: (0, last_channel) if axis == "c" and spec.has_alpha else (0,) for axis in along}
     frame = narrow_header(header, kept, layout).spec
     if "c" in along:
         has_one_unit = len(set(spec.unit_names)) == 1
@@ -125,10 +129,10 @@ def _count_frames(spec: ImageSpec, along: FrameAxes, layout: str) -> int:
 
 
 def check_frames(files: Sequence[tuple[Header, FrameAxes]], options: Options, role: Role) -> list[FrameInfo]:
-    """Return what the frames of each file are, or raise an OperandError if they disagree.
+    """Return a FrameInfo for each file, or raise an OperandError if the files' frames disagree.
 
-    There may be thousands of files, so they are grouped into kinds. The first files of the kinds are compared with each
-    other, and any further file only with the first of its kind.
+    There may be thousands of files, so they are grouped into kinds by `_kind_of_file`. The first file of a kind is its
+    example. The examples are compared with each other, and any further file only with the example of its kind.
     """
     layout = options.layout[0]
     ignores_place = options.ignores("place")
@@ -173,7 +177,7 @@ def check_frames(files: Sequence[tuple[Header, FrameAxes]], options: Options, ro
 
 
 def _kind_of_file(header: Header, along: FrameAxes, ignores_place: bool) -> object:
-    """Return a key that is equal for files with the same spec and frames that declare the same sorts of metadata."""
+    """Return a key for grouping files: by their spec, the sorts of metadata that they declare, and their frame axes."""
     spec = header.spec._replace(placement=Placement()) if ignores_place else header.spec
     return spec, _declared_metadata_flags(header), along
 
@@ -185,7 +189,7 @@ def _declared_metadata_flags(header: Header) -> tuple[bool, ...]:
 
 
 def _build_file_operand(spec: ImageSpec, options: Options) -> Operand:
-    """Return an Operand that describes only a file's channels and how it marks missing samples, and not its shape."""
+    """Return the Operand by which a file's samples are converted. It has their channels, but no other axes."""
     channels = spec.shape[-1] if spec.is_image else 1
     honours_missing = not options.no_geo
     return Operand(
@@ -263,7 +267,7 @@ def _makes_a_dark(headers: Sequence[Header], role: Role, options: Options) -> bo
 
 
 def _require_same_exposure(darks: Sequence[Header], options: Options, requirements: InputRequirements) -> None:
-    """Compare the shortest exposure with the longest, because small steps from frame to frame may add up."""
+    """Raise a Disagreement if the shortest and the longest exposure differ. All the others lie between those two."""
     timed = [dark for dark in darks if dark.metadata.exposure is not None]
     timed.sort(key=lambda dark: dark.metadata.exposure or 0)
     if timed:
@@ -274,7 +278,10 @@ def _require_same_exposure(darks: Sequence[Header], options: Options, requiremen
 
 
 def require_calibration_to_pair(a: Header, calibration: InputInfo) -> None:
-    """Refuse a flat or dark whose channels or FITS extensions, which are never averaged, do not pair with A's."""
+    """Raise an OperandError if a flat's or dark's paged channels or FITS extensions do not match A's one to one.
+
+    Unlike its frames, those have not been averaged.
+    """
     spec, name = calibration.header.spec, calibration.header.name
     if a.spec.is_image and a.spec.colour_count == 1 and spec.colour_count > 1 and spec.channels_are_pages:
         names_in_a = {channel.casefold() for channel in a.spec.channel_names}
@@ -286,19 +293,16 @@ def require_calibration_to_pair(a: Header, calibration: InputInfo) -> None:
             f"pick the one for it with --select {quote('c=' + matches[0]) if matches else 'c=N'}"
         )
 
-    has_extensions = spec.fits_extension_count > 1 and a.spec.is_image
-    if has_extensions and (a.spec.fits_extension_count, a.spec.shape[0]) != (spec.fits_extension_count, spec.shape[0]):
+    extensions, extensions_of_a = spec.fits_extension_count, a.spec.fits_extension_count
+    if extensions > 1 and a.spec.is_image and (extensions != extensions_of_a or spec.shape[0] != a.spec.shape[0]):
         raise OperandError(
-            f"{name} has {spec.fits_extension_count} extensions, which are never averaged, and they do not pair with "
+            f"{name} has {extensions} extensions, which are never averaged, and they do not pair with "
             f"those of {a.name}; give {flag(calibration.role)} the mean from imgops combine if they are frames, "
             f"or if they are chips, the one from imgops add {quote(name)} 0 --page N"
         )
-    if (
-        spec.fits_extension_count == 1
-        and a.spec.fits_extension_count > 1
-        and a.spec.fits_extension_count in calibration.pages_of_files
-    ):
+    # Its pages were averaged as frames. If a file had as many pages as A has extensions, they may have been chips.
+    if extensions == 1 and extensions_of_a > 1 and extensions_of_a in calibration.pages_of_files:
         raise OperandError(
-            f"{a.name} has {a.spec.fits_extension_count} extensions, and the pages of {name} may be those or frames; "
+            f"{a.name} has {extensions_of_a} extensions, and the pages of {name} may be those or frames; "
             "give it as FITS extensions too, or average its frames first with imgops combine"
         )

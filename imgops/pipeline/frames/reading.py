@@ -1,7 +1,9 @@
 """Reads files as frame stacks: arrays with frames along the first axis, all of one type, and NaN for what is missing.
 
 `FrameReader` reads one open file in chunks of a bounded size. `read_files_in_turn` goes through all the files of a
-reduction, so that only a few are open however many there are.
+reduction, so that only a few are open however many there are. `source.ReducedSource` uses both.
+
+Regions are in the coordinates of one frame. A band is a part of a region, such as a strip of rows.
 """
 
 from collections.abc import Generator, Iterable, Iterator
@@ -26,14 +28,14 @@ from imgops.kernels.formula import Formula
 from imgops.ops.samples import OperandSamples
 from imgops.pipeline.frames.agreement import tensor_frame_axis
 
-CHUNK_SAMPLES = 1 << 19
-_DECODED_AHEAD_BYTES = 64 << 20  # of the files that are decoded at the same time
+CHUNK_SAMPLES = 1 << 19  # about how many samples one FrameChunk has
+_DECODED_AHEAD_BYTES = 64 << 20  # the limit for the samples of the files that are decoded at the same time
 
 
 class FrameChunk(NamedTuple):
     """Some consecutive frames, over one region."""
 
-    first_frame: int  # the number of the first
+    first_frame: int  # its index in the file, or among all the files' frames if it is from `read_files_in_turn`
     region: Region
     stack: Array
 
@@ -48,7 +50,7 @@ def stack_dtype(reduction: Reduction) -> str:
 
 
 def split_region(region: Region, samples: int, whole_rows: bool) -> list[Region]:
-    """Split a region into consecutive parts of about so many samples. `whole_rows` is only for a region of an image."""
+    """Split a region into consecutive parts of about `samples` samples. `whole_rows` is only for an image."""
     shape = region_shape(region)
     if prod(shape) <= samples:
         return [region]
@@ -61,14 +63,17 @@ def split_region(region: Region, samples: int, whole_rows: bool) -> list[Region]
 
 
 def _offset_region(part: Region, whole: Region) -> Region:
-    """Return a part that is relative to the corner of `whole` in the coordinates that `whole` itself has."""
+    """Shift `part`, which is counted from the corner of `whole`, into the coordinates in which `whole` is given."""
     pairs = zip(part, whole, strict=True)
     return tuple([slice(span.start + outer.start, span.stop + outer.start) for span, outer in pairs])
 
 
 @lru_cache(maxsize=16)
 def _build_conversion(operand: Operand, dtype: str, alpha_type: str) -> Formula | None:
-    """Return the formula from a file's samples and any mask to a stack of `dtype`, or None if none is needed."""
+    """Return the formula that turns a file's samples and any validity mask into a frame stack of `dtype`.
+
+    Return None if the samples serve as they are. Alpha is brought to the full scale of `alpha_type`.
+    """
     is_converted = operand.scaling or operand.rescale_to or operand.premultiply
     if operand.dtype == dtype and not (operand.has_missing or is_converted):
         return None
@@ -94,7 +99,7 @@ class FrameReader:
             outer_lengths = dict(spec.outer_axes)
             frame_axes = [position for position, name in enumerate(outer_lengths) if name in file.along]
             pages = np.arange(spec.shape[0]).reshape(tuple(outer_lengths.values()))
-            # A table with a row for each step, which holds the file's page for each of the result's pages.
+            # `_page_table[step, page of the result]` is the page of the file to read.
             self._page_table = np.moveaxis(pages, frame_axes, range(len(frame_axes))).reshape(-1, reduction.shape[0])
             self._step_count = len(self._page_table)
         else:
@@ -109,7 +114,7 @@ class FrameReader:
         all_bands = split_region(region, max(CHUNK_SAMPLES // frames_per_step, 1), self._spec.is_image)
 
         # Finish each page of the file before the next. If a page is only one band, a chunk may have room for several.
-        for _, group in groupby(all_bands, lambda band: band[:1]):
+        for _, group in groupby(all_bands, lambda band: band[:1]):  # by the first axis, which has an image's pages
             bands = list(group)
             step_samples = frames_per_step * prod(region_shape(bands[0]))
             steps_per_chunk = max(CHUNK_SAMPLES // step_samples, 1) if len(bands) == 1 else 1
@@ -139,6 +144,7 @@ class FrameReader:
     def _read_tensor_frames(self, read: Reader, steps: slice, band: Region) -> Array:
         """Return a range of a tensor's frames over one band, as a stack."""
         axis = self._frame_axis
+        # Without a frame axis, the whole tensor is one frame.
         stack = read(band)[None, ...] if axis is None else read((*band[:axis], steps, *band[axis:]))
         xp = device_of(stack).xp
         if axis:
@@ -156,11 +162,11 @@ class FrameReader:
         arrays = [read_pages(read, pages, (rows, columns, slice(0, channels)))]
         if read_mask:
             arrays.append(read_pages(read_mask, pages, (rows, columns, slice(0, 1))))
-        stack = self._convert(*arrays).reshape(-1, *region_shape(band[:3]), channels)
+        stack = self._convert(*arrays).reshape(-1, *region_shape((result_pages, rows, columns)), channels)
         return self._split_channels_into_frames(stack, band) if self._channels_are_frames else stack
 
     def _convert(self, *arrays: Array) -> Array:
-        """Return samples in the stack's type and units, with NaN for missing ones. Any second array is the mask."""
+        """Return samples in the stack's type and units, with NaN for missing ones. A validity mask may follow."""
         if self._conversion is None:
             return arrays[0]
         return evaluate(self._conversion, Block(full_region(arrays[0].shape[:-1]), list(arrays)))[0]
@@ -168,7 +174,7 @@ class FrameReader:
     def _split_channels_into_frames(self, stack: Array, band: Region) -> Array:
         """Return a stack in which each colour channel is a grey frame, with any alpha of its pixel."""
         colours = self._file.operand.colour_count
-        planes = np.moveaxis(stack[..., :colours], -1, 1)[..., None]
+        planes = np.moveaxis(stack[..., :colours], -1, 1)[..., None]  # steps, colours, pages, rows, columns, 1
         if self._spec.has_alpha:
             alpha = np.broadcast_to(stack[:, None, ..., colours:], planes.shape)
             planes = np.concatenate([planes, alpha], axis=-1)

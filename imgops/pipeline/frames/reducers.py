@@ -1,8 +1,9 @@
 """The arithmetic that reduces a frame stack to one frame: mean, median, minimum, maximum, sum or standard deviation.
 
-A frame stack is an array with frames along its first axis, and a column is all the values of one sample. NaN is left
-out, and a column of only NaN gives NaN. Floats are added frame after frame, so the result does not depend on how the
-frames are cut or grouped. The stack may be on any device, and nothing is copied from there to the host.
+A frame stack is an array with frames along its first axis. A column here is not an image's: it is the values that one
+sample has in all the frames. NaN is left out, and a column of only NaN gives NaN. Floats are added frame after frame,
+so the result does not depend on how the frames are cut or grouped. The stack may be on any device, and nothing is
+copied from there to the host.
 """
 
 from functools import lru_cache
@@ -19,7 +20,7 @@ from imgops.devices import HOST, Device, device_of
 
 # How many values are reduced at a time on the host, which bounds the temporaries.
 _SAMPLES_AT_A_TIME = 1 << 21
-_CLIPPED_SAMPLES_AT_A_TIME = 1 << 19
+_CLIPPED_SAMPLES_AT_A_TIME = 1 << 19  # with a sigma clip
 _LOOP_FRAME_SAMPLES = 256  # from this size of frame on, a numpy call for each frame costs little
 
 _NETWORK_BYTES = 128  # in one column. Up to here, a sorting network on whole frames beats sorting each column.
@@ -30,18 +31,18 @@ _SORTED_SAMPLES = 1 << 17  # at a time, so that transposing them stays in the ca
 def reduce_stack(stack: Any, method: CombineMethod, clip: float | None = None, were_integers: bool = False) -> Any:
     """Reduce a whole frame stack, and return one frame.
 
-    With `clip`, values that lie more than so many median absolute deviations from the median are left out first.
+    With `clip`, values that lie more than `clip` median absolute deviations from the median are left out first.
     `were_integers` says that the files' samples are integers, even if the stack holds them as floats.
     """
     device = device_of(stack)
     frames, column_count = stack.shape[0], prod(stack.shape[1:])
     columns = device.xp.reshape(stack, (frames, column_count))
     samples = _SAMPLES_AT_A_TIME if clip is None else _CLIPPED_SAMPLES_AT_A_TIME
-    step = max(samples // frames, 1) if device is HOST else column_count
+    columns_at_a_time = max(samples // frames, 1) if device is HOST else column_count
 
     results = []
-    for start in range(0, column_count, step):
-        part = columns[:, start : min(start + step, column_count)]
+    for start in range(0, column_count, columns_at_a_time):
+        part = columns[:, start : min(start + columns_at_a_time, column_count)]
         if clip is not None:
             part = _sigma_clip(part, clip, were_integers)
         results.append(_reduce_columns(part, method))
@@ -58,21 +59,21 @@ def _reduce_columns(stack: Any, method: CombineMethod) -> Any:
     return running.result()
 
 
-def _sigma_clip(stack: Any, deviations: float, were_integers: bool) -> Any:
-    """Return the stack in floats, with NaN for each value more than so many median absolute deviations from the median.
+def _sigma_clip(stack: Any, clip: float, were_integers: bool) -> Any:
+    """Return the stack in floats, with NaN for each value more than `clip` median absolute deviations from the median.
 
     For integers, the median absolute deviation is taken to be at least 1.
     """
     device = device_of(stack)
     xp = device.xp
-    float_type = "float32" if itemsize(device.dtype_of(stack)) <= 2 else "float64"  # it must hold a median's halves
+    float_type = "float32" if itemsize(device.dtype_of(stack)) <= 2 else "float64"  # a median may end in .5
     values = device.astype(stack, float_type)
     centre = device.astype(median(stack), float_type)
     distances = device.zero_where(xp.abs(values - centre), values == centre)  # so that equal infinities give 0, not NaN
     median_distance = device.astype(median(distances), "float64")
     if were_integers:
         median_distance = xp.maximum(median_distance, 1.0)
-    return xp.where(distances > median_distance * deviations, nan, values)
+    return xp.where(distances > median_distance * clip, nan, values)
 
 
 # Methods that take the frames as they come
@@ -87,12 +88,12 @@ class RunningReduction:
         self._shape = shape
         self._frames = frames
         self._device = device
-        self._nan_counts: Any = None  # how many values of each sample were NaN, once there may be any
+        self._nan_counts: Any = None  # how many values of each sample were NaN; None until a stack may have one
         if method in ("min", "max"):
-            low, high = ALL_INTEGER_RANGES.get(dtype, (nan, nan))
+            low, high = ALL_INTEGER_RANGES.get(dtype, (nan, nan))  # floats start as NaN, which any value replaces
             self._total = device.full(shape, high if method == "min" else low, dtype)
         elif method == "std":
-            # The sums are of differences from each sample's first value, so that a high level costs no precision.
+            # The sums are of differences from each sample's first value, so that a large mean costs no precision.
             self._total = device.full(shape, 0, "float64")
             self._squares = device.full(shape, 0, "float64")
             self._first_values = device.full(shape, nan, "float64")
@@ -142,7 +143,7 @@ class RunningReduction:
         assert_never(self._method)
 
     def _subtract_first_values(self, stack: Any, is_nan: Any, index: Any) -> Any:
-        """Return a float64 copy of the stack, less each sample's first value that is not NaN, which is remembered."""
+        """Subtract from each sample the first value it had that was not NaN, and return that as a new float64 stack."""
         device, xp = self._device, self._device.xp
         values = device.astype(stack, "float64", copy=True)
         first = self._first_values[index]
@@ -170,7 +171,7 @@ class RunningReduction:
 
 
 def _sum_type(dtype: str, frames: int) -> str:
-    """Return the type for a sum of so many frames: float64 for floats, else an integer type that cannot overflow."""
+    """Return the type for a sum of `frames` frames: float64 for floats, else an integer type that cannot overflow."""
     if dtype in FLOAT_TYPES:
         return "float64"
     low, high = ALL_INTEGER_RANGES[dtype]
@@ -201,9 +202,10 @@ def median(stack: Any) -> Any:
     device = device_of(stack)
     frames = stack.shape[0]
     is_nan = device.nan_mask(stack)
-    counts = None if is_nan is None else frames - device.xp.count_nonzero(is_nan, axis=0)
+    counts = None if is_nan is None else frames - device.xp.count_nonzero(is_nan, axis=0)  # of values that are not NaN
     low, high = _middles_on_host(stack, counts) if device is HOST else _middles_on_device(stack, counts)
-    return high if counts is None and frames % 2 else _midpoint(low, high)
+    has_single_middle = counts is None and frames % 2 == 1
+    return high if has_single_middle else _midpoint(low, high)
 
 
 def _midpoint(low: Any, high: Any) -> Any:
@@ -259,11 +261,11 @@ def _middles_by_network(stack: Array) -> tuple[Array, Array]:
 
 
 class _Comparator(NamedTuple):
-    """A step of a sorting network, which leaves the minimum of two frames at `low` and their maximum at `high`."""
+    """A step of a sorting network. Of the frames at two indices, `low` gets the minimum and `high` the maximum."""
 
     low: int
     high: int
-    needs_minimum: bool  # a later step, or the result, uses it
+    needs_minimum: bool  # a later step, or the result, uses the minimum
     needs_maximum: bool
 
 
@@ -295,7 +297,7 @@ def _sorting_network(length: int) -> list[tuple[int, int]]:
 
 
 def _middles_on_device(stack: Any, counts: Any) -> tuple[Any, Any]:
-    """Return each column's two middle values, by sorting with the array API. `counts` is as on the host."""
+    """Return each column's two middle values, as `_middles_on_host` does, by sorting with the array API."""
     xp = device_of(stack).xp
     frames = stack.shape[0]
     if counts is None:

@@ -1,8 +1,8 @@
 """Turns files of frames into one input of a job: that of `combine`, or a flat or dark.
 
-Every file's header is read and checked first, without any samples. The headers are merged into one that stands for all
-the frames, and the input's source is their reduction. For `combine` that is computed as the job reads it. A flat or
-dark is averaged at once, because every job of the batch needs it.
+`opening.py` calls the first two functions. They read and check every file's header before any samples, and merge the
+headers into one that stands for all the frames. The input's source is the frames' reduction, such as their mean. For
+`combine` on files it is computed as the job reads it. A flat or dark is averaged at once, as every job needs it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -50,7 +50,7 @@ class _HeaderScan(NamedTuple):
     original_headers: list[Header]  # as they were before --select
     kept: KeptIndices  # what --select keeps of the first file
     open_sources: list[Source]  # every file's if they stay open, and otherwise none
-    all_stream: bool  # every file can be read in parts
+    all_are_streamed: bool  # every file can be read in parts
 
 
 def open_combined_frames(
@@ -67,9 +67,9 @@ def open_combined_frames(
 def average_calibration_frames(
     role: Role, name: str, openers: Sequence[FrameOpener], over_channels: bool, options: Options, files: ExitStack
 ) -> tuple[InputInfo, Source]:
-    """Compute the mean of the stored values of a flat's or dark's frames, and return it as an input.
+    """Compute the mean of a flat's or dark's frames, and return it as an input.
 
-    With `over_channels`, each channel counts as a frame too.
+    A GDAL scale or offset is not applied. With `over_channels`, each channel counts as a frame too.
     """
     mean_options = Options(
         layout=options.layout,
@@ -90,7 +90,7 @@ def average_calibration_frames(
 
         frames_header, source = _build_reduction(role, name, scan, find_axes, mean_options, frame_files)
         shapes = [header.spec.shape for header in scan.headers]
-        page_counts = frozenset(shape[0] for shape in shapes if len(shape) > 3)  # of tensors too
+        page_counts = frozenset(shape[0] for shape in shapes if len(shape) >= 4)  # images, and P×H×W×C tensors
         info = InputInfo(role, source.header, frames_header, page_counts)
         if source.device_array is not None:  # it has been computed already
             return info, source
@@ -112,6 +112,7 @@ class _PrecomputedSource(Source):
         self.is_streamed = self.host_array is None
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a function that reads regions of the copy."""
         return self._samples.read
 
 
@@ -138,7 +139,7 @@ def _scan_headers(openers: Sequence[FrameOpener], files: ExitStack) -> _HeaderSc
     open_sources: list[Source] = []
     open_files = files.enter_context(ExitStack())
     files_allowed = _most_open_files()
-    all_stream = stay_open = True
+    all_are_streamed = stay_open = True
 
     for opener in openers:
         source = open_files.enter_context(opener())
@@ -146,14 +147,14 @@ def _scan_headers(openers: Sequence[FrameOpener], files: ExitStack) -> _HeaderSc
         if headers:
             headers.append(_drop_bulky_metadata(source.header))
             original_headers.append(_drop_bulky_metadata(original.header))
-        else:
+        else:  # the first file
             headers.append(source.header)
             original_headers.append(original.header)
             kept_of_first = kept
 
         if not _is_in_memory(original):
             files_allowed -= 1
-            all_stream = all_stream and original.is_streamed
+            all_are_streamed = all_are_streamed and original.is_streamed
         stay_open = stay_open and files_allowed >= 0 and _allows_random_access(original)
         if stay_open and original.mask:
             stay_open = _allows_random_access(original.mask)
@@ -162,7 +163,7 @@ def _scan_headers(openers: Sequence[FrameOpener], files: ExitStack) -> _HeaderSc
         else:
             open_sources = []
             open_files.close()
-    return _HeaderScan(openers, headers, original_headers, kept_of_first, open_sources, all_stream)
+    return _HeaderScan(openers, headers, original_headers, kept_of_first, open_sources, all_are_streamed)
 
 
 def _most_open_files() -> int:
@@ -186,13 +187,13 @@ def _allows_random_access(source: Source) -> bool:
 
 
 def _drop_bulky_metadata(header: Header) -> Header:
-    """Return a header without the large parts of its metadata, which are needed only from the first frame."""
+    """Return a header without the large parts of its metadata, which are needed only from the first file."""
     return header._replace(metadata=header.metadata._replace(icc=None, exif=None, xmp=None, tiff=None))
 
 
 @contextmanager
 def _open_as_image(opener: FrameOpener, model: Header, layout: str) -> Iterator[Source]:
-    """Open a file, and if it is a tensor, present it as an image like `model`, whose shape as an array it must have."""
+    """Open a file as an image. A tensor must have the shape that `model` has as an array, and gets `model`'s axes."""
     with opener() as source:
         header = source.header
         if header.spec.is_image:
@@ -238,6 +239,7 @@ def _build_reduction(
         FrameFile(opener, header, along, info.frame_count, info.operand)
         for opener, header, along, info in zip(scan.openers, scan.headers, axes_of_files, infos, strict=True)
     ]
+    reduced_axes = dict.fromkeys(axes_of_files[0], ())  # the result has none of the first file's indices along these
     reduction = Reduction(
         files=frames_files,
         shape=spec.shape,
@@ -247,12 +249,12 @@ def _build_reduction(
         clip=float(options.sigma_clip * _SIGMA_IN_MADS) if options.sigma_clip else None,
         alpha_axis=_find_alpha_axis(spec, options),
         first_spec=scan.original_headers[0].spec,
-        kept={**scan.kept, **dict.fromkeys(axes_of_files[0], ())},  # an axis that is reduced keeps no index
+        kept={**scan.kept, **reduced_axes},
     )
 
     # The reduction marks missing samples with NaN, and not as the files do.
     header = frames_header._replace(name=name, spec=spec._replace(nodata=None, has_mask=False))
-    source = ReducedSource(header, reduction, scan.open_sources, scan.all_stream, files)
+    source = ReducedSource(header, reduction, scan.open_sources, scan.all_are_streamed, files)
     result_spec = source.header.spec
     if result_spec.dtype in FLOAT_TYPES and (options.nodata is not None or infos[0].operand.has_missing):
         source.header = header._replace(spec=result_spec._replace(nodata=nan))
@@ -275,9 +277,10 @@ def _find_alpha_axis(spec: ImageSpec, options: Options) -> int | None:
 
 
 def _merge_specs(infos: Sequence[FrameInfo], options: Options) -> ImageSpec:
-    """Return one spec for all the frames, after their conversion. It marks missing samples only if the first file does.
+    """Return one spec for all the frames, after their conversion.
 
-    That is enough, because a sample of the result is missing only if it is missing in every frame.
+    It has a nodata value or a validity mask only if the first file can have missing samples. That is enough, because a
+    sample of the result is missing only if it is missing in every frame.
     """
     first = infos[0]
     specs = [info.spec for info in infos]
@@ -311,7 +314,7 @@ def _merge_placements(specs: Sequence[ImageSpec]) -> Placement:
 
 
 def _merge_names(names_of_files: Iterable[tuple[str, ...]], agree: Callable[[str, str], bool]) -> tuple[str, ...]:
-    """Return the first names of channels or units that a file declares, or none if another file contradicts them."""
+    """Return the channel or unit names of the first file that declares any, or () if another file contradicts them."""
     distinct = [names for names in dict.fromkeys(names_of_files) if names]
     if not distinct:
         return ()
@@ -325,7 +328,10 @@ def _is_same_channel(first: str, second: str) -> bool:
 
 
 def _merge_metadata(headers: Sequence[Header], infos: Sequence[FrameInfo]) -> Metadata:
-    """Return the first file's metadata, with the exposure, kind of frame and Bayer pattern that all of them give."""
+    """Return the first file's metadata, with three fields that are drawn from all the files that declare them.
+
+    Those are the mean exposure time, the kind of calibration frame if the files agree, and the first Bayer pattern.
+    """
     kinds = {header.metadata.calibration_frame for header in headers} - {None}
     return headers[0].metadata._replace(
         exposure=_mean_exposure(headers, infos),

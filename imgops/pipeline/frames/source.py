@@ -1,6 +1,7 @@
-"""A source whose samples are many frames reduced to one image, computed as it is read, in bounded memory.
+"""A source whose samples are many frames reduced to one image, computed as it is read. `scan.py` makes it.
 
-How a region is computed depends on the files and on the method:
+A frame stack is an array with the frames along its first axis. How a region is computed, in bounded memory, depends on
+the files and on the method:
 
 - If the files are few and allow random access, they stay open, and each region is made straight from them.
 - Otherwise they are read one after another, into running totals for a slab: as large a part of the result as memory
@@ -28,29 +29,34 @@ from imgops.io.formats.shared.file_arrays import TemporaryArray
 from imgops.pipeline.frames.reading import FrameChunk, FrameReader, read_files_in_turn, split_region, stack_dtype
 from imgops.pipeline.frames.reducers import RunningReduction, reduce_stack
 
-SLAB_BYTES = 128 << 20  # of running totals; or of the frame stacks that all threads hold together
-_PART_BYTES = 1 << 20  # of the running totals of one part of a region, so that they stay in the cache
-_STACK_BYTES = 4 << 20  # of the frame stack that one thread holds, unless there are many frames
-_LEAST_READ_BYTES = 256 << 10  # of each frame, where there are so many that the stack cannot be small
-_DEVICE_SAMPLES = 1 << 24  # of a frame stack on a device, which bounds the temporaries
+SLAB_BYTES = 128 << 20  # the limit for a slab's running totals, or for the frame stacks of all threads together
+_PART_BYTES = 1 << 20  # the size of the running totals of one part of a region, so that they stay in the CPU's cache
+_STACK_BYTES = 4 << 20  # the size of the frame stack that one thread holds, unless there are many frames
+_LEAST_READ_BYTES = 256 << 10  # with many frames, that stack grows so that this much of each is read at a time
+_DEVICE_SAMPLES = 1 << 24  # the most samples in a frame stack on a device, which bounds the temporaries
 _MOST_THREADS = 8
 
 
 class ReducedSource(Source):
-    """The reduction of some frames, not rounded to their type."""
+    """The mean, median or other reduction of some frames. It is float64 unless each result is one frame's value."""
 
     is_streamed = True
-    # This keeps reads on the caller's thread. It has threads of its own, and Ctrl-C must be able to stop a long read.
+    # Set only to keep reads on the caller's thread, where Ctrl-C can stop a long one. A read starts its own threads.
     holds_gil = True
     band_bytes = 8 << 20
 
     def __init__(
-        self, header: Header, reduction: Reduction, open_sources: Sequence[Source], all_stream: bool, files: ExitStack
+        self,
+        header: Header,
+        reduction: Reduction,
+        open_sources: Sequence[Source],
+        all_are_streamed: bool,
+        files: ExitStack,
     ) -> None:
         """Set up the reduction.
 
-        `open_sources` has each file's source if they stay open, and is otherwise empty. `all_stream` says that every
-        file can be read in parts. Closing `files` removes any temporary file.
+        `open_sources` has each file's source if the files stay open, and is otherwise empty. `all_are_streamed` says
+        that every file can be read in parts. Closing `files` removes any temporary file.
         """
         self.derived_from = self._reduction = reduction
         self._files = files
@@ -60,14 +66,14 @@ class ReducedSource(Source):
         self._frame_count = reduction.frame_count
         self._frame_samples = prod(reduction.shape)
         self._samples_done = 0
-        self._readers = [
+        self._readers = [  # empty unless the files stay open
             FrameReader(source, file, reduction, self._stack_dtype)
             for source, file in zip(open_sources, reduction.files, strict=False)
         ]
 
         bytes_per_total = 24 if reduction.method == "std" else 8  # a deviation needs three float64 for each sample
-        # A file that is decoded whole would be decoded again for each slab, so then there is only one.
-        self._slab_samples = SLAB_BYTES // bytes_per_total if all_stream else max(self._frame_samples, 1)
+        # A file that is decoded whole would be decoded again for each slab, so then there is only one slab.
+        self._slab_samples = SLAB_BYTES // bytes_per_total if all_are_streamed else max(self._frame_samples, 1)
         self.buffer_bytes = min(self._slab_samples, self._frame_samples) * bytes_per_total
         self._slab: _RegionTotals | None = None
         self._temporary_stack: TemporaryArray | None = None
@@ -77,18 +83,19 @@ class ReducedSource(Source):
             self.device_array = self._reduce_on_device(devices.pop())
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a function that computes a region of the result from the frames."""
         threads = min(threads, _MOST_THREADS)
 
         @np.errstate(all="ignore")
         def read(wanted: Region) -> Array:
-            # An image is always reduced with all its channels.
-            region = (*wanted[:3], slice(0, self._reduction.shape[3])) if self._is_image else wanted
+            # An image is always reduced with all its channels, its last axis. The wanted ones are picked at the end.
+            region = (*wanted[:-1], slice(0, self._reduction.shape[-1])) if self._is_image else wanted
             out = np.empty(region_shape(region), numpy_type(self.header.spec.dtype))
             if out.size and (self._readers or self._reduction.needs_all_frames):
                 self._fill_by_random_access(out, region, threads)
             elif out.size:
                 out[...] = self._slab_covering(region, threads).result(region)
-            return out[..., wanted[3]] if self._is_image else out
+            return out[..., wanted[-1]] if self._is_image else out
 
         return read
 
@@ -175,12 +182,11 @@ class ReducedSource(Source):
                 self._report_progress(chunk.stack.size)
 
     def _report_progress(self, samples: int) -> None:
-        """Count so many more of the frames' samples as done, and call `progress` with the share that is."""
+        """Add `samples` to the count of the frames' samples that are done, and call `progress` with their fraction."""
         self._samples_done += samples
         if self.progress:
-            passes = (
-                2 if self._reduction.needs_all_frames and not self._readers else 1
-            )  # a temporary stack is written, then read
+            uses_temporary_stack = self._reduction.needs_all_frames and not self._readers
+            passes = 2 if uses_temporary_stack else 1  # it is written, and then read
             self.progress(min(self._samples_done / (passes * self._frame_count * self._frame_samples), 1))
 
     @np.errstate(all="ignore")
@@ -207,7 +213,7 @@ class ReducedSource(Source):
 
 
 class _RegionTotals:
-    """The running totals of one region, with the running minimum that its alpha gets."""
+    """The running totals of one region. Its alpha is the minimum of the frames' alphas, so a minimum is kept too."""
 
     def __init__(self, region: Region, reduction: Reduction, dtype: str, frames: int) -> None:
         self.region = region
@@ -244,7 +250,7 @@ def _reduce_with_alpha(stack: Any, region: Region, reduction: Reduction) -> Any:
 
 
 def _alpha_index(region: Region, reduction: Reduction) -> tuple[Any, ...] | None:
-    """Return the index of the alpha in an array of this region, if it has one that is reduced by its minimum."""
+    """Return the numpy index that picks alpha out of a region's array, or None if no alpha there takes the minimum."""
     axis = reduction.alpha_axis
     if axis is None or region[axis].stop < reduction.shape[axis]:
         return None
@@ -253,7 +259,7 @@ def _alpha_index(region: Region, reduction: Reduction) -> tuple[Any, ...] | None
 
 
 def _result_dtype(reduction: Reduction, dtype: str) -> str:
-    """Return the stacks' `dtype` if each result is one of their values, and otherwise float64."""
+    """Return the frame stacks' `dtype` if each result is one frame's value, as a minimum is, and otherwise float64."""
     # Integers have no NaN to leave out, so an odd number of frames always has a middle one.
     picks_middle = reduction.method == "median" and reduction.frame_count % 2 == 1 and dtype in INTEGER_RANGES
     picks_one_value = reduction.clip is None and (reduction.method in ("min", "max") or picks_middle)
@@ -261,9 +267,9 @@ def _result_dtype(reduction: Reduction, dtype: str) -> str:
 
 
 def _extend_to_slab(region: Region, shape: Shape, samples: int) -> Region:
-    """Return a slab of about so many samples that contains the region and what follows it.
+    """Return a slab of about `samples` samples that contains the region and what follows it.
 
-    The slab grows along the outermost axis on which one index fits, and is whole along all the axes inside that.
+    The slab grows along the first axis of which a single index has at most `samples`. It spans all the later axes.
     """
     for axis, length in enumerate(shape):
         samples_per_index = prod(shape[axis + 1 :])

@@ -1,1 +1,1 @@
-"""Turns options and headers into a recipe, or refuses them. No sample is read here."""
+"""Turns options and headers into a recipe, or refuses them. No sample is read here. Start with `recipe.py`."""

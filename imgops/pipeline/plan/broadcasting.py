@@ -1,8 +1,8 @@
 """Aligns the inputs' axes and channels, so that every operation sees all its inputs on the same working axes.
 
 The working axes are one or more outer axes, then rows, columns and channels. No samples are moved to get there. Each
-input gets `AxisMap`: a tuple that names, for each working axis, the stored axis behind it, or None if it has none. For
-example, an operation that needs to know the channels aligns these three tensors, of the layout nchw, like this:
+input gets an `AxisMap`: a tuple that names, for each working axis, the stored axis behind it, or None if there is none.
+For example, an operation that needs to know the channels aligns these three tensors, of the layout nchw, like this:
 
     input              stored shape       axes                 shape on the working axes
     a batch            (8, 3, 480, 640)   (0, 2, 3, 1)         (8, 480, 640, 3)
@@ -16,7 +16,7 @@ An input is broadcast along each working axis on which it has length 1. The axes
 - If any input is a tensor, each image is taken as the array that it would be in A's layout, and numpy's rule applies.
   Where nothing needs to know the channels, all the stored axes stay in order, and one channel is appended.
 
-The result has `AxisMap` too, which map the working axes to those of the array that the caller gets back.
+The result has an `AxisMap` too, which maps the working axes to those of the array that the caller gets back.
 """
 
 from collections.abc import Sequence
@@ -33,6 +33,7 @@ from imgops.ops.base import InputRequirements
 
 _LEAST_WORKING_RANK = 4  # one outer axis, rows, columns and channels
 
+# The advice that ends a message about shapes.
 _NO_RESIZING = "; nothing is padded, cropped or resized, so make them match"
 _BY_NAME = "; stacks meet by their axes' names, so give the one with more axes first, or narrow one with --select"
 _LARGER_FIRST = "; only B spreads over A, so give the larger one first"
@@ -51,8 +52,8 @@ class Alignment(NamedTuple):
     def result_as_array(self, channels: int) -> tuple[Shape, AxisMap]:
         """Return the shape and the axes of the result as an array, given how many channels it ends up with.
 
-        The result of tensors keeps their rank, unless the operation merges their channels or adds some. Then it gets
-        the rank of an image, as the result of images always does.
+        The result of images has the rank that an image has as an array. The result of tensors keeps their rank, unless
+        the operation adds a channel axis, or merges the channels of tensors of rank 3. Then it is shaped like an image.
         """
         shape = (*self.extent, channels)
         axes = self.result_axes
@@ -128,14 +129,14 @@ def declared_maximum(spec: ImageSpec) -> int | None:
 
 
 def _broadcast_shapes(operands: Sequence[Operand], headers: Sequence[Header], requirements: InputRequirements) -> Shape:
-    """Return the shape, without alpha, to which the operands are broadcast, or raise a Disagreement if there is none.
+    """Return the shape, without alpha, to which the operands are broadcast, or raise a Disagreement if none fits.
 
     If A is an image, only its channels may be broadcast: the result must have its pages, rows and columns.
     """
     shapes = []
     for index, operand in enumerate(operands):
-        # The channels of a mask are merged into one, unless they are pages. Those of an operand from which a formula
-        # only picks single channels never have to match.
+        # Two kinds of operand need not match the others' channels. One is a mask, whose channels are merged into one
+        # unless they are pages. The other is an operand from which a formula only picks single channels, as in x[0].
         counts_as_grey = index in requirements.free_channel_operands and (
             index in requirements.indexed_operands or not operand.channels_are_pages
         )
@@ -148,7 +149,8 @@ def _broadcast_shapes(operands: Sequence[Operand], headers: Sequence[Header], re
         if any(length != other and 1 not in (length, other) for length, other in pairs):
             raise shape_disagreement(a, header, _NO_RESIZING)
         common = tuple(other if length == 1 else length for length, other in pairs)
-        if a.spec.is_image and (common[:-1] != shapes[0][:-1] or len(common) > len(a.spec.unfolded_shape)):
+        is_larger_than_a = common[:-1] != shapes[0][:-1] or len(common) > len(a.spec.unfolded_shape)
+        if a.spec.is_image and is_larger_than_a:
             raise shape_disagreement(a, header, _LARGER_FIRST)
     return common
 
@@ -206,9 +208,9 @@ def _match_axes_by_name(a: Header, b: Header) -> AxisMap:
 
 
 def _match_unnamed_pages(a: ImageSpec, b: ImageSpec) -> AxisMap | None:
-    """Return B's axes if one image has unnamed pages, and the other has as many along its only axis of pages.
+    """Match one image's unnamed pages with the other's only axis of pages. Return B's axes, or None if they differ.
 
-    That axis may be the channels, if they are stored as pages and the unnamed pages are grey. Otherwise return None.
+    The two axes must be equally long. Channels that are stored as pages match unnamed pages only if those are grey.
     """
     axes_of_a, axes_of_b = _paged_axes(a), _paged_axes(b)
     if len(axes_of_a) != 1 or len(axes_of_b) != 1:
@@ -276,17 +278,18 @@ def _align_tensors(
 def _fits_rows_and_columns(plane: Shape, full_shape: Shape, is_image: bool) -> bool:
     """Return whether a plane has the rows and columns of an array whose channels come last.
 
-    An image of one row or one column fits too, by broadcasting, unless it matches the array's last two axes exactly.
+    An image of one row or one column fits too, by broadcasting, unless its shape is that of the array's last two axes.
     """
-    rows_and_columns = full_shape[-3:-1]
+    *_, rows, columns, channels = full_shape
+    rows_and_columns = rows, columns
     if plane == rows_and_columns:
         return True
     can_broadcast = all(length in (1, full) for length, full in zip(plane, rows_and_columns, strict=True))
-    return is_image and can_broadcast and plane != full_shape[-2:]
+    return is_image and can_broadcast and plane != (columns, channels)
 
 
 def _broadcasts_over_few_channels(specs: Sequence[ImageSpec], layouts: Sequence[str]) -> bool:
-    """Return whether a tensor is broadcast over another's short last axis. That is quick only if it is the channels."""
+    """Return whether a tensor is broadcast along a short last axis, which is quick only as the channel axis."""
     last_lengths = {spec.shape[-1] for spec in specs if spec.shape}
     return layouts[0] == "nhwc" and len(last_lengths) > 1 and max(last_lengths) <= FEW_CHANNELS
 
@@ -310,7 +313,7 @@ def array_axes(spec: ImageSpec, layout: str, own_layout: str | None = None) -> A
 
 
 def _image_array_axes(shape: Shape, layout: str) -> AxisMap:
-    """Return those of an image's axes that it has as an array, in the order of that array.
+    """Return the stored axes that an image keeps when it becomes an array in `layout`, in that array's order.
 
     Outer axes of length 1 are left out. A single grey page is H×W; any other image has a channel axis too.
     """
@@ -353,7 +356,7 @@ def _rank(axes: AxisMap) -> int:
 
 
 def align_alone(info: InputInfo, options: Options) -> Operand:
-    """Return one input on its own working axes, with its channels on the last."""
+    """Return the Operand of one input that is aligned with no other, with its channels on the last working axis."""
     return align_inputs([info], options, InputRequirements(needs_channel_axis=True)).operands[0]
 
 
@@ -390,11 +393,12 @@ def align_ignore_mask(mask: InputInfo, alignment: Alignment, a: Header) -> Opera
         )
 
     working_rank = len(alignment.extent) + 1
-    lacking = working_rank - len(operand.shape)  # outer axes; negative if the mask has too many
-    operand = operand._replace(axes=(None,) * lacking + operand.axes, shape=(1,) * lacking + operand.shape)
+    axes_to_add = working_rank - len(operand.shape)  # outer axes; negative if the mask has too many
+    operand = operand._replace(axes=(None,) * axes_to_add + operand.axes, shape=(1,) * axes_to_add + operand.shape)
+    *_, rows, columns, _channels = operand.shape
     fits = (
-        lacking >= 0
-        and operand.shape[-3:-1] == alignment.extent[-2:]
+        axes_to_add >= 0
+        and (rows, columns) == alignment.extent[-2:]
         and all(length in (1, full) for length, full in zip(operand.shape[:-1], alignment.extent, strict=True))
     )
     if not fits:
@@ -406,7 +410,7 @@ def align_ignore_mask(mask: InputInfo, alignment: Alignment, a: Header) -> Opera
 
 
 def align_valid_mask(mask: InputInfo, owner: Operand) -> Operand:
-    """Return the mask that marks an operand's missing pixels. It has that operand's axes, and one channel."""
+    """Return the Operand of the validity mask that marks `owner`'s missing pixels: the same axes, but one channel."""
     stored_shape = (*owner.stored_shape[:-1], 1)
     shape = _lengths_along(stored_shape, owner.axes)
     return Operand("valid", mask.header.spec.dtype, stored_shape, owner.axes, shape, colour_count=1)

@@ -1,8 +1,8 @@
 """Decides how the operands are brought into the units in which an operation computes.
 
-Samples may have to be dequantized, scaled to real values, rescaled to another type's full scale, or premultiplied by
-alpha. `plan_conversions` records that in each Operand, and the kernel does it later. Numbers may be percentages, which
-`PercentageConverter` turns into plain numbers at once.
+Samples may have to be dequantized, scaled to real values (sample × scale + offset), rescaled to another type's full
+scale, or premultiplied by alpha. `plan_conversions` records that in each Operand, and the kernel does it later. Numbers
+may be percentages, which `PercentageConverter` turns into plain numbers at once.
 """
 
 from collections.abc import Sequence
@@ -36,8 +36,8 @@ def plan_conversions(
         for index, operand in zip(with_units, scaled, strict=True):
             operands[index] = operand
 
-    # Straight colours are premultiplied if they are combined with ones that are, as an EXR's always are. If A is an
-    # EXR, that goes for a weight too, but not for a mask.
+    # If one operand's colours are premultiplied by alpha, as an EXR's always are, the others' must be too. A weight is
+    # premultiplied only if A is an EXR, and the operand of --mask never is.
     a_is_exr = headers[0].format == "exr"
     if options.alpha_channel == "keep" and (a_is_exr or any(headers[index].spec.premultiplied for index in with_units)):
         candidates = range(len(operands)) if a_is_exr and not options.mask else with_units
@@ -59,10 +59,11 @@ def _match_scales(
 ) -> list[Operand]:
     """Return the operands, marked with the conversions of --mixed scale.
 
-    If a file declares a scale or offset, real values are used. If files declare different maximum values, shares of
-    full scale are. Otherwise, integers of different depths are rescaled to the full scale of a common type.
+    If a file declares a scale or offset, the samples become real values. If files declare different maximum values,
+    they become fractions of full scale. Otherwise, integers of different depths are rescaled to a common type.
     """
-    if len(specs) < 2 and requirements.accepts_stored_values and not requirements.weight_operands:
+    has_nothing_to_match = len(specs) < 2 and not requirements.weight_operands
+    if has_nothing_to_match and requirements.accepts_stored_values:
         return list(operands)
 
     has_scale = any(spec.has_scale for spec in specs)
@@ -108,7 +109,7 @@ def _stays_distinct_in_float32(spec: ImageSpec) -> bool:
 
 
 def _add_quantization(operand: Operand, header: Header, position: int, options: Options) -> Operand:
-    """Return an operand with its --quant-a or --quant-b. Integers need one unless they are a mask; floats take none."""
+    """Return an operand with its --quant-a or --quant-b, which integers need (except as --mask) and floats refuse."""
     is_b = position > 0
     option = "quant_b" if is_b else "quant_a"
     quant = options.quant_b if is_b else options.quant_a
@@ -134,7 +135,7 @@ def locate_quant_axis(
     working_axes: AxisMap,
     working_shape: Shape,
 ) -> Quantization:
-    """Return a quantization with the working axis that --quant-axis refers to, counted from the end.
+    """Return `quant` with its `axis` set to the working axis that --quant-axis refers to, as a negative index.
 
     --quant-axis counts the axes of an array. `axes_as_array` has the stored axis behind each of those, and
     `working_axes` the stored axis behind each working axis. A quantization of one value needs no axis.
@@ -166,7 +167,7 @@ class PercentageConverter:
         self._operands = operands
         self._name = name
         self._options = options
-        self.assumed_full_scale_of_one = False  # for a float A, whose samples must then confirm it
+        self.assumed_full_scale_of_one = False  # set if A has floats; a pass over its samples must then confirm it
 
     def convert_operands(self, numbers: NumberOperands, requirements: InputRequirements) -> ResolvedNumbers:
         """Return the operands' numbers without percentages."""
@@ -223,7 +224,7 @@ class PercentageConverter:
         formula = self._options.formula
         assert formula
         number_positions = [index for index, values in enumerate(numbers) if values]
-        answers = uses_as_sample_value(formula.terms, position, number_positions)
+        answers = uses_as_sample_value(formula.terms, position, number_positions)  # a set of True, False or both
         if len(answers) > 1:
             raise UsageError(
                 f"in this formula, the percentage {formula.names[position]} could be a share of 1 or of full scale; "

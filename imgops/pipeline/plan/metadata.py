@@ -25,7 +25,7 @@ T = TypeVar("T")
 # A kind of metadata as --ignore-metadata names it, and the function that compares a part of it.
 _Check = tuple[MetadataKind, Callable[[Header, Header], str | None]]
 
-_DEFAULT_CHANNEL_NAME = r"(?i)[rgby]|c\d+|"
+_DEFAULT_CHANNEL_NAME = r"(?i)[rgby]|c\d+|"  # R, G, B, Y, c0, c1 and so on, or empty
 _LAYER_PREFIX = r"(?i)^.*\.(?=[a-z]\w*$)"  # such as "diffuse." in EXR's "diffuse.R"
 _MOST_LISTED = 12  # values in a message
 _AFFINE_TERMS = 6
@@ -67,7 +67,7 @@ def _applicable_checks(
     if roles == ("operand", "flat"):
         yield "channels", _compare_channels_with_flat
 
-    dark_of_flat = "flat_dark" if options.flat_dark else "dark"
+    dark_of_flat = "flat_dark" if options.flat_dark else "dark"  # the role of the dark that is subtracted from the flat
     second_is_subtracted = roles in (("operand", "dark"), ("flat", dark_of_flat))
     if second_is_subtracted or (first.role == second.role and requirements.needs_same_unit_names):
         yield "units", _compare_unit_names
@@ -79,7 +79,7 @@ def _applicable_checks(
         yield "place", _compare_exr_framing
         yield "place", _compare_linear_axes
         yield "spacing", _compare_spacing
-        if not options.lag:  # which compares the frames of one animation with each other
+        if not options.lag:  # --lag compares the frames of one animation, whose durations may differ
             yield "spacing", _compare_durations
         if options.mixed != "raw":
             yield "color", _compare_colour_spaces
@@ -111,13 +111,14 @@ def _contrast(a: Header, b: Header, what: str, in_a: str, in_b: str) -> str:
 
 
 def _compare_placement(a: Header, b: Header) -> str | None:
-    """Compare the georeferencing, the data windows and the row orders. If several differ, the last is reported."""
+    """Compare the georeferencing, EXR's data windows and the row orders. If several differ, the last is reported."""
     first, second = a.spec.placement, b.spec.placement
     if first == second:
         return None
     cause = None
     if first.grid and second.grid:
-        cause = _describe_grid_difference(first.grid, second.grid, longest_side=max(a.spec.shape[1:3]))
+        _, rows, columns, _ = a.spec.shape
+        cause = _describe_grid_difference(first.grid, second.grid, longest_side=max(rows, columns))
     if first.window and second.window and first.window != second.window:
         corners = " and ".join(f"x={x}, y={y}" for x, y in (first.window, second.window))
         cause = f"at different places in their frames, {corners}; crop them alike"
@@ -142,12 +143,15 @@ def _describe_grid_difference(first: Grid, second: Grid, longest_side: int) -> s
 
 
 def _is_same_transform(first: tuple[float, ...], second: tuple[float, ...], longest_side: int) -> bool:
-    """Return whether no pixel moves by more than about a thousandth of its size. Control points must be equal."""
+    """Return whether two GeoTIFF transforms put every pixel in the same place, to about a thousandth of a pixel.
+
+    A transform is six affine terms, or else control points, which must be equal. An empty one agrees with any.
+    """
     if len(first) != _AFFINE_TERMS or len(second) != _AFFINE_TERMS:
         return first == second or not (first and second)
-    # For x and then for y, the terms are a step for each column, a step for each row, and an origin. An error in a
-    # step adds up across the image.
-    tolerance = max(abs(step) for step in (*first[:2], *first[3:5])) / 1000
+    x_per_column, x_per_row, _x_origin, y_per_column, y_per_row, _y_origin = first
+    tolerance = max(map(abs, (x_per_column, x_per_row, y_per_column, y_per_row))) / 1000
+    # An error per column or per row adds up across the image, and an error in the origin does not.
     multipliers = (longest_side, longest_side, 1) * 2
     terms = zip(first, second, multipliers, strict=True)
     return all(abs(term - other) * multiplier <= tolerance for term, other, multiplier in terms)
@@ -233,7 +237,7 @@ def _compare_durations(a: Header, b: Header) -> str | None:
 
 
 def _compare_exposure_with_dark(a: Header, dark: Header) -> str | None:
-    """Compare a dark's exposure time with that of A or of another dark, to a tenth. A bias frame serves any."""
+    """Compare a dark's exposure time with A's or another dark's, to within 10%. A bias frame suits any exposure."""
     exposure, dark_exposure = a.metadata.exposure, dark.metadata.exposure
     if exposure is None or dark_exposure is None or dark.metadata.is_bias:
         return None
@@ -261,7 +265,7 @@ def _compare_channel_order(a: Header, b: Header) -> str | None:
 
 
 def _compare_channel_names_strictly(a: Header, b: Header) -> str | None:
-    """Compare the names of the channels, with their layers."""
+    """Compare the channels' full names, including any EXR layer, so that "diffuse.R" differs from "specular.R"."""
     if not (a.spec.channel_names and b.spec.channel_names):
         return None
     return _describe_other_channels(a, b) if _names_conflict(_declared_names(a), _declared_names(b)) else None
@@ -275,7 +279,7 @@ def _compare_channel_names_loosely(a: Header, b: Header) -> str | None:
     if not (a.spec.channel_names and b.spec.channel_names):
         return None
     first, second = _declared_names(a), _declared_names(b)
-    if any(len(names) - names.count("") < 2 for names in (first, second)):
+    if any(sum(map(bool, names)) < 2 for names in (first, second)):  # a channel without a name has ""
         return None
     first = [re.sub(_LAYER_PREFIX, "", name) for name in first]
     second = [re.sub(_LAYER_PREFIX, "", name) for name in second]
@@ -364,7 +368,8 @@ def _compare_tables(a: Header, b: Header) -> str | None:
     first, second = a.metadata.tables, b.metadata.tables
     if first is None or second is None:
         return None
-    parts = a.spec.parts if a.spec.parts and set(a.spec.parts) == set(b.spec.parts) else ["0"]
+    have_same_parts = a.spec.parts and set(a.spec.parts) == set(b.spec.parts)
+    parts = a.spec.parts if have_same_parts else ["0"]  # part 0 is the primary image
     advice = f"compare only the images with --select {quote('part=' + ','.join(parts))}"
     if len(first) != len(second):
         noun = "table" if len(first) == 1 else "tables"

@@ -25,7 +25,7 @@ from imgops.pipeline.plan.units import same_unit
 _LARGEST_FLOAT32 = 3.4028235e38  # which serves for bfloat16 too
 _LARGEST_OTHER_FLOATS = {"float16": 65504, "float64": 1.79e308}
 _FORMATS_WITH_NODATA = ("tif", "fits")
-_STRETCHED_FORMATS = ("png", "tif", "pgm", "ppm", "pam")
+_STRETCHED_FORMATS = ("png", "tif", "pgm", "ppm", "pam")  # those in which `stretch_deep_photo` applies
 
 
 # How the result is stored
@@ -44,7 +44,9 @@ def choose_store(
 ) -> StoreParams:
     """Return how the result's values become samples.
 
-    The operation calls this with the first five arguments bound. `ops.base.ChooseStore` explains the other four.
+    `plan/recipe.py` binds the first five arguments, and the operation's `plan` gives the other four. `dtype` is the
+    result's type unless --dtype names another. `passes_through` says that valid samples come out as they went in, and
+    `makes_missing` that valid samples may become missing.
     """
     dtype = options.dtype or dtype
     quant = _choose_quantization(dtype, operands[0], alignment, options)
@@ -55,7 +57,7 @@ def choose_store(
     nodata = _choose_nodata(dtype, operands[0], options, passes_through) if uses_nodata else None
     store = StoreParams(dtype, rounding, wraps, quant, nodata=nodata, has_mask=uses_mask)
 
-    # If the format holds only the other kind of alpha, the colours must be converted.
+    # Colours are either premultiplied by alpha or straight. If the format holds only the other kind, convert them.
     if has_alpha and headers[0].spec.is_image and options.alpha_channel != "data":
         main_operands = [operand for operand in operands if operand.role == "operand"]
         is_premultiplied = _computes_premultiplied(main_operands, headers)
@@ -79,7 +81,7 @@ def _choose_quantization(dtype: str, a: Operand, alignment: Alignment, options: 
 def _choose_missing_markers(
     operands: Sequence[Operand], colours: int, options: Options, file_format: str | None, makes_missing: bool
 ) -> tuple[bool, bool]:
-    """Return whether the result marks missing pixels with a mask, and whether with a nodata value."""
+    """Return how the result marks what is missing, as (uses a validity mask, uses a nodata value)."""
     if options.nodata is not None:
         return False, True
     has_missing_samples = any(operand.nodata is not None for operand in operands) or (
@@ -124,15 +126,11 @@ def _is_image_format(file_format: str | None) -> bool:
 def _computes_premultiplied(main_operands: Sequence[Operand], headers: Sequence[Header]) -> bool:
     """Return whether the colours that the formula computes are premultiplied by alpha."""
     a = headers[0]
-    return (
-        a.spec.premultiplied
-        or a.format == "exr"
-        or any(operand.premultiply for operand in main_operands)
-        or (
-            not main_operands[0].has_alpha
-            and any(header.spec.premultiplied for header in headers[: len(main_operands)])
-        )
-    )
+    if a.spec.premultiplied or a.format == "exr" or any(operand.premultiply for operand in main_operands):
+        return True
+    # If A has no alpha, the result's alpha is another operand's, and of that operand's kind.
+    main_headers = headers[: len(main_operands)]
+    return not main_operands[0].has_alpha and any(header.spec.premultiplied for header in main_headers)
 
 
 def _only_kind_of_alpha(file_format: str | None) -> str | None:
@@ -189,25 +187,28 @@ def build_result_spec(
     The result of an image is an image. That of a tensor is one only if it is written in an image format.
     """
     a, store = headers[0].spec, plan.store
-    image_shape = (prod(shape[:-3]), *shape[-3:])
+    *outer_lengths, rows, columns, channels = shape
+    image_shape = (prod(outer_lengths), rows, columns, channels)
     if not a.is_image:
         is_image = _is_image_format(file_format) and 2 <= len(array_shape) <= 4
         result_shape = image_shape if is_image else array_shape
         return ImageSpec(result_shape, store.dtype, is_image, plan.has_alpha, nodata=store.nodata)
 
     specs = [header.spec for header in headers[: len(main_operands)]]
-    colours = shape[-1] - plan.has_alpha
+    colours = channels - plan.has_alpha
     has_channels_of_a = colours == a.colour_count and plan.colour_count is None
     scaling = _result_scaling(plan, a, main_operands[0]) if has_channels_of_a else None
     unit_names = _result_unit_names(plan, main_operands[0], specs, keeps_scaling=scaling is not None)
     if not has_channels_of_a:  # other channels can only inherit a unit that all of A's have
         unit_names = unit_names[:1] * colours if len(set(unit_names)) == 1 else ()
-    converts_alpha = bool(store.alpha_conversion)
+    is_premultiplied = _computes_premultiplied(main_operands, headers)
+    if store.alpha_conversion:  # storing turns the one kind of colours into the other
+        is_premultiplied = not is_premultiplied
     return ImageSpec(
         image_shape,
         store.dtype,
         has_alpha=plan.has_alpha,
-        premultiplied=plan.has_alpha and _computes_premultiplied(main_operands, headers) != converts_alpha,
+        premultiplied=plan.has_alpha and is_premultiplied,
         named_axes=a.named_axes,
         unnamed_axis_lengths=a.unnamed_axis_lengths,
         channels_are_pages=a.channels_are_pages and has_channels_of_a and not plan.has_alpha,
@@ -239,8 +240,8 @@ def _result_unit_names(
     a = specs[0]
     if plan.unit == "lost" or not a.unit_names:
         return ()
-    # GDAL's unit is that of the real values, so it does not hold for stored values that have lost their scale. And a
-    # raster is multiplied by a number in order to give it another unit.
+    # GDAL's unit is that of the real values, so it does not hold for stored values that have lost their scale. Nor is
+    # it kept if a raster is multiplied by a number, which is usually done to convert it to another unit.
     loses_scale = a.has_scale and not keeps_scaling and not operand.scaling
     if a.scaling and (plan.unit == "scaled" or loses_scale):
         return ()

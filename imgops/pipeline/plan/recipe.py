@@ -1,7 +1,7 @@
 """Turns a job's options and headers into a Recipe. `_resolve` has the steps.
 
-The files of a batch are usually alike, so recipes are cached. The key leaves out what differs from file to file without
-changing the recipe: the names, and nearly all the metadata.
+The files of a batch are usually alike, so recipes are cached. The cache's key leaves out the file names and nearly all
+the metadata, which differ from file to file but do not change the recipe.
 """
 
 from collections.abc import Sequence
@@ -41,11 +41,12 @@ def plan_recipe(
     try:
         recipe, requirements = _resolve_cached(operation, options, tuple(map(_anonymise, inputs)), numbers, extension)
     except ImgopsError:
-        pass  # its message has no file names, so the error is raised again below, from the real inputs
+        pass  # its message has no file names, so plan again below with the real inputs, to raise the error with them
     else:
-        _require_metadata_to_agree(inputs, options, requirements)  # which the cached call could not see
+        _require_metadata_to_agree(inputs, options, requirements)  # the cached call did not see the metadata
         return recipe
-    return _resolve(operation, options, inputs, numbers, extension)[0]
+    recipe, _ = _resolve(operation, options, inputs, numbers, extension)
+    return recipe
 
 
 def _resolve(
@@ -60,7 +61,7 @@ def _resolve(
     a = headers[0]
     main_inputs = [info for info in inputs if info.role == "operand"]
     main_count = len(main_inputs)
-    value_inputs = [info for info in inputs if info.role not in _MASK_ROLES]  # with any flat and darks
+    value_inputs = [info for info in inputs if info.role not in _MASK_ROLES]  # the main inputs, any flat and darks
     file_format = extension and format_for_extension(extension)
 
     # 1. Ask what the operation, and the output's format, require of the operands.
@@ -75,7 +76,7 @@ def _resolve(
 
     # 3. Decide how each operand's samples are converted. That fixes full scale, so percentages can become numbers.
     operands = plan_conversions(alignment.operands[:main_count], headers, options, requirements)
-    with_units = [
+    with_units = [  # A, and the other operands that are not weights or masks
         operand for index, operand in enumerate(operands) if index == 0 or index not in requirements.weight_operands
     ]
     percentages = PercentageConverter(with_units, a.name, options)
@@ -87,7 +88,7 @@ def _resolve(
     operands += [_plan_ignore_mask(info, alignment, a, options) for info in inputs if info.role == "ignore"]
     operands = attach_valid_masks(operands, inputs)
 
-    # 5. Settle the channels that go through the formula. Under --mask, only A's alpha counts as one.
+    # 5. Settle the channels that go through the formula. Under --mask, B is the mask, so its alpha does not count.
     has_alpha = operands[0].has_alpha if options.mask else any(operand.has_alpha for operand in operands[:main_count])
     alpha_mode = options.alpha_channel if has_alpha else None
     colours = alignment.colours
@@ -95,8 +96,8 @@ def _resolve(
 
     # 6. Let the operation choose its parameters and how its result is stored, and check those choices.
     operands_in_files = list(map(_restore_missing_markers, operands, inputs))
-    store = partial(choose_store, operands_in_files, headers, alignment, options, file_format)
-    aligned = AlignedInputs(options, inputs, tuple(operands), numbers, colours, alpha_mode, file_format, store)
+    store_chooser = partial(choose_store, operands_in_files, headers, alignment, options, file_format)
+    aligned = AlignedInputs(options, inputs, tuple(operands), numbers, colours, alpha_mode, file_format, store_chooser)
     plan = operation.plan(aligned)
     require_integers_for_wrap(plan, a.name)
     plan = stretch_deep_photo(plan, inputs[0].frame_header or a, operands[0], options, file_format)
@@ -121,7 +122,7 @@ def _strip_images(options: Options) -> Options:
     """Return the options without the images that they name, which the cache of recipes must not keep alive."""
     if not options.ignore and not options.flat:
         return options
-    placeholder = FrameSet("", ())
+    placeholder = FrameSet("", ())  # planning needs to know only that the option was given
     return options._replace(
         ignore=options.ignored_rectangles,
         flat=placeholder if options.flat else None,
@@ -140,8 +141,8 @@ def _anonymise(info: InputInfo) -> InputInfo:
             exposure=exposure,
             calibration_frame=metadata.calibration_frame,
         )
-    frames = Header("", info.frame_header.spec, info.frame_header.format) if info.frame_header else None
-    return InputInfo(info.role, Header("", header.spec, header.format, metadata), frames)
+    frame_header = Header("", info.frame_header.spec, info.frame_header.format) if info.frame_header else None
+    return InputInfo(info.role, Header("", header.spec, header.format, metadata), frame_header)
 
 
 # Parts of the steps
@@ -165,7 +166,7 @@ def _find_requirements(
 
 
 def _inline_numbers(options: Options, numbers: NumberOperands) -> Options:
-    """Return the options with the operands that are numbers written into the formula, if there is one."""
+    """Return the options with the operands that are numbers written into the formula of `calc`, if there is one."""
     return options._replace(formula=options.formula.with_numbers(numbers)) if options.formula else options
 
 
@@ -177,7 +178,7 @@ def _require_metadata_to_agree(inputs: Sequence[InputInfo], options: Options, re
     for mask in (info for info in inputs if info.role == "ignore"):
         try:
             require_same_metadata([inputs[0], mask], options, requirements)
-        except Disagreement as error:  # which a verdict would take for a difference between A and B
+        except Disagreement as error:  # a verdict would report a Disagreement as a difference between A and B
             raise OperandError(f"--ignore: {error}") from None
 
 
@@ -185,15 +186,15 @@ def _plan_ignore_mask(mask: InputInfo, alignment: broadcasting.Alignment, a: Hea
     """Return the Operand for a mask of --ignore, or raise an OperandError if it does not fit A."""
     try:
         operand = broadcasting.align_ignore_mask(mask, alignment, a)
-    except Disagreement as error:  # which a verdict would take for a difference between A and B
+    except Disagreement as error:  # a verdict would report a Disagreement as a difference between A and B
         raise OperandError(f"--ignore: {error}") from None
     return operand._replace(nodata=None) if options.no_geo else operand
 
 
 def attach_valid_masks(operands: Sequence[Operand], inputs: Sequence[InputInfo]) -> list[Operand]:
-    """Return the operands followed by the masks of their missing pixels, with each operand pointing to its mask.
+    """Return the operands followed by their validity masks, with `mask_index` set in each operand that has a mask.
 
-    The masks are the inputs that follow those of the operands, in the order of the files that have one.
+    `inputs` has an entry for each of `operands`, and then one for each validity mask, in the order of their owners.
     """
     operands = list(operands)
     masks = inputs[len(operands) :]
@@ -205,15 +206,15 @@ def attach_valid_masks(operands: Sequence[Operand], inputs: Sequence[InputInfo])
 
 
 def _restore_missing_markers(operand: Operand, info: InputInfo) -> Operand:
-    """Return an operand with the nodata value or mask of its files, if it is combined from frames.
+    """Return the operand of `combine` with the nodata value or validity mask of its files, and any other unchanged.
 
-    Combined frames have NaN where they are missing, but the result is to mark that as their files did.
+    The reduction of the frames marks missing samples with NaN, but the result is to mark them as the files did.
     """
     if info.frame_header is None or info.role != "operand":
         return operand
-    return operand._replace(
-        nodata=info.frame_header.spec.nodata, mask_index=0 if info.frame_header.spec.has_mask else None
-    )
+    spec = info.frame_header.spec
+    # Any index will do, because `choose_store` asks only whether there is a mask.
+    return operand._replace(nodata=spec.nodata, mask_index=0 if spec.has_mask else None)
 
 
 def _require_one_per_channel(numbers: ResolvedNumbers, options: Options, channels: int, a: Header) -> None:

@@ -26,7 +26,7 @@ _MOST_DESCRIBED_CHANNELS = 8
 
 def require_same_scale(inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements) -> None:
     """Raise an OperandError if the inputs differ in scale, offset or depth, and --mixed does not say what to do."""
-    with_units = [
+    with_units = [  # the indices of the operands that are not weights or masks
         index
         for index, info in enumerate(inputs)
         if info.role == "operand" and index not in requirements.weight_operands
@@ -40,8 +40,8 @@ def require_same_scale(inputs: Sequence[InputInfo], options: Options, requiremen
             _require_same_scaling(a, b, requirements.offsets_cancel)
             if not is_quantized:
                 if requirements.needs_same_depth:
-                    _require_same_depth(a, b)
-                _require_same_bit_depth(a, b)
+                    _require_comparable_types(a, b)
+                _require_deep_photo_to_match(a, b)
         if second.role == "dark" and options.mixed != "raw":
             _require_dark_with_same_scaling(a, b)
 
@@ -97,7 +97,7 @@ def _require_dark_with_same_scaling(a: Header, dark: Header) -> None:
         )
 
 
-def _require_same_depth(a: Header, b: Header) -> None:
+def _require_comparable_types(a: Header, b: Header) -> None:
     """Raise an OperandError if two files have types whose units may differ, such as uint8 and uint16."""
     if may_differ_in_units(a.spec.dtype, b.spec.dtype):
         raise OperandError(
@@ -106,10 +106,10 @@ def _require_same_depth(a: Header, b: Header) -> None:
         )
 
 
-def _require_same_bit_depth(a: Header, b: Header) -> None:
+def _require_deep_photo_to_match(a: Header, b: Header) -> None:
     """Raise an OperandError if a photo of 9 to 15 bits is combined with an integer image of another full scale.
 
-    A 16-bit file may hold such a photo stretched, or with its values kept, and its header does not say which.
+    A 16-bit file may hold such a photo stretched to 65535, or with its values unchanged. Its header does not say which.
     """
     are_integer_images = all(spec.is_image and spec.dtype in INTEGER_RANGES for spec in (a.spec, b.spec))
     if (a.is_deep_photo or b.is_deep_photo) and are_integer_images and a.spec.full_scale != b.spec.full_scale:
@@ -123,7 +123,8 @@ def _require_same_bit_depth(a: Header, b: Header) -> None:
 
 # Before these symbols the case of a prefix matters: mJy is a billionth of MJy.
 _CASED_PREFIX = r"[mp](?:jy|w|ev|hz|pa|v|j|n|k|gy|sv|bq|ohm)"
-# A word with its power, such as "/cm^2", "s-1" or "per pixel"; or a number, or any sign but that of multiplication.
+# One factor of a unit: a word with its power, such as "/cm^2", "s-1" or "per pixel"; or a number; or any other single
+# character, except those that only separate factors.
 _FACTOR = r"(?P<per>/\s*|\b(?i:per)\s+)?(?P<word>[^\W\d_]+)(?:\*\*|\^)?(?P<power>[-+]?\d{1,3})?|\d+(?:\.\d+)?|[^\s_.*·]"
 _NAMES_FOR_NO_UNIT = ("", "unknown", "undefined", "unspecified")
 _PREFIXES = {"kilo": "k", "centi": "c", "milli": "m", "micro": "u", "nano": "n", "pico": "p", "mega": "M"}
@@ -141,11 +142,12 @@ _IN_SECONDS = {"d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3, "us": 1e-6,
 
 def same_unit(first: str, second: str) -> bool:
     """Return whether two names stand for one unit. A name that declares none agrees with any."""
-    return len({_canonical_unit(first), _canonical_unit(second)} - {""}) < 2
+    first, second = _canonical_unit(first), _canonical_unit(second)
+    return not first or not second or first == second
 
 
 def to_base_unit(size: float, unit: str) -> tuple[float, str]:
-    """Return a length in metres or a time in seconds, with "m" or "s". A size in any other unit stays in that."""
+    """Convert a length to (metres, "m") or a time to (seconds, "s"). Any other unit only gets its canonical name."""
     symbol = _canonical_unit(unit)
     for base, factors in (("m", _IN_METRES), ("s", _IN_SECONDS)):
         if symbol in factors:
@@ -165,7 +167,7 @@ def _canonical_unit(name: str) -> str:
 
 def _canonical_factor(match: re.Match[str]) -> str:
     """Return one spelling for a factor of a unit, so that "/s" and "s**-1" both give "s-1"."""
-    if not match["word"]:
+    if not match["word"]:  # a number or a sign
         return match[0]
     power = int(match["power"] or 1)
     if match["per"]:
