@@ -1,9 +1,10 @@
 """Decides which differing pixels --antialiasing forgives: those that drawing with another rasterizer would explain.
 
-Another rasterizer moves outlines by up to a pixel, and distributes their ink differently. It does not repaint flat
-areas, add or lose ink, or reshape, recolour or slant strokes. *Test points*, mostly the local maxima of the
-difference, are examined for those signs of a real change. Each is examined in the channel that differs most there,
-so that a colour fringe looks like one more shift. Differing pixels that are not near a real change are forgiven.
+Another rasterizer moves outlines by about a pixel, and distributes their *ink* (the summed brightness) differently. It
+does not repaint flat areas, add or lose ink, or reshape, recolour or slant strokes. *Test points*, mostly the local
+maxima of the distance |a − b|, are examined for those signs of a real change. Each is examined in the channel that
+differs most there, so that a colour fringe looks like one more shift. Differing pixels that are not near a real change
+are forgiven. In this file, a *difference* is the signed b − a.
 
 A *patch* holds one channel's samples around many test points, as rows × columns × points. Sums over patches are
 taken in integers, so that no answer depends on which points are examined together.
@@ -24,7 +25,7 @@ _WORD = (13, 25)  # a few letters, over which the amount of ink stays the same
 _STROKES = (7, 13)  # enough strokes to measure a shift by, and few enough to have the same shift
 
 _CHANGE_RADIUS = 3  # differing pixels this near a real change are not forgiven either: about half a letter
-HALO = max(_WORD) // 2 + _CHANGE_RADIUS
+HALO = max(_WORD) // 2 + _CHANGE_RADIUS  # how far away a pixel can affect whether another is forgiven
 
 # How many test points are examined at once: few enough for their patches to stay in the processor's cache.
 _SPOTS_AT_ONCE = 4096
@@ -32,7 +33,7 @@ _WORDS_AT_ONCE = 1024
 
 _ROUNDING = 1  # levels out of 255 by which blending and dithering may differ anywhere
 
-# Outside flat areas, a difference of up to this fraction of the contrast, or this many levels, proves nothing.
+# Outside flat areas, a distance of up to this fraction of the contrast, or this many levels, proves nothing.
 _FAINT_FRACTION = 0.04
 _FAINT_LEVELS = 3
 
@@ -42,7 +43,7 @@ _MOST_SHIFT_Y = 1.5  # hinting then moves the tops of letters by another half
 # How much difference a shift may leave unexplained, as a fraction of the contrast. One lost black pixel leaves 0.25.
 _MISFIT = 0.11  # for smoothing a curve differently
 _MISFIT_IF_REDRAWN = 0.12  # added where the surrounding edges differ too, as all do under another rasterizer
-_MISFIT_PER_ROW = 0.05  # added for each row that they moved up or down, since hinting also reshapes letters
+_MISFIT_PER_ROW = 0.05  # added for each row that those edges moved up or down: hinting also reshapes letters
 
 _MOST_INK_CHANGE = 0.2  # the fraction that a thin line may gain or lose: Skia's two rasterizers differ by a sixth
 _MOST_SLANT = 0.12  # in pixels sideways for each row: italics lean by about 0.2
@@ -81,7 +82,7 @@ def find_forgiven_pixels(a: Array, b: Array, differs: Array) -> Array:
     a, b = _premultiply(a), _premultiply(b)
 
     # Small patches settle many points cheaply. Only the rest need the large ones.
-    changed = np.zeros(differs.shape, bool)
+    changed = np.zeros(differs.shape, bool)  # the test points that show a real change
     for points in _choose_test_points(a, b, differs).split(_SPOTS_AT_ONCE):
         spot_a, spot_b = _cut_patches(a, b, points, _SPOT)
         repainted = _is_repainted(spot_a, spot_b)
@@ -120,7 +121,7 @@ def _dilate(plane: Array, radius: int) -> Array:
 
 
 def _choose_test_points(a: Array, b: Array, differs: Array) -> _TestPoints:
-    """Return the pixels to examine: the local maxima of the difference, and the pixels that are far from any."""
+    """Return the pixels to examine: the local maxima of the distance, and differing pixels far from any maximum."""
     flat_indices = np.flatnonzero(differs)
     pixels_a = a.reshape(differs.size, -1).take(flat_indices, axis=0)
     pixels_b = b.reshape(differs.size, -1).take(flat_indices, axis=0)
@@ -146,7 +147,7 @@ def _cut_patches(a: Array, b: Array, points: _TestPoints, size: tuple[int, int])
     return a.take(flat_indices), b.take(flat_indices)
 
 
-# The signs of a real change. Each function returns one boolean for each test point.
+# The signs of a real change. Each `_is_` or `_has_` function takes patches, and returns a boolean for each test point.
 
 
 def _is_repainted(a: Array, b: Array) -> Array:
@@ -167,10 +168,10 @@ def _is_changed(a: Array, b: Array) -> Array:
 
 
 class _WordFeatures(NamedTuple):
-    """What the tests of word-sized patches have in common. The arrays leave out a border of one pixel."""
+    """The arrays that the tests of word-sized patches share. All but `contrast` are patches, less a 1-pixel border."""
 
     contrast: Array  # the range of both images over the strokes at the centre; one value for each test point
-    both: Array  # a + b
+    both: Array  # a + b, which is twice the mean of both images
     difference: Array  # b − a
     slope_x: Array  # the horizontal gradient of the mean of both images, times 4
     slope_y: Array  # the vertical gradient, likewise
@@ -245,7 +246,7 @@ def _is_recoloured(word: _WordFeatures) -> Array:
 
 
 def _is_slanted(word: _WordFeatures) -> Array:
-    """Return whether upright strokes now lean, as in italics.
+    """Return whether strokes that are upright in one image lean in the other, as in italics.
 
     Small italics move no stroke by a whole pixel, so the other tests take each piece of them for a shift.
     """

@@ -1,6 +1,7 @@
 """The main pass of a verdict: it counts the differing pixels, finds the worst, and sums the distances for the metrics.
 
-`DifferenceMeasurement` gives the `Differences` of each block, and those are merged into that of the whole image.
+A sample's *distance* is |a − b|, and the sample *differs* if that exceeds the tolerance. `DifferenceMeasurement`
+returns a `Differences` for each block, and the pass merges them into one for the whole image.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,8 @@ from imgops.engine.measurement import Measurement
 from imgops.kernels.evaluate import evaluate
 
 BoxEdges = tuple[int, int, int, int]  # left, top, right and bottom; the last two are exclusive
-BlockFunction = Callable[[Block], Any]  # returns an accumulator for a block that has its mask of ignored pixels
+# Returns a metric's accumulator for a block that has been through `OperandFormulas.append_ignored_mask`.
+BlockFunction = Callable[[Block], Any]
 
 _SMALL_INTEGER_TYPES = ("uint8", "int8", "uint16", "int16")
 
@@ -28,15 +30,15 @@ class WorstPixel(NamedTuple):
     """The pixel with the largest distance. One that still differs after --antialiasing outranks a forgiven one."""
 
     pixel: Block  # a copy of that one pixel of each input
-    channel: int
-    rank: tuple[bool, float]  # whether it still differs after --antialiasing, and its distance
+    channel: int  # the channel that has the largest distance
+    rank: tuple[bool, float]  # whether --antialiasing was given and did not forgive the pixel; and the distance
 
 
 class Differences(NamedTuple):
     """The accumulator of a verdict: the counts and sums for one block, or for several that have been merged."""
 
-    pixels: int  # how many are not ignored
-    shows_alpha: bool = False  # alpha is kept, and is less than opaque somewhere
+    pixels: int  # how many pixels are not ignored
+    shows_alpha: bool = False  # a kept alpha is less than opaque somewhere; only then does alpha count in the metrics
     missing: int = 0  # how many of those pixels' samples are missing in either operand
     differing: int = 0  # pixels, or samples if the verdict counts those
     forgiven: int = 0  # pixels that --antialiasing forgives; they are not in `differing`
@@ -86,7 +88,7 @@ class DifferenceMeasurement(Measurement):
         self._block_functions = block_functions
         self.formula = formulas.counted_differences
         distance_step = self.formula.steps[self.formula.outputs[0]]
-        self._distances_are_small = distance_step.dtype in _SMALL_INTEGER_TYPES
+        self._distances_are_small_integers = distance_step.dtype in _SMALL_INTEGER_TYPES
         if formulas.halo:
             self.halo = formulas.halo
             self.sample_bytes = 0.5  # makes the blocks large, so that few pixels are examined again in a halo
@@ -104,7 +106,10 @@ class DifferenceMeasurement(Measurement):
 
         metric_accumulators = tuple(function(block) for function in self._block_functions)
         counts = Differences(
-            pixels, formulas.shows_alpha(block), formulas.count_missing(block), metric_accumulators=metric_accumulators
+            pixels,
+            shows_alpha=formulas.is_translucent_in(block),
+            missing=formulas.count_missing(block),
+            metric_accumulators=metric_accumulators,
         )
         return counts if formulas.are_identical_in(block) else self._add_differences(counts, block)
 
@@ -112,62 +117,62 @@ class DifferenceMeasurement(Measurement):
         """Return `counts` with the block's differing pixels, its worst pixel and its sums of distances filled in."""
         device, crop = block.device, block.crop
         antialiasing = self._formulas.params.antialiasing
-        distances, _, missing_in_one, changed, hidden = evaluate(self.formula, block)
+        distances, _sample_differs, missing_in_one, pixel_differs, hidden = evaluate(self.formula, block)
         if antialiasing:
-            forgiven = self._formulas.find_forgiven(block, changed)
-            changed = changed & ~forgiven
+            forgiven = self._formulas.find_forgiven(block, pixel_differs)
+            pixel_differs = pixel_differs & ~forgiven
             counts = counts._replace(forgiven=device.count(crop(forgiven)))
-        distances, changed = crop(distances), crop(changed)
+        distances, pixel_differs = crop(distances), crop(pixel_differs)
 
-        are_small = self._distances_are_small
+        are_small_integers = self._distances_are_small_integers
         if missing_in_one is not None and device.count(crop(missing_in_one)):
             distances = device.xp.where(crop(missing_in_one), inf, device.astype(distances, "float64"))
-            are_small = False
+            are_small_integers = False
 
         worst_index, largest = _find_largest(distances)
-        differing = device.count(changed)
+        differing = device.count(pixel_differs)
         if not largest and not differing:
             return counts
-        rank = False, largest
+        rank = False, largest  # see `WorstPixel.rank`
         if antialiasing and differing:  # reporting a forgiven pixel as the worst would point to the wrong spot
-            worst_index, largest_unforgiven = _find_largest(device.xp.where(changed, distances, 0))
+            worst_index, largest_unforgiven = _find_largest(device.xp.where(pixel_differs, distances, 0))
             rank = True, largest_unforgiven
 
-        total, squares = _sum_distances(distances, are_small)
+        total, squares = _sum_distances(distances, are_small_integers)
         return counts._replace(
             differing=differing,
-            hidden=0 if hidden is None else device.count(crop(hidden) & changed),
+            hidden=0 if hidden is None else device.count(crop(hidden) & pixel_differs),
             largest=largest,
             worst=WorstPixel(_copy_pixel(block, worst_index), channel=worst_index[-1], rank=rank),
-            box=_bounding_box(changed, block.region) if differing else None,
+            box=_bounding_box(pixel_differs, block.region) if differing else None,
             total=total,
             squares=squares,
         )
 
 
-def _sum_distances(distances: Array, are_small: bool) -> tuple[float, float]:
-    """Return the sum of the distances and that of their squares. `are_small` means integers of up to 16 bits."""
+def _sum_distances(distances: Array, are_small_integers: bool) -> tuple[float, float]:
+    """Return the sum of the distances and the sum of their squares. Small integers have up to 16 bits."""
     device = device_of(distances)
-    if are_small:
+    if are_small_integers:
         total, squares = device.sums(distances)
         return float(total), float(squares)
     floats = device.astype(device.ravel(distances), "float64")
     return device.number(device.xp.sum(floats)), device.number(device.dot(floats, floats))
 
 
-def _bounding_box(changed: Array, region: Region) -> BoxEdges:
-    """Return the box around the true pixels, on any page, of a mask over `region`, in the whole image's x and y."""
-    device = device_of(changed)
+def _bounding_box(pixel_differs: Array, region: Region) -> BoxEdges:
+    """Return the box around the pixels that differ on any page of `region`, in the whole image's x and y."""
+    device = device_of(pixel_differs)
     xp = device.xp
-    *_, height, width, channels = changed.shape
-    pages = xp.reshape(changed, (-1, height, width * channels))
+    *_, height, width, channels = pixel_differs.shape
+    pages = xp.reshape(pixel_differs, (-1, height, width * channels))
     in_any_page = pages[0, ...] if pages.shape[0] == 1 else xp.any(pages, axis=0)
 
     rows = np.flatnonzero(device.to_host(xp.any(in_any_page, axis=1)))
     samples_in_row = np.flatnonzero(device.to_host(xp.any(in_any_page, axis=0)))
-    columns = samples_in_row[[0, -1]] // channels
+    first_column, last_column = samples_in_row[[0, -1]] // channels
     top, left = region[-2].start, region[-1].start
-    return left + int(columns[0]), top + int(rows[0]), left + int(columns[-1]) + 1, top + int(rows[-1]) + 1
+    return left + int(first_column), top + int(rows[0]), left + int(last_column) + 1, top + int(rows[-1]) + 1
 
 
 def _find_largest(samples: Array) -> tuple[tuple[int, ...], float]:

@@ -1,6 +1,7 @@
 """The formulas that compare A with B: which samples are left out, how far apart the others are, and which differ.
 
-The verdict, the metrics and the highlight all use these formulas, so they agree on what counts as a difference.
+A sample's *distance* is |a − b|. The sample *differs* if that exceeds the tolerance, and a pixel differs if any of its
+samples does. The verdict, the metrics and the highlight all use these formulas, so they agree on what differs.
 """
 
 from functools import cached_property, lru_cache
@@ -18,7 +19,7 @@ from imgops.kernels.evaluate import evaluate
 from imgops.kernels.expression import Value, any_of, constant, input_value, where
 from imgops.kernels.formula import Formula
 from imgops.kernels.storing import to_full_scale
-from imgops.ops.compare import Distance, real_value_pair, sample_distance
+from imgops.ops.compare import real_value_pair, sample_distance
 from imgops.ops.samples import OperandSamples
 from imgops.ops.weights import mask_is_on, unbroadcast_samples
 
@@ -26,7 +27,8 @@ from imgops.ops.weights import mask_is_on, unbroadcast_samples
 class OperandFormulas:
     """The formulas over one recipe's operands. Each is built when it is first needed.
 
-    They read the mask of ignored pixels as an extra input, so a block must first go through `append_ignored_mask`.
+    A `Value` here is an expression that has not been evaluated yet; a `Formula` is evaluated on a block of samples.
+    The formulas read the mask of ignored pixels as an extra input, so first pass a block to `append_ignored_mask`.
     If B is a number, there is only one operand here, and the number is in `params`.
     """
 
@@ -42,9 +44,10 @@ class OperandFormulas:
         self.operands = [samples.operand for samples in self.operand_samples]
 
         ignores_pixels = self.params.rectangles or recipe.indices_with_role("ignore")
+        # Stands for the array that `append_ignored_mask` adds after those of the inputs. None without --ignore.
         self.ignored = input_value(len(recipe.operands), "bool", 1) if ignores_pixels else None
 
-        self.halo = 0
+        self.halo = 0  # the margin that a block needs, which is 0 without --antialiasing
         if self.params.antialiasing:
             from imgops.comparison.antialiasing import HALO
 
@@ -53,7 +56,7 @@ class OperandFormulas:
     # Samples that are left out.
 
     @cached_property
-    def _ignore_masks(self) -> Formula | None:
+    def _covered_by_ignore_images(self) -> Formula | None:
         """The formula for the pixels that any --ignore image covers, or None if there is no such image."""
         masks = [
             mask_is_on(unbroadcast_samples(self.recipe.operands, index))
@@ -72,13 +75,13 @@ class OperandFormulas:
                 columns = slice(max(x - left, 0), max(x + width - left, 0))
                 ignored[..., rows, columns, :] = True
             ignored = block.device.from_host(ignored)
-            if self._ignore_masks:
-                ignored |= evaluate(self._ignore_masks, block)[0]
+            if self._covered_by_ignore_images:
+                ignored |= evaluate(self._covered_by_ignore_images, block)[0]
         return block._replace(arrays=[*block.arrays, ignored])
 
     @cached_property
     def excluded(self) -> Value | None:
-        """The samples that count in no metric, because they are ignored or are missing in either operand."""
+        """The samples that count in no metric, being ignored or missing in either operand. None if none can be."""
         return any_of(self.ignored, *(samples.missing for samples in self.operand_samples))
 
     def _unless_ignored(self, condition: Value) -> Value:
@@ -104,14 +107,14 @@ class OperandFormulas:
     @cached_property
     def are_stored_alike(self) -> bool:
         """Whether there are two operands, and equal stored samples have equal meanings in them."""
-        encodings = [
+        encodings = [  # each operand without the fields that do not affect what a sample means
             operand._replace(from_file=False, channels_are_pages=False, lossy=False, axes=(), stored_shape=())
             for operand in self.operands
         ]
         return len(encodings) == 2 and encodings[0] == encodings[1]
 
     def are_identical_in(self, block: Block) -> bool:
-        """Return whether the operands are stored alike and have the same samples in this block."""
+        """Return whether the operands are stored alike and have the same samples here, so that none can differ."""
         if not self.are_stored_alike:
             return False
         a, b = block.arrays[0], block.arrays[1]
@@ -127,6 +130,7 @@ class OperandFormulas:
     def reals(self) -> tuple[Value, Value]:
         """The real values of A and B, in float64."""
         common_dtype = common_type(*(operand.converted_dtype for operand in self.operands))
+        # A kept alpha is brought to one type in both operands, so that opaque equals opaque.
         alpha_dtype = common_dtype if self.keeps_alpha and not any(operand.quant for operand in self.operands) else None
         a, b = real_value_pair(self.operand_samples, self.params.number, alpha_dtype)
         return a.broadcast_channels(self.channels), b.broadcast_channels(self.channels)
@@ -144,38 +148,34 @@ class OperandFormulas:
         return self._unless_ignored(in_one)
 
     @cached_property
-    def _distance(self) -> tuple[Distance, Value | None]:
-        """Each sample's distance and whether it differs, and then the samples that are missing in one operand.
-
-        Such a sample differs. Its distance is 0 here, and the caller takes it as infinite.
-        """
+    def _sample_outputs(self) -> tuple[Value, Value, Value | None]:
+        """The outputs `distance`, `sample_differs` and `missing_in_one` of `pixel_differences`."""
         params = self.params
-        gap, differs = sample_distance(
+        distance, differs = sample_distance(
             self.operand_samples, params.number, params.tolerance, params.rtol, self.keeps_alpha
         )
         missing_in_one = self._missing_in_one()
         if self.excluded is not None:
-            gap = where(self.excluded, 0, gap)
+            distance = where(self.excluded, 0, distance)
             differs = differs & ~self.excluded
         if missing_in_one is not None:
             differs = differs | missing_in_one
             missing_in_one = missing_in_one.broadcast_channels(self.channels)
-        return Distance(
-            gap.broadcast_channels(self.channels), differs.broadcast_channels(self.channels)
-        ), missing_in_one
+        return distance.broadcast_channels(self.channels), differs.broadcast_channels(self.channels), missing_in_one
 
     @cached_property
     def pixel_differences(self) -> Formula:
-        """The formula for how the operands differ. It has five outputs, of which the third and fifth may be None.
+        """The formula for how the operands differ. Its outputs are, in this order:
 
-        1. Each sample's distance.
-        2. Whether the sample differs.
-        3. Whether the sample is missing in only one operand.
-        4. Whether the pixel differs in any channel.
-        5. Whether the pixel differs but is fully transparent in both operands.
+        distance: each sample's |a − b|, or 0 if the sample is `excluded`.
+        sample_differs: whether the sample differs.
+        missing_in_one: whether the sample is missing in only one operand, or None if no sample can be. Such a sample
+            differs, and the caller must take its distance as infinite.
+        pixel_differs: whether any of the pixel's samples differs.
+        hidden: whether the pixel differs but is fully transparent in both operands, or None unless both have alpha.
         """
-        (gap, differs), missing_in_one = self._distance
-        changed = differs.reduce_channels("any")
+        distance, sample_differs, missing_in_one = self._sample_outputs
+        pixel_differs = sample_differs.reduce_channels("any")
         hidden = None
         if (
             self.recipe.spec.has_alpha
@@ -183,16 +183,20 @@ class OperandFormulas:
             and all(operand.has_alpha for operand in self.operands)
         ):
             a, b = self.operand_samples
-            hidden = changed & a.alpha.compare("equal", 0) & b.alpha.compare("equal", 0)
-        return Formula(gap, differs, missing_in_one, changed, hidden)
+            hidden = pixel_differs & a.alpha.compare("equal", 0) & b.alpha.compare("equal", 0)
+        return Formula(distance, sample_differs, missing_in_one, pixel_differs, hidden)
 
     @cached_property
     def counted_differences(self) -> Formula:
-        """The same as `pixel_differences`, except that if the verdict counts samples, each is taken as a pixel."""
+        """The formula whose outputs the verdict counts. It is `pixel_differences`, unless samples are counted.
+
+        Then each sample is taken as a pixel: `pixel_differs` repeats `sample_differs`, and `hidden` is None.
+        """
         if not self.params.counts_samples:
             return self.pixel_differences
-        (gap, differs), missing_in_one = self._distance
-        return Formula(gap, differs, missing_in_one, differs, None)
+        distance, sample_differs, missing_in_one = self._sample_outputs
+        pixel_differs, hidden = sample_differs, None
+        return Formula(distance, sample_differs, missing_in_one, pixel_differs, hidden)
 
     @cached_property
     def sample_values(self) -> Formula:
@@ -220,15 +224,15 @@ class OperandFormulas:
         assert translucent is not None
         return Formula(self._unless_ignored(translucent))
 
-    def shows_alpha(self, block: Block) -> bool:
-        """Return whether alpha is kept, and is less than opaque anywhere in the block."""
+    def is_translucent_in(self, block: Block) -> bool:
+        """Return whether alpha is kept, and is less than opaque at any pixel of the block that is not ignored."""
         return self.keeps_alpha and block.device.count(evaluate(self._translucent, block)[0]) > 0
 
     # Antialiasing.
 
     @cached_property
     def _levels(self) -> Formula:
-        """The formula for A and B on a scale of 0 to 255, as `antialiasing` takes them.
+        """The formula for A and B on a scale of 0 to 255, as `find_forgiven_pixels` takes them.
 
         A missing sample is NaN. At ignored pixels B takes A's values, so that they look unchanged.
         """
@@ -246,17 +250,17 @@ class OperandFormulas:
         a, b = levels
         return Formula(a, b if self.ignored is None else where(self.ignored, a, b))
 
-    def find_forgiven(self, block: Block, changed: Array) -> Array:
-        """Return the mask of the `changed` pixels that --antialiasing forgives."""
+    def find_forgiven(self, block: Block, pixel_differs: Array) -> Array:
+        """Return the mask of the pixels that --antialiasing forgives, given the mask of those that differ."""
         from imgops.comparison.antialiasing import find_forgiven_pixels
 
         # The rule itself runs on the host.
         levels = evaluate(self._levels, block._replace(scratch=None))
-        a, b, changed = map(block.device.to_host, [*levels, changed])
-        forgiven = np.zeros_like(changed)
-        for page in np.ndindex(changed.shape[:-3]):
-            if changed[page].any():
-                forgiven[page][..., 0] = find_forgiven_pixels(a[page], b[page], changed[page][..., 0])
+        a, b, pixel_differs = map(block.device.to_host, [*levels, pixel_differs])
+        forgiven = np.zeros_like(pixel_differs)
+        for page in np.ndindex(pixel_differs.shape[:-3]):
+            if pixel_differs[page].any():
+                forgiven[page][..., 0] = find_forgiven_pixels(a[page], b[page], pixel_differs[page][..., 0])
         return block.device.from_host(forgiven)
 
 

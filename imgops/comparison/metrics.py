@@ -2,12 +2,19 @@
 
 To add a metric:
 
-1. In `core/results.py`, add its name to `Metric` and `METRICS`, and a field of that name to `Verdict`.
+1. In `core/results.py`, add its name to `Metric` and `METRICS`, and a field of that name to `Verdict`. The options
+   --metrics and --require then accept it.
 2. Here, add a case to `MetricCalculator._compute`. If the sums in `Differences` are not enough for it, also write a
    block function that returns an accumulator, as `_largest_ulps` does, and list it in `MetricCalculator.__init__`.
-3. In `verify/verdict.py`, compute it a second time, independently, so that --verify can check it.
+   A metric over windows needs a pass of its own instead, as in `_ssim`.
+3. If it depends on the peak, add it to `NEED_A_PEAK` in `core/results.py`. In `comparison/verdict.py`, also copy its
+   field in `_LayerComparison._limit_peak_metrics`, and name it in the messages that say "PSNR and SSIM".
+4. In `verify/verdict.py`, compute it a second time, independently, so that --verify can check it: add a case to
+   `_compute_metric`, any new sums to `_sum_for_metrics`, and any allowance for rounding to `_ABSOLUTE_SLACK`.
+5. Describe it in `docs/compare.md`.
 
-The reports then show it without more code. A unit or a number format of its own goes in `report/text.py`.
+The reports then show it, with its name in capitals and no unit. To change that, see `metric_label`, `metric_unit` and
+`format_metric` in `report/text.py`.
 """
 
 from collections.abc import Callable
@@ -69,7 +76,7 @@ class MetricCalculator:
             functions.append(self._sum_products)
         if "ulp" in params.metrics:
             functions.append(self._largest_ulps)
-        if params.peak is None:
+        if params.peak is None:  # the peak is then A's largest magnitude
             functions.append(self._largest_magnitude)
         if params.assumes_peak_of_one:
             functions.append(self._sum_squares)
@@ -80,7 +87,8 @@ class MetricCalculator:
     def compute_all(self, differences: Differences, run_pass: _PassRunner) -> dict[str, float | None]:
         """Return, by name, the four metrics that every verdict has, those that were asked for, and the "peak".
 
-        A metric that has no value is None. `run_pass` is for a metric that needs a pass of its own.
+        The names are fields of `Verdict`. A metric that has no value is None. `run_pass` is for a metric that needs a
+        pass of its own.
         """
         peak = self.find_peak(differences)
         metrics = dict.fromkeys((*_ALWAYS_COMPUTED, *self._formulas.params.metrics))
@@ -88,7 +96,7 @@ class MetricCalculator:
             metric: self._compute(metric, differences, peak, run_pass) for metric in metrics
         }
         if peak is not None and peak % 1 == 0 and peak < _EXACT_INTEGER_LIMIT:
-            peak = int(peak)
+            peak = int(peak)  # so that it is printed as 255 and not 255.0
         values["peak"] = peak
         return values
 
@@ -128,7 +136,8 @@ class MetricCalculator:
         """Make the SSIM pass and return the mean over its windows, or None if that is not defined."""
         from imgops.comparison.ssim import SsimMeasurement
 
-        if differences.largest == inf or not (peak or differences.largest == 0):
+        lacks_needed_peak = not peak and differences.largest != 0  # equal images score 1 with any peak
+        if differences.largest == inf or lacks_needed_peak:
             return None
         windows, total = run_pass(SsimMeasurement(self._formulas, self._count_channels(differences), peak or 1))
         if not (windows and isfinite(total)):
@@ -185,8 +194,8 @@ class MetricCalculator:
         return max(differences.pixels * self._count_channels(differences) - differences.missing, 1)
 
     def _total_products(self, differences: Differences) -> list[float] | None:
-        """Return Σa², Σb², Σab and Σ(a − b)² over the channels that count, or None if they cannot be used."""
-        rows = 2 if differences.shows_alpha else 1
+        """Return Σa², Σb², Σab and Σ(a − b)² over the channels that count, or None if they are out of range."""
+        rows = 2 if differences.shows_alpha else 1  # the second row is alpha's
         sums = self._accumulator_from(self._sum_products, differences).sums
         aa, bb, ab, squared_error = sums[:rows].sum(axis=0).tolist()
         overflowed = not isfinite(aa + bb + squared_error)
@@ -201,7 +210,7 @@ class MetricCalculator:
     def _finite_reals(self) -> Formula:
         """The formula for the real values of A and B, with 0 where a sample is excluded or either is not finite.
 
-        That hides nothing: if the other operand does not have the same NaN or infinity, no metric has a value.
+        That hides nothing: unless both operands have the same NaN or infinity, SQNR and cosine have no value anyway.
         """
         a, b = self._formulas.reals
         skipped = any_of(self._formulas.excluded, ~(a.test("isfinite") & b.test("isfinite")))
@@ -246,7 +255,7 @@ class MetricCalculator:
         return Formula(where(skipped, 0, magnitudes))
 
     def _largest_magnitude(self, block: Block) -> LargestValue:
-        """Return A's largest finite magnitude in the block. That of the whole is the peak of a float tensor."""
+        """Return A's largest finite magnitude in the block. The largest of all is a float tensor's peak."""
         return _largest_output(self._magnitudes, block)
 
     def _sum_squares(self, block: Block) -> SquareSums:

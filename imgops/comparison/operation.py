@@ -44,6 +44,7 @@ class VerdictOperation(Operation[VerdictParams]):
             _require_grey_or_rgb(aligned)
 
         are_tensors = not any(aligned.spec(index).is_image for index in range(len(aligned.main_operands)))
+        # Without a known peak, an image's is assumed to be 1. A tensor's peak stays None, and is measured later.
         peak = options.peak or _default_peak(aligned, are_tensors)
         assumes_peak = peak is None and not are_tensors
         if assumes_peak:
@@ -66,7 +67,7 @@ class VerdictOperation(Operation[VerdictParams]):
         )
         # A number is not compared with alpha, unless alpha is treated as data.
         with_alpha = aligned.alpha_mode == "data" or (aligned.alpha_mode == "keep" and aligned.number is None)
-        return OperationPlan(params, StoreParams("uint8"), with_alpha)
+        return OperationPlan(params, StoreParams("uint8"), with_alpha)  # the type is a placeholder: nothing is stored
 
     def inspect_samples(self, recipe: Recipe[VerdictParams], names: Sequence[str]) -> Passes[Recipe[VerdictParams]]:
         """Inspect the operands as every operation does, and then each --ignore image as a mask."""
@@ -78,7 +79,7 @@ class VerdictOperation(Operation[VerdictParams]):
     def build_kernel(
         self, recipe: Recipe[VerdictParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
-        """Return the kernel that finds the differing samples. A verdict counts its outputs, and stores none."""
+        """Return the verdict's formula as a kernel, which `preload` tests on its device. No verdict runs the kernel."""
         return Kernel(formulas_for(recipe).counted_differences)
 
 
@@ -95,7 +96,7 @@ def _default_peak(aligned: AlignedInputs, are_tensors: bool) -> float | None:
     a = operands[0]
     if a.quant:
         lowest, highest = INTEGER_RANGES[a.dtype]
-        steps = highest - lowest
+        steps = highest - lowest  # operands with the same quantization are compared in steps, others in real values
         return steps if have_same_quantization(operands) else steps * max(a.quant.scales)
     if a.scaling and a.dtype in INTEGER_RANGES and a.scaling.kind == "gdal":
         return a.full_scale * max(map(abs, a.scaling.scales))

@@ -3,8 +3,8 @@
 Parts are the named images in one file, such as FITS extensions. Each is compared with the other file's part of the
 same name, and the verdicts are merged.
 
-Layers are groups of an EXR's channels. A depth of 10,000 would swamp colours that are below 1, so --require is
-checked for each layer by itself.
+Layers are groups of an EXR's channels. A depth channel with values of 10,000 would swamp colours that are below 1, so
+`verdict.py` checks --require for each layer by itself.
 """
 
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def find_parts(context: JobContext) -> tuple[str, ...]:
     have different parts or different tables.
     """
     operands = [info for info in context.inputs if info.role == "operand"]
-    a, b = operands[0].header, operands[-1].header
+    a, b = operands[0].header, operands[-1].header  # both are A's if B is a number
     if len(a.spec.parts) < 2 and len(b.spec.parts) < 2:
         return ()
     if set(a.spec.parts) != set(b.spec.parts):
@@ -73,13 +73,15 @@ def open_part(context: JobContext, part: str) -> JobContext:
 def merge_part_verdicts(parts: Sequence[str], verdicts: Sequence[Verdict], allow: Allowance | None) -> Verdict:
     """Return the verdict for the whole files, given one for each part.
 
-    Its counts are the totals. All else comes from the first part that fails, or if none fails, the first that differs.
+    `pixels` and `differing` are the totals, to which `allow` is applied. The other fields come from one part: the
+    first, preferring parts that fail, and then parts whose `max` is not 0.
     """
     pixels = sum(verdict.pixels or 0 for verdict in verdicts)
     differing = sum(verdict.differing or 0 for verdict in verdicts)
     if allow and not allow.admits(differing, pixels):
         verdicts = [verdict._replace(equal=False) if verdict.differing else verdict for verdict in verdicts]
 
+    # False sorts before True.
     chosen = min(range(len(parts)), key=lambda index: (verdicts[index].equal, not verdicts[index].max))
     part, shown = parts[chosen], verdicts[chosen]
     failing = [name for name, verdict in zip(parts, verdicts, strict=True) if not verdict.equal]
@@ -97,7 +99,8 @@ def merge_part_verdicts(parts: Sequence[str], verdicts: Sequence[Verdict], allow
 def find_layers(context: JobContext, recipe: Recipe[VerdictParams]) -> Layers:
     """Return the layers of the operand that is an EXR, or {} if there is no such operand or it has only one layer.
 
-    A channel's layer is its name up to the last dot. Without a dot, a channel such as Z is a layer by itself.
+    A channel's layer is its name up to the last dot. Of the channels without a dot, R, G and B form one
+    layer, and any other, such as Z, is a layer by itself.
     """
     headers = (info.header for info in context.inputs if info.role == "operand")
     exr_specs = (
@@ -130,12 +133,12 @@ def select_layers(
         if operand.shape[-1] > 1:
             channels = tuple(colours) if operand.colour_count > 1 else (0,)
             if operand.has_alpha and includes_alpha:
-                channels += (operand.colour_count,)
+                channels += (operand.colour_count,)  # alpha comes after the colours
             sources[index] = select(sources[index], {"c": channels}, context.options.layout_of(index))
             inputs[index] = InputInfo("operand", sources[index].header)
 
     def select_values(number: Constant) -> Constant:
-        """Return a number that has a value for each channel with only those of the chosen channels."""
+        """Return the number with only the chosen channels' values, if it has a value for each channel."""
         if len(number.values) <= 1:
             return number
         has_alpha_value = includes_alpha and len(number.values) > recipe.colour_count

@@ -1,7 +1,9 @@
-"""Reads the operands of a verdict one page at a time, so that highlights and previews can be drawn from them.
+"""Reads a verdict's inputs one page at a time, even if they disagree in size and so could not be compared whole.
 
-A `PagePlane` is one page of one operand. A `PlanePair` hands out the planes of A and B, and reads the state of each
-sample (same, forgiven, ignored or different) with the formulas that the verdict uses.
+`report/images/` draws highlights and previews from these pages, and `row_alignment.py` finds inserted and removed rows
+in them. A `PagePlane` is one page, with all its channels, of an operand, a validity mask or an --ignore image. A
+`PlanePair` hands out the planes of A and B, and computes the *state* of each sample (same, forgiven, ignored or
+different) with the formulas that the verdict uses.
 """
 
 from collections.abc import Sequence
@@ -32,22 +34,26 @@ from imgops.pipeline.context import JobContext
 from imgops.pipeline.plan.broadcasting import align_alone
 from imgops.pipeline.plan.recipe import attach_valid_masks
 
-SAME, FORGIVEN, IGNORED, DIFFERENT = range(4)  # the states of a sample; a pixel takes the highest of its samples'
+SAME, FORGIVEN, IGNORED, DIFFERENT = range(4)  # a pixel's state is the highest of its samples' states
 
 
 class PagePlane(Source):
-    """One page of an operand, as an image of one page. With a `size` (rows, columns), it is only the top left."""
+    """One page of an input, as a source of shape 1 × rows × columns × channels.
+
+    `page` counts through all the outer axes. `size` crops the page to that many rows and columns from its top left.
+    """
 
     def __init__(self, source: Source, operand: Operand, page: int, size: Sequence[int] | None = None) -> None:
         self._source = source
         self._operand = operand
         self._page = page
-        self._outer_slices = [slice(int(i), int(i) + 1) for i in np.unravel_index(page, operand.shape[:-3])]
-        self.rows, self.columns = size or operand.shape[-3:-1]
+        *outer_shape, rows, columns, stored_channels = operand.shape
+        self._outer_slices = [slice(int(i), int(i) + 1) for i in np.unravel_index(page, outer_shape)]
+        self.rows, self.columns = size or (rows, columns)
 
         source_spec = source.header.spec
-        channels = operand.colour_count + operand.has_alpha
-        names_every_channel = len(source_spec.channel_names) == operand.shape[-1]
+        channels = operand.colour_count + operand.has_alpha  # without an alpha that the verdict drops
+        names_every_channel = len(source_spec.channel_names) == stored_channels
         spec = ImageSpec(
             (1, self.rows, self.columns, channels),
             operand.dtype,
@@ -62,30 +68,32 @@ class PagePlane(Source):
         self.header = Header(source.header.name, spec)
 
     def crop_to(self, size: Sequence[int]) -> "PagePlane":
-        """Return the top left of this plane and of its mask, with this many rows and columns."""
+        """Return the top left of this plane and of its validity mask, with this many rows and columns."""
         plane = PagePlane(self._source, self._operand, self._page, size)
         plane.mask = self.mask.crop_to(size) if isinstance(self.mask, PagePlane) else None
         return plane
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a reader that uses only a region's rows and columns: it always returns all the plane's channels."""
         read_band = BandReader(self._source, self._operand, self._operand.shape, threads)
 
         def read(region: Region) -> Array:
-            samples = read_band((*self._outer_slices, *region[1:3]))
+            rows, columns = region[1:3]
+            samples = read_band((*self._outer_slices, rows, columns))
             return samples.reshape(1, *samples.shape[-3:])[..., : self.header.spec.shape[-1]]
 
         return read
 
     @property
     def values_depend_on_position(self) -> bool:
-        """Whether it is quantized along an axis other than the channels, so that a real value depends on position."""
+        """Whether the operand is quantized along an axis other than the channels, so that its scale varies by pixel."""
         return self._operand.quant is not None and self._operand.quant.axis != -1
 
     def compared_values(self, samples: Array, region: Region | None = None) -> Array:
         """Convert pixels of this plane to float64 in the units that the verdict compares. Nodata becomes NaN.
 
-        If `values_depend_on_position`, pass the samples just as the reader returned them, with their region.
-        Without a region, such samples are not dequantized.
+        The validity mask is not applied. If `values_depend_on_position`, pass the samples just as the reader returned
+        them, with their region. Without a region, such samples are not dequantized.
         """
         operand = self._operand._replace(shape=samples.shape, mask_index=None)
         if region is None:
@@ -117,14 +125,16 @@ class PlanePair:
         self._context = context
         self.operand_count = sum(info.role == "operand" for info in context.inputs)
 
-        recipe = _try_to_plan(context) if self.operand_count == 2 or any(context.numbers) else None
-        self._peak_is_one = recipe is not None and recipe.needs_peak_of_one
+        has_b = self.operand_count == 2 or any(context.numbers)
+        recipe = _recipe_if_comparable(context) if has_b else None
+        self._assumed_peak_of_one = recipe is not None and recipe.needs_peak_of_one
         # Without a recipe that aligns the inputs, each is taken as an image by itself.
         unaligned = [align_alone(info, context.options) for info in context.inputs if info.role != "valid"]
+        # This has an entry for every input: A and B come first, and then any --ignore images and validity masks.
         self._operands = recipe.operands if recipe else attach_valid_masks(unaligned, context.inputs)
 
     def page_count(self, index: int) -> int:
-        """Return how many pages the operand with this index has."""
+        """Return how many pages the input with this index has, along all its outer axes together."""
         return prod(self._operands[index].shape[:-3])
 
     def page_name(self, page: int) -> str:
@@ -146,7 +156,7 @@ class PlanePair:
         return self._input_plane(index, page) if page < self.page_count(index) else None
 
     def _input_plane(self, index: int, page: int, size: Sequence[int] | None = None) -> PagePlane:
-        """Return one page of any input, with its mask. An input of fewer pages, such as an --ignore image, repeats."""
+        """Return one page of any input, with its validity mask. An input that has too few pages repeats them."""
         operand = self._operands[index]
         plane = PagePlane(self._context.sources[index], operand, page % self.page_count(index), size)
         plane.mask = None if operand.mask_index is None else self._input_plane(operand.mask_index, page, size)
@@ -159,7 +169,7 @@ class PlanePair:
         --ignore applies in A's coordinates. The reader returns uint8 of shape 1 × rows × columns × channels.
         """
         context = self._job_for_planes(planes, page)
-        recipe = _try_to_plan(context)
+        recipe = _recipe_if_comparable(context)
         if recipe is None:
             return None
         formulas = formulas_for(recipe)
@@ -167,14 +177,15 @@ class PlanePair:
 
         @np.errstate(all="ignore")
         def read(region: Region) -> Array:
-            frame = add_halo(region[:3], formulas.halo, recipe.shape)
-            arrays = [reader((*frame, slice(0, None))) for reader in readers]
-            block = formulas.append_ignored_mask(Block(region[:3], arrays, frame))
-            _, differs, _, changed, _ = evaluate(formulas.pixel_differences, block)
+            without_channels = region[:3]
+            with_halo = add_halo(without_channels, formulas.halo, recipe.shape)
+            arrays = [reader((*with_halo, slice(0, None))) for reader in readers]
+            block = formulas.append_ignored_mask(Block(without_channels, arrays, with_halo))
+            _distance, sample_differs, _missing, pixel_differs, _hidden = evaluate(formulas.pixel_differences, block)
 
-            states = differs * np.uint8(DIFFERENT)
-            if formulas.halo:
-                np.copyto(states, FORGIVEN, where=differs & formulas.find_forgiven(block, changed))
+            states = sample_differs * np.uint8(DIFFERENT)  # and elsewhere 0, which is SAME
+            if recipe.params.antialiasing:
+                np.copyto(states, FORGIVEN, where=sample_differs & formulas.find_forgiven(block, pixel_differs))
             is_ignored = block.arrays[-1]
             if is_ignored is not None:
                 np.copyto(states, IGNORED, where=is_ignored)
@@ -183,7 +194,7 @@ class PlanePair:
         return read
 
     def _job_for_planes(self, planes: Sequence[Source], page: int) -> JobContext:
-        """Return a job that compares only these planes, with their masks and this page of each --ignore image."""
+        """Return a job that compares only these planes, with their validity masks and this page of --ignore images."""
         size = planes[0].header.spec.shape[1:3]
         ignore_planes = [
             self._input_plane(index, page, size)
@@ -204,7 +215,7 @@ class PlanePair:
         # The tolerance was accepted for the whole operands. One plane of an integer tensor looks like an image, for
         # which a tolerance below 1 would be refused.
         options = options._replace(layout=("nhwc",), is_plane_of_operand=True)
-        if self._peak_is_one:
+        if self._assumed_peak_of_one:  # the whole of A justified that peak, which one page by itself might not
             options = options._replace(peak=Fraction(1))
 
         quantizations = [options.quant_a, options.quant_b]
@@ -215,7 +226,7 @@ class PlanePair:
             # `quant.axis` counts from the end, and the last three axes are rows, columns and channels.
             if quant.axis >= -3:
                 options = options._replace(quant_axis=quant.axis + 3)
-            else:  # it varies from page to page, so this page has one scale and one zero point
+            else:  # the quantization varies from page to page, so this page has one scale and one zero point
                 position = np.unravel_index(page, operand.shape[:-3])[quant.axis + 3]
                 scale = quant.scales[position % len(quant.scales)]
                 zero_point = quant.zero_points[position % len(quant.zero_points)]
@@ -224,12 +235,16 @@ class PlanePair:
 
 
 def _header_declaring_mask(plane: Source) -> Header:
-    """Return the plane's header, with its spec saying whether the plane has a mask."""
+    """Return the plane's header, with its spec saying whether the plane has a validity mask."""
     return plane.header._replace(spec=plane.header.spec._replace(has_mask=plane.mask is not None))
 
 
-def _try_to_plan(context: JobContext) -> Recipe[VerdictParams] | None:
-    """Plan the job and inspect its samples. Return the recipe, or None if the operands cannot be compared."""
+def _recipe_if_comparable(context: JobContext) -> Recipe[VerdictParams] | None:
+    """Return the recipe that a verdict on this job would use, or None if making it raises any ImgopsError.
+
+    The error is dropped because operands that cannot be compared, such as those of different sizes, are still drawn.
+    Completing the recipe may take a pass over some inputs, such as an --ignore image.
+    """
     try:
         recipe = context.plan()
         passes = context.operation.inspect_samples(recipe, context.names)

@@ -19,14 +19,14 @@ from imgops.pipeline.selection import tensor_axes, trace_selection
 
 def outer_indices_in_file(a: Source, compared: Sequence[int]) -> dict[str, int]:
     """Return a page's index along each of the file's outer axes, given its indices among the compared pages."""
-    if a.header.page is not None:
+    if a.header.page is not None:  # one page of the file was picked, as with --page
         return {"page": a.header.page}
-    origin, selected = trace_selection(a)
+    whole_file, selected = trace_selection(a)
     compared_axes = [axis for axis, _ in a.header.spec.outer_axes]
     compared_indices = dict(zip(compared_axes, compared, strict=False))
 
     indices = {}
-    for axis, length in origin.header.spec.outer_axes:
+    for axis, length in whole_file.header.spec.outer_axes:
         selected_indices = selected.get(axis, range(length))
         indices[axis] = selected_indices[compared_indices.get(axis, 0)]
     return indices
@@ -40,7 +40,7 @@ def channel_index_in_file(a: Source, compared: int) -> int:
 
 
 def _tensor_index_in_file(a: Source, compared: Sequence[int], layout: str) -> tuple[int, ...]:
-    """Return a sample's index in the whole tensor, given its index in the part that was compared."""
+    """Return a sample's index in the whole tensor, given its index in the selection that was compared."""
     _, selected = trace_selection(a)
     index = list(compared)
     for name, axis in tensor_axes(len(index), layout).items():
@@ -63,6 +63,7 @@ def build_worst_sample(worst: WorstPixel, formulas: OperandFormulas, context: Jo
     if recipe.spec.is_image:
         outer_indices = outer_indices_in_file(source_a, page)
     else:
+        # From the order of the working axes back to the tensor's own order.
         compared = [position[recipe.array_axes.index(axis)] for axis in range(len(recipe.array_shape))]
         tensor_index = _tensor_index_in_file(source_a, compared, context.options.layout[0])
 
@@ -99,7 +100,7 @@ def _read_values(worst: WorstPixel, formulas: OperandFormulas) -> list[tuple[flo
         stored, is_missing, real = outputs[start : start + 3]
         values.append((None if is_missing else stored, real))
 
-    if number := formulas.params.number:
+    if number := formulas.params.number:  # B is a number, so the formula gave only A's values
         value = number[worst.channel % len(number)]
         values.append((int(value) if value % 1 == 0 else float(value), None))
     return values

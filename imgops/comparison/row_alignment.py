@@ -3,6 +3,8 @@
 The method is that of patience diff. Rows whose checksum occurs once in each image are matched, and become anchors.
 Where one image has more rows than the other between two anchors, the extra rows are taken as one inserted or removed
 run, which is put where the remaining rows pair up best.
+
+The verdict's message says which rows were inserted or removed, and the highlight draws A and B with their rows aligned.
 """
 
 from bisect import bisect_left
@@ -18,11 +20,11 @@ from imgops.comparison.planes import PagePlane, PlanePair
 from imgops.core.arrays import Array
 from imgops.core.source import Source
 
-_BAND_SAMPLES = 1 << 19
-_MOST_SKETCH_COLUMNS = 128
+_BAND_SAMPLES = 1 << 19  # in one strip of rows that is read at once
+_MOST_SKETCH_COLUMNS = 128  # a row's sketch is its grey value in a few evenly spaced columns
 _MOST_SKETCH_SAMPLES = 1 << 22  # for all the rows of an image
 _FEWEST_ANCHOR_ROWS = 3  # fewer rows may match by chance
-_CLEARLY_BETTER = 0.8  # a pairing from the bottom is used only if its cost is below this fraction of the other's
+_CLEARLY_BETTER = 0.8  # rows are paired from the bottom only at less than this fraction of the cost from the top
 _CHECKSUM_COST = 2.0**-10  # a sketch can miss a difference, so rows with different checksums cost at least this
 _MOST_LISTED_CHANGES = 4
 
@@ -33,15 +35,15 @@ class RowRun(NamedTuple):
     """Consecutive rows that are paired between A and B, or that only one of them has."""
 
     a: int | None  # the y of the first row in A, or None if only B has the rows
-    b: int | None  # the same for B
-    rows: int
+    b: int | None  # the y of the first row in B, or None if only A has the rows
+    rows: int  # how many
 
 
 class _RowSummaries(NamedTuple):
     """What the alignment knows of each row of one image."""
 
-    checksums: Array
-    sketches: Array  # a few grey values of each row, which measure how similar two rows are
+    checksums: Array  # to find identical rows
+    sketches: Array  # a few grey values of each row, to measure how similar two rows are
 
 
 def can_align(a: PagePlane, b: PagePlane) -> bool:
@@ -113,12 +115,12 @@ def _summarize_rows(plane: PagePlane, other: PagePlane) -> _RowSummaries:
     """Return a checksum and a sketch of each row of `plane`, made so that they can be compared with `other`'s."""
     spec, other_spec = plane.header.spec, other.header.spec
     sketch_columns = max(1, min(_MOST_SKETCH_COLUMNS, _MOST_SKETCH_SAMPLES // max(plane.rows, other.rows)))
-    step = ceil(plane.columns / sketch_columns)
+    stride = ceil(plane.columns / sketch_columns)
 
     checksums: list[int] = []
     sketches = []
     for band in read_bands(plane):
-        sketch = plane.compared_values(band[:, ::step])[..., : spec.colour_count].mean(axis=-1)
+        sketch = plane.compared_values(band[:, ::stride])[..., : spec.colour_count].mean(axis=-1)
         sketches.append(np.nan_to_num(sketch.astype(np.float32)))
 
         # Equal rows must have equal bytes, even if the planes have different types or channels.
@@ -132,7 +134,7 @@ def _summarize_rows(plane: PagePlane, other: PagePlane) -> _RowSummaries:
 
 
 def _find_anchors(a: _RowSummaries, b: _RowSummaries) -> Iterator[_Match]:
-    """Yield rows that certainly match: the first and last of each group of unique rows that moved equally far."""
+    """Yield the anchors: the first and last match of each group of unique rows that moved equally far."""
     unique_in_a, unique_in_b = _find_unique_rows(a.checksums), _find_unique_rows(b.checksums)
     matches = sorted((y, unique_in_b[checksum]) for checksum, y in unique_in_a.items() if checksum in unique_in_b)
     for _, group in groupby(_longest_increasing_chain(matches), key=lambda match: match[1] - match[0]):
@@ -143,8 +145,8 @@ def _find_anchors(a: _RowSummaries, b: _RowSummaries) -> Iterator[_Match]:
 
 
 def _find_unique_rows(checksums: Array) -> dict[int, int]:
-    """Return the y of each row that occurs only once, by its checksum. Identical adjacent rows count as their first."""
-    starts = np.flatnonzero(np.diff(checksums, prepend=-1))
+    """Return the y of each row that occurs only once, by its checksum. Identical adjacent rows count as one."""
+    starts = np.flatnonzero(np.diff(checksums, prepend=-1))  # the rows that are unlike the row above
     values, first_indices, counts = np.unique(checksums[starts], return_index=True, return_counts=True)
     is_unique = counts == 1
     return dict(zip(values[is_unique].tolist(), starts[first_indices[is_unique]].tolist(), strict=True))
@@ -173,10 +175,11 @@ def _longest_increasing_chain(matches: list[_Match]) -> list[_Match]:
 def _find_best_cut(a: _RowSummaries, b: _RowSummaries, start: _Match, stop: _Match, paired: int) -> int:
     """Return how many of the `paired` rows between two anchors belong above the inserted or removed run.
 
-    Those are paired downwards from `start`, and the others upwards from `stop`.
+    The rows above the run are paired downwards from `start`, and the rows below it upwards from `stop`.
     """
 
     def pairing_costs(top_a: int, top_b: int) -> Array:
+        """Return how unlike each pair of rows is, if pairing begins at these rows."""
         in_a, in_b = slice(top_a, top_a + paired), slice(top_b, top_b + paired)
         distances = np.abs(a.sketches[in_a] - b.sketches[in_b]).sum(axis=1, dtype=np.float64)
         return np.nan_to_num(distances) + (a.checksums[in_a] != b.checksums[in_b]) * _CHECKSUM_COST

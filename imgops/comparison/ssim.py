@@ -53,9 +53,8 @@ class SsimMeasurement(Measurement):
         self._channels = channels
         self._peak = peak
         operands = formulas.operands
-        if (
-            have_same_quantization(operands) and operands[0].quant
-        ):  # the peak is in quantization steps, but the values are real
+        if have_same_quantization(operands) and operands[0].quant:
+            # The peak is in quantization steps, but the values are real.
             self._peak *= max(operands[0].quant.scales)
 
         are_plain_integers = (
@@ -69,10 +68,12 @@ class SsimMeasurement(Measurement):
             excluded = formulas.excluded
         else:
             a, b = formulas.reals
+            # Testing A is enough: if only one operand were not finite somewhere, this pass would not be made.
             excluded = any_of(formulas.excluded, ~a.test("isfinite"))
 
         # float32 is precise enough as long as no sample can lie far above the peak.
         self._dtype = "float32" if are_plain_integers and full_scale(operands[0].dtype) <= peak else "float64"
+        # The formula's outputs are A, B, and the samples to leave out (None if there can be none).
         if excluded is None:
             self._formula = Formula(a, b, None)
         else:
@@ -81,7 +82,7 @@ class SsimMeasurement(Measurement):
             )
 
     def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> SsimSum:
-        """Return the sum over the windows centred in the block's region, which are those that fit in its halo."""
+        """Return the sum over the whole windows in the block with its halo. Their centres lie in the block's region."""
         if min(block.extent[-2:]) <= 2 * _RADIUS:
             return SsimSum(0, 0.0)
         device = block.device
@@ -110,11 +111,11 @@ def _similarity(a: Array, b: Array, peak: float, dtype: str) -> Array:
     """
     device = device_of(a)
     a, b = device.astype(a, dtype), device.astype(b, dtype)
-    level, contrast = _squared_mean_and_variance(a + b, peak)
-    shift, noise = _squared_mean_and_variance(a - b, peak)
-    level += 2 * _C1
-    contrast += 2 * _C2
-    return (level - shift) * (contrast - noise) / ((level + shift) * (contrast + noise))
+    sum_mean2, sum_var = _squared_mean_and_variance(a + b, peak)
+    diff_mean2, diff_var = _squared_mean_and_variance(a - b, peak)
+    sum_mean2 += 2 * _C1
+    sum_var += 2 * _C2
+    return (sum_mean2 - diff_mean2) * (sum_var - diff_var) / ((sum_mean2 + diff_mean2) * (sum_var + diff_var))
 
 
 def _squared_mean_and_variance(planes: Array, peak: float) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """Compares two operands and returns the verdict: whether B equals A, and the metrics. This is `compare` without --op.
 
-`compare_operands` is the entry point. It splits files of several parts or layers, and `_compare_samples` does the
-work: one pass that measures the differences, then the metrics, then the decision.
+`compare_operands` is the entry point. It splits files of several parts or layers (see `parts.py`), and
+`_compare_samples` does the work: one pass that measures the differences, then the metrics, then the decision.
 """
 
 from collections.abc import Mapping, Sequence
@@ -54,7 +54,7 @@ def compare_operands(context: JobContext, settings: PassSettings) -> Verdict:
         recipe = context.plan()
     except Disagreement as error:
         message = _explain_disagreement(context, settings, str(error))
-        return Verdict(False, message=message, metrics=context.options.all_metrics)
+        return Verdict(equal=False, message=message, metrics=context.options.all_metrics)
 
     if not prod(recipe.shape):
         raise OperandError(f"{context.names[0]} has no samples, so there is nothing to compare")
@@ -70,7 +70,7 @@ def verdict_from_headers(context: JobContext) -> Verdict | None:
         for part_context in part_contexts or [context]:
             part_context.plan()
     except Disagreement as error:
-        return Verdict(False, message=str(error), metrics=context.options.all_metrics)
+        return Verdict(equal=False, message=str(error), metrics=context.options.all_metrics)
     return None
 
 
@@ -81,8 +81,9 @@ def _explain_disagreement(context: JobContext, settings: PassSettings, cause: st
     """
     specs = [info.header.spec for info in context.inputs[:2]]
     a, b = specs[0], specs[-1]
+    # An image's shape is pages, rows, columns and channels.
     only_heights_differ = a.is_image and b.is_image and a.shape[1] != b.shape[1] and a.shape[2] == b.shape[2]
-    if only_heights_differ:
+    if only_heights_differ:  # aligning the rows reads both images again
         context = context.cache_sources(settings.threads)
     _decode_operands(context, settings)
     if not only_heights_differ:
@@ -107,7 +108,7 @@ def _compare_samples(context: JobContext, recipe: Recipe[VerdictParams], setting
     """Return the verdict for operands that agree in size and meaning. Under --verify, have it checked too."""
     name_of_a = context.names[0]
     params = recipe.params
-    if context.options.verify or "ssim" in params.metrics:
+    if context.options.verify or "ssim" in params.metrics:  # each of those reads the operands again
         context = context.cache_sources(settings.threads)
     recipe, context = run_job_passes(
         context.operation.inspect_samples(recipe, context.names), context, recipe, settings
@@ -131,23 +132,23 @@ def _compare_samples(context: JobContext, recipe: Recipe[VerdictParams], setting
 def _measure_differences(
     context: JobContext, formulas: OperandFormulas, calculator: MetricCalculator, settings: PassSettings
 ) -> Differences:
-    """Make the verdict's pass. Where it can, it skips rows that the files show to be equal without being decoded."""
+    """Make the verdict's main pass. It skips any rows that are known to be equal without decoding them."""
     recipe = formulas.recipe
     measurement = DifferenceMeasurement(formulas, calculator.block_functions)
     equal_rows = _find_skippable_rows(context, formulas, calculator)
     if not equal_rows:
         return run_measurement(measurement, context, recipe, settings)
 
-    # The rows to measure are the gaps before, between and after the equal ranges.
+    # Measure the rows before, between and after the equal ranges.
     tops = [0, *(bottom for _, bottom in equal_rows)]
     bottoms = [*(top for top, _ in equal_rows), recipe.shape[-3]]
     measurement.rows = [(top, bottom) for top, bottom in zip(tops, bottoms, strict=True) if top < bottom]
-    differences = run_measurement(measurement, context, recipe, settings) or Differences(0)
+    differences = run_measurement(measurement, context, recipe, settings) or Differences(pixels=0)
 
     # Alpha counts in the means if any pixel is translucent, and the only such pixels may be in the skipped rows.
     a = context.sources[0]
     if differences.largest and formulas.keeps_alpha and not (differences.shows_alpha or a.is_known_opaque()):
-        translucency = TranslucencyMeasurement(0, full_scale(recipe.operands[0].dtype), equal_rows)
+        translucency = TranslucencyMeasurement(index=0, opaque=full_scale(recipe.operands[0].dtype), rows=equal_rows)
         differences = differences._replace(shows_alpha=run_measurement(translucency, context, recipe, settings).found)
     return differences._replace(pixels=prod(recipe.shape[:-1]))
 
@@ -211,7 +212,7 @@ def _build_verdict(
 
 
 def _unmet_requirements(requirements: Sequence[Requirement], metric_values: _MetricValues) -> list[Requirement]:
-    """Return the --require conditions that fail. All fail if a distance is infinite, as does one without a value."""
+    """Return the --require conditions that fail. A metric without a value fails, and all do if `max` is infinite."""
     largest = metric_values["max"]
 
     def is_met(metric: str, at_least: bool, limit: float) -> bool:
@@ -260,6 +261,7 @@ class _LayerComparison:
         self._params = recipe.params
         self._layers = layers
         self._settings = settings
+        # The layers' names, divided by whether their peak is known.
         self._with_peak = self._find_layers_with_peak()
         self._without_peak = [name for name in layers if name not in self._with_peak]
 
@@ -276,7 +278,7 @@ class _LayerComparison:
         # A requirement on PSNR or SSIM that skipped the colours themselves would pass an all-black render.
         requires_peak = any(requirement.metric in NEED_A_PEAK for requirement in params.requirements)
         skips_colours = requires_peak and COLOUR_LAYER in self._without_peak
-        if skips_colours and verdict.max and self._compare_layers([COLOUR_LAYER], ()).max:
+        if skips_colours and verdict.max and self._compare_layers([COLOUR_LAYER], metrics=()).max:
             raise _unknown_peak_error(self._context)
 
         failures = self._check_requirements()
@@ -286,7 +288,7 @@ class _LayerComparison:
         )
 
     def _find_layers_with_peak(self) -> list[str]:
-        """Return the layers whose peak is known. Where a peak of 1 is assumed, a pass finds those that it suits."""
+        """Return the layers whose peak is known. If it is assumed to be 1, a pass checks each layer's values."""
         if not (self._params.assumes_peak_of_one and self._recipe.operands[0].colour_count > 1):
             return list(self._layers)
         sums = run_measurement(SquareSumMeasurement(per_channel=True), self._context, self._recipe, self._settings)
@@ -309,7 +311,8 @@ class _LayerComparison:
 
     def _limit_peak_metrics(self, verdict: Verdict) -> Verdict:
         """Return the verdict with the PSNR and SSIM of only the layers that have a peak, and a note that says so."""
-        if not (self._with_peak and (verdict.max or _needs_peak(self._params))):
+        is_worth_computing = verdict.max or _needs_peak(self._params)  # A and B are not the same, or it was asked for
+        if not (self._with_peak and is_worth_computing):
             return verdict._replace(psnr=None, peak=None)
         peak_metrics = [metric for metric in self._params.metrics if metric in NEED_A_PEAK]
         limited = self._compare_layers(self._with_peak, peak_metrics)
@@ -332,7 +335,7 @@ class _LayerComparison:
             ]
             if not requirements:
                 continue
-            verdict = self._compare_layers([name], (), requirements)
+            verdict = self._compare_layers([name], metrics=(), requirements=requirements)
             if unmet := _unmet_requirements(requirements, verdict._asdict()):
                 failures.append(f"the layer {name} does not meet {', '.join(map(str, unmet))}")
         return failures

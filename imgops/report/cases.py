@@ -41,25 +41,25 @@ class Case(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """The one of KINDS under which the case is listed."""
+        """The heading, from KINDS, under which the case is listed. A --verify mismatch counts as an error."""
         status = self.result.status
         if status == "unpaired":
-            return "removed" if self.result.a else "added"
+            return "removed" if self.result.a else "added"  # A is the baseline, so a file that only A has was removed
         return "error" if status == "mismatch" else status
 
     @property
     def failed(self) -> bool:
-        """Whether the case counts as a failure. An added file does if its status is "unpaired"."""
+        """Whether the case counts as a failure. An added file does, unless --unpaired allows or skips it."""
         return self.result.status not in ("equal", "added", "skipped")
 
     @property
     def needs_preview(self) -> bool:
-        """Whether the HTML page should show images of it."""
+        """Whether the HTML page should show images of the case."""
         return self.kind in ("different", "added", "removed")
 
 
 def distinct_titles(titled_results: Sequence[tuple[str, Result]]) -> list[str]:
-    """Return the titles, escaped and unique. Repeated ones are replaced by the file's path, and then numbered."""
+    """Return the titles, escaped and unique. A repeated title becomes its file's path, numbered if that repeats too."""
     uses = Counter(title for title, _ in titled_results)
     repeats = Counter[str]()
     titles: dict[str, None] = {}  # used as an ordered set
@@ -131,4 +131,4 @@ def _format_option_value(value: Any) -> str:
             return name
         case tuple() if type(value).__str__ is object.__str__:  # not a named tuple that formats itself
             return ",".join(map(_format_option_value, value))
-    return value.header.name if hasattr(value, "header") else str(value)
+    return value.header.name if hasattr(value, "header") else str(value)  # a Source has a header

@@ -41,7 +41,7 @@ _EMPTY = Markup()
 
 # Templates for `_fill`.
 _FILTER = '<button data-filter="{kind}" class="{kind}" aria-pressed="false"><i></i>{label} <b>{count:,}</b></button>'
-_ORDER = '<option value="{}">Worst {}</option>'
+_SORT_OPTION = '<option value="{}">Worst {}</option>'
 _LINK = """\
 <a href="#{anchor}" class="{kind}" data-kind="{kind}" data-scores="{scores}">\
 <i></i><span>{title}</span><small>{note}</small></a>"""
@@ -87,7 +87,7 @@ def render(operands: Sequence[str], options: Options, cases: Sequence[Case]) -> 
         command=_join_unbreakable(command_parts(operands, options)),
         metrics=_join_lines(_fill('<p class="metric">{}</p>', column.summary()) for column in columns),
         filters=_join_lines(filters),
-        orders=_join_lines(_fill(_ORDER, column.name, text.metric_label(column.name)) for column in columns),
+        orders=_join_lines(_fill(_SORT_OPTION, column.name, text.metric_label(column.name)) for column in columns),
         left_out=_render_omissions(cases, listed),
         links=_join_lines(_render_link(case, columns) for case in listed),
         sections=_join_lines(_render_section(case, options) for case in listed),
@@ -100,7 +100,7 @@ def render(operands: Sequence[str], options: Options, cases: Sequence[Case]) -> 
 def _choose_listed_cases(cases: Sequence[Case], columns: Sequence[MetricColumn]) -> list[Case]:
     """Return as many cases as the page holds, failures first.
 
-    If too many passed, it keeps the added files, and then the worst pairs by the first metric.
+    If too many cases passed, the added files are kept first, and then the worst pairs by the first metric.
     """
 
     def priority(case: Case) -> float:
@@ -121,7 +121,7 @@ def _render_omissions(cases: Sequence[Case], listed: Sequence[Case]) -> Markup:
     unlisted_passes = len(cases) - len(listed) - unlisted_failures
     previews = [case.preview for case in listed if case.needs_preview]
     missing_previews = previews.count(None)
-    missing_crops = sum(
+    missing_crops = sum(  # previews in which some change has no crop, and cannot be seen sharply in the overview
         None in preview.crop_indices and not preview.overview.is_sharp for preview in previews if preview
     )
 
@@ -140,7 +140,8 @@ def _render_omissions(cases: Sequence[Case], listed: Sequence[Case]) -> Markup:
 def _render_link(case: Case, columns: Sequence[MetricColumn]) -> Markup:
     """Return a case's entry in the list, with the scores by which the page's script can sort it."""
     note = case.kind
-    scores: dict[str, tuple[float, str]] = {}  # for each sort order: how bad the case is, and the note to show
+    # For each sort order, which is a metric or the "share" of differing pixels: how bad the case is, and its note.
+    scores: dict[str, tuple[float, str]] = {}
     verdict = case.result.verdict
     if verdict is not None and verdict.pixels:
         percentage = text.format_percentage(verdict)
@@ -163,7 +164,7 @@ def _render_link(case: Case, columns: Sequence[MetricColumn]) -> Markup:
 
 
 def _render_section(case: Case, command_options: Options) -> Markup:
-    """Return a case's section: its message, any options that rules changed for it, its statistics and its preview."""
+    """Return a case's section: its message, any options that --rules changed for it, its statistics and its preview."""
     result = case.result
     parts = []
     if result.message:
@@ -254,7 +255,7 @@ def _geometry_for_script(preview: Preview) -> dict[str, Any]:
         "changes": preview.changes,
         "cropOf": preview.crop_indices,
         "sides": panes,
-        "runs": preview.runs,
+        "runs": preview.row_runs,
     }
 
 

@@ -9,7 +9,7 @@ from imgops.report.text import format_number
 def info_lines(name: str, info: dict[str, Any]) -> list[str]:
     """Return the lines for one file: a summary, its statistics, and then a line for each item of metadata.
 
-    Each statistic in `info` is one number, or a list with a number for each channel.
+    `info` is the record that `commands/info.py` builds. Each statistic in it is a number, or a list by channel.
     """
     minimum, nonfinite = info["min"], info["nonfinite"]
     is_per_channel = isinstance(minimum, list)

@@ -46,7 +46,7 @@ def _add_test_case(suite: ElementTree.Element, title: str, result: Result) -> No
     lines = _describe_result(result)
     if tag := _STATUS_TAGS.get(result.status):
         ElementTree.SubElement(test_case, tag, message=lines[0]).text = "\n".join(lines)
-    elif verdict is None or verdict.metrics or verdict.forgiven:
+    elif verdict is None or verdict.metrics or verdict.forgiven:  # it passed, but there is something to say
         ElementTree.SubElement(test_case, "system-out").text = "\n".join(lines)
 
 

@@ -22,7 +22,7 @@ _MOST_ROWS = 100  # a longer table keeps only its worst pairs
 
 
 class MetricColumn(NamedTuple):
-    """One metric's values for all the pairs for which it was asked."""
+    """One metric's values for all the pairs that asked for it. Under --rules, pairs may ask for different metrics."""
 
     name: Metric
     values: dict[str, float | None]  # by the pair's title; None where the metric has no value
@@ -68,7 +68,7 @@ class MetricColumn(NamedTuple):
     def badness(self, title: str) -> float:
         """Return a sort key that is higher for a worse pair.
 
-        It is highest if the metric has no value for the pair, and lowest if it was not asked for.
+        The key is highest if the metric has no value for the pair, and lowest if the pair did not ask for the metric.
         """
         if title not in self.values:
             return -inf

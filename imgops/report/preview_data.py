@@ -3,7 +3,8 @@
 `images/preview.py` builds them, perhaps in a worker process, and `html.py` puts them on the page. This module imports
 nothing else of imgops, so that a preview can be passed around without loading numpy.
 
-A *pane* is one of the images that the page shows side by side: "a", "b" or "highlight".
+The *canvas* is the area on which A and B are laid out together. A *pane* is one of the images of it that the page shows
+side by side: "a", "b" or "highlight". A *change* is the box around a group of nearby differing pixels.
 """
 
 from typing import NamedTuple
@@ -26,7 +27,7 @@ class EncodedImage(NamedTuple):
 
 
 class EncodedSamples(NamedTuple):
-    """An area's samples, little-endian and deflated, so that the page can show values that its image does not have."""
+    """An area's samples, little-endian and deflated, for the page to show where the 8-bit image lacks their values."""
 
     dtype: str  # of `stored`
     stored: bytes
@@ -39,7 +40,7 @@ class PreviewArea(NamedTuple):
     box: Box
     images: dict[str, EncodedImage]  # by pane; a file without a partner has only "a"
     is_sharp: bool  # the images are neither reduced nor JPEG
-    samples: dict[str, EncodedSamples]  # by pane, where they are needed and there was room
+    samples: dict[str, EncodedSamples]  # by pane, if its image does not show the exact values and there was room
 
     @property
     def nbytes(self) -> int:
@@ -52,10 +53,12 @@ class PreviewArea(NamedTuple):
 class PaneInfo(NamedTuple):
     """What the page's script needs to know of an operand to show the values under the pointer."""
 
-    columns: int
-    folded_length: int | None  # how many samples it has, if it is one long row that was folded
+    columns: int  # the operand's width, which may be less than the canvas's
+    folded_length: int | None  # if the operand is one long row that is shown cut into several: its number of samples
     channel_names: tuple[str, ...]  # of the channels that are shown
-    pixels_are_samples: bool  # true of a sharp overview. It is always true of a crop that has no `samples`.
+    # The operand is neither stretched nor translucent anywhere, so the script can read its values from the pixels of a
+    # sharp overview. A crop does not depend on this: it has `samples` whenever its own pixels would not do.
+    pixels_are_samples: bool
 
 
 class Preview(NamedTuple):
@@ -67,11 +70,14 @@ class Preview(NamedTuple):
     changes: tuple[Box, ...]  # from top to bottom
     crop_indices: tuple[int | None, ...]  # for each change, its index in `crops`, or None if there was no room
     panes: dict[str, PaneInfo]  # for "a" and "b"
-    runs: tuple[tuple[int | None, int | None, int], ...]  # the canvas's rows: y in A, y in B, and how many
+    # Which rows of A and B lie on the canvas's rows, from top to bottom. Each entry is a run of consecutive rows: its
+    # first y in A, its first y in B, and its number of rows. A y is None if that operand does not have those rows.
+    row_runs: tuple[tuple[int | None, int | None, int], ...]
     legend: tuple[tuple[str, tuple[int, int, int]], ...]  # the meaning and the RGB value of each colour in use
-    stretch: tuple[float, float] | None  # the values that are shown as black and as white
-    plane_name: str  # which page and channel is shown, or "" if there is no other
-    other_planes: tuple[tuple[str, int], ...]  # the names of other planes that differ, with their differing pixels
+    stretch: tuple[float, float] | None  # the values shown as black and as white; None if 8 bits are shown as they are
+    # A *plane* is what is shown at once: a page, or one channel of a page.
+    plane_name: str  # the plane that is shown, or "" if there is no other
+    other_planes: tuple[tuple[str, int], ...]  # for other planes that differ: the name, and how many pixels differ
     unlisted_planes: int  # how many more planes differ
     unsearched_pages: int  # how many pages were not searched for differences
 

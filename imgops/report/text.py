@@ -71,7 +71,7 @@ def format_percentage(verdict: Verdict) -> str:
 
 
 def worst_skips_forgiven(verdict: Verdict) -> bool:
-    """Return whether `worst` was chosen among the pixels that were not forgiven, so that `max` may be another's."""
+    """Return whether `worst` is only the worst of the unforgiven pixels, so that `max` may belong to a forgiven one."""
     return bool(verdict.forgiven and verdict.differing)
 
 
@@ -137,7 +137,7 @@ def format_metric(name: str, value: float | None) -> str:
     """Return a metric's value with the number of digits that suits that metric, and without its unit."""
     if value is None:
         return "no value"
-    if metric_unit(name):
+    if metric_unit(name):  # decibels
         return f"{value:.2f}"
     if name in ("ssim", "cosine"):
         # Good scores differ only after several nines, and nothing but a perfect one may look like 1.
@@ -157,7 +157,7 @@ def format_metric_with_unit(name: str, value: float | None) -> str:
 
 
 def _format_metrics(verdict: Verdict, names: Sequence[str]) -> str:
-    """Return these metrics as one line. The peak follows the last of those that depend on it."""
+    """Return these metrics as one line. The peak is printed after the last metric that depends on it."""
     entries = {}
     for name in names:
         value = metric_value(verdict, name)

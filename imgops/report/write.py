@@ -12,7 +12,7 @@ from imgops.report.preview_data import Preview
 
 ReportKind = Literal["html", "markdown", "junit"]
 
-# Takes the indices of some cases and a byte budget for each, and yields their previews, or a Result for an error.
+# Takes the indices of some cases and the byte budget of one preview. Yields each one's preview, or an error's Result.
 MakePreviews = Callable[[Sequence[int], int], Generator[Preview | Result, None, None]]
 
 TOTAL_PREVIEW_BYTES = 12 << 20
@@ -30,9 +30,10 @@ def _preview_budget(previews: int) -> int:
 
 
 def early_preview_budget(kinds: Iterable[ReportKind], pairs: int) -> int | None:
-    """Return each preview's byte budget if there is an HTML report and too few pairs for their failures to affect it.
+    """Return each preview's byte budget if it is known before the run, so that no pair need be decoded a second time.
 
-    A preview can then be made while its pair is still decoded. Otherwise return None.
+    The budget depends on how many pairs fail, unless there are only a few pairs. Return None if there are more, or if
+    no report is HTML.
     """
     return _preview_budget(pairs) if "html" in kinds and pairs <= _FEWEST_SHARES else None
 

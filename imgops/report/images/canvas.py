@@ -1,7 +1,8 @@
 """Lays out one page of A and of B on a common canvas, and gives each pixel of it a state.
 
 The operands may differ in size. If only their heights differ, their rows are aligned as in a diff, and the canvas has
-the rows of both. Otherwise they share their top left corner. The canvas is read in bands of rows.
+the rows of both. Otherwise they share their top left corner. The canvas is read in bands of rows. A pixel's *state*,
+such as SAME, DIFFERENT or ONLY_A, decides its colour in the highlight.
 
 An operand that is one very long row, such as a raw dump without a shape, is first folded into rows that can be shown.
 """
@@ -19,7 +20,7 @@ from imgops.core.source import Source, SourceWrapper
 from imgops.report.preview_data import Box
 
 # The states of a pixel, in addition to those in `comparison/planes.py`. IN_OTHER_CHANNEL means that it differs, but
-# not in the channel that is shown. The others say which operands have a pixel there, where not both do.
+# not in the channel that is shown. The others mean that only A, only B or neither operand has a pixel there.
 IN_OTHER_CHANNEL, ONLY_A, ONLY_B, NEITHER = range(DIFFERENT + 1, DIFFERENT + 5)
 
 _LONGEST_UNFOLDED_ROW = 16000
@@ -45,17 +46,17 @@ class Canvas:
         self._state_if_not_compared = SAME if is_unpaired else DIFFERENT
 
         planes = [pair.plane(index, page) for index in range(pair.operand_count)]
-        self.planes = {index: plane for index, plane in enumerate(planes) if plane}  # of those that have this page
-        a, b = planes[0], planes[-1]
-        self.rows_are_aligned = False
+        self.planes = {index: plane for index, plane in enumerate(planes) if plane}  # an operand may lack this page
+        a, b = planes[0], planes[-1]  # both are A's if there is only one operand
+        self.rows_are_aligned = False  # whether rows are paired by their content, and not by their y
         if a and b and can_align(a, b):
             self.rows_are_aligned = True
-            self.runs = align_rows(a, b)
+            self.row_runs = align_rows(a, b)
         else:
-            self.runs = _pair_rows_from_top(a.rows if a else 0, b.rows if b else 0)
+            self.row_runs = _pair_rows_from_top(a.rows if a else 0, b.rows if b else 0)
 
         self._widths = a.columns if a else 0, b.columns if b else 0
-        self.rows = sum(run.rows for run in self.runs)
+        self.rows = sum(run.rows for run in self.row_runs)  # the runs lie one below the other
         self.columns = max(1, *self._widths)
         self.box = Box(0, 0, self.columns, self.rows)
 
@@ -70,7 +71,7 @@ class Canvas:
 
         The reader returns rows × columns × channels, with zeros where that operand has no pixel.
         """
-        ranges = [(run.a if index == 0 else run.b, run.rows) for run in self.runs]
+        ranges = [(run.a if index == 0 else run.b, run.rows) for run in self.row_runs]
         return _rearranging_reader(source, ranges, self._widths[index], self.columns)
 
     def state_reader(self, differing_by_channel: dict[int, int]) -> RowReader:
@@ -84,8 +85,8 @@ class Canvas:
 
         def read_rows(top: int, bottom: int) -> Array:
             band = np.full((bottom - top, self.columns), NEITHER, np.uint8)
-            for index, skipped, rows in _overlaps([run.rows for run in self.runs], top, bottom):
-                run, states = self.runs[index], band[rows]
+            for index, skipped, rows in _overlaps([run.rows for run in self.row_runs], top, bottom):
+                run, states = self.row_runs[index], band[rows]
                 if run.a is not None:
                     states[:, :width_a] = ONLY_A
                 if run.b is not None:
@@ -112,7 +113,7 @@ class Canvas:
             return None
         if self.rows_are_aligned:
             a, b = planes
-            return self._pair.state_reader([a, _AlignedToA(b, self.runs)], self.page)
+            return self._pair.state_reader([a, _AlignedToA(b, self.row_runs)], self.page)
         return self._pair.state_reader([plane.crop_to(shared_size) for plane in planes], self.page)
 
     def _pixel_states(self, sample_states: Array, differing_by_channel: dict[int, int]) -> Array:
@@ -141,16 +142,18 @@ class _AlignedToA(SourceWrapper):
         super().__init__(source, source.header._replace(spec=spec._replace(shape=shape)))
 
     def wrap(self, view: Source) -> Source:
+        """Return B's validity mask, or another view of B, with its rows moved in the same way."""
         return _AlignedToA(view, self._runs)
 
     def reader(self, threads: int = 1) -> Reader:
-        columns = self.header.spec.shape[2]
+        """Return a reader of the moved rows. Like a `PagePlane`'s, it always returns all the channels."""
+        _, _, columns, _ = self.header.spec.shape
         read_rows = _rearranging_reader(self.inner, self._ranges, columns, columns, threads)
         return lambda region: read_rows(region[1].start, region[1].stop)[None, :, region[2]]
 
 
 def _pair_rows_from_top(rows_a: int, rows_b: int) -> list[RowRun]:
-    """Return the runs that pair rows with the same y, and then have the rest of the taller operand.
+    """Return a run that pairs the rows with the same y, and then a run for the rest of the taller operand.
 
     If neither has any rows, there is one row that belongs to neither, so that the canvas is not empty.
     """
@@ -204,9 +207,9 @@ def _row_region(top: int, rows: int, columns: int) -> Region:
 
 
 def should_fold(planes: Sequence[PagePlane]) -> bool:
-    """Return whether each plane is a single row of one channel, and one is too long to show.
+    """Return whether each plane is a single row of one channel, and the longest is too long to show.
 
-    A plane is not folded if the meaning of its samples depends on their position, as it does with a mask.
+    A plane is not folded if the meaning of its samples depends on their position, as it does with a validity mask.
     """
     for plane in planes:
         is_single_row = plane.rows == 1 and plane.header.spec.shape[-1] == 1 and plane.columns > 0
@@ -219,24 +222,28 @@ class FoldedPlane(PagePlane):
     """A plane of one long row, cut into rows of `columns` samples. The last row is padded with the last sample."""
 
     def __init__(self, plane: PagePlane, columns: int) -> None:
+        # The base class is not initialized, because every method that needs its fields is overridden.
         self._plane = plane
-        self.length = plane.columns
+        self.length = plane.columns  # of the long row
         self.rows, self.columns = ceil(self.length / columns), columns
         self.header = plane.header._replace(spec=plane.header.spec._replace(shape=(1, self.rows, columns, 1)))
 
     @property
     def values_depend_on_position(self) -> bool:
+        """False, because `should_fold` refuses a plane for which this is true."""
         return False
 
     def crop_to(self, size: Sequence[int]) -> PagePlane:
-        """Return the plane itself: folded planes have the same width, so those of different heights are aligned."""
+        """Return the plane itself. Folded planes all have one width, so a canvas aligns them instead of cropping."""
         assert tuple(size) == (self.rows, self.columns), "pictures of one width are lined up, not cropped"
         return self
 
     def compared_values(self, samples: Array, region: Region | None = None) -> Array:
+        """Convert the samples as the unfolded plane does. The region does not matter."""
         return self._plane.compared_values(samples)
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a reader that reads a region's rows as one slice of the long row."""
         read_long_row = self._plane.reader(threads)
 
         def read(region: Region) -> Array:
@@ -250,11 +257,12 @@ class FoldedPlane(PagePlane):
 
 
 class FoldedPair(PlanePair):
-    """A pair whose planes are folded."""
+    """A `PlanePair` that hands out each plane as a `FoldedPlane`."""
 
     columns = 1000  # so that a sample's index can be read off its y and x
 
     def plane(self, index: int, page: int) -> FoldedPlane | None:
+        """Return one page of the operand with this index, folded, or None if it has no such page."""
         plane = super().plane(index, page)
         return FoldedPlane(plane, self.columns) if plane else None
 

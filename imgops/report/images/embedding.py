@@ -64,7 +64,7 @@ def _encode(image: Array, file_format: str, options: WriteOptions) -> bytes:
 
 
 def encode_samples(view: OperandView, samples: Array) -> EncodedSamples | None:
-    """Return the shown channels' values for the page to display, or None if it can read them from the image itself."""
+    """Return the shown channels' values for the page to display, or None if the 8-bit image has the same values."""
     if not view.stretch and not view.is_translucent(samples):
         return None
     stored = view.stored_values(samples)[..., view.shown_channels]

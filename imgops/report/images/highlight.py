@@ -1,7 +1,8 @@
 """Draws the highlight of a failing pair: each pixel in the colour of its state, over a faded copy of the image.
 
 A highlight is first drawn as indices into a palette of 256 colours, which has 32 shades for each of the 8 states.
-`write_highlight` writes it as an RGB PNG, a band of rows at a time. The HTML report embeds it as a palette PNG.
+`write_highlight` writes it as an RGB PNG, a band of rows at a time, with a blue outline around each change. The HTML
+report embeds it as a palette PNG, without the outlines.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,10 +30,10 @@ from imgops.report.preview_data import Box
 RgbColour = tuple[int, int, int]
 
 _SHADES = 32  # a pixel's index in the palette is its state × _SHADES + its brightness
-_FRAME_INDEX = NEITHER * _SHADES + 1  # this entry is free, because NEITHER uses only its first shade
-_FRAME_COLOUR = (0, 90, 255)
-_SMALLEST_FRAMED = 200  # if the canvas is shorter than this on both axes, a red pixel is easy to see without a frame
-_PIXELS_PER_THICKNESS = 600  # a frame is one pixel thick for each 600 of the side of a square as large as the canvas
+_OUTLINE_INDEX = NEITHER * _SHADES + 1  # this entry is free, because NEITHER uses only its first shade
+_OUTLINE_COLOUR = (0, 90, 255)
+_SMALLEST_OUTLINED = 200  # if the canvas is shorter than this on both axes, a red pixel is easy to see anyway
+_PIXELS_PER_THICKNESS = 600  # an outline's thickness is √(the canvas's area) divided by this
 
 
 class StateStyle(NamedTuple):
@@ -43,7 +44,7 @@ class StateStyle(NamedTuple):
     on_black: RgbColour | None = None  # where the image is black; None for a solid colour that hides the image
 
 
-_PINK = (255, 140, 150), (185, 102, 110)
+_PINK = (255, 140, 150), (185, 102, 110)  # on white, and on black
 _GREEN = (140, 225, 165), (20, 105, 60)
 _STYLES = {  # in the order of the states' values, which the palette relies on
     SAME: StateStyle("", (255, 255, 255), (192, 192, 192)),
@@ -59,7 +60,7 @@ _ALIGNED_STYLES = _STYLES | {ONLY_A: StateStyle("removed", *_PINK), ONLY_B: Stat
 
 
 def write_highlight(context: JobContext, verdict: Verdict, output: Output, mark: str | None) -> None:
-    """Write a failing pair's highlight as a PNG. `mark` is a comment by which a rerun knows that it may replace it."""
+    """Write a failing pair's highlight as a PNG, with `mark` as a comment that lets a rerun replace the file."""
     scene = Scene(context, verdict)
     rows, columns = scene.canvas.rows, scene.canvas.columns
     if max(rows, columns) > FILE_TYPES["png"].longest_side:
@@ -78,7 +79,7 @@ def write_highlight(context: JobContext, verdict: Verdict, output: Output, mark:
 
 
 def _draw_bands(scene: Scene) -> Iterator[tuple[slice, Array]]:
-    """Yield the rows and the RGB pixels of each band of the highlight, with the changes framed."""
+    """Yield the rows and the RGB pixels of each band of the highlight, with the changes outlined."""
     canvas = scene.canvas
     palette = build_palette(canvas.rows_are_aligned)
     read_states = scene.changes.state_reader()
@@ -92,12 +93,12 @@ def _draw_bands(scene: Scene) -> Iterator[tuple[slice, Array]]:
             images[index], _ = scene.views[index].render(sample_readers[index](top, bottom), top)
 
         indices = palette_indices(images, states)
-        _draw_frames(indices, top, scene.changes.boxes, canvas.box)
+        _draw_outlines(indices, top, scene.changes.boxes, canvas.box)
         yield slice(top, bottom), palette.take(indices, axis=0)
 
 
 def state_styles(rows_are_aligned: bool) -> dict[int, StateStyle]:
-    """Return each state's style. With aligned rows, those that only one operand has are "removed" or "inserted"."""
+    """Return each state's style. If rows are aligned, a row that one operand lacks is "removed" or "inserted"."""
     return _ALIGNED_STYLES if rows_are_aligned else _STYLES
 
 
@@ -109,7 +110,7 @@ def build_palette(rows_are_aligned: bool) -> Array:
         for style in state_styles(rows_are_aligned).values()
     ]
     palette = np.concatenate(ramps).round().astype(np.uint8)
-    palette[_FRAME_INDEX] = _FRAME_COLOUR
+    palette[_OUTLINE_INDEX] = _OUTLINE_COLOUR
     return palette
 
 
@@ -130,24 +131,24 @@ def palette_indices(images: Mapping[int, Array], states: Array) -> Array:
 
 
 def _brightness(image: Array) -> Array:
-    """Return each pixel's rough brightness, from 0 to 31. That of RGB is (R + 2G + B) / 4."""
+    """Return each pixel's rough brightness, from 0 to 31. For RGB it is based on (R + 2G + B) / 4."""
     if image.shape[-1] == 1:
         return image[..., 0] >> 3
     quarters = image >> 2
     return (quarters[..., 0] + quarters[..., 1] + quarters[..., 1] + quarters[..., 2]) >> 3
 
 
-def _draw_frames(indices: Array, band_top: int, changes: Sequence[Box], canvas: Box) -> None:
-    """Draw a frame around each change into a band of palette indices, so that even a single pixel can be found."""
-    if max(canvas.width, canvas.height) < _SMALLEST_FRAMED:
+def _draw_outlines(indices: Array, band_top: int, changes: Sequence[Box], canvas: Box) -> None:
+    """Draw an outline around each change into a band of palette indices, so that even a single pixel can be found."""
+    if max(canvas.width, canvas.height) < _SMALLEST_OUTLINED:
         return
     thickness = max(1, isqrt(canvas.width * canvas.height) // _PIXELS_PER_THICKNESS)
     margin = 8 + 2 * thickness
     for x, y, width, height in changes:
-        # The inside of the frame, in the band's coordinates.
+        # The inside of the outline, in the band's coordinates.
         left, right = x - margin, x + width + margin
         top, bottom = y - margin - band_top, y + height + margin - band_top
-        edges = (
+        edges = (  # above, below, left and right
             (top - thickness, top, left - thickness, right + thickness),
             (bottom, bottom + thickness, left - thickness, right + thickness),
             (top, bottom, left - thickness, left),
@@ -156,4 +157,4 @@ def _draw_frames(indices: Array, band_top: int, changes: Sequence[Box], canvas: 
         for edge in edges:
             row_start, row_stop, column_start, column_stop = (max(0, limit) for limit in edge)
             line = indices[row_start:row_stop, column_start:column_stop]
-            line[line < _SHADES] = _FRAME_INDEX  # only over pixels in the state SAME
+            line[line < _SHADES] = _OUTLINE_INDEX  # only over pixels in the state SAME

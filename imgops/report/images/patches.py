@@ -26,7 +26,7 @@ class Patch(NamedTuple):
     states: Array
 
     def crop(self, box: Box) -> "Patch":
-        """Return a copy of the part within `box`. If the box reaches above or below this patch, it lacks those rows."""
+        """Return a copy of the part within `box`. Rows of the box that lie above or below this patch are left out."""
         top, left = box.y - self.box.y, box.x - self.box.x
         inside = np.s_[max(0, top) : top + box.height, left : left + box.width]
         samples = {index: array[inside].copy() for index, array in self.samples.items()}
@@ -39,10 +39,10 @@ class RenderedPatch(NamedTuple):
     images: dict[int, Array]
     states: Array
     has_nonfinite: bool  # some sample is NaN, infinite or missing
-    translucent_operands: set[int]  # those whose images have the chequerboard blended in
+    translucent_operands: set[int]  # the indices of the operands whose images show transparency as a chequerboard
 
     def reduce(self, factor: int) -> "RenderedPatch":
-        """Return it made smaller by this factor. The images are averaged, and each square keeps its highest state."""
+        """Return the patch reduced by this factor. The images are averaged, and each square keeps its highest state."""
         if factor == 1:
             return self
         images = {index: _reduce_image(image, factor) for index, image in self.images.items()}

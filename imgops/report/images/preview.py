@@ -1,7 +1,8 @@
 """Builds a failing pair's preview for the HTML report, within a budget of bytes.
 
 A preview has sharp crops around the changes, and an overview of the whole canvas. The crops are made first, and may
-take most of the budget. The overview gets the rest, and becomes a JPEG or is reduced until it fits.
+take most of the budget. The overview gets the rest, and becomes a JPEG or is reduced until it fits. A `Patch` holds the
+samples from which one crop is rendered and encoded.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -50,7 +51,7 @@ class _Change(NamedTuple):
 
 
 def build_preview(context: JobContext, verdict: Verdict, budget: int) -> Preview:
-    """Return a job's preview in at most about `budget` bytes. That of an added or removed file is only its image."""
+    """Return a job's preview in at most about `budget` bytes. A file without a partner gets only its own image."""
     scene = Scene(context, verdict)
     canvas = scene.canvas
     changes = _list_changes(scene)
@@ -62,6 +63,7 @@ def build_preview(context: JobContext, verdict: Verdict, budget: int) -> Preview
     most_patch_pixels = min(2 * budget, _MOST_PATCH_BYTES // pixel_bytes)
     pixels_per_crop = max(1, min(_MOST_CROP_PIXELS, most_patch_pixels // max(1, len(changes_to_crop))))
     boxes = [_choose_crop_box(change, pixels_per_crop, canvas.box) for change in changes_to_crop]
+    # A small canvas is kept whole as one more patch, so that the overview can have its samples too.
     all_samples_may_fit = reduction == 1 and canvas.rows * canvas.columns <= min(most_patch_pixels, budget // 4)
     if all_samples_may_fit:
         boxes.append(canvas.box)
@@ -88,9 +90,9 @@ def build_preview(context: JobContext, verdict: Verdict, budget: int) -> Preview
             _PANES[index]: _describe_pane(view, index in whole.translucent_operands)
             for index, view in scene.views.items()
         },
-        runs=tuple(canvas.runs),
+        row_runs=tuple(canvas.row_runs),
         legend=tuple(_build_legend(scene, whole, patches)),
-        stretch=next(iter(scene.views.values())).stretch,
+        stretch=next(iter(scene.views.values())).stretch,  # all the views have the same
         plane_name=scene.plane_name(canvas.page, canvas.channel),
         other_planes=tuple(other_planes[:_MOST_LISTED_PLANES]),
         unlisted_planes=len(other_planes[_MOST_LISTED_PLANES:]),
@@ -120,7 +122,7 @@ def _contains(box: Box, x: int, y: int) -> bool:
 
 
 def _choose_crop_box(change: _Change, most_pixels: int, within: Box) -> Box:
-    """Return the box of a change with a margin, or if that has too many pixels, the part of it around its point."""
+    """Return a change's box with a margin, inside `within`. If that is too large, return a part around its `point`."""
     box = change.box
     margin = min(_MOST_MARGIN, isqrt(most_pixels) // 3)
     # Text runs horizontally, so the margin is twice as wide to the left and right.
@@ -129,6 +131,7 @@ def _choose_crop_box(change: _Change, most_pixels: int, within: Box) -> Box:
     top = max(within.y, box.y - margin)
     bottom = min(within.y + within.height, box.y + box.height + margin)
 
+    # A box that must be cut down becomes twice as wide as it is high, or higher if the change is narrow.
     height = min(bottom - top, max(1, isqrt(most_pixels // 2), most_pixels // (right - left)))
     width = min(right - left, max(1, most_pixels // height))
     x, y = change.point
@@ -227,7 +230,7 @@ def _encode_patch_samples(scene: Scene, patch: Patch) -> dict[str, EncodedSample
 
 
 def _describe_pane(view: OperandView, is_translucent: bool) -> PaneInfo:
-    """Return what the page's script needs to know of one operand."""
+    """Return what the page's script needs to know of one operand. `is_translucent` is about the whole canvas."""
     plane = view.plane
     spec = plane.header.spec
     names = spec.channel_names

@@ -19,19 +19,19 @@ from imgops.report.images.view import build_views
 from imgops.report.preview_data import Box
 
 _MOST_SEARCHED_PAGES = 1000  # for other planes that differ
-_RGB_CHANNEL_NAMES = ("r", "g", "b"), ("red", "green", "blue"), ("", "", ""), ()
+_RGB_CHANNEL_NAMES = ("r", "g", "b"), ("red", "green", "blue"), ("", "", ""), ()  # three unnamed channels count as RGB
 
 _MOST_CHANGES = 100
 _GAP = 40  # in pixels. Changes that are closer than this, such as the words of a line, count as one.
-_MOST_CELLS = 1 << 24  # on a canvas with more pixels than this, a cell covers several
+_MOST_CELLS = 1 << 24  # in a `ChangeMap`'s grid; on a canvas with more pixels than this, a cell covers several
 _KEPT_PIXELS = 1 << 26  # up to this many, the pixels' states are kept in memory and not computed again
 
 
 class Scene:
     """The page and channel of a pair that are shown, with their canvas, their changes and a view of each operand.
 
-    They are normally those of the verdict's worst sample. A *plane* here is a page, or one channel of a page if the
-    channels are not grey or RGB and so have to be shown one at a time.
+    The page and channel are normally those of the verdict's worst sample. A *plane* here is what is shown at once: a
+    page, or one channel of a page if its channels are not grey or RGB. (A `PagePlane` always has all the channels.)
     """
 
     def __init__(self, context: JobContext, verdict: Verdict) -> None:
@@ -46,9 +46,11 @@ class Scene:
 
         have_one_size = len({(plane.rows, plane.columns) for plane in first_planes}) == 1
         only_page_counts_differ = have_one_size and len(set(page_counts)) > 1
-        self.is_unpaired = pair.operand_count == 1 and verdict.pixels is None
-        # If the verdict compared no pixels although the sizes agree, as with different grids, every pixel differs.
-        self._is_comparable = verdict.pixels is not None or not have_one_size or only_page_counts_differ
+        was_compared = verdict.pixels is not None
+        self.is_unpaired = pair.operand_count == 1 and not was_compared
+        # Operands of different sizes are compared where they overlap. If the verdict compared nothing for another
+        # reason, such as different map grids, every pixel is shown as different.
+        self._is_comparable = was_compared or not have_one_size or only_page_counts_differ
 
         worst = verdict.worst
         page, worst_channel = worst.compared_plane if worst else (0, 0)
@@ -58,7 +60,7 @@ class Scene:
         self.canvas = Canvas(self._pair, page, channel, self._is_comparable, self.is_unpaired)
         self.changes = ChangeMap(self.canvas)
 
-        self.worst_point = (worst.x, worst.y) if worst else None  # its x and y on the canvas
+        self.worst_point = (worst.x, worst.y) if worst else None  # the worst sample's x and y on the canvas
         if worst and self._is_folded:
             self.worst_point = worst.x % FoldedPair.columns, worst.x // FoldedPair.columns
         if verdict.differing and not self.changes.boxes:
@@ -67,7 +69,7 @@ class Scene:
         self.views = build_views(self.canvas)
 
     def _switch_to_first_differing_plane(self) -> None:
-        """Show the first plane that has differing pixels, if there is one, instead of that of the worst sample."""
+        """Show the first plane that has differing pixels, if there is one, instead of the worst sample's plane."""
         first = next(self._find_differing_planes(range(self._shared_pages)), None)
         if first:
             page, channel, _ = first
@@ -80,7 +82,10 @@ class Scene:
         return {index: self.canvas.sample_reader(index, view.source) for index, view in self.views.items()}
 
     def _find_differing_planes(self, pages: Iterable[int]) -> Iterator[tuple[int, int | None, int]]:
-        """Yield the page, the channel (None if all are shown together) and the differing pixels of each such plane."""
+        """Yield (page, channel, number of differing pixels) for each plane on these pages that differs.
+
+        The channel is None if all channels are shown together.
+        """
         if not self._is_comparable:
             return
         shown = self.canvas
@@ -100,7 +105,7 @@ class Scene:
                     yield page, channel, count
 
     def _count_differing(self, page: int) -> tuple[int, dict[int, int]]:
-        """Compare one page. Return its differing pixels, and if one channel is shown, those of each channel."""
+        """Compare one page. Return how many pixels differ, and if only one channel is shown, how many by channel."""
         canvas = Canvas(self._pair, page, self.canvas.channel, is_comparable=True)
         by_channel: dict[int, int] = {}
         read_states = canvas.state_reader(by_channel)
@@ -145,9 +150,10 @@ def _is_grey_or_rgb(plane: PagePlane) -> bool:
 
 
 class ChangeMap:
-    """Where the visible changes on a canvas are. Creating it reads the whole canvas once.
+    """Where the changes on a canvas are. Creating it reads the whole canvas once.
 
-    It marks them in a grid of square cells, which are single pixels unless the canvas is very large.
+    A pixel is changed if it differs in a channel that is shown, or if only one operand has it. Changed pixels are
+    marked in a grid of square cells, which are single pixels unless the canvas is very large.
     """
 
     def __init__(self, canvas: Canvas) -> None:
@@ -165,7 +171,7 @@ class ChangeMap:
             self._cells[top // cell_size : ceil(bottom / cell_size)] = max_pool(is_visible_change, cell_size)
             if self._states is not None:
                 self._states[top:bottom] = states
-        self.boxes = self._find_boxes()
+        self.boxes = self._find_boxes()  # one for each change
 
     def _find_boxes(self) -> list[Box]:
         """Return a box around each change, from top to bottom. While there are too many, neighbours are joined."""

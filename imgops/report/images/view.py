@@ -24,7 +24,7 @@ NOT_FINITE_COLOUR = (255, 0, 255)
 _SAMPLED_PIXELS = 1 << 16  # about this many pixels decide the stretch
 _OUTLIER_FRACTION = 0.005  # of the values at each end, which do not decide it
 _FEWEST_VALUES_FOR_OUTLIERS = 50
-_HEADROOM = 0.25  # the stretch reaches towards the outliers by up to this fraction of the others' range
+_HEADROOM = 0.25  # the stretch reaches towards the outliers by up to this fraction of the range without them
 
 _CHEQUER_SIZE = 8  # in pixels
 _CHEQUER_DARK, _CHEQUER_LIGHT = np.float32(215), np.float32(255)
@@ -38,13 +38,13 @@ class OperandView(NamedTuple):
     plane: PagePlane
     source: Source  # the plane itself, or a `_PlaneWithValues` of it
     colours: slice  # the channels that are shown as grey or RGB
-    shows_alpha: bool  # the last channel is shown as transparency
-    stretch: Stretch | None = None
+    shows_transparency: bool  # the last channel is alpha, and is shown by blending with a chequerboard
+    stretch: Stretch | None = None  # None if the samples are uint8 and are shown as they are
 
     @property
     def shown_channels(self) -> slice:
         """The channels that are shown, including alpha."""
-        return slice(self.colours.start, self.colours.stop + int(self.shows_alpha))
+        return slice(self.colours.start, self.colours.stop + int(self.shows_transparency))
 
     @property
     def pixel_bytes(self) -> int:
@@ -69,7 +69,7 @@ class OperandView(NamedTuple):
 
     def is_translucent(self, samples: Array) -> bool:
         """Return whether alpha is shown, and is NaN or less than opaque in any of these pixels."""
-        if not self.shows_alpha:
+        if not self.shows_transparency:
             return False
         return not self.stored_values(samples)[..., -1].min() >= full_scale(self.plane.header.spec.dtype)
 
@@ -99,8 +99,8 @@ class OperandView(NamedTuple):
 class _PlaneWithValues(SourceWrapper):
     """A plane's stored channels followed by their compared values, all in float64.
 
-    It is for planes with a mask, or with a quantization that varies with position. The values of those can be
-    computed only while reading, when the samples' region is still known.
+    It is for planes with a validity mask, or with a quantization that varies with position. Their compared values can
+    be computed only while reading, when the samples' region is still known.
     """
 
     def __init__(self, plane: PagePlane) -> None:
@@ -112,6 +112,7 @@ class _PlaneWithValues(SourceWrapper):
         """Return None: this source has no mask, because a missing sample has the value NaN."""
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a reader that appends the compared values to the channels that it reads."""
         plane = self._plane
         read_samples = plane.reader(threads)
         read_mask = plane.mask.reader(threads) if plane.mask else None
@@ -127,7 +128,7 @@ class _PlaneWithValues(SourceWrapper):
 
 
 def build_views(canvas: Canvas) -> dict[int, OperandView]:
-    """Return a view of each operand that has the canvas's page, by its index. If one needs a stretch, all get it."""
+    """Return a view of each operand that has the canvas's page, by its index. They share any stretch."""
     views = {index: _build_view(plane, canvas.channel) for index, plane in canvas.planes.items()}
     if all(map(_needs_no_stretch, views.values())):
         return views
@@ -143,7 +144,7 @@ def _build_view(plane: PagePlane, channel: int | None) -> OperandView:
     if channel is None:
         return OperandView(plane, source, slice(0, spec.colour_count), spec.has_alpha)
     channel = min(channel, spec.shape[-1] - 1)
-    return OperandView(plane, source, slice(channel, channel + 1), shows_alpha=False)
+    return OperandView(plane, source, slice(channel, channel + 1), shows_transparency=False)
 
 
 def _needs_no_stretch(view: OperandView) -> bool:
@@ -162,7 +163,7 @@ def _choose_stretch(views: Sequence[OperandView]) -> Stretch:
         limits += _range_without_outliers(view) or ()
     if len(set(limits)) > 1:
         return min(limits), max(limits)
-    return _full_range(views)  # in a flat image, the few other values are all that there is to see
+    return _full_range(views)  # the images are uniform but for outliers, so the outliers are all there is to see
 
 
 def _range_without_outliers(view: OperandView) -> Stretch | None:
@@ -200,7 +201,7 @@ def _finite_values(view: OperandView, samples: Array) -> Array:
 
 
 def _apply_stretch(values: Array, stretch: Stretch) -> tuple[Array, Array | None]:
-    """Return the values mapped to uint8, and the mask of the pixels that are not finite, or None if all are."""
+    """Return the values mapped to uint8, and the mask of the pixels that are not finite (None if there are none)."""
     black, white = stretch
     # Everything is halved, so that no difference can overflow.
     low, high = black / 2, white / 2
