@@ -1,6 +1,6 @@
 """Runs a formula's steps on a device of any Array API library, such as PyTorch or CuPy, with numpy's results.
 
-Nothing here reads from the device or waits for it, unless it flushes denormals and a step could give one.
+Nothing here reads from the device or waits for it, unless the device flushes denormals and a step could give one.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -57,10 +57,10 @@ class DeviceRunner:
         instructions = []
         for number in self._order:
             step = self._steps[number]
-            if not step.args:
+            if not step.args:  # an input or a constant
                 continue
             released = tuple(arg for arg in step.args if last_use[arg] == number and arg not in self._outputs)
-            if number in self._tables:  # until the step is run, its own entry among the values holds its table
+            if number in self._tables:  # `constants` puts the table under the step's own number, so pass that too
                 instructions.append(_DeviceInstruction(number, self._look_up, (number, *step.args), released))
             else:
                 function = _step_function(step, [self._steps[arg] for arg in step.args], self._device)
@@ -86,7 +86,7 @@ class DeviceRunner:
     def constants(self) -> dict[int, Any]:
         """Return the constants and tables as arrays on the device, by step number. They are made once for each stream.
 
-        They are not left as Python numbers, because CUDA would turn a division by one into a multiplication.
+        They are not left as Python numbers, because CUDA would multiply by such a number's reciprocal to divide by it.
         """
         device = self._device
         stream = device.current_stream()
@@ -119,7 +119,8 @@ class DeviceRunner:
     def __call__(self, block: Block, constants: dict[int, Any] | None = None) -> list[Any]:
         """Return the outputs, as new arrays of the block's shape, in the types that the device computes them in.
 
-        The caller has checked the block's `denormal_masks`. DenormalError is raised if a step underflows.
+        The caller must have checked that the inputs have no nonzero sample below SMALLEST_SAFE in a type that the
+        device flushes. DenormalError is raised if a step underflows. `constants` defaults to `self.constants()`.
         """
         outputs, underflows = self.outputs_and_underflows(block, constants)
         self._device.require_no_denormals(underflows)
@@ -128,7 +129,7 @@ class DeviceRunner:
     def outputs_and_underflows(
         self, block: Block, constants: dict[int, Any] | None = None
     ) -> tuple[list[Any], list[Any]]:
-        """Return the outputs, and masks that are true where the device may have flushed a step's result to 0."""
+        """Return the outputs, and for each checked step where the device may have flushed its result to 0."""
         device, steps = self._device, self._steps
         checks = self._underflow_checks()
         underflows = []
@@ -136,7 +137,7 @@ class DeviceRunner:
         values = dict(self.constants() if constants is None else constants)
         for number in self._constant_steps:
             axis = steps[number].detail.axis
-            if axis != -1:
+            if axis != -1:  # take the block's part of it; a region has no channel axis, hence the + 1
                 in_block = values[number][block.outer_region[axis + 1]]
                 values[number] = device.xp.reshape(in_block, (-1, *[1] * (-1 - axis)))
             if number in checks:
@@ -154,8 +155,8 @@ class DeviceRunner:
         outputs = [
             None
             if output is None
-            else self._as_new_array(values[output], (*block.extent, steps[output].channels), view)
-            for output, view in zip(self._outputs, self._output_may_be_view, strict=True)
+            else self._as_new_array(values[output], (*block.extent, steps[output].channels), may_be_view)
+            for output, may_be_view in zip(self._outputs, self._output_may_be_view, strict=True)
         ]
         return outputs, underflows
 
@@ -197,7 +198,7 @@ def _step_function(step: Step, args: Sequence[Step], device: LibraryDevice) -> C
             return concat
         case "any" | "all":
             return partial(getattr(xp, op), axis=-1, keepdims=True)
-        # Libraries differ in the sign of a result of 0, so for floats numpy's choice is spelled out.
+        # Libraries differ in whether these give 0 or −0, so for floats numpy's choice is spelled out.
         case "maximum" if is_float:
             return lambda x, y: xp.where((x > y) | xp.isnan(x), x, y)
         case "minimum" if is_float:

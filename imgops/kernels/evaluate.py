@@ -18,7 +18,7 @@ _MIN_SAMPLES_FOR_TABLES = 1 << 14
 def evaluate(formula: Formula, block: Block, out: Array | None = None) -> list[Any]:
     """Run the formula on the block, and return an array for each output, of the block's shape with its halo.
 
-    If `out` is passed, which is always a numpy array, the first output is written to it.
+    An output that the formula has as None stays None. The first output is written to `out`, a numpy array, if passed.
     """
     device = block.device
     if device is HOST:
@@ -33,7 +33,7 @@ def numpy_runner(formula: Formula) -> NumpyRunner:
     """Return the formula's runner for numpy. It is built once, with look-up tables if there are enough samples."""
     if "numpy" not in formula.cache:
         steps = formula.steps
-        if formula.samples >= _MIN_SAMPLES_FOR_TABLES:
+        if formula.sample_count >= _MIN_SAMPLES_FOR_TABLES:
             from imgops.kernels.tables import tabulate_costly_steps
 
             steps = tabulate_costly_steps(formula)

@@ -28,7 +28,8 @@ class Exact:
     """The rational number `integer × slope / divisor + intercept`, for every sample.
 
     `integer` and `divisor` are integer values. `slope` and `intercept` are constant fractions, so adding a constant or
-    multiplying by one costs no step. Once it has a divisor, it can be combined only with constants.
+    multiplying by one costs no step. `divisor` is None, meaning 1, until the number is divided by samples. From then
+    on it can be combined only with constants.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Exact:
         return map_channels(lambda x, y: lcm(x.denominator, y.denominator), self.slope, self.intercept)
 
     def numerator(self, denominator: ChannelFractions) -> Value:
-        """Return the integer `self × denominator × divisor`. `denominator` is a multiple of this number's own."""
+        """Return the integer `self × denominator × divisor`. Pass a multiple of `self.denominator`."""
         factor = map_channels(operator.mul, self.slope, denominator)
         bias = map_channels(operator.mul, self.intercept, denominator)
         if self.divisor is not None:
@@ -59,7 +60,7 @@ class Exact:
     def _apply_to_numerators(self, function: Callable[..., Value], *others: ExactLike) -> "Exact":
         """Bring this number and the others to a common denominator, and apply the function to their numerators.
 
-        The function's result must scale as its operands do, as that of a sum or a maximum does.
+        That is right only if f(k·x, k·y) = k·f(x, y) for any k > 0, as holds for a sum or a maximum.
         """
         terms = [self, *map(_as_exact, others)]
         assert all(term.divisor is None for term in terms)
@@ -129,4 +130,4 @@ def _as_exact(term: ExactLike) -> Exact:
     return Exact(constant(0), slope=(0,), intercept=map_channels(Fraction, term))
 
 
-ExactOrFloat = TypeVar("ExactOrFloat", Exact, Value)  # for code that writes a formula in either
+ExactOrFloat = TypeVar("ExactOrFloat", Exact, Value)  # for code that builds the same formula from either type

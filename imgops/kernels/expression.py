@@ -37,7 +37,7 @@ Op = Literal[
     "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "copysign",
     "maximum", "minimum", "clip", "where", "bitwise_and", "bitwise_xor",
     "logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isfinite",
-    "astype", "bits",  # a float's bits, as the signed integer of its size
+    "astype", "bits",  # "bits" views a float as the signed integer of its size
     "input", "constant",
     "slice", "concat", "broadcast", "any", "all",  # along the channel axis
 ]  # fmt: skip
@@ -61,9 +61,9 @@ class ConstantNumbers(NamedTuple):
 class Value:
     """The result of one step, for every sample. It has either one channel or all of them.
 
-    `args` are the step's operands, and `low` and `high` bound an integer's values. `detail` holds an input's index, a
-    constant's `ConstantNumbers`, or the first channel of a slice. `exceeds_64_bits` is true if this step or an earlier
-    one has the type UNBOUNDED.
+    `args` are the step's operands. `low` and `high` bound an integer's values, and mean nothing for a float. `detail`
+    holds an input's index, a constant's `ConstantNumbers`, or the first channel of a slice. `exceeds_64_bits` is true
+    if this step or an earlier one has the type UNBOUNDED.
     """
 
     __slots__ = ("args", "channels", "detail", "dtype", "exceeds_64_bits", "high", "low", "op")
@@ -107,8 +107,8 @@ class Value:
     def astype(self, dtype: str, bounds: IntegerRange | None = None) -> "Value":
         """Return the value cast to another type.
 
-        An integer type must hold the value. A float that is cast to one must have no fraction, and `bounds` may give
-        its range.
+        A cast to an integer type neither rounds nor saturates, so the value must be whole and fit that type. `bounds`
+        may give the range of a float that is cast.
         """
         if dtype == self.dtype:
             return self
@@ -190,12 +190,13 @@ class Value:
         return x if y.always_equals(1) else record_step("multiply", x, y, bounds=(min(extremes), max(extremes)))
 
     def __truediv__(self, other: ValueLike) -> "Value":
-        """Divide floats. Integers are divided as `Exact` numbers instead."""
+        """Divide floats. To divide integers, use `Exact`."""
         return record_step("divide", self, other)
 
     def __floordiv__(self, other: ValueLike) -> "Value":
         """Divide and round down. An integer divisor must never be 0."""
         x, y = _as_values(self, other)
+        # The quotient is most extreme at the ends of the divisor's range, or where the divisor is nearest to 0.
         divisors = [divisor for divisor in (y.low, -1, 1, y.high) if divisor and y.low <= divisor <= y.high]
         extremes = [dividend // divisor for dividend in x._bounds for divisor in divisors]
         return x if y.always_equals(1) else record_step("floor_divide", x, y, bounds=(min(extremes), max(extremes)))
@@ -295,7 +296,7 @@ def concat(*parts: Value) -> Value:
 
 
 def any_of(*conditions: Value | None) -> Value | None:
-    """Return where any of the conditions holds. None stands for one that holds nowhere, as input and as result."""
+    """Return where any of the conditions holds. None means "nowhere", both as a condition and as the result."""
     pending = [condition for condition in conditions if condition is not None]
     while len(pending) > 1:
         pending.append(pending.pop() | pending.pop())
@@ -331,7 +332,7 @@ def _cast_to_common_type(values: Sequence[Value], bounds: IntegerRange = (0, 0))
             dtype in ALL_INTEGER_RANGES and ALL_INTEGER_RANGES[dtype][0] <= low and high <= ALL_INTEGER_RANGES[dtype][1]
         )
 
-    # A type that an operand has already saves a cast, even if a smaller type would do.
+    # Prefer an operand's own type, even if a smaller type would do, because that saves a cast.
     operand_types = [value.dtype for value in values if value.op != "constant" and holds_range(value.dtype)]
     dtype = operand_types[0] if operand_types else (smallest_integer_type(low, high) or UNBOUNDED)
     return [value.astype(dtype) for value in values]

@@ -1,8 +1,8 @@
 """Rewrites float64 steps as faster float32 ones, where the result has the same bits once it is rounded to float32.
 
-Two facts allow that. One IEEE operation on float32 operands rounds the same whether or not it goes through float64,
-which has more than twice the digits. And it makes no difference whether a value is rounded before or after it is
-selected, as by `where` or `maximum`.
+`calc` uses this. Two facts allow it. One IEEE operation on float32 operands rounds the same whether or not it goes
+through float64, which has more than twice the digits. And it makes no difference whether a value is rounded before or
+after it is selected, as by `where` or `maximum`.
 """
 
 import struct
@@ -28,7 +28,7 @@ def as_float32(value: Value, depth: int = _MAX_DEPTH) -> Value:
 
 
 def narrow_if_lossless(values: list[Value]) -> list[Value]:
-    """Return all the values in float32 if that changes none of them, and else as they are. They compare the same."""
+    """Return the values in float32, which compares faster, if that changes none of them, and else as they are."""
     return _all_lossless(values, _MAX_DEPTH) or values
 
 

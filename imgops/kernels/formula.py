@@ -16,18 +16,18 @@ class Step(NamedTuple):
     args: tuple[int, ...]  # the numbers of its operands, which are earlier steps
     dtype: str
     channels: int
-    detail: Any = None  # an input's index, a constant's ConstantNumbers, or the first channel of a slice
+    detail: Any = None  # an input's index, a constant's ConstantNumbers, a slice's first channel, or a table look-up
 
 
 class Formula:
-    """The steps behind some values. Equal steps are listed only once.
+    """The steps that compute some values, which are the formula's outputs. Equal steps are listed only once.
 
-    `outputs` has the number of each value's step, or None where None was passed for a value.
+    `outputs` has the number of each value's step. None may be passed for an output that is not wanted, and stays None.
     """
 
-    def __init__(self, *values: Value | None, samples: int = 0) -> None:
-        """List the values' steps. `samples` estimates how many it will be run on, and so how much preparation pays."""
-        self.samples = samples
+    def __init__(self, *values: Value | None, sample_count: int = 0) -> None:
+        """List the values' steps. `sample_count` estimates the work to come, to tell if look-up tables will pay."""
+        self.sample_count = sample_count
         self.steps: list[Step] = []
         self.cache: dict[object, Any] = {}  # the runners that were built for it, and the self-tests that it passed
         numbers_by_id = self._add_steps([value for value in values if value is not None])
@@ -36,7 +36,7 @@ class Formula:
     def _add_steps(self, pending: list[Value]) -> dict[int, int]:
         """Append the steps behind these values, operands first. Return each value's step number by its `id`.
 
-        The first value's step comes last, so that no input is read after it is written: its array may be an input's.
+        The first value is listed as late as possible, because it may be written over an input that other steps read.
         """
         numbers_by_id: dict[int, int] = {}
         numbers_by_step: dict[Step, int] = {}
@@ -65,5 +65,5 @@ def needed_steps(steps: Sequence[Step], outputs: Sequence[int | None]) -> list[i
 
 
 def last_uses(steps: Sequence[Step], order: Sequence[int]) -> dict[int, int]:
-    """Return, for each step that is an operand, the number of the last step in `order` that reads it."""
+    """Return, for each step that is an operand, the number of the last step that reads it, of those in `order`."""
     return {arg: number for number in order for arg in steps[number].args}

@@ -1,11 +1,11 @@
-"""Compiles a formula into one loop over contiguous numpy arrays, with numba.
+"""Compiles a formula into one loop over contiguous numpy arrays, with numba, for `pipeline.prepared`.
 
 The steps are written out as the Python source of a loop, which numba compiles. The loop is then compared with the
-numpy backend on hard samples, and is used only if it gives the same results.
+numpy backend on test samples, and is used only if it gives the same results.
 
 The loop walks flat arrays by a *grid*: an integer array with a row for each axis, the innermost first. A row holds the
 axis's length, and then each input's stride along it, in samples. An input is *moving* if it advances along the
-innermost axis. Otherwise it is broadcast along that axis, and is read only once for each run of it.
+innermost axis. Otherwise it is broadcast along that axis, and is read just once, before the inner loop.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ from imgops.engine.blocks import Block
 from imgops.kernels.expression import CROSS_CHANNEL_OPS, TRANSCENDENTAL_OPS, UNBOUNDED
 from imgops.kernels.formula import Formula, Step, needed_steps
 from imgops.kernels.numpy_backend import NumpyRunner
-from imgops.kernels.self_test import find_mismatches, hard_samples
+from imgops.kernels.self_test import find_mismatches, make_test_samples
 
 numba: Any = import_module("numba")  # by name, so that type checking neither needs nor reads it
 
@@ -57,10 +57,13 @@ def loop(first, last, grid, result, {arrays}):
 
 
 class CompiledLoop(NamedTuple):
-    """A compiled formula. `function(first, last, grid, result, *inputs, *constants)` computes that range of pixels."""
+    """A compiled formula, with the arguments that stay the same from call to call.
+
+    `function(first, last, grid, result, *inputs, *constants)` computes the pixels in `range(first, last)`.
+    """
 
     function: Callable[..., None]  # it releases the GIL
-    pixels: int  # how many there are in all
+    pixels: int  # the number of pixels in the whole result
     grid: Array
     constants: tuple[Array, ...]  # those that vary along an axis of the loop, and so are passed as further inputs
 
@@ -69,7 +72,8 @@ class CompiledLoop(NamedTuple):
 def compile_loop(formula: Formula, arrays: Sequence[Array], working: Sequence[Array]) -> CompiledLoop | None:
     """Compile a loop for the formula's first output. Return None if numpy has to do the work instead.
 
-    `arrays` are a result and then the inputs, each C-contiguous. `working` has their views on the working axes.
+    `arrays` are examples of the result and then the inputs, each C-contiguous. `working` has their views on the
+    working axes.
     """
     # Add one step, so that the result is a value of its own even if the formula only hands an input on.
     first_output = formula.outputs[0]
@@ -91,17 +95,19 @@ def compile_loop(formula: Formula, arrays: Sequence[Array], working: Sequence[Ar
         return None
 
     steps, grid = layout
-    moving = [bool(stride) for stride in grid[0, 1:]]
-    function = _compile(loop_source(steps, output, moving), tuple((array.dtype.name, array.ndim) for array in arrays))
+    inner_strides, axis_lengths = grid[0, 1:], grid[:, 0]
+    moving = [bool(stride) for stride in inner_strides]
+    array_kinds = tuple((array.dtype.name, array.ndim) for array in arrays)
+    function = _compile(loop_source(steps, output, moving), array_kinds)
     if not _passes_self_test(function, steps, output, arrays, moving):
         return None
-    return CompiledLoop(function, int(grid[:, 0].prod()), grid, tuple(constants))
+    return CompiledLoop(function, int(axis_lengths.prod()), grid, tuple(constants))
 
 
 def _suits_numba(steps: Sequence[Step], arrays: Sequence[Array]) -> bool:
     """Return whether numba can compile these steps soon enough, and match numpy.
 
-    It has no 16-bit floats. Its transcendental functions are slower than numpy's, and differ in the last bit.
+    numba has no 16-bit floats. Its transcendental functions are slower than numpy's, and differ in the last bit.
     """
     dtypes = {step.dtype for step in steps} | {array.dtype.name for array in arrays}
     has_the_types = dtypes.isdisjoint({"float16", "bfloat16", UNBOUNDED})
@@ -174,7 +180,7 @@ def _build_grid(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> Array
     """
     result_strides, *input_strides = strides
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
-    rows: list[list[int]] = []
+    rows: list[list[int]] = []  # each is [length, *strides]
     for axis in sorted(long_axes, key=lambda axis: result_strides[axis]):
         along_axis = [of_input[axis] for of_input in input_strides]
         continues_last_axis = bool(rows) and along_axis == [rows[-1][0] * stride for stride in rows[-1][1:]]
@@ -189,8 +195,8 @@ def _build_grid(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> Array
 def loop_source(steps: Sequence[Step], output: int, moving: Sequence[bool]) -> str:
     """Return the source of the function `loop`, which has a variable for each channel of each step.
 
-    Every value is cast to its step's type, because numba widens integers. Only the names of ops and types, and
-    numbers, get into the text.
+    `moving` says which inputs advance along the innermost axis. Every value is cast to its step's type, because numba
+    widens integers. The source is safe to execute, as nothing gets into it but numbers and the names of ops and types.
     """
     variables: dict[int, list[str]] = {}
     row_reads: list[str] = []
@@ -230,7 +236,7 @@ def _step_source(step: Step, args: Sequence[Step], variables: Sequence[Sequence[
     op = step.op
     is_float = step.dtype in FLOAT_TYPES
     operands = [names[channel % len(names)] for names in variables]
-    x, y, z = [*operands, "", "", ""][:3]
+    x, y, z = [*operands, "", "", ""][:3]  # "" for operands that the op lacks
     match op:
         case "constant":
             return repr(step.detail.values[channel % len(step.detail.values)])
@@ -289,7 +295,7 @@ def _compile(source: str, array_kinds: tuple[tuple[str, int], ...]) -> Callable[
 def _passes_self_test(
     function: Callable[..., None], steps: Sequence[Step], output: int, arrays: Sequence[Array], moving: Sequence[bool]
 ) -> bool:
-    """Return whether a compiled loop gives numpy's results on hard samples.
+    """Return whether a compiled loop gives numpy's results on test samples.
 
     `arrays` have the types and ranks that the loop was compiled for: the result's, and then the inputs'.
     """
@@ -298,7 +304,7 @@ def _passes_self_test(
     inputs = []
     for index, (array, is_moving) in enumerate(zip(arrays[1:], moving, strict=True)):
         shape = (1, rows, columns if is_moving else 1, input_channels.get(index, 1))
-        inputs.append(hard_samples(shape, array.dtype.name, seed=index))
+        inputs.append(make_test_samples(shape, array.dtype.name, seed=index))
     [expected] = NumpyRunner(steps, [output])(Block(full_region((1, rows, columns)), inputs))
 
     actual = np.empty(expected.shape, expected.dtype)
@@ -306,7 +312,7 @@ def _passes_self_test(
     row_strides = [samples[0, 0].size for samples in inputs]
     grid = np.array([[columns] + [0] * len(inputs), [rows, *row_strides]], np.intp)
     in_compiled_ranks = [
-        samples.reshape(-1, *[1] * (model.ndim - 1)) for samples, model in zip([actual, *inputs], arrays, strict=True)
+        samples.reshape(-1, *[1] * (array.ndim - 1)) for samples, array in zip([actual, *inputs], arrays, strict=True)
     ]
     function(0, rows * columns, grid, *in_compiled_ranks)
     return not find_mismatches(actual, expected).any()

@@ -25,8 +25,8 @@ class _Instruction(NamedTuple):
 
     number: int  # of its step
     function: Callable[..., Any]
-    args: tuple[int, ...]
-    buffer: int
+    args: tuple[int, ...]  # the step numbers of its operands
+    buffer: int  # the index of the scratch buffer that it writes to
     dtype: np.dtype[Any]
     channels: int
     released: tuple[int, ...]  # the operands that no later step needs
@@ -35,21 +35,22 @@ class _Instruction(NamedTuple):
 class NumpyRunner:
     """A formula's steps, prepared once and then called with any number of blocks of numpy arrays.
 
-    `sample_bytes` is what its temporaries take for each sample.
+    `sample_bytes` is the memory that its temporaries take for each sample, from which callers choose a block size.
     """
 
     def __init__(self, steps: Sequence[Step], outputs: Sequence[int | None]) -> None:
         steps = list(steps)
         self._outputs = list(outputs)
         for position, output in enumerate(outputs):
-            if output is not None and steps[output].op in ("input", "constant"):  # it has to take the block's shape
+            if output is not None and steps[output].op in ("input", "constant"):  # an output needs the block's shape
                 self._outputs[position] = len(steps)
                 steps.append(Step("broadcast", (output,), steps[output].dtype, steps[output].channels))
 
         order = needed_steps(steps, self._outputs)
         self._inputs = [(number, steps[number].detail) for number in order if steps[number].op == "input"]
-        self._initial_values: list[Any] = [None] * len(steps)  # has the constants that are a single number
-        self._axis_constants: list[tuple[int, Array, int]] = []  # the others: step number, numbers and axis
+        self._first_input: int = next((index for _, index in self._inputs), 0)  # an index into a block's arrays
+        self._initial_values: list[Any] = [None] * len(steps)  # by step number; None except for scalar constants
+        self._axis_constants: list[tuple[int, Array, int]] = []  # the other constants: step number, values and axis
         for number in order:
             if steps[number].op == "constant":
                 self._add_constant(number, steps[number].detail, numpy_type(steps[number].dtype))
@@ -58,14 +59,14 @@ class NumpyRunner:
         self._instructions = self._build_instructions(steps, computed)
         self.sample_bytes = self._temporary_bytes()
 
-    def _add_constant(self, number: int, numbers: ConstantNumbers, dtype: np.dtype[Any]) -> None:
+    def _add_constant(self, number: int, constant: ConstantNumbers, dtype: np.dtype[Any]) -> None:
         """Convert a constant step's numbers to an array, and keep it for every call."""
         with np.errstate(over="ignore"):
-            values = np.array(numbers.values, dtype)
+            values = np.array(constant.values, dtype)
         if len(values) == 1:
             self._initial_values[number] = values.reshape(())
         else:
-            self._axis_constants.append((number, values, numbers.axis))
+            self._axis_constants.append((number, values, constant.axis))
 
     def _build_instructions(self, steps: Sequence[Step], order: Sequence[int]) -> list[_Instruction]:
         """Return an instruction for each step in `order`, using as few buffers as possible.
@@ -113,19 +114,19 @@ class NumpyRunner:
         extent = block.extent
         arrays = block.arrays
         # Temporaries get the memory layout of the result, or of the first input: channels in planes, or interleaved.
-        model = arrays[self._inputs[0][1] if self._inputs else 0] if out is None else out
-        is_planar = model.shape[-1] > 1 and abs(model.strides[-1]) > abs(model.strides[-2]) > 0
+        template = arrays[self._first_input] if out is None else out
+        is_planar = template.shape[-1] > 1 and abs(template.strides[-1]) > abs(template.strides[-2]) > 0
 
         values = self._initial_values.copy()
         for number, index in self._inputs:
             values[number] = arrays[index] if is_planar else _with_contiguous_rows(arrays[index], extent[-1])
-        for number, numbers, axis in self._axis_constants:
-            if axis != -1:
-                values[number] = numbers[block.outer_region[axis + 1]].reshape(-1, *[1] * (-1 - axis))
-            elif is_planar or len(numbers) > FEW_CHANNELS:
-                values[number] = numbers
+        for number, constant, axis in self._axis_constants:
+            if axis != -1:  # take the block's part of it; a region has no channel axis, hence the + 1
+                values[number] = constant[block.outer_region[axis + 1]].reshape(-1, *[1] * (-1 - axis))
+            elif is_planar or len(constant) > FEW_CHANNELS:
+                values[number] = constant
             else:  # repeat a few channels along the columns, so that numpy can loop over whole rows
-                values[number] = np.tile(numbers, (extent[-1], 1))
+                values[number] = np.tile(constant, (extent[-1], 1))
 
         written_to_out = self._outputs[0] if out is not None else None
         for number, function, args, buffer, dtype, channels, released in self._instructions:
@@ -147,13 +148,13 @@ class NumpyRunner:
 def _may_overwrite(step: Step, operand_number: int, operand: Step) -> bool:
     """Return whether a step can write into the buffer of this operand, once nothing else needs the operand."""
     if step.op == "where" and operand_number == step.args[0]:
-        return False  # its condition is read after it has begun to write
+        return False  # `_where` reads the condition after it has begun to write
     is_free_cast = step.op == "astype" and (operand.dtype, step.dtype) == ("bool", "uint8")
     return operand.channels == step.channels and (operand.dtype == step.dtype or is_free_cast)
 
 
 def _with_contiguous_rows(array: Array, columns: int) -> Array:
-    """Return the array, copied if need be so that numpy can loop over whole rows instead of its few channels."""
+    """Return the array, or a copy with contiguous rows if numpy would otherwise loop over just a few channels."""
     channels = array.shape[-1]
     if not 1 < channels <= FEW_CHANNELS:
         return array
@@ -166,7 +167,7 @@ def _with_contiguous_rows(array: Array, columns: int) -> Array:
 
 def _step_function(step: Step, args: Sequence[Step]) -> Callable[..., Any]:
     """Return the function that computes a step. It is called with the operands' arrays and `out`."""
-    if callable(step.detail):  # a look-up in a table, whose operands are no longer those of its op
+    if callable(step.detail):  # `tables` has replaced the step by a look-up, so its op does not apply
         return step.detail
 
     # numpy vectorizes the maximum or minimum of integers and a constant only as a clip.
@@ -260,7 +261,7 @@ def widen_half(halves: Array) -> Array:
     bits = halves.view(np.int16).astype(np.int32).view(np.uint32)
     bits <<= _EXTRA_FRACTION_BITS
     if has_negatives:
-        bits &= 0x8FFF_E000  # the sign was extended into the exponent's three new bits
+        bits &= 0x8FFF_E000  # clear the exponent's top three bits, into which the sign was extended
     floats = bits.view(np.float32)
     floats *= _BIAS_FACTOR
     return floats
@@ -282,7 +283,7 @@ def narrow_half(floats: Array, out: Array) -> None:
     power += _EXTRA_FRACTION_BITS << 23
     rounded = magnitudes + power.view(np.float32)
 
-    # The low bits now count float16 steps, the leading 1 included, which carries into the exponent.
+    # The low bits of `rounded` are float16's significand with its leading 1, which carries into the exponent.
     power >>= _EXTRA_FRACTION_BITS
     power += rounded.view(np.uint32)
     bits = out.view(np.uint16)

@@ -1,6 +1,6 @@
-"""Compares a device with numpy on a few thousand hard samples, before its results for a formula are trusted.
+"""Compares a device with numpy on a few thousand test samples, before its results for a formula are trusted.
 
-The numba backend tests its compiled loops with the same samples and the same comparison.
+The numba backend tests its compiled loops with `make_test_samples` and `find_mismatches` too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ _INEXACT_ULPS = 16  # by how much two libraries' inexact functions may differ, a
 def self_test_device(formula: Formula, device: Device) -> None:
     """Raise a MismatchError unless the device, which is not the host, computes this formula as numpy does.
 
-    Denormals that the device flushes are left out. A formula that has passed on a device is not tested there again.
+    Pixels in which the device may flush a value to 0 are left out. Success is cached for each device.
     """
     if ("self-tested", device) in formula.cache or not device.holds_samples:
         return
@@ -41,8 +41,8 @@ def self_test_device(formula: Formula, device: Device) -> None:
 def _test_cases(formula: Formula) -> Iterator[tuple[list[Step], Sequence[int | None], int]]:
     """Yield the parts of a formula to test: their steps, their outputs, and the tolerance in units in the last place.
 
-    First comes the whole formula with its inexact steps passing their operand through, which must match exactly. Then
-    each kind of inexact step is tested alone.
+    A step is inexact if its last bits may differ between libraries. First comes the whole formula, with each inexact
+    step replaced by its first operand, and that must match exactly. Then each kind of inexact step is tested alone.
     """
     exact = [step._replace(op="broadcast", args=step.args[:1]) if is_inexact(step) else step for step in formula.steps]
     yield exact, formula.outputs, 0
@@ -60,16 +60,16 @@ def _compare_with_numpy(
     """Run the steps on the device and with numpy, and raise a MismatchError that names the first difference."""
     from imgops.kernels.array_api_backend import DeviceRunner
 
-    host_block = _hard_block(steps)
+    host_block = _make_test_block(steps)
     device_block = host_block._replace(arrays=[device.from_host(array) for array in host_block.arrays])
     device_outputs, underflows = DeviceRunner(steps, outputs, device).outputs_and_underflows(device_block)
-    left_to_host = _pixels_with_denormals(device_block, underflows, device)
+    near_underflow = _pixels_near_underflow(device_block, underflows, device)
 
     for device_output, expected in zip(device_outputs, NumpyRunner(steps, outputs)(host_block), strict=True):
         if device_output is None:
             continue
         actual = device.to_host(device_output)
-        wrong = find_mismatches(actual, expected, ulps) & ~left_to_host
+        wrong = find_mismatches(actual, expected, ulps) & ~near_underflow
         if wrong.any():
             index = np.unravel_index(wrong.argmax(), wrong.shape)
             pixel, channel = index[:-1], index[-1]
@@ -81,17 +81,20 @@ def _compare_with_numpy(
             )
 
 
-def _pixels_with_denormals(block: Block, underflows: Sequence[Any], device: Device) -> Array:
-    """Return where a real call would notice a denormal that the device flushes, and so compute on the host."""
+def _pixels_near_underflow(block: Block, underflows: Sequence[Any], device: Device) -> Array:
+    """Return the pixels that a device which flushes denormals is not trusted with.
+
+    In those, a step underflows or an input is nonzero and below SMALLEST_SAFE, which also covers small normal numbers.
+    """
     pixels = np.zeros((*block.extent, 1), bool)
-    in_inputs = device.denormal_masks(array for array in block.arrays if array is not None)
-    for mask in [*in_inputs, *underflows]:
+    tiny_inputs = device.denormal_masks(array for array in block.arrays if array is not None)
+    for mask in [*tiny_inputs, *underflows]:
         pixels |= device.to_host(mask).any(axis=-1, keepdims=True)
     return pixels
 
 
-def _hard_block(steps: Sequence[Step]) -> Block:
-    """Return a block with hard samples for each input of the steps.
+def _make_test_block(steps: Sequence[Step]) -> Block:
+    """Return a block with test samples for each input of the steps.
 
     The samples lie along a first axis of their own, before any axis along which a constant varies.
     """
@@ -104,12 +107,12 @@ def _hard_block(steps: Sequence[Step]) -> Block:
         return Block(full_region(extent), [np.zeros((*extent, 1))])
     arrays: list[Array | None] = [None] * (max(inputs) + 1)
     for index, step in inputs.items():
-        arrays[index] = hard_samples((*extent, step.channels), step.dtype, seed=index)
+        arrays[index] = make_test_samples((*extent, step.channels), step.dtype, seed=index)
     return Block(full_region(extent), arrays)
 
 
 @np.errstate(all="ignore")
-def hard_samples(shape: Shape, dtype: str, seed: int) -> Array:
+def make_test_samples(shape: Shape, dtype: str, seed: int) -> Array:
     """Return test samples of which half are edge cases of the type, and half are random numbers of all magnitudes."""
     random = np.random.default_rng(seed)
     if dtype in FLOAT_TYPES:
@@ -135,7 +138,7 @@ def _edge_cases(dtype: str) -> Array:
 
 
 def find_mismatches(actual: Array, expected: Array, ulps: int = 0) -> Array:
-    """Return where two arrays differ; floats by more than `ulps` units in the last place. NaN equals NaN, and 0 −0."""
+    """Return where two arrays differ. Floats may be `ulps` units in the last place apart, or both be NaN."""
     if expected.dtype.name not in FLOAT_TYPES:
         return actual != expected
     x, y = actual.astype(np.float64), expected.astype(np.float64)

@@ -1,7 +1,7 @@
 """Converts between stored samples and the values that a formula computes with.
 
-`to_output_type` adds the last steps of every formula. For an integer output it rounds once, quantizes if asked, and
-then saturates or wraps. For a float output it only casts.
+`to_output_type` turns an operation's value into samples. For an integer output it quantizes if asked, rounds once, and
+then saturates or wraps. For a float output it only casts. `dequantize` and `to_full_scale` convert an input's samples.
 """
 
 from collections.abc import Callable
@@ -36,14 +36,14 @@ def dequantize(samples: Value, quant: Quantization) -> Value:
     """Return the real values of quantized samples, `(sample − zero point) × scale`, in float32 as Arm NN does."""
     zero_points = constant(quant.zero_points, axis=quant.axis)
     float32_is_exact = itemsize(samples.dtype) <= 2 and _has_small_zero_points(quant)
-    levels = (samples.astype("float32") if float32_is_exact else samples) - zero_points
-    return levels.astype("float32") * constant(quant.scales, "float32", quant.axis)
+    centred = (samples.astype("float32") if float32_is_exact else samples) - zero_points
+    return centred.astype("float32") * constant(quant.scales, "float32", quant.axis)
 
 
 def to_full_scale(samples: Value, old: str, new: str, maximum: int | None = None) -> Value:
     """Convert samples from the type `old` to the type `new`, scaling them so that white stays white.
 
-    `maximum` is the samples' white, if that is below their type's full scale.
+    `maximum` is the sample value that means white, such as 4095 in a 12-bit file; None for the full scale of `old`.
     """
     if old == new and maximum is None:
         return samples
@@ -61,7 +61,7 @@ def _has_small_zero_points(quant: Quantization) -> bool:
 
 
 def _fraction_to_output_type(fraction: Exact, store: StoreParams) -> OutputValue:
-    """Divide an exact fraction out, and return it in the output's type.
+    """Divide an exact fraction's numerator by its denominator, and return the quotient in the output's type.
 
     In an integer output, a sample whose divisor is 0 becomes 0 and counts as clipped.
     """
@@ -93,7 +93,7 @@ def _divide_and_round(dividend: Value, divisor: Value, rounding: Rounding) -> Va
 
     Each way of rounding adds something to the dividend, and then takes the floor of the quotient.
     """
-    constants: tuple[int, ...] = divisor.detail.values if divisor.op == "constant" else ()
+    constants: tuple[int, ...] = divisor.detail.values if divisor.op == "constant" else ()  # empty if it varies
     if constants == (1,):
         return dividend
     half = constant(tuple(number // 2 for number in constants)) if constants else divisor // 2
@@ -135,7 +135,7 @@ def _saturating_add(a: Value, b: Value) -> OutputValue:
     return OutputValue(record_step("add", a.minimum(headroom), b, bounds=(low, high)), clipped=a > headroom)
 
 
-# Ways to saturate two unsigned samples in their own type, instead of widening, clipping and narrowing.
+# By op: a way to add or subtract unsigned samples with saturation in their own type, without widening and clipping.
 SHORTCUTS: dict[str, Callable[[Value, Value], OutputValue]] = {"subtract": _saturating_subtract, "add": _saturating_add}
 
 
@@ -152,8 +152,8 @@ def _fit_integer(value: Value, store: StoreParams) -> OutputValue:
     if value.op in SHORTCUTS and low == 0 and have_output_type:
         return SHORTCUTS[value.op](*operands)
 
-    # Limits beyond the value's own range would only widen the type. If that range lies wholly outside the output's,
-    # both limits are the nearer end of the output's.
+    # Clip to where the value's range and the output's overlap, because wider limits would need a wider type. If they do
+    # not overlap, both limits are the nearer end of the output's range.
     lower = min(max(low, value.low), high)
     upper = max(min(high, value.high), low)
     saturated = value.clip(lower, upper)
@@ -163,12 +163,12 @@ def _fit_integer(value: Value, store: StoreParams) -> OutputValue:
 def _wrap(value: Value, dtype: str) -> Value:
     """Return an integer value wrapped into the range of an integer type, as in two's complement."""
     low, high = INTEGER_RANGES[dtype]
-    mask = high - low
-    low_bits = record_step("bitwise_and", value, mask, bounds=(0, mask))
+    bit_mask = high - low
+    low_bits = record_step("bitwise_and", value, bit_mask, bounds=(0, bit_mask))
     if low == 0:
         return low_bits
     sign_bit = -low
-    return record_step("bitwise_xor", low_bits, sign_bit, bounds=(0, mask)) + low
+    return record_step("bitwise_xor", low_bits, sign_bit, bounds=(0, bit_mask)) + low
 
 
 def _round_float(value: Value, rounding: Rounding) -> Value:

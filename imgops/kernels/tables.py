@@ -1,7 +1,7 @@
 """Replaces steps by look-up tables, where they are a function of at most 16 bits of integer samples.
 
-The integer steps that a table is indexed by are its *origins*. The table is built by running the steps in between with
-numpy, once for every bit pattern of the origins. Tables have two uses:
+The integer steps that index a table are its *origins*, and the steps from there to the replaced step are its *chain*.
+The table is built by running the chain with numpy, once for every bit pattern of the origins. Tables have two uses:
 
 - With numpy, a look-up is faster than a long or costly chain of steps (`tabulate_costly_steps`).
 - On other devices, a look-up gives numpy's bits for functions such as `tanh`, whose last bits differ between
@@ -24,7 +24,7 @@ from imgops.kernels.numpy_backend import NumpyRunner
 Origins = tuple[int, ...]  # step numbers
 
 _MAX_INDEX_BYTES = 2
-_BUILDING_BYTES = 8 << 20  # of temporaries for each row of a table
+_BUILDING_BYTES = 8 << 20  # the limit on temporaries while a table is built, for each of its rows
 _NOT_ELEMENTWISE_OPS = ("input", *CROSS_CHANNEL_OPS)
 _INEXACT_OPS = (*TRANSCENDENTAL_OPS, "sqrt")  # PyTorch's float64 root on the CPU is not always the nearest float
 
@@ -48,7 +48,7 @@ def tabulate_costly_steps(formula: Formula) -> list[Step]:
         chain, rows = _isolate_chain(formula.steps, number, origins)
         entries = rows * prod(256 ** itemsize(steps[origin].dtype) for origin in origins)
         is_faster = _chain_cost(chain, number) > _look_up_cost(entries * itemsize(step.dtype), rows)
-        if not is_faster or formula.samples < _MIN_USES_PER_ENTRY * entries or step.dtype == UNBOUNDED:
+        if not is_faster or formula.sample_count < _MIN_USES_PER_ENTRY * entries or step.dtype == UNBOUNDED:
             continue
 
         table = _build_table(chain, number, origins)
@@ -60,9 +60,9 @@ def tabulate_costly_steps(formula: Formula) -> list[Step]:
 
 
 def tabulate_inexact_steps(steps: Sequence[Step]) -> tuple[list[Step], dict[int, Array]]:
-    """Return the steps for a device, and a flat table for each inexact step that depends on one small integer.
+    """Return the steps for a device, and by step number a flat table for each inexact step with a single origin.
 
-    That integer becomes the step's only operand. This gives a quantized activation the same bits on every device.
+    The origin becomes the step's only operand. This gives a quantized activation the same bits on every device.
     """
     all_origins = _find_origins(
         steps,
@@ -92,7 +92,7 @@ def _find_origins(
     """Return, for each step, the origins that it is a function of, or None if no table could replace it.
 
     `is_origin` is called with a step and the origins of its operands. An origin's entry is its own number.
-    `allows_constant` says whether a constant can be built into a table.
+    `allows_constant` says whether a constant can be built into a table. Such a constant's entry is empty.
     """
     all_origins: list[Origins | None] = []
     for number, step in enumerate(steps):
@@ -111,7 +111,7 @@ def _find_origins(
 
 
 def _starts_chain(step: Step, operand_origins: Sequence[Origins | None]) -> bool:
-    """Return whether a step is an origin for numpy: integers that are read, or that are moved between channels."""
+    """Return whether a step is an origin for numpy: an integer input, or integers that are moved between channels."""
     broadcasts_an_origin = step.op == "broadcast" and operand_origins[0] == step.args
     return step.dtype in INTEGER_RANGES and (step.op in _NOT_ELEMENTWISE_OPS or broadcasts_an_origin)
 
@@ -190,9 +190,9 @@ def _look_up_function(table: Array) -> Callable[..., None]:
     row_starts = np.arange(0, table.size, entries)
 
     def look_up(*origins: Array, out: Array) -> None:
-        index, *low_byte = (samples.view(f"u{samples.itemsize}") for samples in origins)
-        if low_byte:
-            index = index * np.uint16(256) + low_byte[0]
+        index, *other_origins = (samples.view(f"u{samples.itemsize}") for samples in origins)
+        if other_origins:  # then there are two origins of one byte each
+            index = index * np.uint16(256) + other_origins[0]
         if maps_bytes_to_bytes and rows == 1 and out.flags.c_contiguous:
             _translate(index, table, out)
         elif maps_bytes_to_bytes and 1 < rows <= FEW_CHANNELS:
@@ -218,7 +218,7 @@ def _translate(index: Array, table: Array, out: Array) -> Array:
 def _translate_channels(index: Array, tables: Array, out: Array) -> None:
     """Look each channel's bytes up in that channel's own table, and write them to `out`.
 
-    Each table is applied to all the channels and then masked to its own, because separating the channels takes longer.
+    Each table is applied to all channels, and a bit mask keeps the right one. Separating the channels takes longer.
     """
     channel_masks = np.tile(np.eye(len(tables), dtype=np.uint8) * 255, out.shape[-2]).reshape(-1, *out.shape[-2:])
     merged = np.zeros(out.shape, np.uint8)

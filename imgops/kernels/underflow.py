@@ -1,7 +1,7 @@
-"""Finds where a formula underflows, for devices that flush denormals to 0.
+"""Gives `array_api_backend` the checks that notice when a device has flushed a step's denormal result to 0.
 
-Checking a step's result takes several passes over memory. So a lower bound on the magnitude of every value other than 0
-is followed through the formula, and only the steps that could fall below the normal numbers are checked.
+Checking a step's result takes several passes over memory. So each step gets a lower bound on the magnitude of its
+nonzero values, and only the steps whose bound is below the normal numbers are checked.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -16,10 +16,10 @@ from imgops.devices.denormals import SMALLEST_NORMAL, SMALLEST_SAFE
 from imgops.devices.library import LibraryDevice
 from imgops.kernels.formula import Step
 
-# Takes a step's result and its operands, and returns a mask that is true where the result may be wrong.
+# Takes a step's result and its operands, and returns a boolean array that is true where the result may be wrong.
 UnderflowCheck = Callable[..., Any]
 
-# A result of these that is not 0 is at least as large as the last bit of the smaller operand, or of 1.
+# A nonzero result of these ops is no smaller than the last bit of the smallest operand (or of 1, if that is smaller).
 _OPS_THAT_LOSE_LEADING_BITS = ("add", "subtract", "remainder", "floor_divide", "log", "log1p", "expm1", "tanh", "asinh")
 
 
@@ -32,7 +32,7 @@ def underflow_checks(
 ) -> dict[int, UnderflowCheck]:
     """Return a check for each step in `order` that could give a denormal in one of the `flushed` types.
 
-    `tables` has the values of the steps that are looked up instead of computed.
+    `tables` has the look-up table of each step that is looked up instead of computed. Both dicts are by step number.
     """
     bounds: dict[int, float] = {}
     checks: dict[int, UnderflowCheck] = {}
@@ -48,7 +48,7 @@ def underflow_checks(
             elif check := _build_check(step, device):
                 checks[number] = check
             if number in checks:
-                bound = SMALLEST_NORMAL[step.dtype]  # if the check fails, nothing that follows is used
+                bound = SMALLEST_NORMAL[step.dtype]  # a smaller result fails the check, and is not used
         bounds[number] = min(bound, 1)  # a bound of at most 1 also holds for a root or a rounded value
     return checks
 
@@ -62,7 +62,7 @@ def _build_check(step: Step, device: LibraryDevice) -> UnderflowCheck | None:
         return xp.abs(result) < smallest_normal
 
     match step.op:
-        case "constant":  # a denormal one spoils every sample
+        case "constant":  # a denormal constant spoils every sample
             return lambda result: xp.ones_like(result, dtype=xp.bool)
         case "add":
             return lambda result, x, y: is_below_normal(result) & (x != -y)
@@ -83,7 +83,7 @@ def _build_check(step: Step, device: LibraryDevice) -> UnderflowCheck | None:
 
 
 def _lower_bound(step: Step, steps: Sequence[Step], bounds: Mapping[int, float], flushed: Collection[str]) -> float:
-    """Return a lower bound on the magnitude of a float step's values other than 0, from those of its operands."""
+    """Return a lower bound on the magnitude of a float step's nonzero values, given the earlier steps' `bounds`."""
     operand_bounds = [bounds[arg] for arg in step.args]
     match step.op:
         case "input":  # smaller samples never reach a device that flushes them
@@ -102,7 +102,7 @@ def _lower_bound(step: Step, steps: Sequence[Step], bounds: Mapping[int, float],
 
 
 def _largest_magnitude(step: Step, steps: Sequence[Step]) -> float:
-    """Return an upper bound on the magnitude of a step's values. It is known only for constants and integers."""
+    """Return an upper bound on the magnitude of a step's values. It is infinite except for constants and integers."""
     if step.op == "constant":
         return max(1, *map(abs, step.detail.values))
     if step.op in ("astype", "broadcast"):

@@ -34,7 +34,7 @@ class InputRequirements(NamedTuple):
     """What an operation asks of its operands. The pipeline enforces it before it calls `Operation.plan`."""
 
     # Shapes and channels
-    needs_channel_axis: bool = False  # a tensor's channels must be found by --layout, and put on the last working axis
+    needs_channel_axis: bool = False  # a tensor's channel axis must be known, from --layout, and becomes the last axis
     needs_same_size: bool = False  # nothing is broadcast, except grey over colour channels
     ignores_channel_names: bool = False  # the operands' channel names and Bayer patterns need not agree
     free_channel_operands: tuple[int, ...] = ()  # indices of operands whose channel count need not match the others'
@@ -55,7 +55,7 @@ class InputRequirements(NamedTuple):
 
     # Alpha
     refuses_doubtful_alpha: bool = True  # a file whose fourth channel may be alpha or a slice needs --alpha-channel
-    makes_alpha: bool = False  # the result gets an alpha, so the last of a tensor's 2 or 4 channels is taken as one
+    makes_alpha: bool = False  # the result gets an alpha, so the last of a tensor's 2 or 4 channels is alpha too
 
 
 class ChooseStore(Protocol):
@@ -66,8 +66,8 @@ class ChooseStore(Protocol):
     ) -> StoreParams:
         """Return how the result is stored.
 
-        `dtype` is its type unless --dtype names another. `passes_through` says that valid samples come out as they
-        went in, so that A's nodata value still serves. `makes_missing` says that valid samples may become missing.
+        `dtype` is the result's type unless --dtype names another. `passes_through` says that valid samples come out as
+        they went in, so A's nodata value still serves. `makes_missing` says that valid samples may become missing.
         """
 
 
@@ -108,7 +108,7 @@ class OperationPlan(NamedTuple, Generic[P]):
     params: P  # becomes `recipe.params`, which the kernel and the verifier both follow
     store: StoreParams  # the result's type, rounding and nodata value
     has_alpha: bool  # the result's last channel is alpha
-    colour_count: int | None = None  # the number of colour channels; None for those of the operands, with A's names
+    colour_count: int | None = None  # of the result; None keeps the operands' colour channels, with A's names
     keeps_scaling: bool = False  # the result is still in A's stored units, so A's scale and offset apply to it
     # What becomes of A's physical unit: the result is in that unit ("kept"), is A times a plain number ("scaled"), or
     # is another quantity, such as a ratio ("lost").
@@ -127,21 +127,21 @@ class Kernel(NamedTuple):
     formula: Formula  # made by `output.build_output_formula`
     window_function: Callable[[Block], Any] | None = None  # takes a block with its halo, and returns floats without it
     halo: int = 0  # how many extra rows and columns the window function needs on each side of a block
-    window_sample_bytes: int = 16  # about what its temporaries take for each sample, which sets the size of a block
+    window_sample_bytes: int = 16  # the window function's temporary bytes for each sample, which set the block size
 
 
 class Operation(Generic[P]):
     """Base class for operations. The pipeline calls its methods in the order listed.
 
     `P` is the type of the parameters that `plan` puts into the recipe. `inspect_samples` and `measure` are generators:
-    `accumulator = yield SomeMeasurement()` makes one pass over the inputs. Their `names` are those of the inputs, for
-    use in messages.
+    `accumulator = yield SomeMeasurement()` makes one pass over the inputs. Their parameter `names` has the inputs'
+    names, for use in messages.
     """
 
-    measures_statistics = False  # its kernel depends on statistics of the samples, which are reported with the result
-    is_slow = False  # it does so much for each sample that threads pay even on a small image
-    takes_several_parts = False  # a file with several named parts is not refused
-    detects_any_difference = False  # the readers must leave out nothing in which two files could differ
+    measures_statistics = False  # what `measure` returns is needed by the kernel, and reported with the result
+    is_slow = False  # each sample takes so much work that threads pay even on a small image
+    takes_several_parts = False  # an input may be a file with several named parts, such as a multi-part EXR
+    detects_any_difference = False  # the inputs must be read with everything in which two files could differ
     keeps_colour_space = True  # A's colour profile is still true of the result
 
     def requirements(self, options: Options, specs: Sequence[ImageSpec]) -> InputRequirements:
@@ -153,7 +153,10 @@ class Operation(Generic[P]):
         raise NotImplementedError
 
     def inspect_samples(self, recipe: Recipe[P], names: Sequence[str]) -> Passes[Recipe[P]]:
-        """Ask for any passes over one job's samples that complete its recipe or refuse them, and return the recipe."""
+        """Return the recipe with anything that only the samples can tell, or raise an OperandError if they are unfit.
+
+        Its passes cover one job, even under --shared. By default it checks the floats that a percentage was taken of.
+        """
         if recipe.needs_peak_of_one:
             from imgops.ops.statistics import require_peak_of_one
 
@@ -161,10 +164,13 @@ class Operation(Generic[P]):
         return recipe
 
     def measure(self, recipe: Recipe[P], names: Sequence[str]) -> Passes[Statistics]:
-        """Ask for the passes that give its statistics, and return those. Under --shared a pass covers all files."""
+        """Return the statistics that `build_kernel` needs, by default none. Under --shared a pass covers all files."""
         yield from ()
         return Statistics({})
 
     def build_kernel(self, recipe: Recipe[P], statistics: Mapping[str, tuple[Real, ...]], count: bool) -> Kernel:
-        """Return how a block of the result is computed. With `count`, the kernel also marks the clipped samples."""
+        """Return how a block of the result is computed.
+
+        `statistics` are from `measure`, by name. If `count` is true, the kernel also marks the clipped samples.
+        """
         raise NotImplementedError

@@ -23,9 +23,9 @@ class CombineOperation(Operation[CombineParams]):
     def plan(self, aligned: AlignedInputs) -> OperationPlan[CombineParams]:
         """Choose the result's type from the method and the frames' type."""
         method = aligned.options.combine_method
-        frames = aligned.inputs[0].frame_header
-        assert frames
-        frame_type = frames.spec.dtype
+        frame_header = aligned.inputs[0].frame_header
+        assert frame_header
+        frame_type = frame_header.spec.dtype
         has_alpha = aligned.alpha_mode is not None
         dtype = _result_type(method, frame_type)
         return OperationPlan(
@@ -47,16 +47,14 @@ class CombineOperation(Operation[CombineParams]):
         alpha = None
         if recipe.alpha_mode == "keep":
             alpha = reduced.alpha.minimum(full_scale(params.frame_dtype)) if params.method == "sum" else reduced.alpha
-            alpha = to_full_scale(
-                to_output_type(alpha, StoreParams(params.frame_dtype)).samples, params.frame_dtype, store.dtype
-            )
-        return Kernel(
-            build_output_formula(recipe, to_output_type(reduced.stored, store), alpha, reduced.missing, count)
-        )
+            alpha_in_frame_type = to_output_type(alpha, StoreParams(params.frame_dtype)).samples
+            alpha = to_full_scale(alpha_in_frame_type, params.frame_dtype, store.dtype)
+        colours = to_output_type(reduced.stored, store)
+        return Kernel(build_output_formula(recipe, colours, alpha, reduced.missing, count))
 
 
 def _result_type(method: CombineMethod, frame_type: str) -> str:
-    """Return the default result type: a float for std, one with room for a sum, and otherwise the frames' own."""
+    """Return the default result type: a float for std, a wider type for a sum, and otherwise the frames' type."""
     if method == "std" or (method == "sum" and frame_type in FLOAT_TYPES):
         return float_result_type(frame_type)
     if method != "sum":

@@ -1,8 +1,8 @@
 """Compares A with B sample by sample.
 
-`MaskOperation` is `compare --op`, whose result is a mask of where a relation holds. The rest of the file says how far
-apart two samples are and whether that exceeds the tolerance, for masks and for the verdicts of `imgops.comparison`.
-Throughout, `operands` is A and B, or A alone if B is a `number`.
+`MaskOperation` is `compare --op`, whose result is a mask of where a relation holds. The rest of the file gives the
+*distance* |a − b| of two samples, which *differ* if it exceeds the tolerance. Masks use that, and so do the verdicts of
+`imgops.comparison`. Throughout, `operands` is A and B, or A alone if B is a `number`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -36,11 +36,11 @@ _RELATIONS: dict[str, ComparisonOp] = {
 }
 _LARGEST_FLOAT32 = 3.4e38
 _FLOAT32_EPSILON = 2.0**-23
-_DENOMINATOR_LIMIT = 2**1000  # a number with a larger denominator is compared in floats, as float64 must hold that
+_DENOMINATOR_LIMIT = 2**1000  # float64 must hold a number's denominator, or the number is compared as a float
 
 
 class MaskOperation(Operation[MaskParams]):
-    """Makes a uint8 mask that has the true value where A op B holds, and 0 elsewhere and where a sample is missing."""
+    """Makes a uint8 mask that is `true_value` where A op B holds, and 0 elsewhere and where a sample is missing."""
 
     keeps_colour_space = False
 
@@ -129,9 +129,9 @@ def _compare_exactly(operands: Sequence[OperandSamples], params: MaskParams) -> 
 
 
 def _integer_threshold(op: str, number: Real, dtype: str) -> int:
-    """Return an integer that every sample of this type compares with as it does with `number`.
+    """Return an integer t for which `sample op t` is the same as `sample op number`, for any sample of this type.
 
-    It lies at most one step outside the type's range.
+    It lies at most 1 outside the type's range.
     """
     low, high = INTEGER_RANGES[dtype]
     if op in ("eq", "ne"):
@@ -157,8 +157,8 @@ def _round_like(number: Real, a: Operand) -> float:
 class Distance(NamedTuple):
     """How far apart the samples of A and B are."""
 
-    gap: Value  # |a − b|: exact for integers, else float64. It is infinite from NaN or infinity to anything else.
-    differs: Value  # where the gap exceeds the tolerance
+    amount: Value  # |a − b|: exact for integers, else float64. It is infinite from NaN or infinity to anything else.
+    differs: Value  # where the distance exceeds the tolerance
 
 
 def sample_distance(
@@ -172,19 +172,20 @@ def sample_distance(
 
     With `keeps_alpha` the last channel is alpha, and opaque equals opaque whatever the operands' types.
     """
-    described = [samples.operand for samples in operands]
-    common = common_type(*(operand.converted_dtype for operand in described))
-    is_quantized = any(operand.quant for operand in described)
+    descriptions = [samples.operand for samples in operands]
+    common = common_type(*(operand.converted_dtype for operand in descriptions))
+    is_quantized = any(operand.quant for operand in descriptions)
     alpha_type = common if keeps_alpha and not is_quantized else None
     numbers = number or ()
 
     numbers_are_exact = all(is_finite(value) and Fraction(value).denominator < _DENOMINATOR_LIMIT for value in numbers)
-    are_integers = common in INTEGER_RANGES and (not is_quantized or have_same_quantization(described))
+    are_integers = common in INTEGER_RANGES and (not is_quantized or have_same_quantization(descriptions))
     if not (are_integers and numbers_are_exact) or tolerance.unit == "ulp":
-        return _float_distance(*real_value_pair(operands, number, alpha_type), described, tolerance, rtol)
+        a, b = real_value_pair(operands, number, alpha_type)
+        return _float_distance(a, b, descriptions, tolerance, rtol)
 
     a = operands[0].converted(alpha_type, alpha_type)
-    quant = described[0].quant
+    quant = descriptions[0].quant
     zero_point = constant(quant.zero_points, axis=quant.axis) if quant else constant(0)
     if len(operands) > 1:
         b = operands[1].converted(alpha_type, alpha_type)
@@ -211,9 +212,9 @@ def real_value_pair(
 
 
 def ulp_distance(a: Value, b: Value, operands: Sequence[Operand]) -> Value:
-    """Return how many values of the operands' narrower float type lie from a to b, as float64.
+    """Return the distance in units in the last place of the operands' narrower float type, as float64.
 
-    Two integers, or two values of which one is not finite, are 0 apart if they are the same, and else infinitely far.
+    If both operands are integers, or a or b is not finite, the distance is 0 for equal values and otherwise infinite.
     """
     are_same = a.compare("equal", b) | (a.test("isnan") & b.test("isnan"))
     zero_or_infinite = where(are_same, constant(0, "float64"), inf)
@@ -239,39 +240,40 @@ def ulp_distance(a: Value, b: Value, operands: Sequence[Operand]) -> Value:
 
 def _float_distance(a: Value, b: Value, operands: Sequence[Operand], tolerance: Tolerance, rtol: Fraction) -> Distance:
     """Return the distance between float64 values. Two NaNs, or two infinities of one sign, are 0 apart."""
-    gap = abs(a - b)
-    # It is NaN between two NaNs, between two infinities of one sign, and where only one operand is NaN.
-    gap = where(a.test("isnan") ^ b.test("isnan"), inf, where(gap.test("isnan"), 0, gap))
+    distance = abs(a - b)
+    # The subtraction gives NaN between two NaNs, between two infinities of one sign, and where only one operand is NaN.
+    distance = where(a.test("isnan") ^ b.test("isnan"), inf, where(distance.test("isnan"), 0, distance))
     if tolerance.unit == "ulp":
-        return Distance(gap, ulp_distance(a, b, operands) > tolerance.amount)
+        return Distance(distance, ulp_distance(a, b, operands) > tolerance.amount)
 
     limit = constant(tolerance.amount, "float64")
-    if tolerance.unit == "step" and tolerance.amount:
+    if tolerance.unit == "step" and tolerance.amount:  # in quantization steps
         quant = [operand.quant for operand in operands if operand.quant][-1]  # B's, or else A's
-        # Real values are rounded to float32, which can put two neighbours a little more than a step apart.
+        # Real values are rounded to float32, which can put adjacent ones a little over a quantization step apart.
         rounding_error = abs(a).maximum(abs(b)) * _FLOAT32_EPSILON
         limit = rounding_error + constant(quant.scales, "float32", quant.axis).astype("float64") * tolerance.amount
     if rtol:
         limit = abs(a) * rtol + limit
     if limit.op == "constant":
-        return Distance(gap, gap > limit)
-    return Distance(gap, (gap > limit) | gap.compare("equal", inf))  # this limit may itself be infinite or NaN
+        return Distance(distance, distance > limit)
+    # An infinite distance needs its own test, because this limit may be infinite or NaN.
+    return Distance(distance, (distance > limit) | distance.compare("equal", inf))
 
 
 def _integer_distance(
     a: Value, b: Value, zero_point: Value, denominator: int, tolerance: Fraction, rtol: Fraction
 ) -> Distance:
-    """Return the distance between a / denominator and b / denominator. For `rtol`, |a| counts from `zero_point`."""
-    gap = abs(a - b)
+    """Return the distance between a / denominator and b / denominator. `rtol` is a share of |a − zero_point|."""
+    distance = abs(a - b)
     tolerance *= denominator
     if rtol:
         factor = lcm(tolerance.denominator, rtol.denominator)  # which makes both tolerances integers
-        differs = gap * factor > abs(a - zero_point) * int(rtol * factor) + int(tolerance * factor)
+        differs = distance * factor > abs(a - zero_point) * int(rtol * factor) + int(tolerance * factor)
     else:
-        differs = gap > min(floor(tolerance), gap.high)
-    if denominator != 1 or gap.exceeds_64_bits:
-        gap = gap.astype("float64") / denominator
-    return Distance(gap, differs)
+        differs = distance > min(floor(tolerance), distance.high)
+    if denominator != 1 or distance.exceeds_64_bits:
+        distance = distance.astype("float64") / denominator
+    return Distance(distance, differs)
 
 
 def check_tolerance(aligned: AlignedInputs) -> None:
@@ -315,11 +317,11 @@ def _require_unambiguous_tolerance(aligned: AlignedInputs) -> None:
         )
 
     samples_are_integers = all(operand.converted_dtype in INTEGER_RANGES and not operand.quant for operand in operands)
-    gaps_are_integers = samples_are_integers and all(number % 1 == 0 for number in aligned.number or ())
+    distances_are_integers = samples_are_integers and all(number % 1 == 0 for number in aligned.number or ())
     # A file of several parts has its integers among floats, which the tolerance is for.
     is_among_other_parts = a_spec.parts and options.is_one_of_several_parts
     is_plain_image = a_spec.is_image and not is_among_other_parts and not options.is_plane_of_operand
-    if amount < 1 and gaps_are_integers and is_plain_image and not options.is_given("rtol"):
+    if amount < 1 and distances_are_integers and is_plain_image and not options.is_given("rtol"):
         raise OperandError(
             f"{aligned.name(0)} is {operands[0].dtype}, so no samples differ by as little as --tolerance {typed}; "
             f"give --tolerance {float(100 * amount):g}% for a share of full scale, or 0 for an exact comparison"
@@ -327,7 +329,7 @@ def _require_unambiguous_tolerance(aligned: AlignedInputs) -> None:
 
 
 def palette_advice(headers: Sequence[Header], number: Sequence[Real] | None) -> str | None:
-    """Return a message if a palette's colours are compared with grey or one number, where indices were likely meant."""
+    """Return advice if a palette's colours are compared with grey or one number: its indices were likely meant."""
     has_one_value_per_pixel = len(number) == 1 if number else any(_is_grey(header.spec) for header in headers)
     for header in headers:
         if header.spec.has_coloured_palette and has_one_value_per_pixel:

@@ -17,6 +17,7 @@ class CopyOperation(Operation[CopyParams]):
     """Copies A. Only the kind of alpha and the marking of missing samples may change, to suit the output's format."""
 
     def requirements(self, options: Options, specs: Sequence[ImageSpec]) -> InputRequirements:
+        """Accept a fourth channel that may or may not be alpha. Only --per-channel needs a tensor's channel axis."""
         return InputRequirements(needs_channel_axis=options.per_channel, refuses_doubtful_alpha=False)
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[CopyParams]:
@@ -34,9 +35,8 @@ class CopyOperation(Operation[CopyParams]):
     ) -> Kernel:
         """Return a kernel that copies all channels together, unless the colours are multiplied or divided by alpha."""
         store = recipe.store
-        a = OperandSamples(
-            recipe.operands, 0, recipe.colour_count, with_alpha=recipe.spec.has_alpha and not store.alpha_conversion
-        )
+        copies_alpha = recipe.spec.has_alpha and not store.alpha_conversion
+        a = OperandSamples(recipe.operands, 0, recipe.colour_count, with_alpha=copies_alpha)
         missing = a.missing if store.nodata is not None or store.has_mask else None
         if store.alpha_conversion:
             colours = to_output_type(a.stored, store.before_alpha)
@@ -45,6 +45,6 @@ class CopyOperation(Operation[CopyParams]):
 
 
 class InfoOperation(CopyOperation):
-    """Gives `info` the samples to take its statistics of. Of a file with several parts it gives the first."""
+    """The operation of `info`: a copy that also accepts a file with several parts, and reads the first part."""
 
     takes_several_parts = True

@@ -19,13 +19,17 @@ from imgops.ops.samples import OperandSamples
 
 
 def build_output_formula(
-    recipe: Recipe, colours: OutputValue, alpha: Value | None, missing: Value | None, count: bool
+    recipe: Recipe, colours: OutputValue, alpha: Value | None, missing: Value | None, marks_clipped: bool
 ) -> Formula:
     """Return the formula of the whole result, given its colours and alpha in the type of `recipe.store.before_alpha`.
 
-    The formula has four outputs: the samples; where they were clipped; where they were moved off the nodata value; and
-    which pixels the output's mask marks as missing. The second and third are None without `count`, and the last three
-    are None wherever they cannot occur.
+    `alpha` is None if the result has none, or has it among `colours`. `missing` is where the result is missing.
+    The formula has these outputs, in order. Each but the first is None if it can be true nowhere.
+
+    - samples: what is written.
+    - clipped: where a valid sample did not fit, or was moved off the nodata value. None unless `marks_clipped`.
+    - nodata_collisions: where a valid sample did fit, but was moved off the nodata value. None unless `marks_clipped`.
+    - missing_pixels: what the output's validity mask marks as missing. None if the output has no such mask.
     """
     store = recipe.store
     channels = recipe.shape[-1] if alpha is None else recipe.shape[-1] - 1
@@ -34,9 +38,8 @@ def build_output_formula(
         colours = _apply_alpha(colours.samples, alpha, store)
         alpha = to_full_scale(alpha, store.before_alpha.dtype, store.dtype)
     if store.stretch_from:
-        colours = _stretch_to_full_scale(
-            colours, store, channels, ends_in_alpha=recipe.spec.has_alpha and alpha is None
-        )
+        ends_in_alpha = recipe.spec.has_alpha and alpha is None
+        colours = _stretch_to_full_scale(colours, store, channels, ends_in_alpha)
 
     samples, nodata_collisions = _move_off_nodata(colours.samples, store)
     clipped = any_of(colours.clipped, nodata_collisions)
@@ -51,20 +54,19 @@ def build_output_formula(
     if alpha is not None:
         samples = concat(samples, alpha.astype(store.dtype))
 
-    counted = [
-        flag.broadcast_channels(channels) if count and flag is not None else None
+    clipped, nodata_collisions = [
+        flag.broadcast_channels(channels) if marks_clipped and flag is not None else None
         for flag in (clipped, nodata_collisions)
     ]
     missing_pixels = None
     if store.has_mask and missing is not None:
-        missing_pixels = missing.slice_channels(0, min(missing.channels, recipe.colour_count)).reduce_channels(
-            store.masked_where
-        )
-    return Formula(samples, *counted, missing_pixels, samples=prod(recipe.shape))
+        missing_colours = missing.slice_channels(0, min(missing.channels, recipe.colour_count))
+        missing_pixels = missing_colours.reduce_channels(store.masked_where)
+    return Formula(samples, clipped, nodata_collisions, missing_pixels, sample_count=prod(recipe.shape))
 
 
 def minimum_alpha(operands: Sequence[OperandSamples], recipe: Recipe) -> Value | None:
-    """Return the smallest of the operands' alphas, or None unless the result keeps an alpha apart from its colours."""
+    """Return the smallest of the operands' alphas. Return None if the result has no alpha, or treats it as data."""
     if recipe.alpha_mode == "data" or not recipe.spec.has_alpha:
         return None
     dtype = recipe.store.before_alpha.dtype
@@ -73,7 +75,7 @@ def minimum_alpha(operands: Sequence[OperandSamples], recipe: Recipe) -> Value |
 
 
 def store_for_mask(operands: Sequence[Operand], output_format: str | None, dtype: str = "uint8") -> StoreParams:
-    """Return how a mask of true and false is stored. A TIFF also marks where an input was missing."""
+    """Return how a true/false result is stored. A TIFF also gets a validity mask if an input may be missing."""
     marks_missing = output_format == "tif" and any(operand.has_missing for operand in operands)
     return StoreParams(dtype, has_mask=marks_missing, masked_where="any")
 
@@ -81,7 +83,7 @@ def store_for_mask(operands: Sequence[Operand], output_format: str | None, dtype
 def _apply_alpha(colours: Value, alpha: Value, store: StoreParams) -> OutputValue:
     """Multiply or divide the colours by alpha, as the output's format needs, and store them.
 
-    Where the divisor is 0 the colour becomes 0, which counts as clipped unless it was 0 already.
+    A colour that is divided by an alpha of 0 becomes 0, which counts as clipped unless it was 0 already.
     """
     if store.alpha_conversion == "multiply":
         return to_output_type(colours * alpha, store)
@@ -91,7 +93,7 @@ def _apply_alpha(colours: Value, alpha: Value, store: StoreParams) -> OutputValu
 
 
 def _stretch_to_full_scale(colours: OutputValue, store: StoreParams, channels: int, ends_in_alpha: bool) -> OutputValue:
-    """Scale samples from a deep photo's full scale to that of the type. Alpha is read at the type's already."""
+    """Scale a 9- to 15-bit photo's samples up to the type's full scale, except alpha, which has that already."""
     assert store.stretch_from
     factor = Fraction(full_scale(store.dtype), store.stretch_from)
     factors = (factor,) * (channels - 1) + (Fraction(1),) if ends_in_alpha else factor

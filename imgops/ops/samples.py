@@ -18,15 +18,15 @@ HALF_FLOAT_TYPES = ("float16", "bfloat16")  # these are widened to float32 befor
 class OperandSamples:
     """The samples of `operands[index]`, as they enter a formula.
 
-    `stored`, `converted`, `real` and `missing` cover the colour channels. With `with_alpha` they cover `colours` colour
-    channels, to which grey is broadcast, and then the alpha.
+    `stored`, `converted`, `real` and `missing` cover the operand's own colour channels. If `with_alpha` is true, they
+    cover `colour_count` colour channels, to which grey is broadcast, and then the alpha.
     """
 
-    def __init__(self, operands: Sequence[Operand], index: int, colours: int, with_alpha: bool = False) -> None:
+    def __init__(self, operands: Sequence[Operand], index: int, colour_count: int, with_alpha: bool = False) -> None:
         operand = operands[index]
         self.operand = operand
         self._all_channels = input_value(index, operand.dtype, operand.shape[-1])
-        self._colour_count = colours
+        self._colour_count = colour_count
         self._includes_alpha = with_alpha
         self.colours = self._all_channels.slice_channels(0, operand.colour_count)  # as stored
         if operand.has_alpha:
@@ -42,7 +42,7 @@ class OperandSamples:
     def converted(self, dtype: str | None = None, alpha_type: str | None = None) -> Value:
         """Return the channels rescaled, scaled and offset, or premultiplied as the operand asks, but not dequantized.
 
-        Their type is `dtype`, and alpha is at the full scale of `alpha_type`. Both default to the working type.
+        Their type is `dtype`, and alpha has the full scale of `alpha_type`. Both default to `operand.converted_dtype`.
         """
         operand = self.operand
         dtype = dtype or operand.converted_dtype
@@ -98,9 +98,12 @@ class OperandSamples:
         picked._includes_alpha = False
 
         scaling = self.operand.scaling
-        if index >= self.operand.colour_count:
+        is_alpha = index >= self.operand.colour_count
+        if is_alpha:
             picked.colours = to_full_scale(picked.colours, self.operand.dtype, self.operand.converted_dtype)
-            picked.operand = Operand("operand", picked.colours.dtype, (), (), (), colour_count=1)
+            picked.operand = Operand(
+                "operand", picked.colours.dtype, stored_shape=(), axes=(), shape=(), colour_count=1
+            )
         elif scaling:
             channel = slice(index, index + 1)
             scaling = scaling._replace(scales=scaling.scales[channel], offsets=scaling.offsets[channel])

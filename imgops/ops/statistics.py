@@ -41,12 +41,14 @@ def excluded_samples(samples: OperandSamples, keeps_alpha: bool) -> Value | None
 
 
 @lru_cache(maxsize=32)
-def _counted_samples_formula(operands: tuple[Operand, ...], index: int, colours: int, alpha: str | None) -> Formula:
-    """Return a formula for an input's samples and for which of them count, which is None if they all do."""
-    samples = OperandSamples(operands, index, colours, alpha == "data")
+def _counted_samples_formula(
+    operands: tuple[Operand, ...], index: int, colour_count: int, alpha_mode: str | None
+) -> Formula:
+    """Return a formula with the outputs (samples, counted) for one input. `counted` is None if all samples count."""
+    samples = OperandSamples(operands, index, colour_count, alpha_mode == "data")
     values = samples.stored.astype("float32") if samples.operand.dtype in HALF_FLOAT_TYPES else samples.stored
     is_not_finite = ~values.test("isfinite") if values.is_float else None
-    excluded = any_of(excluded_samples(samples, alpha == "keep"), is_not_finite)
+    excluded = any_of(excluded_samples(samples, alpha_mode == "keep"), is_not_finite)
     return Formula(values, None if excluded is None else (~excluded).broadcast_channels(values.channels))
 
 
@@ -58,10 +60,14 @@ class GroupMeasurement(Measurement):
         self._index = index
 
     def accumulate_rows(self, rows: Array, counted: Array | None) -> Any:
-        """Return the accumulator of a matrix with a row for each group. `counted` is None if all samples count."""
+        """Return the accumulator of one block, given as a matrix with a row for each group. Subclasses override this.
+
+        `counted` is true for the samples that count, or is None if they all do.
+        """
         raise NotImplementedError
 
     def accumulate(self, block: Block, recipe: Recipe) -> Any:
+        """Arrange one block's samples by group, and return what `accumulate_rows` makes of them."""
         device, xp = block.device, block.device.xp
         samples, counted = self._read_samples(block, recipe)
         if counted is None or device.number(xp.all(counted)):
@@ -90,6 +96,7 @@ class Ranges(NamedTuple):
         return np.maximum(np.maximum(-self.low, self.high), 0)
 
     def merge(self, other: Self) -> Self:
+        """Return the ranges that cover both."""
         return type(self)(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
 
@@ -99,6 +106,7 @@ class RangeMeasurement(GroupMeasurement):
     sample_bytes = 1
 
     def accumulate_rows(self, rows: Array, counted: Array | None) -> Ranges:
+        """Return the smallest and largest counted sample of each row."""
         device = device_of(rows)
         xp = device.xp
         for_minimum = for_maximum = rows
@@ -115,7 +123,7 @@ class Moments(NamedTuple):
 
     size: Array  # the number of samples
     mean: Array  # 0 without samples
-    scatter: Array  # the sum of squared distances from the mean
+    scatter: Array  # the sum of squared deviations from the mean
 
     @classmethod
     def from_floats(cls, rows: Array, counted: Array | None) -> Self:
@@ -172,36 +180,41 @@ class Moments(NamedTuple):
 
 
 class MomentsMeasurement(GroupMeasurement):
-    """Measures the `Moments` of A divided by each group's unit. With `absolute`, it takes only the mean of |A|."""
+    """Measures the `Moments` of A / `units`, or of A if that is None. `measure_moments` explains the parameters."""
 
-    def __init__(self, per_channel: bool, dtype: str, units: Array | None, absolute: bool) -> None:
+    def __init__(self, per_channel: bool, dtype: str, units: Array | None, uses_magnitudes: bool) -> None:
         super().__init__(per_channel)
         self._units = units
-        self._absolute = absolute
+        self._uses_magnitudes = uses_magnitudes
         self._has_small_integers = dtype in ("uint8", "uint16")
 
     def accumulate_rows(self, rows: Array, counted: Array | None) -> Moments:
+        """Return the moments of each row, from exact integer sums where that is faster, and otherwise in float64."""
         if self._has_small_integers and counted is None and rows.shape[1] >= _MIN_SAMPLES_FOR_EXACT_SUMS:
             return Moments.from_small_integers(rows)
         device = device_of(rows)
         floats = device.astype(rows, "float64", copy=self._units is None)
         if self._units is not None:
             floats = floats / device.from_host(self._units[:, None])
-        return Moments.from_magnitudes(floats, counted) if self._absolute else Moments.from_floats(floats, counted)
+        if self._uses_magnitudes:
+            return Moments.from_magnitudes(floats, counted)
+        return Moments.from_floats(floats, counted)
 
 
-def measure_moments(dtype: str, per_channel: bool, absolute: bool = False) -> Passes[tuple[Array | float, Moments]]:
+def measure_moments(
+    dtype: str, per_channel: bool, uses_magnitudes: bool = False
+) -> Passes[tuple[Array | float, Moments]]:
     """Return each group's unit, and the moments of A's samples divided by that unit.
 
     The unit is 1 except for float64, whose squares could overflow or underflow. There an extra pass finds a power of
-    two near the group's largest magnitude.
+    two near the group's largest magnitude. `uses_magnitudes` asks for just the count and the mean of |A|.
     """
     units = None
     if dtype == "float64":
         ranges = yield RangeMeasurement(per_channel)
         _, exponents = np.frexp(ranges.max_magnitude)
         units = np.ldexp(0.5, exponents)
-    moments = yield MomentsMeasurement(per_channel, dtype, units, absolute)
+    moments = yield MomentsMeasurement(per_channel, dtype, units, uses_magnitudes)
     return 1.0 if units is None else units, moments
 
 
@@ -224,16 +237,17 @@ class SquareSums(NamedTuple):
     squares: Array
 
     def merge(self, other: Self) -> Self:
+        """Return the counts and sums of both together."""
         return type(self)(self.counts + other.counts, self.squares + other.squares)
 
     def has_peak_of_one(self, channels: Sequence[int] = (0,)) -> bool:
-        """Return whether the root mean square of these channels is at most 1, which allows for a few highlights."""
+        """Return whether these channels' root mean square is at most 1, which allows a few samples above 1."""
         return bool(self.squares[list(channels)].sum() <= self.counts[list(channels)].sum())
 
 
 @lru_cache(maxsize=16)
 def _finite_samples_formula(operands: tuple[Operand, ...]) -> Formula:
-    """Return a formula for A's colours in float64, with 0 where they are missing or not finite, and for which count."""
+    """Return a formula with the outputs (A's colours in float64, counted). Missing and non-finite colours are 0."""
     a = OperandSamples(operands, 0, operands[0].colour_count)
     values = a.converted("float64")
     counted = values.test("isfinite")
@@ -274,6 +288,7 @@ class SquareSumMeasurement(Measurement):
         self._per_channel = per_channel
 
     def accumulate(self, block: Block, recipe: Recipe) -> SquareSums:
+        """Return the counts and sums of one block."""
         return sum_squares(block, recipe, self._per_channel)
 
 

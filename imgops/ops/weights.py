@@ -1,6 +1,8 @@
 """Images that are used as a weight or as an on/off mask, by `multiply` and by --ignore.
 
-This says where a mask is on, and has the passes that look at a mask, a weight or an alpha before it is used.
+This says where a mask is on, and has the passes that check a mask, a weight or an alpha before it is used. A mask here
+is an image that the user gives, not a file's validity mask. A *silhouette* is a mask that is black wherever it is
+visible, so that only its alpha shows a shape.
 """
 
 from collections.abc import Sequence
@@ -29,8 +31,8 @@ def unbroadcast_samples(operands: Sequence[Operand], index: int) -> OperandSampl
 def mask_is_on(mask: OperandSamples) -> Value:
     """Return where a mask is on, which is where it is neither black, missing nor fully transparent.
 
-    A silhouette is black wherever it is visible, so only its alpha counts. Channels that are stored as pages are on or
-    off one by one; otherwise any channel turns the whole pixel on.
+    A silhouette is on wherever it is not fully transparent. Channels that are stored as pages are on or off one by one;
+    otherwise any channel turns the whole pixel on.
     """
     operand = mask.operand
     is_visible = mask.alpha.compare("not_equal", 0)
@@ -50,17 +52,18 @@ class MaskSummary(NamedTuple):
     """What a pass has found in a mask or a weight."""
 
     largest: float  # the largest colour sample
-    is_on_anywhere: bool  # measured only if it has alpha
-    has_transparent_pixels: bool
+    is_on_anywhere: bool  # measured only for an input with alpha
+    has_transparent_pixels: bool  # some alpha is 0
     is_coloured: bool  # some pixel's channels differ; measured only with `checks_grey`
 
     def merge(self, other: Self) -> Self:
+        """Return the summary of both: the larger sample, and each flag that is true in either."""
         return type(self)(*map(max, self, other))  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=16)
 def _summary_formula(operands: tuple[Operand, ...], index: int, checks_grey: bool) -> Formula:
-    """Return a formula with one output for each field of `MaskSummary`, or None for a field that is not measured."""
+    """Return a formula with the outputs (colours, is_on, is_transparent, is_coloured). Those not needed are None."""
     mask = unbroadcast_samples(operands, index)
     colours = mask.colours if mask.missing is None else where(mask.missing, 0, mask.colours)
     is_on = is_transparent = None
@@ -72,7 +75,7 @@ def _summary_formula(operands: tuple[Operand, ...], index: int, checks_grey: boo
 
 
 class MaskSummaryMeasurement(Measurement):
-    """Measures an input's `MaskSummary`. Unless it `checks_grey`, it may stop once a sample reaches `bright_enough`."""
+    """Measures the `MaskSummary` of the input at `index`. `checks_grey` asks it to measure `is_coloured` too."""
 
     sample_bytes = 2
 
@@ -84,18 +87,20 @@ class MaskSummaryMeasurement(Measurement):
         self._checks_grey = checks_grey
 
     def accumulate(self, block: Block, recipe: Recipe) -> MaskSummary:
+        """Return the summary of one block."""
         device = block.device
         colours, *flags = evaluate(_summary_formula(recipe.operands, self._index, self._checks_grey), block)
-        true_anywhere = [flag is not None and device.number(device.xp.any(flag)) for flag in flags]
-        return MaskSummary(device.number(device.xp.max(colours)), *true_anywhere)
+        is_on, is_transparent, is_coloured = [flag is not None and device.number(device.xp.any(flag)) for flag in flags]
+        return MaskSummary(device.number(device.xp.max(colours)), is_on, is_transparent, is_coloured)
 
     def is_settled(self, summary: MaskSummary) -> bool:
+        """Stop the pass once a sample reaches `bright_enough`, unless later blocks could change another answer."""
         may_be_silhouette = self._has_alpha and not summary.is_on_anywhere
         return summary.largest >= self._bright_enough and not may_be_silhouette and not self._checks_grey
 
 
 def inspect_mask(recipe: Recipe[P], index: int, name: str) -> Passes[Recipe[P]]:
-    """Return the recipe with a note of whether the mask at `index` is a silhouette.
+    """Return the recipe with `is_alpha_only_mask` set if the mask at `index` is a silhouette.
 
     Raise an OperandError if the mask is lossy and not black, but too dim to be on anywhere.
     """
@@ -134,11 +139,12 @@ class Translucency(NamedTuple):
     found: bool
 
     def merge(self, other: Self) -> Self:
+        """Return whether either has found such a pixel."""
         return type(self)(self.found or other.found)
 
 
 class TranslucencyMeasurement(Measurement):
-    """Finds out whether an input has an alpha that is less than opaque, in all its rows or only in some."""
+    """Finds out whether an input's alpha is anywhere below `opaque`. `rows` limits the pass to those row ranges."""
 
     sample_bytes = 1
 
@@ -149,9 +155,11 @@ class TranslucencyMeasurement(Measurement):
         self._opaque = opaque
 
     def accumulate(self, block: Block, recipe: Recipe) -> Translucency:
+        """Return whether one block has such an alpha."""
         device = block.device
         alpha = block.arrays[self._index][..., -1]
         return Translucency(device.number(device.xp.min(device.to_working_type(alpha))) != self._opaque)
 
     def is_settled(self, translucency: Translucency) -> bool:
+        """Stop the pass at the first pixel that is not opaque."""
         return translucency.found

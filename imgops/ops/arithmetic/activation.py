@@ -53,7 +53,8 @@ def _rational_activation(x: ExactOrFloat, activation: Activation) -> ExactOrFloa
         case "leaky-relu":
             return x.where(x > 0, x * parameters[0])
         case "linear":
-            return x * parameters[0] + parameters[1]
+            slope, intercept = parameters
+            return x * slope + intercept
         case "hard-swish":
             return x * (x + 3).clip(0, 6) / 6
         case "abs":
@@ -64,13 +65,14 @@ def _rational_activation(x: ExactOrFloat, activation: Activation) -> ExactOrFloa
 
 
 def _float_activation(x: Value, activation: Activation) -> Value:
-    """Return any activation of floats."""
+    """Return the activation of floats, whether or not the function is a rational one."""
     parameters = activation.parameters
     match activation.name:
         case "sigmoid":
             return x.constant_like(1) / ((-x).apply("exp") + 1)
         case "tanh":
-            return (x * parameters[1]).apply("tanh") * parameters[0]
+            output_scale, input_scale = parameters
+            return (x * input_scale).apply("tanh") * output_scale
         case "soft-relu":
             return x.maximum(0) + (-abs(x)).apply("exp").apply("log1p")  # a large x gives x, not infinity
         case "elu":

@@ -26,13 +26,13 @@ _ROUNDING_FUNCTIONS: dict[Rounding, Callable[[Fraction], int]] = {
     "zero": trunc,
     "floor": floor,
 }
-_LARGEST_DENOMINATOR = 256  # of a scale under which every sample is tried. With a larger one, any number may matter.
+_LARGEST_DENOMINATOR = 256  # if --scale has a larger denominator, any number is assumed to have an effect
 
 
 def refuse_likely_mistakes(rule: ArithmeticRule, aligned: AlignedInputs, b_is_weight: bool) -> None:
     """Raise an OperandError for what the headers and the options show to be a mistake."""
     options = aligned.options
-    # Between A and a weight or mask, --mixed raw has only one use: it keeps a deep photo from being stretched.
+    # With a weight or mask, --mixed raw has only one use: a 9- to 15-bit photo is then not stretched.
     has_needless_raw = options.mixed == "raw" and not aligned.inputs[0].header.is_deep_photo
     if has_needless_raw and (options.mask or options.to_alpha):
         option = "--mask" if options.mask else "--to-alpha"
@@ -130,7 +130,7 @@ def _may_change_a_sample(shifts: Sequence[Fraction], params: ArithmeticParams, a
 
 
 def may_be_an_overlay(rule: ArithmeticRule, aligned: AlignedInputs) -> bool:
-    """Return whether B has straight alpha and is added to an A without, as one might try to place a logo."""
+    """Return whether a B with straight alpha is added to an A without alpha, as in an attempt to place a logo."""
     if rule.sign_of_b != 1 or aligned.number is not None or aligned.options.is_given("alpha_channel"):
         return False
     a, b = aligned.main_operands

@@ -62,9 +62,9 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
 
         keeps_alpha = aligned.alpha_mode == "keep" and rule.alpha != "difference"
         has_alpha = keeps_alpha or aligned.alpha_mode == "data" or options.to_alpha
-        only_a_counts = aligned.number is not None or b_is_weight or options.mask or options.to_alpha
+        type_follows_a = aligned.number is not None or b_is_weight or options.mask or options.to_alpha
         passes_through = _leaves_samples_unchanged(rule, params) and not operands[0].quant
-        store = aligned.choose_store(_result_type(rule, operands, only_a_counts), has_alpha, passes_through)
+        store = aligned.choose_store(_result_type(rule, operands, type_follows_a), has_alpha, passes_through)
 
         params = _add_working_types(rule, params, aligned, store.before_alpha)
         mistakes.refuse_number_without_effect(rule, params, aligned, store.before_alpha)
@@ -81,7 +81,7 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
     def inspect_samples(
         self, recipe: Recipe[ArithmeticParams], names: Sequence[str]
     ) -> Passes[Recipe[ArithmeticParams]]:
-        """Look at B if it is a mask, a weight or perhaps an overlay, and return the recipe with what was found."""
+        """Refuse a B that is a dim mask or weight, or a transparent overlay. Record in the recipe how B is applied."""
         recipe = yield from super().inspect_samples(recipe, names)
         params = recipe.params
         if params.needs_opaque_b:
@@ -157,7 +157,7 @@ def _a_is_premultiplied(aligned: AlignedInputs) -> bool:
 
 
 def _choose_alpha_rule(rule: ArithmeticRule, aligned: AlignedInputs) -> Literal["least", "sum", "scaled", "difference"]:
-    """Return what is done with the operands' alphas. "scaled" multiplies alpha by B."""
+    """Return what is done with the alphas: as in `ArithmeticRule.alpha`, or "scaled", which multiplies alpha by B."""
     if aligned.options.to_alpha:
         return "scaled"
     if aligned.alpha_mode != "keep" or aligned.number is not None:
@@ -172,17 +172,17 @@ def _choose_alpha_rule(rule: ArithmeticRule, aligned: AlignedInputs) -> Literal[
 def _leaves_samples_unchanged(rule: ArithmeticRule, params: ArithmeticParams) -> bool:
     """Return whether valid samples come out as they went in, as under a mask or when 0 is added."""
     adds_zero = rule.sign_of_b != 0 and params.number is not None and not any(params.number)
-    has_no_further_steps = params.scale == 1 and not params.offset and not params.activation
-    return params.changes_only_alpha or (has_no_further_steps and (params.b_is_mask or adds_zero))
+    has_no_adjustments = params.scale == 1 and not params.offset and not params.activation
+    return params.changes_only_alpha or (has_no_adjustments and (params.b_is_mask or adds_zero))
 
 
-def _result_type(rule: ArithmeticRule, operands: Sequence[Operand], only_a_counts: bool) -> str:
+def _result_type(rule: ArithmeticRule, operands: Sequence[Operand], type_follows_a: bool) -> str:
     """Return the result's default type, from the types of both operands or of A alone."""
     a = operands[0]
     if a.quant:
         return a.dtype
-    dtypes = [_value_type(operand) for operand in ([a] if only_a_counts else operands)]
-    if rule.divides and not only_a_counts and a.dtype in INTEGER_RANGES:
+    dtypes = [_value_type(operand) for operand in ([a] if type_follows_a else operands)]
+    if rule.divides and not type_follows_a and a.dtype in INTEGER_RANGES:
         return common_type(*(common_type(dtype, "float32") for dtype in dtypes))
     return rule.result_type(common_type(*dtypes))
 
@@ -211,9 +211,8 @@ def _add_working_types(
 
     params = params._replace(float_dtype=_choose_working_type(rule, params, aligned, store))
     if store.wraps:
-        formula_is_too_wide = params.float_dtype and all(
-            operand.converted_dtype in INTEGER_RANGES for operand in operands
-        )
+        are_integers = all(operand.converted_dtype in INTEGER_RANGES for operand in operands)
+        formula_is_too_wide = params.float_dtype and are_integers
         activation_is_too_wide = activation and params.activation_float_dtype and is_rational(activation)
         if formula_is_too_wide or activation_is_too_wide:
             raise OperandError(
@@ -268,7 +267,7 @@ def _effect_on_unit(
 
 
 def _scaling_of_difference(rule: ArithmeticRule, aligned: AlignedInputs) -> Scaling | None:
-    """Return the GDAL scale that a plain difference of two rasters keeps if both have it. Their offsets cancel."""
+    """Return the result's GDAL scale if A and B share one and are only subtracted, or None. The offsets cancel."""
     options = aligned.options
     if not rule.is_difference or aligned.number is not None or options.mixed == "scale":
         return None
@@ -290,15 +289,15 @@ def _b_is_one_channel(params: ArithmeticParams) -> bool:
 
 
 def _operand_samples(
-    params: ArithmeticParams, operands: Sequence[Operand], colours: int, alpha_mode: str | None
+    params: ArithmeticParams, operands: Sequence[Operand], colour_count: int, alpha_mode: str | None
 ) -> list[OperandSamples]:
     """Return the samples of A, and of B unless that is a number."""
-    a = OperandSamples(operands, 0, colours, alpha_mode == "data")
+    a = OperandSamples(operands, 0, colour_count, alpha_mode == "data")
     if params.number is not None:
         return [a]
     if _b_is_one_channel(params):
         return [a, weights.unbroadcast_samples(operands, 1)]
-    return [a, OperandSamples(operands, 1, colours, alpha_mode == "data")]
+    return [a, OperandSamples(operands, 1, colour_count, alpha_mode == "data")]
 
 
 def _result_colours(
@@ -329,7 +328,7 @@ def _result_colours(
         b = values_of(operands[1])
         b = float_or_exact(b.slice_channels(0, 1) if _b_is_one_channel(params) else b)
     if params.b_is_weight:
-        b = b / params.scale.denominator  # first, so that a full weight leaves A as it is
+        b = b / params.scale.denominator  # before the op, so that a weight of full scale leaves A as it is
 
     value = rule.formula(float_or_exact(a), b)
     if params.alpha_rule == "difference":
@@ -353,7 +352,7 @@ def _result_colours(
 
 
 def _result_alpha(recipe: Recipe[ArithmeticParams], operands: Sequence[OperandSamples]) -> Value | None:
-    """Return the result's alpha by the rule in `params.alpha_rule`, or None if it has none apart from its colours."""
+    """Return the result's alpha by the rule in `params.alpha_rule`, or None if it has none or treats it as data."""
     params = recipe.params
     dtype = recipe.store.before_alpha.dtype
     # The alpha of a mask or of a premultiplied weight is part of its value already.

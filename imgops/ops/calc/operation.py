@@ -26,7 +26,7 @@ from imgops.ops.calc.units import unit_powers
 from imgops.ops.output import build_output_formula, minimum_alpha, store_for_mask
 from imgops.ops.samples import OperandSamples
 
-_WIDEST_BITS = 256  # of an intermediate integer in an exact formula
+_WIDEST_BITS = 256  # the most bits that an intermediate integer may have in an exact formula
 _TRUE_SAMPLE = 255  # what a formula that is a condition gives where it holds
 _MAX_NAMES_SHOWN = 20  # channel names in a message
 
@@ -37,7 +37,7 @@ class CalcOperation(Operation[CalcParams]):
     is_slow = True
 
     def requirements(self, options: Options, specs: Sequence[ImageSpec]) -> InputRequirements:
-        """Let the operands' channels differ where the formula only picks single ones. Boolean arrays have no units."""
+        """Let an operand have any channel count if it is used only as in x[0]. Boolean arrays have no units."""
         assert options.formula
         terms = options.formula.terms
         indexed = {term.operand for term in terms if term.op == "operand" and term.channel is not None}
@@ -60,9 +60,10 @@ class CalcOperation(Operation[CalcParams]):
 
         unindexed = _unindexed_operands(terms)
         alpha_is_data = aligned.alpha_mode == "data" and bool(unindexed)
-        if any(len(term.number) not in (0, 1, aligned.colour_count + alpha_is_data) for term in terms):
+        channel_count = aligned.colour_count + alpha_is_data
+        if any(term.number and len(term.number) not in (1, channel_count) for term in terms):
             raise OperandError("the formula gives one channel, so each number in it must be a single one")
-        params = CalcParams(terms, alpha_is_data, _operands_with_kept_alpha(terms, aligned), None)
+        params = CalcParams(terms, alpha_is_data, _operands_with_kept_alpha(terms, aligned), exact_to=None)
         dtype, exact_limit = _choose_type_and_exact_limit(params, aligned)
         is_exact = exact_limit is not None
 
@@ -112,10 +113,10 @@ class CalcOperation(Operation[CalcParams]):
         return Kernel(build_output_formula(recipe, colours, alpha, missing, count))
 
 
-def _operand_samples(params: CalcParams, operands: Sequence[Operand], colours: int) -> list[OperandSamples]:
+def _operand_samples(params: CalcParams, operands: Sequence[Operand], colour_count: int) -> list[OperandSamples]:
     """Return the samples of each operand that the formula names."""
-    count = sum(operand.role == "operand" for operand in operands)
-    return [OperandSamples(operands, index, colours, params.with_alpha) for index in range(count)]
+    operand_count = sum(operand.role == "operand" for operand in operands)
+    return [OperandSamples(operands, index, colour_count, params.with_alpha) for index in range(operand_count)]
 
 
 def _unindexed_operands(terms: Sequence[Term]) -> set[int]:
@@ -147,7 +148,7 @@ def _refuse_equality_of_palette_colours(terms: Sequence[Term], aligned: AlignedI
     """Raise an OperandError for `x == 2` on a file of labels: it would test the palette's colours, not the index."""
     if aligned.options.mixed == "raw":
         return
-    palettes: list[int | None] = []  # for each term, an operand with a coloured palette that its value is made from
+    palettes: list[int | None] = []  # for each term: the index of a coloured-palette operand that it uses, if any
     for term in terms:
         is_palette = term.op == "operand" and term.channel is None and aligned.spec(term.operand).has_coloured_palette
         inherited = (palettes[arg] for arg in term.args if palettes[arg] is not None)
@@ -163,7 +164,7 @@ def _refuse_equality_of_palette_colours(terms: Sequence[Term], aligned: AlignedI
 def _read_booleans_as_one(terms: Sequence[Term], aligned: AlignedInputs) -> tuple[Term, ...]:
     """Return the terms with min(x, 1) in place of each boolean array x, whose true samples are read as 255."""
     rewritten: list[Term] = []
-    new_indices: list[int] = []  # for each of the old terms
+    new_indices: list[int] = []  # for each of `terms`, where its value is in `rewritten`
     for term in terms:
         rewritten.append(term._replace(args=tuple(new_indices[arg] for arg in term.args)))
         if term.op == "operand" and aligned.spec(term.operand).is_boolean:
@@ -175,9 +176,9 @@ def _read_booleans_as_one(terms: Sequence[Term], aligned: AlignedInputs) -> tupl
 
 
 def _operands_with_kept_alpha(terms: Sequence[Term], aligned: AlignedInputs) -> tuple[int, ...]:
-    """Return the indices of the operands whose alpha limits the result's.
+    """Return the indices of the operands whose smallest alpha becomes the result's alpha.
 
-    If the formula picks only an operand's alpha channel, that alpha is data and limits nothing.
+    An operand is left out if the formula picks only its alpha channel, because that alpha is then data.
     """
     if aligned.alpha_mode != "keep" or terms[-1].op in CONDITIONS:
         return ()
@@ -185,13 +186,14 @@ def _operands_with_kept_alpha(terms: Sequence[Term], aligned: AlignedInputs) -> 
     for term in terms:
         if term.op == "operand":
             operand = aligned.operands[term.operand]
-            if operand.has_alpha and term.channel != operand.colour_count:
+            picks_alpha = term.channel == operand.colour_count
+            if operand.has_alpha and not picks_alpha:
                 indices.add(term.operand)
     return tuple(sorted(indices))
 
 
 def _choose_type_and_exact_limit(params: CalcParams, aligned: AlignedInputs) -> tuple[str, int | None]:
-    """Return the result's type, and how large an intermediate integer may get, or None if the formula uses floats.
+    """Return the result's type and the limit on intermediate integers. The limit is None if floats are used.
 
     Raise an OperandError if a formula of integers cannot be kept exact, unless --dtype float64 allows rounding.
     """
@@ -241,19 +243,19 @@ def _keeps_unit(terms: Sequence[Term], aligned: AlignedInputs) -> bool:
             return 0
         return 1 if spec.unit_names else if_undeclared
 
-    # If one operand declares a unit, another that does not may be in that unit or in none. Both must give the unit.
+    # If only some operands declare a unit, the others may have that unit or none. The answer must hold either way.
     any_is_declared = any(aligned.spec(index).unit_names for index in range(len(aligned.main_operands)))
     guesses = (0, 1) if any_is_declared else (1,)
     return all(unit_powers(terms, partial(power_of_operand, if_undeclared=guess))[-1] == 1 for guess in guesses)
 
 
 def _may_make_missing(terms: Sequence[Term], aligned: AlignedInputs, is_exact: bool) -> bool:
-    """Return whether the result can be missing elsewhere than its operands are: in just one channel, for example."""
+    """Return whether the result's missing samples can differ from the operands', as when only one channel is."""
     has_nan = any(isnan(number) for term in terms for number in term.number)
     has_floats_or_where = not is_exact or any(term.op == "where" for term in terms)
     return has_nan or (has_floats_or_where and any(operand.has_missing for operand in aligned.main_operands))
 
 
 def _marks_missing_without_nan(store: StoreParams) -> bool:
-    """Return whether the output marks missing samples by a mask, or by a nodata value other than NaN."""
+    """Return whether the output marks missing samples by a validity mask, or by a nodata value other than NaN."""
     return store.has_mask or (store.nodata is not None and not isnan(store.nodata))

@@ -41,7 +41,7 @@ _TOO_DEEP = f"it is nested more than {_MAX_NESTING} levels deep"
 
 @lru_cache(maxsize=64)
 def parse_formula(text: str, names: tuple[str, ...]) -> ParsedFormula:
-    """Return the parsed formula, or raise a UsageError. `names` are the operands, each of which it must use."""
+    """Return the parsed formula, or raise a UsageError. The formula must use each operand in `names`."""
     for name in names:
         if not name.isidentifier() or keyword.iskeyword(name) or name == "nan":
             raise UsageError(f"an operand cannot be called {name!r}; choose another name, such as x")

@@ -24,9 +24,9 @@ class TermValue(NamedTuple):
     """What a term evaluates to. In the optional fields, None means nowhere."""
 
     value: Value
-    is_integer: bool  # it is made only of integers or conditions, even if it has become too large for an integer type
-    missing: Value | None = None  # where it counts as NaN, whatever the value holds
-    divided_by_zero: Value | None = None  # where it is not missing, and depends on an integer division by 0
+    is_integer: bool  # the term is made only of integers or conditions, even if its size forced it into float64
+    missing: Value | None = None  # where the term counts as NaN, whatever `value` holds
+    divided_by_zero: Value | None = None  # where the term is not missing, and depends on an integer division by 0
     is_inexact: bool = False  # an intermediate integer was too large to keep exact; set only on the last term
 
     @property
@@ -103,13 +103,15 @@ def _apply_operator(op: CalcOp, args: Sequence[TermValue]) -> TermValue:
         return _apply_where(*args)
     divided_by_zero = any_of(*(arg.divided_by_zero for arg in args))
     if op == "isnan":
-        return TermValue(args[0].missing_or_nan or constant(0, "bool"), True, None, divided_by_zero)
+        is_nan = args[0].missing_or_nan or constant(0, "bool")
+        return TermValue(is_nan, is_integer=True, missing=None, divided_by_zero=divided_by_zero)
 
-    # Other steps propagate a NaN by themselves.
+    # A condition, or NaN ** 0, turns NaN into a number, so the NaN is kept as `missing`. Other ops propagate it.
     may_lose_nan = op in CONDITIONS or op == "**"
     missing = any_of(*(arg.missing_or_nan if may_lose_nan else arg.missing for arg in args))
     if op in _LOGICAL_OPERATORS:
-        return TermValue(_LOGICAL_OPERATORS[op](*(arg.as_bool for arg in args)), True, missing, divided_by_zero)
+        holds = _LOGICAL_OPERATORS[op](*(arg.as_bool for arg in args))
+        return TermValue(holds, is_integer=True, missing=missing, divided_by_zero=divided_by_zero)
 
     in_integers = op not in FRACTIONAL and all(arg.is_integer for arg in args)
     numbers = [arg.as_number if in_integers else arg.as_number.astype("float64") for arg in args]
@@ -117,7 +119,9 @@ def _apply_operator(op: CalcOp, args: Sequence[TermValue]) -> TermValue:
         numbers = narrow_if_lossless(numbers)
     if in_integers and op in ("//", "%"):
         value, divisor_is_zero = _integer_division(op, *numbers)
-        return TermValue(value, True, missing, any_of(divided_by_zero, divisor_is_zero))
+        return TermValue(
+            value, is_integer=True, missing=missing, divided_by_zero=any_of(divided_by_zero, divisor_is_zero)
+        )
     return TermValue(_NUMERIC_OPERATORS[op](*numbers), in_integers or op in CONDITIONS, missing, divided_by_zero)
 
 
@@ -131,7 +135,7 @@ def _apply_where(condition: TermValue, then: TermValue, otherwise: TermValue) ->
         )
 
     x, y = then.as_number, otherwise.as_number
-    can_multiply = y.always_equals(0) and not x.is_float  # which needs no branch
+    can_multiply = y.always_equals(0) and not x.is_float  # a product is faster than a `where`
     return TermValue(
         x * holds if can_multiply else where(holds, x, y),
         then.is_integer and otherwise.is_integer,
@@ -141,7 +145,7 @@ def _apply_where(condition: TermValue, then: TermValue, otherwise: TermValue) ->
 
 
 def _integer_division(op: CalcOp, x: Value, y: Value) -> tuple[Value, Value | None]:
-    """Return x // y or x % y, which is 0 where y is 0; and where y is 0, or None if it never is."""
+    """Return (x // y or x % y, divisor_is_zero). The first is 0 where y is 0. The second is None if y never is."""
     if not y.is_float and not y.low <= 0 <= y.high:
         return _NUMERIC_OPERATORS[op](x, y), None
     is_zero = y.compare("equal", 0)

@@ -1,7 +1,6 @@
 """Dimensional analysis of a `calc` formula: `a - b` is in the operands' unit, and `a / b` has none.
 
-It decides whether the result keeps the unit's name, and whether a percentage is a share of full scale or of 1. Every
-command that plans a job imports this module, so it stays small and apart from the rest of `calc`.
+It decides whether the result keeps the unit's name, and whether a percentage is a share of full scale or of 1.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +8,7 @@ from fractions import Fraction
 
 from imgops.core.params import CONDITIONS, CalcOp, Term
 
-# The power of the unit that a term has: 1 for an operand, 0 for a plain number, and None where it is not known.
+# The exponent of the operands' unit in a term: 1 in `a`, 2 in `a * a`, 0 in a plain number, and None if not known.
 UnitPower = Fraction | int | None
 
 # The arguments and the result of these are all in the same unit.
@@ -21,7 +20,7 @@ _SMALLEST_FULL_SCALE = 127  # that of int8
 
 
 def unit_powers(terms: Sequence[Term], power_of_operand: Callable[[Term], UnitPower]) -> list[UnitPower]:
-    """Return the power of the unit in each term."""
+    """Return the power of the unit in each term. `power_of_operand` gives it for the terms that are operands."""
     powers: list[UnitPower] = []
     for term in terms:
         powers.append(power_of_operand(term) if term.op == "operand" else _derive_power(term, terms, powers))
@@ -29,17 +28,17 @@ def unit_powers(terms: Sequence[Term], power_of_operand: Callable[[Term], UnitPo
 
 
 def uses_as_sample_value(terms: Sequence[Term], operand: int, numbers: Sequence[int]) -> set[bool]:
-    """Return, over all uses of the number `operand`, whether it is added to, compared with or written as samples.
+    """Return whether a number is used as a sample value: added to samples, compared with them or written as one.
 
-    `numbers` are the indices of all the operands that are numbers. In `a > 2 * t` and `where(a > 9, t, 0)`, t is a
-    sample value; in `(1 - k) * a` and `a / b > k`, k is not. In `a / 255 > t` it is unclear, so both answers are given.
+    `operand` is that number's index, and `numbers` has the indices of all the operands that are numbers. The set has an
+    answer for each use. In `a > 2 * t` and `where(a > 9, t, 0)`, t is a sample value; in `(1 - k) * a` and `a / b > k`,
+    k is not. In `a / 255 > t` it is unclear, so the set has both True and False.
     """
     powers = unit_powers(terms, lambda term: 0 if term.operand in numbers else 1)
     answers: set[bool] = set()
-    # For each term, whether its value comes from an image; from the number but no image; from a rescaled image.
-    from_image: list[bool] = []
-    from_number: list[bool] = []
-    is_rescaled: list[bool] = []
+    from_image: list[bool] = []  # for each term: its value comes from an image
+    from_number: list[bool] = []  # its value comes from the number, and from no image
+    is_rescaled: list[bool] = []  # its value comes from an image that may have been divided by its full scale
     for term in terms:
         args = _value_args(term)
         is_operand = term.op == "operand"
@@ -85,7 +84,8 @@ def _derive_power(term: Term, terms: Sequence[Term], powers: Sequence[UnitPower]
     first, last = arg_powers[0], arg_powers[-1]
     if first is None or last is None:
         return None
-    match term.op, terms[term.args[-1]].number:
+    last_arg_number = terms[term.args[-1]].number  # empty unless that argument is a number
+    match term.op, last_arg_number:
         case "*", _:
             return first + last
         case "/" | "//", _:
@@ -98,7 +98,7 @@ def _derive_power(term: Term, terms: Sequence[Term], powers: Sequence[UnitPower]
 
 
 def _may_divide_by_full_scale(term: Term, terms: Sequence[Term]) -> bool:
-    """Return whether a term divides by a number so large, or multiplies by one so small, that it may be full scale."""
+    """Return whether a term divides by a number large enough to be a full scale, or multiplies by its inverse."""
     if term.op in ("/", "//"):
         return any(number >= _SMALLEST_FULL_SCALE for number in terms[term.args[1]].number)
     factors = (number for arg in term.args for number in terms[arg].number)

@@ -29,9 +29,10 @@ class NormalizeOperation(Operation[P]):
     """Base class for the methods of `normalize`."""
 
     measures_statistics = True
-    always_needs_channel_axis = False  # the method treats channels apart from other axes, even without --per-channel
+    always_needs_channel_axis = False  # the method must know a tensor's channel axis even without --per-channel
 
     def requirements(self, options: Options, specs: Sequence[ImageSpec]) -> InputRequirements:
+        """Ask for a tensor's channel axis to be known if channels are treated separately."""
         is_per_channel = options.per_channel or len(options.mean) > 1 or len(options.std) > 1
         return InputRequirements(needs_channel_axis=self.always_needs_channel_axis or is_per_channel)
 
@@ -43,12 +44,12 @@ def plan_normalization(aligned: AlignedInputs, params: P, dtype: str) -> Operati
 
 
 def build_normalized_formula(
-    recipe: Recipe, value: Exact | Value, count: bool, missing: Value | None = None
+    recipe: Recipe, value: Exact | Value, marks_clipped: bool, missing: Value | None = None
 ) -> Formula:
     """Return the formula that stores `value` with A's alpha. The result is missing where A is, and at `missing`."""
     a = samples_of_input(recipe, 0)
     colours = to_output_type(value, recipe.store.before_alpha)
-    return build_output_formula(recipe, colours, minimum_alpha([a], recipe), any_of(a.missing, missing), count)
+    return build_output_formula(recipe, colours, minimum_alpha([a], recipe), any_of(a.missing, missing), marks_clipped)
 
 
 def require_finite(values: Sequence[Real], statistic: str, name: str) -> None:
@@ -58,10 +59,10 @@ def require_finite(values: Sequence[Real], statistic: str, name: str) -> None:
 
 
 def window_sum(samples: Any, axis: int, weights: Sequence[float]) -> Array:
-    """Return each sample plus its weighted neighbours on both sides along a negative axis, with zeros past the ends.
+    """Return each sample plus its weighted neighbours on both sides along an axis, with zeros past the ends.
 
-    `weights` are for the distances 1, 2 and so on. Every sum is taken in the same order, so it does not depend on where
-    a block begins.
+    `axis` counts from the end, so it is negative. `weights` are for the distances 1, 2 and so on. Every sum is taken in
+    the same order, so it does not depend on where a block begins.
     """
     device = device_of(samples)
     total = device.xp.asarray(samples, copy=True)
@@ -76,9 +77,9 @@ def window_sum(samples: Any, axis: int, weights: Sequence[float]) -> Array:
 
 
 def make_planar(samples: Array) -> Array:
-    """Return a numpy array of a few interleaved channels with each channel contiguous, which is quicker to loop over.
+    """Return a copy of the same shape in which each channel is contiguous, which is quicker to loop over.
 
-    The shape stays the same. Any other array is returned as it is.
+    Only a numpy array with a few interleaved channels is copied. Any other array is returned as it is.
     """
     if not isinstance(samples, np.ndarray):
         return samples

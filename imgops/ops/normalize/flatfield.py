@@ -61,7 +61,10 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
         return plan_normalization(aligned, params, a.dtype)._replace(unit="kept")
 
     def inspect_samples(self, recipe: Recipe[FlatfieldParams], names: Sequence[str]) -> Passes[Recipe[FlatfieldParams]]:
-        """Refuse a dark of another depth than what it is subtracted from, or rescale the frames under --mixed scale."""
+        """Refuse a dark whose full scale is not that of the image it is subtracted from, unless --mixed is given.
+
+        Under --mixed scale, return the recipe with the factor that brings each calibration frame to A's full scale.
+        """
         recipe = yield from super().inspect_samples(recipe, names)
         params = recipe.params
         frame_indices = _calibration_indices(recipe)
@@ -87,14 +90,14 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
 
     def measure(self, recipe: Recipe[FlatfieldParams], names: Sequence[str]) -> Passes[Statistics]:
         """Return each channel's mean gain. Raise an OperandError if most samples are dead."""
-        size, total, dead = yield GainMeasurement(_calibration_indices(recipe))
-        if 2 * dead.sum() > size.sum() or not size.any():
+        finite_count, total, dead_count = yield GainMeasurement(_calibration_indices(recipe))
+        if 2 * dead_count.sum() > finite_count.sum() or not finite_count.any():
             raise OperandError(
                 f"--flat {names[1]} is no brighter than the dark in most samples; "
                 "check that the two are not swapped, and any --flat-dark"
             )
         require_finite(total.tolist(), "sum of the flat", names[1])
-        return Statistics({"gain": tuple((total / size).tolist())}, dead_samples=int(dead.sum()))
+        return Statistics({"gain": tuple((total / finite_count).tolist())}, dead_samples=int(dead_count.sum()))
 
     def build_kernel(
         self, recipe: Recipe[FlatfieldParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
@@ -116,7 +119,8 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
         value = signal * means / divisor  # dividing last keeps exact ties exact
         value = where(gain <= 0, nan if recipe.store.dtype in FLOAT_TYPES else 0, value)
         marks_missing = recipe.store.nodata is not None or recipe.store.has_mask
-        return Kernel(build_normalized_formula(recipe, value, count, value.test("isnan") if marks_missing else None))
+        missing = value.test("isnan") if marks_missing else None
+        return Kernel(build_normalized_formula(recipe, value, count, missing))
 
 
 def _calibration_indices(recipe: Recipe) -> tuple[int, ...]:
@@ -147,17 +151,18 @@ def _gain(recipe: Recipe[FlatfieldParams]) -> Value:
 class GainSums(NamedTuple):
     """The counts and the sum of the gain's finite samples, for each channel."""
 
-    size: Array  # how many there are
+    finite_count: Array
     total: Array
-    dead: Array  # how many are not above 0
+    dead_count: Array  # how many of the finite samples are not above 0
 
     def merge(self, other: Self) -> Self:
+        """Return the counts and sums of both together."""
         return type(self)(*map(np.add, self, other))
 
 
 @lru_cache(maxsize=4)
 def _gain_formula(recipe: Recipe[FlatfieldParams]) -> Formula:
-    """Return a formula for the gain with 0 where it is not finite, for where it is finite, and for where it is dead."""
+    """Return a formula with the outputs (gain, is_finite, is_dead). The gain is 0 where it is not finite."""
     gain = _gain(recipe)
     is_finite = gain.test("isfinite")
     return Formula(where(is_finite, gain, 0), is_finite, is_finite & (gain <= 0))
@@ -170,6 +175,7 @@ class GainMeasurement(Measurement):
         self.reads = frame_indices
 
     def accumulate(self, block: Block, recipe: Recipe[FlatfieldParams]) -> GainSums:
+        """Return the counts and sums of one block."""
         gain, is_finite, is_dead = (rows_by_group(output, True) for output in evaluate(_gain_formula(recipe), block))
         xp = block.device.xp
         sums = xp.count_nonzero(is_finite, axis=1), xp.sum(gain, axis=1), xp.count_nonzero(is_dead, axis=1)
@@ -177,7 +183,7 @@ class GainMeasurement(Measurement):
 
 
 def _require_same_exposure(aligned: AlignedInputs) -> None:
-    """Raise an OperandError if the flat's and the dark's exposure times differ by over 10%, unless it is a bias."""
+    """Raise an OperandError if the flat's and the dark's exposures differ by over 10%. A bias frame is exempt."""
     flat, dark = (info.header for info in aligned.inputs if info.role in ("flat", "dark"))
     flat_time, dark_time = flat.metadata.exposure, dark.metadata.exposure
     if flat_time is None or dark_time is None or dark.metadata.is_bias:
@@ -193,10 +199,11 @@ class _ZeroToOneMeasurement(RangeMeasurement):
     """Measures an input's range, but stops at the first sample outside 0 to 1."""
 
     def __init__(self, index: int) -> None:
-        super().__init__(False, index)
+        super().__init__(per_channel=False, index=index)
         self.reads = (index,)
 
     def is_settled(self, ranges: Ranges) -> bool:
+        """Return whether a sample lies outside 0 to 1, which stops the pass."""
         return ranges.low[0] < 0 or ranges.high[0] > 1
 
 

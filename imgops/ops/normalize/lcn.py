@@ -1,8 +1,8 @@
 """`normalize --method lcn`: local contrast normalization (Jarrett et al., 2009).
 
-Each sample's distance from the Gaussian-weighted local mean is divided by the local standard deviation, or by the mean
-of that deviation over the image if that is larger. It takes three passes: one finds each page's range, one the mean
-deviation (reported as "contrast"), and one computes the result. Missing and non-finite samples are left out of windows.
+Each sample minus the Gaussian-weighted local mean is divided by the local standard deviation, or by the image's mean
+of that deviation if the mean is larger. It takes three passes: one finds each page's range, one the mean deviation
+(reported as "contrast"), and one computes the result. Missing and non-finite samples are left out of windows.
 
 The work is done on samples minus their page's minimum, divided by a unit: a power of two that is 1 unless squares would
 overflow or underflow float64.
@@ -46,7 +46,7 @@ from imgops.ops.samples import OperandSamples
 from imgops.ops.statistics import Ranges, rows_by_group
 
 _DEFAULT_SIZE = 9
-_WIDEST_RANGE = 2.0**300  # of samples that are squared as they are; its inverse is the narrowest
+_WIDEST_RANGE = 2.0**300  # samples whose range is wider than this, or narrower than 1 / this, are rescaled
 
 
 class LcnOperation(NormalizeOperation[LcnParams]):
@@ -56,6 +56,7 @@ class LcnOperation(NormalizeOperation[LcnParams]):
     is_slow = True
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[LcnParams]:
+        """Choose the window's size, and plan a float result."""
         options = aligned.options
         params = LcnParams(options.size or _DEFAULT_SIZE, options.sigma, options.per_channel)
         return plan_normalization(aligned, params, float_result_type(aligned.main_operands[0].dtype))
@@ -87,19 +88,19 @@ class LcnOperation(NormalizeOperation[LcnParams]):
     def build_kernel(
         self, recipe: Recipe[LcnParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
-        """Return a kernel that divides the distance from the local mean by the local or the mean deviation."""
+        """Return a kernel that subtracts the local mean, and divides by the larger of the local and mean deviation."""
         pairs = zip(statistics["contrast"], recipe.params.units, strict=True)
         means_in_units = [Fraction(mean) / Fraction(unit) for mean, unit in pairs]
         # Under --shared the mean comes from other files too, and may overflow in this one's unit.
         min_divisors = np.array([mean if mean <= float_info.max else inf for mean in means_in_units], np.float64)
 
         def normalize_block(block: Block) -> Array:
-            distance, deviation = _local_contrast(block, recipe)
+            centred, deviation = _local_contrast(block, recipe)
             xp = block.device.xp
             divisor = xp.maximum(deviation, block.device.from_host(min_divisors))
             if not min_divisors.all():
                 divisor = xp.where(divisor == 0, inf, divisor)  # so that the result is 0
-            return distance / divisor
+            return centred / divisor
 
         window_result = input_value(len(recipe.operands), "float64", recipe.channel_count)
         formula = build_normalized_formula(recipe, window_result, count)
@@ -122,9 +123,9 @@ def _choose_unit(width: float) -> float:
 
 
 @lru_cache(maxsize=16)
-def _samples_formula(operands: tuple[Operand, ...], colours: int, with_alpha: bool, fill_value: float) -> Formula:
+def _samples_formula(operands: tuple[Operand, ...], colour_count: int, with_alpha: bool, fill_value: float) -> Formula:
     """Return the formula that `_read_samples` runs."""
-    a = OperandSamples(operands, 0, colours, with_alpha)
+    a = OperandSamples(operands, 0, colour_count, with_alpha)
     values = a.stored.astype("float64")
     left_out = any_of(a.missing, ~values.test("isfinite") if a.stored.is_float else None)
     return Formula(values if left_out is None else where(left_out, fill_value, values))
@@ -133,22 +134,21 @@ def _samples_formula(operands: tuple[Operand, ...], colours: int, with_alpha: bo
 def _read_samples(block: Block, recipe: Recipe, fill_value: float) -> Array:
     """Return A's samples in float64, with `fill_value` where they are missing or not finite."""
     block = block._replace(arrays=[make_planar(block.arrays[0]), *block.arrays[1:]], scratch=None)
-    return evaluate(
-        _samples_formula(recipe.operands, recipe.colour_count, recipe.alpha_mode == "data", fill_value), block
-    )[0]
+    formula = _samples_formula(recipe.operands, recipe.colour_count, recipe.alpha_mode == "data", fill_value)
+    return evaluate(formula, block)[0]
 
 
 def _read_samples_above_minimum(block: Block, recipe: Recipe[LcnParams]) -> Array:
-    """Return A's samples minus their page's smallest, in the operation's units, with NaN for those left out."""
+    """Return A's samples minus their page's minimum and divided by `params.units`, with NaN for those left out."""
     params = recipe.params
     to_device = block.device.from_host
     samples = _read_samples(block, recipe, nan)
-    pages = block.region[:-2]
+    pages = block.region[:-2]  # all but the rows and columns
     minima = np.frombuffer(params.page_minima).reshape(*recipe.shape[:ROWS], 1, 1, -1)[pages]
     if set(params.units) == {1}:
         samples -= to_device(minima)
         return samples
-    # Shrinking comes before the subtraction and enlarging after it, so that no step can overflow.
+    # Shrinking comes before the subtraction and enlarging after it, so that nothing can overflow.
     large_units, small_units = np.maximum(params.units, 1), np.minimum(params.units, 1)
     return (samples / to_device(large_units) - to_device(minima / large_units)) / to_device(small_units)
 
@@ -167,7 +167,7 @@ def _sum_channels(samples: Array) -> Array:
 
 
 def _local_contrast(block: Block, recipe: Recipe[LcnParams]) -> tuple[Array, Array]:
-    """Return each sample's distance from the local mean, and the local deviation, both in the operation's units."""
+    """Return each sample minus the local mean, and the local standard deviation, both divided by `params.units`."""
     params = recipe.params
     device, xp = block.device, block.device.xp
     samples = _read_samples_above_minimum(block, recipe)
@@ -180,7 +180,8 @@ def _local_contrast(block: Block, recipe: Recipe[LcnParams]) -> tuple[Array, Arr
         return window_sum(window_sum(values, COLUMNS, weights), ROWS, weights)
 
     if all_samples_count:
-        # All rows far from the top and the bottom have the same total weight, so an image one window high has them all.
+        # The total weight is the same in all rows that are far from the top and the bottom. So it is summed for a short
+        # image, one window high, whose middle row is then repeated.
         height, radius = samples.shape[ROWS], len(weights)
         short_height = min(height, 2 * radius + 1)
         short_totals = weighted_sum(device.full((short_height, *samples.shape[COLUMNS:]), 1, "float64"))
@@ -205,6 +206,7 @@ class PageRanges(NamedTuple):
     entries: tuple[tuple[Region, Ranges], ...]  # for each run of blocks on the same pages: those pages and their ranges
 
     def merge(self, other: Self) -> Self:
+        """Join the entries, merging the two in the middle if they are for the same pages."""
         last_pages, last_ranges = self.entries[-1]
         next_pages, next_ranges = other.entries[0]
         if last_pages != next_pages:
@@ -213,9 +215,10 @@ class PageRanges(NamedTuple):
 
 
 class PageRangeMeasurement(Measurement):
-    """Measures the `PageRanges`. For types whose squares always fit float64, it gives the low end for both."""
+    """Measures the `PageRanges`. Only float64 can need a unit, so for other types `high` just repeats `low`."""
 
     def accumulate(self, block: Block, recipe: Recipe[LcnParams]) -> PageRanges:
+        """Return the ranges of the pages in one block."""
         device, xp = block.device, block.device.xp
         samples = _read_samples(block, recipe, inf)
         axes = (ROWS, COLUMNS) if recipe.params.per_channel else (ROWS, COLUMNS, CHANNELS)
@@ -226,20 +229,21 @@ class PageRangeMeasurement(Measurement):
                 highs = device.to_host(xp.max(_read_samples(block, recipe, -inf), axis=axes, keepdims=True))
         else:
             highs = np.where(np.isinf(lows), -inf, lows)
-        pages = block.region[:-2]
+        pages = block.region[:-2]  # all but the rows and columns
         return PageRanges(((pages, Ranges(lows, highs)),))
 
 
 class DeviationSums(NamedTuple):
     """The count and the sum of local deviations: one of each, or one for each channel.
 
-    The sums are fractions, which neither overflow nor underflow where files of other units are merged.
+    The sums are fractions, which neither overflow nor underflow when --shared merges files of different units.
     """
 
     counts: tuple[int, ...]
     totals: tuple[Fraction, ...]
 
     def merge(self, other: Self) -> Self:
+        """Return the counts and sums of both together."""
         return type(self)(tuple(map(add, self.counts, other.counts)), tuple(map(add, self.totals, other.totals)))
 
 
@@ -252,9 +256,10 @@ class DeviationMeasurement(Measurement):
         self.halo = halo
 
     def accumulate(self, block: Block, recipe: Recipe[LcnParams]) -> DeviationSums:
+        """Return the counts and sums of one block, converted back to A's own units."""
         device, xp = block.device, block.device.xp
-        distance, deviation = _local_contrast(block, recipe)
-        counted = ~xp.isnan(distance)
+        centred, deviation = _local_contrast(block, recipe)
+        counted = ~xp.isnan(centred)
         if not recipe.params.per_channel:
             counted = (
                 reduce_channels(np.logical_or, counted) if device is HOST else xp.any(counted, axis=-1, keepdims=True)

@@ -32,7 +32,7 @@ from imgops.ops.normalize.base import (
 from imgops.ops.samples import samples_of_input
 
 _DEFAULT_SIZE = 5
-_SAFE_IN_FLOAT32 = 1e25  # beyond this, or below its inverse, an intermediate step would overflow or lose digits
+_SAFE_IN_FLOAT32 = 1e25  # beyond this, or below its inverse, an intermediate value would overflow or lose digits
 _SAFE_IN_FLOAT64 = 1e280
 _RESCALING = 2.0**600  # brings the square of any float64 that is not safe into the safe range
 
@@ -63,19 +63,20 @@ class LrnOperation(NormalizeOperation[LrnParams]):
     def build_kernel(
         self, recipe: Recipe[LrnParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
-        """Return a kernel in whose windows missing samples count as 0."""
+        """Return a kernel whose window function computes lrn. A missing neighbour counts as 0."""
         params = recipe.params
         a = samples_of_input(recipe, 0)
         real_values = a.real(params.float_dtype)
         conversion = Formula(real_values if a.missing is None else where(a.missing, 0, real_values))
-        needs_conversion = len(conversion.steps) > 1
+        needs_conversion = len(conversion.steps) > 1  # the first step is the input itself
 
         def normalize_block(block: Block) -> Array:
             x = evaluate(conversion, block._replace(scratch=None))[0] if needs_conversion else block.arrays[0]
             result = _compute_lrn(x, params)
             device = block.device
             if device.flushes_denormals(params.float_dtype):
-                device.require_no_denormals([(device.xp.abs(result) < SMALLEST_SAFE[params.float_dtype]) & (x != 0)])
+                may_have_underflowed = (device.xp.abs(result) < SMALLEST_SAFE[params.float_dtype]) & (x != 0)
+                device.require_no_denormals([may_have_underflowed])
             return block.crop(result)
 
         window_result = input_value(len(recipe.operands), params.float_dtype, recipe.channel_count)
@@ -88,7 +89,7 @@ class LrnOperation(NormalizeOperation[LrnParams]):
 
 
 def _compute_lrn(x: Array, params: LrnParams) -> Array:
-    """Return lrn in x's float type, computed by a slower way where a step would overflow or lose digits."""
+    """Return lrn in x's float type, computed by a slower way where a value would overflow or lose digits."""
     device = device_of(x)
     xp = device.xp
     if not params.is_within_channel:
@@ -106,7 +107,7 @@ def _compute_lrn(x: Array, params: LrnParams) -> Array:
     if is_float32:
         from_float64 = _compute_lrn(device.astype(x, "float64"), params)
         return xp.where(is_unsafe, device.astype(from_float64, "float32"), result)
-    if params.alpha:  # a NaN is then the samples' own, and not 0 times a sum that overflowed
+    if params.alpha:  # a NaN base then comes from a NaN sample, and not from 0 × a sum that overflowed
         is_unsafe = is_unsafe & ~xp.isnan(base)
     if not device.number(xp.any(is_unsafe)):
         return result

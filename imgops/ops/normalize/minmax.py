@@ -35,7 +35,7 @@ class MinMaxOperation(NormalizeOperation[MinMaxParams]):
         return plan_normalization(aligned, params, dtype)._replace(computes_in_floats=dtype not in INTEGER_RANGES)
 
     def measure(self, recipe: Recipe[MinMaxParams], names: Sequence[str]) -> Passes[Statistics]:
-        """Return the low and high ends of each group's range. They are NaN for a group without samples."""
+        """Return the ends of the range to stretch, for all channels or for each. They are NaN if no sample counts."""
         params = recipe.params
         ranked: tuple[dict[int, float], ...] = ()
         ends: list[tuple[Real, ...]]
@@ -83,7 +83,7 @@ def _stretch_integers(
     type_min, type_max = INTEGER_RANGES[samples.dtype]
 
     def usable_range(start: Fraction, end: Fraction) -> tuple[Fraction | int, Fraction | int]:
-        """Return the range, or if no sample can lie inside it, one of a single step that splits the samples alike."""
+        """Return the range, or if no sample can lie inside it, a range of width 1 that gives the same results."""
         if start < end and start < type_max and end > type_min:
             return start, end
         if start == end:
@@ -112,7 +112,7 @@ def _stretch_floats(
     widths = map_channels(operator.sub, ends, starts)
     above_start = samples - starts
     share = above_start / map_channels(lambda width: width or 1, widths)
-    if not all(widths):  # a range of one value gives the low end, and anything above it the high end
+    if not all(widths):  # where low equals high, only larger samples get the target's high end
         share = where((above_start > 0) & constant(widths, "float64").compare("equal", 0), 1, share)
     share = share.clip(0, 1)
 

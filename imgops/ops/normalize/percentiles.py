@@ -1,4 +1,4 @@
-"""Exact percentiles in bounded memory, by radix selection.
+"""Exact percentiles in bounded memory, by radix selection, for `normalize --percentile`.
 
 Each sample has a key: an integer that sorts as the sample does. The key at a given rank is found one digit at a time,
 from the most significant. Each pass makes a histogram of the next digit among the keys that begin with the digits found
@@ -38,17 +38,19 @@ def measure_percentiles(
     digit_bits = min(key_bits, _max_digit_bits(groups))
 
     # Each percentile needs the samples at two adjacent ranks. `ranks`, `prefixes` and `ranks_in_prefix` have a row for
-    # each rank that is sought, and a column for each group.
+    # each rank that is sought, and a column for each group. `ranks_in_prefix` counts from the prefix's smallest key.
     prefixes = None
     for shift in range(key_bits - digit_bits, -1, -digit_bits):
         histograms = yield DigitMeasurement(per_channel, dtype, digit_bits, shift, prefixes)
         cumulative = np.cumsum(histograms.counts, axis=-1)
         if prefixes is None:  # the first pass also shows how many samples there are, and so which ranks to seek
-            last_ranks = (cumulative[0, :, -1] - 1).tolist()
+            sample_counts = cumulative[0, :, -1]
+            last_ranks = (sample_counts - 1).tolist()
             ranks = ranks_in_prefix = _ranks_around(percents, last_ranks)
             lowest_prefixes = np.full(ranks.shape, _key_range(dtype)[0] >> shift)
         else:
             lowest_prefixes = prefixes << digit_bits
+        # The rank's digit is the number of digits whose keys all come before it, and those keys are skipped.
         is_lower_digit = cumulative <= ranks_in_prefix[..., None]
         prefixes = lowest_prefixes + is_lower_digit.sum(axis=-1)
         skipped = np.max(np.broadcast_to(cumulative, is_lower_digit.shape), axis=-1, where=is_lower_digit, initial=0)
@@ -114,11 +116,12 @@ class Histograms(NamedTuple):
     counts: Array  # its axes are the ranks that are sought (of length 1 in the first pass), the groups and the digits
 
     def merge(self, other: Self) -> Self:
+        """Return the sum of both histograms."""
         return type(self)(self.counts + other.counts)
 
 
 class DigitMeasurement(GroupMeasurement):
-    """Measures the `Histograms` of the digit that lies `shift` bits from the keys' end. The first has no prefixes."""
+    """Measures the `Histograms` of the digit above a key's lowest `shift` bits. The first pass has no `prefixes`."""
 
     sample_bytes = 1  # a block must be large compared with its histograms
     has_large_accumulators = True
@@ -131,6 +134,7 @@ class DigitMeasurement(GroupMeasurement):
         self._prefixes = prefixes
 
     def accumulate_rows(self, rows: Array, counted: Array | None) -> Histograms:
+        """Return the histograms of one block: one for each prefix and group."""
         device = device_of(rows)
         keys = device.astype(rows, self._dtype)
         if self._dtype in FLOAT_TYPES:
@@ -148,7 +152,7 @@ class DigitMeasurement(GroupMeasurement):
         return Histograms(np.stack(histograms))
 
     def _count_last_digits(self, keys: Array, selected: Array | None) -> Array:
-        """Return a histogram for each row of shifted keys, of the selected keys or of all if that is None."""
+        """Return a histogram of the lowest digit for each row of keys. If `selected` is None, all keys count."""
         device = device_of(keys)
         groups = keys.shape[0]
         digits = 2**self._digit_bits

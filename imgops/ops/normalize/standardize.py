@@ -23,7 +23,7 @@ from imgops.ops.normalize.base import NormalizeOperation, build_normalized_formu
 from imgops.ops.samples import samples_of_input
 from imgops.ops.statistics import RangeMeasurement, measure_mean_and_std, measure_moments
 
-_HUGE_MEAN = 2.0**970  # from here on x - mean can overflow, though half of it cannot
+_HUGE_MEAN = 2.0**970  # with a mean this large, x − mean can overflow, but x / 2 − mean / 2 cannot
 
 
 class ZScoreOperation(NormalizeOperation[ZScoreParams]):
@@ -57,6 +57,7 @@ class ZScoreOperation(NormalizeOperation[ZScoreParams]):
     def build_kernel(
         self, recipe: Recipe[ZScoreParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
+        """Return the kernel for (x − mean) / std."""
         return _build_standardizing_kernel(recipe, statistics["mean"], statistics["std"], count)
 
 
@@ -67,11 +68,12 @@ class NormOperation(NormalizeOperation[NormParams]):
         self._kind = kind
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[NormParams]:
+        """Plan a float result."""
         params = NormParams(self._kind, aligned.options.per_channel)
         return plan_normalization(aligned, params, float_result_type(aligned.main_operands[0].dtype))
 
     def measure(self, recipe: Recipe[NormParams], names: Sequence[str]) -> Passes[Statistics]:
-        """Return each group's norm."""
+        """Return the norm of all the samples, or under --per-channel of each channel."""
         dtype = recipe.operands[0].dtype
         per_channel = recipe.params.per_channel
         match self._kind:
@@ -79,7 +81,7 @@ class NormOperation(NormalizeOperation[NormParams]):
                 ranges = yield RangeMeasurement(per_channel)
                 norms = ranges.max_magnitude
             case "l1":
-                units, moments = yield from measure_moments(dtype, per_channel, absolute=True)
+                units, moments = yield from measure_moments(dtype, per_channel, uses_magnitudes=True)
                 norms = units * (moments.size * moments.mean)
             case "l2":
                 units, moments = yield from measure_moments(dtype, per_channel)
@@ -93,6 +95,7 @@ class NormOperation(NormalizeOperation[NormParams]):
     def build_kernel(
         self, recipe: Recipe[NormParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
     ) -> Kernel:
+        """Return the kernel for x / norm."""
         return _build_standardizing_kernel(recipe, (0.0,), statistics["norm"], count)
 
 
@@ -102,9 +105,11 @@ def _refuse_subnormal(divisors: Sequence[float], statistic: str, name: str) -> N
         raise OperandError(f"{name}: the {statistic} is too small for float64; scale the samples up first")
 
 
-def _build_standardizing_kernel(recipe: Recipe, means: Sequence[Real], divisors: Sequence[Real], count: bool) -> Kernel:
+def _build_standardizing_kernel(
+    recipe: Recipe, means: Sequence[Real], divisors: Sequence[Real], marks_clipped: bool
+) -> Kernel:
     """Return the kernel for (x − mean) / divisor, which is 0 if the divisor is. NaN and infinity stay what they are."""
-    # The statistics of a group without samples are NaN.
+    # A statistic is NaN if no sample counted towards it.
     means = tuple(0.0 if isnan(mean) else float(mean) for mean in means)
     divisors = tuple(0.0 if isnan(divisor) else float(divisor) for divisor in divisors)
     safe_divisors = tuple(divisor or 1 for divisor in divisors)
@@ -116,4 +121,4 @@ def _build_standardizing_kernel(recipe: Recipe, means: Sequence[Real], divisors:
         value = (x / 2 - tuple(mean / 2 for mean in means)) / safe_divisors * 2
     if not all(divisors):
         value = where(x.test("isfinite") & constant(divisors, "float64").compare("equal", 0), 0, value)
-    return Kernel(build_normalized_formula(recipe, value, count))
+    return Kernel(build_normalized_formula(recipe, value, marks_clipped))
