@@ -1,7 +1,7 @@
 """Finds the inputs that an argument stands for: a file, a pattern, a folder, a number or standard input.
 
-It also finds the images that options name: the masks of --ignore and the calibration frames. No image is decoded here,
-and this module loads without numpy.
+It also finds the images that options name: the masks of --ignore, and the calibration frames (flats and darks). The
+commands call it before they open any image, and it loads without numpy.
 """
 
 import os
@@ -39,7 +39,8 @@ class FolderListing(NamedTuple):
     files: dict[str, InputFile]  # the images, in natural order
     faults: dict[str, str]  # an error message for each file or subfolder that cannot be read
     passed_over: list[str]  # the files that are not images
-    unfiltered: Mapping[str, InputFile] = {}  # all of those three kinds, before --include and --exclude were applied
+    # The entries of all three fields above, before --include and --exclude. Empty until `batch/folders.py` filters.
+    unfiltered: Mapping[str, InputFile] = {}
 
     def input(self, relative: str) -> InputFile:
         """Return the input file at this relative path, whether or not it exists."""
@@ -47,7 +48,10 @@ class FolderListing(NamedTuple):
 
 
 def list_folder(name: str, output: str | None = None, raw: bool = False) -> FolderListing:
-    """List the files below a folder, except hidden ones and the `output` folder. With `raw`, dumps count as images."""
+    """List the files below a folder, except hidden ones and the `output` folder.
+
+    With `raw`, as under --raw, headerless dumps of samples count as images.
+    """
     folder = FolderListing(name, os.path.realpath(name), files={}, faults={}, passed_over=[])
     name_prefix, path_prefix, _ = folder.input("")  # adding to these is quicker than joining each path
     images = {}
@@ -139,7 +143,7 @@ def natural_key(relative: str) -> tuple[str, str]:
 
 
 def _sortable_number(number: re.Match[str]) -> str:
-    """Return a number's digits after a character for their count, so that the text sorts as the number does."""
+    """Return a number as text that sorts numerically: "0", a character for its count of digits, and the digits."""
     digits = number[0].lstrip("0")
     return f"0{chr(256 + len(digits))}{digits}"
 
@@ -152,7 +156,7 @@ def is_pattern(text: str) -> bool:
 def expand_pattern(text: str, raw: bool = False) -> list[str]:
     """Return the images that a pattern matches, in natural order, or just the argument if it is not a pattern.
 
-    Only * and ? are special. With `raw`, dumps count as images. Raise a ReadError if no image matches.
+    Only * and ? are special. With `raw`, headerless dumps count as images. Raise a ReadError if no image matches.
     """
     if not is_pattern(text):
         return [text]
@@ -250,9 +254,9 @@ def _resolve_all_files(name: str, temporaries: ExitStack) -> tuple[InputFile, ..
 
 
 def resolve_option_files(options: Options, temporaries: ExitStack) -> Options:
-    """Return the options with each path in them replaced by input files, and each image in memory by a source.
+    """Return the options with the images of --ignore, --flat, --dark and --flat-dark ready to be read.
 
-    `temporaries` keeps the copies that are made of pipes.
+    A path becomes one or more `InputFile`s, and an image in memory a `Source`. `temporaries` keeps the copies of pipes.
     """
     if not options.ignore and not options.flat:
         return options
@@ -287,7 +291,7 @@ def _open_in_memory(image: object, name: str, options: Options) -> "Source":
 
 
 def option_input_files(options: Options) -> Iterator[InputFile]:
-    """Yield every file that the options name as an input. They must have been through `resolve_option_files`."""
+    """Yield every input file named in options that have been through `resolve_option_files`."""
     origins = list[object](options.ignore)
     for _, frames in options.calibration_frames:
         origins += frames.origins

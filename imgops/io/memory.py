@@ -15,7 +15,7 @@ from imgops.io.formats import open_bytes
 
 
 def memory_source(value: Any, name: str, options: ReadOptions) -> Source:
-    """Return a source for a Python value. An array is a tensor, and bytes or an open file are read as a file is."""
+    """Return a source for a Python value. An array is a tensor, whose axes have no meaning. Bytes hold a whole file."""
     if type(value) is np.ndarray:
         return ArraySource.from_tensor(name, value)
     if isinstance(value, bytes | bytearray):
@@ -26,7 +26,7 @@ def memory_source(value: Any, name: str, options: ReadOptions) -> Source:
         from imgops.io.formats.shared.pillow import open_pillow_image
 
         return open_pillow_image(value, name, options)
-    if hasattr(value, "filled"):
+    if hasattr(value, "filled"):  # a numpy.ma.MaskedArray
         raise UsageError(f"{name} is a masked array, whose mask would be lost; pass its filled() instead")
     if (device := device_of(value)) is not HOST:
         return _DeviceSource(name, value, device)
@@ -49,7 +49,7 @@ def _read_file_object(file: Any, name: str) -> bytes:
 
 
 class _DeviceSource(Source):
-    """An array of another library, which stays on its device. Booleans become 0 and 255, and int64 becomes int32."""
+    """A non-numpy array, such as PyTorch's, left on its device. Booleans become 0 and 255, and int64 becomes int32."""
 
     def __init__(self, name: str, array: Any, device: Device) -> None:
         array = device.accept_array(array, name)
@@ -69,4 +69,5 @@ class _DeviceSource(Source):
         self.device_array = array
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a function that copies a region from the device into a numpy array."""
         return lambda region: device_of(self.device_array).to_host(self.device_array[(*region, ...)])

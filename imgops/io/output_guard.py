@@ -22,7 +22,7 @@ class Destination(NamedTuple):
 
 
 def resolve_destination(name: str, path: str) -> Destination:
-    """Return where an output would be written. `path` is its name with the folder already resolved.
+    """Return where an output would be written. In `path`, the caller has already resolved the links among the folders.
 
     If the output is a symbolic link, its target is written, as other tools do.
     """
@@ -47,7 +47,7 @@ class OutputGuard:
     """Keeps track of the paths that one run will write, and refuses those that it must not."""
 
     def __init__(self, inputs: Callable[[], Iterable[InputFile]]) -> None:
-        """Make the guard. `inputs` lists the run's input files, and is called only once an output is found to exist."""
+        """Make the guard. `inputs` lists the run's input files, and is not called before `input_name_at` needs them."""
         self._list_inputs = inputs
         self._owners: dict[str, str] = {}  # for each claimed path, the name of what will be written there
 
@@ -62,7 +62,8 @@ class OutputGuard:
     def claim_destination(self, destination: Destination, owner: str) -> Output:
         """Reserve a path for one result, which messages call `owner`. Raise a WriteError if it must not be written.
 
-        The output's `replace` is true if a file is there. The caller must decide whether the user allows replacing it.
+        If a file is already there, the output has `replace` set, so writing it would replace that file. The caller must
+        first check that the user allows this.
         """
         name, path, mode = destination
         key = _comparable_path(path)

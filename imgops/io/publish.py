@@ -1,8 +1,9 @@
 """Writes outputs so that they appear whole or not at all.
 
-`open_output` gives a temporary file, and publishes it under the output's name only once it is complete. It does so by a
-hard link, which fails if the name is taken, so that a file which appeared meanwhile is never replaced unasked. On Linux
-the temporary file has no name until then, so that not even SIGKILL leaves it behind.
+`open_output` gives a temporary file, and publishes it (gives it the output's name) only once it is complete. Publishing
+makes a hard link, which fails if the name is taken, so a file that appeared meanwhile is kept unless `Output.replace`
+is set. A file system without hard links gets a check and then a rename, which can replace a file that appears between
+the two. Where Linux supports O_TMPFILE, the file has no name while it is written, so not even SIGKILL leaves it behind.
 """
 
 import errno
@@ -22,7 +23,7 @@ _CHUNK_BYTES = 1 << 20  # files are copied and compared in pieces of this size
 _MIN_RESERVED_BYTES = 1 << 20  # no space is reserved for smaller files
 _FALLOC_FL_KEEP_SIZE = 1
 _HAS_NAMELESS_FILES = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
-_SIDECAR_ENDINGS = (".ovr", ".OVR", ".msk", ".MSK", ".msk.ovr", ".aux.xml")
+_SIDECAR_ENDINGS = (".ovr", ".OVR", ".msk", ".MSK", ".msk.ovr", ".aux.xml")  # GDAL's overviews, mask and statistics
 
 _named_temporaries: dict[str, BinaryIO] = {}  # the temporary files being written that have a name, by path
 
@@ -34,7 +35,9 @@ class Output(NamedTuple):
 
     name: str  # as it is shown in messages
     path: str  # absolute, or STANDARD_STREAM
-    replace: bool = False  # an existing file may be replaced
+    # Permits `open_output` to replace a file at `path`. `OutputGuard` sets it whenever a file is there, so the guard's
+    # callers read it as "the file exists", and must refuse the output unless the user allows overwriting.
+    replace: bool = False
 
 
 class ExistsError(WriteError):
@@ -51,14 +54,15 @@ def exists_error(name: str, resumable: bool = False) -> ExistsError:
 def open_output(output: Output, least_size: int = 0, *, sync: bool = False) -> Iterator[BinaryIO]:
     """Yield a temporary file to write, seek in and read back. It becomes the output if the block raises no error.
 
-    `least_size` is a lower bound of its size. With `sync` it is on the disk before it is published, so that not even a
-    power cut leaves half of it.
+    `least_size` is a lower bound of the file's size in bytes, for reserving disk space. With `sync` the file is on the
+    disk before it is published, so that not even a power cut leaves half of it.
     """
     try:
         with _open_standard_output() if output.path == STANDARD_STREAM else _open_file_output(output, sync) as file:
             if isinstance(file.name, int):  # libraries expect a file's name to be text
                 file.raw.name = output.name  # type: ignore[attr-defined]
-            # Before a file replaces another, ext4 flushes it against power cuts, but not if its space was reserved.
+            # ext4 flushes a file that replaces another, to guard against power cuts. Reserving space would prevent
+            # that flush, so it is done only for a new output.
             if least_size >= _MIN_RESERVED_BYTES and not os.path.lexists(output.path):
                 _reserve_space(file, least_size)
             yield file
@@ -106,7 +110,7 @@ def _open_file_output(output: Output, sync: bool) -> Iterator[BinaryIO]:
             return
 
         if not output.replace:
-            # A job that is redone after its worker died may find its own result.
+            # The same bytes are no error: a job that is redone after its worker died may find its own result.
             if not has_same_content(file, output.path):
                 raise exists_error(output.name)
             return
@@ -127,7 +131,7 @@ def _open_file_output(output: Output, sync: bool) -> Iterator[BinaryIO]:
 
 
 def _create_temporary(folder: str) -> tuple[BinaryIO, str | None]:
-    """Create a temporary file in a folder. Return it and its path, which is None if it could be made without one."""
+    """Create a temporary file in a folder. Return the open file and its path, which is None for a nameless file."""
     if _HAS_NAMELESS_FILES:
         with suppress(OSError):  # not every file system supports them
             return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b"), None
@@ -171,7 +175,10 @@ def _load_fallocate() -> Callable[[int, int, int, int], int]:
 
 
 def _link(file: BinaryIO, temporary_path: str | None, path: str) -> None:
-    """Make a temporary file appear at `path`. Raise FileExistsError if something is there."""
+    """Make a temporary file appear at `path`. Raise FileExistsError if something is there.
+
+    `temporary_path` is None for a nameless file. Where hard links fail, a named file is closed and renamed instead.
+    """
     if temporary_path is None:
         # With a folder descriptor, which an absolute path ignores, Python calls linkat and follows the link.
         os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
@@ -191,7 +198,7 @@ def _replace_output(temporary_path: str, output: Output) -> None:
         os.chmod(temporary_path, stat.S_IMODE(os.stat(output.path).st_mode))
     os.replace(temporary_path, output.path)
 
-    # GDAL removes them too. It would otherwise show the old file's overviews when zoomed out.
+    # GDAL, too, removes the old sidecars. It would otherwise show the old file's overviews when zoomed out.
     for path in find_old_sidecars(output):
         try:
             with suppress(FileNotFoundError):  # it was found under two names
@@ -204,7 +211,7 @@ def _replace_output(temporary_path: str, output: Output) -> None:
 
 
 def find_old_sidecars(output: Output) -> list[str]:
-    """Return the paths of GDAL's overviews, mask and statistics for the file that an output will replace."""
+    """Return the paths of the sidecars that are removed when an output replaces a file, because they describe it."""
     paths = dict.fromkeys([output.path, os.path.abspath(output.name)])  # they differ if the output is a link
     return [path + ending for path in paths for ending in _SIDECAR_ENDINGS if os.access(path + ending, os.F_OK)]
 

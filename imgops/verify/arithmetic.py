@@ -1,7 +1,8 @@
 """The reference implementation of absdiff, subtract, add, multiply and divide, and of their activations.
 
 It follows the recipe's choice between exact fractions and floats. Floats are computed in float64 and rounded to the
-working type after each step. A new verb needs one case in `_reference_for`.
+recipe's float type after each operation. A verb is one of those five commands. Every new verb needs a case in
+`_reference_for`, and every new activation an entry in `_activate_in_floats` and, if rational, `_activate_exactly`.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,12 +36,16 @@ from imgops.verify.storing import (
     store_with_slack,
 )
 
-_ACTIVATION_ULPS = 8  # how far off a transcendental activation may be
+_ACTIVATION_ULPS = 8  # how far off a transcendental activation may be, in units in the last place
 _TRANSCENDENTAL = ("sigmoid", "tanh", "soft-relu", "elu")
 
 
 class _VerbReference(NamedTuple):
-    """How the verifier computes one verb. Unless it is a product or quotient, op(k·a, k·b) must be k·op(a, b)."""
+    """How the verifier computes one verb.
+
+    Unless the verb is a product or a quotient, formula(k·a, k·b) must equal k·formula(a, b), because `_compute_exactly`
+    multiplies both operands by B's denominator.
+    """
 
     # Takes an arithmetic, A and B. The arithmetic is the module `cv`, or its stand-in from `choose_exact_arithmetic`.
     formula: Callable[[Any, Array, Any], Array]
@@ -65,9 +70,9 @@ def _reference_for(verb: ArithmeticVerb) -> _VerbReference:
 
 
 def compute_reference(
-    block: Block, recipe: Recipe, params: ArithmeticParams, silhouettes: dict[int, bool]
+    block: Block, recipe: Recipe, params: ArithmeticParams, alpha_only_masks: dict[int, bool]
 ) -> OperationReference:
-    """Return what A op B should give for a block."""
+    """Return what A op B should give for a block. `alpha_only_masks[1]` says if only a mask B's alpha counts."""
     store = recipe.store.before_alpha
     operands = [ReferenceSamples.from_block(block, recipe, 0)]
     a = operands[0].real_values
@@ -80,17 +85,17 @@ def compute_reference(
         missing.append(b_missing)
         b_values = [b_array]
     if params.b_is_mask:
-        is_on = _b_is_on(block, recipe, silhouettes[1])
+        is_on = _b_is_on(block, recipe, alpha_only_masks[1])
         b_values = [is_on.astype(np.float64)]
         if not params.changes_only_alpha:
             a = np.where(is_on, a, 0)  # off means 0, even for a NaN
         if params.off_is_missing:
             missing.append(~is_on)
 
-    alpha_gap = None
+    alpha_distance = None
     if params.alpha_rule == "difference":
         common = common_type(*(samples.operand.converted_dtype for samples in operands))
-        alpha_gap = cv.absdiff(*(samples.alpha_as(common) for samples in operands))
+        alpha_distance = cv.absdiff(*(samples.alpha_as(common) for samples in operands))
 
     if params.changes_only_alpha:
         colours = store_values(a, store)
@@ -100,13 +105,13 @@ def compute_reference(
         for index, b in enumerate(b_values):
             a_channel = channel_for_constant(a, index, len(b_values))
             channel_store = store_for_constant(store, index, len(b_values))
-            parts.append(_compute_colours(params, a_channel, b, alpha_gap, channel_store, is_quantized))
+            parts.append(_compute_colours(params, a_channel, b, alpha_distance, channel_store, is_quantized))
         colours = join_channels(parts)
     return OperationReference(colours, any_of(missing), _compute_alpha(params, operands, b_values[0], store.dtype))
 
 
 def _read_b(block: Block, recipe: Recipe, params: ArithmeticParams) -> tuple[ReferenceSamples, Array, Array | None]:
-    """Return B's samples, its real values, and where it is missing. A mask or a factor of alpha gives one channel."""
+    """Return B's samples, its real values, and where it is missing. As a mask or alpha factor, B has one channel."""
     if not (params.b_is_mask or params.alpha_rule == "scaled"):
         b = ReferenceSamples.from_block(block, recipe, 1)
         return b, b.real_values, b.missing
@@ -117,21 +122,29 @@ def _read_b(block: Block, recipe: Recipe, params: ArithmeticParams) -> tuple[Ref
     return b, b.real_values[..., :1], missing
 
 
-def _b_is_on(block: Block, recipe: Recipe, is_silhouette: bool) -> Array:
-    """Return where the mask B is on. Unless it is a silhouette, it is off where its validity mask says missing."""
+def _b_is_on(block: Block, recipe: Recipe, is_alpha_only: bool) -> Array:
+    """Return where B, used as a mask, is on. Its missing pixels are off, unless its shape is only in its alpha."""
     b = recipe.operands[1]
-    is_on = mask_is_on(block.arrays[1], b, is_silhouette)
-    return is_on if b.mask_index is None or is_silhouette else is_on & (block.arrays[b.mask_index] != 0)
+    is_on = mask_is_on(block.arrays[1], b, is_alpha_only)
+    return is_on if b.mask_index is None or is_alpha_only else is_on & (block.arrays[b.mask_index] != 0)
 
 
 def _compute_colours(
-    params: ArithmeticParams, a: Array, b: Array | Real, alpha_gap: Array | None, store: StoreParams, is_quantized: bool
+    params: ArithmeticParams,
+    a: Array,
+    b: Array | Real,
+    alpha_distance: Array | None,
+    store: StoreParams,
+    is_quantized: bool,
 ) -> Bounds:
-    """Return the stored and activated (a op b) × scale + offset. a op b is raised to at least `alpha_gap`."""
+    """Return (a op b) × scale + offset as it is stored, after any activation.
+
+    `alpha_distance` is |A's alpha − B's alpha|, if that counts as a difference. It is then a lower limit on a op b.
+    """
     if params.float_dtype:
-        bounds = _compute_in_floats(params, a, b, alpha_gap, store, is_quantized)
+        bounds = _compute_in_floats(params, a, b, alpha_distance, store, is_quantized)
     else:
-        bounds = _compute_exactly(params, a, b, alpha_gap, store)
+        bounds = _compute_exactly(params, a, b, alpha_distance, store)
     if not params.activation:
         return bounds
 
@@ -145,7 +158,7 @@ def _compute_colours(
 
 
 def _compute_exactly(
-    params: ArithmeticParams, a: Array, b: Array | Real, alpha_gap: Array | None, store: StoreParams
+    params: ArithmeticParams, a: Array, b: Array | Real, alpha_distance: Array | None, store: StoreParams
 ) -> Bounds:
     """Return the stored (a op b) × scale + offset, computed as one fraction of integers.
 
@@ -161,9 +174,11 @@ def _compute_exactly(
     if verb.is_product or verb.is_quotient:
         op_bound = (max_magnitude(a) + 1) * (max_magnitude(b_num) + 1)
     else:
-        op_bound = max_magnitude(a) + max_magnitude(b_num) + 2**33  # which leaves room for any alpha gap
+        op_bound = max_magnitude(a) + max_magnitude(b_num) + 2**33  # which leaves room for any alpha distance
     constants_bound = abs(scale_num) * offset_den + abs(offset_num) * scale_den + scale_den * offset_den
-    exact, (a, b_num, alpha_gap) = choose_exact_arithmetic(op_bound * b_den * constants_bound, a, b_num, alpha_gap)
+    exact, (a, b_num, alpha_distance) = choose_exact_arithmetic(
+        op_bound * b_den * constants_bound, a, b_num, alpha_distance
+    )
 
     if verb.is_quotient:
         scaled_a = multiply_by(exact, a, b_den * scale_num * offset_den)
@@ -172,8 +187,8 @@ def _compute_exactly(
 
     # This is a op b, times b's denominator.
     combined = verb.formula(exact, a if verb.is_product else multiply_by(exact, a, b_den), b_num)
-    if alpha_gap is not None:
-        combined = np.maximum(combined, alpha_gap)
+    if alpha_distance is not None:
+        combined = np.maximum(combined, alpha_distance)
     numerator = multiply_by(exact, combined, scale_num * offset_den)
     if offset_num:
         numerator = exact.add(numerator, offset_num * scale_den * b_den)
@@ -181,9 +196,9 @@ def _compute_exactly(
 
 
 def _compute_in_floats(
-    params: ArithmeticParams, a: Array, b: Any, alpha_gap: Array | None, store: StoreParams, is_quantized: bool
+    params: ArithmeticParams, a: Array, b: Any, alpha_distance: Array | None, store: StoreParams, is_quantized: bool
 ) -> Bounds:
-    """Return the stored (a op b) × scale + offset, with each step rounded to the working float type."""
+    """Return the stored (a op b) × scale + offset, with each operation rounded to `params.float_dtype`."""
     verb = _reference_for(params.verb)
 
     def round_step(value: Any) -> Any:
@@ -195,7 +210,7 @@ def _compute_in_floats(
         b = round_step(cv.divide(b, params.scale.denominator))
 
     value = verb.formula(cv, a, b)
-    value = round_step(value if alpha_gap is None else np.maximum(value, alpha_gap))
+    value = round_step(value if alpha_distance is None else np.maximum(value, alpha_distance))
     if not params.b_is_weight:
         value = round_step(cv.multiply(value, round_step(float(params.scale))))
     value = round_step(cv.add(value, round_step(float(params.offset))))
@@ -223,12 +238,12 @@ def _compute_alpha(params: ArithmeticParams, operands: list[ReferenceSamples], f
 
 
 def _activate(activation: Activation, float_type: str | None, samples: Array, store: StoreParams) -> Bounds:
-    """Return the stored activation of stored samples, computed in `float_type`, or exactly if that is None."""
+    """Apply an activation to stored samples and store them again. With `float_type` None it is computed exactly."""
     if not float_type:
         return _activate_exactly(activation, samples, store)
     x = dequantize(samples, store.quant) if store.quant else samples
     value = _activate_in_floats(activation, x, float_type)
-    if activation.name not in _TRANSCENDENTAL:  # IEEE fixes each step of the others
+    if activation.name not in _TRANSCENDENTAL:  # the others have only one correct result in IEEE arithmetic
         return store_values(value, store)
 
     limits = np.finfo(float_type)
@@ -249,6 +264,7 @@ def _activate_exactly(activation: Activation, x: Array, store: StoreParams) -> B
     if activation.name == "hard-swish":
         return store_quotient(exact.multiply(x, exact.add(x, 3).clip(0, 6)), 6, store)
 
+    # Each activation, multiplied by `denominator`. That is 1 for an activation without parameters.
     times_denominator: dict[str, Callable[[], Array]] = {
         "relu": lambda: x.clip(0, None),
         "bounded-relu": lambda: exact.multiply(x, denominator).clip(first, second),
@@ -263,7 +279,7 @@ def _activate_exactly(activation: Activation, x: Array, store: StoreParams) -> B
 
 
 def _activate_in_floats(activation: Activation, x: Array, float_type: str) -> Array:
-    """Return any activation of floats. Each step that IEEE fixes is rounded to `float_type`."""
+    """Return any activation of floats. Each operation whose result IEEE defines exactly is rounded to `float_type`."""
     parameters = [round_to_float(float(parameter), float_type) for parameter in activation.parameters]
     first, second = [*parameters, 0, 0][:2]  # it has up to two parameters
 

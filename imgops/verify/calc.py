@@ -4,6 +4,8 @@ Libraries differ in the last digits of exp, log, asinh and powers, and later ter
 interval of accepted values, which is a single value until such a function is used. An operator is applied to all ends
 of its arguments' intervals. Where that does not bound the result, as in dividing by an interval around 0, the sample is
 undetermined and any value is accepted. Integers too large for float64 are held in arrays of Python's integers.
+
+Every new operator or function of `calc` needs an entry in the tables at the end of this file.
 """
 
 import operator
@@ -32,9 +34,9 @@ class _TermInterval(NamedTuple):
 
     low: Array
     high: Array  # the same object as `low` if only one value is accepted
-    is_integer: bool  # it is made only of integers or conditions
-    undetermined: Any = np.False_  # where a last digit could make it anything, even NaN
-    divided_by_zero: Any = np.False_  # where it depends on an integer division by 0
+    is_integer: bool  # the term is a condition, or is computed from integers without a fractional operator
+    undetermined: Any = np.False_  # where any value is accepted, even NaN, because rounding errors have no bound
+    divided_by_zero: Any = np.False_  # where the term depends on an integer division by 0
 
     @property
     def ends(self) -> list[Array]:
@@ -80,13 +82,12 @@ def _evaluate_formula(block: Block, recipe: Recipe, params: CalcParams) -> _Term
     terms = params.terms
     order = _evaluation_order(terms)
     last_use = {arg: index for index in order for arg in terms[index].args}
+    is_exact = bool(params.exact_to)
     intervals: dict[int, _TermInterval] = {}
     for index in order:
         term = terms[index]
         if term.args:
-            intervals[index] = _apply_to_intervals(
-                term.op, [intervals[arg] for arg in term.args], bool(params.exact_to)
-            )
+            intervals[index] = _apply_to_intervals(term.op, [intervals[arg] for arg in term.args], is_exact)
         else:
             intervals[index] = _evaluate_leaf(term, block, recipe, params)
         for arg in set(term.args):
@@ -140,7 +141,7 @@ def _evaluate_leaf(term: Term, block: Block, recipe: Recipe, params: CalcParams)
 
 
 def _apply_to_intervals(op: CalcOp, args: Sequence[_TermInterval], is_exact: bool) -> _TermInterval:
-    """Return the interval of an operator or function of earlier terms."""
+    """Return the interval of an operator or function of earlier terms. With `is_exact`, no integer may be rounded."""
     value_args = args[1:] if op == "where" else args
     is_integer = op in CONDITIONS or (op not in FRACTIONAL and all(arg.is_integer for arg in value_args))
     corners = product(*(arg.ends for arg in args))
@@ -150,7 +151,7 @@ def _apply_to_intervals(op: CalcOp, args: Sequence[_TermInterval], is_exact: boo
     divided_by_zero = _inherit_flags(op, args, [arg.divided_by_zero for arg in args])
     if is_integer and op in ("//", "%"):
         divided_by_zero = divided_by_zero | (args[1].low == 0)
-    # It does not count where the value is NaN. `np.isnan` would refuse an array of Python's integers.
+    # A division by zero does not count where the value is NaN. `np.isnan` would refuse an array of Python's integers.
     divided_by_zero = divided_by_zero & (values[0] == values[0]) if np.any(divided_by_zero) else np.False_
     if len(values) == 1:
         return _TermInterval(values[0], values[0], is_integer, undetermined, divided_by_zero)
@@ -164,7 +165,7 @@ def _apply_to_intervals(op: CalcOp, args: Sequence[_TermInterval], is_exact: boo
 
 
 def _inherit_flags(op: CalcOp, args: Sequence[_TermInterval], flags: Sequence[Any]) -> Any:
-    """Return where any argument's flag is set. Of `where`, only the condition and the chosen branch count."""
+    """Return where any argument's flag is set. In where(), only the condition and the chosen branch count."""
     if op == "where":
         in_condition, in_then, in_otherwise = flags
         return in_condition | np.where(args[0].low != 0, in_then, in_otherwise)
@@ -255,7 +256,7 @@ def _minimum(x: Array, y: Array) -> Array:
     return np.where(cv.compare("lt", y, x) | np.isnan(y), y, x)
 
 
-# These have only one correct result in float64.
+# The operators that have only one correct result in float64.
 _IEEE_OPERATORS: dict[CalcOp, Callable[..., Array]] = {
     "+": cv.add,
     "-": cv.subtract,
@@ -279,12 +280,14 @@ _IEEE_OPERATORS: dict[CalcOp, Callable[..., Array]] = {
     "not": partial(_evaluate_condition, lambda x: x == 0),
     **{op: partial(_evaluate_condition, partial(cv.compare, op)) for op in _COMPARISONS},
 }
+# The operators whose last digits differ between libraries.
 _APPROXIMATE_OPERATORS: dict[CalcOp, Callable[..., cv.Approximation]] = {
     "exp": cv.approximate_exp,
     "log": cv.approximate_log,
     "asinh": cv.approximate_asinh,
     "**": cv.approximate_power,
 }
+# The integer operators again, for one sample of Python's integers.
 _PYTHON_OPERATORS: dict[CalcOp, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,

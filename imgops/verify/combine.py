@@ -1,7 +1,8 @@
 """The reference implementation of `combine`, and of the averaging of calibration frames.
 
-`ReferenceReduction` reduces the frames again, one frame at a time in float64, with NaN for a missing sample. It takes
-the place of the core's reduced source. `compute_reference` then checks how `combine` stores that.
+A frame is one of the images that are combined, and a band is a strip of a frame. `ReferenceReduction` reduces the
+frames again, in float64 with NaN for a missing sample, and the verifier reads it in place of the job's own reduced
+source. `compute_reference` then works out how `combine` should store those values.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,14 +26,12 @@ from imgops.verify.inputs import flat_page_index, locate_within, redo_selections
 from imgops.verify.samples import ReferenceSamples, convert_full_scale
 from imgops.verify.storing import OperationReference, store_values, store_with_slack
 
-_FrameBands = Iterator[
-    tuple[int, Region, Array]
-]  # for each band of each frame: the frame's index, the band, its values
+_FrameBands = Iterator[tuple[int, Region, Array]]  # the frame's index, one band of that frame, and the band's values
 _FrameReader = Callable[[], _FrameBands]  # starts a pass over all the frames
 
-_BAND_SAMPLES = 1 << 18  # of one frame, read at once
-_READ_SAMPLES = 1 << 22  # of the stack of all frames, read at once
-_SORTED_SAMPLES = 1 << 18  # of that stack, sorted at once
+_BAND_SAMPLES = 1 << 18  # how many samples of one frame are read at once
+_READ_SAMPLES = 1 << 22  # how many samples of the stack of all frames are read at once
+_SORTED_SAMPLES = 1 << 18  # how many samples of that stack are sorted at once
 _STD_RELATIVE_SLACK = 1e-9  # the order of a standard deviation's sums is not fixed
 
 
@@ -46,14 +45,13 @@ def compute_reference(block: Block, recipe: Recipe, params: CombineParams) -> Op
     else:
         colours = store_values(values, store)
     alpha = reduced.alpha.clip(None, full_scale(params.frame_dtype)) if params.method == "sum" else reduced.alpha
-    alpha = convert_full_scale(
-        store_values(alpha, StoreParams(params.frame_dtype)).low, params.frame_dtype, store.dtype
-    )
+    alpha_in_frame_type = store_values(alpha, StoreParams(params.frame_dtype)).low
+    alpha = convert_full_scale(alpha_in_frame_type, params.frame_dtype, store.dtype)
     return OperationReference(colours, reduced.missing, alpha)
 
 
 class ReferenceReduction(Source):
-    """The verifier's own reduction of frames, in float64. It is computed at once, and `files` keeps a large one."""
+    """The verifier's own reduction of frames, computed whole on construction. `files` owns any temporary file."""
 
     def __init__(self, reduction: Reduction, header: Header, files: ExitStack) -> None:
         self.header = header._replace(spec=header.spec._replace(dtype="float64"))
@@ -63,6 +61,7 @@ class ReferenceReduction(Source):
             _Reducer(reduction, name, working_files).write_result(self._samples)
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a function that reads a region of the finished reduction."""
         return self._samples.read
 
 
@@ -76,7 +75,7 @@ class _Reducer:
         self._bands = _split_into_bands(reduction.shape, _BAND_SAMPLES)
 
     def write_result(self, out: TemporaryArray) -> None:
-        """Write the reduction to an array of a frame's shape."""
+        """Write the reduction to an array of a frame's shape. Every new method of `combine` needs a case here."""
         method = self._reduction.method
         match method:
             case "mean" | "sum":
@@ -108,7 +107,7 @@ class _Reducer:
 
     def _write_std(self, read_frames: _FrameReader, out: TemporaryArray) -> None:
         """Write the frames' standard deviation to `out`."""
-        # Distances from the minimum keep their digits where the values share a large offset.
+        # `out` first holds the minimum. Distances from it keep their digits where the values share a large offset.
         self._write_extreme(read_frames, out, "lt")
 
         def distances_and_squares() -> _FrameBands:
@@ -130,7 +129,7 @@ class _Reducer:
             out.write(band, _column_medians(columns).reshape(region_shape(band)))
 
     def _write_minimum_alpha(self, out: TemporaryArray, axis: int) -> None:
-        """Replace the last index along that axis of `out` by the frames' minimum."""
+        """Replace the alpha in `out`, which is the last index along `axis`, by the smallest of the frames' alphas."""
         minimum = self._new_temporary()
         self._write_extreme(self._read_frames, minimum, "lt")
         for band in self._bands:
@@ -138,9 +137,10 @@ class _Reducer:
             out.write(band, np.where(is_alpha, minimum.read(band), out.read(band)))
 
     def _sum_terms(self, frames: _FrameBands, terms: int) -> Iterator[tuple[Region, Array, Array]]:
-        """Add up frames whose values have a leading axis of so many terms, and yield each band, its sums and counts.
+        """Sum several quantities over the frames at once. Yield each band, its sums, and how many frames went in.
 
-        A sample is left out where its first term is NaN.
+        The quantities, such as x and x², lie along a leading axis of length `terms`. A frame is left out wherever its
+        first quantity is NaN.
         """
         count_type = np.min_scalar_type(self._reduction.frame_count).name
         sums = self._new_temporary(terms)
@@ -256,7 +256,7 @@ def _read_image_frames(source: Source, mask: Source | None, file: FrameFile, red
 
 
 def _list_pages(lengths: dict[str, int], along: tuple[str, ...]) -> Iterator[tuple[int, int, int]]:
-    """Yield for each page of a file: its index over the reduced axes, the result's page that it goes to, its number.
+    """Yield for each page: its flat index along the reduced axes, its page in the result, and its page in the file.
 
     `lengths` has the file's outer axes by name, and `along` names those that are reduced.
     """
@@ -269,20 +269,18 @@ def _list_pages(lengths: dict[str, int], along: tuple[str, ...]) -> Iterator[tup
             yield reduced_index, result_page, page
 
 
-def _frame_values(array: Array, mask: Array | None, file: FrameFile, reduction: Reduction) -> Array:
+def _frame_values(array: Array, validity: Array | None, file: FrameFile, reduction: Reduction) -> Array:
     """Return the real values of samples that have their channels last, with NaN for those that are missing."""
     operand = file.operand
-    samples = ReferenceSamples.from_array(array, operand, mask, operand.colour_count, operand.has_alpha)
+    samples = ReferenceSamples.from_array(array, operand, validity, operand.colour_count, operand.has_alpha)
     values = samples.fill_missing(samples.unrounded_values, np.nan)
-    return (
-        np.concatenate([values[..., :-1], samples.alpha_as(reduction.frame_dtype)], axis=-1)
-        if operand.has_alpha
-        else values
-    )
+    if not operand.has_alpha:
+        return values
+    return np.concatenate([values[..., :-1], samples.alpha_as(reduction.frame_dtype)], axis=-1)
 
 
 def _stack_type(reduction: Reduction) -> str:
-    """Return the smallest type that holds every frame's values exactly, and NaN if any can be missing."""
+    """Return a compact type that holds every frame's values exactly, and NaN if any can be missing."""
     operands = {file.operand for file in reduction.files}
     if any(operand.scaling or operand.premultiply for operand in operands):
         return "float64"
@@ -305,7 +303,7 @@ def _column_medians(columns: Array) -> Array:
 def _medians_and_limits(columns: Array, reduction: Reduction) -> tuple[Array, Array]:
     """Return each column's median, and the largest distance from it that --sigma-clip keeps.
 
-    That is a multiple of the median absolute deviation, which for integers counts as at least 1.
+    That limit is a multiple of the median absolute deviation. For integers the deviation is taken to be at least 1.
     """
     medians = _column_medians(columns)
     distances = np.where(columns == medians, 0, cv.absdiff(columns, medians))

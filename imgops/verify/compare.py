@@ -1,6 +1,7 @@
 """The reference implementation of `compare --op`, and of the distances between samples that verdicts use too.
 
-Throughout, `operands` is A and B, or A alone if B is a number, and `b` is an array or that number.
+Throughout, `operands` is A and B, or A alone if B is a number, and `b` is an array or that number. A step is the
+distance between two neighbouring values of a quantized operand, and an ulp that between two neighbouring floats.
 """
 
 from collections.abc import Sequence
@@ -33,7 +34,7 @@ _FLOAT32_EPSILON = 2.0**-23
 
 
 def compute_reference(block: Block, recipe: Recipe, params: MaskParams) -> OperationReference:
-    """Return what the mask of A op B should be for a block."""
+    """Return what the result should be for a block: `params.true_value` where A op B holds, and 0 elsewhere."""
     operands = [ReferenceSamples.from_block(block, recipe, index) for index in recipe.indices_with_role("operand")]
     has_tolerance = bool(params.tolerance.amount) or params.tolerance.unit == "ulp"
     in_steps = has_tolerance and compares_steps(recipe)
@@ -43,7 +44,7 @@ def compute_reference(block: Block, recipe: Recipe, params: MaskParams) -> Opera
         if not has_tolerance:
             return _compare_exactly(params.op, a, b, operands[0].operand)
         _, differs = compute_distance(a, b, operands, in_steps, params.tolerance, Fraction(0))
-        differs = differs | np.isnan(a)  # in a mask, not even NaN equals NaN
+        differs = differs | np.isnan(a)  # unlike in a verdict, NaN does not equal NaN
         return differs if params.op == "ne" else ~differs
 
     b_values: Sequence[Any] = params.number or b_arrays  # one number for all channels, one for each, or a single array
@@ -62,7 +63,7 @@ def compute_reference(block: Block, recipe: Recipe, params: MaskParams) -> Opera
 
 
 def compares_steps(recipe: Recipe) -> bool:
-    """Return whether A and B have the same quantization, so that differences count its steps."""
+    """Return whether A and B have the same quantization, so that their distance is measured in its steps."""
     return have_same_quantization([recipe.operands[index] for index in recipe.indices_with_role("operand")])
 
 
@@ -110,11 +111,11 @@ def compute_distance(
 
     if not isinstance(b, np.ndarray):
         b = round_like(b, operands[0].operand)
-    gap = cv.absdiff(a, b)
-    gap[np.isnan(gap)] = inf
-    gap[cv.compare("eq", a, b) | (np.isnan(a) & np.isnan(b))] = 0
+    distance = cv.absdiff(a, b)
+    distance[np.isnan(distance)] = inf
+    distance[cv.compare("eq", a, b) | (np.isnan(a) & np.isnan(b))] = 0
     if tolerance.unit == "ulp":
-        return gap, count_ulps(a, b, operands) > float(tolerance.amount)
+        return distance, count_ulps(a, b, operands) > float(tolerance.amount)
 
     limit: Any = float(tolerance.amount)
     if tolerance.unit == "step" and limit:
@@ -123,7 +124,7 @@ def compute_distance(
         limit = cv.add(rounding_error, cv.multiply(step_sizes, limit))
     if rtol:
         limit = cv.add(cv.multiply(cv.absdiff(a, 0), float(rtol)), limit)
-    return gap, (gap == inf) | cv.compare("gt", gap, np.where(np.isfinite(a), limit, 0))
+    return distance, (distance == inf) | cv.compare("gt", distance, np.where(np.isfinite(a), limit, 0))
 
 
 def _integer_distance(a: Array, b: Array | Fraction, tolerance: Fraction, rtol: Fraction) -> tuple[Array, Array]:
@@ -135,16 +136,16 @@ def _integer_distance(a: Array, b: Array | Fraction, tolerance: Fraction, rtol: 
     exact, (a, b_numerator) = choose_exact_arithmetic(int(largest), a, b_numerator)
 
     a_numerator = multiply_by(exact, a, b_denominator)
-    gap_numerator = exact.absdiff(a_numerator, b_numerator)
+    distance_numerator = exact.absdiff(a_numerator, b_numerator)
     limit: Any = int(tolerance * factor) * b_denominator
     if rtol:
         limit = exact.add(exact.multiply(exact.absdiff(a_numerator, 0), int(rtol * factor)), limit)
-    gap = (gap_numerator / b_denominator).astype(np.float64, copy=False)
-    return gap, multiply_by(exact, gap_numerator, factor) > limit
+    distance = (distance_numerator / b_denominator).astype(np.float64, copy=False)
+    return distance, multiply_by(exact, distance_numerator, factor) > limit
 
 
 def count_ulps(a: Array, b: Any, operands: Sequence[ReferenceSamples]) -> Array:
-    """Return how many values of the operands' narrower float type lie from a to b.
+    """Return the distance from a to b in ulps of the operands' narrower float type.
 
     Two integers, or two values of which one is not finite, are 0 apart if they are the same, and else infinitely far.
     """
@@ -163,7 +164,7 @@ def count_ulps(a: Array, b: Any, operands: Sequence[ReferenceSamples]) -> Array:
 
 
 def _float_rank(values: Array, dtype: str) -> Array:
-    """Return how many values of a float type lie above 0 and up to each value, with its sign, as Python's integers."""
+    """Return each value's signed distance from 0 in ulps of a float type, as Python's integers."""
     fraction_bits = SIGNIFICAND_BITS[dtype] - 1
     min_exponent = _SMALLEST_NORMAL_EXPONENT[dtype]
     exponent = np.where(values == 0, min_exponent, np.maximum(np.frexp(values)[1] - 1, min_exponent)).astype(np.int64)

@@ -1,7 +1,7 @@
 """The verifier's arithmetic: OpenCV's functions, wrapped to broadcast as numpy's do.
 
-Everything is float64, the one type in which OpenCV's arithmetic is plain IEEE in every version. Functions whose last
-digits IEEE does not fix, such as exp and log, also come in a version that says how far off a correct result may be.
+Everything is float64, the one type in which OpenCV's arithmetic is plain IEEE in every version. Libraries differ in the
+last digits of exp, log, asinh and powers, so the `approximate_*` functions also give the error that is allowed.
 """
 
 from collections.abc import Callable
@@ -25,14 +25,14 @@ except (ImportError, AttributeError) as error:
 EPSILON = 2.0**-52  # of float64
 _SMALLEST_NORMAL = 2.0**-1022
 _LOG_2 = 0.6931471805599453
-_FUNCTION_ULPS = 16  # how far a library's exp, log, asinh or pow may be from the result here
+_FUNCTION_ULPS = 16  # by how many units in the last place a library's exp, log, asinh or pow may differ from this one
 _MAX_EXPONENT = 1400  # e to this power overflows float64, but its square root does not
-_SHORTEST_ROW = 5  # OpenCV takes a shorter array for a scalar
+_SHORTEST_ROW = 5  # OpenCV mistakes a shorter array for a cv::Scalar
 _COMPARISONS = {"eq": cv2.CMP_EQ, "gt": cv2.CMP_GT, "ge": cv2.CMP_GE, "lt": cv2.CMP_LT, "le": cv2.CMP_LE}
 
 
 def _as_row(x: Array) -> Array:
-    """Return the samples as a float64 matrix of one row, repeated if OpenCV would take so few for a scalar."""
+    """Return the samples as a float64 matrix of one row, padded with repeats if it is below `_SHORTEST_ROW`."""
     row = np.ascontiguousarray(x, np.float64).reshape(1, -1)
     return row if row.size >= _SHORTEST_ROW else np.pad(row, ((0, 0), (0, _SHORTEST_ROW)), mode="wrap")
 
@@ -91,7 +91,7 @@ def min_max(x: Array) -> tuple[float, float]:
 
 
 def sort_columns(x: Array) -> Array:
-    """Return a matrix without NaNs with each column in ascending order."""
+    """Return a matrix with each column sorted in ascending order. It must have no NaNs."""
     return cv2.sort(np.ascontiguousarray(x.T, np.float64), cv2.SORT_EVERY_ROW | cv2.SORT_ASCENDING).T
 
 
@@ -102,7 +102,7 @@ def filter_last_axis(x: Array, taps: Array) -> Array:
 
 
 def filter_planes(x: Array, taps: Array) -> Array:
-    """Return weighted sums over a square of rows and columns, in each channel."""
+    """Filter an array of (..., rows, columns, channels) with `taps` along its rows and its columns, padding with 0."""
     for axis in (-3, -2):
         x = filter_last_axis(x.swapaxes(axis, -1), taps).swapaxes(axis, -1)
     return x
@@ -176,7 +176,7 @@ def _slack_of(value: Array, ulps: Array | int = _FUNCTION_ULPS) -> Array:
 
 
 def _subnormal_slack(magnitude: Array) -> Array:
-    """Return four of the smallest float64 steps where a result is subnormal, and 0 elsewhere."""
+    """Return four times the smallest positive float64 where a result is subnormal, and 0 elsewhere."""
     return (magnitude < _SMALLEST_NORMAL) * (_SMALLEST_NORMAL * 4 * EPSILON)
 
 

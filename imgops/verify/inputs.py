@@ -1,6 +1,8 @@
 """The verifier's own way to read its inputs: cutting them into blocks, broadcasting them, and applying --select.
 
-It uses the same file readers as the core, but none of the core's code for bands, blocks or selections.
+It uses the same file readers as the rest of imgops, but none of its code for cutting or selecting. A band is a strip of
+the image that is read at once, a block is a part of a band that is computed at once, and a halo is the margin that a
+sliding window needs around a block. The working axes are any outer axes, then rows, columns and channels.
 """
 
 from collections.abc import Iterator, Sequence
@@ -46,7 +48,7 @@ def locate_within(inner: Region, outer: Region) -> Region:
 
 
 def flat_page_index(indices: Sequence[int], lengths: Sequence[int]) -> int:
-    """Return the number of the page that has these indices along a stack's outer axes of these lengths."""
+    """Return a page's number in a stack from its indices along the outer axes, as `np.ravel_multi_index` would."""
     return sum(index * prod(lengths[axis + 1 :]) for axis, index in enumerate(indices))
 
 
@@ -95,7 +97,7 @@ def _read_stored(read: Reader, source: Source, operand: Operand, region: Region)
     if len(stored_region) == len(source.header.spec.shape):
         return read(stored_region)
 
-    # The operand has several outer axes, which the source has as one run of pages.
+    # The operand has several axes before its rows, columns and channels, which the source flattens into pages.
     outer_slices, page_slices = stored_region[:-3], stored_region[-3:]
     outer_indices = product(*(range(part.start, part.stop) for part in outer_slices))
     pages = [flat_page_index(indices, operand.stored_shape[:-3]) for indices in outer_indices]
@@ -113,7 +115,7 @@ def run_measurement(measurement: Measurement, sources: Sequence[Source], recipe:
 
 
 def redo_selections(source: Source) -> Source:
-    """Return the source with each of the core's selections of pages and channels replaced by the verifier's own."""
+    """Return the source with each selection of pages and channels, as by --select, redone by the verifier's code."""
     selection = source.derived_from
     if not isinstance(selection, SourceSelection):
         return source
@@ -124,7 +126,7 @@ class _ReferenceSelection(Source):
     """Some of a source's pages and channels, read one index of the first axis at a time."""
 
     def __init__(self, source: Source, selection: SourceSelection, header: Header) -> None:
-        self.header = header  # the core's, whose axis names any further selection needs
+        self.header = header  # taken from the selection being redone, because a further selection needs its axis names
         self._source = source
         spec = source.header.spec
 
@@ -139,6 +141,7 @@ class _ReferenceSelection(Source):
             self._indices[0] = [flat_page_index(indices, lengths) for indices in product(*outer_indices)]
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a function that reads a region of the selected samples from the underlying source."""
         read_source = self._source.reader()
 
         def read(region: Region) -> Array:

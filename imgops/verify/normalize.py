@@ -1,7 +1,8 @@
 """The reference implementations of the methods of `normalize`.
 
-They use the core's own statistics, once `statistics.confirm_statistics` has checked those. Where the order of float
-operations is not fixed, each gives its value with a slack that bounds the rounding errors.
+They use the statistics that imgops itself measured, once `statistics.confirm_statistics` has checked them. Where the
+order of float operations is not fixed, each gives its value with a slack that bounds the rounding errors. lrn and lcn
+are local response and local contrast normalization. Every new method needs a case in `compute_reference`.
 """
 
 from collections.abc import Mapping
@@ -40,9 +41,9 @@ from imgops.verify.storing import (
 
 StatisticsByName = Mapping[str, tuple[Real, ...]]  # each has one value, or one for each channel
 
-_MINMAX_ULPS = 8
+_MINMAX_ULPS = 8  # how far off minmax may be in floats, in units in the last place
 _HUGE_MEAN = 2.0**970  # from here on x - mean can overflow
-_LARGEST_LOG = 600  # of a step of lrn that is still far from overflow and underflow
+_LARGEST_LOG = 600  # lrn treats a value as near overflow or underflow if its natural logarithm is beyond ± this
 _SHIFT = 550  # samples are scaled by two to this power, or its inverse, where their squares do not fit float64
 _MAX_FLOAT64_EXPONENT = 1023
 
@@ -148,7 +149,7 @@ def _compute_standardized(x: Array, measured: StatisticsByName, store: StorePara
 
 
 def _compute_lrn(a: ReferenceSamples, params: LrnParams, store: StoreParams) -> Bounds:
-    """Return x / (k + alpha·Σx²)^beta, with the power taken through a logarithm."""
+    """Return x / (k + alpha·Σx²)^beta, with the power taken through a logarithm. This alpha is not transparency."""
     x = a.fill_missing(a.real_values, 0)
     window_axes = 2 if params.is_within_channel else 1
     alpha = float(params.alpha / params.size**window_axes if params.average else params.alpha)
@@ -223,7 +224,7 @@ def local_contrast(a: ReferenceSamples, params: LcnParams, units: Array) -> tupl
 
 
 def magnitudes_and_units(lows: Array, highs: Array) -> tuple[Array, Array]:
-    """Return each range's largest magnitude, and a power of two near it in whose units squares fit float64.
+    """Return each range's largest magnitude, and its unit: a power of two to divide by, so that squares fit float64.
 
     A range without samples has its low end above its high end.
     """
@@ -247,7 +248,7 @@ def _compute_flatfield(
     signal = a.stored_values if dark is None else cv.subtract(a.stored_values, dark)
     gain = divisor = compute_gain(block, recipe, params)
     means = np.array(mean_gain, np.float64)
-    if "float64" in params.input_dtypes:  # whose product with the mean may overflow or underflow
+    if "float64" in params.input_dtypes:  # signal × mean could overflow or underflow, so scale the mean and the gain
         _, exponents = np.frexp(means)
         units = np.ldexp(1.0, exponents.clip(None, _MAX_FLOAT64_EXPONENT))
         means = means / units
@@ -257,7 +258,7 @@ def _compute_flatfield(
 
 
 def compute_gain(block: Block, recipe: Recipe, params: FlatfieldParams) -> Array:
-    """Return the flat minus its own dark, which may be a number, or else minus A's dark if there is one."""
+    """Return flatfield's gain: the flat frame minus --flat-dark, or else minus --dark, or else the flat itself."""
     dark: Array | None
     if params.flat_dark:
         dark = np.array(params.flat_dark, np.float64)

@@ -1,7 +1,8 @@
 """Works out what a block of any result should be.
 
-It calls the operation's reference implementation, and then redoes the last steps of `ops/output.py`: converting the
-kind of alpha, stretching a deep photo, moving samples off the nodata value, and filling in missing samples.
+`Verifier` compares the real block with this. It calls the operation's reference implementation, and then redoes the
+last steps of `ops/output.py`: converting between straight and premultiplied alpha, stretching a 9- to 15-bit photo to
+16 bits, moving valid samples off the nodata value, and filling in missing samples.
 """
 
 from math import isnan
@@ -37,22 +38,27 @@ _UINT16_WHITE = 65535
 class ExpectedBlock(NamedTuple):
     """What a block of the result must be, without its halo."""
 
-    low: Array  # the bounds of each sample
+    low: Array  # the lowest and the highest accepted value of each sample
     high: Array
-    min_clipped: int  # the bounds of the count of clipped samples
+    min_clipped: int  # the lowest and the highest accepted count of clipped samples
     max_clipped: int
-    missing: Array  # the pixels that the output's mask must mark, if it has one
-    undetermined: Array | None = None  # the samples for which any value is accepted
+    missing: Array  # the pixels that the output's validity mask must mark, if it has one
+    undetermined: Array | None = None  # the samples for which any value is accepted; None if there are none
 
 
 def compute_expected_block(
-    block: Block, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]
+    block: Block, recipe: Recipe, statistics: Statistics, alpha_only_masks: dict[int, bool]
 ) -> ExpectedBlock:
-    """Return what the result must be for a block of the inputs. `silhouettes` says which masks are silhouettes."""
+    """Return what the result must be for a block of the inputs.
+
+    `alpha_only_masks` says, by input index, which masks have their shape only in their alpha.
+    """
     store = recipe.store
     if store.quant:
         store = store._replace(quant=align_quantization(store.quant, block.outer_region))
-    bounds, missing, alpha, undetermined = _run_reference(block, recipe._replace(store=store), statistics, silhouettes)
+    bounds, missing, alpha, undetermined = _run_reference(
+        block, recipe._replace(store=store), statistics, alpha_only_masks
+    )
     has_separate_alpha = recipe.spec.has_alpha and recipe.alpha_mode != "data"
     channels = recipe.shape[-1] - has_separate_alpha
     shape = (*block.extent, channels)
@@ -93,14 +99,14 @@ def compute_expected_block(
 
 
 def _run_reference(
-    block: Block, recipe: Recipe, statistics: Statistics, silhouettes: dict[int, bool]
+    block: Block, recipe: Recipe, statistics: Statistics, alpha_only_masks: dict[int, bool]
 ) -> OperationReference:
     """Call the reference implementation of the recipe's operation. A new operation gets its case here."""
     params = recipe.params
     assert not isinstance(params, VerdictParams)  # a verdict stores no result
     match params:
         case ArithmeticParams():
-            return arithmetic.compute_reference(block, recipe, params, silhouettes)
+            return arithmetic.compute_reference(block, recipe, params, alpha_only_masks)
         case CalcParams():
             return calc.compute_reference(block, recipe, params)
         case CombineParams():
@@ -130,7 +136,7 @@ def _apply_alpha(colours: Bounds, alpha: Array, store: StoreParams) -> Bounds:
 
 
 def _stretch_to_uint16(bounds: Bounds, white: int, channels: int, ends_in_alpha: bool) -> Bounds:
-    """Scale a deep photo's samples so that its `white` becomes 65535. An alpha is opaque at that already."""
+    """Scale the colours of a 9- to 15-bit photo so that `white` becomes 65535. Alpha already has that full scale."""
     whites = np.full(channels, white, np.float64)
     if ends_in_alpha:
         whites[-1] = _UINT16_WHITE

@@ -1,7 +1,10 @@
-"""Checks the statistics that the core measured for `normalize`, in passes of the verifier's own.
+"""Checks the statistics that imgops measured for `normalize`, by measuring them again with OpenCV.
 
 Each statistic has a value for each group of samples: all the samples are one group, or each channel is one. Ranges and
-percentiles must match exactly. Sums may differ by what adding in another order explains.
+percentiles must match exactly. Sums may differ by the rounding errors of adding in another order.
+
+A function that returns `Passes` is a generator. Each `yield` of a measurement has the caller run one pass over the
+samples, and evaluates to that pass's result. Sums are taken in a "unit", a power of two that keeps them from overflow.
 """
 
 from collections.abc import Sequence
@@ -43,7 +46,7 @@ from imgops.verify.normalize import (
 )
 from imgops.verify.samples import ReferenceSamples
 
-_RELATIVE_SLACK = 1e-10  # sums in another order agree to this share of their size
+_RELATIVE_SLACK = 1e-10  # the relative error that is allowed in a sum
 _MAX_RANKED_SAMPLES = 4  # two percentiles, each between two samples
 
 
@@ -84,7 +87,8 @@ class _GroupSums(NamedTuple):
     not_above: Array  # and how many are not above it
 
     def merge(self, other: Self) -> Self:
-        counts_and_sums = map(np.add, self[2:], other[2:])
+        """Return the range, counts and sums of both sets of blocks together."""
+        counts_and_sums = map(np.add, self[2:], other[2:])  # every field after `low` and `high`
         return type(self)(np.minimum(self.low, other.low), np.maximum(self.high, other.high), *counts_and_sums)
 
 
@@ -104,6 +108,7 @@ class _GroupSumsMeasurement(Measurement):
         self.halo = halo_width(self.derived_by)
 
     def accumulate(self, block: Block, recipe: Recipe) -> _GroupSums:
+        """Return the range, counts and sums of one block."""
         values, counted = self._read_values(block, recipe)
         if self.per_channel:
             groups = [values[..., channel][counted[..., channel]] for channel in range(values.shape[-1])]
@@ -162,10 +167,10 @@ def _confirm_range(params: MinMaxParams, statistics: Statistics, name: str) -> P
 
 
 def _recompute_percentiles(params: MinMaxParams, statistics: Statistics, name: str) -> Passes[list[list[Real]]]:
-    """Return each group's percentiles, from the samples that the core found at their ranks, once those are confirmed.
+    """Return each group's percentiles, interpolated between the samples in `statistics.ranked`.
 
-    A sample has a rank if no more than that many are below it, and more than that many are not above it. So one pass
-    of counting is enough, and nothing is sorted.
+    Those samples are confirmed first. A value is at rank r of the sorted samples if at most r samples are below it, and
+    more than r are not above it. So one pass of counting is enough, and nothing is sorted.
     """
     thresholds = [[*ranked.values(), *[0] * (_MAX_RANKED_SAMPLES - len(ranked))] for ranked in statistics.ranked]
     sums = yield _GroupSumsMeasurement(params.per_channel, thresholds=thresholds)
@@ -183,7 +188,7 @@ def _recompute_percentiles(params: MinMaxParams, statistics: Statistics, name: s
 
 
 def _interpolate_percentile(samples_by_rank: dict[int, Fraction], percent: Fraction, size: int, name: str) -> Real:
-    """Return a percentile of `size` samples, or NaN of none. Raise a MismatchError if a rank it needs is not there."""
+    """Return a percentile of `size` samples, or NaN if `size` is 0. Raise a MismatchError if a rank is missing."""
     if not size:
         return nan
     rank, share = divmod(percent * (size - 1) / 100, 1)
@@ -194,7 +199,7 @@ def _interpolate_percentile(samples_by_rank: dict[int, Fraction], percent: Fract
 
 
 def _measure_in_units(measurement: _GroupSumsMeasurement) -> Passes[tuple[_GroupSums, Array, Array]]:
-    """Return each group's sums in a unit in which they cannot overflow, that unit, and its largest magnitude."""
+    """Return each group's sums in a unit in which they cannot overflow, that unit, and the group's largest |sample|."""
     ranges = yield measurement
     magnitudes, units = magnitudes_and_units(ranges.low, ranges.high)
     sums = yield replace(measurement, units=units.tolist())
@@ -202,12 +207,12 @@ def _measure_in_units(measurement: _GroupSumsMeasurement) -> Passes[tuple[_Group
 
 
 def _mean_in_units(sums: _GroupSums, units: Array) -> Array:
-    """Return each group's mean in its unit. That of a constant group is exact."""
+    """Return each group's mean in its unit. The mean is exact if all the group's samples are equal."""
     return np.where(sums.low == sums.high, sums.low / units, sums.total / sums.size)
 
 
 def _confirm_mean_and_std(params: ZScoreParams, measured: StatisticsByName, name: str) -> Passes[None]:
-    """Check zscore's mean and standard deviation. One that an option gave must be exactly that."""
+    """Check zscore's mean and standard deviation. A value that an option gave must be unchanged."""
     sums, units, magnitudes = yield from _measure_in_units(_GroupSumsMeasurement(params.per_channel))
     rough_mean = _mean_in_units(sums, units)
     centres = np.nan_to_num(rough_mean).tolist()
@@ -259,7 +264,7 @@ def _confirm_contrast(
 def _require_agreement(
     name: str, statistic: str, actual: Sequence[Real], expected: Sequence[Real] | Array, slacks: Sequence[Real] | Array
 ) -> None:
-    """Raise a MismatchError unless the core's value for each group is within its slack of the verifier's."""
+    """Raise a MismatchError unless each group's `actual` value is within its slack of the `expected` one."""
     for group, (reference, slack) in enumerate(zip(expected, slacks, strict=True)):
         value = actual[group % len(actual)]  # a single value applies to all groups
         are_same = value == reference or (isnan(value) and isnan(reference))

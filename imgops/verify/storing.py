@@ -1,7 +1,8 @@
 """The verifier's own rounding and fitting of values to the result's type, and its exact arithmetic on integers.
 
 The verifier holds values of every type in float64 arrays. What it expects of a sample is a `Bounds`: an interval that
-is a single value wherever the result is fully determined.
+is a single value wherever the result is fully determined. To "store" a value is to turn it into a sample of the
+result's type, and "slack" is how far from the verifier's value a correct one may lie because of rounding.
 """
 
 import math
@@ -18,7 +19,7 @@ from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES
 from imgops.core.recipe import StoreParams
 from imgops.verify import cv
 
-EXACT_BELOW = 2**52  # a float64 quotient of smaller integers is on the right side of every rounding boundary
+EXACT_BELOW = 2**52  # the float64 quotient of smaller integers rounds to the same integer as their exact quotient
 
 # Stands in for the module `cv` on arrays of Python's unbounded integers.
 _PYTHON_ARITHMETIC = SimpleNamespace(
@@ -39,7 +40,7 @@ class Bounds(NamedTuple):
     low: Array
     high: Array  # the same object as `low` if only one value is accepted
     surely_clipped: Any = False  # where the value did not fit the type: a boolean array, or False for nowhere
-    maybe_clipped: Any = False  # where it may not have
+    maybe_clipped: Any = False  # likewise, where the value may or may not have fitted; includes `surely_clipped`
 
     def map_ends(self, function: Callable[[Array], Array]) -> "Bounds":
         """Return the bounds with the function applied to both ends."""
@@ -52,12 +53,12 @@ class Bounds(NamedTuple):
 
 
 class OperationReference(NamedTuple):
-    """What an operation should give for a block, in the type of `recipe.store.before_alpha`."""
+    """What each `compute_reference` returns for a block, in the type of `recipe.store.before_alpha`."""
 
     colours: Bounds
-    missing: Array | None = None
-    alpha: Array | None = None  # used only if the result keeps one
-    undetermined: Any = False  # where a function's last digit could make the value anything
+    missing: Array | None = None  # where the result is missing; None for nowhere
+    alpha: Array | None = None  # used only if the result has a separate alpha, or its colours are converted by it
+    undetermined: Any = False  # where any value is accepted, because the effect of rounding errors has no bound
 
 
 def exact_bounds(values: Array) -> Bounds:
@@ -137,7 +138,7 @@ def store_with_slack(values: Array, slack: Any, store: StoreParams) -> Bounds:
 
 
 def store_quotient(numerator: Array, denominator: Any, store: StoreParams) -> Bounds:
-    """Return what an exact fraction is stored as. Over zero it is 0 as an integer, and follows IEEE as a float."""
+    """Return what an exact fraction is stored as. Dividing by 0 gives 0 in an integer type, and else follows IEEE."""
     has_python_integers = numerator.dtype == object
     if store.dtype in FLOAT_TYPES:
         if not has_python_integers:
@@ -180,12 +181,12 @@ def max_magnitude(integers: Array | int) -> int:
 
 
 def channel_for_constant(samples: Array, index: int, count: int) -> Array:
-    """Return the channel that the constant at `index` applies to, or all channels if `count` is only one constant."""
+    """Return the channel that the `index`th of `count` per-channel constants applies to. A single one takes all."""
     return samples if count == 1 or samples.shape[-1] == 1 else samples[..., index : index + 1]
 
 
 def store_for_constant(store: StoreParams, index: int, count: int) -> StoreParams:
-    """Return the store with the quantization of only the channel that `channel_for_constant` picks."""
+    """Return `store` with its quantization narrowed to the channel that `channel_for_constant` picks."""
     if not store.quant:
         return store
     scales = channel_for_constant(np.atleast_1d(store.quant.scales), index, count)

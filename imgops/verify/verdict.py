@@ -2,6 +2,8 @@
 
 One pass recomputes the counts and sums that all of those follow from, and a second is made only for SSIM. Which pixels
 --antialiasing forgives is not checked: only that the differing and the forgiven pixels add up.
+
+Every new metric needs a case in `_compute_metric`, and any new sum that it needs goes in `_sum_for_metrics`.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +25,8 @@ from imgops.verify.compare import compares_steps, compute_distance, count_ulps, 
 from imgops.verify.samples import ReferenceSamples, any_of, mask_is_on
 from imgops.verify.storing import channel_for_constant
 
-_RELATIVE_SLACK = 1e-9  # of any metric
+# How far a verdict's metric may be from the verifier's, because of rounding.
+_RELATIVE_SLACK = 1e-9
 _ABSOLUTE_SLACK = {"psnr": 1e-9, "sqnr": 1e-9, "cosine": 1e-9, "ssim": 2e-5}
 
 # SSIM's Gaussian window, and its two constants for a peak of 1.
@@ -36,12 +39,16 @@ _SSIM_C2 = 9e-4
 def confirm_verdict(
     verdict: Verdict,
     recipe: Recipe[VerdictParams],
-    silhouettes: dict[int, bool],
+    alpha_only_masks: dict[int, bool],
     make_pass: Callable[[Measurement], Any],
     name: str,
 ) -> None:
-    """Raise a MismatchError unless the verdict's fields are those that the verifier computes."""
-    expected_fields = _recompute_fields(verdict, recipe, silhouettes, make_pass)
+    """Raise a MismatchError unless the verdict's fields are those that the verifier computes.
+
+    `make_pass` runs a measurement over the inputs. `alpha_only_masks` says, by input index, which masks of --ignore
+    have their shape only in their alpha.
+    """
+    expected_fields = _recompute_fields(verdict, recipe, alpha_only_masks, make_pass)
     expected_fields["equal"] = _should_be_equal(verdict, recipe.params)
     for field, expected in expected_fields.items():
         actual = getattr(verdict, field)
@@ -56,12 +63,12 @@ def confirm_verdict(
 def _recompute_fields(
     verdict: Verdict,
     recipe: Recipe[VerdictParams],
-    silhouettes: dict[int, bool],
+    alpha_only_masks: dict[int, bool],
     make_pass: Callable[[Measurement], Any],
 ) -> dict[str, Any]:
     """Return what the verdict's counts, box, metrics and peak should be, by the names of its fields."""
     params = recipe.params
-    totals = make_pass(_DifferenceMeasurement(silhouettes))
+    totals = make_pass(_DifferenceMeasurement(alpha_only_masks))
     sums, maxima = totals.sums, totals.maxima
 
     expected: dict[str, Any] = {
@@ -81,12 +88,12 @@ def _recompute_fields(
     real_peak = peak * max(quant.scales) if quant and compares_steps(recipe) else peak
 
     def measure_ssim() -> _Totals:
-        return make_pass(_SsimMeasurement(silhouettes, channels, real_peak or 1))
+        return make_pass(_SsimMeasurement(alpha_only_masks, channels, real_peak or 1))
 
     metrics: tuple[Metric, ...] = ("max", "mae", "rmse", "psnr", *params.metrics)
     for metric in metrics:
         expected[metric] = _compute_metric(metric, totals, channels, peak, measure_ssim)
-    if params.assumes_peak_of_one and verdict.peak is None:  # like the choice of types, this is taken on trust
+    if params.assumes_peak_of_one and verdict.peak is None:  # the decision that 1 is not the peak goes unchecked
         expected["psnr"] = None
     else:
         expected["peak"] = float(peak)
@@ -117,6 +124,7 @@ class _Totals(NamedTuple):
     maxima: dict[str, float]
 
     def merge(self, other: Self) -> Self:
+        """Return the totals of both sets of blocks together."""
         sums = {name: value + other.sums[name] for name, value in self.sums.items()}
         maxima = {name: max(value, other.maxima[name]) for name, value in self.maxima.items()}
         return type(self)(sums, maxima)
@@ -128,13 +136,13 @@ def _compute_metric(
     """Return a metric from the totals of `_DifferenceMeasurement`, or None where it is undefined."""
     sums, maxima = totals
     samples = (sums["pixels"] * channels - sums["missing"]) or 1
-    max_gap = maxima["gap"]
-    rmse = sqrt(sums["squared gaps"] / samples)
+    max_distance = maxima["distance"]
+    rmse = sqrt(sums["squared distances"] / samples)
     match metric:
         case "max":
-            return max_gap
+            return max_distance
         case "mae":
-            return sums["gaps"] / samples
+            return sums["distances"] / samples
         case "rmse":
             return rmse
         case "psnr":
@@ -142,11 +150,11 @@ def _compute_metric(
                 return None
             return 20 * log10(peak) - 20 * log10(rmse) if peak else -inf
         case "ulp":
-            return inf if max_gap == inf else maxima["ulps"]
+            return inf if max_distance == inf else maxima["ulps"]
         case "sqnr" | "cosine":
             return _compute_product_metric(metric, totals)
         case "ssim":
-            if max_gap == inf or (max_gap and not peak):
+            if max_distance == inf or (max_distance and not peak):
                 return None
             ssim = measure_ssim().sums
             return ssim["total"] / ssim["windows"] if ssim["windows"] and isfinite(ssim["total"]) else None
@@ -154,14 +162,14 @@ def _compute_metric(
 
 
 def _compute_product_metric(metric: Metric, totals: _Totals) -> float | None:
-    """Return the SQNR or the cosine similarity, or None if a gap is infinite or the sums overflow or underflow."""
+    """Return the SQNR or the cosine similarity, or None if a distance is infinite or a sum overflows or underflows."""
     sums, maxima = totals
 
     def sum_of(name: str) -> float:
         return sums[name] + (sums[f"alpha {name}"] if maxima["is translucent"] else 0)
 
-    aa, bb, ab, errors = map(sum_of, ("aa", "bb", "ab", "errors"))
-    if maxima["gap"] == inf or not isfinite(aa + bb + errors) or (maxima["gap"] > 0 and not errors):
+    aa, bb, ab, errors = map(sum_of, ("aa", "bb", "ab", "errors"))  # Σa², Σb², Σab and Σ(a − b)²
+    if maxima["distance"] == inf or not isfinite(aa + bb + errors) or (maxima["distance"] > 0 and not errors):
         return None
     if metric == "sqnr":
         if not errors:
@@ -175,8 +183,8 @@ def _compute_product_metric(metric: Metric, totals: _Totals) -> float | None:
 class _VerdictMeasurement(Measurement):
     """Base class for the passes over A and B that leave out the ignored pixels."""
 
-    def __init__(self, silhouettes: dict[int, bool]) -> None:
-        self._silhouettes = silhouettes
+    def __init__(self, alpha_only_masks: dict[int, bool]) -> None:
+        self._alpha_only_masks = alpha_only_masks
 
     def _counted_pixels(self, block: Block, recipe: Recipe[VerdictParams]) -> Array:
         """Return which of the block's pixels lie outside all the rectangles and masks of --ignore."""
@@ -185,37 +193,38 @@ class _VerdictMeasurement(Measurement):
         for left, top, width, height in recipe.params.rectangles:
             counted &= ~((left <= x) & (x < left + width) & (top <= y) & (y < top + height))
         for index in recipe.indices_with_role("ignore"):
-            counted &= ~mask_is_on(block.arrays[index], recipe.operands[index], self._silhouettes[index])[..., 0]
+            counted &= ~mask_is_on(block.arrays[index], recipe.operands[index], self._alpha_only_masks[index])[..., 0]
         return counted
 
 
 class _DifferenceMeasurement(_VerdictMeasurement):
-    """Counts the differences, and sums and bounds the gaps |a − b|, as `_Totals`."""
+    """The pass that every field of a verdict but SSIM follows from."""
 
     def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> _Totals:
+        """Return a block's counts, the box around its differing pixels, and the sums and maximum of |a − b|."""
         params = recipe.params
         operands = _read_operands(block, recipe)
         counted = self._counted_pixels(block, recipe)
         missing = any_of(samples.missing for samples in operands)
-        gap, differs = _compute_gaps(operands, missing, recipe)
-        gap = gap[counted]
+        distance, differs = _compute_distances(operands, missing, recipe)
+        distance = distance[counted]
         differs = differs & counted[..., None]
 
         *_, rows, columns = np.nonzero(differs.any(axis=-1))
         rows = rows + block.region[-2].start
         columns = columns + block.region[-1].start
         sums: dict[str, Any] = {
-            "pixels": len(gap),
+            "pixels": len(distance),
             "missing": 0 if missing is None else np.count_nonzero(missing[counted]),
             "differing": np.count_nonzero(differs) if params.counts_samples else rows.size,
-            "gaps": cv.total(gap),
-            "squared gaps": cv.total(cv.multiply(gap, gap)) if gap.size else 0,
+            "distances": cv.total(distance),
+            "squared distances": cv.total(cv.multiply(distance, distance)) if distance.size else 0,
         }
 
         # The box's left and top are negated, so that all four edges merge by their maximum.
         edges = {"negated left": -columns, "negated top": -rows, "right": columns + 1, "bottom": rows + 1}
         maxima = {name: float(edge.max()) if edge.size else -inf for name, edge in edges.items()}
-        maxima["gap"] = float(gap.max(initial=0))
+        maxima["distance"] = float(distance.max(initial=0))
         translucent = [(samples.alpha != full_scale(samples.operand.dtype))[..., 0] & counted for samples in operands]
         maxima["is translucent"] = float(np.any(translucent))
 
@@ -227,16 +236,17 @@ class _DifferenceMeasurement(_VerdictMeasurement):
 
 
 class _SsimMeasurement(_VerdictMeasurement):
-    """Counts the windows in which every sample counts, and sums their SSIM, in the first `channels` channels."""
+    """The pass for SSIM, over the first `channels` channels."""
 
     halo = _SSIM_RADIUS
 
-    def __init__(self, silhouettes: dict[int, bool], channels: int, peak: float) -> None:
-        super().__init__(silhouettes)
+    def __init__(self, alpha_only_masks: dict[int, bool], channels: int, peak: float) -> None:
+        super().__init__(alpha_only_masks)
         self._channels = channels
         self._peak = peak
 
     def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> _Totals:
+        """Return the number and the total SSIM of a block's windows that have no ignored or missing sample."""
         operands = _read_operands(block, recipe)
         a, b = _real_value_pair(operands, recipe)
         counted = self._counted_pixels(block, recipe)[..., None] & np.isfinite(a)
@@ -275,7 +285,7 @@ def _read_operands(block: Block, recipe: Recipe) -> list[ReferenceSamples]:
 
 
 def _values_with_common_alpha(operands: Sequence[ReferenceSamples], recipe: Recipe, in_steps: bool) -> list[Array]:
-    """Return the values to compare, with a kept alpha at one full scale, so that opaque equals opaque."""
+    """Return `values_to_compare`, with both operands' alphas converted to one type, so that opaque equals opaque."""
     arrays = values_to_compare(operands, in_steps)
     if _has_kept_alpha(recipe) and not any(samples.operand.quant for samples in operands):
         common = common_type(*(samples.operand.converted_dtype for samples in operands))
@@ -292,13 +302,13 @@ def _real_value_pair(operands: Sequence[ReferenceSamples], recipe: Recipe[Verdic
     return np.broadcast_arrays(*arrays)
 
 
-def _compute_gaps(
+def _compute_distances(
     operands: Sequence[ReferenceSamples], missing: Array | None, recipe: Recipe[VerdictParams]
 ) -> tuple[Array, Array]:
-    """Return each sample's gap |a − b|, and whether it differs.
+    """Return each sample's distance |a − b|, and whether it differs.
 
-    A sample that is missing in both operands has no gap. One that is missing in only one differs by an infinite gap,
-    unless it is NaN in both.
+    A sample that is missing in both operands has the distance 0. A sample that is missing in only one operand is
+    infinitely far from the other, unless both are NaN.
     """
     params = recipe.params
     in_steps = compares_steps(recipe)
@@ -308,15 +318,15 @@ def _compute_gaps(
     for index, b in enumerate(b_values):
         a_channel = channel_for_constant(a, index, len(b_values))
         parts.append(compute_distance(a_channel, b, operands, in_steps, params.tolerance, params.rtol))
-    gap, differs = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+    distance, differs = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
 
     if missing is not None:
         times_missing = np.sum([samples.missing for samples in operands if samples.missing is not None], axis=0)
         a_real, b_real = _real_value_pair(operands, recipe)
         missing_in_one = (times_missing == 1) & ~(np.isnan(a_real) & np.isnan(b_real))
-        gap[missing] = np.where(missing_in_one, inf, 0)[missing]
+        distance[missing] = np.where(missing_in_one, inf, 0)[missing]
         differs[missing] = missing_in_one[missing]
-    return gap, differs
+    return distance, differs
 
 
 def _sum_for_metrics(

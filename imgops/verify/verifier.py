@@ -1,7 +1,8 @@
 """The entry point of --verify, which compares a job's bands, PNG or verdict with what OpenCV makes of the same inputs.
 
 Any difference raises a MismatchError. Bands are checked on their way to the encoder, so a wrong result is never
-published.
+published. "The main code" is the rest of imgops, whose results are checked. A new verb, metric or operation needs a
+second implementation in this package: `__init__.py` lists where.
 """
 
 from collections.abc import Callable, Generator, Sequence
@@ -29,18 +30,18 @@ from imgops.verify.samples import MaskContentMeasurement
 from imgops.verify.statistics import confirm_statistics
 from imgops.verify.verdict import confirm_verdict
 
-# Takes a key and a function, and returns that function's result, which is computed only once for the whole batch.
+# Takes a key and a function, and returns the function's result, computed once per key. A batch's jobs may share it.
 _BatchCache = Callable[[object, Callable[[], Any]], Any]
 
-# By a PNG's number of channels, where OpenCV puts each of them. It decodes to grey, BGR or BGRA.
+# By a PNG's number of channels: the index of each channel in OpenCV's decoded image, which is grey, BGR or BGRA.
 _OPENCV_CHANNELS = {1: [0], 2: [0, 3], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
 
 
 class Verifier:
-    """Checks the results of one job. `files` keeps any temporary files open."""
+    """Checks the results of one job. `JobContext.make_verifier` makes it, and `files` owns its temporary files."""
 
     def __init__(self, sources: Sequence[Source], cache: _BatchCache, files: ExitStack) -> None:
-        self._core_sources = sources
+        self._job_sources = sources
         self._cache = cache
         self._files = files
         self._name = sources[0].header.name
@@ -52,10 +53,10 @@ class Verifier:
         checked_samples = 0
         with closing(bands):
             statistics = self._confirm_statistics(statistics, recipe)
-            silhouettes = self._find_silhouettes(recipe)
+            alpha_only_masks = self._find_alpha_only_masks(recipe)
             reader = BlockReader(self._sources, recipe, halo_width(recipe.params))
             for band in bands:
-                self._check_band(band, reader, recipe, statistics, silhouettes)
+                self._check_band(band, reader, recipe, statistics, alpha_only_masks)
                 checked_samples += band.samples.size
                 yield band
         if checked_samples != prod(recipe.shape):
@@ -79,7 +80,7 @@ class Verifier:
     def check_verdict(self, verdict: Verdict, recipe: Recipe[VerdictParams]) -> None:
         """Raise a MismatchError unless the verdict's counts, metrics and outcome are those of the inputs."""
         make_pass = partial(self.measure, recipe=recipe)
-        confirm_verdict(verdict, recipe, self._find_silhouettes(recipe), make_pass, self._name)
+        confirm_verdict(verdict, recipe, self._find_alpha_only_masks(recipe), make_pass, self._name)
 
     def measure(self, measurement: Measurement, recipe: Recipe) -> Any:
         """Make one pass over the job's inputs with one of the verifier's measurements, and return its accumulator."""
@@ -88,31 +89,31 @@ class Verifier:
     @cached_property
     def _sources(self) -> list[Source]:
         """The job's inputs, as the verifier reads them."""
-        return [self._rederive(source) for source in self._core_sources]
+        return [self._rederive(source) for source in self._job_sources]
 
     def _rederive(self, source: Source) -> Source:
-        """Return a source with the verifier's own code in place of the core's for reducing frames or selecting."""
+        """Return the same input, with any reduction of frames or --select redone by the verifier's own code."""
         reduction = source.derived_from
         if not isinstance(reduction, Reduction):
             return redo_selections(source)
         key = "verified", id(reduction)
         return self._cache(key, lambda: ReferenceReduction(reduction, source.header, self._files))
 
-    def _find_silhouettes(self, recipe: Recipe) -> dict[int, bool]:
-        """Return for each input that is a mask, by its index, whether it is black wherever it is visible."""
+    def _find_alpha_only_masks(self, recipe: Recipe) -> dict[int, bool]:
+        """Return, by the input index of each mask (B as a mask, or --ignore), whether its shape is only in alpha."""
         b_is_mask = isinstance(recipe.params, ArithmeticParams) and recipe.params.b_is_mask
         mask_indices = [1] if b_is_mask else recipe.indices_with_role("ignore")
-        silhouettes = dict.fromkeys(mask_indices, False)
+        alpha_only_masks = dict.fromkeys(mask_indices, False)
         for index in mask_indices:
             mask = recipe.operands[index]
             if mask.has_alpha:
                 mask_alone = recipe._replace(operands=(mask,), shape=mask.shape)
                 content = run_measurement(MaskContentMeasurement(), [self._sources[index]], mask_alone)
-                silhouettes[index] = content.is_silhouette
-        return silhouettes
+                alpha_only_masks[index] = content.is_alpha_only
+        return alpha_only_masks
 
     def _confirm_statistics(self, statistics: Statistics, recipe: Recipe) -> Statistics:
-        """Check the core's statistics unless that has been done, and return them with their `verified_ranges`."""
+        """Check the main code's statistics, and return them with `verified_ranges` set, which marks them as checked."""
         if statistics.verified_ranges is not None:
             return statistics
 
@@ -131,14 +132,14 @@ class Verifier:
         reader: BlockReader,
         recipe: Recipe,
         statistics: Statistics,
-        silhouettes: dict[int, bool],
+        alpha_only_masks: dict[int, bool],
     ) -> None:
-        """Raise a MismatchError unless the band's type, samples, mask and count of clipped samples are correct."""
+        """Raise a MismatchError unless the band's type, samples, validity mask and clipped count are correct."""
         if band.samples.dtype != recipe.store.dtype:
             raise self._mismatch(f"the result is {band.samples.dtype}")
         min_clipped = max_clipped = 0
         for block in reader.read_blocks(band.region):
-            expected = compute_expected_block(block, recipe, statistics, silhouettes)
+            expected = compute_expected_block(block, recipe, statistics, alpha_only_masks)
             in_band = locate_within(block.region, band.region)
             self._check_samples(band.samples[in_band], expected, block.region, recipe)
             if band.missing is not None:
@@ -155,30 +156,30 @@ class Verifier:
         low, high = expected.low, expected.high
         is_correct = actual == low
         if not is_correct.all():
-            # Under wrap the two bounds may lie at opposite ends of the type.
+            # Where integers wrap around, `high` may be below `low`, so each bound is accepted by itself.
             is_correct |= (actual == high) | ((low < actual) & (actual < high)) | (np.isnan(low) & np.isnan(actual))
             if expected.undetermined is not None:
                 is_correct |= expected.undetermined
         self._require_all(is_correct, region, recipe, actual, low, "computes")
 
     def _check_mask(self, actual: Array, expected: ExpectedBlock, region: Region, recipe: Recipe) -> None:
-        """Raise a MismatchError unless the output's mask marks the right pixels of a block as missing."""
+        """Raise a MismatchError unless the output's validity mask marks the right pixels of a block as missing."""
         is_correct = actual == expected.missing
         if expected.undetermined is not None:
             is_correct = is_correct | expected.undetermined.any(-1, keepdims=True)
         self._require_all(is_correct, region, recipe, actual, expected.missing, "masks")
 
     def _require_all(
-        self, is_correct: Array, region: Region, recipe: Recipe, actual: Array, expected: Array, verb: str
+        self, is_correct: Array, region: Region, recipe: Recipe, actual: Array, expected: Array, action: str
     ) -> None:
-        """Raise a MismatchError that names the first sample of a region that is not correct, if there is one."""
+        """Raise a MismatchError that names a region's first wrong sample, if any. `action` is what OpenCV did."""
         if is_correct.all():
             return
         first_wrong = tuple(np.argwhere(~is_correct)[0].tolist())
         pixel = [index + part.start for index, part in zip(first_wrong, region, strict=False)]
         raise MismatchError(
             f"{self._name}: verification failed at {_describe_position([*pixel, first_wrong[-1]], recipe)}: "
-            f"imgops has {actual[first_wrong]}, but OpenCV {verb} {expected[first_wrong]:.17g}; nothing was written"
+            f"imgops has {actual[first_wrong]}, but OpenCV {action} {expected[first_wrong]:.17g}; nothing was written"
         )
 
     def _mismatch(self, cause: str) -> MismatchError:

@@ -1,7 +1,8 @@
 """Parses, compares and names coordinate reference systems (CRS), without a database of them.
 
 `parse_crs` turns a text into GeoKeys. `canonical_keys` brings the common spellings of one system to the same keys, and
-leaves different whatever is not plainly the same. `crs_name` names the result for messages and for `info`.
+keeps all other differences. `crs_name` names the result for messages and for `info`. A "code" is a number from the EPSG
+registry, and WKT is the well-known text of a system.
 """
 
 import re
@@ -14,6 +15,7 @@ from imgops.io.geo.geokeys import GEOGRAPHIC_MODEL, PROJECTED_MODEL, USER_DEFINE
 CanonicalKeys = tuple[tuple[int, Any], ...]  # sorted pairs of a key and its value, as in Grid.keys
 
 _ESRI_PREFIX = "ESRI PE String = "  # in a citation, it is followed by the WKT of a system that keys cannot express
+# The groups are the horizontal system's code and, after a plus sign, the vertical system's.
 _EPSG_CODE = re.compile(
     r"""(?: epsga?: | \+init=epsg: | urn:(?:x-)?(?:ogc|opengis):(?:def:)?crs:epsg:(?:[\d.]*:)?
     | https?://(?:www\.)?opengis\.net/def/crs/epsg/[\d.]+/ ) \s*(\d{1,5}) (?:\+(?:epsg:)?(\d{1,5}))?""",
@@ -26,7 +28,7 @@ _NAMED_SYSTEMS = {"wgs84": 4326, "wgs72": 4322, "nad83": 4269, "nad27": 4267}
 _GEOGRAPHIC_CODES = range(4000, 5000)
 _DATUM_CODES = range(6000, 7000)
 
-# Writers differ in whether they call a parameter that of the natural origin, the false origin or the centre.
+# GeoTIFF has separate keys for a parameter at the natural origin, the false origin and the centre, which writers mix.
 _KEY_ALIASES: dict[int, int] = {
     **dict.fromkeys((3084, 3088, 3095), GeoKey.CENTRAL_MERIDIAN),
     **dict.fromkeys((3085, 3089), GeoKey.LATITUDE_OF_ORIGIN),
@@ -43,7 +45,7 @@ _GREENWICH_CODE = 8901
 _METRE_CODE = 9001
 _DEGREE_CODE = 9102
 _OTHER_DEGREE_CODE = 9122
-_ZERO = (0.0,)
+_ZERO = (0.0,)  # a key holds numbers as a tuple, whereas a bare int is a code
 _METRE = (1.0,)
 _DEGREE = (0.017453,)  # in radians, rounded
 # The size of the metre, the foot, the US survey foot, the kilometre and the degree, by their codes.
@@ -65,9 +67,8 @@ _PARAMETER_DEFAULTS: GeoKeys = {
     GeoKey.SCALE_FACTOR: (1.0,),
 }
 
-# Any of the first keys shows that a system is projected, and any of the second that there is a system at all.
-_PROJECTION_KEYS = {GeoKey.PROJECTED, GeoKey.PROJECTION, GeoKey.METHOD}
-_SYSTEM_KEYS = {
+_PROJECTION_KEYS = {GeoKey.PROJECTED, GeoKey.PROJECTION, GeoKey.METHOD}  # any of them shows that a system is projected
+_SYSTEM_KEYS = {  # any of them shows that a file defines a system at all
     *_PROJECTION_KEYS,
     GeoKey.GEOGRAPHIC,
     GeoKey.DATUM,
@@ -79,14 +80,14 @@ _SYSTEM_KEYS = {
 # A UTM zone's projection has one of these codes plus the zone.
 _UTM_NORTH = 16000
 _UTM_SOUTH = 16100
-# Its projected system has one of these codes plus the zone, by geographic system and hemisphere.
+# A UTM zone's projected system has one of these codes plus the zone, by geographic system and hemisphere.
 _UTM_BASE_CODES = {
     (4326, _UTM_NORTH): 32600,
     (4326, _UTM_SOUTH): 32700,
     (4269, _UTM_NORTH): 26900,
     (4258, _UTM_NORTH): 25800,
 }
-_UTM_ZONES = {4326: range(1, 61), 4269: range(1, 24), 4258: range(28, 39)}  # those that have such a code
+_UTM_ZONES = {4326: range(1, 61), 4269: range(1, 24), 4258: range(28, 39)}  # the zones that have such a code
 
 _LONGEST_TEXT = 48  # characters of one key's value in a name
 
@@ -105,7 +106,7 @@ def _keys_for_epsg_code(code: int) -> GeoKeys:
 
 
 def _parse_identifier(text: str) -> GeoKeys:
-    """Return the keys for an identifier such as "EPSG:32633+5773", a URN or "WGS84", and none for any other text."""
+    """Return the keys for an identifier such as "EPSG:32633+5773", a URN or "WGS84", and {} for any other text."""
     text = text.lower()
     name = "wgs84" if _CRS84.fullmatch(text) else text
     if name in _NAMED_SYSTEMS:
@@ -127,13 +128,13 @@ def parse_crs(text: str, axis_mapping: str = "", known_code: int | None = None) 
     `axis_mapping` is GDAL's dataAxisToSRSAxisMapping, and `known_code` is an EPSG code that accompanies the WKT.
     """
     if keys := _parse_identifier(text):
-        is_latitude_first = keys.get(GeoKey.GEOGRAPHIC) in _NAMED_SYSTEMS.values() and not _CRS84.fullmatch(
-            text.lower()
-        )
+        is_known_geographic = keys.get(GeoKey.GEOGRAPHIC) in _NAMED_SYSTEMS.values()
+        is_latitude_first = is_known_geographic and not _CRS84.fullmatch(text.lower())
         directions = ["north", "east"] if is_latitude_first else []
     elif systems := wkt.parse_wkt(text):
         keys = wkt.epsg_code_keys(systems, known_code)
-        if GeoKey.MODEL not in keys or keys.get(GeoKey.VERTICAL) == USER_DEFINED:
+        lacks_a_code = GeoKey.MODEL not in keys or keys.get(GeoKey.VERTICAL) == USER_DEFINED
+        if lacks_a_code:  # so the WKT itself is stored, in a citation
             keys.pop(GeoKey.PROJECTED, None)  # readers ignore the citation if this key has a code
             keys |= {GeoKey.MODEL: USER_DEFINED, GeoKey.PROJECTED_CITATION: _ESRI_PREFIX + text}
         keys[GeoKey.SRS] = text
@@ -141,6 +142,7 @@ def parse_crs(text: str, axis_mapping: str = "", known_code: int | None = None) 
     else:
         return {GeoKey.SRS: text}
 
+    # The mapping numbers the system's axis that the grid's x is, and then the one that its y is.
     axis_order = re.findall(r"-?\d+", axis_mapping)[:2]
     if (directions[:2], axis_order) in [(["north", "east"], ["1", "2"]), (["east", "north"], ["2", "1"])]:
         keys[GeoKey.AXES_SWAPPED] = True
@@ -179,7 +181,7 @@ def _sorted_pairs(keys: GeoKeys) -> CanonicalKeys:
 
 
 def _extract_definition(declared: GeoKeys) -> GeoKeys:
-    """Return a file's codes and numbers without its citations, and with the keys for any WKT that GDAL would read."""
+    """Return the keys that define a file's system: its codes and numbers, and whatever its citations or WKT add."""
     keys = {_KEY_ALIASES.get(key, key): value for key, value in declared.items() if not isinstance(value, str)}
     keys.pop(GeoKey.RASTER_TYPE, None)
     if datum := re.search(r"Datum = ([^|]*)", str(declared.get(GeoKey.GEOGRAPHIC_CITATION))):
@@ -205,7 +207,7 @@ def _extract_definition(declared: GeoKeys) -> GeoKeys:
 
 
 def _normalise_values(declared: GeoKeys) -> GeoKeys:
-    """Return the keys with rounded numbers, a size for each known unit, and one form of each value that has two."""
+    """Return the keys with rounded numbers, a size for each known unit, and equivalent values spelled one way."""
     keys = dict(declared)
     if keys.get(GeoKey.MODEL) == USER_DEFINED:
         del keys[GeoKey.MODEL]
@@ -234,7 +236,7 @@ def _round_numbers(key: int, values: tuple[float, ...]) -> tuple[float | str, ..
 
 
 def _complete_geographic(declared: GeoKeys) -> GeoKeys:
-    """Return the keys with the geographic system's code if that can be derived, and else with its full definition."""
+    """Return the keys with the geographic system's code if that can be derived, and else with its defaults added."""
     keys = _GEOGRAPHIC_DEFAULTS | declared
     # A code that imgops cannot turn into a number stands in for the number, and so agrees only with itself.
     if _get_code(keys, GeoKey.PRIME_MERIDIAN_CODE) not in (None, _GREENWICH_CODE):
@@ -254,14 +256,14 @@ def _complete_geographic(declared: GeoKeys) -> GeoKeys:
         keys[GeoKey.DATUM_NAME] = ""
     keys.setdefault(GeoKey.SEMI_MAJOR_AXIS, keys.get(GeoKey.ELLIPSOID, ()))
     match keys[GeoKey.SEMI_MAJOR_AXIS], keys.get(GeoKey.INVERSE_FLATTENING):
-        case [float(semi_major)], [float(inverse_flattening)]:  # which is 0 for a sphere
+        case [float(semi_major)], [float(inverse_flattening)]:  # the inverse flattening is 0 for a sphere
             semi_minor = semi_major - semi_major / inverse_flattening if inverse_flattening else semi_major
             keys.setdefault(GeoKey.SEMI_MINOR_AXIS, _round_numbers(GeoKey.SEMI_MINOR_AXIS, (semi_minor,)))
     return keys
 
 
 def _complete_projection(declared: GeoKeys) -> GeoKeys:
-    """Return the keys of a projected system that has no code with their defaults, and with a code if it is UTM."""
+    """Add defaults to the keys of a projected system that has no code, and add a code if it is a standard UTM zone."""
     keys = _PARAMETER_DEFAULTS | declared if GeoKey.METHOD in declared else dict(declared)
     keys.setdefault(GeoKey.LENGTH_UNIT, _get_code(keys, GeoKey.LENGTH_UNIT_CODE) or _METRE)
     projection = _get_code(keys, GeoKey.PROJECTION) or _find_utm_projection(keys)
@@ -293,10 +295,10 @@ def _find_utm_projection(keys: GeoKeys) -> int | None:
 
 
 def _reduce_to_code(keys: GeoKeys, code: int) -> GeoKeys:
-    """Return the keys of a system with an EPSG code. That goes under `GeoKey.PROJECTED` even if it is geographic.
+    """Return the keys to compare for a system with an EPSG code, which goes under `PROJECTED` even if it is geographic.
 
-    Any numbers and codes that the file also gives remain, because they may contradict the code. Names and
-    "user-defined" do not.
+    The file's numbers and its codes for units and projection are kept, because they may contradict the code. So are the
+    vertical system and the epoch. The rest is dropped.
     """
     numbers = {key: value for key, value in keys.items() if isinstance(value, tuple) and value}
     code_keys = (GeoKey.ANGLE_UNIT_CODE, GeoKey.LENGTH_UNIT_CODE, GeoKey.GEOGRAPHIC, GeoKey.PROJECTION, GeoKey.METHOD)
@@ -306,7 +308,7 @@ def _reduce_to_code(keys: GeoKeys, code: int) -> GeoKeys:
 
 
 def storable_keys(system: CanonicalKeys) -> GeoKeys:
-    """Return keys to write for a system of which only the canonical keys are known, or none if it needs text."""
+    """Turn canonical keys back into keys that a GeoTIFF can store. Return {} if part of the definition is text."""
     keys = {key: value for key, value in system if value not in ("", ())}
     if code := _get_code(keys, GeoKey.PROJECTED):
         vertical = _get_code(keys, GeoKey.VERTICAL)
@@ -318,7 +320,7 @@ def storable_keys(system: CanonicalKeys) -> GeoKeys:
 def crs_name(keys: CanonicalKeys, *, in_full: bool = False) -> str | None:
     """Return a short name for the system in `Grid.keys`, such as "EPSG:32633", or None if they define none.
 
-    A file may give numbers as well as a code. `in_full` lists those too, for two systems that differ but have one code.
+    `in_full` also lists the keys that the rest of the name implies, to tell apart two systems of the same short name.
     """
     values = dict(keys)
     if GeoKey.PROJECTED not in values:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from imgops.core.filetypes import FILE_TYPES, has_image_extension
 
-_MOST_LISTED = 1000  # entries of a folder. In a larger one GDAL, too, tries only lower and upper case.
+# A folder with more entries is not searched. As in GDAL, only endings in all lower or all upper case are then found.
+_MOST_LISTED = 1000
 
 # Data tables, LaTeX files and annotations have the same endings as these kinds of sidecar, so the start of such a file
 # must contain the pattern.
@@ -26,7 +27,7 @@ _SIGNATURE_BYTES = 4096
 
 
 class Sidecars(NamedTuple):
-    """The path of each kind of sidecar that an image has."""
+    """The path of each kind of sidecar of an image, or None where it has none."""
 
     world: str | None = None  # .tfw, .wld and the like: an affine transform
     aux: str | None = None  # .aux.xml: georeferencing, nodata, scale, offset and names
@@ -39,7 +40,10 @@ class Sidecars(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _sidecar_endings(extension: str) -> list[tuple[str, str]]:
-    """Return each field of `Sidecars` but `aux` with the endings that may follow the image's stem, best first."""
+    """Return the (kind, ending) pairs to look for beside an image that has this extension, best first.
+
+    A kind is a field of `Sidecars` other than `aux`. An ending follows the image's stem, as ".tfw" and ".tif.msk" do.
+    """
     lower = extension.lower()
     is_tiff, is_jpeg, is_jp2 = (lower[1:] in FILE_TYPES[kind].extensions for kind in ("tif", "jpg", "jp2"))
     world_endings = (f"{lower[:2]}{lower[-1]}w", f"{lower}w") if lower else ()  # .tif has .tfw and .tifw
@@ -62,7 +66,7 @@ def _sidecar_endings(extension: str) -> list[tuple[str, str]]:
 
 @lru_cache(maxsize=64)
 def _names_by_lower_case(folder: str, second: int) -> dict[str, str]:
-    """Return a folder's names, other than those of images, keyed by their lower case. A large folder gives none.
+    """Return {lower-case name: name} for a folder's entries other than images, or {} for a large folder.
 
     A listing costs as much as hundreds of look-ups, so it is cached for all the folder's images. `second` is the
     current time, and only serves to make the cached listing expire.
@@ -78,7 +82,7 @@ def _names_by_lower_case(folder: str, second: int) -> dict[str, str]:
 
 
 def _is_sidecar(path: str, kind: str) -> bool:
-    """Return whether the path is a file that is not empty and has the signature of this kind, if there is one."""
+    """Return whether the path is a non-empty file that matches the kind's pattern in `_SIGNATURES`, if it has one."""
     try:
         if not (os.path.isfile(path) and os.path.getsize(path)):
             return False

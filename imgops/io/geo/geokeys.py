@@ -1,6 +1,7 @@
 """GeoTIFF's GeoKeys, in which imgops holds every coordinate system, whatever file it comes from.
 
-`formats/tiff/geotiff.py` reads and writes the TIFF tags that store them.
+A GeoKey is a numbered property of a coordinate system, such as its datum. `formats/tiff/geotiff.py` reads and writes
+the TIFF tags that store them.
 """
 
 from enum import IntEnum
@@ -8,8 +9,8 @@ from typing import Any
 
 GeoKeys = dict[int, Any]  # each value is a code (an int), a tuple of floats, or text
 
-USER_DEFINED = 32767  # the value of a key that has no EPSG code; every code is lower
-PROJECTED_MODEL = 1  # a value of GeoKey.MODEL
+USER_DEFINED = 32767  # the value of a key that has no EPSG code; a key can hold only lower codes
+PROJECTED_MODEL = 1  # this and the next are the values of GeoKey.MODEL
 GEOGRAPHIC_MODEL = 2
 LAST_STORED_KEY = 65535  # a file holds a key's number in 16 bits
 
@@ -20,7 +21,7 @@ class GeoKey(IntEnum):
     MODEL = 1024  # whether the system is projected or geographic
     RASTER_TYPE = 1025  # whether coordinates refer to a pixel's corner or to its centre
     GEOGRAPHIC = 2048  # the code of the geographic system
-    GEOGRAPHIC_CITATION = 2049
+    GEOGRAPHIC_CITATION = 2049  # a citation is free text that describes the system
     DATUM = 2050
     PRIME_MERIDIAN_CODE = 2051
     ANGLE_UNIT_CODE = 2054
@@ -34,7 +35,7 @@ class GeoKey(IntEnum):
     PROJECTED = 3072  # the code of the projected system
     PROJECTED_CITATION = 3073
     PROJECTION = 3074  # the code of a method together with its parameters, such as a UTM zone
-    METHOD = 3075
+    METHOD = 3075  # the code of the projection method, such as transverse Mercator
     LENGTH_UNIT_CODE = 3076
     LENGTH_UNIT = 3077  # in metres
     STANDARD_PARALLEL_1 = 3078
@@ -49,9 +50,9 @@ class GeoKey(IntEnum):
     VERTICAL_DATUM = 4098
     EPOCH = 5120
 
-    # GeoTIFF has no keys for the rest, so they are never written.
+    # The rest are imgops's own. GeoTIFF has no such keys, so they are never written.
     SRS = LAST_STORED_KEY + 1  # the system as text, as a sidecar gives it
     AXES_SWAPPED = LAST_STORED_KEY + 2  # the grid's x is the northing or the latitude
     DATUM_NAME = LAST_STORED_KEY + 3
-    OTHER_CLAUSES = LAST_STORED_KEY + 4  # the part of the text that imgops does not interpret
+    OTHER_CLAUSES = LAST_STORED_KEY + 4  # the part of the SRS text that imgops does not interpret
     WKT2_NUMBERS = LAST_STORED_KEY + 5  # the defining numbers of a WKT 2 text that also has an EPSG code

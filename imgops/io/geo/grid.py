@@ -11,7 +11,7 @@ A transform is a flat tuple of numbers, and its length shows which of three kind
 from collections.abc import Sequence
 
 Transform = tuple[float, ...]  # as in Grid.transform
-RPC_TERMS = 92  # the first two only estimate the model's error
+RPC_TERMS = 92  # two estimates of the model's error, ten offsets and scales, and four polynomials of 20 coefficients
 
 
 def is_affine(transform: Transform) -> bool:
@@ -26,7 +26,7 @@ def centre_to_corner(transform: Transform) -> Transform:
 
 
 def orient_transform(transform: Transform, orientation: int, rows: int, columns: int) -> Transform:
-    """Return an image's affine transform after an EXIF orientation is applied. The size is the upright image's."""
+    """Return an image's affine transform after an EXIF orientation is applied. `rows` and `columns` are those after."""
     a, b, east, d, e, north = transform
     if orientation > 4:  # rows and columns change places
         a, b = b, a

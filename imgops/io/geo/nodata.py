@@ -13,7 +13,7 @@ DECIMAL_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.IGNORE
 
 
 class NonNumericNodata(ValueError):
-    """A nodata value is a word, such as "None". GDAL reads that as 0, which its writer can hardly have meant."""
+    """A nodata value is a word, such as "None". GDAL reads that as 0, which the file's writer is unlikely to mean."""
 
 
 def parse_leading_number(text: str) -> float:
@@ -35,7 +35,7 @@ def parse_nodata(text: str, dtype: np.dtype[Any]) -> float | None:
         limits = np.iinfo(dtype)
         return int(value) if value.is_integer() and limits.min <= value <= limits.max else None
 
-    # Writers print the extreme float32 with too few digits, or with so many that it overflows.
+    # A value close to the type's largest magnitude stands for it: writers round it up or down when they print it.
     largest = float(np.finfo(dtype).max)
     if isfinite(value) and abs(value) > largest * (1 - 1e-5):
         if abs(value) < largest * (1 + 1e-5):

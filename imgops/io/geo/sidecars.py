@@ -28,7 +28,7 @@ _MAPINFO_POINT = re.compile(rf"^[ \t]*{_PAIR}\s*{_PAIR}\s*label", re.IGNORECASE 
 _MAPINFO_CRS = re.compile(r"^[ \t]*(coordsys\b.*)", re.IGNORECASE | re.MULTILINE)
 _LARGEST_FIT_ERROR = 0.25  # in pixels; up to this, GDAL replaces the control points by an affine transform
 
-# GDAL's name for each term of an RPC model and its name in an .RPB, in the order of the TIFF tag.
+# For each part of an RPC (rational polynomial) camera model: GDAL's name, and its name in an .RPB. In TIFF's order.
 _RPC_NAMES = {
     "line_off": "lineoffset",
     "samp_off": "sampoffset",
@@ -79,12 +79,12 @@ def _fit_mapinfo_points(text: str) -> Transform:
     # The fit is relative to the first point, so that large coordinates cost no digits.
     design = np.column_stack([in_image, np.ones(len(points))])
     offsets = on_ground - on_ground[0]
-    terms, _, rank, _ = np.linalg.lstsq(design, offsets)
+    terms, _, rank, _ = np.linalg.lstsq(design, offsets)  # three rows of x and y: per column, per row, and constant
     pixel_size = np.abs(terms[:2]).sum() / 2
     if rank < 3 or not np.abs(design @ terms - offsets).max() < _LARGEST_FIT_ERROR * pixel_size:
         return flatten_control_points([(column, row, 0, x, y, 0) for x, y, column, row in points.tolist()])
 
-    # The noise of the fit would rotate a north-up grid, so it is rounded away. Adding 0 turns -0.0 into 0.0.
+    # The fit's rounding errors would rotate a north-up grid, so they are removed. Adding 0 turns -0.0 into 0.0.
     terms = terms.round(11 - int(np.log10(pixel_size))) + 0
     terms[2] += on_ground[0]
     return tuple(terms.T.ravel().tolist())
@@ -163,9 +163,9 @@ def _override_names(names: tuple[str, ...], overrides: dict[int, str]) -> tuple[
 class AuxXml:
     """An .aux.xml by GDAL or ArcGIS: an image's georeferencing, nodata, scale, offset, units and channel names."""
 
-    transform: Transform  # an affine transform or control points; empty if it has neither
-    nodata_colour: list[float]  # a pixel is missing if every channel has its value here; empty if there is none
-    describes_stored_values: bool  # it has nodata, a scale or an offset
+    transform: Transform  # an affine transform or control points; empty if the file has neither
+    nodata_colour: list[float]  # one value per channel; a pixel that has all of them is missing; empty if there is none
+    describes_stored_values: bool  # the file has nodata, a scale or an offset, which refer to unconverted samples
 
     def __init__(self, path: str, name: str, options: ReadOptions) -> None:
         """Parse the file. `name` is what messages call it."""
@@ -183,7 +183,7 @@ class AuxXml:
         self.transform = self._read_transform()
 
     def _texts_by_channel(self, tag: str, read_text: Callable[[Element], str] = _element_text) -> dict[int, str]:
-        """Return the text of the element `tag` for each channel that has one. Channels are counted from 0."""
+        """Return the text of the element `tag` for each channel that has one. Channel 0 is GDAL's band 1."""
         texts = {}
         for band in self._root.iterfind("PAMRasterBand"):
             for element in band.iterfind(tag):

@@ -1,4 +1,4 @@
-"""Converts the well-known text (WKT) of a coordinate system to GeoKeys.
+"""Converts the well-known text (WKT) of a coordinate system to GeoKeys, which `crs.py` compares.
 
 Only the common clauses of WKT 1 are interpreted. Every other clause is kept as text, so two systems agree only if they
 spell it alike.
@@ -30,14 +30,15 @@ _KNOWN_DATUM_CODES = {"wgs1984": 6326, "northamerican1983": 6269, "etrs1989": 62
 _KNOWN_ELLIPSOID = 6378137, 298.257223  # the semi-major axis and the inverse flattening
 _PLACEHOLDER_DATUM_NAME = re.compile("unknown|unnamed|undefined|notspecified|userdefined|custom")
 
-_RENAMED_KEYWORDS = {"geodcrs": "geogcrs", "basegeodcrs": "basegeogcrs"}  # from WKT 2 before 2019 to that since
+_RENAMED_KEYWORDS = {"geodcrs": "geogcrs", "basegeodcrs": "basegeogcrs"}  # WKT 2's keywords of 2015 and of 2019
 # The keywords of each kind of system.
 _PROJECTED = ("projcs", "projcrs")
 _GEOGRAPHIC = ("geogcs", "geogcrs")
 _COMPOUND = ("compd_cs", "compoundcrs")
 _VERTICAL = ("vert_cs", "vertcs", "vertcrs")
-# Neither these clauses, nor the names that the freely named ones begin with, change where a point lies.
+# These clauses do not change where a point lies.
 _REMARKS = ("authority", "id", "usage", "scope", "area", "bbox", "remark")
+# The first value of these clauses is a name that the writer chooses, so it is not compared.
 _FREELY_NAMED = (*_PROJECTED, *_GEOGRAPHIC, *_COMPOUND, "basegeogcrs", "conversion", "ellipsoid", "axis")
 
 _TOKEN = re.compile(
@@ -81,7 +82,7 @@ class Clause(NamedTuple):
 
 
 def parse_wkt(text: str) -> list[Clause]:
-    """Return the systems in a text, with a compound one split into its parts. Return none if the text is not WKT."""
+    """Return the systems in a text, with a compound one split into its parts. Return [] if the text is not WKT."""
     root = Clause("", [], [])
     open_clauses = [root]
     for token in _TOKEN.finditer(text.lower()):
@@ -110,7 +111,7 @@ def parse_wkt(text: str) -> list[Clause]:
 
 
 def normalise_datum_name(name: str) -> str:
-    """Return a datum's name without what GDAL and ArcGIS spell differently, or "" for a name such as "unknown"."""
+    """Return a datum's name in a form that is the same for GDAL and ArcGIS, or "" for a name such as "unknown"."""
     name = re.sub(r"^d_|[\W_]", "", name.lower())
     # GDAL keeps a datum's grid of shifts in the name: "Unknown based on Bessel 1841 ellipsoid using nadgrids=a.gsb".
     return name.partition("nadgrids")[2] if _PLACEHOLDER_DATUM_NAME.search(name) else name
@@ -132,6 +133,7 @@ def _has_usual_axes(system: Clause) -> bool:
 def _datum_keys(datum: Clause, name: str) -> GeoKeys:
     """Return a key with the datum's code if it has one or is well known, and else a key with its name."""
     name = normalise_datum_name(name)
+    # A spheroid's values are its name, its semi-major axis and its inverse flattening.
     ellipsoid = [value for child in datum.children if child.keyword == "spheroid" for value in child.values[1:]]
     has_known_ellipsoid = len(ellipsoid) == 2 and all(
         isinstance(value, float) and isclose(value, known, rel_tol=1e-8)
@@ -142,16 +144,16 @@ def _datum_keys(datum: Clause, name: str) -> GeoKeys:
 
 
 def _interpret_clause(clause: Clause, parent: Clause) -> GeoKeys | None:
-    """Return the keys for a clause without its children, or None if it is not one of the common clauses."""
+    """Return the keys for a clause without its children: {} if it needs none, and None if it is not understood."""
     match parent.keyword, clause.keyword, *clause.values:
-        case "", "projcs" | "geogcs", _:
+        case "", "projcs" | "geogcs", _:  # the parent of a top-level clause has no keyword
             return {}
         case "projcs", "geogcs", _:
             return {GeoKey.GEOGRAPHIC: clause.epsg_code} if clause.epsg_code else {}
         case "geogcs", "datum", str(name):
             return _datum_keys(clause, name)
-        case "datum", "spheroid", _, float(axis), float(flattening):
-            return {GeoKey.SEMI_MAJOR_AXIS: (axis,), GeoKey.INVERSE_FLATTENING: (flattening,)}
+        case "datum", "spheroid", _, float(axis), float(inverse_flattening):
+            return {GeoKey.SEMI_MAJOR_AXIS: (axis,), GeoKey.INVERSE_FLATTENING: (inverse_flattening,)}
         case "datum", "towgs84", *terms if all(isinstance(term, float) for term in terms):
             return {GeoKey.TOWGS84: tuple(terms)}
         case "geogcs", "primem", _, float(longitude):
@@ -226,6 +228,6 @@ def to_geokeys(systems: list[Clause]) -> GeoKeys:
             # One of two texts with the same code may have been edited, so their numbers are compared as well.
             keys[GeoKey.WKT2_NUMBERS] = _defining_numbers(system)
 
-    # Only the order of the axes matters, and the stable sort keeps that.
+    # The clauses' order does not matter, except among the axes. Those share a sort key, so they keep their order.
     other_clauses.sort(key=lambda text: "" if text.startswith("axis") else text)
     return keys | codes | {GeoKey.OTHER_CLAUSES: " ".join(other_clauses)}

@@ -1,8 +1,8 @@
 """Names the colour space that a file declares, and checks whether two files declare the same one.
 
-A file may declare it by an ICC profile, by H.273 code points, or by gamma and chromaticities. Every format stores the
-last two in `Metadata.png_colour`, as PNG's chunks would hold them. Two declarations are compared by converting a small
-grid of test colours from each to sRGB. An image's samples are never converted.
+A file may declare it by an ICC profile, by H.273 code points, or by gamma and chromaticities. The readers of all
+formats put the last two in `Metadata.png_colour`, as PNG's chunks would hold them. Two declarations are compared by
+converting a small grid of test colours from each to sRGB. An image's samples are never converted.
 """
 
 import io
@@ -94,7 +94,7 @@ class _ColourSpace(NamedTuple):
 
     name: str
     in_srgb: Array | None  # the test colours in sRGB, from 0 to 255; None for a space that is known only by its name
-    is_grey: bool = False  # it is a grey profile, so only the grey test colours mean anything
+    is_grey: bool = False  # the space is a grey ICC profile, so only the grey test colours mean anything
 
 
 def chunks_from_code_points(primaries: int, curve: int) -> ColourChunks:
@@ -113,7 +113,7 @@ def chunks_from_code_points(primaries: int, curve: int) -> ColourChunks:
 def chunks_from_gamma(gamma: float | None, chromaticities: Chromaticities) -> ColourChunks:
     """Return a display's gamma, such as 2.2, and its chromaticities as `Metadata.png_colour`.
 
-    A gamma of None means sRGB's curve. There are no chunks if they cannot hold the numbers.
+    A gamma of None means sRGB's curve. Return no chunks if a number is outside the range that PNG can store.
     """
     stored_gamma = round(1 / gamma * _PNG_SCALE) if gamma else 0
     stored_chromaticities = [round(value * _PNG_SCALE) for value in chromaticities]
@@ -147,7 +147,7 @@ def describe_colour_mismatch(a: Metadata, b: Metadata) -> str | None:
 
 
 def _spaces_agree(a: _ColourSpace, b: _ColourSpace) -> bool:
-    """Return whether two spaces give nearly the same test colours or, failing those, have the same name."""
+    """Return whether two spaces give nearly the same test colours. If either has none, their names are compared."""
     if a.in_srgb is None or b.in_srgb is None:
         return a.name == b.name
     differences = np.abs(np.rint(a.in_srgb) - np.rint(b.in_srgb))
@@ -192,7 +192,7 @@ def _space_from_profile(icc: bytes) -> _ColourSpace | None:
     colour_model = icc[16:20]
     if colour_model == b"GRAY":
         image = Image.fromarray(colours[..., 0])
-    elif colour_model == b"CMYK":  # the inks that imgops reads as these colours
+    elif colour_model == b"CMYK":  # use the CMYK values that imgops would read as the test colours
         image = Image.fromarray(colours).convert("CMYK")
     else:
         image = Image.fromarray(colours)
@@ -259,5 +259,7 @@ def _rgb_to_cones_matrix(chromaticities: Chromaticities) -> Array:
     """Return the matrix from linear RGB to the responses of the eye's cones, once they have adapted to the white."""
     x, y = np.reshape(chromaticities, (4, 2)).T
     responses = np.array(_BRADFORD) @ np.array([x, y, 1 - x - y])
-    relative_to_white = responses[:, 1:] / responses[:, :1]
+    of_white, of_primaries = responses[:, :1], responses[:, 1:]
+    relative_to_white = of_primaries / of_white
+    # Each primary is scaled so that the three add up to white.
     return relative_to_white * np.linalg.solve(relative_to_white, np.ones(3))

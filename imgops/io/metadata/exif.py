@@ -1,6 +1,7 @@
 """Parses and builds EXIF blocks, keeping each tag's type and bytes exactly as they are.
 
-A block is a small TIFF file without pixels. It has a main directory of tags, some of which point to other directories.
+A block is a small TIFF file without pixels. It has a main directory (IFD) of tags, some of which point to other
+directories. `exif_xmp.py` decides which tags an output keeps.
 
 Pillow's `Image.Exif` is not used, because it does not write back what it read. It turns text that is not ASCII into
 "??". Passing such text as latin-1 bytes cures that for the tags that Pillow knows, but it still drops tags of the UTF-8
@@ -18,7 +19,7 @@ PREFIX = b"Exif\0\0"  # comes before a block in a JPEG
 
 ORIENTATION = 274
 EXIF_POINTER, GPS_POINTER, INTEROPERABILITY_POINTER = 34665, 34853, 40965  # the tags that point to directories
-# Make, model, date, artist and copyright. In a TIFF the other main tags, even the description, are about the file.
+# Make, model, date, artist and copyright: the only tags of a TIFF's main directory that are taken as EXIF.
 DESCRIPTIVE_TAGS = {271, 272, 306, 315, 33432}
 
 SHORT, LONG, RATIONAL = 3, 4, 5
@@ -28,14 +29,14 @@ _VALUE_FORMATS = {
     13: "I", 16: "Q", 18: "Q", 129: "B",
 }  # fmt: skip
 _HEADER_BYTES = 8  # the byte order, the number 42, and the offset of the main directory
-_MAX_TAGS, _MAX_VALUE_BYTES = 4096, 16 << 20  # that are read of one directory
+_MAX_TAGS, _MAX_VALUE_BYTES = 4096, 16 << 20  # limits on what is read from one directory
 
 
 class ExifTag(NamedTuple):
     """The value of one tag, undecoded."""
 
     type: int  # a TIFF type, such as SHORT
-    count: int  # type: ignore[assignment]
+    count: int  # type: ignore[assignment]  # the number of values
     data: bytes  # little-endian
 
     @classmethod
@@ -64,12 +65,12 @@ class Exif(NamedTuple):
     camera: ExifDirectory  # the "Exif IFD", which has the exposure, the lens and so on
     gps: ExifDirectory
     interoperability: ExifDirectory
-    order: str = "<"  # the block's byte order, as `struct` writes it
+    order: str = "<"  # the block's byte order: "<" or ">", as in `struct`
 
 
 def parse_block(block: bytes) -> Exif:
-    """Return the tags of a block, with or without its prefix, leaving out the thumbnail. An invalid one has none."""
-    while block.startswith(PREFIX[:5]):  # some programs write it twice
+    """Return the tags of a block, with or without its prefix, except the thumbnail's. An invalid block has none."""
+    while block.startswith(PREFIX[:5]):  # some programs write the prefix twice
         block = block[len(PREFIX) :]
     if len(block) < _HEADER_BYTES or block[:2] not in (b"II", b"MM"):
         return Exif({}, {}, {}, {})
@@ -86,7 +87,7 @@ def read_block_from_tiff(file: BinaryIO, offset: int, little_endian: bool, bigti
 
 
 def _read_directories(file: BinaryIO, offset: int, order: str, bigtiff: bool, wanted: Collection[int] = ()) -> Exif:
-    """Read the main directory at this offset, and those that it points to. `wanted` narrows down the main one."""
+    """Read the main directory at this offset (only its `wanted` tags, if any are named), and those it points to."""
 
     def follow_pointer(parent: ExifDirectory, code: int) -> ExifDirectory:
         pointer = parent.pop(code, None)
@@ -111,7 +112,7 @@ def _read_directory(
     if not 0 < offset < file_size:
         return tags
 
-    entry = struct.Struct(order + ("HHQ8s" if bigtiff else "HHI4s"))
+    entry = struct.Struct(order + ("HHQ8s" if bigtiff else "HHI4s"))  # code, type, count, and the value or its offset
     byteorder: Literal["little", "big"] = "little" if order == "<" else "big"
     file.seek(offset)
     entry_count = min(int.from_bytes(file.read(8 if bigtiff else 2), byteorder), _MAX_TAGS)
@@ -142,11 +143,11 @@ def _convert_byte_order(data: bytes, tag_type: int, order: str) -> bytes:
     return b"".join(data[start : start + size][::-1] for start in range(0, len(data), size))
 
 
-def pack_directory(tags: ExifDirectory, offset: int, order: str = "<", big: bool = False) -> bytes:
-    """Return a directory followed by its long values, for this even offset in a block, a TIFF or a `big` BigTIFF."""
-    offset_format, offset_bytes = ("Q", 8) if big else ("I", 4)
+def pack_directory(tags: ExifDirectory, offset: int, order: str = "<", bigtiff: bool = False) -> bytes:
+    """Return a directory, followed by the values too long for its entries, to be written at this even file offset."""
+    offset_format, offset_bytes = ("Q", 8) if bigtiff else ("I", 4)
     entry_format = f"{order}HH{offset_format}{offset_bytes}s"  # code, type, count, and the value or its offset
-    entry_count = struct.pack(order + ("Q" if big else "H"), len(tags))
+    entry_count = struct.pack(order + ("Q" if bigtiff else "H"), len(tags))
     no_next_directory = bytes(offset_bytes)
     values_offset = offset + len(entry_count) + len(tags) * struct.calcsize(entry_format) + len(no_next_directory)
 
@@ -171,7 +172,7 @@ def pack_block(exif: Exif) -> bytes:
         (main, GPS_POINTER, exif.gps),
     ]
 
-    # The other directories follow the main one, whose size depends on its pointers. So those get placeholders first.
+    # The other directories follow the main one, whose size includes its pointers. So add placeholder pointers first.
     for parent, pointer, child in links:
         if child:
             parent[pointer] = ExifTag.from_numbers(LONG, 0)

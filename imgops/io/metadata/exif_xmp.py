@@ -1,6 +1,7 @@
 """Takes an input's orientation and resolution from its EXIF, and prepares the EXIF and XMP of an output.
 
-An output keeps only what is still true of it. The parser, `exif`, is imported only for files that need it.
+The formats' readers and writers call it. An output inherits its input's tags, except those that would be wrong for the
+new file. The parser, `exif.py`, is imported only for files that need it.
 """
 
 import re
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from imgops.io.metadata.exif import Exif
 
 _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 282, 283, 296
-_NO_UNIT, _INCH, _CENTIMETRE = 1, 2, 3
+_NO_UNIT, _INCH, _CENTIMETRE = 1, 2, 3  # the values of the tag _RESOLUTION_UNIT
 _INTEROPERABILITY_INDEX = 1
 
 # The main tags that an output does not inherit: how the samples are stored, orientation and resolution, and a TIFF's
@@ -21,7 +22,7 @@ _INTEROPERABILITY_INDEX = 1
 _DROPPED_MAIN_TAGS = {
     *range(254, 269), *range(273, 285), _RESOLUTION_UNIT, *range(317, 340), *range(512, 533), 700, 34675,
 }  # fmt: skip
-# The camera's tags that it does not inherit: the size, the encoding, and maker notes, whose offsets would break.
+# The camera tags that an output does not inherit: the size, the encoding, and maker notes, whose offsets would break.
 _DROPPED_CAMERA_TAGS = (40962, 40963, 37121, 37122, 37500)
 
 # An orientation in XMP, as an attribute in either kind of quotes or as an element.
@@ -31,7 +32,10 @@ _XMP_ORIENTATION = (
 
 
 def merge_exif(metadata: Metadata, block: bytes | None) -> Metadata:
-    """Return the metadata with an EXIF block and its orientation, and its resolution and colour space if missing."""
+    """Return the metadata with this EXIF block and the block's orientation.
+
+    The block's resolution and colour space are used only where the metadata has none yet.
+    """
     if not block:
         return metadata
     from imgops.io.metadata import exif
@@ -64,11 +68,11 @@ def _adobe_rgb_profile() -> bytes:
 
     profile = imagecodecs.cms_profile("adobergb")
     first_of_january_1998 = b"\x07\xce\0\1\0\1" + bytes(6)  # in place of the current time
-    return profile[:24] + first_of_january_1998 + profile[36:]
+    return profile[:24] + first_of_january_1998 + profile[36:]  # bytes 24 to 35 are the date of creation
 
 
 def exif_for_output(metadata: Metadata) -> "Exif":
-    """Return the tags that an output inherits: no thumbnail, old size, maker notes, orientation or resolution."""
+    """Return the input's tags that an output inherits. Thumbnail, size, orientation and the like are left out."""
     from imgops.io.metadata import exif
 
     tags = exif.parse_block(metadata.exif or b"")
