@@ -1,1 +1,1 @@
-"""Reads and writes OpenEXR, with the extra `exr`. `reader` is the format's module."""
+"""Reads and writes OpenEXR, which needs `imgops[exr]`. Start at `reader.py`, which the format registry calls."""

@@ -1,7 +1,7 @@
-"""Interprets an EXR's channel names and attributes, and chooses those to write for a result.
+"""Interprets an EXR's channel names and attributes (its header's entries), and chooses those to write for a result.
 
-A channel's name may start with that of its layer, as in "diffuse.R". Channels are stored in alphabetical order, so
-their names alone say which are red, green, blue and alpha.
+A channel's name may start with the name of its layer, a group of channels, as in "diffuse.R". Channels are stored in
+alphabetical order, so their names alone say which are red, green, blue and alpha.
 """
 
 import struct
@@ -21,9 +21,12 @@ _STORAGE_ATTRIBUTES = frozenset(
     b"oiio:SHA-1 oiio:AverageColor oiio:ConstantColor".split()
 )
 _COLOUR_ATTRIBUTES = (b"chromaticities", b"whiteLuminance", b"adoptedNeutral", b"colorInteropID")
-_FRAME_ATTRIBUTES = (b"displayWindow", b"pixelAspectRatio", b"screenWindowCenter", b"screenWindowWidth")
-_STRIPPED_PREFIXES = (b"latitude", b"longitude", b"altitude", b"gps", b"exif", b"xmp")  # of what --strip removes
-_REC_709 = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06, 0.3127, 0.329)  # the chromaticities of a file that declares none
+# These say how the image is framed for display.
+_VIEWING_ATTRIBUTES = (b"displayWindow", b"pixelAspectRatio", b"screenWindowCenter", b"screenWindowWidth")
+# --strip removes the attributes whose names start with these.
+_STRIPPED_PREFIXES = (b"latitude", b"longitude", b"altitude", b"gps", b"exif", b"xmp")
+# The chromaticities (x and y of red, green, blue and white) of a file that declares none.
+_REC_709 = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06, 0.3127, 0.329)
 
 
 class ExrMetadata(NamedTuple):
@@ -31,11 +34,11 @@ class ExrMetadata(NamedTuple):
 
     attributes: ExrAttributes
     channel_types: Mapping[str, str]  # by the channel's name
-    window: tuple[int, int]  # the left and top of the data window
+    window: tuple[int, int]  # the left and top of the data window, which is the rectangle of stored pixels
 
     def describe(self) -> dict[str, Any]:
         """Return what `info` shows: the attributes' names, and the channels' types if they differ."""
-        names = [name.decode(errors="replace") for name in self.attributes if name not in _FRAME_ATTRIBUTES]
+        names = [name.decode(errors="replace") for name in self.attributes if name not in _VIEWING_ATTRIBUTES]
         types = None
         if len(set(self.channel_types.values())) > 1:
             types = ", ".join(f"{name} {self.channel_types[name]}" for name in sort_channels(self.channel_types))
@@ -43,7 +46,10 @@ class ExrMetadata(NamedTuple):
 
 
 def find_alpha(names: Collection[str]) -> str | None:
-    """Return the name of the alpha channel, if any: A, or the A of the only layer. An A that is alone is data."""
+    """Return the name of the alpha channel, if any: "A", or "layer.A" if all channels are in that layer.
+
+    An image's only channel is data, even if it is called A.
+    """
     layer_prefixes = {name[: name.rfind(".") + 1] for name in names}
     alpha = layer_prefixes.pop() + "A" if len(layer_prefixes) == 1 else "A"
     return alpha if alpha in names and len(names) > 1 else None
@@ -73,6 +79,7 @@ def read_metadata(part: ExrPart, colour_names: tuple[str, ...]) -> Metadata:
     """Return the metadata in a part's attributes. `colour_names` are the names of its channels other than alpha."""
 
     def unpack(name: bytes, layout: str) -> tuple[Any, ...] | None:
+        """Return an attribute's numbers, or None if it is missing or has the wrong size."""
         value = part.attributes[name].value if name in part.attributes else b""
         return struct.unpack(layout, value) if len(value) == struct.calcsize(layout) else None
 
@@ -125,14 +132,14 @@ def _default_names(count: int) -> tuple[str, ...]:
 
 
 def attributes_to_write(request: WriteRequest) -> ExrAttributes:
-    """Return those of the first operand's attributes that are still true of the result."""
+    """Return the first operand's attributes that are still true of the result."""
     if request.metadata.exr is None:
         return {}
     other_files: list[ExrAttributes] = [other.exr.attributes if other.exr else {} for other in request.other_metadata]
-    has_new_channels = request.kept.get("c") == ()
+    has_new_channels = request.kept.get("c") == ()  # none of the input's channels is kept as it was
 
     def is_still_true(name: bytes, value: object) -> bool:
-        if name in _FRAME_ATTRIBUTES:
+        if name in _VIEWING_ATTRIBUTES:
             return True
         if name in _COLOUR_ATTRIBUTES and has_new_channels:
             return False

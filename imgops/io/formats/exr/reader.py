@@ -1,4 +1,8 @@
-"""Reads one part of an EXR file. Uncompressed and ZIP chunks are decoded here, and all others by OpenEXR."""
+"""Reads one part of an EXR file, and is the module that the format registry calls.
+
+A part is one of the file's images. Its samples lie in chunks, each a tile or a few rows. Uncompressed and ZIP chunks
+are decoded here, and all others by the OpenEXR library.
+"""
 
 import io
 from collections.abc import Sequence
@@ -24,13 +28,13 @@ def open_source(request: ReadRequest) -> Source:
     """Open the first of the parts that --select and --page leave. The spec lists the names of them all."""
     data = request.read_all()
     file = ExrFile(data)
-    if file.end:  # it is 0 if all parts are deep, and those are refused below
+    if file.end:  # 0 if all parts are deep (with any number of samples in a pixel), which is refused below
         request.require_no_image_at(file.end)
     index_by_name = {part.name: index for index, part in enumerate(file.parts)}
     if len(file.parts) > 1 and (len(index_by_name) < len(file.parts) or "" in index_by_name):
         raise ValueError("its parts have no names of their own")
 
-    # Parts are never stacked, so they need not be alike.
+    # Parts are never stacked, so they need not be alike: the lambda makes them all compare equal.
     part_names = request.select_pages(select_parts(request, list(index_by_name)), lambda name: None)
     part_index = index_by_name[part_names[0]]
     header = _build_header(request, file.parts[part_index], part_names)
@@ -67,7 +71,7 @@ def _build_header(request: ReadRequest, part: ExrPart, part_names: Sequence[str]
 
 
 def _decode_part(file: ExrFile, part_index: int, spec: ImageSpec) -> Array:
-    """Decode a part's full-size level, with its channels in the spec's order and type."""
+    """Decode a part, without any smaller copies of it, with its channels in the spec's order and type."""
     part = file.parts[part_index]
     chunks = list(file.iter_chunks(part_index))
     _require_plausible_sizes(part, chunks)
@@ -109,7 +113,8 @@ def _decode_uncompressed_or_zip(part: ExrPart, chunks: Sequence[ExrChunk], plane
 def _decode_with_openexr(part: ExrPart, chunks: Sequence[ExrChunk], planes: dict[str, Array]) -> None:
     """Decode chunks of any compression into `planes`, with the library.
 
-    It is given a new file of only this part, so that it neither decodes the others nor fails on some attribute.
+    The library is given a new file of only this part, so that it neither decodes the other parts nor fails on some
+    attribute of the header.
     """
     bare_part = part._replace(attributes=structure.compression_attribute(part.compression), left=0, top=0)
     header = structure.pack_header(bare_part)

@@ -1,8 +1,9 @@
 """Parses and builds the structure of an EXR file, and does its ZIP compression.
 
-A file has one or more parts, each of which is an image. It starts with each part's header, which is a list of
-attributes. Then comes each part's table of offsets, and then the chunks that those point to. A chunk is a tile or a few
-rows, and is compressed on its own.
+A file has one or more parts, each of which is an image. The file starts with each part's header, which is a list of
+attributes. Then comes each part's table of offsets, and then the chunks that the offsets point to. A chunk is a tile or
+a few rows (scan lines), and is compressed on its own. A tiled part may also hold smaller copies of its image, called
+levels. The data window is the rectangle of stored pixels, and the display window the rectangle that is shown.
 
 This is not left to OpenEXR for two reasons. The library prints what it finds wrong, so a file must be checked before
 the library sees any of it. It also converts attributes, which must be copied to the output byte for byte.
@@ -19,7 +20,7 @@ import numpy as np
 from imgops.core.arrays import Array
 
 PIXEL_TYPES = ("uint32", "float16", "float32")  # by their number in the channel list
-NO_COMPRESSION, ZIPS, ZIP = 0, 2, 3
+NO_COMPRESSION, ZIPS, ZIP = 0, 2, 3  # ZIPS is ZIP with a single row in each chunk
 # The rows in a chunk, by the number of the compression: none, RLE, ZIPS, ZIP, PIZ, PXR24, B44, B44A, DWAA, DWAB, two of
 # HTJ2K, LJ2K and ZSTD.
 CHUNK_ROWS = (1, 1, 1, 16, 32, 16, 32, 32, 32, 256, 256, 32, 256, 1)
@@ -32,9 +33,9 @@ _TILED, _LONG_NAMES, _DEEP, _MULTIPART = 0x200, 0x400, 0x800, 0x1000  # flags th
 _MAX_SHORT_NAME_BYTES = 31
 _BOX = struct.Struct("<4i")  # left, top, right and bottom, all inclusive
 _CHANNEL = struct.Struct("<iB3xii")  # what follows a channel's name: type, linearity, and sampling across and down
-_TILE_DESCRIPTION = struct.Struct("<IIB")  # columns, rows, and the modes of rounding and of levels in half a byte each
-_MIPMAP, _RIPMAP = 1, 2  # modes of levels
-_ZIP_BIAS = 128  # is added to each difference
+_TILE_DESCRIPTION = struct.Struct("<IIB")  # columns, rows, and a byte of rounding mode × 16 + level mode
+_MIPMAP, _RIPMAP = 1, 2  # level modes
+_ZIP_BIAS = 128  # ZIP adds this to each difference between neighbouring bytes
 
 
 class ExrAttribute(NamedTuple):
@@ -52,7 +53,7 @@ class ExrChannel(NamedTuple):
 
     name: str
     dtype: str
-    linear: int = 0  # a hint that decides how B44 and DWA are decoded
+    linear: int = 0  # 1 if perceptually linear, which changes how the lossy compressions B44 and DWA decode
     sampling: tuple[int, int] = (1, 1)  # the channel has a sample for every so many columns and rows
 
 
@@ -95,7 +96,7 @@ class ExrChunk(NamedTuple):
 
 
 class ExrFile:
-    """The parts and chunks of a whole file. Making one raises ValueError if the file is too short for them."""
+    """The parts and chunks of a whole file. The constructor raises ValueError if the file is too short for them."""
 
     def __init__(self, data: bytes) -> None:
         [flags] = struct.unpack_from("<I", data, len(_MAGIC))
@@ -106,7 +107,7 @@ class ExrFile:
         self.parts, position = _parse_headers(data, flags)
 
         self._offset_tables = list[Array]()
-        self.end = 0  # the offset after the last chunk of any part that is not deep
+        self.end = 0  # the offset after the last chunk, not counting deep parts; 0 if all parts are deep
         for part_index, part in enumerate(self.parts):
             offsets = _parse_offset_table(data, position, part)
             self._offset_tables.append(offsets)
@@ -228,7 +229,10 @@ def count_chunks(part: ExrPart) -> int:
 
 
 def _level_sizes(part: ExrPart) -> list[tuple[int, int]]:
-    """Return the columns and rows of each level. A mipmap halves both together, and a ripmap each on its own."""
+    """Return the columns and rows of each level.
+
+    A mipmap halves the width and height together. A ripmap has every combination of halved widths and heights.
+    """
     if part.tile_size:
         _, _, modes = _TILE_DESCRIPTION.unpack(part.attributes[b"tiles"].value)
         rounding_mode, level_mode = divmod(modes, 16)
@@ -246,7 +250,7 @@ def _level_sizes(part: ExrPart) -> list[tuple[int, int]]:
 
 
 def _halve_repeatedly(length: int, longest: int, round_up: bool) -> list[int]:
-    """Return a length, its half, its quarter and so on, but at least 1, until `longest` would have shrunk to 1."""
+    """Return one side's length at each level: halved each time, but at least 1. The levels end when `longest` is 1."""
     if round_up:
         return [_divide_up(length, 1 << level) for level in range((longest - 1).bit_length() + 1)]
     return [max(length >> level, 1) for level in range(longest.bit_length())]
@@ -268,7 +272,7 @@ def _chunk_coordinates(part: ExrPart, rows: slice, columns: slice) -> list[int]:
     """Return the numbers that say where a chunk belongs: a tile's indices and level, or else its first row."""
     if part.tile_size:
         tile_columns, tile_rows = part.tile_size
-        return [columns.start // tile_columns, rows.start // tile_rows, 0, 0]
+        return [columns.start // tile_columns, rows.start // tile_rows, 0, 0]  # the full size is level (0, 0)
     return [part.top + rows.start]
 
 

@@ -1,4 +1,4 @@
-"""Writes an EXR of ZIP-compressed scan lines, band by band."""
+"""Writes an EXR, one band of rows at a time. Each band is cut into chunks of 16 rows, which are ZIP-compressed."""
 
 import os
 from collections.abc import Iterable
@@ -27,6 +27,7 @@ class ExrEncoder(Encoder):
         channels = tuple(sorted(map(ExrChannel, self._channel_names, channel_types)))
 
         inherited = request.metadata.exr
+        # The position of the data window, which is the rectangle of stored pixels.
         left, top = request.spec.placement.window or (inherited.window if inherited else (0, 0))
         attributes = {**attributes_to_write(request), **structure.compression_attribute(structure.ZIP)}
         _, rows, columns, _ = request.spec.shape
@@ -35,12 +36,12 @@ class ExrEncoder(Encoder):
 
     def pack(self, region: Region, band: Array) -> list[bytes]:
         """Return a band's chunks, ready to be written."""
-        rows = self._convert_rows(band[0])
-        band_top, columns = region[1].start, region[2]
+        rows = self._convert_rows(band[0])  # of the only page
+        band_rows, columns = region[1:3]
         chunks = []
         for start in range(0, len(rows), self.rows):
             chunk_rows = rows[start : start + self.rows]
-            top = band_top + start
+            top = band_rows.start + start
             chunk = ExrChunk(slice(top, top + len(chunk_rows)), columns, structure.compress_zip(chunk_rows))
             chunks.append(structure.pack_chunk(self._part, chunk))
         return chunks
@@ -59,6 +60,7 @@ class ExrEncoder(Encoder):
         return rows
 
     def write(self, file: BinaryIO, packed: Iterable[list[bytes]]) -> None:
+        """Write the header, room for the table of offsets, and the chunks. Then go back and fill the table in."""
         header = structure.pack_header(self._part)
         file.write(header)
         table_offset = file.tell()
@@ -77,7 +79,8 @@ class ExrEncoder(Encoder):
 def _choose_channel_types(request: WriteRequest, names: tuple[str, ...]) -> list[str]:
     """Return the type in which to store each channel. Raise a WriteError if EXR cannot hold the result's type.
 
-    An input's channels of several types are computed in their common type, and each then goes back to its own.
+    If an input's channels have several types, they are computed in one common type, and each is stored in its own type
+    again.
     """
     dtype = request.spec.dtype
     input_types = request.metadata.exr.channel_types if request.metadata.exr else {}

@@ -1,1 +1,4 @@
-"""Reading and writing FITS. Rows keep their stored order. Only tile compression needs the extra `fits`."""
+"""Reads and writes FITS, astronomy's image format. Start at `reader.py` or `writer.py`.
+
+Rows keep their stored order. Only tile compression needs the optional dependencies `imgops[fits]`.
+"""

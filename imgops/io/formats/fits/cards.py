@@ -11,7 +11,7 @@ from typing import NamedTuple
 CARD_BYTES = 80
 BLOCK_BYTES = 2880  # headers and data are padded to a multiple of this
 _KEYWORD_BYTES = 8
-_FIXED_VALUE_BYTES = 20  # the width in which a number or a truth value is aligned right
+_FIXED_VALUE_BYTES = 20  # in the standard's fixed format, a number or a boolean is aligned right in this width
 END = "END".ljust(_KEYWORD_BYTES)
 
 CardValue = str | bool | int | float | None
@@ -28,7 +28,7 @@ class Card(NamedTuple):
     """One entry of a header."""
 
     keyword: str
-    text: str  # 80 characters, and as many again for each CONTINUE
+    text: str  # 80 characters, and 80 more for each CONTINUE line that carries on a long string
 
     @property
     def is_commentary(self) -> bool:
@@ -37,7 +37,7 @@ class Card(NamedTuple):
 
     @property
     def value(self) -> CardValue:
-        """Its value, or None. Anything but a string, a number or a truth value is given as the text that is written."""
+        """Its value, or None. A continued string gives only its first line, and an unknown type the text as written."""
         if self.is_commentary:
             return None
         _, _, field = self.text[:CARD_BYTES].partition("=")
@@ -52,7 +52,7 @@ class Card(NamedTuple):
 
     @property
     def comparison_key(self) -> object:
-        """What two agreeing cards share: the keyword and value, or the text if it is commentary or continued."""
+        """What is equal in cards that agree: the keyword and value, or the text if it is commentary or continued."""
         return self.text if self.is_commentary or len(self.text) > CARD_BYTES else (self.keyword, self.value)
 
     def with_keyword(self, keyword: str) -> "Card":
@@ -77,14 +77,14 @@ def decode_printable(stored: bytes) -> str:
 
 
 def _parse_keyword(record: str) -> str:
-    """Return a record's keyword. Under the HIERARCH convention, that is all the words before the equals sign."""
+    """Return a line's keyword. HIERARCH starts a long keyword, which is all the words before the equals sign."""
     if record.startswith("HIERARCH "):
         return " ".join(record.partition("=")[0].split())
     return record[:_KEYWORD_BYTES].partition("=")[0].strip().upper()
 
 
 def parse_cards(records: Iterable[str]) -> tuple[Card, ...]:
-    """Turn records of 80 characters into cards, joining each CONTINUE record to the card before it."""
+    """Turn a header's lines of 80 characters into cards, joining each CONTINUE line to the card before it."""
     groups: list[list[str]] = []
     for record in records:
         if groups and record.startswith("CONTINUE"):
@@ -106,7 +106,7 @@ def encode_header(cards: Iterable[Card]) -> bytes:
 
 
 def find_common_cards(cards: Iterable[Card], other_headers: Iterable[Iterable[Card]]) -> tuple[Card, ...]:
-    """Return those of the cards that all the other headers have too, perhaps with another comment."""
+    """Return the cards that all the other headers have too, perhaps with another comment."""
     common = tuple(cards)
     for other_cards in map(set, other_headers):
         if not other_cards.issuperset(common):  # values need not be parsed if the texts are equal

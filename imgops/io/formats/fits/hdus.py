@@ -1,7 +1,9 @@
 """Lists the header and data units (HDUs) that a FITS file consists of, and summarises those that are tables.
 
-The first HDU is the primary one, and the others are extensions. Each holds an image, a table, or no data. Listing them
-reads only their headers, because each header gives the size of the data that follows it.
+The first HDU is the primary one, and the others are called extensions. Each has a header, which is a list of cards
+(keywords with values), and then an image, a table or no data. The header gives the size of that data: NAXISn is the
+length of axis n, and BITPIX the bits in a value, negative for floats. So listing the HDUs skips their data, unless the
+file is gzipped.
 """
 
 import gzip
@@ -37,13 +39,13 @@ _PIECE_BYTES = 1 << 20
 _TABLE_TYPES = ("BINTABLE", "TABLE", "A3DTABLE")
 # The keywords that decide what a column's bytes mean, each with the value that it has if it is left out.
 _COLUMN_DEFAULTS: dict[str, CardValue] = {
-    "TFORM": "",
+    "TFORM": "",  # the repeat count and type
     "TUNIT": "",
     "TSCAL": 1,
     "TZERO": 0,
-    "TNULL": "",
-    "TDIM": "",
-    "TBCOL": "",
+    "TNULL": "",  # the value that means missing
+    "TDIM": "",  # the shape of a cell
+    "TBCOL": "",  # where the column starts in a table of text
 }
 
 _ReadAt = Callable[[int, int], bytes]  # given an offset and a count, returns so many bytes, or as many as there are
@@ -65,7 +67,8 @@ class Hdu:
         # A compressed image is stored as a table, and declares its own shape and type in keywords that start with Z.
         prefix = "Z" if self.is_compressed else ""
         is_image = self.is_primary or self.is_compressed or self.get("XTENSION") in ("IMAGE", "IUEIMAGE")
-        self.lengths = self._get_lengths(f"{prefix}NAXIS") if is_image else ()  # of the image's axes, NAXIS1 first
+        # The lengths of the image's axes: columns (NAXIS1), then rows, then any others.
+        self.lengths = self._get_lengths(f"{prefix}NAXIS") if is_image else ()
         self.bitpix = self._get_bitpix(f"{prefix}BITPIX")
 
     def get(self, keyword: str, default: CardValue = None) -> CardValue:
@@ -95,7 +98,11 @@ class Hdu:
         return value
 
     def _count_items(self) -> int:
-        """Return how many values of the type BITPIX the data holds, including a table's heap."""
+        """Return how many values of the type BITPIX the data holds.
+
+        PCOUNT counts the values beyond the axes, such as a table's arrays of varying length. GCOUNT repeats the whole,
+        in an old layout for radio data called "random groups".
+        """
         lengths = self._get_lengths("NAXIS")
         has_random_groups = self.is_primary and self.get("GROUPS") is True
         if has_random_groups:
@@ -127,7 +134,7 @@ class Hdu:
         return range(1, min(self.get_count("TFIELDS", 0), _MOST_COLUMNS) + 1)
 
     def check_datasum(self, file: SharedFile) -> None:
-        """Raise ValueError if there is a DATASUM, and it is not the ones' complement sum of the data's 32-bit words."""
+        """Raise ValueError if the data does not match its checksum DATASUM, a ones' complement sum of 32-bit words."""
         declared = str(self.get("DATASUM", "")).strip()
         if not declared.isdecimal():
             return
@@ -143,7 +150,7 @@ class Hdu:
 
 
 def _read_records(read_at: _ReadAt, offset: int) -> Iterator[str]:
-    """Yield the records of 80 characters of the header at this offset, up to but without END."""
+    """Yield the 80-character lines of the header at this offset, up to but without END."""
     while len(block := decode_printable(read_at(offset, BLOCK_BYTES))) == BLOCK_BYTES:
         for start in range(0, BLOCK_BYTES, CARD_BYTES):
             if block.startswith(END, start):
@@ -186,7 +193,8 @@ def _walk_hdus(request: ReadRequest, read_at: _ReadAt) -> Iterator[Hdu]:
 def _read_gzipped_hdus(request: ReadRequest) -> tuple[SharedFile, list[Hdu]]:
     """Inflate a gzipped file into memory, and return that copy and its HDUs.
 
-    It is inflated only as far as its headers account for, and each of those is first checked against --max-pixels.
+    It is inflated only as far as its headers account for, and each header is checked against --max-pixels before its
+    data is inflated.
     """
     inflated = io.BytesIO()
     stream = gzip.GzipFile(fileobj=request.file)
@@ -250,7 +258,7 @@ def _hash_data(file: SharedFile, hdu: Hdu) -> bytes:
 
 
 def read_tables(file: SharedFile, hdus: Sequence[Hdu], hash_cells: bool) -> tuple[FitsTable, ...]:
-    """Summarise the file's tables for a verdict to compare, except those that hold a compressed image."""
+    """Summarise the file's tables so that two files can be compared. Tables of compressed images are left out."""
     tables = []
     for hdu in hdus:
         if hdu.get("XTENSION") in _TABLE_TYPES and not hdu.is_compressed:

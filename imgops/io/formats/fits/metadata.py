@@ -1,7 +1,11 @@
 """Interprets a FITS header: what the image's axes and channels are, how it was exposed, and which cards describe it.
 
-Axes are numbered from 1, as in NAXIS1. The first two are the columns and rows, and any others are called outer axes.
-Structural cards say how the data is stored. The writer makes those anew, and copies the descriptive ones.
+A FITS file is a list of header and data units (HDUs): the primary one, and then "extensions". A header is a list of
+cards, each a keyword with a value. Structural cards say how the data is stored. The writer makes those anew, and copies
+the other, descriptive ones.
+
+Axes are numbered from 1. NAXISn is the length of axis n, and CTYPEn says what lies along it. The first two axes are the
+columns and rows, and any others are called outer axes.
 """
 
 import re
@@ -18,16 +22,17 @@ from imgops.io.formats.fits.tiles import TILE_KEYWORDS
 
 FIRST_OUTER_AXIS = 3
 EXPOSURE_KEYWORDS = ("EXPTIME", "EXPOSURE")
-# The values of CTYPE that mark an axis of colours, an axis of other channels, and an axis of a result along which the
-# extensions of its first operand lie.
-RGB_CTYPE, CHANNEL_CTYPE, EXTENSION_CTYPE = "RGB", "CHANNEL", "HDU"
+# Values of CTYPE, and what lies along such an axis.
+RGB_CTYPE = "RGB"  # red, green and blue
+CHANNEL_CTYPE = "CHANNEL"  # any other channels
+EXTENSION_CTYPE = "HDU"  # the extensions of an input, which imgops wrote as one HDU
 
 _AXIS_NAMES_BY_CTYPE = {RGB_CTYPE: "c", CHANNEL_CTYPE: "c"} | {name.upper(): name for name in OUTER_AXES}
 _STRUCTURAL_KEYWORDS = re.compile(
     r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|NEXTEND|INHERIT|BLOCKED|GROUPS|PCOUNT|GCOUNT|BZERO|BSCALE|BLANK"
     r"|CHECKSUM|DATASUM|DATAMIN|DATAMAX"
 )
-# In these a compressed image keeps the structural cards that it had before it was compressed.
+# In these keywords a compressed image keeps the structural cards that it had before it was compressed.
 _SAVED_STRUCTURAL_KEYWORDS = re.compile(r"Z(?:SIMPLE|TENSION|EXTEND|BLOCKED|PCOUNT|GCOUNT|HECKSUM|DATASUM)")
 _NEVER_INHERITED_KEYWORDS = ("EXTNAME", "EXTVER", "EXTLEVEL", "HDUNAME")
 _INFO_KEYWORDS = ("OBJECT", "FILTER", "DATE-OBS")
@@ -36,7 +41,9 @@ _INFO_KEYWORDS = ("OBJECT", "FILTER", "DATE-OBS")
 class FitsAxis(NamedTuple):
     """An outer axis of an image."""
 
-    name: str  # "c" for channels, one of OUTER_AXES, or "page"; "" if its length is 1 or --page picks one plane of it
+    # "c" for channels, one of OUTER_AXES, or "page" if its meaning is unknown. It is "" if the length is 1, or if
+    # --page picks a single plane.
+    name: str
     length: int
 
 
@@ -45,7 +52,7 @@ class FitsMetadata(NamedTuple):
 
     cards: tuple[Card, ...]
     axes: tuple[FitsAxis, ...]  # in their stored order, NAXIS3 first
-    wcs_of_extensions: tuple[tuple[Card, ...], ...] = ()  # the WCS cards of each, if there are several
+    wcs_of_extensions: tuple[tuple[Card, ...], ...] = ()  # each one's cards of world coordinates; () for a single image
 
     def get(self, keyword: str) -> CardValue:
         """Return the value of the first card with this keyword, or None."""
@@ -63,7 +70,10 @@ class FitsMetadata(NamedTuple):
 
     @property
     def calibration_frame(self) -> Literal["bias", "dark", "flat"] | None:
-        """The kind of calibration frame that IMAGETYP names, in any spelling: "Dark Frame", "ZERO", "Master Flat"."""
+        """The kind of calibration image in IMAGETYP, in any spelling: "Dark Frame", "ZERO", "Master Flat".
+
+        A bias is taken with no exposure time, a dark with the shutter closed, and a flat of an evenly lit field.
+        """
         image_type = str(self.get("IMAGETYP")).lower()
         if re.search("bias|zero|offset", image_type):
             return "bias"
@@ -88,9 +98,9 @@ class FitsMetadata(NamedTuple):
 
 
 def read_part_name(hdu: Hdu) -> str:
-    """Return an HDU's EXTNAME in upper case, or "" if it has none."""
+    """Return the name by which `--select part=` picks an HDU: its EXTNAME in upper case, or "" if it has none."""
     name = str(hdu.get("EXTNAME", "")).strip().upper()
-    return "" if name == "COMPRESSED_IMAGE" else name  # fpack gives this name to an image that had none
+    return "" if name == "COMPRESSED_IMAGE" else name  # the compressor fpack's name for an unnamed image
 
 
 def channel_keyword(index: int) -> str:
@@ -124,7 +134,7 @@ def _unname_misordered_axes(axes: list[FitsAxis]) -> tuple[FitsAxis, ...]:
 
 
 def read_outer_axes(hdu: Hdu, extension_count: int = 1) -> tuple[FitsAxis, ...]:
-    """Return an image's outer axes, named by their CTYPE. Several extensions like it lie along one more axis."""
+    """Return an image's outer axes, named by their CTYPE. A stack of several extensions gets one more axis."""
     lengths = hdu.lengths[FIRST_OUTER_AXIS - 1 :]
     ctypes = [read_ctype(hdu, number) for number in range(FIRST_OUTER_AXIS, len(hdu.lengths) + 1)]
     names = [_AXIS_NAMES_BY_CTYPE.get(ctype, "page") for ctype in ctypes]

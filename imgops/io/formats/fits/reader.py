@@ -1,7 +1,9 @@
-"""Opens a FITS file. This is the format's entry module.
+"""Opens a FITS file, and is the module that the format registry calls.
 
-A file may hold several images. Those with the same EXTNAME make up one part, and one part is read, as a stack whose
-pages are the planes of all its images. Uncompressed images are read from the file in bands, and compressed ones whole.
+A file is a list of header and data units (HDUs): the primary one, and then "extensions". Each may hold an image, which
+its header describes in cards (keywords with values). The images with the same name (EXTNAME) make up one part. One part
+is read, as a stack whose pages are the 2-D planes of all its images. Uncompressed images are read a region at a time,
+and compressed ones whole.
 """
 
 from bisect import bisect_right
@@ -49,13 +51,13 @@ class FitsSource(Source):
     """The planes of one or more images of the same size and type, as pages."""
 
     def __init__(self, header: Header, file: SharedFile, images: Sequence[Hdu], first_page: int) -> None:
-        """`first_page` is the page of the first image at which the source starts."""
+        """Start at the first image's page `first_page`, which is 0 unless --page picks another."""
         self.header = header
         self._file = file
         self._images = images
         self._first_page = first_page
         self._scalings = [FitsScaling.from_hdu(hdu, uses_float64=header.spec.dtype == "float64") for hdu in images]
-        self._checked_indices: set[int] = set()  # of the images whose DATASUM has been checked
+        self._checked_indices: set[int] = set()  # of the images whose checksum has been checked
         self._last_decoded: tuple[int, Array] | None = None  # the index and values of the last compressed image
         self.is_streamed = not file.in_memory and not any(hdu.is_compressed for hdu in images)
         self.buffer_bytes = 0 if self.is_streamed else 2 * header.spec.nbytes
@@ -86,6 +88,7 @@ class FitsSource(Source):
         return self._scalings[index].apply(stored, self.header.name)
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a function that reads regions, whose pages may span several images."""
         pages_per_image = self._images[0].plane_count // self.header.spec.shape[-1]
 
         def read(region: Region) -> Array:
@@ -114,7 +117,7 @@ class _Selection(NamedTuple):
 
 
 def _group_into_parts(images: Sequence[Hdu]) -> dict[str, list[Hdu]]:
-    """Group the images by name. Those without one are given a name only if some other image has one."""
+    """Group the images by name. Unnamed ones go under PRIMARY or UNNAMED, or under "" if no image has a name."""
     names = [read_part_name(hdu) for hdu in images]
     if not any(names):
         default_name = ""
@@ -174,7 +177,10 @@ def _repeat_for_pages(image_values: Sequence[T], pages: int) -> tuple[T, ...]:
 
 
 def _read_wcs_of_pages(wcs_cards_of_images: Sequence[Sequence[Card]], pages: int) -> tuple[Wcs | None, ...]:
-    """Return one WCS for all pages if the images agree, one for each page if they differ, or none if they lack one."""
+    """Return where the pages lie on the sky, as world coordinate systems (WCS).
+
+    There is one for all pages if the images agree, one for each page if they differ, and none if no image has one.
+    """
     systems = [celestial_wcs(cards) for cards in wcs_cards_of_images]
     if len(set(systems)) == 1:
         return (systems[0],) if systems[0] else ()
@@ -182,13 +188,13 @@ def _read_wcs_of_pages(wcs_cards_of_images: Sequence[Sequence[Card]], pages: int
 
 
 def _mean_exposure(image_metadata: Sequence[FitsMetadata]) -> float | None:
-    """Return the mean of the exposure times that are declared. Those of a camera's chips may differ a little."""
+    """Return the mean of the declared exposure times. A camera's chips, one in each image, may differ a little."""
     times = [seconds for image in image_metadata if (seconds := image.exposure) is not None]
     return fsum(times) / len(times) if times else None
 
 
 def _build_spec(request: ReadRequest, selection: _Selection, common: FitsMetadata, unit_name: str) -> ImageSpec:
-    """Return the spec of the selected images. `common` has the cards, and `unit_name` the unit, that they share."""
+    """Return the spec of the selected images. `common` has the cards that they share, and `unit_name` their unit."""
     images = selection.images
     first = images[0]
     scaling = FitsScaling.from_hdu(first, uses_float64=request.options.scale_in_float64)
@@ -238,7 +244,7 @@ def _build_header(request: ReadRequest, primary: Hdu, selection: _Selection) -> 
         exposure=_mean_exposure(image_metadata),
         calibration_frame=common.calibration_frame,
         bayer_pattern=common.bayer_pattern,
-        # A calibration frame's WCS says only where the telescope happened to point.
+        # The WCS of a bias, dark or flat says only where the telescope happened to point.
         wcs=() if common.calibration_frame else _read_wcs_of_pages(wcs_cards_of_images, pages),
         linear_axes=tuple(linear_axes) if any(linear_axes) else (),
         page_unit_names=() if has_one_unit else _repeat_for_pages(unit_names, pages),

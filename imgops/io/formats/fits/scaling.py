@@ -1,7 +1,7 @@
-"""Converts a FITS image's stored values to samples, according to BITPIX, BSCALE, BZERO and BLANK.
+"""Converts a FITS image's stored values to samples, according to four keywords of its header.
 
-A sample is the stored value × BSCALE + BZERO, and the stored value BLANK marks a missing one. The types and the
-arithmetic are the same as astropy's.
+BITPIX gives the stored type. A sample is the stored value × BSCALE + BZERO, and the stored value BLANK marks a missing
+one. Scaling is done in the same float type and order as in astropy.
 """
 
 from math import isfinite, nan
@@ -19,7 +19,10 @@ _TYPES_BY_BITPIX_AND_ZERO: dict[tuple[int, float], str] = {key: dtype for dtype,
 
 
 def flip_top_bit(integers: Array, dtype: str) -> Array:
-    """Convert integers to or from their stored offset form. `dtype` has the same size, and either byte order."""
+    """Return integers with their top bit flipped, which applies or undoes a BZERO from OFFSET_INTEGERS.
+
+    The result has the type `dtype`, which must be of the same size, and may have either byte order.
+    """
     unsigned = np.dtype(f"u{integers.itemsize}")
     flipped = np.empty(integers.shape, dtype)
     top_bit = unsigned.type(1 << (8 * integers.itemsize - 1))
@@ -45,9 +48,9 @@ class FitsScaling(NamedTuple):
     """How one image's stored values become samples."""
 
     bitpix: int  # the bits of a stored value; negative for floats
-    scale: float
-    zero: float
-    blank: int | None
+    scale: float  # BSCALE
+    zero: float  # BZERO
+    blank: int | None  # BLANK
     uses_float64: bool = False  # scaled values are float64, even where astropy would give float32
 
     @classmethod
@@ -64,7 +67,7 @@ class FitsScaling(NamedTuple):
         """The type of the values if they stay integers, or None if they are floats."""
         if self.bitpix < 0 or self.scale != 1:
             return None
-        if self.bitpix == 64 and self.blank is not None:  # such a BLANK seldom fits into int32, so it becomes NaN
+        if self.bitpix == 64 and self.blank is not None:  # int64 is read as int32, which seldom holds such a BLANK
             return None
         if self.zero == 0:
             return np.dtype(STORED_TYPES[self.bitpix]).name

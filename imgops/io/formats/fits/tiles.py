@@ -1,6 +1,7 @@
-"""Checks and decodes tile-compressed FITS images, as fpack writes them. astropy decodes them, with the extra `fits`.
+"""Checks and decodes tile-compressed FITS images, as the program fpack writes them. Decoding needs astropy.
 
-Such an image is stored as a binary table that has one row for each tile.
+Such an image is stored as a binary table that has one row for each tile. The compressed bytes lie in the heap, an area
+of PCOUNT bytes after the rows. Keywords that start with T describe the table's columns, and those with Z the image.
 """
 
 import io
@@ -41,7 +42,7 @@ def _require_well_formed_table(hdu: Hdu) -> None:
 
 
 def require_decodable_tiles(request: ReadRequest, hdu: Hdu) -> None:
-    """Raise if astropy is missing, or if the header shows that it would decode the image wrongly or never finish."""
+    """Raise if astropy is missing, or if the header shows that astropy would misread the image or never finish."""
     if not find_spec("astropy"):
         raise UsageError(
             f"{request.name}: tile-compressed FITS needs the extra 'fits'; install imgops[fits], which adds astropy"
@@ -74,7 +75,7 @@ def _build_minimal_cards(hdu: Hdu) -> list[Card]:
 
 
 def decode_tiles(file: SharedFile, hdu: Hdu) -> Array:
-    """Return the whole image's stored values, unscaled. astropy is given a file in memory with only this HDU."""
+    """Return the whole image's stored values, unscaled. astropy is given a file in memory with only this image."""
     from astropy.io import fits
 
     primary_header = encode_header(build_card(keyword, value) for keyword, value in _EMPTY_PRIMARY.items())

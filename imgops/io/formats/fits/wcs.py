@@ -2,6 +2,14 @@
 
 The results serve only to check that two files agree. So a parameter that `core.wcs.Wcs` cannot compute with is not an
 error. It is added to the system's name as text, which must then be the same in both files.
+
+The keywords end in an axis number, counted from 1:
+
+- CTYPE names the coordinate and the projection, and CUNIT the unit. A celestial axis is a longitude or latitude on the
+  sky, such as right ascension (RA) and declination (Dec).
+- CRPIX is the reference pixel, and CRVAL its coordinate.
+- CDELT is the step per pixel. The matrix PC or the angle CROTA rotates it, and the matrix CD does both at once.
+- PV holds a projection's parameters. SIP and TPV are two conventions for a distortion by polynomials.
 """
 
 import re
@@ -12,7 +20,8 @@ from imgops.core.header import LinearAxis
 from imgops.core.wcs import KNOWN_PROJECTIONS, Polynomial, PolynomialTerm, Wcs
 from imgops.io.formats.fits.cards import Card, CardValue
 
-# The standard's keywords, with the letter of an alternative system, and those of SIP, IRAF and other distortions.
+# The standard's keywords, in which a final letter marks an alternative WCS of the same image. Then come older
+# spellings, and the keywords of SIP, of the IRAF software and of other distortions.
 WCS_KEYWORDS = re.compile(
     r"(?:C(?:TYPE|UNIT|RVAL|DELT|RPIX|ROTA|NAME|RDER|SYER|ZPHS|PERI)\d+|(?:PC|CD|PV|PS)\d+_\d+|(?:PC|CD)\d{4,6}"
     r"|WCSAXES|WCSNAME|LONPOLE|LATPOLE|RADESYS|EQUINOX|SPECSYS|RESTFRQ|RESTWAV)[A-Z]?"
@@ -25,7 +34,7 @@ _PROJECTION_PARAMETERS = re.compile(r"PV[12]_\d+|WAT[12]_\d+")
 _DEGREES_PER_UNIT = {"arcmin": 1 / 60, "arcsec": 1 / 3600, "mas": 1 / 3_600_000, "rad": degrees(1)}
 _HIGHEST_TPV_DEGREE = 7
 _SMALLEST_PIXEL_DEGREES = 1e-20
-_LONGEST_SIDE = 2.0**32  # in pixels
+_LONGEST_SIDE = 2.0**32  # of any image, in pixels
 
 
 class _WcsValues:
@@ -72,7 +81,7 @@ def select_wcs_cards(cards: Iterable[Card]) -> tuple[Card, ...]:
 
 
 def _find_celestial_axes(values: _WcsValues) -> tuple[int, int] | None:
-    """Return the numbers of the longitude and latitude axes, or None unless those are the columns and rows."""
+    """Return the numbers of the longitude and latitude axes, or None unless they are axes 1 and 2, in any order."""
     for longitude_axis, latitude_axis in ((1, 2), (2, 1)):
         if _LONGITUDE_AND_LATITUDE.fullmatch(f"{values.coordinate(longitude_axis)} {values.coordinate(latitude_axis)}"):
             return longitude_axis, latitude_axis
@@ -82,7 +91,7 @@ def _find_celestial_axes(values: _WcsValues) -> tuple[int, int] | None:
 def _read_matrix_row(values: _WcsValues, axis: int, longitude_axis: int, latitude_axis: int) -> list[float]:
     """Return how much one world axis changes from column to column, and from row to row, in its own unit.
 
-    The first convention that the header uses counts: PC, CD, the old spelling of PC, or a rotation by CROTA.
+    If the header has several conventions, the first of these wins: PC, CD, the old spelling of PC, or CROTA.
     """
     step = values.number(f"CDELT{axis}", 1)
     identity_row = {1: 1, 2: 0} if axis == 1 else {1: 0, 2: 1}  # by pixel axis
@@ -99,7 +108,10 @@ def _read_matrix_row(values: _WcsValues, axis: int, longitude_axis: int, latitud
 
 
 def _describe_reference_frame(values: _WcsValues, longitude_axis: int) -> str:
-    """Return a name for the coordinates. ICRS and FK5 at equinox 2000 lie within 0.03 arcseconds, and count as one."""
+    """Return a name for the sky's coordinate frame, with its equinox, which is the year that it refers to.
+
+    The frames ICRS and FK5 at equinox 2000 lie within 0.03 arcseconds of each other, and get the same name.
+    """
     name = values.coordinate(longitude_axis).rstrip("-")
     if name not in ("RA", "ELON"):  # only equatorial and ecliptic coordinates depend on an equinox
         return name
@@ -135,7 +147,7 @@ def _read_tpv_polynomial(values: _WcsValues, axis: int) -> Polynomial:
 
 
 def _is_tpv(values: _WcsValues, longitude_axis: int, latitude_axis: int) -> bool:
-    """Return whether the PV cards are a TPV distortion. SCAMP writes one under the name TAN."""
+    """Return whether the PV cards are a TPV distortion. The program SCAMP writes one under the projection TAN."""
     projection = values.projection(longitude_axis)
     return projection == "TPV" or (projection == "TAN" and values.has_any(f"PV{latitude_axis}_1"))
 
@@ -144,7 +156,7 @@ def _describe_unsupported_parameters(values: _WcsValues, projection: str, longit
     """Return, as text, whatever the header declares about its projection that `Wcs` does not compute with."""
     is_known = projection in KNOWN_PROJECTIONS
     descriptions = [] if is_known else [projection or "no projection"]
-    # Some programs spell out the native latitude of the reference point, and repeat LONPOLE and LATPOLE.
+    # Some programs spell out PV's defaults, and repeat LONPOLE and LATPOLE (where the sky's pole lies) as PV cards.
     defaults = {f"PV{longitude_axis}_2": 0 if projection == "CAR" else 90}
     pole_keywords = f"PV{longitude_axis}_3", f"PV{longitude_axis}_4"
     for keyword in sorted(filter(_PROJECTION_PARAMETERS.fullmatch, values.by_keyword)):
@@ -157,7 +169,10 @@ def _describe_unsupported_parameters(values: _WcsValues, projection: str, longit
 
 
 def _read_rotation(values: _WcsValues, pole_keyword: str, projection: str, latitude: float) -> float:
-    """Return how many degrees the longitude of the pole, in this keyword, is from its default, which puts north up."""
+    """Return the image's rotation in degrees: how far the pole's longitude in `pole_keyword` is from its default.
+
+    The default puts north up. `latitude` is the reference pixel's.
+    """
     if projection == "CAR" or projection not in KNOWN_PROJECTIONS:
         default = 0 if latitude >= 0 else 180
         return (default - values.number(pole_keyword, default)) % 180
@@ -165,7 +180,7 @@ def _read_rotation(values: _WcsValues, pole_keyword: str, projection: str, latit
 
 
 def _is_usable(wcs: Wcs) -> bool:
-    """Return whether a WCS gives positions. A failed plate solution may leave zeros, or numbers that overflow."""
+    """Return whether a WCS gives positions. A failed fit to the stars may leave zeros, or numbers that overflow."""
     if not _SMALLEST_PIXEL_DEGREES < wcs.pixel_size <= 360:
         return False
     try:
@@ -226,6 +241,6 @@ def _read_linear_axis(values: _WcsValues, axis: int, length: int) -> LinearAxis 
 
 
 def read_linear_axes(cards: Sequence[Card], lengths: Sequence[int]) -> list[LinearAxis | None]:
-    """Return the coordinates along each axis of an image with these lengths, or None where they are not linear ones."""
+    """Return the evenly spaced coordinates, such as wavelengths, along each axis. An axis without them gives None."""
     values = _WcsValues(cards)
     return [_read_linear_axis(values, axis, length) for axis, length in enumerate(lengths, 1)]

@@ -1,8 +1,11 @@
-"""Writes a result as a FITS file with one primary HDU, band by band. Channels become planes.
+"""Writes a result as a FITS file with one header and one image, a band of rows at a time. Channels become planes.
 
-Most of this module builds the header. It starts from the descriptive cards of the first operand, here called the input,
-and keeps those that are still true of the result. The keywords of the world coordinate system (WCS) contain axis
-numbers, so they are renumbered or dropped when the result has other axes than the input.
+Most of this module builds the header, which is a list of cards (keywords with values). Structural cards say how the
+data is stored, and are made anew. Descriptive cards come from the first operand, here called the input, if they are
+still true of the result. The input may have had "extensions", which are further images or tables in a FITS file.
+
+The cards of the world coordinate system (WCS, see `wcs.py`) give the coordinates along each axis. Their keywords
+contain axis numbers, so they are renumbered or dropped when the result has other axes than the input.
 """
 
 import re
@@ -42,10 +45,11 @@ _BITPIX_BY_DTYPE = {np.dtype(stored).name: bitpix for bitpix, stored in STORED_T
 _NO_METADATA = FitsMetadata(cards=(), axes=())
 _CHANNEL_NAME_KEYWORD = re.compile(r"CHAN\d{4}")
 _MOST_NAMED_CHANNELS = 9999
-_FRAME_CTYPES = ("", "PAGE", "P", "T", "Z", "TIME")  # planes along such an axis are separate exposures, not a spectrum
+_FRAME_CTYPES = ("", "PAGE", "P", "T", "Z", "TIME")  # axis types whose planes are separate exposures, not a spectrum
 _LARGEST_EXPOSURE_RATIO = 1.1
 
-# The WCS keywords that have one or two axis numbers, which are the groups, and perhaps an alternative system's letter.
+# The WCS keywords that contain one or two axis numbers, which the patterns capture. A header may have alternative
+# coordinate systems, each marked by a final letter.
 _AXIS_KEYWORDS = [
     re.compile(r"(?:C(?:TYPE|UNIT|RVAL|DELT|RPIX|ROTA|NAME|RDER|SYER|ZPHS|PERI)|LTV)(\d+)[A-Z]?"),
     re.compile(r"(?:PC|CD|LTM)(\d+)_(\d+)[A-Z]?"),
@@ -53,16 +57,16 @@ _AXIS_KEYWORDS = [
     re.compile(r"(?:PV|PS)(\d+)_\d+[A-Z]?"),
 ]
 _CTYPE_KEYWORD = re.compile(r"CTYPE(?P<axis>\d+)(?P<system>[A-Z]?)")
-# A distortion's type, error or parameters. It is prior (P) or sequent (Q), and applies to one axis of one system.
+# A distortion's type, error or parameters. It applies to one axis of one system, before (P) or after (Q) the matrix.
 _DISTORTION_KEYWORD = re.compile(r"(?:HIERARCH )?[CD](?P<stage>[PQ])(?:DIS|ERR)?(?P<axis>\d+[A-Z]?)(?:\..*)?")
-# These name another extension, which a result does not have: ESO's error and quality maps, and distortion tables.
+# These name another extension, which a result does not have: maps of errors and quality, and distortion tables.
 _EXTENSION_REFERENCE_KEYWORD = re.compile(r"(?:SCI|ERR|QUAL)DATA|NPOLEXT|(?:HIERARCH )?D2IM.*|AXISCORR")
 
 
 class _ResultAxis(NamedTuple):
     """An axis of the result after its columns and rows."""
 
-    name: str  # as in `FitsAxis`
+    name: str  # "c" for channels, one of OUTER_AXES, "page", or "" for an axis of length 1
     length: int
     input_number: int | None = None  # the number of the input's axis whose coordinates it keeps, if any
     skipped_planes: int = 0  # how many were cut from the start of that axis
@@ -73,6 +77,7 @@ class FitsEncoder(Encoder):
 
     def __init__(self, target: WriteRequest) -> None:
         self._spec = spec = target.spec
+        # BITPIX is the bits in a value, negative for floats. BZERO is added to each stored value on reading.
         self._bitpix, self._zero = OFFSET_INTEGERS.get(spec.dtype) or (_BITPIX_BY_DTYPE[spec.dtype], 0)
         pages, rows, columns, self._channels = spec.shape
         self._stored_shape = pages, self._channels, rows, columns
@@ -105,6 +110,7 @@ class FitsEncoder(Encoder):
         return (pages, slice(0, self._channels), rows, columns), stored
 
     def write(self, file: BinaryIO, packed: Iterable[tuple[Region, Array]]) -> None:
+        """Write the header and the packed bands, and pad the data to whole blocks."""
         file.write(self._header)
         data_offset = file.tell()
         for region, stored in packed:
@@ -114,9 +120,9 @@ class FitsEncoder(Encoder):
 
 
 def _trace_axis(target: WriteRequest, input_metadata: FitsMetadata, name: str, length: int) -> list[_ResultAxis]:
-    """Return the FITS axes that one axis of the result is written as. Pages may come from several of the input's.
+    """Return the FITS axes that one axis of the result is written as. Pages may stand for several input axes.
 
-    The input's coordinates are kept if the result has that whole axis, or a consecutive range of it.
+    An axis keeps the input's coordinates if the result has that whole axis, or a consecutive range of it.
     """
     input_axes = [
         _ResultAxis(name, axis.length, number)
@@ -163,7 +169,8 @@ def _is_valid_card(card: Card) -> bool:
 def _select_extension_wcs(target: WriteRequest, input_metadata: FitsMetadata) -> tuple[Card, ...]:
     """Return the WCS cards of the input's extensions that the result has, or of the first if they were combined.
 
-    Return none if those extensions differ in their WCS, because a part of a WCS would point somewhere else.
+    Return no cards if those extensions differ in their WCS, because the cards that they share would alone describe
+    another place.
     """
     pages = prod(axis.length for axis in input_metadata.axes if axis.name == "page")
     pages_per_extension = pages // len(input_metadata.wcs_of_extensions)
@@ -174,7 +181,7 @@ def _select_extension_wcs(target: WriteRequest, input_metadata: FitsMetadata) ->
 
 
 def _select_input_cards(target: WriteRequest, input_metadata: FitsMetadata) -> list[Card]:
-    """Return the input's cards on which all the combined files agree, and its whole WCS."""
+    """Return the input's cards on which all the combined files agree, and its WCS cards whether they agree or not."""
     other_headers = (other.fits.cards if other.fits else () for other in target.other_metadata)
     common = set(find_common_cards(input_metadata.cards, other_headers))
     if not input_metadata.wcs_of_extensions:
@@ -202,7 +209,10 @@ def _renumber_card(card: Card, new_numbers: dict[int, int | None]) -> Card | Non
 
 
 def _drop_extension_references(cards: Sequence[Card]) -> list[Card]:
-    """Return the cards without those that name another extension, or that are of a distortion or axis in a table."""
+    """Return the cards without those that need another extension.
+
+    Such a card names an extension, or belongs to a distortion or an axis whose values are looked up in a table.
+    """
     lookup_distortions: set[tuple[str, str]] = set()  # the stage and axis of each
     tabulated_axes: set[tuple[int, str]] = set()  # the number and system of each
     for card in cards:
@@ -225,13 +235,13 @@ def _drop_extension_references(cards: Sequence[Card]) -> list[Card]:
 
 
 def _shift_reference_pixel(cards: list[Card], axis_number: int, skipped_planes: int) -> list[Card]:
-    """Return the cards with an axis's reference pixel moved back by the planes that were cut from its start."""
+    """Return the cards with an axis's reference pixel (CRPIX) moved back by the planes cut from the axis's start."""
     axis_keyword = re.compile(rf"(?:C(?:TYPE|UNIT|RVAL|DELT|RPIX)|(?:CD|PC)\d+_){axis_number}(?P<system>[A-Z]?)")
     systems = {match["system"] for card in cards if (match := axis_keyword.fullmatch(card.keyword))}
     values = {card.keyword: card.value for card in cards}
     keywords = sorted(f"CRPIX{axis_number}{system}" for system in systems)
     if f"LTV{axis_number}" in values or f"LTM{axis_number}_{axis_number}" in values:
-        keywords.append(f"LTV{axis_number}")  # IRAF's offset from the detector's pixels
+        keywords.append(f"LTV{axis_number}")  # the IRAF software's offset from the detector's pixels
 
     changes = []
     for keyword in keywords:
@@ -244,6 +254,7 @@ def _shift_reference_pixel(cards: list[Card], axis_number: int, skipped_planes: 
 def _adapt_wcs_to_axes(cards: Sequence[Card], input_metadata: FitsMetadata, axes: Sequence[_ResultAxis]) -> list[Card]:
     """Return the cards with the input's outer axes given their numbers in the result, or dropped if they are gone."""
     axis_count = max(len(input_metadata.axes), len(axes))
+    # By each axis's number in the input, its number in the result, or None if it is gone.
     new_numbers: dict[int, int | None] = dict.fromkeys(range(FIRST_OUTER_AXIS, FIRST_OUTER_AXIS + axis_count))
     for number, axis in enumerate(axes, FIRST_OUTER_AXIS):
         if axis.input_number:
@@ -259,9 +270,9 @@ def _adapt_wcs_to_axes(cards: Sequence[Card], input_metadata: FitsMetadata, axes
 
 
 def _update_unit(cards: list[Card], spec: ImageSpec) -> list[Card]:
-    """Return the cards with BUNIT only if the result has one unit. A unit from another format gets a new card."""
+    """Return the cards with BUNIT, the samples' unit, only if all channels share one. It is added if missing."""
     unit = spec.unit_names[0] if len(set(spec.unit_names)) == 1 else ""
-    if not unit or spec.has_scale:  # GDAL's scale is not written, and without it the values are not in that unit
+    if not unit or spec.has_scale:  # a GeoTIFF's scale is not written, so the values would not be in that unit
         return [card for card in cards if card.keyword != "BUNIT"]
     if any(card.keyword == "BUNIT" for card in cards):
         return cards
@@ -273,7 +284,7 @@ def _build_total_exposure_cards(target: WriteRequest, input_metadata: FitsMetada
     """Return a card with a sum's total exposure time, for each keyword of exposure that all its files have."""
     frames_per_file = 1
     for number, axis in enumerate(input_metadata.axes, FIRST_OUTER_AXIS):
-        is_summed = target.kept.get(axis.name) == () and axis.name != "c"
+        is_summed = target.kept.get(axis.name) == () and axis.name != "c"  # a reduced axis keeps no indices
         if is_summed and str(input_metadata.get(f"CTYPE{number}") or "").upper() in _FRAME_CTYPES:
             frames_per_file *= axis.length
 
@@ -290,7 +301,8 @@ def _build_total_exposure_cards(target: WriteRequest, input_metadata: FitsMetada
 def _build_mean_exposure_cards(target: WriteRequest, input_metadata: FitsMetadata) -> list[Card]:
     """Return a card with the files' mean exposure time if their times differ, but by no more than a tenth; else none.
 
-    Some cameras record the time as measured. A master dark without it could not be checked against its lights.
+    Some cameras record the time as measured, so it varies a little. A combination of their dark frames needs a time, to
+    be checked against the images that it is subtracted from.
     """
     files = [input_metadata, *(other.fits for other in target.other_metadata)]
     times = [seconds for file in files if file and (seconds := file.exposure) is not None]
@@ -309,7 +321,7 @@ def _update_exposure(cards: list[Card], target: WriteRequest, input_metadata: Fi
 
 
 def _build_ctype_cards(target: WriteRequest, axes: Sequence[_ResultAxis]) -> Iterator[Card]:
-    """Yield the CTYPE cards without which the reader would take the result's axes for other ones."""
+    """Yield the CTYPE cards, which say what lies along an axis, wherever the reader would otherwise guess wrong."""
     would_read_as_rgb = prod(axis.length for axis in axes) == 3 and axes[0].length == 3
     is_rgb = target.spec.shape[-1] == 3 and not target.metadata.has_data_channels
     page_axes = [axis for axis in axes if axis.name == "page"]

@@ -33,6 +33,7 @@ class _DumpSource(StoredTensor):
         self.header = self.header._replace(spec=self.header.spec._replace(shapeless=shape is None))
 
     def reshaped(self, shape: Shape) -> Source:
+        """Open the dump again in this shape, which a dump without one takes from another operand."""
         return _DumpSource(self._request, tuple(shape))
 
 

@@ -1,4 +1,4 @@
-"""Reads and writes NumPy's .npy files band by band, so that they may be larger than memory."""
+"""Reads and writes NumPy's .npy files a region at a time, so that they may be larger than memory."""
 
 import io
 import os
@@ -23,7 +23,7 @@ def open_source(request: ReadRequest) -> Source:
 
 
 def parse_layout(request: ReadRequest, start: bytes, file_size: int) -> TensorLayout:
-    """Parse an NPY's header from its first MAX_HEADER_BYTES. Raise unless its array ends exactly at `file_size`."""
+    """Parse the header in `start`, an NPY's first MAX_HEADER_BYTES. Raise unless the array ends at `file_size`."""
     header = io.BytesIO(start)
     version = npy_format.read_magic(header)
     if version not in ((1, 0), (2, 0), (3, 0)):
@@ -32,7 +32,7 @@ def parse_layout(request: ReadRequest, start: bytes, file_size: int) -> TensorLa
     with suppress_warnings():
         shape, fortran_order, dtype = read_header(header)
 
-    if dtype == "V2":  # how numpy saves any type of two bytes that is not its own
+    if dtype == "V2":  # two opaque bytes, which is how numpy saves a foreign type such as bfloat16
         if not request.options.raw or request.options.raw.dtype != "bfloat16":
             raise ReadError(
                 f"{request.name}: its header says only that a sample has two bytes; for bfloat16 give --raw bfloat16"

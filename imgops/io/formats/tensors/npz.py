@@ -13,7 +13,8 @@ from imgops.io.formats.shared.file_arrays import SharedFile
 from imgops.io.formats.shared.reading import ReadRequest
 from imgops.io.formats.tensors import npy, storage
 
-_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and the extra field that follow it
+# The header before each entry's data. It ends with the lengths of the name and the extra field that follow it.
+_LOCAL_HEADER = struct.Struct("<26xHH")
 _ENCRYPTED_FLAG = 1
 _MAX_DEFLATE_RATIO = 1032  # no data can be compressed further
 
@@ -48,11 +49,11 @@ def open_source(request: ReadRequest) -> Source:
 
 
 def _read_index(request: ReadRequest) -> list[tuple[str, zipfile.ZipInfo]]:
-    """Return the key and the directory entry of each file in the archive."""
+    """Return the key of each file in the archive, with its entry in the archive's directory (its list of files)."""
     with zipfile.ZipFile(request.file) as archive:
         entries = archive.infolist()
     first_offset = min((entry.header_offset for entry in entries), default=0)
-    if first_offset > 0:  # of archives that follow each other, zipfile sees only the last
+    if first_offset > 0:  # if archives are concatenated, zipfile would see only the last
         raise request.unsupported_error(
             "an NPZ file with other data before its archive", "save each to a file of its own"
         )
@@ -73,6 +74,6 @@ def _read_entry(file: SharedFile, entry: zipfile.ZipInfo, count: int) -> bytes |
         stored = np.empty(min(count, entry.compress_size), np.uint8)
         file.read_into(start, stored)
         return stored.data
-    enough_deflated_bytes = 2 * count + 1024  # noise grows a little when it is deflated
+    enough_deflated_bytes = 2 * count + 1024  # random data grows a little when it is deflated
     deflated = file.read(start, min(enough_deflated_bytes, entry.compress_size))
-    return isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(deflated, count)
+    return isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(deflated, count)  # negative: it has no zlib header

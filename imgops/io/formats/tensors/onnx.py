@@ -1,4 +1,7 @@
-"""Reads a .pb file that holds one ONNX TensorProto, with the extra `tensors`. It is decoded on opening."""
+"""Reads a .pb file that holds one ONNX tensor, as the protobuf message TensorProto. It needs `imgops[tensors]`.
+
+The samples are either bytes in the field `raw_data`, or a list of numbers in a field such as `int32_data`.
+"""
 
 import os
 
@@ -12,7 +15,7 @@ from imgops.errors import ReadError
 from imgops.io.formats.shared.reading import ReadRequest
 
 _MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's limit
-# The types that a tensor may list in a wider field, with the lowest and highest value that the field may then hold.
+# The types whose samples are listed in a field of a wider type, each with its lowest and highest valid value.
 # A 16-bit float is listed as its bits, which some writers take for a signed number.
 _NARROW_TYPES: dict[int, tuple[int, int]] = {
     onnx.TensorProto.BOOL: (0, 1),
@@ -39,7 +42,8 @@ def _parse_tensor(request: ReadRequest) -> onnx.TensorProto | None:
         return None
     has_type = tensor.data_type in onnx.helper.get_all_tensor_dtypes()
     has_valid_shape = min(tensor.dims, default=0) >= 0
-    return tensor if has_type and has_valid_shape and not tensor.HasField("segment") else None
+    is_whole = not tensor.HasField("segment")  # a segment is a piece of a larger tensor
+    return tensor if has_type and has_valid_shape and is_whole else None
 
 
 def _require_values_in_range(request: ReadRequest, tensor: onnx.TensorProto) -> None:

@@ -1,8 +1,8 @@
-"""Reads safetensors files, with the extra `tensors`.
+"""Reads safetensors files, which hold tensors by key. It needs `imgops[tensors]`.
 
-A file has the length of its header, the header in JSON, and then the tensors' samples. The library only validates it.
-It does not expose the tensors' offsets, and its own reading maps the file, which kills the process if the file shrinks.
-So the header is parsed again here, and the samples are streamed from the open file.
+A file has the length of its header, the header in JSON, and then the tensors' samples. The safetensors library is used
+only to validate the file. The library does not expose the tensors' offsets, and it reads by memory mapping, which kills
+the process if the file shrinks. So the header is parsed again here, and the samples are streamed from the open file.
 """
 
 import json

@@ -26,7 +26,7 @@ EntryT = TypeVar("EntryT")  # what a container's format needs to find one tensor
 IndexReader = Callable[[ReadRequest], Sequence[tuple[str, EntryT]]]  # returns each tensor's key and entry
 
 _FORTRAN_BAND_BYTES = 16 << 20
-_SETTLED_SECONDS = 2  # the coarsest resolution of file times that is in use
+_SETTLED_SECONDS = 2  # the coarsest resolution that a file system has for a file's times
 _MAX_KEYS_SHOWN = 5
 
 
@@ -63,10 +63,11 @@ class StoredTensor(Source):
         self.header = layout.build_header(request)
         self._layout = layout
         self._file = SharedFile(request.file)
-        if layout.fortran_order:  # a band of rows is then a short run in every column, so bands should be large
+        if layout.fortran_order:  # a few rows then take a short read in every column, so read many rows at once
             self.band_bytes = _FORTRAN_BAND_BYTES
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a function that reads each region straight from the file."""
         offset, shape, dtype, fortran_order = self._layout
 
         def read(region: Region) -> Array:
@@ -80,7 +81,10 @@ class StoredTensor(Source):
 
 
 class TensorEncoder(Encoder):
-    """Writes a result's samples little-endian and in C order, after the bytes of a `header` if there is one."""
+    """Writes a result's samples little-endian and in C order, after any `header`, such as an NPY's.
+
+    The samples arrive in bands, the pieces that imgops computes at once, whose last axis is the channels.
+    """
 
     whole_rows = False
     takes_pages = False
@@ -102,6 +106,7 @@ class TensorEncoder(Encoder):
         return stored_region, np.asarray(samples, self._dtype, order="C")
 
     def write(self, file: BinaryIO, packed: Iterable[tuple[Region, Array]]) -> None:
+        """Write the header, and then each band at its position in the array."""
         file.write(self._header)
         offset = file.tell()
         for region, samples in packed:
@@ -111,8 +116,8 @@ class TensorEncoder(Encoder):
 def load_index(request: ReadRequest, read_index: IndexReader[EntryT]) -> dict[str, EntryT]:
     """Return a container's entries by key, from a cache or else from its format's `read_index`.
 
-    Each tensor opens its container anew, so the index is cached. That is done only once the file is old enough that any
-    further change to it would also change its times.
+    Each tensor opens its container anew, so the index is cached under the file's size and times. A file that has just
+    changed is not cached, because a further change could leave its times the same.
     """
     if request.path is None:
         return _read_valid_index(request, read_index)

@@ -1,7 +1,7 @@
 """Writes a blank TIFF: an uncompressed one with all its tags, and a gap where its samples will go.
 
-The outputs of a folder mostly have the same size, type and tags. So tifffile's writes for the last blank are recorded,
-and are replayed for as long as the settings stay the same.
+`writer.py` then fills the gap. The outputs of a folder mostly have the same size, type and tags. So tifffile's writes
+for the last blank are recorded, and are replayed for as long as the settings stay the same.
 """
 
 import io
@@ -31,7 +31,7 @@ class _RecordedBlank(NamedTuple):
     """What tifffile wrote for one blank TIFF."""
 
     settings: bytes  # pickled, so that arrays can be compared and 0.0 differs from -0.0
-    writes: list[tuple[int, bytes]]  # the offset and the bytes of each
+    writes: list[tuple[int, bytes]]  # the offset and the bytes of each write
     samples_offset: int
 
 

@@ -1,7 +1,10 @@
-"""Decodes a TIFF's compressed samples.
+"""Decodes a TIFF's compressed chunks, which are its strips or tiles, for `rows.py`.
 
-tifffile decodes most strips and tiles. JPEG, WebP and LERC need extra care, as it would read some of those wrongly.
-YCbCr that is planar or not JPEG goes to libtiff, a whole page at a time, because tifffile cannot convert it to RGB.
+tifffile decodes most chunks, but would misread some in JPEG, WebP and LERC (Esri's compression for rasters). It also
+cannot convert YCbCr to RGB if that is not JPEG, or is planar (each sample of a pixel has its own chunks). Such a page
+goes to libtiff whole.
+
+tifffile's `page.shaped` is (planes, depth, rows, columns, samples per pixel within a plane).
 """
 
 from collections.abc import Callable
@@ -19,7 +22,7 @@ from imgops.io.formats.tiff.directories import TiffDirectory
 from imgops.io.formats.tiff.geotiff import is_geotiff
 from imgops.io.formats.tiff.tags import TiffPage
 
-# It takes a strip's or tile's bytes and its index, and returns rows, columns and samples.
+# Takes a chunk's bytes and its index in the page, and returns an array of rows, columns and samples.
 ChunkDecoder = Callable[[bytes, int], Array]
 
 # Values of the Compression tag.
@@ -35,7 +38,7 @@ _JPEG_COLOUR_SPACES = {1: "GRAYSCALE", 2: "UNKNOWN", 3: "RGB", 4: "CMYK"}
 def chunk_decoder(request: ReadRequest, page: TiffPage) -> ChunkDecoder:
     """Return the function that decodes a page's strips or tiles. Raise a ReadError if its encoding is not supported."""
     try:
-        page.decode(None, 0)  # which also prepares it for threads
+        page.decode(None, 0)  # this also builds tifffile's decoder, before several threads need it
     except (ValueError, NotImplementedError) as error:
         raise request.unsupported_error(f"this TIFF's encoding ({error})") from None
 
@@ -43,8 +46,10 @@ def chunk_decoder(request: ReadRequest, page: TiffPage) -> ChunkDecoder:
     if page.compression == _LERC and is_big_endian and page.dtype.itemsize > 1:
         raise request.unsupported_error("LERC in a big-endian TIFF", "save it again with GDAL")
     # GDAL stores 24-bit integers in the opposite byte order to the file's. Only GeoTIFF tags show that GDAL wrote it.
-    if page.bitspersample == 24 and page.dtype.kind != "f" and is_geotiff(page.parent.pages.first) == is_big_endian:
-        raise request.unsupported_error("this byte order for 24-bit integers", "save it with 32 bits")
+    if page.bitspersample == 24 and page.dtype.kind != "f":
+        samples_are_little_endian = is_geotiff(page.parent.pages.first) == is_big_endian
+        if samples_are_little_endian:
+            raise request.unsupported_error("this byte order for 24-bit integers", "save it with 32 bits")
 
     decoders = {OLD_JPEG: _decode_old_jpeg, JPEG: _decode_jpeg, _WEBP: _decode_webp, _LERC: _decode_lerc}
     return partial(decoders.get(page.compression, _decode_with_tifffile), page)
@@ -56,7 +61,7 @@ def _decode_with_tifffile(page: TiffPage, data: bytes, index: int) -> Array:
     return chunk[0]
 
 
-def _complete_jpeg(page: TiffPage, data: bytes) -> bytes:
+def _standalone_jpeg(page: TiffPage, data: bytes) -> bytes:
     """Return a strip or tile as a JPEG of its own. Raise if it lacks pixels, which the decoder would make up."""
     from imgops.io.formats.jpeg.decoding import repair_stream
 
@@ -67,7 +72,7 @@ def _decode_jpeg(page: TiffPage, data: bytes, index: int) -> Array:
     """Decode a JPEG strip or tile. Its colours are converted only if the page is RGB or YCbCr with three samples."""
     if page.jpegheader:  # the tiles are pieces of one stream
         return _decode_with_tifffile(page, data, index)
-    stream = _complete_jpeg(page, data)
+    stream = _standalone_jpeg(page, data)
     samples = page.shaped[-1]
     if samples == 3 and page.photometric in (RGB, YCBCR):
         return _decode_with_tifffile(page, stream, index)
@@ -76,8 +81,8 @@ def _decode_jpeg(page: TiffPage, data: bytes, index: int) -> Array:
 
 
 def _decode_old_jpeg(page: TiffPage, data: bytes, index: int) -> Array:
-    """Decode a strip or tile of old-style JPEG, after checking that it is complete."""
-    return _decode_with_tifffile(page, _complete_jpeg(page, data), index)
+    """Decode a strip or tile of TIFF 6.0's obsolete kind of JPEG, after checking that it is complete."""
+    return _decode_with_tifffile(page, _standalone_jpeg(page, data), index)
 
 
 def _append_alpha(colours: Array, is_opaque: Array | bool) -> Array:
@@ -93,7 +98,10 @@ def _decode_webp(page: TiffPage, data: bytes, index: int) -> Array:
 
 
 def _decode_lerc(page: TiffPage, data: bytes, index: int) -> Array:
-    """Decode a LERC strip or tile. libtiff uses LERC's mask for NaN, and for an alpha that is only 0 or 255."""
+    """Decode a LERC strip or tile.
+
+    LERC has a mask of valid pixels, in which libtiff stores NaN, or an alpha that is only 0 or 255.
+    """
     samples, is_valid = imagecodecs.lerc_decode(data, masks=True)
     if is_valid is not None and is_valid.ndim == 3:  # there is a plane and a mask for each sample
         samples = np.moveaxis(samples, 0, -1)
@@ -119,7 +127,7 @@ def decode_with_libtiff(file: SharedFile, directory: TiffDirectory) -> Array:
     for index, (offset, count) in enumerate(zip(directory.offsets, directory.byte_counts, strict=True)):
         data = file.read(offset, count)
         if page.compression == JPEG:
-            _complete_jpeg(page, data)
+            _standalone_jpeg(page, data)
         elif len(TIFF.DECOMPRESSORS[page.compression](data)) < _ycbcr_chunk_bytes(page, index):
             raise ValueError("a strip is shorter than its size needs")
     return imagecodecs.tiff_decode(file.read(0, file.size), directory.number, asrgb=True)[..., :3]
@@ -134,7 +142,8 @@ def _ycbcr_chunk_bytes(page: TiffPage, index: int) -> int:
         rows = min(strip_tops.step, page.imagelength - strip_tops[index % len(strip_tops)])
         columns = page.imagewidth
 
-    # Each block of pixels has a Y for every pixel, one Cb and one Cr. A plane has at least one byte for each block.
+    # A block of `across` × `down` pixels has a Y for every pixel, and one Cb and one Cr for them all. A chunk of a
+    # planar page has at least one byte for each block.
     across, down = page.subsampling or (2, 2)
     blocks = -(-rows // down) * -(-columns // across)  # both are rounded up
     return blocks * (across * down + 2) if page.shaped[0] == 1 else blocks

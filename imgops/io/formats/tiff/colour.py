@@ -1,7 +1,8 @@
-"""Converts a TIFF page's samples from how they are stored, which is how tifffile gives them, to how imgops reads them.
+"""Converts a TIFF page's samples from how they are stored to the grey or RGB channels that imgops reads.
 
-Palettes are expanded, CMYK becomes RGB, min-is-white is inverted, and depths of 1, 2 and 4 bits are scaled to 8. Alpha
-becomes the last channel, and premultiplied colours are divided by it.
+Palettes are expanded, CMYK becomes RGB, min-is-white (grey in which 0 is white) is inverted, and depths of 1, 2 and 4
+bits are scaled to 8. "Extra samples" are those that follow a pixel's colours. The one that is alpha becomes the last
+channel, and premultiplied colours are divided by it.
 """
 
 from typing import Any, NamedTuple
@@ -16,15 +17,15 @@ from imgops.io.formats.tiff import tags
 from imgops.io.formats.tiff.metadata import GreyDisplay
 from imgops.io.formats.tiff.tags import TiffPage
 
-# The values of the PhotometricInterpretation tag, and how many samples of a pixel hold its colour in each.
+# The values of the PhotometricInterpretation tag (the colour space), and how many samples hold the colour in each.
 _MIN_IS_WHITE = 0
 MIN_IS_BLACK = 1
 RGB = 2
 _PALETTE = 3
-_MASK = 4
+_VALIDITY_MASK = 4
 _CMYK = 5
 YCBCR = 6
-_COLOUR_SAMPLES = {_MIN_IS_WHITE: 1, MIN_IS_BLACK: 1, RGB: 3, _PALETTE: 1, _MASK: 1, _CMYK: 4, YCBCR: 3}
+_COLOUR_SAMPLES = {_MIN_IS_WHITE: 1, MIN_IS_BLACK: 1, RGB: 3, _PALETTE: 1, _VALIDITY_MASK: 1, _CMYK: 4, YCBCR: 3}
 
 _ASSOCIATED_ALPHA = 1  # the value of ExtraSamples for premultiplied alpha
 _UNASSOCIATED_ALPHA = 2
@@ -35,9 +36,9 @@ _LOW_DEPTHS = (1, 2, 4)  # in bits
 class WriterConventions(NamedTuple):
     """What the program that wrote a file means by its pages' tags, where that differs from the TIFF standard."""
 
-    palette_is_for_display: bool = False  # as in ImageJ and OME files
+    palette_is_for_display: bool = False  # the indices are the data, as in ImageJ and OME files
     min_is_white_is_for_display: bool = False  # ImageJ stores an inverted display like that
-    uint16_is_shifted_int16: bool = False  # the samples are int16 plus 32768
+    uint16_is_shifted_int16: bool = False  # the stored values are int16 values plus 32768
 
 
 class SampleConverter:
@@ -46,7 +47,7 @@ class SampleConverter:
     spec: ImageSpec  # of one converted page
     display: GreyDisplay
     colour_samples: int  # how many stored samples of a pixel hold its colour
-    is_multiband: bool  # it is grey with extra samples that are not alpha
+    is_multiband: bool  # the page is grey with extra samples that are not alpha, such as spectral bands
     stored_order: list[int]  # the stored sample that each channel comes from; empty for a palette or CMYK
     is_one_to_one: bool  # each stored value converts to a value of its own, whatever the pixel's other samples are
     is_identity: bool  # the colours keep their stored values
@@ -58,7 +59,7 @@ class SampleConverter:
             raise request.unsupported_error(f"TIFF with {page.bitspersample}-bit samples of format {page.sampleformat}")
         self._name = request.name
         self._is_shifted = conventions.uint16_is_shifted_int16 and page.dtype == np.uint16
-        self._bits = page.bitspersample if isinstance(page.bitspersample, int) else 8  # tifffile widens 5-6-5
+        self._bits = page.bitspersample if isinstance(page.bitspersample, int) else 8  # tifffile widens 5-6-5 RGB
         self._white = _white_value(page.dtype, self._bits)
 
         display = _find_grey_display(page, self._bits, conventions)
@@ -123,10 +124,11 @@ class SampleConverter:
         else:
             colours = self._convert_colours(scaled[..., : self.colour_samples], None if keep_premultiplied else alpha)
 
+        # Alpha is scaled to fill its type, even where the colours keep a depth such as 12 bits.
         if alpha is not None and samples.dtype.kind == "u" and self._white < (opaque := np.iinfo(samples.dtype).max):
-            alpha = np.rint(alpha * (opaque / self._white)).astype(samples.dtype)  # alpha always fills its type
+            alpha = np.rint(alpha * (opaque / self._white)).astype(samples.dtype)
         elif self.is_identity and self._alpha_index == samples.shape[-1] - 1 and scaled is samples:
-            return samples
+            return samples  # no value has changed, and alpha is last already
 
         parts = [colours, *(scaled[..., index, None] for index in self._extra_indices)]
         if alpha is not None:
@@ -143,7 +145,7 @@ class SampleConverter:
 
 
 def _white_value(dtype: np.dtype[Any], bits: int) -> int:
-    """Return the full scale of samples of this type and depth, once low depths have been scaled to 8 bits."""
+    """Return the value of white in samples of this type and depth, once low depths have been scaled to 8 bits."""
     if dtype.kind == "f":
         return 1
     if bits in _LOW_DEPTHS:
@@ -163,7 +165,7 @@ def _find_grey_display(page: TiffPage, bits: int, conventions: WriterConventions
 
 
 def _read_photometric(request: ReadRequest, page: TiffPage) -> int:
-    """Return a page's photometric interpretation. Raise a ReadError if it is unknown or does not fit the samples."""
+    """Return a page's colour space. Raise a ReadError if it is unknown or does not fit the samples."""
     photometric = page.photometric
     samples = page.samplesperpixel
     # Some instruments leave the tag out, and Zeiss calls two channels RGB.

@@ -1,4 +1,8 @@
-"""Walks a TIFF's chain of directories, checks that it is intact, and separates images from masks and overviews.
+"""Lists a TIFF's images for `reader.py`, after checking that its chain of directories is intact.
+
+A directory (IFD) holds the tags of one stored page, and points to the next directory. Its page is an image, an overview
+(a smaller copy of an image) or a mask (which marks an image's missing pixels). The samples lie in chunks, which are
+strips or tiles.
 
 tifffile logs most damage and carries on, so the checks here turn that into a ValueError.
 """
@@ -31,8 +35,8 @@ _START_OF_JPEG = b"\xff\xd8"
 class TiffDirectory(NamedTuple):
     """One stored page: its tags, and where its strips or tiles are."""
 
-    page: TiffPage  # shared by all the directories that are read in the same way; it is the first of those
-    offsets: Sequence[int]
+    page: TiffPage  # the tags; directories that are read in the same way all share the first one's
+    offsets: Sequence[int]  # of each chunk
     byte_counts: Sequence[int]
     number: int  # its index in the file's chain
     mask: "TiffDirectory | None" = None
@@ -57,7 +61,7 @@ def _read_all_directories(request: ReadRequest, tiff: TiffFile) -> list[TiffDire
     shared_pages: dict[Hashable, TiffPage] = {}
     directories = []
     visited_offsets = set()
-    for number, frame in enumerate(tiff.pages):  # a page, or a TiffFrame that shares the tags of its keyframe
+    for number, frame in enumerate(tiff.pages):  # a page, or a TiffFrame, which has the tags of its `keyframe` page
         if frame.offset in visited_offsets:  # tifffile would go round for ever
             raise ValueError("its pages form a loop")
         visited_offsets.add(frame.offset)
@@ -70,7 +74,7 @@ def _read_all_directories(request: ReadRequest, tiff: TiffFile) -> list[TiffDire
         directories.append(TiffDirectory(shared_page, frame.dataoffsets, frame.databytecounts, number))
 
     # tifffile stops quietly at a directory that it cannot read, so the last one must not point to another.
-    structure = tiff.tiff
+    structure = tiff.tiff  # the sizes and formats of a directory's fields, which differ in BigTIFF
     tag_count = _read_number(tiff, frame.offset, structure.tagnoformat)
     pointer_offset = frame.offset + structure.tagnosize + tag_count * structure.tagsize
     if _read_number(tiff, pointer_offset, structure.offsetformat):
@@ -98,7 +102,7 @@ def _has_byte_counts(page: TiffPage) -> bool:
 
 
 def _refuse_raw_data(request: ReadRequest, page: TiffPage, number: int) -> None:
-    """Raise a ReadError if a page belongs to a camera's raw file, or to a gel scan that is not linear."""
+    """Raise a ReadError for a camera's raw file, or for a scan of a laboratory gel that is not stored linearly."""
     is_raw_preview = number == 0 and page.subfiletype & _OVERVIEW and tags.SUB_IFDS in page.tags
     if tags.DNG_VERSION in page.tags or is_raw_preview:
         raise request.unsupported_error("camera raw", "develop it to TIFF first")
@@ -107,7 +111,7 @@ def _refuse_raw_data(request: ReadRequest, page: TiffPage, number: int) -> None:
 
 
 def _refuse_scattered_old_jpeg(request: ReadRequest, tiff: TiffFile, page: TiffPage) -> None:
-    """Raise a ReadError for old-style JPEG unless each strip or tile is a JPEG of its own.
+    """Raise a ReadError for TIFF 6.0's obsolete kind of JPEG, unless each strip or tile is a JPEG of its own.
 
     Otherwise the parts of the stream are scattered over the file, in ways that differ from writer to writer.
     """
@@ -118,7 +122,7 @@ def _refuse_scattered_old_jpeg(request: ReadRequest, tiff: TiffFile, page: TiffP
         tiff.filehandle.seek(offset)
         return tiff.filehandle.read(len(_START_OF_JPEG)) == _START_OF_JPEG
 
-    is_planar = page.shaped[0] > 1
+    is_planar = page.shaped[0] > 1  # each sample of a pixel has its own chunks
     if is_planar or not _has_byte_counts(page) or not all(map(starts_a_jpeg, page.dataoffsets)):
         raise request.unsupported_error("this kind of old-style JPEG compression", "convert it with gdal_translate")
 
@@ -175,7 +179,7 @@ def _page_size(page: TiffPage) -> tuple[int, int]:
 
 
 def _are_mip_levels(images: list[TiffDirectory]) -> bool:
-    """Return whether the images are one texture, each half the size of the last. Those are not marked as overviews."""
+    """Return whether the images are a texture's mipmap: each half the last one's size, but not marked as overviews."""
     if tags.TEXTURE_FORMAT not in images[0].page.tags:
         return False
 
@@ -187,9 +191,9 @@ def _are_mip_levels(images: list[TiffDirectory]) -> bool:
 
 
 def _count_contiguous_images(tiff: TiffFile, page: TiffPage) -> int:
-    """Return how many images lie one after the other behind a file's only directory.
+    """Return how many images a file's only directory stands for. Their samples follow each other without a gap.
 
-    ImageJ and MetaMorph write long stacks like that, and so does tifffile if it is asked to truncate.
+    ImageJ and MetaMorph (STK) write long stacks like that, and so does tifffile with `truncate=True`.
     """
     if page.is_imagej and page.is_contiguous:
         return int((tiff.imagej_metadata or {}).get("images", 1))
@@ -199,7 +203,7 @@ def _count_contiguous_images(tiff: TiffFile, page: TiffPage) -> int:
 
 
 def _expand_contiguous_stack(request: ReadRequest, tiff: TiffFile, directory: TiffDirectory) -> list[TiffDirectory]:
-    """Return a directory for each image behind a file's only directory, which is usually just one."""
+    """Return a directory for each image that a file's only directory stands for, which is usually just one."""
     page = directory.page
     count = _count_contiguous_images(tiff, page)
     if count <= 1:
@@ -216,7 +220,10 @@ def _expand_contiguous_stack(request: ReadRequest, tiff: TiffFile, directory: Ti
 
 
 def split_planar_samples(images: list[TiffDirectory]) -> list[TiffDirectory]:
-    """Return a grey directory for each plane of samples in these planar images, which must all be stored alike."""
+    """Return a grey directory for each sample plane of these planar images, which must all be stored alike.
+
+    This is for slices or time points that tifffile has stored as if they were red, green and blue.
+    """
     grey = copy(images[0].page)
     planes = grey.shaped[0]
     grey.shaped = (1, *grey.shaped[1:])

@@ -1,7 +1,8 @@
 """Writes EXIF into a TIFF. It is imported only for an output that has EXIF.
 
-The descriptive texts are ordinary tags of the first page. The camera's and the GPS directory are appended after the
-samples. tifffile does not write the tags that point to those, so placeholder tags are written and then overwritten.
+EXIF's descriptive texts, such as the artist, are ordinary tags of the first page. The camera's settings and the GPS
+position each have a directory (a table of tags), which is appended after the samples. tifffile does not write the tags
+that point to those directories, so placeholder tags are written and then overwritten.
 """
 
 import os
@@ -18,12 +19,12 @@ from imgops.io.metadata.exif_xmp import exif_for_output
 
 
 def _placeholder_code(pointer_code: int) -> int:
-    """Return the code of the tag that stands in for a pointer. It is one lower, so it is sorted to the same index."""
+    """Return the code of the tag that stands in for a pointer. Being just one lower, it sorts to the same place."""
     return pointer_code - 1
 
 
 class TiffExifWriter:
-    """Adds the EXIF that is still true of an output to its TIFF file, in two steps."""
+    """Adds the EXIF that is still true of an output to its TIFF: first `first_page_tags`, then `append_directories`."""
 
     def __init__(self, metadata: Metadata) -> None:
         copied = exif_for_output(metadata)
@@ -37,7 +38,7 @@ class TiffExifWriter:
         return texts + [ExtraTag(_placeholder_code(code), tags.LONG, 1, 0) for code in self._directories]
 
     def append_directories(self, file: BinaryIO) -> None:
-        """Append the directories to the finished TIFF, and replace each placeholder by the pointer to one."""
+        """Append the directories to the finished TIFF, and replace each placeholder by the pointer to its directory."""
         if not self._directories:
             return
         tiff = tifffile.TiffFile(file, name="", offset=0, is_ome=False)

@@ -1,8 +1,11 @@
-"""Reads and builds GeoTIFF's tags and GDAL's.
+"""Reads and builds the tags of GeoTIFF, which place an image on the ground, and those of the GDAL library.
 
-GeoTIFF's tags hold a transform (see `geo/grid.py`) and the GeoKeys of a coordinate system. GDAL's two tags hold the
-nodata value, and XML items with each band's description, scale, offset and unit. In this file a "band" is GDAL's word
-for a channel.
+GeoTIFF's tags hold a grid: a transform from pixels to map coordinates, and the GeoKeys, which are numbered settings
+that define the coordinate system. The transform (see `geo/grid.py`) is affine, or tiepoints (pixels with known
+coordinates), or a satellite's camera model (RPC).
+
+GDAL's two tags hold the nodata value, which marks missing samples, and XML items with each band's description, scale,
+offset and unit. In this file a "band" is GDAL's word for a channel, not a strip of rows.
 """
 
 from collections.abc import Sequence
@@ -21,7 +24,7 @@ from imgops.io.geo.nodata import parse_leading_number, parse_nodata
 
 _PIXEL_IS_POINT = 2  # the value of GeoKey.RASTER_TYPE if coordinates refer to a pixel's centre
 _KEY_ENTRY_LENGTH = 4  # the numbers in each entry of the GeoKey directory, and in its header
-_TIEPOINT_LENGTH = 6
+_TIEPOINT_LENGTH = 6  # column, row and sample value, then the east, north and height that they map to
 _NUMERIC_TAGS = (tags.PIXEL_SCALE, tags.TIEPOINTS, tags.MATRIX, tags.RPC, tags.GEO_KEYS, tags.GEO_DOUBLES)
 
 
@@ -40,11 +43,11 @@ class GdalItem(NamedTuple):
     text: str
     band: int | None = None  # counted from 0; None for an item about the whole raster
     role: str = ""  # such as "description", "scale", "offset" or "unittype"
-    domain: str = ""
+    domain: str = ""  # the group of items that it belongs to
 
 
 def is_geotiff(page: TiffPage) -> bool:
-    """Return whether a page has any of GeoTIFF's or GDAL's tags."""
+    """Return whether a page has a transform, GeoKeys or one of GDAL's tags."""
     return any(code in page.tags for code in tags.GEOTIFF_TAGS)
 
 
@@ -58,7 +61,7 @@ def read_georeference(page: TiffPage) -> Georeference:
 
     values = {code: read_numbers(page, code) for code in _NUMERIC_TAGS if code in page.tags}
     if _read_height_scaling(page):
-        # The Z terms are cleared, because the result's scale and offset may differ, and they would override those.
+        # The Z terms are cleared, because they would override the result's own scale and offset, which may differ.
         column, row, _, east, north, *_ = values[tags.TIEPOINTS]
         values[tags.TIEPOINTS] = column, row, 0, east, north, 0
         values[tags.PIXEL_SCALE] = *values[tags.PIXEL_SCALE][:2], 0
@@ -71,7 +74,11 @@ def read_georeference(page: TiffPage) -> Georeference:
 
 
 def _read_geokeys(page: TiffPage) -> GeoKeys:
-    """Return a page's GeoKeys. An entry of their directory holds a code itself, or points into one of two tags."""
+    """Return a page's GeoKeys.
+
+    Each entry of their table, the GeoKey directory, holds a code itself, or an index into the tag of doubles or of text
+    that its `location` names.
+    """
     directory = read_numbers(page, tags.GEO_KEYS)
     doubles = read_numbers(page, tags.GEO_DOUBLES)
     text = read_text(page, tags.GEO_TEXT).encode()
@@ -88,7 +95,7 @@ def _read_geokeys(page: TiffPage) -> GeoKeys:
 
 
 def _read_transform(page: TiffPage, keys: GeoKeys) -> Transform | None:
-    """Return a page's affine transform, or else its control points, or else its camera model, or else None."""
+    """Return a page's affine transform, or else its tiepoints, or else its camera model, or else None."""
     refers_to_centres = keys.get(GeoKey.RASTER_TYPE) == _PIXEL_IS_POINT
     if affine := _read_affine(page):
         return centre_to_corner(affine) if refers_to_centres else affine
@@ -115,14 +122,17 @@ def _read_affine(page: TiffPage) -> Transform | None:
         column, row, _, east, north, *_ = tiepoints
         width, height = scale[0], abs(scale[1])  # GDAL treats a negative ScaleY as a mistake: north is still up
         return width, 0, east - column * width, 0, -height, north + row * height
-    if len(matrix) == 16:
+    if len(matrix) == 16:  # 4×4, row by row
         a, b, _, east, d, e, _, north, *_ = matrix
         return a, b, east, d, e, north
     return None
 
 
 def _read_height_scaling(page: TiffPage) -> tuple[float, float] | None:
-    """Return the scale and offset that the grid's Z terms give the samples, if the page has a vertical system."""
+    """Return the scale and offset that turn an elevation model's samples into heights, or None.
+
+    They come from the Z terms of the pixel scale and the tiepoint, and count only with a vertical coordinate system.
+    """
     scale = read_numbers(page, tags.PIXEL_SCALE)
     tiepoints = read_numbers(page, tags.TIEPOINTS)
     minor_revision = read_numbers(page, tags.GEO_KEYS)[2:3]
@@ -148,7 +158,7 @@ def build_georeference(transform: Transform | None, keys: GeoKeys) -> Georeferen
 
 
 def build_grid_tags(grid: Grid | None, original: Georeference, name: str) -> tuple[ExtraTag, ...]:
-    """Return the tags for the grid of the output called `name`. If that is the `original` grid, they are its tags."""
+    """Return the tags for the grid of the output called `name`. An unchanged grid keeps the `original` tags."""
     if grid != original.grid:
         return build_georeference(grid.transform, crs.storable_keys(grid.keys)).tags if grid else ()
     if not crs.fits_in_geotiff(original.keys):
@@ -164,7 +174,7 @@ def _build_transform_tags(transform: Transform) -> list[ExtraTag]:
     if not is_affine(transform):
         return [number_tag(tags.RPC if len(transform) == RPC_TERMS else tags.TIEPOINTS, tags.DOUBLE, transform)]
     a, b, east, d, e, north = transform
-    if b or d or e > 0:
+    if b or d or e > 0:  # it is rotated, sheared or upside down
         return [number_tag(tags.MATRIX, tags.DOUBLE, (a, b, 0, east, d, e, 0, north, 0, 0, 0, 0, 0, 0, 0, 1))]
     return [
         number_tag(tags.PIXEL_SCALE, tags.DOUBLE, (a, -e, 0)),
@@ -179,7 +189,7 @@ def _build_geokey_tags(keys: GeoKeys) -> list[ExtraTag]:
         return []
     # GDAL reads a vertical system only from GeoTIFF 1.1, and old programs know only 1.0.
     minor_revision = 1 if GeoKey.VERTICAL in stored else 0
-    directory = [1, 1, minor_revision, len(stored)]
+    directory = [1, 1, minor_revision, len(stored)]  # the header, which starts with the version and major revision
     doubles: list[float] = []
     text = b""
     for key, value in sorted(stored.items()):
@@ -289,7 +299,10 @@ def nodata_colour(items: Sequence[GdalItem]) -> list[float]:
 
 
 def items_to_copy(items: Sequence[GdalItem]) -> tuple[GdalItem, ...]:
-    """Return the items to copy to an output: not those that the spec holds, nor those about the stored samples."""
+    """Return the items that an output may inherit.
+
+    Names, scales and offsets are left out because the spec holds them, and so are items about the stored samples.
+    """
     return tuple(
         item
         for item in items

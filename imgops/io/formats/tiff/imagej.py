@@ -1,7 +1,8 @@
-"""Reads and builds ImageJ's description of a hyperstack, and its tag of labels and lookup tables (LUTs).
+"""Reads and builds ImageJ's description of a TIFF's pages, and its tag of labels and colour lookup tables (LUTs).
 
-The description is lines of key=value, called its entries here. They give the axes, the pixel sizes, and the intensity
-calibration: a function (cf) with coefficients (c0, c1) that turns stored samples into values of a unit (vunit).
+The description is lines of key=value, called its entries here. They give the pixel sizes, and the axes of a hyperstack:
+channels, slices (depth) and frames (time). They also give the intensity calibration: a function (cf) with coefficients
+(c0, c1) that turns stored samples into values of a unit (vunit).
 """
 
 import re
@@ -23,16 +24,16 @@ _LENGTH_KEYS = {"c": "channels", "z": "slices", "t": "frames"}
 # The entries that are copied to the output.
 _SPATIAL_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin", "inverty")
 _COPIED_KEYS = (*_SPATIAL_KEYS, "fps", "loop", "mode", "Info")
-_LUT_SHAPE = (3, 256)
+_LUT_SHAPE = (3, 256)  # red, green and blue
 
-# Values of cf. The functions below _NO_FUNCTION have coefficients.
+# Values of cf. The functions with a lower number than _NO_FUNCTION have coefficients.
 _STRAIGHT_LINE = 0
 _NO_FUNCTION = 20
 _OPTICAL_DENSITY = 21
 _NO_VALUE_UNIT = "Gray Value"  # ImageJ's name for values without a unit
 _SIGNED_SHIFT = 32768  # ImageJ holds int16 as uint16, this much higher
 
-# OME's name for each unit as ImageJ's users type it.
+# From each unit as ImageJ's users type it to its name in OME-XML, the other microscopy format.
 _LENGTH_UNITS = {
     **dict.fromkeys(("um", "µm", "μm", "micron", "microns", "micrometer"), "µm"),
     "inch": "in",
@@ -75,7 +76,7 @@ def parse_stack(entries: ImageJEntries, samples: int, page_count: int) -> PageSt
     lengths = {}
     for axis, key in _LENGTH_KEYS.items():
         length = entries.get(key, 1)
-        lengths[axis] = length if isinstance(length, int) else 0
+        lengths[axis] = length if isinstance(length, int) else 0  # 0 fits no page count
     if lengths["c"] == samples and lengths["z"] * lengths["t"] == page_count:
         lengths["c"] = 1  # Bio-Formats counts R, G and B as channels
     axis_order = str(entries.get("order", "")).lower()  # innermost first
@@ -97,7 +98,7 @@ def parse_stack(entries: ImageJEntries, samples: int, page_count: int) -> PageSt
 
 
 def _calibration_function(entries: ImageJEntries, dtype: str, samples: int) -> int | None:
-    """Return the number of the calibration function, if ImageJ applies one: only to grey integers that have a unit."""
+    """Return the value of cf, or None unless ImageJ applies it, which it does only to grey integers with a unit."""
     function = entries.get("cf")
     if not isinstance(function, int) or "vunit" not in entries or "float" in dtype or samples > 1:
         return None
@@ -123,7 +124,8 @@ def add_intensity_calibration(
 ) -> ImageSpec:
     """Return the spec with the scale, offset and unit that ImageJ's Analyze > Calibrate has set.
 
-    Only a straight line is a scale and an offset. A curve raises a ReadError, unless stored values are asked for.
+    Only a straight line is a scale and an offset. Any other function raises a ReadError, unless stored values are asked
+    for.
     """
     if "float" in spec.dtype or is_shifted_int16(entries, page):  # these samples are the real values
         return _add_value_unit(spec, entries)
@@ -160,8 +162,8 @@ def axis_spacings(stack: PageStack, metadata: Metadata) -> tuple[AxisSpacing, ..
     for axis, size in sizes.items():
         unit = str(calibration.get(f"{axis}unit", calibration.get("unit", "")))
         if unit not in ("", "pixel", "pixels") and isinstance(size, int | float) and size:
-            step = AxisSpacing(axis, abs(size), _LENGTH_UNITS.get(unit, unit))
-            spacings.append(step if axis == "z" else _allow_for_truncation(step))
+            spacing = AxisSpacing(axis, abs(size), _LENGTH_UNITS.get(unit, unit))
+            spacings.append(spacing if axis == "z" else _allow_for_truncation(spacing))
 
     interval = calibration.get("finterval")
     if isinstance(interval, int | float) and interval:
@@ -170,19 +172,19 @@ def axis_spacings(stack: PageStack, metadata: Metadata) -> tuple[AxisSpacing, ..
     return tuple(spacings)
 
 
-def _allow_for_truncation(step: AxisSpacing) -> AxisSpacing:
+def _allow_for_truncation(spacing: AxisSpacing) -> AxisSpacing:
     """Return a pixel size with a wider tolerance, because ImageJ cuts a resolution off after six decimals.
 
     For example, pixels of 650 nm come back as 650.2 nm.
     """
-    return step._replace(precision=step.precision + min(step.size * 1e-6, 0.01))
+    return spacing._replace(precision=spacing.precision + min(spacing.size * 1e-6, 0.01))
 
 
 # Writing
 
 
 def can_hold_stack(spec: ImageSpec, stack: PageStack) -> bool:
-    """Return whether ImageJ can hold an output: one stage position, of grey pages in its types or of 8-bit RGB."""
+    """Return whether ImageJ's format can hold an output: one stage position, in 8-bit RGB or a grey type it knows."""
     if stack.lengths["p"] > 1:
         return False
     if stack.lengths["c"] == spec.shape[-1]:
@@ -191,7 +193,7 @@ def can_hold_stack(spec: ImageSpec, stack: PageStack) -> bool:
 
 
 def can_hold_scaling(spec: ImageSpec) -> bool:
-    """Return whether the description can hold an output's scale, offset and unit. It has one for all channels."""
+    """Return whether the description can hold an output's scale, offset and unit, which all channels must share."""
     has_one_scaling = not spec.scaling or len(set(zip(spec.scaling.scales, spec.scaling.offsets, strict=True))) == 1
     has_one_unit = len(set(spec.unit_names)) < 2
     return has_one_scaling and has_one_unit and not (spec.has_scale and "float" in spec.dtype)
@@ -234,13 +236,13 @@ def build_metadata_tags(stack: PageStack, byte_order: Literal["<", ">"]) -> list
 
 
 def to_ome_stack(stack: PageStack, metadata: Metadata) -> PageStack:
-    """Return the stack with its spacings under OME's keys. Units that OME lacks, LUTs and labels are dropped."""
+    """Return the stack with its spacings under OME's keys, without LUTs, labels or spacings in units OME lacks."""
     calibration: dict[str, Any] = {}
-    for step in axis_spacings(stack, metadata):
-        if step.axis == "t":
+    for spacing in axis_spacings(stack, metadata):
+        if spacing.axis == "t":
             key, units = "TimeIncrement", _TIME_UNITS
         else:
-            key, units = f"PhysicalSize{step.axis.upper()}", _LENGTH_UNITS
-        if step.unit in units.values():
-            calibration |= {key: step.size, f"{key}Unit": step.unit}
+            key, units = f"PhysicalSize{spacing.axis.upper()}", _LENGTH_UNITS
+        if spacing.unit in units.values():
+            calibration |= {key: spacing.size, f"{key}Unit": spacing.unit}
     return stack._replace(positions=[StagePosition(calibration)] * len(stack.positions), planes={})

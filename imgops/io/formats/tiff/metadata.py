@@ -1,7 +1,7 @@
 """Puts a TIFF's metadata into a header: resolution, colour profile, EXIF, XMP, and GeoTIFF's tags.
 
 What only a TIFF output can hold is kept in a `TiffMetadata`. An image of another format gets one too if it is
-georeferenced, by a sidecar or by JPEG 2000's GeoJP2 box.
+georeferenced (placed on the ground), by a sidecar file next to it or by JPEG 2000's GeoJP2 box.
 """
 
 import io
@@ -30,13 +30,13 @@ class GreyDisplay(NamedTuple):
     """How a viewer should show grey samples. It does not change their values."""
 
     colour_map: bytes = b""  # uint16: the red of each value, then the green, then the blue
-    is_inverted: bool = False
+    is_inverted: bool = False  # 0 is shown as white
 
 
 class TiffMetadata(NamedTuple):
     """The metadata that only the TIFF writer understands. It is the value of `Metadata.tiff`."""
 
-    stack: PageStack | None = None
+    stack: PageStack | None = None  # the axes of the pages, if the file describes them
     display: GreyDisplay = GreyDisplay()
     georeference: Georeference = Georeference()
     gdal_items: tuple[GdalItem, ...] = ()
@@ -45,9 +45,10 @@ class TiffMetadata(NamedTuple):
     is_reoriented: bool = False  # an orientation has been applied
 
     def describe(self) -> dict[str, Any]:
-        """Return what `info` shows: the calibration of the first stage position, under the kind of description."""
+        """Return what `info` shows: the first stage position's pixel sizes and the like, under a key such as "ome"."""
         if not self.stack:
             return {}
+        # ImageJ's Info is free text, and may be long.
         calibration = {key: value for key, value in self.stack.positions[0].calibration.items() if key != "Info"}
         return {self.stack.kind: calibration} if calibration else {}
 
@@ -87,9 +88,10 @@ def read_page_metadata(page: TiffPage, file: BinaryIO) -> Metadata:
 
 
 def add_geotiff_metadata(header: Header, page: TiffPage, bands: Sequence[int], stretch: int = 1) -> Header:
-    """Return the header with a page's grid and, unless it has its own, the page's channel names, scaling and units.
+    """Return the header with a page's grid. The page's channel names, scaling and units fill in any that it lacks.
 
-    `bands` gives the stored sample that each channel comes from. The samples are read multiplied by `stretch`.
+    `bands` has the index of the GDAL band (the stored sample of a pixel) that each channel comes from. `stretch` is
+    what the samples are multiplied by as they are read.
     """
     items = geotiff.select_bands(geotiff.read_gdal_items(page), bands)
     georeference = geotiff.read_georeference(page)
@@ -114,7 +116,7 @@ def add_geojp2_metadata(header: Header, tiff_bytes: bytes) -> Header:
 
 
 def replace_georeferencing(header: Header, transform: Transform | None, keys: GeoKeys | None = None) -> Header:
-    """Return the header with a new transform, coordinate system or both. For one that is empty, it keeps its own."""
+    """Return the header with a new transform and coordinate system (`keys`). An empty argument keeps the old one."""
     if transform and not all(map(isfinite, transform)):
         raise ValueError("its grid is not finite")
     spec = header.spec

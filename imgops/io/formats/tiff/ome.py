@@ -1,10 +1,11 @@
-"""Reads and builds OME-XML: which page is which plane, and the calibration of images, channels and planes.
+"""Reads and builds OME-XML, the Open Microscopy Environment's description of the pages of a TIFF.
 
-An OME Image is one stage position. Its Pixels element gives the sizes of its axes, and the TiffData elements in that
-map its planes to the directories of this file, or of other files in the same dataset.
+An OME Image is one position of the microscope's stage (P). Its Pixels element gives its pixel sizes, and its lengths
+along time (T), depth (Z) and channels (C). A plane is the 2-D image at one T, Z and C. TiffData elements say which
+directory (IFD, a stored page) holds each plane, in this file or in another file of the same dataset.
 
-The XML is built here and not by `tifffile.OmeXml`, whose content would differ. That always writes a UUID, names every
-image that has no name, and writes a Plane element for all planes or for none.
+The XML is built here because `tifffile.OmeXml` always writes a UUID, names every image that has no name, and writes a
+Plane element for all planes or for none.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +27,7 @@ _SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _MODULO = "openmicroscopy.org/omero/dimension/modulo"  # the annotation for further axes, folded into T, Z or C
 _NON_PHYSICAL_UNITS = ("pixel", "reference frame")
 
-# The attributes of each element that are copied to the output, each with its unit.
+# The attributes that are copied to the output. Each may have its unit in a second one, such as PhysicalSizeXUnit.
 _PIXEL_SIZE_ATTRIBUTES = ("PhysicalSizeX", "PhysicalSizeY")
 _PIXELS_ATTRIBUTES = (*_PIXEL_SIZE_ATTRIBUTES, "PhysicalSizeZ", "TimeIncrement")
 _PLANE_ATTRIBUTES = ("DeltaT", "ExposureTime", "PositionX", "PositionY", "PositionZ")
@@ -53,9 +54,9 @@ def _select_attributes(attributes: Mapping[str, Any], names: Iterable[str]) -> d
 
 
 def parse_stack(description: str, file_name: str, samples: int, directories: Sequence[int]) -> PageStack:
-    """Return the stack that the XML describes, or a plain one if the XML is malformed or does not match the pages.
+    """Return the stack that the XML describes, or one without named axes if the XML is malformed or does not fit.
 
-    `directories` are the numbers that the pages have in the file, and `samples` is their samples per pixel.
+    `directories` has each page's index in the file, and `samples` is the pages' samples per pixel.
     """
     plain = plain_stack("ome", len(directories))
     try:
@@ -65,11 +66,12 @@ def parse_stack(description: str, file_name: str, samples: int, directories: Seq
     try:
         return _parse_whole_images(root, file_name, samples, directories)
     except (KeyError, ValueError):
+        # The axes cannot be used, but the pixel size still can.
         images = _pixels_in_file(root, file_name) or root.findall("{*}Image/{*}Pixels")[:1]
         if not images:  # BinaryOnly means that the description is in another file of the dataset
             return plain._replace(has_unknown_axes=root.find("{*}BinaryOnly") is not None)
         positions = [StagePosition(_select_attributes(images[0].attrib, _PIXEL_SIZE_ATTRIBUTES))]
-        return plain._replace(positions=positions, has_unknown_axes=not _is_one_series(images, samples))
+        return plain._replace(positions=positions, has_unknown_axes=not _lie_along_one_axis(images, samples))
 
 
 def _parse_whole_images(root: Element, file_name: str, samples: int, directories: Sequence[int]) -> PageStack:
@@ -115,23 +117,25 @@ def _tiff_data_in_file(root: Element, file_name: str) -> set[Element]:
         uuid_element = entry.find("{*}UUID")
         if uuid_element is not None:
             files[entry] = (uuid_element.text or "").strip(), uuid_element.get("FileName")
-    if len(set(files.values())) == 1:
+    if len(set(files.values())) == 1:  # the only file that is mentioned must be this one
         return set(entries)
     by_uuid = {entry for entry, (uuid, _) in files.items() if uuid == root.get("UUID")}
     by_name = {entry for entry, (_, name) in files.items() if name == file_name}
-    return (set(entries) - files.keys()) | (by_uuid or by_name)
+    without_file = set(entries) - files.keys()
+    return without_file | (by_uuid or by_name)
 
 
 def _map_planes(
     pixels: Element, entries: Sequence[Element], samples: int, first_directory: int, most_planes: int
 ) -> Array:
-    """Return the directory number of each plane of an image, along T, Z and C, or -1 where it has none.
+    """Return the directory number of each plane of an image, along T, Z and C, or -1 for a plane that has none.
 
-    `entries` are the image's TiffData elements. Without any, its planes follow in order from `first_directory`.
+    `entries` are the image's TiffData elements. Without any, its planes follow in order from `first_directory`. Raise a
+    ValueError if it has more than `most_planes`.
     """
     axis_order = pixels.attrib["DimensionOrder"][2:][::-1]  # without X and Y, and outermost first
     sizes = {letter: int(pixels.attrib[f"Size{letter}"]) for letter in "TZC"}
-    sizes["C"] = max(1, sizes["C"] // samples)
+    sizes["C"] = max(1, sizes["C"] // samples)  # SizeC counts an RGB plane as three
     shape = [sizes[letter] for letter in axis_order]
     count = prod(shape)
     if not 0 < count <= most_planes:
@@ -151,7 +155,7 @@ def _map_planes(
 
 
 def _parse_position(image: Element, pixels: Element, channel_count: int) -> StagePosition:
-    """Return an image's calibration and name, and its channels' attributes if it lists every channel."""
+    """Return an image's name, pixel sizes and time step, and its channels' attributes if it lists every channel."""
     channels = [_select_attributes(channel.attrib, _CHANNEL_ATTRIBUTES) for channel in pixels.iterfind("{*}Channel")]
     calibration = _select_attributes(pixels.attrib, _PIXELS_ATTRIBUTES)
     return StagePosition(calibration, channels if len(channels) == channel_count else (), image.get("Name"))
@@ -179,8 +183,8 @@ def _long_axes(pixels: Element, samples: int) -> list[str]:
     return [letter for letter, sizes in sizes_of_one_page.items() if pixels.get(f"Size{letter}", "1") not in sizes]
 
 
-def _is_one_series(images: Sequence[Element], samples: int) -> bool:
-    """Return whether the pages of these Pixels elements lie along just one of time, depth and the stage positions."""
+def _lie_along_one_axis(images: Sequence[Element], samples: int) -> bool:
+    """Return whether the pages of these Pixels elements lie along at most one axis, which is not the channels."""
     axes = {letter for pixels in images for letter in _long_axes(pixels, samples)}
     if len(images) > 1:
         axes.add("P")
@@ -203,11 +207,14 @@ def axis_spacings(calibration: Mapping[str, Any]) -> tuple[AxisSpacing, ...]:
 
 
 def build_description(spec: ImageSpec, stack: PageStack) -> bytes:
-    """Return the XML for pages that are stored in the order of the stack's axes. It has no UUID, which would vary."""
-    _, frames, slices, channel_pages = stack.shape
+    """Return the XML for pages that are stored in the order of the stack's axes.
+
+    It has no UUID, which would make the output differ from run to run.
+    """
+    _, time_points, slices, channel_pages = stack.shape
     _, rows, columns, channels = spec.shape
-    plane_count = frames * slices * channel_pages
-    sizes = {"SizeX": columns, "SizeY": rows, "SizeC": channels, "SizeZ": slices, "SizeT": frames}
+    plane_count = time_points * slices * channel_pages
+    sizes = {"SizeX": columns, "SizeY": rows, "SizeC": channels, "SizeZ": slices, "SizeT": time_points}
     layout = {"DimensionOrder": "XYCZT", "Type": _PIXEL_TYPES[spec.dtype]}
     layout |= {key: str(size) for key, size in sizes.items()}
     if channel_pages < channels:
@@ -223,8 +230,8 @@ def build_description(spec: ImageSpec, stack: PageStack) -> bytes:
         SubElement(pixels, "TiffData", IFD=str(p * plane_count), PlaneCount=str(plane_count))
         if stack.planes:
             _add_planes(pixels, p, stack)
-    if not stack.has_named_axes and frames > 1:
-        _add_unnamed_axis(root, image, frames)
+    if not stack.has_named_axes and time_points > 1:
+        _add_unnamed_axis(root, image, time_points)
     return b'<?xml version="1.0" encoding="UTF-8"?>' + ElementTree.tostring(root, "unicode").encode()
 
 

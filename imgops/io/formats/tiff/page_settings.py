@@ -1,7 +1,8 @@
-"""Chooses the tags of a TIFF output, as arguments for tifffile's `TiffWriter.write`.
+"""Chooses the tags of a TIFF output, which `writer.py` passes to tifffile's `TiffWriter.write`.
 
-The output's axes go into a description of a kind that can hold them, if possible the kind that the input had. Whatever
-is still true of the input's metadata is copied. The "input" is the first operand, whose metadata the request holds.
+TIFF has only a list of pages, so the output's axes go into the description, a text tag. Its kind is OME-XML, ImageJ's
+or tifffile's: one that can hold the axes, and if possible the kind that the input had. Whatever is still true of the
+input's metadata is copied. The "input" is the first operand, and a "band" is GDAL's word for a channel.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from imgops.io.formats.tiff.tags import ExtraTag
 from imgops.io.metadata.exif_xmp import build_xmp_packet
 
 _OME_ENDINGS = (".ome.tif", ".ome.tiff", ".ome.btf", ".ome.tf8")
-_LARGEST_LONG = 2**32 - 1
+_LARGEST_LONG = 2**32 - 1  # TIFF's LONG is a uint32
 
 
 def build_page_settings(target: WriteRequest, byte_order: Literal["<", ">"]) -> dict[str, Any]:
@@ -32,8 +33,9 @@ def build_page_settings(target: WriteRequest, byte_order: Literal["<", ">"]) -> 
     tiff_metadata = get_tiff_metadata(metadata)
     stack = _output_stack(target, tiff_metadata.stack)
     kind = _choose_description_kind(target, stack)
-    samples = spec.shape[-1] // stack.lengths["c"]
-    page_shape = (*spec.shape[1:3], samples) if samples > 1 else spec.shape[1:3]
+    _, rows, columns, channels = spec.shape
+    samples = channels // stack.lengths["c"]  # per pixel of one stored page
+    page_shape = (rows, columns, samples) if samples > 1 else (rows, columns)
 
     # The scaling and the channel names go into the description if it can hold them, and else into GDAL's tag.
     describes_scaling = kind == "imagej" and samples == 1 and not spec.placement.grid and imagej.can_hold_scaling(spec)
@@ -65,7 +67,7 @@ def count_channel_pages(target: WriteRequest) -> int:
 
 
 def _output_stack(target: WriteRequest, input_stack: PageStack | None) -> PageStack:
-    """Return the output's stack, with the metadata of the input's positions, channels and planes that still apply."""
+    """Return the axes of the output's pages, with whatever still applies of the metadata in the input's stack."""
     spec = target.spec
     page_count = spec.shape[0]
     lengths = dict(spec.named_axes) or {"t": page_count}
@@ -86,9 +88,8 @@ def _output_stack(target: WriteRequest, input_stack: PageStack | None) -> PageSt
     positions = selected.positions
     if len(positions) != position_count:
         positions = [positions[0]] * position_count
-    planes = (
-        {} if target.other_metadata else selected.planes
-    )  # they are not true of a result combined from several files
+    # The planes' attributes, such as labels and times, are not true of a result combined from several files.
+    planes = {} if target.other_metadata else selected.planes
     return PageStack(
         selected.kind, shape, has_named_axes, positions, planes, unnamed_axis_lengths=spec.unnamed_axis_lengths
     )
@@ -97,7 +98,7 @@ def _output_stack(target: WriteRequest, input_stack: PageStack | None) -> PageSt
 def _indices_in_output(
     input_stack: PageStack, target: WriteRequest, output_shape: Sequence[int]
 ) -> dict[str, Sequence[int]]:
-    """Return the indices along each axis of the input's stack that the output has, or none if they are not known."""
+    """Return, for each axis of the input's stack, the indices that the output has; () where they are not known."""
     selection: dict[str, Sequence[int]] = {}
     for (axis, input_length), output_length in zip(input_stack.lengths.items(), output_shape, strict=True):
         name = "page" if axis == "t" and not input_stack.has_named_axes else axis
@@ -157,7 +158,7 @@ def _geotiff_tags(
         items += [GdalItem("UNITTYPE", name, band, "unittype") for band, name in enumerate(unit_names) if name]
         if spec.scaling and spec.scaling.kind == "gdal":
             scaling = spec.scaling
-    if "".join(band_names) in ("RGB", "RGBA"):
+    if "".join(band_names) in ("RGB", "RGBA"):  # the usual names need no tag
         band_names = ()
 
     extra_tags = list(geotiff.build_grid_tags(spec.placement.grid, tiff_metadata.georeference, target.name))
@@ -169,7 +170,7 @@ def _geotiff_tags(
 
 
 def _colour_settings(target: WriteRequest, samples: int, kind: str | None, display: GreyDisplay) -> dict[str, Any]:
-    """Return tifffile's arguments for the photometric interpretation, extra samples and colour map."""
+    """Return tifffile's arguments for the colour space, the colour map, and the samples that follow the colours."""
     spec = target.spec
     if samples > 1:
         colours = samples - 1 if spec.has_alpha else samples
@@ -180,7 +181,7 @@ def _colour_settings(target: WriteRequest, samples: int, kind: str | None, displ
         photometric = "rgb" if is_rgb else "minisblack"
         return {"photometric": photometric, "planarconfig": "contig", "extrasamples": extra_samples or None}
 
-    # A colour map or min-is-white is written only where it is read as a matter of display, and changes no value.
+    # A colour map or min-is-white (0 is white) is written only where the reader would leave the values unchanged.
     colour_map = np.frombuffer(display.colour_map, np.uint16)
     takes_colour_map = spec.dtype == "uint16" or (spec.dtype == "uint8" and kind in ("imagej", "ome"))
     if takes_colour_map and colour_map.size == 3 * 256 ** itemsize(spec.dtype):

@@ -1,7 +1,11 @@
 """Opens a TIFF, and is the module that the format registry calls.
 
-`open_source` finds the directories that hold images, arranges them into pages and channels as the description says,
-builds the header, and finds the mask of missing pixels. It reads no samples; the sources in `rows.py` do that.
+A TIFF is a list of directories (IFDs), each with the tags of one stored page. The first one's description, a text tag,
+may arrange the stored pages along channels, depth and time, as a stack. So one page of the image may take several
+stored pages, one for each channel.
+
+`open_source` finds that arrangement, builds the header, and finds the validity mask, which marks missing pixels. It
+reads no samples; the sources in `rows.py` do that.
 """
 
 import os
@@ -53,14 +57,14 @@ _PageTable = Sequence[Sequence[StoredPage]]  # for each page of the image, the s
 
 
 class _LayoutCache:
-    """Makes the layouts of one file's pages, with a single layout for the pages that are stored alike."""
+    """Makes the `PageLayout`s of one file. Pages that are stored alike share one."""
 
     def __init__(self, request: ReadRequest, tiff: TiffFile, file: SharedFile) -> None:
         first = tiff.pages.first
         self._request = request
         self._file = file
         self._layouts: dict[int, PageLayout] = {}
-        self._may_be_sparse = geotiff.is_geotiff(first)
+        self._may_be_sparse = geotiff.is_geotiff(first)  # GDAL may leave out empty strips or tiles
         self.imagej_entries = (tiff.imagej_metadata or {}) if first.is_imagej else {}
         self._conventions = WriterConventions(
             palette_is_for_display=first.is_ome or first.is_imagej,
@@ -94,12 +98,13 @@ def open_source(request: ReadRequest) -> Source:
         pages = [[layouts.open_page(directory) for directory in channels] for channels in directories]
         header = _build_header(request, pages, stack, layouts.imagej_entries)
         mask = _open_mask(request, header, pages, layouts)
-        request.require_no_image_at(find_end_of_tiff(tiff), ["tif"])  # a JPEG there would be a tile of a sub-image
+        request.require_no_image_at(find_end_of_tiff(tiff), ["tif"])  # a JPEG there would be a sub-image's tile
 
     header = header._replace(spec=header.spec._replace(has_mask=mask is not None))
     source = TiffSource(header, pages)
     source.mask = mask
-    if header.spec.has_alpha and pages[0][0].layout.converter.stores_premultiplied:
+    first_page = pages[0][0]
+    if header.spec.has_alpha and first_page.layout.converter.stores_premultiplied:
         source.premultiplied = premultiplied_source(header, pages)
     if header.metadata.tiff.is_reoriented:
         return _apply_orientation(request, source, header.metadata.orientation)
@@ -118,11 +123,11 @@ def _arrange_directories(
 ) -> tuple[list[list[TiffDirectory]], PageStack | None]:
     """Return the directories that hold the channels of each page, and the stack that they form. This applies --page."""
     images = read_image_directories(request, tiff)
-    if samples_are_slices(tiff.pages.first) and len({image.page.hash for image in images}) == 1:
+    if samples_are_slices(tiff.pages.first) and len({image.page.hash for image in images}) == 1:  # all stored alike
         images = split_planar_samples(images)
     stack = _read_stack(request, tiff, images)
     if request.options.page is not None and len(images) > 1:
-        picked = list(request.select_pages(images, id))
+        picked = list(request.select_pages(images, id))  # just one, so `id` is never called
         return [picked], stack.select_stored_page(request.options.page) if stack else None
 
     _require_matching_pages(request, images, layouts)
@@ -147,11 +152,11 @@ def _read_stack(request: ReadRequest, tiff: TiffFile, images: Sequence[TiffDirec
         return ome.parse_stack(first.description, file_name, page.samplesperpixel, [image.number for image in images])
     if first.is_imagej:
         return imagej.parse_stack(tiff.imagej_metadata or {}, page.samplesperpixel, count)
-    if first.is_shaped:
+    if first.is_shaped:  # it has tifffile's own description
         return stack_from_axes("tifffile", without_page_axes(read_tifffile_axes(first), page), count)
     if first.is_scanimage and (channels := _count_scanimage_channels(first)) > 1:
-        return stack_from_axes("other", [("Q", count // channels), ("C", channels)], count)
-    if first.is_lsm or first.is_fluoview:
+        return stack_from_axes("other", [("Q", count // channels), ("C", channels)], count)  # Q is an unnamed axis
+    if first.is_lsm or first.is_fluoview:  # Zeiss's and Olympus's formats
         series = tiff.series[0]
         axes = list(zip(series.axes, series.shape, strict=True))
         return stack_from_axes("other", without_page_axes(axes, page), count)
@@ -196,7 +201,7 @@ def _build_header(
     converter = layout.converter
     spec = imagej.add_intensity_calibration(_build_spec(pages, stack), request, imagej_entries, layout.page)
     if stack and spec.channels_are_pages and stack.lengths["c"] < spec.shape[-1]:
-        # The stack's channels have several samples each, so their metadata does not fit the image's channels.
+        # Each channel of the stack gives several of the image's, so the metadata of the stack's channels is dropped.
         stack = stack.select_indices({"c": ()})
 
     metadata = read_page_metadata(layout.page, request.file)
@@ -214,7 +219,8 @@ def _build_header(
     header = Header(request.name, spec, "tif", metadata)
     if not geotiff.is_geotiff(layout.page):
         return header
-    return add_geotiff_metadata(header, layout.page, converter.stored_order * len(pages[0]), converter.stretch)
+    sample_of_each_channel = converter.stored_order * len(pages[0])
+    return add_geotiff_metadata(header, layout.page, sample_of_each_channel, converter.stretch)
 
 
 def _build_spec(pages: _PageTable, stack: PageStack | None) -> ImageSpec:
@@ -242,10 +248,13 @@ def _build_spec(pages: _PageTable, stack: PageStack | None) -> ImageSpec:
 
 
 def _converted_nodata(layout: PageLayout) -> float | None:
-    """Return the value that nodata has once it is read, or None if no value then identifies the missing samples."""
+    """Return the nodata value, which marks missing samples, as it is after colour conversion.
+
+    Return None if there is none, if no sample can have it, or if valid samples could convert to the same value.
+    """
     converter = layout.converter
     value = layout.nodata
-    if value is None and np.isnan(layout.fill_value):
+    if value is None and np.isnan(layout.fill_value):  # absent strips or tiles are read as NaN
         return np.nan
     if value is None or not converter.is_one_to_one:
         return None
@@ -257,7 +266,7 @@ def _converted_nodata(layout: PageLayout) -> float | None:
 
 
 def _common_display(channel_pages: Sequence[StoredPage]) -> GreyDisplay:
-    """Return how these pages are shown if that is the same for all, and else the default."""
+    """Return the colour map and inversion that all these pages share, or the default if they differ."""
     display, *other_displays = {page.layout.converter.display for page in channel_pages}
     return GreyDisplay() if other_displays else display
 
@@ -274,15 +283,16 @@ def _axis_spacings(stack: PageStack | None, metadata: Metadata) -> tuple[tuple[A
 
 
 def _open_mask(request: ReadRequest, header: Header, pages: _PageTable, layouts: _LayoutCache) -> Source | None:
-    """Return the mask of the missing pixels, or None if the image needs none.
+    """Return the validity mask, which is 0 at missing pixels, or None if the image needs none.
 
-    It comes from mask pages, or else from a nodata value that conversion would lose, or else from a nodata colour.
+    It comes from the file's mask pages, or else from a nodata value that colour conversion would lose, or else from
+    GDAL's nodata colour, which is one value for each channel.
     """
     masks_by_page = [[page.directory.mask for page in channels] for channels in pages]
     if all_masks := [mask for masks in masks_by_page for mask in masks if mask]:
         if all(mask.page.samplesperpixel == 1 for mask in all_masks):
             mask_pages = [[layouts.open_page(mask) if mask else None for mask in masks] for masks in masks_by_page]
-            return TiffMaskSource(header, mask_pages, [0])
+            return TiffMaskSource(header, mask_pages, missing=[0])
         if not request.options.no_geo:
             raise request.unsupported_error("a GDAL mask for each band", "give the bands one mask, or use --no-geo")
 
@@ -300,7 +310,7 @@ def _apply_orientation(request: ReadRequest, source: Source, orientation: int) -
     request.check_pixel_limit(stored_shape)
 
     header = source.header._replace(metadata=source.header.metadata._replace(orientation=orientation))
-    header = orient_header(header, True)[0]
+    header, _ = orient_header(header, apply=True)
     if stored_grid and is_affine(stored_grid.transform):
         _, rows, columns, _ = header.spec.shape
         header = replace_georeferencing(header, orient_transform(stored_grid.transform, orientation, rows, columns))

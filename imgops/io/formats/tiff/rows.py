@@ -1,8 +1,8 @@
 """Reads a TIFF's samples, a few rows at a time.
 
 `PageLayout` knows how a page is cut into chunks (strips or tiles). `_PageReader` reads rows of one page, straight from
-the file if they are uncompressed, and otherwise by decoding a row of chunks. `TiffSource` joins and converts the rows
-of several pages, and `TiffMaskSource` does the same to find the missing pixels.
+the file if they are uncompressed strips, and otherwise by decoding a row of chunks. `TiffSource` joins and converts the
+rows of several pages, and `TiffMaskSource` does the same to find the missing pixels.
 """
 
 import operator
@@ -31,7 +31,7 @@ _LARGEST_USUAL_CHUNK = 1024 * 1024 * 4  # in samples
 
 
 class StoredPage(NamedTuple):
-    """A directory that has been checked against its layout, and is ready to be read."""
+    """One page in the file, ready to be read: how it is stored, and its directory, which says where its chunks are."""
 
     layout: "PageLayout"
     directory: TiffDirectory
@@ -40,9 +40,9 @@ class StoredPage(NamedTuple):
 class PageLayout:
     """How a page's samples are stored and decoded. Pages that are stored alike share one."""
 
-    planes: int  # the samples per pixel if each has its own chunks (planar), and otherwise 1
+    planes: int  # 1, unless the page is planar: then each sample of a pixel lies in a plane with its own chunks
     samples: int  # the samples per pixel within one plane
-    row_bytes: int  # of one plane
+    row_bytes: int  # of one row within one plane
     is_raw: bool  # the rows can be copied from the file as they are
     uses_libtiff: bool  # the page is decoded whole
     buffered_rows: int  # how many decoded rows a reader holds at once
@@ -72,7 +72,7 @@ class PageLayout:
         self.uses_libtiff = codecs.needs_libtiff(page)
         self.is_raw = (
             page.compression == tags.UNCOMPRESSED
-            and page.predictor == 1  # none
+            and page.predictor == 1  # the values are stored, not their differences
             and page.fillorder == 1  # the most significant bit comes first
             and page.bitspersample == 8 * self.dtype.itemsize
             and not (page.is_tiled or self.uses_libtiff)
@@ -85,7 +85,7 @@ class PageLayout:
             self._prepare_decoding()
 
     def _read_nodata(self) -> float | None:
-        """Return the stored nodata value. One that is not a number raises a ReadError, except under --no-geo."""
+        """Return the stored value that marks missing samples. If it is no number, raise except under --no-geo."""
         try:
             return geotiff.read_nodata(self.page, self.dtype)
         except NonNumericNodata as error:
@@ -138,7 +138,7 @@ class PageLayout:
 
     @property
     def fill_value(self) -> float:
-        """The value of every sample in a chunk that a sparse file leaves out."""
+        """The value of every sample in a chunk that the file leaves out, which makes it a sparse file."""
         if self.nodata is not None:
             return self.nodata
         return np.nan if self.dtype.kind == "f" and tags.NODATA in self.page.tags else 0
@@ -159,7 +159,7 @@ class _PageReader:
         self._layout = page.layout
         self._directory = page.directory
         self._threads = threads
-        self._decoded_row = -1  # which row of chunks `_decoded` holds
+        self._decoded_row = -1  # which row of chunks `_decoded` holds; -1 for none
         self._decoded: list[Array] = []  # those chunks, or the whole page if libtiff decodes it
 
     def read(self, top: int, bottom: int) -> Array:
@@ -262,10 +262,11 @@ class TiffSource(Source):
         self.buffer_bytes = sum(2 * layout.buffered_rows * layout.planes * layout.row_bytes for layout in layouts)
 
     def _join_channels(self, parts: list[Array], rows: int) -> Array:
-        """Join the converted rows of the stored pages that make up one page."""
+        """Join the converted rows of the stored pages that make up one page. Only the mask's override needs `rows`."""
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def reader(self, threads: int = 1) -> Reader:
+        """Return a function that reads regions. It keeps decoded chunks only of the page that it read last."""
         current_index = -1
         readers: list[tuple[SampleConverter, _PageReader]] = []
 
@@ -287,9 +288,9 @@ def premultiplied_source(header: Header, pages: Sequence[Sequence[StoredPage]]) 
 
 
 class TiffMaskSource(TiffSource):
-    """A mask that is 0 where a pixel of any of the stored pages has the samples `missing`, and 255 elsewhere.
+    """A validity mask: 0 where a pixel has the colour `missing` in any of its stored pages, and 255 elsewhere.
 
-    The stored pages are an image's own, or its mask pages. None stands for one that has no missing pixels.
+    The stored pages are an image's own, or its mask pages. None stands for a page that has no missing pixels.
     """
 
     def __init__(self, header: Header, pages: Sequence[Sequence[StoredPage | None]], missing: Sequence[float]) -> None:
@@ -297,14 +298,15 @@ class TiffMaskSource(TiffSource):
 
     def _join_channels(self, parts: list[Array], rows: int) -> Array:
         """Return 255 where the pixel is present in every part, and else 0."""
-        mask = np.full((rows, self.header.spec.shape[2], 1), 255, np.uint8)
+        _, _, columns, _ = self.header.spec.shape
+        mask = np.full((rows, columns, 1), 255, np.uint8)
         for is_present in parts:
             mask *= is_present
         return mask
 
 
 def mask_header(header: Header) -> Header:
-    """Return the header of an image's mask: the same pages, rows and columns, with one uint8 channel."""
+    """Return the header of an image's validity mask: the same pages, rows and columns, with one uint8 channel."""
     return Header(
         header.name, ImageSpec((*header.spec.shape[:3], 1), "uint8", named_axes=header.spec.named_axes), header.format
     )

@@ -1,8 +1,8 @@
-"""How a TIFF's pages lie along stage positions, time, depth and channels.
+"""How a TIFF's pages lie along the positions of a microscope's stage (p), time (t), depth (z) and channels (c).
 
-TIFF itself has only a list of pages. Their axes come from the first page's description, which is OME-XML (`ome.py`),
-ImageJ's (`imagej.py`) or tifffile's JSON (at the end of this file). Each is read into a `PageStack`, and written from
-one. A "plane" is one stored page, seen as an element of the stack.
+TIFF itself has only a list of pages. Their axes come from the first page's description, a text tag that holds OME-XML
+(`ome.py`), ImageJ's entries (`imagej.py`) or tifffile's JSON (at the end of this file). Each is read into a
+`PageStack`, and written from one. A "plane" is one stored page, seen as an element of the stack.
 """
 
 import json
@@ -27,7 +27,7 @@ _STEP_KEYS = {"t": ("TimeIncrement", "finterval"), "z": ("PhysicalSizeZ", "spaci
 
 
 class StagePosition(NamedTuple):
-    """The metadata of one stage position, which is one OME image. Its keys are OME's or ImageJ's, as the stack is."""
+    """The metadata of one stage position. Its keys are OME's or ImageJ's, depending on the stack's `kind`."""
 
     calibration: Mapping[str, Any] = {}  # pixel sizes, the time step and the like
     channels: Sequence[Mapping[str, Any]] = ()  # the attributes of each channel, or empty
@@ -43,7 +43,7 @@ class PageStack(NamedTuple):
     positions: Sequence[StagePosition] = (StagePosition(),)
     planes: Mapping[PlaneIndex, Mapping[str, Any]] = {}  # the attributes of the planes that have any
     stored_pages: Sequence[int] = ()  # in a file that is read: the page that holds each plane, with c varying fastest
-    unnamed_axis_lengths: Shape = ()  # as in ImageSpec
+    unnamed_axis_lengths: Shape = ()  # if the pages along t really lie along several unnamed axes, their lengths
     has_unknown_axes: bool = False  # the pages interleave several axes, and the file does not say how
 
     @property
@@ -68,10 +68,10 @@ class PageStack(NamedTuple):
 
     @property
     def has_true_channels(self) -> bool:
-        """Whether its channels are certainly channels, and not frames.
+        """Whether the pages along c are certainly channels, and not time points or slices.
 
-        tifffile calls the pages of an OME or ImageJ stack channels by default. So in those it takes names, colours,
-        wavelengths, or ImageJ's labels or composite mode to show that they are.
+        tifffile calls the pages of an OME or ImageJ stack channels by default. So those two kinds need further
+        evidence: names, colours, wavelengths, or ImageJ's labels or colour display mode.
         """
         first = self.positions[0]
         has_labels = any(plane.get("Label") for plane in self.planes.values())
@@ -81,7 +81,8 @@ class PageStack(NamedTuple):
     def select_indices(self, selection: Mapping[str, Sequence[int]]) -> "PageStack":
         """Return the stack with only these indices along each axis, and with the metadata that is still true.
 
-        An axis that is not in `selection` stays whole. One with no indices has been reduced to a length of 1.
+        An axis that is not in `selection` stays whole. An axis with no indices gets a length of 1, and loses the
+        metadata that belonged to single indices.
         """
         indices = [selection.get(axis, range(length)) for axis, length in self.lengths.items()]
         position_indices, _, _, channel_indices = indices
@@ -108,18 +109,18 @@ class PageStack(NamedTuple):
 
 
 def _adjust_steps(calibration: Mapping[str, Any], selection: Mapping[str, Sequence[int]]) -> dict[str, Any]:
-    """Return the calibration for the selected frames and slices.
+    """Return the calibration with the time step and slice spacing of the selected time points and slices.
 
     Taking every other one doubles the step, and taking them unevenly or backwards removes it.
     """
     calibration = dict(calibration)
     for axis, keys in _STEP_KEYS.items():
-        gaps = {after - before for before, after in pairwise(selection.get(axis, ()))}
-        if gaps <= {1}:
+        strides = {after - before for before, after in pairwise(selection.get(axis, ()))}
+        if strides <= {1}:  # the indices are consecutive
             continue
         for key in calibration.keys() & keys:
-            if len(gaps) == 1 and min(gaps) > 0:
-                calibration[key] = float(calibration[key]) * min(gaps)
+            if len(strides) == 1 and min(strides) > 0:
+                calibration[key] = float(calibration[key]) * min(strides)
             else:
                 del calibration[key]
     return calibration
@@ -157,7 +158,7 @@ def stack_from_axes(kind: str, axes: LetteredAxes, page_count: int) -> PageStack
 
 
 def without_page_axes(axes: LetteredAxes, page: TiffPage) -> LetteredAxes:
-    """Return the axes that are longer than 1, without the last ones, which are the page's rows, columns and samples."""
+    """Return the axes longer than 1 that the pages lie along: all but one page's own rows, columns and samples."""
     long_axes = [(letter, length) for letter, length in axes if length > 1]
     page_rank = sum(length > 1 for length in page.shape)
     return long_axes[: max(0, len(long_axes) - page_rank)]
@@ -181,8 +182,11 @@ def read_tifffile_axes(page: TiffPage) -> LetteredAxes:
 
 
 def _planar_axis_letter(page: TiffPage) -> str | None:
-    """Return the letter of the array axis that tifffile stored as a page's planar samples, or None if it did not."""
-    if page.shaped[0] <= 1 or not page.is_shaped:
+    """Return the letter of the array axis that tifffile stored as a page's samples, or None if it did not.
+
+    This applies only to a planar page, in which each sample of a pixel is stored separately.
+    """
+    if page.shaped[0] <= 1 or not page.is_shaped:  # it is not planar, or lacks tifffile's description
         return None
     axes = read_tifffile_axes(page)[-3:]
     if tuple(length for _, length in axes) != page.shape:
@@ -197,7 +201,7 @@ def may_be_four_slices(page: TiffPage) -> bool:
 
 
 def samples_are_slices(page: TiffPage) -> bool:
-    """Return whether a page's planar samples lie along depth or time. tifffile stores three or four of those as RGB."""
+    """Return whether a page's colours are really slices or time points. tifffile stores three or four as RGB(A)."""
     return _planar_axis_letter(page) in ("T", "Z")
 
 
@@ -207,6 +211,6 @@ def build_tifffile_description(stack: PageStack, page_shape: Sequence[int]) -> b
     axes = [(letter, length) for letter, length in zip(letters, stack.shape, strict=True) if length > 1]
     if stack.unnamed_axis_lengths:  # the one unnamed axis is really several
         axes[:1] = [("Q", length) for length in stack.unnamed_axis_lengths]
-    axes += zip("YXS", page_shape, strict=False)
+    axes += zip("YXS", page_shape, strict=False)  # rows, columns and any samples
     entries = {"shape": [length for _, length in axes], "axes": "".join(letter for letter, _ in axes)}
     return json.dumps(entries).encode()

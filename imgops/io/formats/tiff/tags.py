@@ -8,23 +8,23 @@ import numpy as np
 TiffPage: TypeAlias = Any
 TiffFile: TypeAlias = Any
 
-PHOTOMETRIC = 262
+PHOTOMETRIC = 262  # the colour space
 STRIP_OFFSETS = 273
 ORIENTATION = 274
 X_RESOLUTION = 282
 Y_RESOLUTION = 283
 RESOLUTION_UNIT = 296
 COLOUR_MAP = 320
-SUB_IFDS = 330
+SUB_IFDS = 330  # points to images outside the list of pages
 INK_SET = 332
 EXTRA_SAMPLES = 338
 XMP = 700
-TEXTURE_FORMAT = 33302  # Pixar's
+TEXTURE_FORMAT = 33302  # Pixar's mark of a texture
 GEL_ENCODING = 33445  # of Molecular Dynamics' gel scans
 ICC_PROFILE = 34675
-DNG_VERSION = 50706
+DNG_VERSION = 50706  # marks a camera's raw file
 
-# GeoTIFF's and GDAL's tags.
+# GeoTIFF's and GDAL's tags, which `geotiff.py` explains.
 PIXEL_SCALE = 33550
 TIEPOINTS = 33922
 MATRIX = 34264
@@ -53,7 +53,7 @@ class ExtraTag(NamedTuple):
 
     code: int
     type: int
-    length: int  # the number of values, or 0 for text
+    length: int  # the number of values; 0 for text, which tifffile measures
     value: Any
     first_page_only: bool = True
 

@@ -1,8 +1,9 @@
-"""Writes a TIFF in strips, band by band.
+"""Writes a TIFF, one band at a time.
 
+A band is the run of rows that imgops computes at once, and a strip is TIFF's own run of rows, compressed on its own.
 tifffile lays the file out, with the tags from `page_settings.py`. Uncompressed bands are written straight into the gap
 that it leaves for the samples. Otherwise each band is compressed on a worker thread, and tifffile is given the strips.
-A mask of missing pixels follows the image, as pages of one bit a pixel.
+Any validity mask, which marks missing pixels, follows the image as pages of one bit per pixel.
 """
 
 import os
@@ -23,7 +24,7 @@ from imgops.io.formats.tiff.page_settings import build_page_settings, count_chan
 
 _STRIP_BYTES = 256 << 10  # before compression
 _SPOOL_MEMORY_BYTES = 16 << 20
-_CLASSIC_LIMIT = 2**32 - 2**25  # a file that may be larger than this is written as BigTIFF
+_CLASSIC_LIMIT = 2**32 - 2**25  # a file that may be larger than this is a BigTIFF, with 64-bit offsets
 _DIRECTORY_BYTES = 512  # an estimate for one page's tags, without its lists of strips
 _BYTE_ORDER: Literal["<", ">"] = "<" if sys.byteorder == "little" else ">"
 # For each compression, the function in imagecodecs and its arguments.
@@ -32,11 +33,12 @@ _CODECS = {
     "deflate": ("deflate_encode", {"level": 1}),
     "zstd": ("zstd_encode", {"level": 1}),
 }
+# Subfile type 4 marks a page as a mask.
 _MASK_SETTINGS = {"dtype": bool, "photometric": "mask", "subfiletype": 4, "compression": "deflate"}
 
 
 class _StripSpool:
-    """Holds compressed strips that are ready before their turn: in memory while they are few, and then in a file."""
+    """Holds compressed strips until the file is ready for them: in memory while they are few, and then on disk."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
@@ -89,6 +91,7 @@ class TiffEncoder(Encoder):
         row_bytes = spec.nbytes // (pages * rows)
         self._strip_rows = max(1, min(rows, _STRIP_BYTES // row_bytes))
         self._common_settings = {"rowsperstrip": self._strip_rows, "software": False, "metadata": None}
+        # A band that is compressed, or whose mask is, must consist of whole strips.
         self.rows = self._strip_rows if self._codec or spec.has_mask else 1
         self.least_size = 0 if self._codec else spec.nbytes
 
@@ -103,12 +106,13 @@ class TiffEncoder(Encoder):
     def mark_missing(self, region: Region, missing: Array) -> None:
         """Compress a band's mask, and keep it until the image has been written."""
         present_bits = np.packbits(~missing[..., 0], axis=-1)
-        for number, page in enumerate(present_bits, start=region[0].start):
+        band_pages = region[0]
+        for number, page in enumerate(present_bits, start=band_pages.start):
             self._mask_strips.add_strips(number, self._compress_strips(page, "deflate"))
 
     def pack(self, region: Region, band: Array) -> tuple[Region, Any]:
-        """Return a band's region with its samples in stored order, or with the strips of each of its stored pages."""
-        # The axes are pages, the stored pages that each becomes, rows, columns and samples.
+        """Return a band's region, and its samples in stored order or else each stored page's compressed strips."""
+        # The axes of `stored` are the pages, the stored pages that each page becomes, rows, columns and samples.
         stored = np.moveaxis(band, -1, 1)[..., None] if self._channel_pages > 1 else band[:, None]
         stored = _apply_predictor(stored) if self._uses_predictor else np.ascontiguousarray(stored)
         if not self._codec:
@@ -116,6 +120,7 @@ class TiffEncoder(Encoder):
         return region, [[self._compress_strips(channel, self._codec) for channel in page] for page in stored]
 
     def write(self, file: BinaryIO, packed: Iterable[Any]) -> None:
+        """Write the tags and the packed bands, then any mask, and then any EXIF directories."""
         if self._codec or self._spec.has_mask:
             self._write_with_tifffile(file, packed)
         else:
@@ -144,7 +149,7 @@ class TiffEncoder(Encoder):
         return sample_bytes + mask_bytes + directory_bytes > _CLASSIC_LIMIT
 
     def _write_with_tifffile(self, file: BinaryIO, packed: Iterable[Any]) -> None:
-        """Write an output that is compressed or has a mask, for which a cached blank file does not serve."""
+        """Write an output that is compressed or has a mask, which `write_blank` cannot lay out."""
         settings = self._common_settings | self._page_settings
         with closing(self._mask_strips), open_tiff_writer(file, self._needs_bigtiff()) as writer:
             if self._codec:
@@ -176,7 +181,8 @@ class TiffEncoder(Encoder):
     def _strips_in_stored_order(self, packed: Iterable[tuple[Region, Any]]) -> Iterator[bytes]:
         """Yield the compressed strips, stored page after stored page.
 
-        A band has rows of every channel. So if channels are pages, the later ones wait until the first is complete.
+        A band has rows of every channel. So if each channel is a stored page, the strips of the later channels wait
+        until the first channel is complete.
         """
         waiting = _StripSpool()
         try:
