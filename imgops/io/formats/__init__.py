@@ -3,26 +3,26 @@
 A format's module, and numpy too, is imported only when a file needs it.
 
 To add a format, give it an entry in `core.filetypes.FILE_TYPES`, which names its module in this package, and a
-signature in the same file. A format without one is listed in `identify._KNOWN_BY_EXTENSION` instead. The module must
-provide these functions:
+signature (a pattern for its first bytes) in the same file. A format without a signature is listed in
+`identify._KNOWN_BY_EXTENSION` instead. The module must provide these functions:
 
 `open_source(request: ReadRequest) -> Source`, always.
     It parses the header, and should leave decoding until the source is read. `core.source.LazySource` is enough for a
     library that decodes whole images. An image has the shape (pages, rows, columns, channels). The function must call
     `request.check_pixel_limit` for whatever is decoded in one piece, and apply the EXIF orientation unless
     `request.options.no_orient` is set. It raises ValueError for a damaged file, and `request.unsupported_error(...)` or
-    NotImplementedError for a feature that it lacks. This package turns exceptions into messages, applies sidecars and
-    --page, and closes the file.
+    NotImplementedError for a feature that it lacks. This package turns exceptions into messages, applies --page and
+    sidecars (metadata files beside the image), and closes the file.
 
 `encoder(request: WriteRequest) -> Encoder`, if the format is written, which is when its entry lists `dtypes`.
     `WholeEncoder` is enough for a library that encodes whole images.
 
-`list_keys(request: ReadRequest) -> list[str]`, if the format is one of `CONTAINERS`.
+`list_keys(request: ReadRequest) -> list[str]`, if the format is one of `CONTAINERS`, which hold several tensors.
     It returns the keys of the file's tensors. `open_source` then opens the one that `request.member` names.
 
-`open_if_alone(request: ReadRequest) -> Source | None`, if the format is one of `CONCATENATED`.
-    It opens a file that holds one image and nothing else. For any other it returns None, and `concatenated` searches
-    the file for pages.
+`open_if_alone(request: ReadRequest) -> Source | None`, if the format is one of `CONCATENATED` (PNG and JPEG).
+    It opens a file that holds one image and nothing else. For any other file it returns None, and `concatenated` then
+    searches the file for further images, which become pages.
 
 `ReadRequest` is in `shared.reading`, and `WriteRequest` and the encoders are in `shared.encoder`. `webp` is a short
 module to start from.
@@ -54,8 +54,8 @@ if TYPE_CHECKING:
 
 # The readers of these formats accept a file that lacks its last bytes, or notice that only in decoding.
 _END_MARKERS = {"png": b"IEND\xaeB`\x82", "jpg": b"\xff\xd9"}
-_FITS_BLOCK_BYTES = 2880
-# The memory that libwebp and Pillow need for each pixel, at worst.
+_FITS_BLOCK_BYTES = 2880  # the size of a whole FITS file is a multiple of this
+# The memory that libwebp and Pillow need to encode each pixel, at worst.
 _WEBP_LOSSLESS_BYTES, _WEBP_LOSSY_BYTES = 56, 18
 
 
@@ -116,13 +116,13 @@ def choose_page(source: Source, options: ReadOptions) -> Source:
 
 
 def detect_format(input_file: InputFile, options: ReadOptions | None = None) -> str:
-    """Return the key in FILE_TYPES of a file's format. A dump is recognised only if the options have --raw."""
+    """Return the key in FILE_TYPES of a file's format. A dump (samples without a header) needs --raw in the options."""
     with open_file(input_file) as file:
         return identify_format(file, input_file.name, input_file.path, options or ReadOptions())
 
 
 def read_header(input_file: InputFile, options: ReadOptions, *, quickly: bool = False) -> Header:
-    """Return a file's header. Read `quickly`, a PNG's may lack metadata after the pixels, even the orientation."""
+    """Return a file's header. With `quickly`, a PNG's header may lack all metadata, even the orientation."""
     name, path = input_file.name, input_file.path
     if quickly:
         with open_file(input_file) as file, guard_reading(name, "PNG"):
@@ -152,7 +152,7 @@ def list_tensor_keys(input_file: InputFile) -> list[str] | None:
 def is_complete_output(path: str) -> bool:
     """Return whether a file that imgops wrote seems complete: not empty, not all zeros, and as long as its format says.
 
-    No pixel is decoded. A dump does not declare its length, so it need only have a byte that is not zero.
+    --skip-existing asks this. No pixel is decoded. A dump declares no length, so it need only have a nonzero byte.
     """
     output = InputFile(path, path)
     try:
@@ -187,7 +187,7 @@ def open_encoder(request: WriteRequest) -> Encoder:
 
 
 def estimate_encoding_memory(extension: str | None, spec: ImageSpec, options: WriteOptions) -> int:
-    """Return about how many bytes it takes to encode a result, if that is many times its own size, and else 0."""
+    """Return about how much memory encoding a result needs, if that is many times the result's size, and else 0."""
     if extension != "webp":
         return 0
     pixels = prod(spec.shape[:-1]) if spec.is_image else prod(spec.shape)

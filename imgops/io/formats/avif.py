@@ -1,6 +1,7 @@
 """Reads AVIF: the header with Pillow, and the samples with imagecodecs, which keeps 10 and 12 bits.
 
-Both use libavif. The frames of a sequence, or the images of a collection, are read as pages.
+Both use libavif. A file has a primary image, which viewers show. It may also be a sequence (an animation) or a
+collection (several still images), whose frames or images are read as pages. `isobmff` explains boxes and items.
 """
 
 import re
@@ -20,11 +21,12 @@ from imgops.io.formats.shared.reading import ReadRequest, add_durations
 from imgops.io.formats.shared.samples import apply_orientation, declared_bits, normalise_alpha, orient_header
 from imgops.io.formats.shared.sources import ThreadedLazySource
 
-_HIGH_BIT_DEPTH, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # flags in the third byte of av1C, the codec's settings
+_HIGH_BIT_DEPTH, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # flags in the third byte of av1C, AV1's settings box
 _AV1C_FLAGS = rb"av1C\x81.(.)"  # finds that byte
 _AV1C_SEARCH_BYTES = 1 << 20
-_IMAGE_ITEM_TYPES = (b"av01", b"grid")
-_LAYER_PROPERTIES = (b"a1lx", b"a1op", b"lsel")  # the sizes of a progressive image's layers, and which to show
+_IMAGE_ITEM_TYPES = (b"av01", b"grid")  # an image coded with AV1, and one put together from tiles
+# A layered image is coded in several steps of rising quality. These give the layers' sizes, and which layer to show.
+_LAYER_PROPERTIES = (b"a1lx", b"a1op", b"lsel")
 # libavif's messages for a valid file with a feature that it lacks, such as an overlay of several images.
 _MISSING_FEATURE = re.compile(r"Not implemented|Missing or empty image item|Unsupported depth|No codec available")
 
@@ -33,7 +35,7 @@ def open_source(request: ReadRequest) -> Source:
     """Open an AVIF still image, sequence or collection of images."""
     data = request.read_all()
     request.require_no_image_at(isobmff.end_of_first_file(data))
-    is_sequence = b"moov" in isobmff.boxes_by_type(data)  # its items are only stills from it
+    is_sequence = b"moov" in isobmff.boxes_by_type(data)  # a sequence's items are only stills from the animation
     further_ids = [] if is_sequence else isobmff.find_further_images(data, _IMAGE_ITEM_TYPES)
     if not further_ids:
         return _open_primary_image(request, data)
@@ -48,7 +50,7 @@ def open_source(request: ReadRequest) -> Source:
 
 
 def _open_primary_image(request: ReadRequest, data: bytes) -> Source:
-    """Open a file's primary image or its sequence, cropped to the clean aperture."""
+    """Open a file's primary image or its sequence, cropped to the clean aperture (the area without padding)."""
     properties = isobmff.primary_properties(data)
     is_layered = any(box_type in _LAYER_PROPERTIES for box_type, _ in isobmff.all_properties(data))
     with _report_missing_features(is_layered), pillow.open_image(data, AvifImageFile) as image:
@@ -73,7 +75,7 @@ def _open_primary_image(request: ReadRequest, data: bytes) -> Source:
         with _report_missing_features(is_layered):
             samples = _decode_pages(data, uncropped_rgb, is_layered, threads)
         samples = samples.reshape(pages, rows, columns, -1)[:, row_crop, column_crop]
-        if samples.shape[-1] > channels:  # grey that was decoded as RGB
+        if samples.shape[-1] > channels:  # grey was decoded as RGB, so drop two of its three copies
             samples = samples[..., 2:]
         if has_alpha:
             samples = normalise_alpha(samples, bits)
@@ -107,12 +109,12 @@ def _decode_pages(data: bytes, uncropped_rgb: ImageSpec, is_layered: bool, threa
 
 
 def _read_depth_and_colours(data: bytes, properties: isobmff.ItemProperties) -> tuple[int, int]:
-    """Return the primary image's bit depth and number of colour channels. A thumbnail or gain map may have others."""
+    """Return the bit depth and number of colour channels of the image that has these properties, or of a sequence."""
     by_type = dict(properties)
     if b"av1C" in by_type:
         codec_flags = [by_type[b"av1C"][2]]
     elif b"pixi" in by_type:  # a grid of tiles has no av1C of its own
-        channels, bits = by_type[b"pixi"][4:6]
+        channels, bits = by_type[b"pixi"][4:6]  # the pixel information box: its channel count, and the first's depth
         return bits, 1 if channels < 3 else 3
     else:  # a sequence has an av1C in each of its tracks
         codec_flags = [match[1][0] for match in re.finditer(_AV1C_FLAGS, data[:_AV1C_SEARCH_BYTES], re.DOTALL)]
@@ -128,7 +130,7 @@ def _read_durations(data: bytes, pages: int) -> list[float]:
     """Return each frame's duration in seconds, or nothing if the sequence's first track does not time them all."""
     media = isobmff.nested_box(data, b"moov", b"trak", b"mdia")
     media_header = isobmff.nested_box(media, b"mdhd")
-    time_table = isobmff.nested_box(media, b"minf", b"stbl", b"stts")[8:]
+    time_table = isobmff.nested_box(media, b"minf", b"stbl", b"stts")[8:]  # after its version and count
     has_long_dates = media_header[0] == 1
     [ticks_per_second] = struct.unpack_from(">I", media_header, 20 if has_long_dates else 12)
 

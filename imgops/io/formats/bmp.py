@@ -1,7 +1,8 @@
 """Reads and writes BMP.
 
 A file has a file header of 14 bytes, an info header whose size tells its version, perhaps a palette, and the pixels.
-The headers are parsed here. imagecodecs decodes 24 bits and bit masks, and writes. Pillow decodes the other kinds.
+Bit masks, if it declares them, say which bits of a pixel belong to each channel. The headers are parsed here.
+imagecodecs writes, and decodes files with bit masks and most with 24 bits a pixel. Pillow decodes the other kinds.
 """
 
 import struct
@@ -21,9 +22,10 @@ from imgops.io.formats.shared.samples import Palette
 from imgops.io.formats.shared.sources import RasterSource, RowLayout
 from imgops.io.metadata.colour_space import D65_WHITE, SRGB_CHUNKS, chunks_from_gamma
 
-_UNCOMPRESSED, _RLE8, _RLE4, _BITFIELDS = range(4)  # the kinds of compression that are read
+# The kinds of compression that are read. RLE is run-length encoding, and BITFIELDS is uncompressed with bit masks.
+_UNCOMPRESSED, _RLE8, _RLE4, _BITFIELDS = range(4)
 
-# The sizes of the headers. Versions 3 and later have a mask for alpha, 4 a colour space, and 5 a profile.
+# The headers' sizes in bytes. Version 3 of the info header adds a bit mask for alpha, 4 a colour space, 5 a profile.
 _FILE_HEADER = 14
 _OS2_HEADER, _V1_HEADER, _V3_HEADER, _V4_HEADER, _V5_HEADER = 12, 40, 56, 108, 124
 
@@ -33,9 +35,9 @@ _RESOLUTION = slice(38, 46)
 _MASKS = slice(54, 70)  # of red, green, blue and alpha
 _ALPHA_MASK = slice(66, 70)
 _COLOUR_SPACE_TYPE = slice(70, 74)
-_ENDPOINTS_OFFSET = 74  # X, Y and Z of red, green and blue
+_ENDPOINTS_OFFSET = 74  # the CIE X, Y and Z of the red, green and blue primaries
 _GREEN_GAMMA = slice(114, 118)
-_PROFILE_OFFSET = 126  # the profile's own offset and its size
+_PROFILE_OFFSET = 126  # the ICC profile's offset from the info header, and its size
 
 _BGRA_MASKS = struct.pack("<4I", 0xFF0000, 0xFF00, 0xFF, 0xFF000000)
 
@@ -122,9 +124,9 @@ def _require_readable(request: ReadRequest, info: _Info, file_size: int) -> None
 def _add_colour_space(metadata: Metadata, data: bytes, header_size: int) -> Metadata:
     """Return the metadata with the colour space that the info header declares, if it declares one."""
     space_type = data[_COLOUR_SPACE_TYPE] if header_size >= _V4_HEADER else None  # its letters are stored in reverse
-    if space_type == b"BGRs":
+    if space_type == b"BGRs":  # sRGB
         return metadata._replace(png_colour=SRGB_CHUNKS)
-    if space_type == b"DEBM" and header_size >= _V5_HEADER:  # an embedded profile
+    if space_type == b"DEBM" and header_size >= _V5_HEADER:  # "MBED": an embedded ICC profile
         offset, size = struct.unpack_from("<II", data, _PROFILE_OFFSET)
         return metadata._replace(icc=data[_FILE_HEADER + offset :][:size] or None)
     if space_type == bytes(4):  # calibrated RGB, but most writers leave its numbers 0
@@ -137,7 +139,7 @@ def _add_colour_space(metadata: Metadata, data: bytes, header_size: int) -> Meta
 
 
 def _open_streamed(request: ReadRequest, file: SharedFile, info: _Info, metadata: Metadata) -> Source:
-    """Open an uncompressed image of 24 bits a pixel. Each band is given headers and decoded as a BMP of its own."""
+    """Open an uncompressed image of 24 bits a pixel. Each strip of rows gets headers and is decoded as a small BMP."""
 
     def decode(rows: Array) -> Array:
         pixel_offset = _FILE_HEADER + _V1_HEADER

@@ -1,8 +1,10 @@
 """Reads PNGs or JPEGs that follow each other in one file as the pages of a stack.
 
-Motion JPEG, ffmpeg's image2pipe and `cat` make such files. The pages are found without decoding any, and are then
-decoded one at a time. Phones also put further images after a photo: a gain map, a depth map or a preview. Those belong
-to the photo, and are not pages.
+Motion JPEG, ffmpeg's image2pipe and `cat` make such files. The pages, also called frames, are found without decoding
+any, and are then decoded one at a time. Phones also put further images in a photo's trailer (the bytes after its end
+marker): a preview, a depth map, or a gain map, which brightens it on HDR screens. Such images are not pages.
+
+`open_stack`, which makes one source of separately opened images, also serves `avif` for a collection of images.
 """
 
 import io
@@ -29,11 +31,11 @@ from imgops.io.formats.shared.reading import ImageSpan, ReadRequest
 _FORMAT_BY_SIGNATURE = {PNG_SIGNATURE: "png", JPEG_SIGNATURE: "jpg"}
 _SPAN_FINDERS = {"png": find_png_span, "jpg": find_jpeg_span}
 _END_MARKERS = (PNG_END, JPEG_END)
-_VIDEO_BOX = b"ftyp"  # the type of an MP4's first box
+_VIDEO_BOX = b"ftyp"  # an MP4 video consists of boxes, each with a size and a type, and starts with this one
 _BOX_SIZE_BYTES = 4  # a box's size comes before its type
 _BOX_TYPE = re.compile(rb"[ -~]{4}")
 _SIGNATURE_OR_VIDEO = re.compile(b"|".join(map(re.escape, [*_FORMAT_BY_SIGNATURE, _VIDEO_BOX])))
-# What may lie between two frames: a repeated end marker, padding, or the boundary and headers of a multipart stream.
+# What may lie between two frames: a repeated end marker, padding, or the text lines of a MIME multipart stream.
 _SEPARATOR = re.compile(rb"(?:\xff\xd9|\xff(?!\xd8)|[\0\t\r\n -~]++)*+")
 # Each block of Samsung's trailer starts with two zeros, its kind, the length of its name, and that name.
 _SAMSUNG_BLOCK_START = re.compile(rb"\0\0..(?P<length>.)\0\0\0(?P<name>[A-Za-z][\w ]+)\Z", re.DOTALL)
@@ -59,7 +61,10 @@ def open_pages(request: ReadRequest, open_image: Callable[[ReadRequest], Source]
 
 
 def open_stack(request: ReadRequest, count: int, open_page: Callable[[int], Source]) -> Source:
-    """Open `count` images as a stack, or only the one that --page selects. `open_page` opens one by its index."""
+    """Open `count` images as the pages of one source, or only the image that --page selects.
+
+    They are concatenated PNGs or JPEGs, or the images of an AVIF collection. `open_page` opens an image by its index.
+    """
     headers = list[Header]()
     for index in range(count):
         with _name_page_in_errors(index), closing(open_page(index)) as source:
@@ -130,7 +135,7 @@ class _PageStack(Source):
 
 
 class _Page(NamedTuple):
-    """One page's bytes. They reach to the next page, so that it is read just as a file of its own would be."""
+    """Where a page lies. It includes its trailer, up to the next page, and so is read just like a file of its own."""
 
     format: str
     start: int
@@ -140,7 +145,7 @@ class _Page(NamedTuple):
 class _Gap(NamedTuple):
     """The bytes between one image and the next, or the end of the file."""
 
-    page_index: int  # that of the page which could have been lost here
+    page_index: int  # the index that a page lost in this gap would have, for messages
     start: int
     end: int
 
@@ -168,7 +173,7 @@ def _find_pages(request: ReadRequest) -> list[_Page]:
             pages.append(image)
         previous = image
 
-    if len(pages) > 1:  # a single image that was saved over a longer one is whole, though the end of that one follows
+    if len(pages) > 1:  # a lone image may have been saved over a longer file, whose leftover end is no lost frame
         for gap in gaps:
             with _name_page_in_errors(gap.page_index):
                 _require_no_lost_frame(file, gap.start, gap.end)
@@ -206,7 +211,7 @@ def _find_signatures(file: BinaryIO, position: int) -> Iterator[tuple[str, int]]
 
 
 def _skip_video(file: BinaryIO, position: int) -> int:
-    """Return the offset after the MP4 boxes that start here, which are a motion photo's video."""
+    """Return the offset after the MP4 boxes that start here, which are the clip that a phone adds to a photo."""
     file_size = file.seek(0, os.SEEK_END)
     while True:
         box_header = _read_at(file, position, 16)
@@ -221,6 +226,7 @@ def _skip_video(file: BinaryIO, position: int) -> int:
 def _belongs_to_last_page(file: BinaryIO, pages: Sequence[ImageSpan], previous: ImageSpan, image: ImageSpan) -> bool:
     """Return whether an image is a part of the last page, such as its gain map, and so is not a page itself."""
     page = pages[-1]
+    # A photo's header may list the images that belong to it, by their offsets or their lengths.
     is_listed = image.start in page.listed_offsets or image.end - image.start in page.listed_lengths
     # When an editor drops the listed images, the list stays and points at whatever comes next. An image that has a list
     # of its own is therefore taken to be the next photo.
@@ -233,7 +239,7 @@ def _belongs_to_last_page(file: BinaryIO, pages: Sequence[ImageSpan], previous: 
     if samsung_block and ord(samsung_block["length"]) == len(samsung_block["name"]):
         return True
 
-    looks_like_preview = image.samples < page.samples and not image.is_photo
+    looks_like_preview = image.sample_count < page.sample_count and not image.is_photo
     lies_in_trailer = len(pages) == 1 and not _follows_directly(file, previous, image.start)
     return looks_like_preview and (page.is_photo or lies_in_trailer)
 
@@ -260,7 +266,7 @@ def _check_rest_of_file(request: ReadRequest, position: int) -> None:
 
 
 def _follows_directly(file: BinaryIO, previous: ImageSpan | None, position: int) -> bool:
-    """Return whether a frame is expected at this offset: it is the first, or only a separator follows the last."""
+    """Return whether a frame is expected at this offset: none came before, or only a separator follows `previous`."""
     return previous is None or (previous.has_end_marker and _is_separator(file, previous.end, position))
 
 

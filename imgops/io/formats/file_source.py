@@ -13,7 +13,7 @@ from imgops.io.formats.shared.reading import ChangeDetector, guard_reading, requ
 
 
 def choose_page(source: Source, options: ReadOptions) -> Source:
-    """Return the page of a source that --page selects, or the source itself if that does not apply."""
+    """Return the page that --page selects. Return the source itself without --page, or if it has only one page."""
     shape = source.header.spec.shape
     page_count = shape[0] if len(shape) == 4 else 1
     page = requested_page(source.header.name, page_count, options)
@@ -28,7 +28,7 @@ def _single_page_header(header: Header, page: int) -> Header:
 
 
 class _OnePage(SourceWrapper):
-    """One page of a stack."""
+    """Presents one page of a source that has several, as a source with only that page."""
 
     def __init__(self, inner: Source, page: int) -> None:
         self._page = page
@@ -37,9 +37,11 @@ class _OnePage(SourceWrapper):
         super().__init__(inner, _single_page_header(header, page))
 
     def wrap(self, view: Source) -> Source:
+        """Select the same page from the inner source's validity mask or premultiplied view."""
         return _OnePage(view, self._page)
 
     def wrap_device_array(self, array: Any) -> Any:
+        """Select the page from the inner source's samples, which are an array of another library."""
         return array[self._page : self._page + 1, ...]
 
     def reader(self, threads: int = 1) -> Reader:
@@ -54,7 +56,7 @@ class FileSource(SourceWrapper):
     def __init__(
         self, inner: Source, file: BinaryIO, title: str, detector: ChangeDetector | None, selected_page: int | None
     ) -> None:
-        """Wrap a format's source. `title` names the format, and `selected_page` is set if it applied --page itself."""
+        """Wrap a format's source. `title` names the format. `selected_page` is set if its reader applied --page."""
         self._file = file
         self._title = title
         self._selected_page = selected_page
@@ -67,6 +69,7 @@ class FileSource(SourceWrapper):
         return guard_reading(self.header.name, self._title, self._detector)
 
     def wrap(self, view: Source) -> Source:
+        """Guard the reads of the inner source's validity mask or premultiplied view too."""
         return FileSource(view, self._file, self._title, self._detector, self._selected_page)
 
     def reader(self, threads: int = 1) -> Reader:
@@ -92,7 +95,7 @@ class FileSource(SourceWrapper):
             return self.inner.is_known_opaque()
 
     def reshaped(self, shape: Shape) -> Source:
-        """Return a `shapeless` dump in this shape. The new source shares this one's file."""
+        """Give this shape to a --raw file that was opened without a shape. The new source shares the open file."""
         return FileSource(self.inner.reshaped(shape), self._file, self._title, self._detector, None)
 
     def close(self) -> None:

@@ -1,4 +1,8 @@
-"""Reads GIF, with each frame as a page. Its blocks are checked here, and Pillow decodes the frames."""
+"""Reads GIF, with each frame as a page. Its blocks are checked here, and Pillow decodes the frames.
+
+After the header, a file is a series of blocks: an image block for each frame, extension blocks with further settings,
+and last the trailer, which is one byte that marks the end.
+"""
 
 import struct
 from typing import NamedTuple
@@ -16,8 +20,8 @@ from imgops.io.formats.shared.samples import has_colours
 
 _IMAGE, _EXTENSION, _TRAILER = 0x2C, 0x21, 0x3B  # the first byte of each kind of block
 _GRAPHIC_CONTROL = 0xF9  # the extension that gives the next frame's duration and transparency
-_START_OF_FRAME = bytes([_EXTENSION, _GRAPHIC_CONTROL, 4])
-_HEADER_BYTES, _IMAGE_DESCRIPTOR_BYTES = 13, 10  # a palette may follow either
+_START_OF_FRAME = bytes([_EXTENSION, _GRAPHIC_CONTROL, 4])  # 4 is the length of that extension's data
+_HEADER_BYTES, _IMAGE_DESCRIPTOR_BYTES = 13, 10  # the headers of the file and a frame; a palette may follow either
 
 
 class _Summary(NamedTuple):
@@ -88,7 +92,7 @@ def _scan_blocks(data: bytes) -> _Summary:
                 next_duration = 0.0
                 palette = _read_palette(data, position + _IMAGE_DESCRIPTOR_BYTES, flags)
                 has_coloured_palette = has_coloured_palette or has_colours(palette)
-                position += _IMAGE_DESCRIPTOR_BYTES + len(palette) + 1  # the last byte is LZW's code size
+                position += _IMAGE_DESCRIPTOR_BYTES + len(palette) + 1  # one more byte sets up the LZW decoder
             elif block_type == _EXTENSION:
                 if data[position + 1] == _GRAPHIC_CONTROL:
                     flags, hundredths = struct.unpack_from("<BH", data, position + 3)

@@ -1,4 +1,7 @@
-"""Reads HEIC with libheif, through pillow-heif. The library itself crops and rotates an image as the file says."""
+"""Reads HEIC with libheif, through pillow-heif. The library itself crops and rotates an image as the file says.
+
+`isobmff` explains the boxes, items and properties that such a file consists of.
+"""
 
 from typing import Any
 
@@ -48,17 +51,18 @@ def open_source(request: ReadRequest) -> Source:
 
 
 def _require_whole_still_images(request: ReadRequest, data: bytes) -> None:
-    """Raise if the file is followed by another image, is a sequence, or lacks the end of an image or tile."""
+    """Raise if the file is followed by another image, is a sequence (a video), or lacks the end of an image or tile."""
     request.require_no_image_at(isobmff.end_of_first_file(data))
     if b"moov" in isobmff.boxes_by_type(data):
         raise request.unsupported_error("a HEIC sequence", "convert its frames to PNG or TIFF")
-    # libheif invents the tiles that it cannot decode. A whole one ends in a stop bit, so never in a zero byte.
+    # libheif invents the pixels that it cannot decode. An hvc1 item is an image or tile coded with HEVC, whose data
+    # ends with a bit of 1, and so never with a zero byte.
     if any(end > len(data) or not data[end - 1] for end in isobmff.item_end_offsets(data, b"hvc1")):
         raise ValueError("its pixels end early")
 
 
 def _decode_image(image: Any) -> Array:
-    """Decode one of pillow-heif's images to rows, columns and channels, with straight alpha if it has any."""
+    """Decode one of pillow-heif's images to rows, columns and channels, with no premultiplied alpha."""
     try:
         samples = np.array(image, copy=True)
     except (SyntaxError, RuntimeError) as error:  # another codec, or one of libheif's limits

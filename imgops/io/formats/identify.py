@@ -1,4 +1,6 @@
-"""Identifies a file's format by its first bytes, or by its extension for formats without a reliable signature.
+"""Identifies a file's format by its signature (its first bytes), or by its extension if it has no reliable signature.
+
+A dump, whose key is "bin", is a file of samples without any header. It is recognised only under --raw.
 
 This module must load without numpy.
 """
@@ -90,7 +92,7 @@ def gunzip_start(start: bytes) -> bytes:
 
 
 def _multipart_frame_format(start: bytes) -> str | None:
-    """Return the format of the frames if the file is a multipart stream of PNGs or JPEGs, as network cameras send."""
+    """Return the format of the frames if the file is a network camera's MIME multipart stream of PNGs or JPEGs."""
     headers = re.match(_MULTIPART_HEADERS, start)
     format_key = format_from_signature(start[headers.end() :]) if headers else None
     return format_key if format_key in CONCATENATED else None

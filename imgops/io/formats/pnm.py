@@ -2,7 +2,7 @@
 
 The header starts with a magic number: P1, P2 and P3 for "plain" PBM, PGM and PPM, whose samples are decimal text; P4,
 P5 and P6 for their binary forms; P7 for PAM; and Pf and PF for grey and colour PFM. Several images may follow each
-other, and are read as pages.
+other, and are read as pages. PBM is black and white, PGM grey, PPM RGB, PAM has any channels, and PFM has floats.
 
 The files are parsed here because netpbmfile misreads a file of several images, skips plain samples that are not
 numbers, and shifts every sample after a header that ends in CR LF.
@@ -26,12 +26,12 @@ from imgops.io.formats.shared.samples import unpack_bits
 from imgops.io.formats.shared.sources import RasterSource, RowLayout
 
 _COMMENT = rb"#[^\r\n]*+"
-_GAP = rb"(?:\s|" + _COMMENT + rb")++"
-_SIZE = _GAP + rb"(\d+)" + _GAP + rb"(\d+)"
+_SEPARATOR = rb"(?:\s|" + _COMMENT + rb")++"
+_SIZE = _SEPARATOR + rb"(\d+)" + _SEPARATOR + rb"(\d+)"
 _HEADER_END = rb"(?:" + _COMMENT + rb")?\s"
 # The groups of these two are the magic number, the width, the height and the maximum value, which PBM does not have.
 _PBM_HEADER = re.compile(rb"(P[14])" + _SIZE + rb"()" + _HEADER_END)
-_HEADER_WITH_MAXVAL = re.compile(rb"(P[2356Ff])" + _SIZE + _GAP + rb"([-+.\deE]+)" + _HEADER_END)
+_HEADER_WITH_MAXVAL = re.compile(rb"(P[2356Ff])" + _SIZE + _SEPARATOR + rb"([-+.\deE]+)" + _HEADER_END)
 _PAM_HEADER = re.compile(rb"P7\s(.*?)^ENDHDR\r?\n", re.DOTALL | re.MULTILINE)
 _PLAIN_SAMPLES = re.compile(rb"(?:[^#P\x1a]++|" + _COMMENT + rb")*+")  # up to the next magic number or Ctrl-Z
 _BETWEEN_IMAGES = re.compile(rb"[\s\x1a]*")
@@ -51,7 +51,7 @@ class _Image(NamedTuple):
     maxval: float  # the value that means white; for PFM, the scale, whose sign gives the byte order
     tuple_type: bytes  # PAM's name for what the channels are, such as RGB_ALPHA
     start: int = 0  # the offset of its samples
-    end: int = 0
+    end: int = 0  # the offset after its samples; 0 until `_find_images` sets it
 
     @property
     def is_plain(self) -> bool:
@@ -124,7 +124,7 @@ def _size_and_type(image: _Image) -> object:
 
 def _find_single_binary_image(file: SharedFile) -> _Image | None:
     """Return the file's first image if its samples are binary and end exactly where the file does."""
-    with suppress(ValueError, KeyError):  # the whole file will show what is wrong, or that the header is only long
+    with suppress(ValueError, KeyError):  # the header is long or invalid, and parsing the whole file will show which
         image = _parse_header(file.read(0, min(file.size, _USUAL_HEADER_BYTES)), 0)
         if not image.is_plain and image.start + image.shape[0] * image.row_bytes == file.size:
             return image
@@ -132,13 +132,13 @@ def _find_single_binary_image(file: SharedFile) -> _Image | None:
 
 
 def _open_streamed(request: ReadRequest, image: _Image, file: SharedFile) -> Source:
-    """Return a source that reads and decodes a binary image band by band."""
+    """Return a source that reads and decodes only the requested rows of a binary image."""
     _require_valid(request, image, 1)
     spec = image.spec(1)
 
     def decode(rows: Array) -> Array:
-        band = image._replace(shape=(len(rows), *image.shape[1:]))
-        return _decode_samples(rows.reshape(-1).data, band, spec.dtype)
+        strip = image._replace(shape=(len(rows), *image.shape[1:]))
+        return _decode_samples(rows.reshape(-1).data, strip, spec.dtype)
 
     layout = RowLayout(image.start, image.row_bytes, is_bottom_up=image.is_float)
     return RasterSource(Header(request.name, spec, request.format), file, layout, decode)
@@ -156,7 +156,7 @@ def _find_images(request: ReadRequest, data: bytes) -> list[_Image]:
             end = _skip(_PLAIN_SAMPLES, data, start)
         else:
             size = image.shape[0] * image.row_bytes
-            # A header that was saved on Windows ends in CR LF. That LF is a sample only if no byte is to spare.
+            # A header that was saved on Windows ends in CR LF. The LF is a sample only if the image needs it.
             if data[start - 1 : start + 1] == b"\r\n" and len(data) - start > size:
                 start += 1
             end = start + size
@@ -225,7 +225,7 @@ def _decode_samples(stored: memoryview, image: _Image, dtype: str) -> Array:
 
 
 def _parse_plain_samples(text: bytes, image: _Image) -> Array:
-    """Parse samples that are decimal text, to a flat array. Raise ValueError unless there is exactly one for each."""
+    """Parse samples that are decimal text, to a flat array. Raise ValueError if their number does not fit the shape."""
     text = re.sub(_COMMENT, b"", text)
     if stray := re.search(rb"[^\d\s]\S{0,20}", text):
         raise ValueError(f"{stray[0].decode('latin-1')!r} is no part of a whole number")
@@ -288,7 +288,7 @@ def _encode_integers(request: WriteRequest, samples: Array) -> list[bytes | memo
 
 
 def _choose_maxval(samples: Array, spec: ImageSpec, type_max: int) -> int:
-    """Return the maxval to declare: the operands' if the result is in its units and within it, or else the type's."""
+    """Return the maxval to declare: the inputs' if the result is on their scale and fits, else the type's maximum."""
     if spec.scaling is None or spec.scaling.kind != "pnm":
         return type_max
     maxval = spec.scaling.maximum

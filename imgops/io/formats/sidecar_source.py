@@ -1,8 +1,12 @@
-"""Wraps an image of any format in a source that has the header and the mask that its sidecars give it.
+"""Wraps an image of any format in a source that has the header and the validity mask that its sidecars give it.
+
+Sidecars are metadata files beside the image; `Sidecars` lists their kinds. Most give georeferencing: a coordinate
+reference system (CRS), and a transform from pixels to it. A transform is affine, or a list of control points, or an RPC
+(rational polynomial coefficients) camera model. Nodata is a sample value that marks a pixel as missing.
 
 The precedence is GDAL's: an .aux.xml overrides the image's own tags, and those override a .tab or a world file.
-`geo/sidecars.py` parses the files. This part is here because it needs the TIFF reader, as a .msk is a TIFF, and because
-a header keeps its georeferencing as GeoTIFF tags.
+`geo/sidecars.py` parses the files. This module is among the formats because it needs the TIFF code: a .msk is a TIFF,
+and a header keeps its georeferencing as GeoTIFF tags.
 """
 
 import os
@@ -50,10 +54,12 @@ class _SidecarSource(SourceWrapper):
         self.mask = mask or self.mask
 
     def wrap(self, view: Source) -> Source:
+        """Give the image's premultiplied view the header from the sidecars too."""
         premultiplied_header = self.header._replace(spec=self.header.spec._replace(premultiplied=True))
         return _SidecarSource(view, premultiplied_header, None)
 
     def wrap_mask(self, mask: Source) -> Source:
+        """Return the image's own mask unchanged, because sidecars move no pixels."""
         return mask
 
     def close(self) -> None:
@@ -87,7 +93,7 @@ class _ColourMask(SourceWrapper):
 
 def open_with_sidecars(source: Source, request: ReadRequest, sidecars: Sidecars) -> Source:
     """Read the sidecars, and return the source wrapped with what they change, or itself if they change nothing."""
-    header = _apply_sidecars_below_aux_xml(source.header, request, sidecars)
+    header = _apply_sidecars_before_aux_xml(source.header, request, sidecars)
 
     mask: Source | None = None
     if sidecars.aux:
@@ -129,8 +135,8 @@ def _reading_sidecar(request: ReadRequest, path: str) -> Iterator[str]:
         raise ReadError(f"{name}: cannot be applied to its image ({error}); mend or remove it") from None
 
 
-def _apply_sidecars_below_aux_xml(header: Header, request: ReadRequest, sidecars: Sidecars) -> Header:
-    """Return the header with the sidecars applied that override the image's own tags, but not an .aux.xml."""
+def _apply_sidecars_before_aux_xml(header: Header, request: ReadRequest, sidecars: Sidecars) -> Header:
+    """Return the header after applying the sidecars that outrank the image's own tags but not an .aux.xml."""
     if sidecars.rpc and _accepts_rpc(header):
         with _reading_sidecar(request, sidecars.rpc) as name:
             header = _apply_transform(header, read_rpc_file(sidecars.rpc), request, name)
@@ -157,12 +163,12 @@ def _apply_aux_xml(header: Header, aux: AuxXml, request: ReadRequest, name: str)
             "use --palette-index for a palette, or --no-geo to ignore nodata"
         )
     header = header._replace(spec=aux.apply_to_spec(header.spec))
-    keys = aux.read_crs()
-    return replace_georeferencing(header, aux.transform, keys) if aux.transform or keys else header
+    crs_keys = aux.read_crs()
+    return replace_georeferencing(header, aux.transform, crs_keys) if aux.transform or crs_keys else header
 
 
 def _apply_fallback_sidecars(header: Header, request: ReadRequest, sidecars: Sidecars) -> Header:
-    """Return the header with a .tab or a world file applied, which GDAL reads only if it has no affine transform."""
+    """Return the header with a .tab or a world file applied. As in GDAL, an existing affine transform wins."""
     prefers_world_file = header.format == "jpg" and sidecars.world
     if sidecars.mapinfo and not prefers_world_file and not is_affine(_get_transform(header)):
         with _reading_sidecar(request, sidecars.mapinfo) as name:
@@ -191,15 +197,15 @@ def _apply_transform(header: Header, transform: Transform, request: ReadRequest,
 
 def _open_mask_file(file: BinaryIO, path: str, header: Header, name: str, options: ReadOptions) -> Source:
     """Open a .msk as the mask of the image with this header. It must be one uint8 channel of the image's size."""
-    watch = ChangeDetector(file, path)
-    with guard_reading(name, "TIFF", watch):
+    detector = ChangeDetector(file, path)
+    with guard_reading(name, "TIFF", detector):
         mask = tiff_reader.open_source(ReadRequest(file, name, "tif", ReadOptions(max_pixels=options.max_pixels), path))
     spec = mask.header.spec
     if spec.shape[-1] > 1:
         raise ReadError(f"{name}: a GDAL mask for each band is not supported; give the bands one mask, or use --no-geo")
     if spec.shape[:3] != header.spec.shape[:3] or spec.dtype != "uint8":
         raise ValueError(f"it is {spec.describe()}, of {spec.dtype}")
-    return FileSource(mask, file, "TIFF", watch, None)
+    return FileSource(mask, file, "TIFF", detector, None)
 
 
 def _get_transform(header: Header) -> Transform:

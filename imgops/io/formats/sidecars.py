@@ -1,6 +1,6 @@
-"""Applies an image's sidecars, such as a world file, an .aux.xml or a .msk, if it has any.
+"""Applies an image's sidecars, if it has any: the files beside it that GIS programs keep its metadata in.
 
-Every file that is opened passes through here, so the code that reads them is imported only when one is found.
+Every file that is opened passes through here, so `sidecar_source` is imported only when a sidecar is found.
 """
 
 from imgops.core.source import Source
@@ -9,7 +9,7 @@ from imgops.io.geo.find_sidecars import find_sidecars
 
 
 def apply_sidecars(source: Source, request: ReadRequest) -> Source:
-    """Return the source with the georeferencing, nodata, scaling and mask from its sidecars, or else unchanged."""
+    """Return the source with the georeferencing, nodata, scaling and validity mask from any sidecars."""
     if request.path is None or not source.header.spec.is_image:
         return source
     sidecars = find_sidecars(request.path)

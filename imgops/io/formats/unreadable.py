@@ -14,7 +14,7 @@ _CONTROL_CHARACTER = re.compile(rb"[\0-\x08\x0e-\x1a]")  # other than white spac
 
 
 class _FormatRule(NamedTuple):
-    """How to recognise a format: a file must have the signature and one of the extensions, unless that is empty."""
+    """How to recognise a format: a file must match `signature` and have one of `extensions`, where each is given."""
 
     title: str
     advice: str  # {file} stands for the file's name
@@ -48,8 +48,8 @@ _LIBRSVG = "render it with librsvg: rsvg-convert {file} -o {file}.png"
 _GDAL_DATA_FILE = "convert the file of samples beside this header to TIFF with gdal_translate"
 _EXPORT = "export it as PNG or TIFF from the program that made it"
 
-_HDF5 = rb"(?:.{512}|.{1024})?\x89HDF\r\n\x1a\n"  # a user block of 512 or 1024 bytes may come first
-_OLE = rb"\xd0\xcf\x11\xe0"
+_HDF5 = rb"(?:.{512}|.{1024})?\x89HDF\r\n\x1a\n"  # 512 or 1024 bytes of the writer's own may come first
+_OLE = rb"\xd0\xcf\x11\xe0"  # Microsoft's compound file, a container that several formats are built on
 _XML_PROLOG = rb"(?:\xef\xbb\xbf)?(?>\s+|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>\[]*(?:\[.*?\])?\s*>)*+"
 
 # The first match counts, so a format comes before the container that it is built on.

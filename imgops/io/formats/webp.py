@@ -1,4 +1,8 @@
-"""Reads and writes WebP, with libwebp through Pillow and imagecodecs. An animation's frames are read as pages."""
+"""Reads and writes WebP, with libwebp through Pillow and imagecodecs. An animation's frames are read as pages.
+
+A file is a RIFF container: a header, and then chunks that each have a type, a size and a body. "VP8 " holds lossy
+pixels, VP8X the size of the canvas, ANIM an animation's settings, and ANMF one of its frames.
+"""
 
 import io
 from collections.abc import Iterator
@@ -25,11 +29,11 @@ _FRAME_DURATION_OFFSET = 12  # in that header, after the frame's position and si
 def open_source(request: ReadRequest) -> Source:
     """Open a WebP as RGB or RGBA pages."""
     data = request.read_all()
-    chunks = dict(_iter_chunks(data))
+    chunk_offsets = dict(_iter_chunks(data))
     request.require_no_image_at(_declared_file_size(data))
-    if extended_header := chunks.get(b"VP8X"):  # libwebp allocates the canvas on opening, so check its size first
-        canvas_width = _read_uint24(data, extended_header + 4) + 1
-        canvas_height = _read_uint24(data, extended_header + 7) + 1
+    if vp8x_offset := chunk_offsets.get(b"VP8X"):  # libwebp allocates the canvas on opening, so check its size first
+        canvas_width = _read_uint24(data, vp8x_offset + 4) + 1
+        canvas_height = _read_uint24(data, vp8x_offset + 7) + 1
         request.check_pixel_limit((1, canvas_height, canvas_width))
 
     with pillow.open_image(data, WebPImageFile) as image:
@@ -37,11 +41,11 @@ def open_source(request: ReadRequest) -> Source:
         shape = (getattr(image, "n_frames", 1), image.height, image.width, 4 if has_alpha else 3)
         metadata = add_durations(pillow.read_metadata(image), _read_durations(data))
     request.check_pixel_limit(shape)
-    spec = ImageSpec(shape, "uint8", has_alpha=has_alpha, lossy=b"VP8 " in chunks)
+    spec = ImageSpec(shape, "uint8", has_alpha=has_alpha, lossy=b"VP8 " in chunk_offsets)
     header, orientation = orient_header(Header(request.name, spec, "webp", metadata), not request.options.no_orient)
 
     def decode() -> Array:
-        if b"ANIM" in chunks:
+        if b"ANIM" in chunk_offsets:
             pages = pillow.decode_frames(data, WebPImageFile, spec)
         else:  # unlike Pillow, imagecodecs has no canvas to copy
             pages = imagecodecs.webp_decode(data, hasalpha=has_alpha)[None]

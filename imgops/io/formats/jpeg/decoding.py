@@ -1,11 +1,14 @@
 """Decodes a JPEG strictly: a file with harmless oddities is read, and one that lacks any of its pixels is refused.
 
-libjpeg only warns in both cases, and makes up what is missing. So here every warning is an error. A file that draws
-one is rebuilt without the oddities that cameras are known for: odd header fields, zeros that pad the coded data, and a
-missing end marker. If that copy draws no warning, its pixels are complete.
+libjpeg only warns in both cases, and makes up what is missing. So here every warning is an error. A file that causes
+a warning is rebuilt without the oddities that cameras are known for: odd header fields, zeros that pad the coded data,
+and a missing end marker. If that copy causes no warning, its pixels are complete.
 
-"Codes" are the entropy-coded bytes of a scan. Restart markers may divide them into intervals, each of which holds a
-fixed number of minimum coded units (MCUs).
+A JPEG stores each component (channel) as blocks of 8×8 samples, and each block as 64 frequency coefficients. A scan is
+one pass over the image. In a progressive JPEG, each scan has only some of the coefficients, or some of their bits.
+"Codes" are a scan's compressed (entropy-coded) bytes. Restart markers may divide them into intervals, each of which
+holds a fixed number of minimum coded units (MCUs). An MCU is the blocks of all components for one small rectangle.
+A trailer is whatever follows the image in its file. `segments` explains markers and segments.
 """
 
 import io
@@ -27,7 +30,7 @@ _RESTART_MARKER = re.compile(rb"(\xff[\xd0-\xd7])")  # splitting at it gives int
 _SEGMENT_AFTER_SCAN = re.compile(rb"\xff++[\xc4\xdb-\xef\xfe](?P<length>..)", re.DOTALL)
 _FILL_BYTES = re.compile(rb"(?:\xff(?=\xff))*+")  # any number of 0xFF may come before a marker
 _EMPTY_COMMENT = JpegSegment(segments.COMMENT, b"").to_bytes()
-_DECODING_MARKERS = {
+_DECODING_MARKERS = {  # of the segments that decoding needs
     segments.HUFFMAN_TABLES,
     segments.ARITHMETIC_TABLES,
     segments.QUANTIZATION_TABLES,
@@ -37,22 +40,24 @@ _DECODING_MARKERS = {
 }
 _BLOCK_SIDE = 8
 _BLOCK_COEFFICIENTS = 64
-# A scan header ends with its first and last coefficient, and a byte whose low half counts the bits left for later.
+# A scan header ends with three bytes: the indices of its first and last coefficient, and a byte whose low half counts
+# the low bits that it leaves to later scans. These three bytes declare all coefficients, with all their bits.
 _ALL_COEFFICIENTS = b"\0\x3f\0"
 _COLOUR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}  # by the number of components
 _JUNK = bytes(range(0x35, 0xF5, 5))  # arbitrary codes, without zeros or markers
 
 _MOST_SCANS = 500  # libjpeg-turbo's own limit, because each takes a pass over the image
 _MOST_REPAIRED_SCANS = 32
-# How many zeros at the end of an interval may be codes. Zeros may also stand where a cut file's codes were. Two are
-# enough for the flat blocks that end an image. A scan that needs more counts as complete only if it has no padding.
+# How many of the zero bytes that end an interval may be real codes, and not padding: 0, 1 or 2. Two are enough for the
+# flat blocks that end an image. Allowing more would accept a cut file that was filled up with zeros. So a scan that
+# needs more counts as complete only if it has no padding.
 _CODE_ZERO_COUNTS = range(3)
-_MOST_RUN_LENGTHS = 5  # so many lengths of the zeros before restart markers are tried as padding, the shortest first
-_MOST_TRIMS = 3
+_MOST_RUN_LENGTHS = 5  # how many lengths of the runs of zeros before restart markers are tried as the padding
+_MOST_TRIMS = 3  # how often the bytes that libjpeg reports as unread are cut from the last scan
 
-_SMALL_PIXELS = 1 << 16  # the decoder finds out just as quickly that so small an image is cut
-# Arithmetic coding can put a blank image of any size into a few bytes, so no length proves such a file broken. But one
-# that is both this large and this empty is far more likely broken than blank.
+_SMALL_PIXELS = 1 << 16  # up to this many pixels, decoding finds a cut-off file as quickly as a check of its length
+# Arithmetic coding, the rare alternative to Huffman coding, can put a blank image of any size into a few bytes. So no
+# length proves such a file broken. But one that is both this large and this empty is far more likely broken than blank.
 _LARGE_PIXELS = 1 << 24
 _EMPTY_PIXELS_PER_BYTE = 8192
 
@@ -70,7 +75,7 @@ class _Scan(NamedTuple):
 
 def _scan_components(scan_header: bytes) -> bytes:
     """Return the identifiers of the components that a scan holds, given the body of its header."""
-    return scan_header[1:-3:2]
+    return scan_header[1:-3:2]  # after their count, each has an identifier and a byte that selects its tables
 
 
 def _least_scan_bits(frame: FrameHeader, scan_header: bytes) -> int:
@@ -87,7 +92,7 @@ def _least_scan_bits(frame: FrameHeader, scan_header: bytes) -> int:
     )
     if frame.is_lossless:
         return samples
-    codes_per_block = 1 if frame.is_progressive else 2  # its mean, and the end of its other coefficients
+    codes_per_block = 1 if frame.is_progressive else 2  # one for a block's mean, and one that ends the block
     return samples // _BLOCK_COEFFICIENTS * codes_per_block
 
 
@@ -105,13 +110,13 @@ def is_implausibly_short(frame: FrameHeader, length: int) -> bool:
 
 
 def _normalise_segments(leading_segments: list[JpegSegment], frame: FrameHeader) -> Iterator[JpegSegment]:
-    """Yield the segments that affect the pixels, with the values that libjpeg assumes in place of those it warns of."""
+    """Yield the segments that affect the pixels. An odd field that libjpeg would warn of gets the value it assumes."""
     for segment in leading_segments:
         marker, body = segment
         if marker == segments.APP0 and body.startswith(segments.JFIF) and len(body) >= 14:
             yield segments.build_jfif_segment()
         elif marker == segments.APP14 and body.startswith(segments.ADOBE) and len(body) >= 12:
-            colour_transform = body[11]
+            colour_transform = body[11]  # 0 if the components are plain RGB or CMYK
             if colour_transform:
                 colour_transform = 2 if len(frame.components) == 4 else 1  # YCCK or YCbCr
             yield JpegSegment(marker, body[:11] + bytes([colour_transform]))
@@ -126,7 +131,7 @@ def _normalise_segments(leading_segments: list[JpegSegment], frame: FrameHeader)
 def _completed_coefficients(scan_header: bytes, frame: FrameHeader) -> set[tuple[int, int]]:
     """Return the component and index of each coefficient that a scan codes down to its last bit."""
     first, last, approximation = scan_header[-3:] if frame.is_progressive else _ALL_COEFFICIENTS
-    if approximation & 15:
+    if approximation & 15:  # some low bits are left to a later scan
         return set()
     return set(product(_scan_components(scan_header), range(first, last + 1)))
 
@@ -195,7 +200,7 @@ def _find_warning(scans: list[_Scan], frame: FrameHeader) -> str | None:
 
 
 def _strip_padding(interval: bytes) -> tuple[bytes, int]:
-    """Return an interval without the zeros and fill bytes at its end, and the number of zeros that those start with."""
+    """Return an interval without its trailing 0x00 and 0xFF bytes, and how many zeros the stripped part starts with."""
     size = len(interval.rstrip(b"\0\xff"))
     while interval.startswith(b"\xff\0", size):  # this is how the code 0xFF is stored
         size += 2
@@ -204,7 +209,7 @@ def _strip_padding(interval: bytes) -> tuple[bytes, int]:
 
 
 def _restore_zeros(codes: bytes, stripped_zeros: int) -> Iterator[bytes]:
-    """Yield the codes followed by none, one and two of the zeros that were stripped from them, as far as there were."""
+    """Yield the codes with 0, 1 and 2 zero bytes appended, but never with more than `stripped_zeros`."""
     return (codes + bytes(count) for count in _CODE_ZERO_COUNTS[: stripped_zeros + 1])
 
 
@@ -221,8 +226,8 @@ def _count_interval_mcus(scan: _Scan, frame: FrameHeader) -> list[int]:
     height, width = _mcu_size(frame)
     total = -(-frame.rows // height) * -(-frame.columns // width)
     declared = [int.from_bytes(body) for marker, body in scan.leading_segments if marker == segments.RESTART_INTERVAL]
-    step = declared[-1] if declared and declared[-1] else total
-    return [min(step, total - start) for start in range(0, total, step)]
+    per_interval = declared[-1] if declared and declared[-1] else total
+    return [min(per_interval, total - start) for start in range(0, total, per_interval)]
 
 
 def _unpad_interval(interval: bytes, mcus: int, scan: _Scan, frame: FrameHeader) -> bytes:
@@ -234,6 +239,7 @@ def _unpad_interval(interval: bytes, mcus: int, scan: _Scan, frame: FrameHeader)
     if not zeros:
         return codes
 
+    # Arrange the MCUs as a full rectangle that is no wider than libjpeg allows.
     height, width = _mcu_size(frame)
     most_across = min(mcus, segments.LONGEST_SIDE // width)
     across = next(count for count in range(most_across, 0, -1) if mcus % count == 0)
@@ -266,7 +272,7 @@ def _candidates_without_padding(scan: _Scan, frame: FrameHeader, is_only_scan: b
     def join_with_markers(unpadded: list[bytes]) -> bytes:
         return b"".join(codes + marker for codes, marker in zip(unpadded, markers, strict=False))
 
-    # First assume the same padding before each restart marker that has so many zeros, and any padding at the end.
+    # First assume the same padding before each restart marker that has enough zeros, and any padding at the end.
     *inner_intervals, (last_codes, last_zeros) = map(_strip_padding, intervals)
     for padding in _guess_paddings([zeros for _, zeros in inner_intervals]):
         unpadded = [codes + bytes(zeros - padding if zeros >= padding else zeros) for codes, zeros in inner_intervals]
@@ -317,7 +323,7 @@ def _repair_scans(frame: FrameHeader, scans: list[_Scan], has_end_marker: bool) 
             candidates = _candidates_without_trailer(repaired, scan, frame)
         else:
             candidates = chain([scan.data], _candidates_without_padding(scan, frame, is_only_scan=len(scans) == 1))
-        # libjpeg may report stray bytes before a restart marker only when it next looks for a segment.
+        # libjpeg may not report stray bytes before a restart marker until it looks for a segment, so give it one.
         next_segment = b"" if is_last else _EMPTY_COMMENT
         for data in candidates:
             if not _find_warning([*repaired, scan._replace(data=data + next_segment)], frame):
@@ -359,7 +365,7 @@ def _decode_with_imagecodecs(frame: FrameHeader, scans: list[_Scan]) -> Array:
 def repair_stream(data: bytes, tables: bytes | None = None) -> bytes:
     """Return a JPEG stream that any decoder reads completely. Raise ValueError if some of its pixels are missing.
 
-    `tables` is a stream with the tables that the data needs, which TIFF stores apart from its strips.
+    The TIFF reader calls this for JPEG strips and tiles. `tables` is a stream with the coding tables that they share.
     """
     stream = tables.removesuffix(END) + data.removeprefix(START) if tables else data
     frame, scans, has_end_marker = _split_scans(stream)
@@ -378,7 +384,8 @@ def decode_strictly(data: bytes, frame: FrameHeader, first_scan_header: JpegSegm
         return _decode_with_imagecodecs(frame, scans)
 
     colour_space = _COLOUR_SPACES[len(frame.components)]
-    if frame.is_progressive or first_scan_header.body[0] < len(frame.components):  # so it needs several scans
+    components_in_first_scan = first_scan_header.body[0]
+    if frame.is_progressive or components_in_first_scan < len(frame.components):  # so it needs several scans
         _split_scans(data)  # only to check that none of them is missing
     _require_enough_codes(frame, first_scan_header.body, len(data))
     with suppress(ValueError):

@@ -1,4 +1,7 @@
-"""Opens a JPEG file as a source, and builds the encoder that writes one. Both work on the whole image at once."""
+"""Opens a JPEG file as a source, and builds the encoder that writes one. Both work on the whole image at once.
+
+`segments` explains JPEG's terms. A frame header gives the image's size, and a scan holds compressed pixels.
+"""
 
 import os
 
@@ -24,7 +27,7 @@ from imgops.io.formats.shared.samples import (
 )
 
 _DEFAULT_QUALITY = 95
-_HIGHEST_SUBSAMPLED_QUALITY = 95  # above this, chroma is written at full resolution
+_HIGHEST_SUBSAMPLED_QUALITY = 95  # up to this, chroma (colour, as against brightness) is written at half resolution
 
 
 def _require_supported(request: ReadRequest, frame: FrameHeader) -> None:
@@ -58,7 +61,7 @@ def _build_spec(frame: FrameHeader, scan_header: JpegSegment) -> ImageSpec:
     """Return the spec of the decoded image, in which CMYK has become RGB."""
     shape = 1, frame.rows, frame.columns, min(len(frame.components), 3)
     dtype = "uint8" if frame.precision <= 8 else "uint16"
-    is_exact = frame.is_lossless and scan_header.body.endswith(b"\0")  # that byte counts the low bits that were dropped
+    is_exact = frame.is_lossless and scan_header.body.endswith(b"\0")  # the last byte counts dropped low bits
     return ImageSpec(shape, dtype, lossy=not is_exact, bits=declared_bits(frame.precision, dtype))
 
 
@@ -77,7 +80,7 @@ def open_source(request: ReadRequest) -> Source:
     spec = _build_spec(frame, scan_header)
     header = Header(request.name, spec, "jpg", segments.read_metadata(header_segments))
     header, orientation = orient_header(header, not request.options.no_orient)
-    has_inverted_inks = any(
+    has_inverted_inks = any(  # CMYK that has Adobe's segment stores 255 for no ink
         marker == segments.APP14 and body.startswith(segments.ADOBE) for marker, body in header_segments
     )
 
@@ -93,7 +96,7 @@ def open_source(request: ReadRequest) -> Source:
 
 
 def open_if_alone(request: ReadRequest) -> Source | None:
-    """Open a file that is one JPEG and nothing else. Return None for any other."""
+    """Open a file that is one JPEG and nothing else. Return None for any other file."""
     if request.file.read(len(segments.SIGNATURE)) != segments.SIGNATURE:
         return None
     source = open_source(request)
@@ -108,12 +111,12 @@ def _drop_opaque_alpha(samples: Array, name: str) -> Array:
     return np.ascontiguousarray(samples[..., :-1])
 
 
-def encoder(target: WriteRequest) -> Encoder:
+def encoder(request: WriteRequest) -> Encoder:
     """Return the encoder for a JPEG file."""
-    quality = target.options.quality or _DEFAULT_QUALITY
+    quality = request.options.quality or _DEFAULT_QUALITY
 
     def encode(pages: Array) -> list[bytes | memoryview]:
-        samples = _drop_opaque_alpha(pages[0], target.name) if target.spec.has_alpha else pages[0]
+        samples = _drop_opaque_alpha(pages[0], request.name) if request.spec.has_alpha else pages[0]
         if samples.shape[-1] == 1:
             colour_space, subsampling = "GRAY", "Gray"
         else:
@@ -121,8 +124,8 @@ def encoder(target: WriteRequest) -> Encoder:
             subsampling = "420" if quality <= _HIGHEST_SUBSAMPLED_QUALITY else "444"
         data = simplejpeg.encode_jpeg(samples, quality, colour_space, subsampling, fastdct=False)
 
-        # The metadata replaces libjpeg's JFIF segment, whose length follows the first two markers.
+        # The metadata replaces libjpeg's own first segment (JFIF), whose length follows the first two markers.
         jfif_end = 4 + int.from_bytes(data[4:6])
-        return [segments.START, segments.build_metadata_segments(target.metadata), memoryview(data)[jfif_end:]]
+        return [segments.START, segments.build_metadata_segments(request.metadata), memoryview(data)[jfif_end:]]
 
-    return WholeEncoder(target.spec, encode)
+    return WholeEncoder(request.spec, encode)

@@ -1,7 +1,8 @@
 """Parses and builds the marker segments of a JPEG file: its frame header, its scan headers and its metadata.
 
-A marker is 0xFF and one more byte. A segment is a marker, a length of two bytes, and a body. The coded pixels come in
-one or more scans, each of which follows a scan header. The terms are those of ITU-T T.81.
+A marker is 0xFF and one more byte. A segment is a marker, a length of two bytes, and a body. The frame header (SOF,
+start of frame) declares the image's size and its components, which are its channels. The compressed pixels come in one
+or more scans, each of which follows a scan header. APP segments hold metadata. The terms are those of ITU-T T.81.
 """
 
 import os
@@ -13,7 +14,7 @@ from typing import BinaryIO, NamedTuple
 from imgops.core.header import Metadata
 from imgops.io.metadata.exif_xmp import build_exif_block, build_xmp_packet, merge_exif
 
-START, END = b"\xff\xd8", b"\xff\xd9"  # the markers SOI and EOI, which have no body
+START, END = b"\xff\xd8", b"\xff\xd9"  # the markers SOI and EOI (start and end of image), which have no body
 SIGNATURE = START + b"\xff"
 LONGEST_SIDE = 65500  # in pixels, for libjpeg
 
@@ -22,9 +23,9 @@ APP0, APP1, APP2, APP14, APP15 = 0xE0, 0xE1, 0xE2, 0xEE, 0xEF
 SCAN, RESTART_INTERVAL, COMMENT = 0xDA, 0xDD, 0xFE
 HUFFMAN_TABLES, ARITHMETIC_TABLES, QUANTIZATION_TABLES = 0xC4, 0xCC, 0xDB
 FRAMES = set(range(0xC0, 0xD0)) - {HUFFMAN_TABLES, 0xC8, ARITHMETIC_TABLES}  # SOF0 to SOF15; 0xC8 is reserved
-JPEG_LS_FRAME = 0xF7
+JPEG_LS_FRAME = 0xF7  # the frame header of JPEG-LS, a different format with the same signature
 
-# The identifiers with which the bodies of APP segments start.
+# The identifiers with which the bodies of APP segments start. JFIF's has the resolution, and Adobe's the colour model.
 JFIF, ADOBE = b"JFIF\0", b"Adobe"
 _ICC, _XMP = b"ICC_PROFILE\0", b"http://ns.adobe.com/xap/1.0/\0"
 
@@ -33,7 +34,8 @@ _ICC_NUMBERING_BYTES = 2  # each part of a profile starts with its number and th
 _JFIF_UNITS = ("none", "inch", "cm")
 _MARKER = re.compile(rb"\xff[^\0\1\xd0-\xd7\xff]")  # a marker that starts a segment, or START or END
 _SEARCH_BYTES = 4096
-# The sampling factors that simplejpeg accepts: of the first component if the next two have 1×1, or of all three.
+# A component's sampling factors give its resolution relative to the others: 0x21 is 2 across and 1 down. simplejpeg
+# accepts the usual ones for the first component if the next two have 0x11, and the rare ones for all three.
 _USUAL_SAMPLING = (0x11, 0x21, 0x12, 0x22, 0x41, 0x14)
 _RARE_SAMPLING = ((0x22, 0x12, 0x12), (0x22, 0x21, 0x21), (0x21, 0x21, 0x21), (0x12, 0x12, 0x12))
 
@@ -57,7 +59,7 @@ class FrameHeader(NamedTuple):
     rows: int
     columns: int
     components: bytes  # the identifier of each
-    sampling: bytes  # each one's blocks in a minimum coded unit (MCU): across in the high four bits, down in the low
+    sampling: bytes  # each component's sampling factors: across in the high four bits, down in the low
 
     @classmethod
     def find(cls, segments: list[JpegSegment]) -> "FrameHeader":
@@ -78,22 +80,22 @@ class FrameHeader(NamedTuple):
 
     @property
     def is_progressive(self) -> bool:
-        """Whether each scan holds only some of the coefficients, or some of their bits."""
+        """Whether each scan holds only some of the frequency coefficients, or some of their bits."""
         return self.marker & 3 == 2
 
     @property
     def is_lossless(self) -> bool:
-        """Whether the samples are coded by prediction, and not by the DCT."""
+        """Whether the samples are coded by prediction, and not by the lossy discrete cosine transform."""
         return self.marker & 3 == 3
 
     @property
     def is_hierarchical(self) -> bool:
-        """Whether the frame holds differences from an earlier frame."""
+        """Whether the frame holds differences from an earlier, coarser version of the image."""
         return bool(self.marker & 4)
 
     @property
     def is_arithmetic(self) -> bool:
-        """Whether it uses arithmetic coding, and not Huffman coding."""
+        """Whether the scans are compressed by arithmetic coding, and not by the usual Huffman coding."""
         return bool(self.marker & 8)
 
     @property
@@ -103,7 +105,7 @@ class FrameHeader(NamedTuple):
 
     @property
     def suits_simplejpeg(self) -> bool:
-        """Whether simplejpeg can decode it. That is the only decoder that can be made to stop at a warning."""
+        """Whether simplejpeg can decode the image. Unlike imagecodecs, it can be made to stop at a warning."""
         if self.precision != 8 or self.is_lossless or len(self.components) not in (1, 3, 4):
             return False
         first, *others = self.sampling

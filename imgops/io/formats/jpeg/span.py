@@ -1,6 +1,8 @@
 """Finds where a JPEG ends in a file that may hold several, and which further images it lists as parts of itself.
 
-Phones put a gain map, a depth map or a preview after a photo, and list it in MPF or XMP. Those are not pages.
+`concatenated` uses this to find pages. Phones put a preview, a depth map or a gain map (for HDR screens) after a photo,
+and list it in the photo's XMP or Multi-Picture Format (MPF) segment. Such images are not pages. `segments` explains
+markers, segments and scans.
 """
 
 import os
@@ -16,12 +18,12 @@ from imgops.io.formats.jpeg.segments import END, START, FrameHeader, JpegSegment
 from imgops.io.formats.shared.reading import ImageSpan
 
 _SEARCH_BYTES = 256 << 10
-_MPF = b"MPF\0"  # the Multi-Picture Format, in which MPO and Ultra HDR files list their images
-_MP_ENTRIES_TAG = 0xB002
+_MPF = b"MPF\0"  # starts the segment in which MPO and Ultra HDR files list their images
+_MP_ENTRIES_TAG = 0xB002  # the MPF tag that has an entry for each image
 _CAMERA_MAKE_TAG = 271
 _MP_ENTRY_BYTES = 16
 _MULTI_FRAME_CLASS = 2  # the views of a stereo pair or a panorama, which are images in their own right
-# Google's container in XMP, which lists gain maps, depth maps and videos by their lengths.
+# Google's list in XMP, which gives gain maps, depth maps and videos by their lengths.
 _ITEM_LENGTH = re.compile(rb"""Item:Length\s*(?:=\s*["']|>)\s*(\d{1,18})""")
 # A start marker and the first bytes of a short segment. No quantization table looks like that, as none has a zero.
 _START_OF_HEADER = re.compile(rb"\xff\xd8\xff[\xc0-\xfe]\0")
@@ -73,15 +75,15 @@ def _has_camera_make(header_segments: Sequence[JpegSegment]) -> bool:
 
 
 def _may_hold_thumbnail(segment: JpegSegment) -> bool:
-    """Return whether a segment may rightly contain another JPEG, as any APP segment but JFIF's may."""
+    """Return whether a segment may rightly contain another JPEG, as any APP (metadata) segment but JFIF's may."""
     is_jfif = segment.marker == segments.APP0 and segment.body.startswith(segments.JFIF)
     return segments.APP0 <= segment.marker <= segments.APP15 and not is_jfif
 
 
 def _require_no_other_jpeg(file: BinaryIO, start: int) -> None:
-    """Raise ValueError if another JPEG starts between this offset and the file's position, which is kept.
+    """Raise ValueError if another JPEG starts between this offset and the file's position. The position is kept.
 
-    A frame that is cut off inside its header would otherwise borrow the rest from the next frame.
+    A JPEG that is cut off inside its header would otherwise borrow the rest from the next JPEG.
     """
     end = file.tell()
     file.seek(start)

@@ -1,4 +1,7 @@
-"""Converts GMLJP2 georeferencing, which Sentinel-2's files have, to a GeoTIFF that the TIFF code can interpret."""
+"""Converts GMLJP2 georeferencing, which Sentinel-2's files have, to a GeoTIFF that the TIFF code can interpret.
+
+A JPEG 2000 file gives its place on the map either in GML, an XML language (GMLJP2), or as a tiny GeoTIFF (GeoJP2).
+"""
 
 import io
 import re
@@ -9,12 +12,13 @@ import tifffile
 
 from imgops.io.formats.tiff.tags import GEO_KEYS, PIXEL_SCALE, TIEPOINTS
 
-_UTM = re.compile(r"EPSG\b.*\b(32[67](?:0[1-9]|[1-5]\d|60))$")  # on WGS 84, whose axes are east, then north
+# The EPSG codes of the Universal Transverse Mercator zones on WGS 84. Their axes are known to be east, then north.
+_UTM = re.compile(r"EPSG\b.*\b(32[67](?:0[1-9]|[1-5]\d|60))$")
 
 
 def _build_geotiff(epsg_code: int, corner: tuple[float, float], pixel_width: float, pixel_height: float) -> bytes:
     """Return a GeoTIFF of one pixel, with north up and its top left corner at this point of a projected system."""
-    geo_keys = (
+    geo_keys = (  # each key has its ID, 0 for a value in place, a count of 1, and the value
         *(1, 1, 0, 3),  # the version, and the number of keys
         *(1024, 0, 1, 1),  # GTModelTypeGeoKey: projected
         *(1025, 0, 1, 1),  # GTRasterTypeGeoKey: pixels are areas
@@ -31,7 +35,7 @@ def _build_geotiff(epsg_code: int, corner: tuple[float, float], pixel_width: flo
 
 
 def convert_gml_to_geotiff(box: bytes) -> bytes | None:
-    """Return the grid in a box of GML as a GeoJP2 box would hold it, or None unless it is UTM with north up."""
+    """Return a GeoTIFF with the grid that a box of GML describes, or None unless the grid is UTM with north up."""
     try:
         root = ElementTree.fromstring(box[box.index(b"<gml") : box.rindex(b">") + 1])
         [grid] = root.findall(".//{*}RectifiedGrid")

@@ -1,29 +1,32 @@
 """Parses the marker segments of a JPEG 2000 codestream: its size, its tiles, and how each component is coded.
 
-A codestream has a main header, then the tiles in one or more parts each, and then an end marker. Each part has a header
-of its own, and packets of coded data. OpenJPEG silently fills a missing tile with zeros, so `split_codestream` checks
-that none is missing. The names are those of ITU-T T.800, annex A.
+The codestream is the compressed image itself, and a component is one of its channels. It has a main header, then the
+tiles in one or more parts each, and then an end marker. Each part has a header of its own, and packets of coded data,
+which `packets` explains. A header consists of segments: a marker (0xFF and one more byte), a length and a body.
+
+OpenJPEG silently fills a missing tile with zeros, so `split_codestream` checks that none is missing. The names are
+those of ITU-T T.800, annex A.
 """
 
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-START, END = b"\xff\x4f\xff\x51", b"\xff\xd9"  # the markers SOC and SIZ; and EOC
+START, END = b"\xff\x4f\xff\x51", b"\xff\xd9"  # start of codestream and the SIZ marker; end of codestream
 _START_OF_TILE_PART, _START_OF_DATA = b"\xff\x90", b"\xff\x93"
 
 # Markers of segments, by the byte after 0xFF.
 _COD, _COC = 0x52, 0x53  # the coding style: of all components, and of one
 _QCD, _QCC = 0x5C, 0x5D  # the quantization: of all components, and of one
-RGN, POC = 0x5E, 0x5F  # a region of interest; a change of the progression order
+RGN, POC = 0x5E, 0x5F  # a region that is coded more exactly; a change in the order of packets
 PPM, PPT = 0x60, 0x61  # packet headers that have been moved to the main header, or to a tile's
 
 _TILE_PART_FIELDS = struct.Struct(">4xHIBB")  # its tile, its length, its number in the tile, and the tile's part count
 _SIZ_FIELDS_START, _SIZ_COMPONENTS_START = 8, 42  # offsets in the codestream
 _HAS_PRECINCTS = 1  # a flag of the coding style
-_REVERSIBLE_WAVELET = 1
+_REVERSIBLE_WAVELET = 1  # the 5/3 wavelet, which works in integers and loses nothing
 _NO_QUANTIZATION = 0
-_LARGEST_PRECINCT = 0xFF  # the exponents of its height and width, four bits each
+_LARGEST_PRECINCT = 0xFF  # the default: log2 of its height and width, in four bits each
 
 
 class MarkerSegment(NamedTuple):
@@ -37,7 +40,7 @@ TileHeaders = Sequence[Sequence[MarkerSegment]]  # a tile's own header, and then
 
 
 class GridArea(NamedTuple):
-    """A rectangle on one of the codestream's grids. `right` and `bottom` are just outside it."""
+    """A rectangle of samples, at full or reduced resolution. `right` and `bottom` are just outside it."""
 
     left: int
     top: int
@@ -46,11 +49,11 @@ class GridArea(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        """Whether it has no width or no height."""
+        """Whether the area has no width or no height."""
         return self.left >= self.right or self.top >= self.bottom
 
     def cell_ranges(self, width: int, height: int) -> tuple[range, range]:
-        """Return the rows and columns of the cells that it touches in a grid with cells of this size."""
+        """Return the rows and columns of the cells that the area touches in a grid with cells of this size."""
         if self.is_empty:
             return range(0), range(0)
         rows = range(self.top // height, -(-self.bottom // height))
@@ -58,7 +61,7 @@ class GridArea(NamedTuple):
         return rows, columns
 
     def clip_to_cell(self, row: int, column: int, width: int, height: int) -> "GridArea":
-        """Return the part of it that lies in one such cell."""
+        """Return the part of the area that lies in the cell at this row and column of a grid of this cell size."""
         return GridArea(
             left=max(self.left, column * width),
             top=max(self.top, row * height),
@@ -67,11 +70,11 @@ class GridArea(NamedTuple):
         )
 
     def translate(self, across: int, down: int) -> "GridArea":
-        """Return it moved by these distances."""
+        """Return the area moved by these distances."""
         return GridArea(self.left + across, self.top + down, self.right + across, self.bottom + down)
 
     def downsample(self, across: int, down: int) -> "GridArea":
-        """Return it on a grid that is coarser by these factors, rounding each edge up as the standard does."""
+        """Return the area on a grid that is coarser by these factors, rounding each edge up as the standard does."""
         return GridArea(
             -(-self.left // across), -(-self.top // down), -(-self.right // across), -(-self.bottom // down)
         )
@@ -81,12 +84,12 @@ class Component(NamedTuple):
     """The sample type and subsampling of one channel."""
 
     depth: int  # the number of bits less one, plus 128 if the samples are signed
-    step_across: int
+    step_across: int  # the component has a sample in every so many columns of the image
     step_down: int
 
 
 class SizeSegment(NamedTuple):
-    """The SIZ segment: where the image and its tiles lie on the reference grid, and the image's components."""
+    """The SIZ segment: the components, and where the image and tiles lie on the full-resolution reference grid."""
 
     image: GridArea
     tile_width: int
@@ -131,7 +134,7 @@ class CodedTile:
 
     def __init__(self) -> None:
         self.segments: list[MarkerSegment] = []
-        self.parts: list[memoryview] = []  # the packets of each
+        self.parts: list[memoryview] = []  # the packets of each part
         self.declared_parts = 0  # 0 if the writer did not count them
         self.has_declared_lengths = True
 
@@ -153,17 +156,17 @@ class ComponentCoding(NamedTuple):
     """How one component of a tile is coded, according to the COD, COC, QCD and QCC segments."""
 
     levels: int  # of the wavelet transform, which has one resolution more than that
-    block_size: tuple[int, int]  # the width and height of a code block
-    block_style: int  # flags
-    precinct_sizes: list[tuple[int, int]]  # the width and height at each resolution
-    is_reversible: bool  # it has the 5/3 wavelet and no quantization, so it loses nothing unless it is cut short
-    bit_planes: list[int]  # how many the coefficients of each subband have, if it is reversible
+    block_size: tuple[int, int]  # the width and height of a code block, the unit that is compressed by itself
+    block_style: int  # flags that say how code blocks are compressed
+    precinct_sizes: list[tuple[int, int]]  # for each resolution, the width and height of a group of code blocks
+    is_reversible: bool  # the wavelet is reversible and nothing is quantized, so only dropping data loses anything
+    bit_planes: list[int]  # for each subband of the wavelet, the bits in a coefficient; valid if `is_reversible`
 
 
 class Progression(NamedTuple):
-    """The order of a tile's packets, and its number of quality layers."""
+    """The order of a tile's packets, and its number of quality layers, each of which refines the one before."""
 
-    order: int
+    order: int  # an index into `packets._ORDERS`
     layers: int
 
 

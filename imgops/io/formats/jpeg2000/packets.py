@@ -1,11 +1,14 @@
 """Reads the packet headers of a JPEG 2000 tile (T.800, annex B), to learn whether it holds all of its coded data.
 
-An encoder that is given a rate drops the last coding passes of each code block, even with the reversible wavelet. Only
-the packet headers show that, and OpenJPEG does not report it.
+An encoder that is given a target size drops the last coding passes of each code block, even with the reversible
+(lossless) wavelet. Only the packet headers show that, and OpenJPEG does not report it.
 
-At each resolution, a component of a tile is divided into precincts. A precinct has a part of one or three subbands,
-each divided into code blocks. There is one packet for each precinct and quality layer, and its header says how many
-coding passes and bytes it adds to each code block.
+The wavelet transform splits each component (channel) of a tile into resolutions. The lowest has one subband (array of
+coefficients), which is a small copy of the image. Each higher one adds three subbands of detail. A subband is cut into
+code blocks. Each is compressed by itself, from its highest bit plane down, in up to three coding passes a plane.
+
+A precinct is the code blocks in one rectangle of a resolution. A quality layer adds some passes to the whole image.
+There is one packet for each precinct and layer, and its header says how many passes and bytes it adds to each block.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,7 +19,8 @@ from imgops.io.formats.jpeg2000.markers import Component, ComponentCoding, GridA
 
 _START_OF_PACKET, _END_OF_HEADER = b"\xff\x91", b"\xff\x92"  # optional markers
 _START_OF_PACKET_BYTES = 6
-_BYPASS, _TERMINATE_EACH_PASS = 0x01, 0x04  # flags of a code block's style
+# Flags of a code block's style: some later passes are stored raw; each pass ends a run of bytes with its own length.
+_BYPASS, _TERMINATE_EACH_PASS = 0x01, 0x04
 _PASSES_BEFORE_BYPASS = 10
 _MOST_BIT_PLANES = 64
 # For each progression order, what varies from slowest to fastest: layer, resolution, component and position.
@@ -29,7 +33,7 @@ class _PacketReader:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._position = 0  # of the next byte
-        self._byte = 0  # the one that is being read
+        self._byte = 0  # the byte that is being read
         self._unread_bits = 0  # in that byte
 
     def read(self, count: int = 1) -> int:
@@ -65,7 +69,7 @@ class _PacketReader:
 
 
 class _TagTree:
-    """A number for each code block, coded as a quadtree in which each node is the smallest of those below it."""
+    """A number for each code block, coded as a quadtree in which each node is the minimum of its children."""
 
     def __init__(self, rows: int, columns: int) -> None:
         root_level = (max(rows, columns) - 1).bit_length()
@@ -102,7 +106,7 @@ def _read_pass_count(reader: _PacketReader) -> int:
 
 
 def _ends_codeword_segment(pass_number: int, style: int) -> bool:
-    """Return whether the coder is terminated after this pass, counted from 1, so that a length is given there."""
+    """Return whether a codeword segment (a run of bytes with its own length) ends with this pass, counted from 1."""
     if style & _TERMINATE_EACH_PASS:
         return True
     if not style & _BYPASS or pass_number < _PASSES_BEFORE_BYPASS:
@@ -111,7 +115,7 @@ def _ends_codeword_segment(pass_number: int, style: int) -> bool:
 
 
 class _CodeBlock:
-    """Counts the coding passes that the packets so far have had for one code block."""
+    """Counts the coding passes of one code block in the packets read so far."""
 
     def __init__(self, bit_planes: int) -> None:
         self.lossless_passes = 3 * bit_planes - 2  # the first plane has one pass, and each other has three
@@ -122,7 +126,7 @@ class _CodeBlock:
         """Read how many passes a packet adds to this block, and return their length in bytes."""
         first_pass = self.passes + 1
         last_pass = self.passes + _read_pass_count(reader)
-        while reader.read():
+        while reader.read():  # each bit of 1 widens the length fields
             self._length_bits += 1
 
         may_have_several_lengths = style & (_BYPASS | _TERMINATE_EACH_PASS)
@@ -145,7 +149,7 @@ class _Subband:
         self._style = style
         self._first_layers = _TagTree(rows, columns)  # the layer in which each block first has data
         self._zero_planes = _TagTree(rows, columns)  # how many of each block's top bit planes are all zero
-        self.blocks: dict[tuple[int, int], _CodeBlock] = {}  # those that have had data so far, by row and column
+        self.blocks: dict[tuple[int, int], _CodeBlock] = {}  # the blocks that have had data so far, by row and column
 
     def read_length(self, reader: _PacketReader, layer: int) -> int:
         """Read this subband's part of a packet's header, and return how many bytes it has in the body."""
@@ -173,7 +177,7 @@ class _Precinct(NamedTuple):
 
 
 def _subband_areas(component_area: GridArea, levels: int, resolution: int) -> list[GridArea]:
-    """Return where the subbands of a resolution lie: LL for the lowest, and HL, LH and HH for each other."""
+    """Return the areas of a resolution's subbands: one for the lowest, else the details across, down and diagonal."""
     if resolution == 0:
         return [component_area.downsample(1 << levels, 1 << levels)]
     half_step = 1 << (levels - resolution)

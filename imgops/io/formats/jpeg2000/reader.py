@@ -1,8 +1,9 @@
 """Opens a JPEG 2000 file, which is either a bare codestream or a JP2 container of boxes.
 
-The codestream gives the size and the sample type, and is checked for missing data. The boxes give the metadata, and say
-what the components mean: their order, alpha, a palette, inks or chroma. OpenJPEG is given only the codestream, because
-with the boxes it would apply their colour profile. So the rest of what they say is applied here.
+The codestream is the compressed image. It gives the size and the sample type, and is checked for missing data. The
+boxes give the metadata, and say what the components (stored channels) mean. The header box, jp2h, holds colr for the
+colour space, cdef for the channels' order and alpha, and pclr and cmap for a palette. OpenJPEG is given only the
+codestream, because with the boxes it would apply their colour profile. So the rest of what they say is applied here.
 """
 
 import struct
@@ -34,21 +35,22 @@ from imgops.io.metadata.exif_xmp import merge_exif
 
 _HeaderBoxes = dict[bytes, memoryview]  # the body of each box inside the JP2 header box, by kind
 
-_UNKNOWN, _CMYK, _SRGB, _GREY, _SYCC = 0, 12, 16, 17, 18  # enumerated colour spaces
+# The colour spaces that a colr box gives by number. sYCC is sRGB as brightness and two chroma (colour) components.
+_UNKNOWN, _CMYK, _SRGB, _GREY, _SYCC = 0, 12, 16, 17, 18
 _LEAST_COMPONENTS = {_CMYK: 4, _SYCC: 3}
-_ENUMERATED_METHOD, _PROFILE_METHODS = b"\1", (2, 3)  # the first byte of a colr box
+_ENUMERATED_METHOD, _PROFILE_METHODS = b"\1", (2, 3)  # a colr box's first byte: a number or a profile follows
 _COLR_VALUE_START = 3  # where that box has its colour space or profile
 _COLOUR, _ALPHA, _PREMULTIPLIED_ALPHA = range(3)  # kinds of channel in a cdef box
 _YCC_TO_RGB = ((1, 1, 1), (0, -0.344136, 1.772), (1.402, -0.714136, 0))
-_SUPPORTED_SUBSAMPLING = ([(1, 1), (2, 2), (2, 2)], [(1, 1), (2, 1), (2, 1)])  # 4:2:0 and 4:2:2
+_SUPPORTED_SUBSAMPLING = ([(1, 1), (2, 2), (2, 2)], [(1, 1), (2, 1), (2, 1)])  # chroma at half size, or half width
 _UNSIGNED_8_BITS = 7  # as `Component.depth` has it
 _MOST_BITS = 31
 
 # These move the packet headers, reorder the packets or shift their bit planes, which `packets` cannot follow.
 _UNUSUAL_PACKET_MARKERS = {markers.POC, markers.PPM, markers.PPT, markers.RGN}
-_HIGH_THROUGHPUT = 0x40  # a flag of a code block's style
+_HIGH_THROUGHPUT = 0x40  # the flag in a code block's style that marks HTJ2K, a faster variant of the format
 
-_UUID_BYTES = 16
+_UUID_BYTES = 16  # a uuid box starts with an identifier that says what it holds
 _GEOTIFF_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 _XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
 _EXIF_UUID = b"JpgTiffExif->JP2"
@@ -87,7 +89,7 @@ def _is_tile_lossless(size: SizeSegment, parts: CodestreamParts, number: int) ->
         area = size.tile_area(number)
         is_complete = has_all_passes(packets, area, size.components, codings, markers.read_progression(headers))
     except ValueError:
-        # HTJ2K's packet headers are like the usual ones only as long as no refinement passes follow.
+        # `packets` can parse HTJ2K's headers only if they have no refinement passes, so the error may be false.
         if any(coding.block_style & _HIGH_THROUGHPUT for coding in codings):
             return False
         raise
@@ -97,8 +99,8 @@ def _is_tile_lossless(size: SizeSegment, parts: CodestreamParts, number: int) ->
 def _may_be_lossy(request: ReadRequest, size: SizeSegment, parts: CodestreamParts) -> bool:
     """Return whether the file may have lost anything. Raise ValueError if packets are missing.
 
-    Reading the packet headers is slow, and only a mask is read differently for being lossless. So a file counts as
-    lossy unless the command has a mask.
+    Reading the packet headers is slow, and losslessness matters only to an input of --mask or --ignore. So without
+    those options a file counts as lossy.
     """
     is_lossless = cache(partial(_is_tile_lossless, size, parts))
     for number, tile in parts.tiles.items():
@@ -115,7 +117,8 @@ def _read_codestream(request: ReadRequest, data: bytes, is_ycc: bool) -> _Codest
     image, components = size.image, size.components
     rows = max(image.bottom - image.top, 0)
     columns = max(image.right - image.left, 0)
-    request.check_pixel_limit((max(len(components) // 4, 1), rows, columns))  # four components count as one page
+    equivalent_pages = max(len(components) // 4, 1)  # for --max-pixels, every four components count as one page
+    request.check_pixel_limit((equivalent_pages, rows, columns))
 
     if len({component.depth for component in components}) > 1:
         raise request.unsupported_error("JPEG 2000 whose components differ in depth")
@@ -134,7 +137,7 @@ def _read_codestream(request: ReadRequest, data: bytes, is_ycc: bool) -> _Codest
 
 
 def _read_channel_order(request: ReadRequest, header_boxes: _HeaderBoxes, count: int) -> tuple[list[int], int]:
-    """Return the order in which to give `count` channels, and the kind of the last one, from the cdef box.
+    """Return the order for `count` channels from the cdef box, and the last channel's kind: `_COLOUR` unless alpha.
 
     The colours come first, then the channels of no declared kind, and then alpha.
     """
@@ -268,7 +271,7 @@ def _read_metadata(header_boxes: _HeaderBoxes, colour_space: int, uuid_boxes: di
 
 
 def _add_georeferencing(request: ReadRequest, header: Header, geotiff: bytes | None, asoc_boxes: list[bytes]) -> Header:
-    """Return the header with the georeferencing in a GeoJP2 box, or else in the GML of an association box, if any."""
+    """Return the header with any georeferencing: from an embedded GeoTIFF, or else from GML (XML) in an asoc box."""
     gml = next((body for body in asoc_boxes if b"gml.data" in body[:32]), None)  # by the label at its start
     if gml and not geotiff:
         from imgops.io.formats.jpeg2000.gml import convert_gml_to_geotiff
@@ -285,7 +288,7 @@ def _add_georeferencing(request: ReadRequest, header: Header, geotiff: bytes | N
 
 
 def _read_top_level_boxes(request: ReadRequest, data: bytes) -> dict[bytes, list[bytes]]:
-    """Return the bodies of a file's boxes by kind. A bare codestream counts as one codestream box."""
+    """Return the bodies of a file's boxes by kind. A bare codestream counts as one codestream box, jp2c."""
     if data.startswith(START):
         return {b"jp2c": [data]}
     request.require_no_image_at(end_of_first_file(data))
@@ -306,7 +309,7 @@ def open_source(request: ReadRequest) -> Source:
     colour_space = _read_colour_space(header_boxes)
 
     codestream = _read_codestream(request, b"".join(bodies.get(b"jp2c", ())), is_ycc=colour_space == _SYCC)
-    # A bare codestream takes in whatever follows it, and so does a last box that declares no length.
+    # `codestream.data` includes any later bytes of the file if it is bare, or in a last box that declares no length.
     trailing_bytes = len(codestream.data) - codestream.end
     request.require_no_image_at(len(data) - trailing_bytes)
 

@@ -1,4 +1,4 @@
-"""Parses the header of a JPEG XL codestream, which imagecodecs does not expose.
+"""Parses the header of a JPEG XL codestream (the compressed image), because imagecodecs does not expose it.
 
 The fields are those of ISO/IEC 18181-1. They are packed bit by bit, and most are present only if a flag before them
 is set. So even those that are not needed must be read, in order, to reach the later ones.
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from imgops.io.metadata.colour_space import SRGB_CHUNKS, ColourChunks, chunks_from_code_points, chunks_from_gamma
 
-ALPHA, SPOT_COLOUR, BLACK, COLOUR_FILTER = 0, 2, 4, 5  # kinds of extra channel
+ALPHA, SPOT_COLOUR, BLACK, COLOUR_FILTER = 0, 2, 4, 5  # kinds of extra channel; BLACK is CMYK's K
 
 _SIGNATURE = 0x0AFF
 _GREY, _XYB = 1, 2  # colour spaces
@@ -21,8 +21,10 @@ _PRIMARIES = {  # x and y of red, green and blue, in sRGB, BT.2100 and P3
     9: (0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
     11: (0.68, 0.32, 0.265, 0.69, 0.15, 0.06),
 }
-_CODE_POINTS = {(1, 1): 1, (1, 9): 9, (1, 11): 12, (11, 11): 11}  # cICP's primaries, by white point and primaries
-_GAMMAS = {8: 1, 13: None, 17: 2.6}  # for the transfer functions that PNG's older chunks can declare: linear, sRGB, DCI
+# imgops keeps a colour space as PNG chunks. By white point and primaries, this has their number in PNG's cICP chunk.
+_CODE_POINTS = {(1, 1): 1, (1, 9): 9, (1, 11): 12, (11, 11): 11}
+# The gamma of each transfer function that PNG's older chunks can declare: linear, sRGB (None: no power law) and DCI.
+_GAMMAS = {8: 1, 13: None, 17: 2.6}
 
 
 class BitDepth(NamedTuple):
@@ -37,7 +39,7 @@ class ExtraChannel(NamedTuple):
 
     kind: int = ALPHA
     depth: BitDepth = BitDepth()
-    is_premultiplied: bool = False  # it is alpha, and the colours are multiplied by it
+    is_premultiplied: bool = False  # the channel is alpha, and the stored colours are multiplied by it
 
 
 class JpegXlHeader(NamedTuple):
@@ -51,9 +53,8 @@ class JpegXlHeader(NamedTuple):
     extra_channels: tuple[ExtraChannel, ...] = ()
     is_xyb: bool = True  # the colours are stored in XYB, the colour space of lossy coding
     is_grey: bool = False
-    colour_chunks: ColourChunks | None = (
-        SRGB_CHUNKS  # as PNG has them; None for an ICC profile, which only libjxl can unpack
-    )
+    # The colour space, as PNG chunks. It is None if the file has an ICC profile instead, which only libjxl can unpack.
+    colour_chunks: ColourChunks | None = SRGB_CHUNKS
 
 
 class _BitReader:
@@ -77,7 +78,7 @@ class _BitReader:
         return bool(self.read(1))
 
     def read_u32(self, *encodings: int | tuple[int, int]) -> int:
-        """Read the standard's U32, in which two bits select one of four encodings.
+        """Read the standard's U32, an integer of variable length in which two bits select one of four encodings.
 
         An encoding is either a constant, or a number of further bits to read and an offset to add to them.
         """

@@ -1,7 +1,7 @@
 """Opens a JPEG XL file, which is either a bare codestream or a container of boxes with a codestream and metadata.
 
-A still image is decoded when its samples are first read. An animation is decoded when it is opened, because no header
-counts its frames.
+The codestream is the compressed image. A still image is decoded when its samples are first read. An animation is
+decoded when it is opened, because no header counts its frames.
 """
 
 import inspect
@@ -29,7 +29,8 @@ from imgops.io.formats.shared.samples import (
 from imgops.io.formats.shared.sources import ThreadedLazySource
 from imgops.io.metadata.exif_xmp import merge_exif
 
-_CODESTREAM, _PARTIAL_CODESTREAM, _BROTLI, _JPEG_RECONSTRUCTION = b"jxlc", b"jxlp", b"brob", b"jbrd"  # kinds of box
+# Kinds of box. brob is another box, compressed with Brotli. jbrd marks a repacked JPEG, and allows it to be rebuilt.
+_CODESTREAM, _PARTIAL_CODESTREAM, _BROTLI, _JPEG_RECONSTRUCTION = b"jxlc", b"jxlp", b"brob", b"jbrd"
 _EXIF, _XMP = b"Exif", b"xml "
 _MOST_METADATA_BYTES = 16 << 20
 _SIGNATURE_AND_SIZE_BYTES = 4
@@ -71,7 +72,7 @@ def _build_page_spec(request: ReadRequest, image: JpegXlHeader) -> ImageSpec:
     is_supported_depth = bits in (16, 32) if is_float else bits <= 16
     if not is_supported_depth:
         raise request.unsupported_error(f"JPEG XL of {bits}-bit {'floats' if is_float else 'integers'}")
-    if image.is_xyb and image.colour_chunks is None:  # the decoder would give linear light
+    if image.is_xyb and image.colour_chunks is None:  # lossy, with a profile: the decoder would give linear light
         raise request.unsupported_error("lossy JPEG XL with a colour profile", "convert it to PNG with djxl")
 
     colours = 1 if image.is_grey else 3
@@ -83,7 +84,7 @@ def _build_page_spec(request: ReadRequest, image: JpegXlHeader) -> ImageSpec:
 
 
 def _read_profile_of_repacked_jpeg(data: bytes) -> bytes | None:
-    """Return the ICC profile of the JPEG that this file was made from. The decoder gives none, so it is rebuilt."""
+    """Return the ICC profile of the JPEG that this file was made from, by rebuilding that JPEG."""
     from imgops.io.formats.jpeg import segments
 
     try:
@@ -138,7 +139,8 @@ def _decode_pages(codestream: bytes, image: JpegXlHeader, spec: ImageSpec, plana
 def _require_few_enough_frames(request: ReadRequest, codestream: bytes, spec: ImageSpec, planar: bool) -> None:
     """Raise a ReadError if an animation's frames together have more pixels than --max-pixels allows.
 
-    This asks for the first frame that is too many. If there is none, imagecodecs raises or leaves its buffer as it was.
+    This tries to decode the first frame past the limit. If the animation has no such frame, imagecodecs raises
+    IndexError or leaves the output buffer unchanged.
     """
     _, rows, columns, channels = spec.shape
     most_frames = min(request.options.max_pixels // (rows * columns), 2**31)
@@ -162,8 +164,8 @@ def _require_few_enough_frames(request: ReadRequest, codestream: bytes, spec: Im
 def _require_no_further_images(request: ReadRequest, data: bytes) -> None:
     """Raise a ReadError if another image follows the first one, because the decoder would ignore it.
 
-    A bare codestream does not declare its length. Another one is recognised by having the same signature and size, at
-    an offset up to which the file can be decoded.
+    A bare codestream does not declare its length. So a second one is recognised by a repeat of the first four bytes
+    (the signature and the image size), if the bytes before the repeat decode as an image.
     """
     if not data.startswith(BARE_JPEG_XL):
         request.require_no_image_at(end_of_first_file(data))
@@ -185,9 +187,8 @@ def open_source(request: ReadRequest) -> Source:
     codestream = b"".join(body for kind, body in all_boxes if kind == _CODESTREAM)
     image = parse_header(codestream)
     page_spec = _build_page_spec(request, image)
-    request.check_pixel_limit(
-        (max(page_spec.shape[-1] // 4, 1), image.rows, image.columns)
-    )  # four channels count as one page
+    equivalent_pages = max(page_spec.shape[-1] // 4, 1)  # for --max-pixels, every four channels count as one page
+    request.check_pixel_limit((equivalent_pages, image.rows, image.columns))
     _require_no_further_images(request, data)
     has_data_channels = bool(image.extra_channels) and not page_spec.has_alpha
 

@@ -1,8 +1,9 @@
 """Decodes an animated PNG (APNG). Each page is the whole canvas, as a player shows it during one frame.
 
-An fcTL chunk gives a frame's rectangle and duration, whether it is blended over the canvas or replaces it, and how it
-is disposed of afterwards. Its pixels are in the fdAT chunks that follow. The default image, in IDAT, is either the
-first frame or not a part of the animation.
+The acTL (animation control) chunk counts the frames. An fcTL (frame control) chunk gives a frame's rectangle and
+duration, whether it is blended over the canvas or replaces it, and how it is disposed of afterwards. Its pixels are in
+the fdAT (frame data) chunks that follow. The default image, which is the ordinary PNG image in the IDAT chunks, is
+either the first frame or not a part of the animation.
 """
 
 import struct
@@ -25,8 +26,8 @@ class _Frame(NamedTuple):
     """One frame of an animation."""
 
     region: tuple[slice, slice]  # its rows and columns on the canvas
-    disposal: int
-    is_blended: bool
+    disposal: int  # _KEEP, _CLEAR or _RESTORE
+    is_blended: bool  # drawn over the canvas by its alpha; otherwise it replaces its region
     duration: float  # in seconds
     compressed: list[memoryview]  # the data of its fdAT chunks; empty if it is the default image
 
@@ -112,7 +113,7 @@ class Animation:
         self.spec = converter.spec._replace(shape=shape, has_alpha=converter.spec.has_alpha or shows_empty_canvas)
 
     def _add_missing_alpha(self, pixels: Array) -> Array:
-        """Return the pixels with an opaque alpha channel added, if the pages have alpha and they do not."""
+        """Return the pixels with an opaque alpha channel added, if the pages have alpha and these pixels lack it."""
         if pixels.shape[-1] == self.spec.shape[-1]:
             return pixels
         opaque = np.full_like(pixels[..., :1], np.iinfo(pixels.dtype).max)

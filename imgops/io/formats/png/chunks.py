@@ -1,7 +1,12 @@
 """Parses and builds the chunks that a PNG file consists of, and checks their checksums.
 
 After the signature, each chunk has the length of its body, a kind of four letters, the body, and a CRC-32 of the kind
-and the body. IHDR comes first, the IDAT chunks hold the compressed pixels, and IEND comes last.
+and the body. IHDR, the header, comes first, the IDAT chunks hold the compressed pixels, and IEND comes last. PLTE is
+the palette, tRNS gives transparency, and acTL, fcTL and fdAT make an animation. A kind that starts with a capital is
+critical: a reader must understand it. The others are ancillary.
+
+Before compression each row is filtered: its bytes are replaced by their differences from a prediction, which the row's
+filter type makes from the bytes to the left and above.
 
 This module must load without numpy, because `intact` uses it to compare identical files quickly.
 """
@@ -31,7 +36,8 @@ _VALID_DEPTHS = {GREY: (1, 2, 4, 8, 16), RGB: (8, 16), INDEXED: (1, 2, 4, 8), GR
 _IHDR_FORMAT = ">IIBBBBB"
 # The chunks that decide the samples or their orientation.
 _SAMPLE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"acTL", b"fcTL", b"fdAT", b"eXIf")
-# The passes of an interlaced image: the first row and column of each, and its steps down and across.
+# An interlaced image is stored in seven passes, each a sparse grid of its pixels. For each pass, this has its first row
+# and column, and its steps down and across.
 _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
 _BATCH_BYTES = 2 << 20  # about so many bytes of IDAT chunks are checked and joined at a time
 _IDAT_KIND_CHECKSUM = isal_zlib.crc32(b"IDAT")  # the checksum of each IDAT body continues from this
@@ -74,13 +80,13 @@ class PngLayout(NamedTuple):
 
     @property
     def filtered_bytes(self) -> int:
-        """The size of the inflated stream, in which each row starts with a byte for its filter type."""
+        """The size of the decompressed pixel data, in which each row starts with a byte for its filter type."""
         return sum(reduced.height * (reduced.row_bytes + 1) for _, reduced in self.reduced_images())
 
     def reduced_images(self) -> list[tuple[tuple[slice, slice], "PngLayout"]]:
         """Return each interlace pass that has pixels: its rows and columns in the full image, and its own layout.
 
-        The stream holds them one after the other. An image that is not interlaced has a single one.
+        The standard calls a pass's pixels a reduced image. An image that is not interlaced has a single pass.
         """
         images = []
         for top, left, down, across in _ADAM7 if self.is_interlaced else [(0, 0, 1, 1)]:
@@ -103,9 +109,11 @@ class ChunkIndex(NamedTuple):
     """The chunks of a PNG, sorted by their use. All checksums but those of IDAT have been checked."""
 
     layout: PngLayout
-    chunks: dict[bytes, bytes]  # the body of the first chunk of each kind; of the iTXt chunks, the one with XMP
+    # The body of the first chunk of each kind but IDAT, fcTL and fdAT. Of the iTXt chunks, only one with XMP counts.
+    chunks: dict[bytes, bytes]
     idat_runs: list[tuple[int, int]]  # the start and end of each run of IDAT chunks, as `walk_chunks` gives them
-    animation: list[tuple[bytes, memoryview | None]]  # the fcTL and fdAT chunks in order, and (IDAT, None) among them
+    # The kind and body of each fcTL and fdAT chunk, in order. (IDAT, None) marks where the first IDAT lies among them.
+    animation: list[tuple[bytes, memoryview | None]]
     end: int = 0  # the offset after IEND, or the length of the data if that chunk is missing
 
 
@@ -124,7 +132,7 @@ def build_chunk(kind: bytes, body: bytes) -> bytes:
 
 
 def _count_run(data: bytes, position: int, length: int) -> int:
-    """Count the consecutive whole chunks that have the length and kind of the one at `position`, up to one batch."""
+    """Count the consecutive whole chunks with the length and kind of the one at `position`, within `_BATCH_BYTES`."""
     stride = length + OVERHEAD_BYTES
     most_chunks = min(len(data) - position, _BATCH_BYTES) // stride
     if most_chunks < 2 or not data.startswith(data[position : position + HEAD_BYTES], position + stride):

@@ -1,6 +1,7 @@
-"""Inflates a PNG's compressed pixels to filtered rows, which is the first step of decoding. `rows` has the others.
+"""Inflates (decompresses) a PNG's pixels to filtered rows: the first step of decoding. `rows` has the others.
 
 A filtered row is one byte for its filter type, followed by the differences of its bytes from what that filter predicts.
+The types NONE and SUB predict from the row itself, and the higher ones, up to PAETH, need the row above too.
 `InflatingStream` gives such rows in bounded memory. `InflatedImage` holds all of them, and so can answer two questions
 without undoing the filters: whether the image is opaque, and which rows it has in common with another.
 """
@@ -106,7 +107,7 @@ def inflate_all(layout: PngLayout, compressed: CompressedPieces) -> Array:
         inflated = imagecodecs.deflate_decode(stream, out=size)
         if len(inflated) == size:
             return np.frombuffer(inflated, np.uint8)
-    # libdeflate has failed. ISA-L says what is wrong, or ignores surplus bytes.
+    # imagecodecs' libdeflate has failed. The stream's inflater, ISA-L, says what is wrong, or ignores surplus bytes.
     return InflatingStream(layout, [stream]).read_bytes(size)
 
 
@@ -128,12 +129,15 @@ class InflatedImage(NamedTuple):
         return self.filtered[top : top + count]
 
     def find_restart_row(self, position: int, top: int) -> int:
-        """Return the last row from `position` to `top` that does not depend on the row above, or else `position`."""
+        """Return the row to which a decoder at row `position` may jump on its way to row `top`.
+
+        That is the last row up to `top` that does not depend on the row above, or else `position`.
+        """
         independent_rows = np.flatnonzero(self.filtered[position : top + 1, 0] <= SUB)
         return position + int(independent_rows[-1]) if independent_rows.size else position
 
     def is_opaque(self, layout: PngLayout) -> bool:
-        """Return whether every alpha is at full scale, in which case each filter leaves known values in its bytes."""
+        """Return whether every pixel is opaque. Each filter turns opaque alpha into bytes that are known."""
         filter_types = self.filtered[:, 0]
         expected = _OPAQUE_IN_LATER_ROWS[filter_types]
         expected[0] = _OPAQUE_IN_FIRST_ROW[filter_types[0]]
@@ -150,11 +154,11 @@ class InflatedImage(NamedTuple):
 def find_equal_row_ranges(a: InflatedImage, b: InflatedImage) -> list[tuple[int, int]]:
     """Return the top and bottom of each long range of rows that must decode to the same bytes in both images.
 
-    Those are the rows whose filtered bytes are equal, as are those of all the rows that they depend on.
+    A row qualifies if its filtered bytes are equal in both, and so are the bytes of every row that it depends on.
     """
     height, row_bytes = a.filtered.shape
     least_rows = _LEAST_EQUAL_BYTES // row_bytes + 1
-    # Any range that is long enough includes one of these rows. In photographs that differ, none of them is equal.
+    # Any range that is long enough includes one of the rows sampled here. In differing photographs, none is equal.
     if not (a.filtered[::least_rows] == b.filtered[::least_rows]).all(axis=1).any():
         return []
 

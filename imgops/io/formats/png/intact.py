@@ -18,13 +18,14 @@ from imgops.io.formats.png.chunks import (
     read_transparency_key,
 )
 
-_MOST_INFLATED_BYTES = 256 << 10  # so small an image inflates in less time than its pair takes to open and report
-_BEST_DEFLATE_RATIO = 1032
+# An image up to this size is inflated (decompressed) in full, which takes less time than opening and reporting a pair.
+_MOST_INFLATED_BYTES = 256 << 10
+_BEST_DEFLATE_RATIO = 1032  # deflate cannot shrink any data by a larger factor
 _STREAM_START_BYTES = 4096
 
 
 def _inflates_to_valid_rows(layout: PngLayout, stream: bytes) -> bool:
-    """Return whether a zlib stream inflates to exactly the image's rows, each with a known filter type."""
+    """Return whether a zlib stream inflates to exactly the image's rows, each starting with a known filter type."""
     inflater = isal_zlib.decompressobj()
     rest = inflater.decompress(stream, layout.filtered_bytes + 1)
     if not inflater.eof or len(rest) != layout.filtered_bytes:
@@ -38,7 +39,7 @@ def _inflates_to_valid_rows(layout: PngLayout, stream: bytes) -> bool:
 
 
 def _is_plausible_stream(layout: PngLayout, bodies: list[memoryview]) -> bool:
-    """Return whether the IDAT bodies start with a known filter type, and are long enough to hold the image.
+    """Return whether the IDAT (pixel) chunks inflate to a known filter type first, and are long enough for the image.
 
     That is enough for a large image, because its checksums show that it is as its writer left it.
     """

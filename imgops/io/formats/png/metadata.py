@@ -1,4 +1,7 @@
-"""Reads and writes the chunks that hold a PNG's resolution, colour space, EXIF and XMP."""
+"""Reads and writes the chunks that hold a PNG's resolution, colour space, EXIF and XMP.
+
+pHYs holds the resolution, iCCP an ICC colour profile, eXIf the EXIF block, and an iTXt (text) chunk the XMP.
+"""
 
 import struct
 
@@ -9,14 +12,14 @@ from imgops.io.formats.png.chunks import COMMENT_KEYWORD, XMP_KEYWORD, build_chu
 from imgops.io.formats.shared.deflating import deflate
 from imgops.io.metadata.exif_xmp import build_exif_block, build_xmp_packet, merge_exif
 
-_COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
+_COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP")  # each declares a colour space without an ICC profile
 _MOST_METADATA_BYTES = 64 << 20
-_PHYS = struct.Struct(">IIB")  # pixels a unit across and down, and whether the unit is the metre
+_PHYS = struct.Struct(">IIB")  # the pHYs chunk: pixels a unit across and down, and whether the unit is the metre
 _METRES_IN_AN_INCH = 0.0254
 
 
 def _inflate_metadata(stream: bytes) -> bytes | None:
-    """Inflate an ICC profile or an XMP packet. Return None if it is broken or too large."""
+    """Decompress an ICC profile or an XMP packet. Return None if it is broken or too large."""
     inflater = isal_zlib.decompressobj()
     try:
         inflated = inflater.decompress(stream, _MOST_METADATA_BYTES)
@@ -60,7 +63,7 @@ def _build_resolution_chunk(metadata: Metadata) -> bytes:
 
 
 def build_metadata_chunks(metadata: Metadata, comment: str | None) -> bytes:
-    """Return the chunks that follow IHDR. A comment comes first, where `read_comment` looks for it."""
+    """Return the chunks that follow the header chunk. A comment comes first, where `read_comment` looks for it."""
     chunks = []
     if comment:
         chunks.append(build_chunk(b"tEXt", COMMENT_KEYWORD + comment.encode("ascii")))

@@ -1,7 +1,8 @@
 """Opens PNG and APNG files. This is the format's entry module.
 
-An ordinary PNG is decoded in bands, by `PngSource`. One that is interlaced or animated, or has an EXIF orientation to
-apply, is decoded whole.
+An ordinary PNG is decoded in bands of rows, by `PngSource`. One that is interlaced or animated, or has an EXIF
+orientation to apply, is decoded whole. Decoding has two steps: inflating (decompressing) gives filtered rows, which
+hold differences from neighbouring bytes, and unfiltering turns those into samples. `chunks` describes the file.
 """
 
 import os
@@ -30,10 +31,10 @@ from imgops.io.formats.shared.samples import apply_orientation, orient_header
 from imgops.io.formats.shared.sources import reader_from_rows
 
 _PEEK_BYTES = 4096
-_MOST_HELD_BYTES = 32 << 20  # an image that inflates to more is never inflated whole
-_ONE_SHOT_BYTES = 4 << 20  # one that inflates to no more always is: libdeflate beats ISA-L, but cannot stop part way
+_MOST_HELD_BYTES = 32 << 20  # `PngSource` never holds all the filtered rows of an image that has more bytes than this
+_ONE_SHOT_BYTES = 4 << 20  # up to this size it always holds them, as inflating in one call is faster than streaming
 _MOST_BYTES_READ_UNCHECKED = 16 << 20  # a longer file may be a video, and is read whole only if it seems to be one PNG
-_MOST_ROW_BYTES = 32 << 20  # for kornia-rs
+_MOST_ROW_BYTES = 32 << 20  # kornia-rs, which undoes the filters, is not given longer rows
 
 
 class PngSource(Source):
@@ -71,6 +72,7 @@ class PngSource(Source):
         return RowDecoder(self._layout, stream, self._shared)
 
     def reader(self, threads: int = 1) -> Reader:
+        """Start a pass. Reading rows above those already decoded makes it start again from the top."""
         decoder: RowDecoder | None = None
 
         def read_rows(page: int, top: int, bottom: int) -> Array:
@@ -100,11 +102,12 @@ class PngSource(Source):
         return find_equal_row_ranges(self._inflate_whole(), other_inflated)
 
     def is_known_opaque(self) -> bool:
-        """Return whether the file has an alpha channel, and its filtered bytes show that to be at full scale."""
+        """Return whether the file has an alpha channel, and its filtered bytes show every pixel to be opaque."""
         stores_alpha = self._layout.colour_type in (GREY_ALPHA, RGBA)
         return stores_alpha and self._may_inflate_whole and self._inflate_whole().is_opaque(self._layout)
 
     def close(self) -> None:
+        """Stop the inflating of any unfinished passes, and end their threads."""
         while self._open_streams:
             self._open_streams.pop().close()
 
@@ -125,7 +128,7 @@ def peek(request: ReadRequest) -> Header | None:
         chunks = {kind: data[start:end] for kind, start, end in walk_chunks(data[:idat_start])}
     except ValueError:
         return None
-    if b"acTL" in chunks or b"eXIf" in chunks:
+    if b"acTL" in chunks or b"eXIf" in chunks:  # an animation or an EXIF orientation may change the shape
         return None
     return Header(request.name, PngSampleConverter(request, layout, chunks).spec, "png")
 
@@ -148,6 +151,7 @@ def _build_source(request: ReadRequest, data: bytes, index: ChunkIndex) -> Sourc
     header = Header(request.name, converter.spec, "png", read_metadata(index.chunks))
 
     def decode_default_image() -> Array:
+        """Decode the ordinary PNG image, which an animation has besides its other frames."""
         return converter.convert(decode_image(layout, read_image_data(data, index.idat_runs)))[None]
 
     decode_pages = decode_default_image
@@ -172,7 +176,7 @@ def open_source(request: ReadRequest) -> Source:
 
 
 def open_if_alone(request: ReadRequest) -> Source | None:
-    """Open a file that is one PNG and nothing else. Return None for any other."""
+    """Open a file that is one PNG and nothing else. Return None for any other file."""
     file = request.file
     if file.read(len(SIGNATURE)) != SIGNATURE:
         return None
@@ -182,8 +186,8 @@ def open_if_alone(request: ReadRequest) -> Source | None:
     return _build_source(request, data, index) if index.end == len(data) else None
 
 
-def encoder(target: WriteRequest) -> Encoder:
+def encoder(request: WriteRequest) -> Encoder:
     """Return the encoder for a PNG file. The writer's module is loaded only now."""
     from imgops.io.formats.png.writer import build_encoder
 
-    return build_encoder(target)
+    return build_encoder(request)

@@ -1,5 +1,7 @@
 """Turns a PNG's filtered rows into samples, front to back and in bounded memory.
 
+A filtered row is a byte for its filter type, and then the differences of its bytes from what that filter predicts.
+
 No fast library decodes a PNG in bands, so the steps are taken separately. After `inflate` has produced the filtered
 rows, `RowDecoder` undoes the filters and unpacks the stored samples, and `PngSampleConverter` applies the palette or
 the transparent colour. kornia-rs undoes filters fastest, but takes only whole PNGs, so it is given the rows as a small
@@ -31,12 +33,12 @@ from imgops.io.formats.shared.reading import ReadRequest
 from imgops.io.formats.shared.samples import Palette, add_alpha_from_key, scale_to_8_bits, unpack_bits
 
 ZLIB_HEADER = b"\x78\x01"
-_EMPTY_LAST_BLOCK = b"\x01\0\0\xff\xff"
+_EMPTY_LAST_BLOCK = b"\x01\0\0\xff\xff"  # ends a deflate stream
 _STORED_BLOCK_BYTES = 65535  # the most that an uncompressed deflate block holds
 _PIECE_BYTES = 4 << 20  # so many bytes are unfiltered at a time, which takes two copies of them
 _MOST_SHARED_PIECES = 3
-# A filter depends only on the number of bytes in a pixel. For each such number, this has the depth, the colour type and
-# kornia-rs's name of a pixel format that kornia-rs decodes.
+# Unfiltering depends only on the number of bytes in a pixel, so any pixel format of that size can stand in for the true
+# one. By that size, this has one that kornia-rs decodes: its bit depth, its colour type and kornia-rs's name for it.
 _KORNIA_FORMATS = {
     1: (8, GREY, "mono"),
     2: (16, GREY, "mono"),
@@ -50,7 +52,7 @@ _KORNIA_FORMATS = {
 def _build_uncompressed_stream(*buffers: memoryview) -> list[bytes | memoryview]:
     """Return the pieces of a zlib stream that holds these bytes uncompressed."""
     stream: list[bytes | memoryview] = [ZLIB_HEADER]
-    adler = 1
+    adler = 1  # zlib's Adler-32 checksum starts at 1
     for buffer in buffers:
         adler = imagecodecs.deflate_adler32(buffer, adler)  # type: ignore[arg-type]
         for start in range(0, len(buffer), _STORED_BLOCK_BYTES):
@@ -96,7 +98,7 @@ class SharedPieces:
         self._entries: dict[int, SharedPieces._Entry] = {}  # by their top rows, the oldest first
 
     def take(self, top: int, row_above: bytes, filtered: Array) -> Array | None:
-        """Remove the piece that starts at row `top`. Return its unfiltered rows if it had the same input, or None."""
+        """Remove the piece at row `top`. Return its unfiltered rows if they came from these same bytes, else None."""
         entry = self._entries.pop(top, None)
         if entry is None or entry.row_above != row_above:
             return None
@@ -112,7 +114,7 @@ class SharedPieces:
 
 
 class RowDecoder:
-    """One pass over an image that is not interlaced. It gives the stored samples, without scaling or a palette."""
+    """Unfilters the rows of a non-interlaced image, top down. It gives the stored samples: no scaling, no palette."""
 
     def __init__(
         self, layout: PngLayout, filtered: InflatedImage | InflatingStream, shared: SharedPieces | None = None

@@ -1,4 +1,7 @@
-"""Finds where a PNG ends in a file that may hold several, from the lengths of its chunks alone."""
+"""Finds where a PNG ends in a file that may hold several, from the lengths of its chunks alone.
+
+`concatenated` uses this to find pages. The IDAT chunks hold the pixels, and the IEND chunk ends a PNG.
+"""
 
 import os
 from typing import BinaryIO

@@ -1,7 +1,10 @@
 """Writes PNG files.
 
-Normally numpy filters each band and ISA-L compresses it, on any thread, and the bands are then joined into one zlib
-stream. Under `--compression small`, imagecodecs encodes the whole image instead.
+Normally numpy filters each band of rows and the ISA-L library compresses it, on any thread. The bands are then joined
+into one zlib stream: a header, deflate blocks, and an Adler-32 checksum. Under `--compression small`, imagecodecs
+encodes the whole image instead.
+
+Filtering helps compression: SUB subtracts the pixel to the left, UP the pixel above, and NONE nothing.
 """
 
 from collections.abc import Iterable
@@ -39,12 +42,12 @@ _ADLER_MODULUS = 65521
 _SAMPLED_BYTES = 12 << 10  # about so many bytes of a band are compressed to choose its filter
 _SMALL_FILE_LEVEL = 7
 
-# The range of compressed size over raw size in which kornia-rs's fixed Huffman code is used. Below it ISA-L is as fast,
-# and above it the fixed code is too long.
+# kornia-rs compresses with one fixed Huffman code (table of bit patterns). It is used if compressed size over raw size
+# is in this range. Below the range ISA-L is as fast, and above it the fixed code's output is too long.
 _LEAST_RATIO_UNFILTERED = 0.3
 _LEAST_RATIO_FILTERED = 0.48
 _MOST_RATIO = 0.85
-_FIXED_CODE_SLACK = 1.13  # its output may be so many times the size that is expected from ISA-L
+_FIXED_CODE_SLACK = 1.13  # kornia-rs's output is kept if it is at most this many times ISA-L's expected size
 
 
 class DeflatedBand(NamedTuple):
@@ -52,7 +55,7 @@ class DeflatedBand(NamedTuple):
 
     deflated: bytes | memoryview  # raw deflate blocks, without zlib's header and checksum
     adler: int  # the Adler-32 checksum of the filtered rows
-    filtered_bytes: int
+    filtered_bytes: int  # their size before compression
 
 
 def _filter_rows(rows: Array, rows_above: Array, filter_type: int, pixel_bytes: int, out: Array) -> Array:
@@ -109,7 +112,7 @@ def _deflate_with_fixed_code(image: Array, ratio: float, filter_type: int) -> De
 
 
 def _combine_adler32(first: int, second: int, second_size: int) -> int:
-    """Return the Adler-32 of two consecutive pieces, given that of each, like zlib's `adler32_combine`."""
+    """Return the Adler-32 of two consecutive pieces from the checksum of each, like zlib's `adler32_combine`."""
     first_sum = (first & 0xFFFF) - 1  # the low half of a checksum is the sum of the bytes plus 1
     low = (first_sum + (second & 0xFFFF)) % _ADLER_MODULUS
     high = ((first >> 16) + (second >> 16) + second_size * first_sum) % _ADLER_MODULUS
@@ -117,7 +120,7 @@ def _combine_adler32(first: int, second: int, second_size: int) -> int:
 
 
 class FastEncoder(Encoder):
-    """Compresses each band by itself, and writes it as one IDAT chunk."""
+    """Compresses each band by itself, and writes it as one IDAT (pixel data) chunk."""
 
     def __init__(self, layout: PngLayout, preamble: bytes) -> None:
         """`preamble` is all of the file before the first IDAT chunk."""
@@ -157,13 +160,13 @@ class FastEncoder(Encoder):
         file.write(END)
 
 
-def build_encoder(target: WriteRequest) -> Encoder:
+def build_encoder(request: WriteRequest) -> Encoder:
     """Return the fast encoder, or under `--compression small` one that tries harder on the whole image."""
-    _, rows, columns, channels = target.spec.shape
-    depth = 16 if target.spec.dtype == "uint16" else 8
+    _, rows, columns, channels = request.spec.shape
+    depth = 16 if request.spec.dtype == "uint16" else 8
     layout = PngLayout(columns, rows, depth, _COLOUR_TYPES[channels - 1])
-    preamble = layout.signature_and_ihdr() + build_metadata_chunks(target.metadata, target.comment)
-    if target.options.compression != "small":
+    preamble = layout.signature_and_ihdr() + build_metadata_chunks(request.metadata, request.comment)
+    if request.options.compression != "small":
         return FastEncoder(layout, preamble)
 
     def encode_smallest(pages: Array) -> list[bytes | memoryview]:
@@ -175,4 +178,4 @@ def build_encoder(target: WriteRequest) -> Encoder:
         )
         return [preamble, memoryview(min(candidates, key=len))[START_BYTES:]]
 
-    return WholeEncoder(target.spec, encode_smallest)
+    return WholeEncoder(request.spec, encode_smallest)

@@ -18,7 +18,7 @@ _thread_state = _ThreadState()
 
 
 def _filter_log_record(record: logging.LogRecord) -> bool:
-    """Keep a record if this thread is capturing logs. Return whether it should be logged as usual."""
+    """Collect a log record if this thread is inside `capture_logs`. Return whether to log it as usual instead."""
     if _thread_state.log_records is None:
         return True
     _thread_state.log_records.append(record)
@@ -41,7 +41,10 @@ def capture_logs() -> Iterator[list[logging.LogRecord]]:
 
 
 class _MatchesByThread(type):
-    """A metaclass for which `issubclass` is true of everything while this thread ignores warnings, and else false."""
+    """A metaclass whose classes count as everything's base class, but only while this thread ignores warnings.
+
+    The `warnings` module matches a filter by `issubclass`, so this makes a filter depend on the thread.
+    """
 
     def __subclasscheck__(cls, category: type) -> bool:
         return _thread_state.ignores_warnings

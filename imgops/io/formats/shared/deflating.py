@@ -1,7 +1,8 @@
 """Deflate compression by ISA-L that gives the same bytes on every run, for the PNG and EXR writers.
 
-When ISA-L's main loop starts a stream on x86, it hashes its own address in place of the bytes from the third on, and so
-now and then finds other matches. Compressing and flushing a few bytes first starts the stream outside that loop.
+ISA-L is Intel's fast replacement for zlib. When its main loop starts a stream on x86, it hashes a memory address in
+place of the bytes from the third on, and so now and then gives different, though valid, output. Compressing and
+flushing a few bytes first starts the stream outside that loop.
 """
 
 from isal import isal_zlib

@@ -19,29 +19,32 @@ class WriteRequest(NamedTuple):
     metadata: Metadata
     options: WriteOptions
     array_shape: Shape = ()  # the result's shape as an array, for the tensor formats
-    array_axes: tuple[int | None, ...] = ()  # for each axis of a band, the axis of that array
+    array_axes: tuple[int | None, ...] = ()  # for each axis of a band, its axis in that array, or None if it has none
     source_spec: ImageSpec | None = None  # A's spec, which is what the metadata describes
-    # For each axis of A that the result does not have whole ("p", "t", "z", "page" or "c"), the indices that it keeps,
-    # in its own order. An axis that was reduced, or channels that are no longer A's, keep none.
+    # For each axis of A that the result does not have whole ("p", "t", "z", "page" or "c"), the indices of A that the
+    # result keeps, in the result's order. The tuple is empty for a reduced axis, and for channels that are not A's.
     kept: Mapping[str, tuple[int, ...]] = {}
-    other_metadata: Sequence[Metadata] = ()  # that of the files after the first, if the result combines several
-    is_sum_of_frames: bool = False  # the result is the sum of its frames
+    other_metadata: Sequence[Metadata] = ()  # of the files after the first, if the result combines several
+    is_sum_of_frames: bool = False  # the result is a sum of frames, so A's exposure time is not the result's
     frame_count: int | None = None  # how many frames the result is combined from
     comment: str | None = None  # text to store in a PNG
     keeps_channel_types: bool = True  # each channel of an EXR may go back to the type that it has in A
 
 
 class Encoder:
-    """Turns the bands of a result into a file: `pack` prepares each band, and `write` writes them in order."""
+    """Turns a result's bands (strips of rows) into a file: `pack` prepares each, and `write` writes them in order.
+
+    The attributes tell `pipeline` how to cut the bands, and what writing needs.
+    """
 
     whole_rows = True  # a band may not end inside a row
     rows = 1  # each band but a page's last has a multiple of this many rows
-    least_size = 0  # the file will have at least this many bytes
+    least_size = 0  # the file will have at least this many bytes, which may be reserved on the disk
     holds_all = False  # the whole result stays in memory until it is written
     takes_pages = True  # bands come as pages, rows, columns and channels; otherwise on the working axes
 
     def mark_missing(self, region: Region, missing: Array) -> None:
-        """Note which pixels of a band are missing, if the spec is `masked`.
+        """Note which pixels of a band are missing, if the spec has `has_mask`.
 
         It is called for each band in order, before `write` receives that band.
         """
@@ -67,6 +70,7 @@ class WholeEncoder(Encoder):
         self.least_size = least_size
 
     def write(self, file: BinaryIO, packed: Iterable[tuple[Region, Array]]) -> None:
+        """Gather the bands, and then encode and write the whole image."""
         samples = None
         for region, band in packed:
             if band.shape == self._spec.shape:  # the only band need not be copied

@@ -34,7 +34,7 @@ class SharedFile:
 
     @property
     def in_memory(self) -> bool:
-        """Whether it is a BytesIO, and not a file on disk."""
+        """Whether the file is a BytesIO, and not a file on disk."""
         return self._bytes is not None
 
     def read(self, offset: int, count: int) -> bytes:
@@ -90,7 +90,7 @@ def _contiguous_runs(shape: Shape, region: Region, samples: Array) -> Iterator[t
         yield 0, samples
         return
 
-    # A run is the region's part of the innermost axis that it does not cover, and all of the axes inside that one.
+    # Find the innermost axis that the region covers only in part. A run is that part, with all later axes whole.
     partial_axes = (axis for axis, length in enumerate(region_shape(region)) if length != shape[axis])
     run_axis = max(partial_axes, default=0)
     strides = [prod(shape[axis + 1 :]) * samples.itemsize for axis in range(run_axis + 1)]
@@ -108,7 +108,7 @@ class TemporaryArray:
     """An uninitialised array that is read and written by region: in memory if it is small, else in a temporary file."""
 
     def __init__(self, shape: Shape, dtype: str, files: ExitStack, name: str) -> None:
-        """Make the array. Closing `files` removes its file, and `name` says in messages what needs it."""
+        """Make the array. Closing `files` removes any temporary file. `name` names the array's user in messages."""
         self._shape = shape
         self._dtype = numpy_type(dtype)
         self._name = name

@@ -1,11 +1,12 @@
 """Parses the boxes of the ISO base media file format, and the HEIF items that are built on them.
 
 AVIF, HEIC, JPEG 2000 and JPEG XL files are made of nested boxes, each with a size, a type of four letters, and a body.
-Many bodies start with a byte for their version and three for flags.
+Many bodies start with a byte for their version and three for flags. A `moov` box holds a video or an animation.
 
-AVIF and HEIC are also HEIF files. Their `meta` box describes items, which are images, tiles, alpha planes and so on:
-`iinf` lists them, `pitm` names the primary image, `iloc` says where their bytes are, `iref` and `grpl` relate them to
-each other, and `iprp` has their properties, such as colour space and rotation.
+AVIF and HEIC are also HEIF (High Efficiency Image File) files. Their `meta` box describes items, which are images,
+tiles, alpha planes and so on: `iinf` lists them, `pitm` names the primary image (the one to show), `iloc` says where
+their bytes are, `iref` and `grpl` relate them to each other, and `iprp` has their properties, such as colour space and
+rotation. Inside `iprp`, `ipco` holds the properties and `ipma` says which item has which.
 """
 
 import io
@@ -29,7 +30,7 @@ _VERSION_AND_FLAGS_BYTES = 4
 def _walk_boxes(data: bytes | memoryview) -> Iterator[tuple[bytes, memoryview, int]]:
     """Yield each box's type, body and end offset. Raise ValueError if one is cut off.
 
-    Bytes that have no printable type, such as a phone's trailer or padding, end the boxes.
+    The walk stops at bytes that have no printable type, such as padding or data that a phone has appended.
     """
     rest = memoryview(data)
     while len(rest) >= _BOX_HEADER_BYTES:
@@ -66,7 +67,7 @@ def nested_box(data: bytes | memoryview, *path: bytes) -> memoryview:
 
 
 def end_of_first_file(data: bytes) -> int:
-    """Return where the boxes end, or where the type of the first one comes again, which starts another file."""
+    """Return the offset at which the boxes end, or at which the first box's type recurs and starts another file."""
     first_type = data[4:8]
     position = 0
     for box_type, _, end in _walk_boxes(data):
@@ -101,7 +102,7 @@ def _iter_items(meta: dict[bytes, memoryview]) -> Iterator[_Item]:
     for _, entry in iter_boxes(item_info[_VERSION_AND_FLAGS_BYTES + count_bytes :]):
         id_end = _VERSION_AND_FLAGS_BYTES + (4 if entry[0] > 2 else 2)
         item_id = int.from_bytes(entry[_VERSION_AND_FLAGS_BYTES:id_end])
-        item_type = bytes(entry[id_end + 2 : id_end + 6])
+        item_type = bytes(entry[id_end + 2 : id_end + 6])  # after two bytes that say whether it is encrypted
         yield _Item(item_id, item_type, is_hidden=bool(entry[3] & 1))
 
 
@@ -111,7 +112,7 @@ def _unpack_integers(packed: memoryview, size: int) -> list[int]:
 
 
 def _subordinate_item_ids(meta: dict[bytes, memoryview], primary_id: int) -> set[int]:
-    """Return the items that serve another: thumbnails, alpha, depth and gain maps, tiles and alternatives."""
+    """Return the IDs of items that only serve another image: thumbnails, alpha or depth planes, tiles, alternatives."""
     subordinate = set[int]()
     if references := meta.get(b"iref"):
         id_bytes = 4 if references[0] else 2
@@ -123,7 +124,7 @@ def _subordinate_item_ids(meta: dict[bytes, memoryview], primary_id: int) -> set
 
     for group_type, body in iter_boxes(meta.get(b"grpl", b"")):
         if group_type == b"altr":  # one image in several encodings, the best first
-            alternatives = _unpack_integers(body[12:], 4)
+            alternatives = _unpack_integers(body[12:], 4)  # after the version, the group's ID and its count
             subordinate.update(alternatives if primary_id in alternatives else alternatives[1:])
     return subordinate
 
@@ -218,7 +219,10 @@ def primary_properties(data: bytes) -> ItemProperties:
 
 
 def add_colour_space(metadata: Metadata, properties: ItemProperties) -> Metadata:
-    """Return the metadata with the colour space of an `nclx` property, unless it has an ICC profile, which wins."""
+    """Return the metadata with the colour space of an `nclx` property, unless it has an ICC profile, which wins.
+
+    `nclx` gives the primaries and the transfer curve as code points, which are numbers from a table in ITU-T H.273.
+    """
     for box_type, body in properties:
         if box_type == b"colr" and bytes(body[:4]) == b"nclx" and not metadata.icc:
             primaries, curve = struct.unpack_from(">HH", body, 4)
@@ -232,15 +236,15 @@ def exif_orientation(properties: ItemProperties) -> int:
     original = np.arange(4).reshape(1, 2, 2, 1)
     transformed = original
     for box_type, body in properties:
-        if box_type == b"irot":
+        if box_type == b"irot":  # a number of quarter turns anticlockwise
             transformed = np.rot90(transformed, body[0] & 3, axes=(1, 2))
-        elif box_type == b"imir":
+        elif box_type == b"imir":  # 0 reverses the rows, and 1 the columns
             transformed = np.flip(transformed, 1 + (body[0] & 1))
     return next(code for code in range(1, 9) if np.array_equal(apply_orientation(original, code), transformed))
 
 
 def clean_aperture(properties: ItemProperties, rows: int, columns: int) -> tuple[slice, slice]:
-    """Return which of the stored rows and columns are the image. The rest is the codec's padding."""
+    """Return the stored rows and columns that are the image, which HEIF calls the clean aperture, without padding."""
     body = dict(properties).get(b"clap")
     if body is None:
         return slice(0, rows), slice(0, columns)

@@ -35,7 +35,7 @@ class ReadRequest(NamedTuple):
     options: ReadOptions
     path: str | None = None  # None for bytes in memory
     member: str | None = None  # the key of one tensor in a container
-    on_page_selected: Callable[[int], None] = lambda page: None  # called if the reader applies --page itself
+    on_page_selected: Callable[[int], None] = lambda page: None  # gets the index if the reader applies --page itself
 
     def read_all(self) -> bytes:
         """Return the whole file."""
@@ -62,6 +62,7 @@ class ReadRequest(NamedTuple):
         following = self.file.read(_MAX_PADDING_BYTES + SIGNATURE_BYTES)
         after_padding = following.lstrip(b"\0\r\n")
         for candidate in (following, after_padding):  # some signatures start with zeros
+            # A bare JPEG XL's signature has only two bytes, which other data may have by chance.
             if format_from_signature(candidate) in formats and not candidate.startswith(BARE_JPEG_XL):
                 raise self.several_images_error()
 
@@ -84,8 +85,9 @@ class ReadRequest(NamedTuple):
         return page
 
     def select_pages(self, pages: Sequence[T], kind: Callable[[T], object]) -> Sequence[T]:
-        """Return the page that --page selects, or else all pages, for which `kind` must then give equal values.
+        """Return the page that --page selects, or else all pages, which must then agree in size and type.
 
+        `kind` returns a page's size and type, as any value that can be compared.
         A format whose pages always have the same size and type need not call this, as --page is also applied later.
         """
         page_index = self.select_page_index(len(pages))
@@ -148,15 +150,15 @@ def add_durations(metadata: Metadata, seconds: Sequence[float]) -> Metadata:
 
 
 class ImageSpan(NamedTuple):
-    """Where one PNG or JPEG lies in a file that may hold several, and what its header says about those after it."""
+    """Where one PNG or JPEG lies in a file that may hold several, and what its header says about later images."""
 
     start: int
     end: int
     has_end_marker: bool  # without one, `end` is only where the search for the next image starts
-    samples: int  # rows × columns × channels
-    is_photo: bool = False  # it comes from a camera, which may have put a preview or a depth map after it
-    listed_offsets: frozenset[int] = frozenset()  # the offsets that its header lists for such images
-    listed_lengths: frozenset[int] = frozenset()  # the lengths that its header lists for them
+    sample_count: int  # rows × columns × channels
+    is_photo: bool = False  # the image comes from a camera, which may have appended a preview or a depth map
+    listed_offsets: frozenset[int] = frozenset()  # where its header says that such appended images start
+    listed_lengths: frozenset[int] = frozenset()  # how long its header says that they are
 
 
 class ChangeDetector:
@@ -179,7 +181,7 @@ class ChangeDetector:
             return False
 
         # A writer can restore the modification time, but not the change time. A rename, a new link, chmod and chown
-        # move the change time too, so it means a write only if none of those has happened.
+        # move the change time too, so a new change time means a write only if none of those has happened.
         if _links_and_permissions(now) == _links_and_permissions(before) and self._is_still_at_path(now):
             return True
         self._last_status = now

@@ -10,7 +10,8 @@ from imgops.core.header import Header, ImageSpec, Placement
 
 _SCALED_DEPTHS = (1, 2, 4)  # samples of these bit depths are read as 0 to 255
 
-# The EXIF orientations that swap rows and columns, and those that then reverse the rows or the columns.
+# An EXIF orientation is a number from 1 (upright) to 8 that says how to turn and mirror the stored pixels for display.
+# These are the orientations that swap rows and columns, and those that then reverse the rows or the columns.
 TRANSPOSING_ORIENTATIONS = (5, 6, 7, 8)
 _ROW_REVERSING_ORIENTATIONS = (3, 4, 7, 8)
 _COLUMN_REVERSING_ORIENTATIONS = (2, 3, 6, 7)
@@ -31,7 +32,7 @@ def scale_to_8_bits(samples: Array, bits: int) -> Array:
 
 
 def declared_bits(bits: int, dtype: str) -> int | None:
-    """Return `ImageSpec.bits` for integers of this depth: None if they fill their type, or are scaled to fill it."""
+    """Return the bit depth to put in `ImageSpec.bits`, or None if the samples fill their type or are scaled to."""
     is_scaled = bits in _SCALED_DEPTHS and dtype == "uint8"
     is_only_a_sign = bits == 1 and dtype == "int8"  # it holds -1 and 0, so no value means white
     return None if is_scaled or is_only_a_sign or bits == 8 * np.dtype(dtype).itemsize else bits
@@ -53,7 +54,7 @@ class Palette(NamedTuple):
     def of(cls, colours: Array, alphas: Sequence[int] = ()) -> "Palette":
         """Build a palette from rows of colours, which are reduced to one channel if all of them are grey.
 
-        If there are `alphas`, the entries after the last of them are opaque.
+        `alphas` has the alpha of the first entries, and the rest are opaque. Without any, the palette has no alpha.
         """
         is_grey = (colours == colours[:, :1]).all()
         table = colours[:, :1] if is_grey else colours
@@ -105,9 +106,9 @@ def _multiply_divide(samples: Array, factor: Array, divisor: Array | float, full
 
 
 def normalise_alpha(samples: Array, bits: int, premultiplied: bool = False) -> Array:
-    """Give samples of this bit depth a straight alpha that is opaque at their type's full scale, and return them.
+    """Scale alpha from this bit depth to the type's full range, and divide it out of `premultiplied` colours.
 
-    The samples are changed in place. Their last channel is alpha.
+    The samples are changed in place, and returned. Their last channel is alpha.
     """
     is_float = samples.dtype.kind == "f"
     full_scale = 1 if is_float else 2**bits - 1

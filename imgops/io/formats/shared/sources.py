@@ -88,5 +88,6 @@ class ThreadedLazySource(LazySource):
         super().__init__(header, lambda: decode(settings.threads), file_bytes)
 
     def reader(self, threads: int = 1) -> Reader:
+        """Start a pass, and let the decoder use this many threads if it has not run yet."""
         self._settings.threads = threads
         return super().reader(threads)
