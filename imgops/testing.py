@@ -1,5 +1,7 @@
 """Assertions for test suites. A failure saves the actual image and a highlight, and names their paths."""
 
+from __future__ import annotations  # so that help() shows the names of type aliases, and not their expansions
+
 import os
 import tempfile
 from contextlib import closing, suppress
@@ -77,7 +79,7 @@ def assert_snapshot(
 
     has_own_format = saved.suffix not in (".png", ".npy")
     if not update and has_own_format and other_baselines and not baseline.exists():
-        # Baselines of version 1 are all PNG or NPY. Until an update replaces one, convert the image to match it.
+        # Older baselines are all PNG or NPY. Until an update replaces one, convert the image to match it.
         original = saved
         saved = _save_as_png_or_npy(original, folder, options)
         original.unlink()
@@ -98,7 +100,7 @@ def _update_baseline(baseline: Path, saved: Path, options: VerdictKeywords) -> N
         if baseline.exists() and verdict(baseline, saved, **options).equal:
             return
     verdict(saved, saved, **options)  # a bad option or mask raises here, before the baseline is replaced
-    with open_output(Output(str(baseline), str(baseline.absolute()), replace=True), sync=True) as file:
+    with open_output(Output(str(baseline), str(baseline.absolute()), may_replace=True), sync=True) as file:
         file.write(saved.read_bytes())
 
 

@@ -55,8 +55,8 @@ def rewrite(a, name, samples, *, spec=(), missing=None, kept=(), **options):
 
     def bands():
         for page in range(pages):
-            for top in range(0, rows, encoder.rows):
-                region = slice(page, page + 1), slice(top, min(top + encoder.rows, rows)), slice(0, columns)
+            for top in range(0, rows, encoder.row_multiple):
+                region = slice(page, page + 1), slice(top, min(top + encoder.row_multiple, rows)), slice(0, columns)
                 if missing is not None:
                     encoder.mark_missing(region, missing[region])
                 yield encoder.pack(region, samples[region])

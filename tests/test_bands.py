@@ -20,12 +20,12 @@ from imgops.pipeline.opening import open_option_images
 
 
 @given(st.lists(st.integers(1, 6), min_size=4, max_size=6), st.integers(1, 400), st.integers(1, 4), st.booleans())
-def test_regions_cover_every_pixel_once(shape, samples, rows, whole_rows):
+def test_regions_cover_every_pixel_once(shape, samples, rows, needs_whole_rows):
     visits = np.zeros(shape[:-1], int)
-    for region in split_into_regions(tuple(shape), samples, rows=rows, whole_rows=whole_rows):
+    for region in split_into_regions(tuple(shape), samples, rows=rows, needs_whole_rows=needs_whole_rows):
         visits[region] += 1
         assert region[-2].start % rows == 0
-        assert not whole_rows or region[-1] == slice(0, shape[-2])
+        assert not needs_whole_rows or region[-1] == slice(0, shape[-2])
     assert (visits == 1).all()
 
 

@@ -114,7 +114,7 @@ def test_a_faulty_window(module, method, monkeypatch):
     caught("normalize", X, method=method)
 
 
-@pytest.mark.parametrize("figure", ["pixels", "differing", "largest", "total", "squares", "shows_alpha", "box"])
+@pytest.mark.parametrize("figure", ["pixels", "differing", "largest", "total", "squares", "is_translucent", "box"])
 def test_a_wrong_figure_of_a_verdict(figure, monkeypatch):
     def changed(tally):
         return tally._replace(**{figure: (0, 0, 1, 1) if figure == "box" else getattr(tally, figure) - 1})
@@ -138,7 +138,7 @@ def test_a_wrong_metric(owner, function, metric, monkeypatch):
     caught("verdict", X, Y, metrics=metric)
 
 
-def test_a_mask_taken_for_a_silhouette(monkeypatch):
+def test_a_mask_taken_for_alpha_only(monkeypatch):
     spoil(monkeypatch, masks.MaskSummaryMeasurement, "accumulate", lambda look: look._replace(is_on_anywhere=False))
     mask = np.uint8([[[0, 255], [9, 255], [9, 0]]])
     caught("multiply", np.uint8([[[1], [2], [3]]]), mask, mask=True, alpha_channel="keep")

@@ -4,6 +4,8 @@ For small numpy arrays, planning a call takes longer than computing it. So the p
 is cached by the arrays' shapes and types, the numbers and the keywords.
 """
 
+from __future__ import annotations  # so that help() shows the names of type aliases, and not their expansions
+
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache

@@ -81,7 +81,11 @@ def open_call(call: Call, files: ExitStack) -> JobContext:
     require_one_device(call.operands, call.options)
     cache = files.enter_context(closing(Cache()))
     return open_job(
-        call.command.operation(call.options), resolve_option_files(call.options, files), call.operands, files, cache
+        call.command.load_operation(call.options),
+        resolve_option_files(call.options, files),
+        call.operands,
+        files,
+        cache,
     )
 
 
@@ -235,4 +239,4 @@ def _copy_frame(frame: Any) -> Any:
     if isinstance(frame, np.ndarray) or hasattr(frame, "getbands"):
         return frame.copy()
     device = device_of(frame)
-    return frame if device is HOST else device.xp.asarray(device.accept_array(frame, "a frame"), copy=True)
+    return frame if device is HOST else device.xp.asarray(device.checked_user_array(frame, "a frame"), copy=True)

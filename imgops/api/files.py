@@ -1,5 +1,7 @@
 """The Python functions that work on files: `read`, `write`, and `run` for a whole command."""
 
+from __future__ import annotations  # so that help() shows the names of type aliases, and not their expansions
+
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -36,9 +38,9 @@ def claim_output(path: PathLike, operands: Sequence[Any], overwrite: bool) -> Ou
     name = as_path(path)
     input_files = [operand for operand in operands if isinstance(operand, InputFile)]
     output = OutputGuard(lambda: input_files).claim(name, name)
-    if output.replace and not overwrite:  # the guard sets `replace` if a file is there
+    if output.exists and not overwrite:
         raise exists_error(name)
-    return output
+    return output._replace(may_replace=output.exists)
 
 
 @with_keywords(ReadKeywords)
@@ -159,13 +161,13 @@ def run(
     ('ok', 'brighter.png', 1)
     """
     command = find_command(verb)
-    if command is None or not command.help or command.run_class is None:  # only command-line verbs have help
+    if command is None or not command.help or command.load_run_class is None:  # only command-line verbs have help
         raise UsageError(f"imgops.run has no verb {verb!r}")
     refuse_other_keywords(options, RunKeywords)
     command, parsed = command.parse(options)
-    assert command.run_class
+    assert command.load_run_class
     with (
-        command.run_class()(command, list(_as_command_line(operands)), parsed) as command_run,
+        command.load_run_class()(command, list(_as_command_line(operands)), parsed) as command_run,
         closing(command_run.results()) as results,
     ):
         return list(results)

@@ -5,6 +5,8 @@ takes the fast path, a `PreparedCall` that only runs the kernel, if one can be m
 falls back on `_GeneralCall`, which opens a job for each call, as the ordinary functions do.
 """
 
+from __future__ import annotations  # so that help() shows the names of type aliases, and not their expansions
+
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -109,7 +111,7 @@ class _GeneralCall:
     def __init__(self, call: Call, examples: Sequence[Any]) -> None:
         require_one_device(call.operands, call.options)
         self._operands = call.operands
-        self._operation = call.command.operation(call.options)
+        self._operation = call.command.load_operation(call.options)
         self._settings = call.settings
         self._frames = call.operands[0] if isinstance(call.operands[0], FrameSet) else None
         self._kinds = [_ArrayKind.of(example) for example in examples]  # None for a number
@@ -176,9 +178,9 @@ def _check_kernel(context: JobContext, settings: PassSettings) -> None:
     if not prod(recipe.shape):  # an empty result needs no kernel
         return
     if context.operation.measures_statistics:  # the placeholder's statistics are good enough to build a kernel
-        kernel = prepare_computation(context, recipe, settings, count=False).kernel
+        kernel = prepare_computation(context, recipe, settings, marks_clipped=False).kernel
     else:
-        kernel = context.operation.build_kernel(recipe, {}, count=False)
+        kernel = context.operation.build_kernel(recipe, {}, marks_clipped=False)
     if kernel and (device := device_for(context)) is not HOST:
         self_test_device(kernel.formula, device)
 

@@ -181,7 +181,7 @@ def write_job(batch: Batch, job: Job) -> Result:
 
 def _stale_sidecar_warning(output: Output) -> str | None:
     """Return a warning if an old sidecar, such as a world file, still lies beside an output that was replaced."""
-    if not output.replace:
+    if not output.may_replace:
         return None
     sidecar = next(filter(None, find_sidecars(output.path)), None)
     if not sidecar:
@@ -191,11 +191,11 @@ def _stale_sidecar_warning(output: Output) -> str | None:
 
 def check_job(batch: Batch, job: Job) -> Result:
     """Check the job from its headers alone, as --dry-run does, and return a "skipped" result."""
-    from imgops.pipeline.run import check_file
+    from imgops.pipeline.run import plan_file
 
     name = job.output.name if job.output else None
     with open_context(batch, job) as context:
-        planned = check_file(context, name, job.extension)
+        planned = plan_file(context, name, job.extension)
     if not name:
         return job.make_result("skipped", "dry run")
     return job.make_result("skipped", "dry run", output=name, shape=planned.shape, dtype=planned.dtype)

@@ -117,8 +117,8 @@ def _check_kept_outputs(batch: Batch, jobs: Sequence[Job], workers: Workers) -> 
 def _reproduces_output(batch: Batch, job: Job) -> bool:
     """Return whether computing the job again gives the same bytes as its existing output."""
     assert job.output
-    try:  # publishing without `replace` succeeds over an existing file only if that has the same content
-        write_job(batch, job._replace(output=job.output._replace(replace=False)))
+    try:  # publishing without `may_replace` succeeds over an existing file only if that has the same content
+        write_job(batch, job._replace(output=job.output._replace(may_replace=False)))
     except ExistsError:
         return False
     return True

@@ -43,11 +43,11 @@ _LABEL_ORDER = (
 def execute(command: Command, arguments: Sequence[str], options: Options) -> int:
     """Run the command on its operands, and return the exit code."""
     with closing(Terminal()) as terminal:
-        if command.run_class is None:
+        if command.load_run_class is None:
             return _print_info(terminal, command, arguments, options)
         progress = terminal.show_progress if terminal.is_interactive and not options.quiet else None
         fork = sys.platform == "linux"  # no thread has started yet, so workers can be forked with everything imported
-        with command.run_class()(command, arguments, options, fork, progress) as run:
+        with command.load_run_class()(command, arguments, options, fork, progress) as run:
             printer = Printer(terminal, run)
             with closing(run.results()) as results:
                 for job, result in zip(run.plan.jobs, results, strict=True):
@@ -62,7 +62,7 @@ def _print_info(terminal: Terminal, command: Command, arguments: Sequence[str], 
     from imgops.report.info import info_lines
 
     code = 0
-    for name, description in describe_all(command.operation(options), arguments, options):
+    for name, description in describe_all(command.load_operation(options), arguments, options):
         record = {"a": name, "b": None, "output": None}
         if isinstance(description, ImgopsError):
             code = 2

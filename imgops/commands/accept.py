@@ -144,7 +144,7 @@ def _assign_baseline(
     target = baseline.input(job.title)
     is_paired = job.early_result is None
     # A baseline that is a link is itself replaced, because the file that it leads to may serve other baselines too.
-    output = Output(target.name, _resolve_folder(target.path), replace=is_paired)
+    output = Output(target.name, _resolve_folder(target.path), may_replace=is_paired)
     if _is_obsolete(job):
         if reason := _reason_to_keep(job, output, new, option_file_guard, filtered_partners):
             return job._replace(early_result=_kept_result(job, reason))
@@ -178,7 +178,7 @@ def _reason_to_refuse(job: Job, output: Output, new: FolderListing) -> str | Non
         )
     if _is_within(output.path, new.path):
         return f"{output.name}: a link leads from here into {new.name}; remove it"
-    if not output.replace and job.files[0].member is None and _is_occupied(output.path):
+    if not output.may_replace and job.files[0].member is None and _is_occupied(output.path):
         return f"{output.name}: another file or folder is in the way; remove it to accept {job.names[0]}"
     return None
 

@@ -37,11 +37,11 @@ class Command:
         name: CommandName,
         operands: OperandSyntax,
         keywords: type,
-        operation: Callable[[Options], "Operation[Any]"],
+        load_operation: Callable[[Options], "Operation[Any]"],
         *,
         file_options: tuple[str, ...] = (),
         check: Callable[[Options], None] | None = None,
-        run_class: Callable[[], type["Run"]] | None = None,
+        load_run_class: Callable[[], type["Run"]] | None = None,
         without_op: "Command | None" = None,
         can_preload: bool = True,
         symbol: str = "-",
@@ -50,10 +50,12 @@ class Command:
         self.name = name
         self.operands = operands
         self.keywords = keywords  # the class in `core.keywords` that lists the options of its Python function
-        self.operation = operation  # a function that imports and returns the Operation for the given options
+        self.load_operation = load_operation  # a function that imports and returns the Operation for the given options
         self.file_options = file_options  # the further options that only the command line and `imgops.run` take
         self.check = check  # refuses combinations of options that only this command has
-        self.run_class = run_class  # a function that imports and returns its Run class; None for info, read and write
+        self.load_run_class = (
+            load_run_class  # a function that imports and returns its Run class; None for info, read and write
+        )
         self.without_op = without_op  # what runs in its place when --op is not given: for `compare`, the verdict
         self.can_preload = can_preload  # `imgops.preload` takes this verb
         self.symbol = symbol  # the operator in the `calc` formula that an error suggests when A is a number

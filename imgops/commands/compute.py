@@ -158,13 +158,14 @@ class OutputPlanner:
         return None
 
     def require_replaceable(self, output: Output) -> Output:
-        """Return the output, or raise if it exists and may not be replaced."""
+        """Return the output with `may_replace` set as the options allow. Raise if it exists and must be kept."""
         if self.batch.options.overwrite:
-            return Output(output.name, output.path, replace=True)  # also a file that another run puts there meanwhile
-        exists = output.replace  # the guard sets this if a file is there
-        if exists and not self.may_replace_without_overwrite(output):
+            return output._replace(may_replace=True)  # also a file that another run puts there meanwhile
+        if not output.exists:
+            return output
+        if not self.may_replace_without_overwrite(output):
             raise exists_error(output.name, resumable=self.suggests_skip_existing)
-        return output
+        return output._replace(may_replace=True)
 
     def _assign_output(self, job: Job, output: Output, relative: str, extension: str | None, is_kept: bool) -> Job:
         """Return the job with its output, and with a "skipped" result if --skip-existing keeps the file there."""
@@ -175,7 +176,7 @@ class OutputPlanner:
     def _plan_single_file(self, job: Job, name: str) -> Job:
         """Return the job with the file that -o names as its output."""
         output = self.guard.claim(name, job.title)
-        is_kept = output.replace and naming.can_skip_existing(output.path, self.batch, job)
+        is_kept = output.exists and naming.can_skip_existing(output.path, self.batch, job)
         return self._assign_output(job, output, os.path.basename(output.name), self.batch.extension, is_kept)
 
     def _plan_in_folder(self, job: Job, output_name: naming.OutputName | Result) -> Job:

@@ -117,7 +117,7 @@ def _arithmetic_command(rule: ArithmeticRule, help: str, keyword_class: type = k
         keyword_class,
         partial(_arithmetic_operation, rule),
         file_options=(*_WRITING, *_PAIRING, *_LAG),
-        run_class=_compute_run,
+        load_run_class=_compute_run,
         symbol="/" if rule.divides else "-",
         help=help,
     )
@@ -130,7 +130,7 @@ _VERDICT = Command(
     keywords.VerdictKeywords,
     _verdict_operation,
     file_options=(*_RUNNING, *_PAIRING, *_LAG, "output", "overwrite", "rules", "report", "junit"),
-    run_class=_compare_run,
+    load_run_class=_compare_run,
 )
 
 _ALL_COMMANDS = [
@@ -192,7 +192,7 @@ _ALL_COMMANDS = [
         keywords.MaskKeywords,
         _mask_operation,
         file_options=(*_WRITING, *_PAIRING, *_LAG),
-        run_class=_compute_run,
+        load_run_class=_compute_run,
         without_op=_VERDICT,
         help="""Say whether B equals A, or write a mask with --op.
 
@@ -211,7 +211,7 @@ _ALL_COMMANDS = [
         _normalize_operation,
         file_options=(*_WRITING, "shared"),
         check=option_checks.check_normalize,
-        run_class=_compute_run,
+        load_run_class=_compute_run,
         help="""Stretch, standardize or correct A.
 
         \b
@@ -227,7 +227,7 @@ _ALL_COMMANDS = [
         keywords.VerdictKeywords,
         _verdict_operation,
         file_options=(*_RUNNING, "suffix", "rules", "prune"),
-        run_class=_accept_run,
+        load_run_class=_accept_run,
         can_preload=False,
         help="""Make the new pictures the baselines.
 
@@ -246,7 +246,7 @@ _ALL_COMMANDS = [
         keywords.CalcKeywords,
         _calc_operation,
         file_options=(*_WRITING, *_PAIRING),
-        run_class=_compute_run,
+        load_run_class=_compute_run,
         help="""Compute a formula over files, folders and numbers.
 
         The formula has + - * / // % **, comparisons, and, or, not, x[3] or x["nir"] for a channel, the constant nan,
@@ -266,7 +266,7 @@ _ALL_COMMANDS = [
         _combine_operation,
         file_options=_WRITING,
         check=option_checks.check_combine,
-        run_class=_compute_run,
+        load_run_class=_compute_run,
         help="""Make one picture of many, sample by sample.
 
         It reduces all the files to one; with --along, or given one stack, it reduces each along an axis.

@@ -70,7 +70,7 @@ class Run(ExitStack):
 
         Return the batch, and the jobs with the options that --rules gives them.
         """
-        batch = Batch(self.command.operation, options, self.enter_context(closing(Cache(gathered.common_files))))
+        batch = Batch(self.command.load_operation, options, self.enter_context(closing(Cache(gathered.common_files))))
         if options.device and not options.scheduler:  # on a cluster it is the workers that have the device
             from imgops.pipeline.context import require_device
 

@@ -38,7 +38,9 @@ class Differences(NamedTuple):
     """The accumulator of a verdict: the counts and sums for one block, or for several that have been merged."""
 
     pixels: int  # how many pixels are not ignored
-    shows_alpha: bool = False  # a kept alpha is less than opaque somewhere; only then does alpha count in the metrics
+    is_translucent: bool = (
+        False  # a kept alpha is less than opaque somewhere; only then does alpha count in the metrics
+    )
     missing: int = 0  # how many of those pixels' samples are missing in either operand
     differing: int = 0  # pixels, or samples if the verdict counts those
     forgiven: int = 0  # pixels that --antialiasing forgives; they are not in `differing`
@@ -64,7 +66,7 @@ class Differences(NamedTuple):
         metric_pairs = zip(self.metric_accumulators, other.metric_accumulators, strict=True)
         return type(self)(
             pixels=self.pixels + other.pixels,
-            shows_alpha=self.shows_alpha or other.shows_alpha,
+            is_translucent=self.is_translucent or other.is_translucent,
             missing=self.missing + other.missing,
             differing=self.differing + other.differing,
             forgiven=self.forgiven + other.forgiven,
@@ -107,7 +109,7 @@ class DifferenceMeasurement(Measurement):
         metric_accumulators = tuple(function(block) for function in self._block_functions)
         counts = Differences(
             pixels,
-            shows_alpha=formulas.is_translucent_in(block),
+            is_translucent=formulas.is_translucent_in(block),
             missing=formulas.count_missing(block),
             metric_accumulators=metric_accumulators,
         )

@@ -186,7 +186,7 @@ class MetricCalculator:
 
     def _count_channels(self, differences: Differences) -> int:
         """Return how many channels the metrics average over. A kept alpha counts only if it is not all opaque."""
-        has_opaque_alpha = self._formulas.keeps_alpha and not differences.shows_alpha
+        has_opaque_alpha = self._formulas.keeps_alpha and not differences.is_translucent
         return self._formulas.channels - 1 if has_opaque_alpha else self._formulas.channels
 
     def _count_samples(self, differences: Differences) -> int:
@@ -195,7 +195,7 @@ class MetricCalculator:
 
     def _total_products(self, differences: Differences) -> list[float] | None:
         """Return Σa², Σb², Σab and Σ(a − b)² over the channels that count, or None if they are out of range."""
-        rows = 2 if differences.shows_alpha else 1  # the second row is alpha's
+        rows = 2 if differences.is_translucent else 1  # the second row is alpha's
         sums = self._accumulator_from(self._sum_products, differences).sums
         aa, bb, ab, squared_error = sums[:rows].sum(axis=0).tolist()
         overflowed = not isfinite(aa + bb + squared_error)

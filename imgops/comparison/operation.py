@@ -77,7 +77,7 @@ class VerdictOperation(Operation[VerdictParams]):
         return recipe
 
     def build_kernel(
-        self, recipe: Recipe[VerdictParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[VerdictParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return the verdict's formula as a kernel, which `preload` tests on its device. No verdict runs the kernel."""
         return Kernel(formulas_for(recipe).counted_differences)

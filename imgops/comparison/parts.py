@@ -66,7 +66,7 @@ def open_part(context: JobContext, part: str) -> JobContext:
     selections = (*other_selections, AxisSelection("part", (part,)))
     options = context.options._replace(select=selections, is_one_of_several_parts=True)
     if options.allow:  # `merge_part_verdicts` applies --allow to the total, so no part may fail it here
-        options = options._replace(allow=Allowance(Fraction(100), percent=True))
+        options = options._replace(allow=Allowance(Fraction(100), is_percentage=True))
     return open_job(context.operation, options, context.operands, context.files, context.cache)
 
 

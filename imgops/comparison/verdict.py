@@ -147,9 +147,11 @@ def _measure_differences(
 
     # Alpha counts in the means if any pixel is translucent, and the only such pixels may be in the skipped rows.
     a = context.sources[0]
-    if differences.largest and formulas.keeps_alpha and not (differences.shows_alpha or a.is_known_opaque()):
+    if differences.largest and formulas.keeps_alpha and not (differences.is_translucent or a.is_known_opaque()):
         translucency = TranslucencyMeasurement(index=0, opaque=full_scale(recipe.operands[0].dtype), rows=equal_rows)
-        differences = differences._replace(shows_alpha=run_measurement(translucency, context, recipe, settings).found)
+        differences = differences._replace(
+            is_translucent=run_measurement(translucency, context, recipe, settings).found
+        )
     return differences._replace(pixels=prod(recipe.shape[:-1]))
 
 

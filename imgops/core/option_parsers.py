@@ -287,10 +287,10 @@ def parse_allowance(value: Any) -> Allowance:
     if isinstance(value, str) and value.endswith("%"):
         if (percent := parse_non_negative(value[:-1])) > 100:
             raise ValueError("a share cannot pass 100%")
-        return Allowance(percent, percent=True)
+        return Allowance(percent, is_percentage=True)
     if (count := parse_non_negative(value)).denominator != 1:
         raise ValueError("expected a whole number of pixels, or a share such as 0.1%")
-    return Allowance(count, percent=False)
+    return Allowance(count, is_percentage=False)
 
 
 def parse_path(value: Any) -> str:

@@ -90,11 +90,11 @@ class Allowance(NamedTuple):
     """How many differing pixels --allow lets pass."""
 
     amount: Fraction
-    percent: bool  # the amount is a percentage of the pixels, and not a count
+    is_percentage: bool  # the amount is a percentage of the pixels, and not a count
 
     def admits(self, differing: int, counted: int) -> bool:
         """Return whether `differing` pixels out of `counted` are within the allowance."""
-        return differing <= (self.amount * counted / 100 if self.percent else self.amount)
+        return differing <= (self.amount * counted / 100 if self.is_percentage else self.amount)
 
 
 class Rectangle(NamedTuple):

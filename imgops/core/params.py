@@ -187,8 +187,10 @@ class CalcParams(NamedTuple):
 
     terms: tuple[Term, ...]  # the last is the result
     with_alpha: bool  # alpha goes through the formula, as one more channel
-    alphas: tuple[int, ...]  # the indices of the inputs whose smallest alpha becomes the result's
-    exact_to: int | None  # the largest integer that a step may reach, if the formula is exact; None if it uses floats
+    alpha_operands: tuple[int, ...]  # the indices of the inputs whose smallest alpha becomes the result's
+    exact_limit: (
+        int | None
+    )  # the largest integer that a step may reach, if the formula is exact; None if it uses floats
 
     @property
     def is_condition(self) -> bool:

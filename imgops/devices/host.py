@@ -82,7 +82,7 @@ class Device:
         """Return the only sample of an array as a Python number."""
         return self.to_host(array).item()
 
-    def accept_array(self, array: Any, name: str) -> Any:
+    def checked_user_array(self, array: Any, name: str) -> Any:
         """Check an array that a user passed in, and return it ready to be read or written.
 
         Only PyTorch overrides this, to detach a tensor or to refuse it. `name` is the array's name in that error.
@@ -91,7 +91,7 @@ class Device:
 
     def write_out(self, result: Any, out: Any) -> Any:
         """Copy the result into the user's `out=` array, and return that."""
-        self.accept_array(out, "out=")[...] = result
+        self.checked_user_array(out, "out=")[...] = result
         return out
 
     def wait(self) -> None:
@@ -107,7 +107,7 @@ class Device:
         """Return whether this device's arithmetic treats denormals of that type as 0."""
         return False
 
-    def denormal_masks(self, operands: Iterable[Any]) -> list[Any]:
+    def near_denormal_masks(self, operands: Iterable[Any]) -> list[Any]:
         """Return boolean arrays for `require_no_denormals`: one for each operand whose type this device flushes to 0.
 
         They mark every sample that is not 0 but is smaller in magnitude than `denormals.SMALLEST_SAFE`. That includes

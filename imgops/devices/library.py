@@ -147,7 +147,7 @@ class LibraryDevice(Device):
         magnitude_bits = self.bits(array) & int(np.iinfo(integer_type).max)
         return (magnitude_bits > 0) & (magnitude_bits < smallest_safe_bits)
 
-    def denormal_masks(self, operands: Iterable[Any]) -> list[Any]:
+    def near_denormal_masks(self, operands: Iterable[Any]) -> list[Any]:
         return [self.near_denormal(array) for array in operands if self.flushes_denormals(self.dtype_of(array))]
 
     def require_no_denormals(self, masks: Sequence[Any]) -> None:

@@ -85,7 +85,7 @@ class TorchDevice(LibraryDevice):
             answers[dtype, workers] = self._loses_denormals(dtype, workers * _MIN_SAMPLES_PER_THREAD)
         return answers[dtype, workers]
 
-    def accept_array(self, array: Any, name: str) -> Any:
+    def checked_user_array(self, array: Any, name: str) -> Any:
         """Return a user's tensor detached from autograd. Raise an OperandError if it is sparse or nested."""
         if array.layout != torch.strided or array.is_nested:
             raise OperandError(f"{name} is a sparse or nested tensor; make it a dense one")

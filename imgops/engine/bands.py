@@ -61,8 +61,8 @@ class BandLayout(NamedTuple):
     """What a pass requires of its bands."""
 
     halo: int = 0  # each band is read with this many more rows and columns on every side
-    rows: int = 1  # each band but a page's last has a multiple of this many rows
-    whole_rows: bool = False  # no band is split into columns
+    row_multiple: int = 1  # each band but a page's last has a multiple of this many rows
+    needs_whole_rows: bool = False  # no band is split into columns
     only_rows: Sequence[tuple[int, int]] | None = None  # (start, stop) of the rows to go through; None for all
     sample_bytes: int = 1  # the size of a sample of the result, which matters if that is wider than the inputs'
     has_small_results: bool = False  # the results of all the bands may be held in memory at once
@@ -179,7 +179,7 @@ def map_bands(
         band_samples = _band_samples_for_threads(band_samples, prod(shape), threads)
     # Image files are decoded a row at a time, so splitting rows would only decode them twice.
     decodes_rows = not all_in_memory and any(source.header.spec.is_image for source in used_sources)
-    regions = _band_regions(shape, band_samples, layout, whole_rows=layout.whole_rows or decodes_rows)
+    regions = _band_regions(shape, band_samples, layout, needs_whole_rows=layout.needs_whole_rows or decodes_rows)
 
     process = _BandProcessor(work, readers, reader_indices, shape, layout.halo, device)
     if threads == 1 or prod(shape) <= band_samples:
@@ -229,7 +229,7 @@ class _BandProcessor(Generic[T]):
         if device is not HOST:
             arrays = [device.from_host(array) for array in arrays]
             try:
-                device.require_no_denormals(device.denormal_masks(arrays))
+                device.require_no_denormals(device.near_denormal_masks(arrays))
                 return region, self._call_work(region, with_halo, arrays)
             except DenormalError:
                 arrays = [device.to_host(array) for array in arrays]
@@ -282,9 +282,9 @@ def _band_samples_for_threads(usual_samples: int, total_samples: int, threads: i
     return max(with_slack, usual_samples // 2)
 
 
-def _band_regions(shape: Shape, samples: int, layout: BandLayout, whole_rows: bool) -> Iterator[Region]:
+def _band_regions(shape: Shape, samples: int, layout: BandLayout, needs_whole_rows: bool) -> Iterator[Region]:
     """Return the regions of a pass's bands, each of about `samples` samples."""
-    # The smallest multiple of `layout.rows` that is tall enough for the halo.
-    rows = layout.rows * max(1, ceil_divide(_ROWS_PER_HALO_ROW * layout.halo, layout.rows))
-    regions = split_into_regions(shape, samples, rows=rows, whole_rows=whole_rows)
+    # The smallest multiple of `layout.row_multiple` that is tall enough for the halo.
+    rows = layout.row_multiple * max(1, ceil_divide(_ROWS_PER_HALO_ROW * layout.halo, layout.row_multiple))
+    regions = split_into_regions(shape, samples, rows=rows, needs_whole_rows=needs_whole_rows)
     return regions if layout.only_rows is None else limit_to_rows(regions, layout.only_rows)

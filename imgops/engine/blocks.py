@@ -36,13 +36,15 @@ class Block(NamedTuple):
 
     region: Region  # of the result, without the channel axis
     arrays: list[Any]  # one for each input; None for an input that the pass does not read
-    halo: Region | None = None  # `region` grown by the halo, which the arrays then cover; None without a halo
+    region_with_halo: Region | None = (
+        None  # `region` grown by the halo, which the arrays then cover; None without a halo
+    )
     scratch: Any = None  # a Scratch, if temporaries are to be reused
 
     @property
     def outer_region(self) -> Region:
         """The region that the arrays cover, which includes any halo."""
-        return self.halo or self.region
+        return self.region_with_halo or self.region
 
     @property
     def extent(self) -> Shape:
@@ -64,7 +66,7 @@ class Block(NamedTuple):
 
     def crop(self, array: Any) -> Any:
         """Cut the halo off an array that covers `outer_region`, and return the rest."""
-        return array[(*self.inner, ...)] if self.halo else array
+        return array[(*self.inner, ...)] if self.region_with_halo else array
 
 
 class ResultBand(NamedTuple):
@@ -83,11 +85,13 @@ def ceil_divide(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
-def split_into_regions(shape: Shape, samples: int, *, rows: int = 1, whole_rows: bool = False) -> Iterator[Region]:
+def split_into_regions(
+    shape: Shape, samples: int, *, rows: int = 1, needs_whole_rows: bool = False
+) -> Iterator[Region]:
     """Yield regions of about `samples` samples each that cover a shape on the working axes, in order.
 
     Within a page, each region but the last has a multiple of `rows` rows. If that makes it too large, it is split into
-    columns too, unless `whole_rows` forbids that.
+    columns too, unless `needs_whole_rows` forbids that.
     """
     sizes, channels = shape[:-1], shape[-1]
     if prod(shape) <= samples:
@@ -107,7 +111,7 @@ def split_into_regions(shape: Shape, samples: int, *, rows: int = 1, whole_rows:
 
     if axis == row_axis:
         piece_length = ceil_divide(piece_length, rows) * rows
-        if indices_that_fit < rows and not whole_rows:
+        if indices_that_fit < rows and not needs_whole_rows:
             column_samples = min(rows, sizes[axis]) * channels
             inner_slices = [_split_axis(sizes[-1], max(rows, samples // column_samples))]
     yield from product(*outer_slices, _split_axis(sizes[axis], piece_length), *inner_slices)

@@ -52,7 +52,7 @@ class _DeviceSource(Source):
     """A non-numpy array, such as PyTorch's, left on its device. Booleans become 0 and 255, and int64 becomes int32."""
 
     def __init__(self, name: str, array: Any, device: Device) -> None:
-        array = device.accept_array(array, name)
+        array = device.checked_user_array(array, name)
         dtype = device.dtype_of(array)
         is_boolean = dtype == "bool"
         if is_boolean:

@@ -62,8 +62,7 @@ class OutputGuard:
     def claim_destination(self, destination: Destination, owner: str) -> Output:
         """Reserve a path for one result, which messages call `owner`. Raise a WriteError if it must not be written.
 
-        If a file is already there, the output has `replace` set, so writing it would replace that file. The caller must
-        first check that the user allows this.
+        If a file is already there, the output has `exists` set. The caller sets `may_replace` if the user allows that.
         """
         name, path, mode = destination
         key = _comparable_path(path)
@@ -80,7 +79,7 @@ class OutputGuard:
             raise WriteError(f"{name}: is an input{alias}, and imgops never replaces one; choose another output")
         if not stat.S_ISREG(mode):
             raise WriteError(f"{name}: is no regular file; choose another output, or -o - for standard output")
-        output = Output(name, path, replace=True)
+        output = Output(name, path, exists=True)
         for sidecar_path in find_old_sidecars(output):
             if sidecar := self.input_name_at(sidecar_path):
                 raise WriteError(

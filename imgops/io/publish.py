@@ -1,9 +1,10 @@
 """Writes outputs so that they appear whole or not at all.
 
 `open_output` gives a temporary file, and publishes it (gives it the output's name) only once it is complete. Publishing
-makes a hard link, which fails if the name is taken, so a file that appeared meanwhile is kept unless `Output.replace`
-is set. A file system without hard links gets a check and then a rename, which can replace a file that appears between
-the two. Where Linux supports O_TMPFILE, the file has no name while it is written, so not even SIGKILL leaves it behind.
+makes a hard link, which fails if the name is taken, so a file that appeared meanwhile is kept unless the output has
+`may_replace` set. A file system without hard links gets a check and then a rename, which can replace a file that
+appears between the two. Where Linux supports O_TMPFILE, the file has no name while it is written, so not even SIGKILL
+leaves it behind.
 """
 
 import errno
@@ -35,9 +36,8 @@ class Output(NamedTuple):
 
     name: str  # as it is shown in messages
     path: str  # absolute, or STANDARD_STREAM
-    # Permits `open_output` to replace a file at `path`. `OutputGuard` sets it whenever a file is there, so the guard's
-    # callers read it as "the file exists", and must refuse the output unless the user allows overwriting.
-    replace: bool = False
+    may_replace: bool = False  # `open_output` may replace a file at `path`
+    exists: bool = False  # a file was at `path` when `OutputGuard` reserved it
 
 
 class ExistsError(WriteError):
@@ -109,7 +109,7 @@ def _open_file_output(output: Output, sync: bool) -> Iterator[BinaryIO]:
             _link(file, temporary_path, output.path)
             return
 
-        if not output.replace:
+        if not output.may_replace:
             # The same bytes are no error: a job that is redone after its worker died may find its own result.
             if not has_same_content(file, output.path):
                 raise exists_error(output.name)

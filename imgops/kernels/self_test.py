@@ -87,7 +87,7 @@ def _pixels_near_underflow(block: Block, underflows: Sequence[Any], device: Devi
     In those, a step underflows or an input is nonzero and below SMALLEST_SAFE, which also covers small normal numbers.
     """
     pixels = np.zeros((*block.extent, 1), bool)
-    tiny_inputs = device.denormal_masks(array for array in block.arrays if array is not None)
+    tiny_inputs = device.near_denormal_masks(array for array in block.arrays if array is not None)
     for mask in [*tiny_inputs, *underflows]:
         pixels |= device.to_host(mask).any(axis=-1, keepdims=True)
     return pixels

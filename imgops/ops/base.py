@@ -168,9 +168,11 @@ class Operation(Generic[P]):
         yield from ()
         return Statistics({})
 
-    def build_kernel(self, recipe: Recipe[P], statistics: Mapping[str, tuple[Real, ...]], count: bool) -> Kernel:
+    def build_kernel(
+        self, recipe: Recipe[P], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
+    ) -> Kernel:
         """Return how a block of the result is computed.
 
-        `statistics` are from `measure`, by name. If `count` is true, the kernel also marks the clipped samples.
+        `statistics` are from `measure`, by name. If `marks_clipped` is true, the kernel also marks the clipped samples.
         """
         raise NotImplementedError

@@ -38,7 +38,7 @@ class CombineOperation(Operation[CombineParams]):
         )
 
     def build_kernel(
-        self, recipe: Recipe[CombineParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[CombineParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return a kernel that stores the colours, and brings alpha from the frames' full scale to the result's."""
         params = recipe.params
@@ -50,7 +50,7 @@ class CombineOperation(Operation[CombineParams]):
             alpha_in_frame_type = to_output_type(alpha, StoreParams(params.frame_dtype)).samples
             alpha = to_full_scale(alpha_in_frame_type, params.frame_dtype, store.dtype)
         colours = to_output_type(reduced.stored, store)
-        return Kernel(build_output_formula(recipe, colours, alpha, reduced.missing, count))
+        return Kernel(build_output_formula(recipe, colours, alpha, reduced.missing, marks_clipped))
 
 
 def _result_type(method: CombineMethod, frame_type: str) -> str:

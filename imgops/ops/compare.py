@@ -79,7 +79,7 @@ class MaskOperation(Operation[MaskParams]):
         return OperationPlan(params, store, has_alpha=aligned.alpha_mode == "data")
 
     def build_kernel(
-        self, recipe: Recipe[MaskParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[MaskParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return a kernel that tests each sample, and under --reduce combines the answers for a pixel's channels."""
         params = recipe.params
@@ -96,7 +96,9 @@ class MaskOperation(Operation[MaskParams]):
                 missing = missing.reduce_channels("any") & ~holds
 
         mask = OutputValue((holds * params.true_value).astype("uint8"))
-        return Kernel(build_output_formula(recipe, mask, None, missing if recipe.store.has_mask else None, count))
+        return Kernel(
+            build_output_formula(recipe, mask, None, missing if recipe.store.has_mask else None, marks_clipped)
+        )
 
 
 def _compare_with_tolerance(operands: Sequence[OperandSamples], params: MaskParams) -> Value:

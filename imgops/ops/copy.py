@@ -31,7 +31,7 @@ class CopyOperation(Operation[CopyParams]):
         return OperationPlan(CopyParams(), store, has_alpha, keeps_scaling=True, unit="kept")
 
     def build_kernel(
-        self, recipe: Recipe[CopyParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[CopyParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return a kernel that copies all channels together, unless the colours are multiplied or divided by alpha."""
         store = recipe.store
@@ -40,8 +40,8 @@ class CopyOperation(Operation[CopyParams]):
         missing = a.missing if store.nodata is not None or store.has_mask else None
         if store.alpha_conversion:
             colours = to_output_type(a.stored, store.before_alpha)
-            return Kernel(build_output_formula(recipe, colours, minimum_alpha([a], recipe), missing, count))
-        return Kernel(build_output_formula(recipe, OutputValue(a.stored), None, missing, count))
+            return Kernel(build_output_formula(recipe, colours, minimum_alpha([a], recipe), missing, marks_clipped))
+        return Kernel(build_output_formula(recipe, OutputValue(a.stored), None, missing, marks_clipped))
 
 
 class InfoOperation(CopyOperation):

@@ -1,7 +1,7 @@
 """Images that are used as a weight or as an on/off mask, by `multiply` and by --ignore.
 
 This says where a mask is on, and has the passes that check a mask, a weight or an alpha before it is used. A mask here
-is an image that the user gives, not a file's validity mask. A *silhouette* is a mask that is black wherever it is
+is an image that the user gives, not a file's validity mask. An *alpha-only* mask is one that is black wherever it is
 visible, so that only its alpha shows a shape.
 """
 
@@ -31,8 +31,8 @@ def unbroadcast_samples(operands: Sequence[Operand], index: int) -> OperandSampl
 def mask_is_on(mask: OperandSamples) -> Value:
     """Return where a mask is on, which is where it is neither black, missing nor fully transparent.
 
-    A silhouette is on wherever it is not fully transparent. Channels that are stored as pages are on or off one by one;
-    otherwise any channel turns the whole pixel on.
+    An alpha-only mask is on wherever it is not fully transparent. Channels that are stored as pages are on or off one
+    by one; otherwise any channel turns the whole pixel on.
     """
     operand = mask.operand
     is_visible = mask.alpha.compare("not_equal", 0)
@@ -95,12 +95,12 @@ class MaskSummaryMeasurement(Measurement):
 
     def is_settled(self, summary: MaskSummary) -> bool:
         """Stop the pass once a sample reaches `bright_enough`, unless later blocks could change another answer."""
-        may_be_silhouette = self._has_alpha and not summary.is_on_anywhere
-        return summary.largest >= self._bright_enough and not may_be_silhouette and not self._checks_grey
+        may_be_alpha_only = self._has_alpha and not summary.is_on_anywhere
+        return summary.largest >= self._bright_enough and not may_be_alpha_only and not self._checks_grey
 
 
 def inspect_mask(recipe: Recipe[P], index: int, name: str) -> Passes[Recipe[P]]:
-    """Return the recipe with `is_alpha_only_mask` set if the mask at `index` is a silhouette.
+    """Return the recipe with `is_alpha_only_mask` set if the mask at `index` is alpha-only.
 
     Raise an OperandError if the mask is lossy and not black, but too dim to be on anywhere.
     """
@@ -109,13 +109,13 @@ def inspect_mask(recipe: Recipe[P], index: int, name: str) -> Passes[Recipe[P]]:
         return recipe
     threshold = operand.full_scale / 2 if operand.lossy else 0
     summary = yield MaskSummaryMeasurement(index, threshold, operand.has_alpha, checks_grey=False)
-    is_silhouette = summary.has_transparent_pixels and not summary.is_on_anywhere
-    if 0 < summary.largest < threshold and not is_silhouette:
+    is_alpha_only = summary.has_transparent_pixels and not summary.is_on_anywhere
+    if 0 < summary.largest < threshold and not is_alpha_only:
         raise OperandError(
             f"{name} is compressed with loss, so it is on only from half of full scale, but it reaches only "
             f"{summary.largest}; save the mask as a PNG, or brighten it with imgops normalize"
         )
-    return recipe.with_operand(index, operand._replace(is_alpha_only_mask=is_silhouette))
+    return recipe.with_operand(index, operand._replace(is_alpha_only_mask=is_alpha_only))
 
 
 def inspect_weight(

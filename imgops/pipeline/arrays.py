@@ -28,7 +28,7 @@ def compute_array(context: JobContext, settings: PassSettings, out: Any) -> Any:
 
     if out is not None:
         _require_numpy_out(out, recipe)
-    computation = prepare_computation(context, recipe, settings, count=False)
+    computation = prepare_computation(context, recipe, settings, marks_clipped=False)
     is_elementwise = computation.kernel is None or computation.kernel.window_function is None
     if out is not None and _can_fill_directly(out, context, recipe, is_elementwise):
         return _compute_into(out, computation)
@@ -44,7 +44,7 @@ def _compute_device_array(context: JobContext, recipe: Recipe, settings: PassSet
     """Compute the result as an array of a device other than the host, and return it. It is copied to any `out`."""
     if out is not None:
         require_device_out(out, recipe, device)
-    computation = prepare_computation(context, recipe, settings, count=False)
+    computation = prepare_computation(context, recipe, settings, marks_clipped=False)
     if context.options.verify:  # the verifier needs the samples on the host
         result = device.from_host(_compute_into(new_result(recipe), computation))
     else:

@@ -39,13 +39,13 @@ def prepare_computation(
     context: JobContext,
     recipe: Recipe,
     settings: PassSettings,
-    count: bool,
+    marks_clipped: bool,
     shared_statistics: Statistics | None = None,
 ) -> Computation:
     """Make the measuring passes that the operation needs, build its kernel, and return both as a Computation.
 
-    With `count`, the kernel also marks clipped samples and nodata collisions, so that `compute_bands` can count them.
-    `shared_statistics`, from --shared, take the place of the job's own.
+    With `marks_clipped`, the kernel also marks clipped samples and nodata collisions, so that `compute_bands` can count
+    them. `shared_statistics`, from --shared, take the place of the job's own.
     """
     if not prod(recipe.shape):
         return Computation(context, recipe, Statistics({}), None, settings)
@@ -61,7 +61,7 @@ def prepare_computation(
     else:
         statistics, context = run_job_passes(operation.measure(recipe, names), context, recipe, settings)
 
-    kernel = _build_kernel(operation, recipe, tuple(statistics.values_by_name.items()), count or verify)
+    kernel = _build_kernel(operation, recipe, tuple(statistics.values_by_name.items()), marks_clipped or verify)
     if context.options.device:
         tested_device_for(kernel.formula, context)  # raises if the device computes the formula wrongly
     return Computation(context, recipe, statistics, kernel, settings)
@@ -72,10 +72,10 @@ def _build_kernel(
     operation: Operation[Any],
     recipe: Recipe,
     statistics: tuple[tuple[str, tuple[Real, ...]], ...],
-    counts_clipped: bool,
+    marks_clipped: bool,
 ) -> Kernel:
     """Return the operation's kernel. The statistics come as pairs of name and values, so that they can be hashed."""
-    return operation.build_kernel(recipe, dict(statistics), counts_clipped)
+    return operation.build_kernel(recipe, dict(statistics), marks_clipped)
 
 
 # The passes that measure

@@ -149,7 +149,7 @@ class _DeviceCall(PreparedCall):
         if out is not None:
             require_device_out(out, recipe, device)
         working = [
-            to_working(device.accept_array(array, "an operand"), operand.axes, device.xp)
+            to_working(device.checked_user_array(array, "an operand"), operand.axes, device.xp)
             for array, operand in zip(arrays, recipe.operands, strict=True)
         ]
         with device.ignore_float_errors():
@@ -213,7 +213,7 @@ def prepare_call(
         return None
     if not _takes_arrays_unchanged(context, recipe, examples):
         return None
-    kernel = prepare_computation(context, recipe, settings, count=False).kernel  # clipped samples are not counted
+    kernel = prepare_computation(context, recipe, settings, marks_clipped=False).kernel
     if kernel is None or kernel.window_function:
         return None
 

@@ -118,10 +118,11 @@ def write_file(
     if context.combines_frames:  # the source reports the progress, as it may do most of the work for the first band
         context.sources[0].progress = settings.progress
         settings = settings._replace(progress=None)
-    counts_clipped = True  # a file's report says how many samples were clipped
-    computation = prepare_computation(context, recipe, settings, counts_clipped, shared_statistics)
+    computation = prepare_computation(
+        context, recipe, settings, marks_clipped=True, shared_statistics=shared_statistics
+    )
     encoder_input = EncoderInput(encoder, recipe, keeps_bands=png_verifier is not None)
-    layout = BandLayout(rows=encoder.rows, whole_rows=encoder.whole_rows)
+    layout = BandLayout(row_multiple=encoder.row_multiple, needs_whole_rows=encoder.needs_whole_rows)
     bands = compute_bands(computation, layout, encoder_input.pack)
 
     # Write. After an error, or a mismatch under --verify, the temporary file is removed and no output appears.
@@ -134,7 +135,7 @@ def write_file(
     return _summarise(context, recipe, computation.statistics, encoder_input, was_read_back=png_verifier is not None)
 
 
-def check_file(context: JobContext, name: str | None, extension: str | None) -> Written:
+def plan_file(context: JobContext, name: str | None, extension: str | None) -> Written:
     """Do only step 2 of `write_file`, for --dry-run, and return the shape and type that the result would have.
 
     `name` is the output file's, or None if the job has no output.

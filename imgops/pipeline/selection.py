@@ -294,9 +294,9 @@ class _SelectedSource(SourceWrapper):
         super().__init__(source, narrow_header(source.header, kept, layout))
         self.derived_from = SourceSelection(source, kept, layout)
 
-    def wrap(self, view: Source) -> Source:
+    def wrap(self, related: Source) -> Source:
         """Return the same selection from another view of the image, such as the premultiplied one."""
-        return _SelectedSource(view, self._kept, self._layout)
+        return _SelectedSource(related, self._kept, self._layout)
 
     def wrap_mask(self, mask: Source) -> Source:
         """Return the same pages of the validity mask. It has one channel for the whole pixel, so "c" is skipped."""

@@ -68,7 +68,7 @@ def compute_reference(block: Block, recipe: Recipe, params: CalcParams) -> Opera
     if len(ends) > 1:
         colours = bounds_between(colours, store_values(ends[1], store))
     marks_missing = recipe.store.has_mask or recipe.store.nodata is not None
-    with_alpha = [ReferenceSamples.from_block_unbroadcast(block, recipe, index) for index in params.alphas]
+    with_alpha = [ReferenceSamples.from_block_unbroadcast(block, recipe, index) for index in params.alpha_operands]
     return OperationReference(
         colours.add_clipped(result.divided_by_zero, result.divided_by_zero),
         is_missing if marks_missing else None,
@@ -82,7 +82,7 @@ def _evaluate_formula(block: Block, recipe: Recipe, params: CalcParams) -> _Term
     terms = params.terms
     order = _evaluation_order(terms)
     last_use = {arg: index for index in order for arg in terms[index].args}
-    is_exact = bool(params.exact_to)
+    is_exact = bool(params.exact_limit)
     intervals: dict[int, _TermInterval] = {}
     for index in order:
         term = terms[index]
@@ -120,7 +120,7 @@ def _evaluate_leaf(term: Term, block: Block, recipe: Recipe, params: CalcParams)
     if term.op == "number":
         is_integer = all(isinstance(number, Fraction) and number.denominator == 1 for number in term.number)
         values = np.array(term.number, np.float64)
-        if params.exact_to and _exceeds_float64(values):
+        if params.exact_limit and _exceeds_float64(values):
             values = np.array(list(map(int, term.number)), object)
         return _TermInterval(values, values, is_integer)
 

@@ -207,7 +207,7 @@ def _find_earlier_highlights(jobs: Sequence[Job], has_many_results: bool) -> Ite
     """Yield the highlights that an earlier run made for these same jobs."""
     legacy_marks = () if has_many_results else (_highlight_mark("", ""),)  # version 0.1 used this for one pair
     for job in jobs:
-        if job.output and job.output.replace and _read_mark(job.output.path) in (job.mark, *legacy_marks):
+        if job.output and job.output.may_replace and _read_mark(job.output.path) in (job.mark, *legacy_marks):
             yield job.output
 
 

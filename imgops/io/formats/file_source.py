@@ -36,9 +36,9 @@ class _OnePage(SourceWrapper):
         header = inner.header._replace(spec=spec._replace(shape=(1, *spec.shape[1:])))
         super().__init__(inner, _single_page_header(header, page))
 
-    def wrap(self, view: Source) -> Source:
+    def wrap(self, related: Source) -> Source:
         """Select the same page from the inner source's validity mask or premultiplied view."""
-        return _OnePage(view, self._page)
+        return _OnePage(related, self._page)
 
     def wrap_device_array(self, array: Any) -> Any:
         """Select the page from the inner source's samples, which are an array of another library."""
@@ -68,9 +68,9 @@ class FileSource(SourceWrapper):
         """Return the context in which the inner source may touch the file."""
         return guard_reading(self.header.name, self._title, self._detector)
 
-    def wrap(self, view: Source) -> Source:
+    def wrap(self, related: Source) -> Source:
         """Guard the reads of the inner source's validity mask or premultiplied view too."""
-        return FileSource(view, self._file, self._title, self._detector, self._selected_page)
+        return FileSource(related, self._file, self._title, self._detector, self._selected_page)
 
     def reader(self, threads: int = 1) -> Reader:
         with self._guard():

@@ -53,10 +53,10 @@ class _SidecarSource(SourceWrapper):
         self._sidecar_mask = mask
         self.mask = mask or self.mask
 
-    def wrap(self, view: Source) -> Source:
+    def wrap(self, related: Source) -> Source:
         """Give the image's premultiplied view the header from the sidecars too."""
         premultiplied_header = self.header._replace(spec=self.header.spec._replace(premultiplied=True))
-        return _SidecarSource(view, premultiplied_header, None)
+        return _SidecarSource(related, premultiplied_header, None)
 
     def wrap_mask(self, mask: Source) -> Source:
         """Return the image's own mask unchanged, because sidecars move no pixels."""
@@ -75,7 +75,7 @@ class _ColourMask(SourceWrapper):
         super().__init__(image, mask_header(image.header))
         self._colour = colour
 
-    def wrap(self, view: Source) -> None:
+    def wrap(self, related: Source) -> None:
         """Return None, because a mask has no mask or premultiplied view of its own."""
 
     def reader(self, threads: int = 1) -> Reader:

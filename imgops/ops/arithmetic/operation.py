@@ -107,14 +107,14 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
         return recipe
 
     def build_kernel(
-        self, recipe: Recipe[ArithmeticParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[ArithmeticParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return a kernel made of the result's colours, its alpha and where it is missing."""
         params = recipe.params
         operands = _operand_samples(params, recipe.operands, recipe.colour_count, recipe.alpha_mode)
         colours = _result_colours(self._rule, params, operands, recipe.store.before_alpha)
         alpha = _result_alpha(recipe, operands)
-        return Kernel(build_output_formula(recipe, colours, alpha, _result_missing(params, operands), count))
+        return Kernel(build_output_formula(recipe, colours, alpha, _result_missing(params, operands), marks_clipped))
 
 
 # Planning

@@ -63,11 +63,11 @@ class CalcOperation(Operation[CalcParams]):
         channel_count = aligned.colour_count + alpha_is_data
         if any(term.number and len(term.number) not in (1, channel_count) for term in terms):
             raise OperandError("the formula gives one channel, so each number in it must be a single one")
-        params = CalcParams(terms, alpha_is_data, _operands_with_kept_alpha(terms, aligned), exact_to=None)
+        params = CalcParams(terms, alpha_is_data, _operands_with_kept_alpha(terms, aligned), exact_limit=None)
         dtype, exact_limit = _choose_type_and_exact_limit(params, aligned)
         is_exact = exact_limit is not None
 
-        has_alpha = alpha_is_data or bool(params.alphas)
+        has_alpha = alpha_is_data or bool(params.alpha_operands)
         if params.is_condition:
             store = store_for_mask(aligned.main_operands, aligned.output_format, options.dtype or "uint8")
             if options.nodata is not None:
@@ -75,7 +75,7 @@ class CalcOperation(Operation[CalcParams]):
         else:
             store = aligned.choose_store(dtype, has_alpha, makes_missing=_may_make_missing(terms, aligned, is_exact))
         return OperationPlan(
-            params._replace(exact_to=exact_limit),
+            params._replace(exact_limit=exact_limit),
             store,
             has_alpha,
             colour_count=None if 0 in unindexed else aligned.colour_count,  # None keeps A's channels, with their names
@@ -84,13 +84,13 @@ class CalcOperation(Operation[CalcParams]):
         )
 
     def build_kernel(
-        self, recipe: Recipe[CalcParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[CalcParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return a kernel for the formula, with missing samples marked in the way that the output allows."""
         params = recipe.params
         store = recipe.store.before_alpha
         operands = _operand_samples(params, recipe.operands, recipe.colour_count)
-        result = evaluate_terms(params.terms, operands, params.exact_to or FLOAT64_EXACT_LIMIT)
+        result = evaluate_terms(params.terms, operands, params.exact_limit or FLOAT64_EXACT_LIMIT)
 
         value, missing = result.as_number, result.missing
         if params.is_condition:
@@ -109,8 +109,8 @@ class CalcOperation(Operation[CalcParams]):
 
         samples, clipped = to_output_type(as_float32(value) if store.dtype == "float32" else value, store)
         colours = OutputValue(samples, any_of(clipped, result.divided_by_zero))
-        alpha = minimum_alpha([operands[index] for index in params.alphas], recipe)
-        return Kernel(build_output_formula(recipe, colours, alpha, missing, count))
+        alpha = minimum_alpha([operands[index] for index in params.alpha_operands], recipe)
+        return Kernel(build_output_formula(recipe, colours, alpha, missing, marks_clipped))
 
 
 def _operand_samples(params: CalcParams, operands: Sequence[Operand], colour_count: int) -> list[OperandSamples]:

@@ -100,7 +100,7 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
         return Statistics({"gain": tuple((total / finite_count).tolist())}, dead_samples=int(dead_count.sum()))
 
     def build_kernel(
-        self, recipe: Recipe[FlatfieldParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[FlatfieldParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return a kernel for (A − dark) × mean gain / gain, in float64."""
         signal = samples_of_input(recipe, 0).stored.astype("float64")
@@ -120,7 +120,7 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
         value = where(gain <= 0, nan if recipe.store.dtype in FLOAT_TYPES else 0, value)
         marks_missing = recipe.store.nodata is not None or recipe.store.has_mask
         missing = value.test("isnan") if marks_missing else None
-        return Kernel(build_normalized_formula(recipe, value, count, missing))
+        return Kernel(build_normalized_formula(recipe, value, marks_clipped, missing))
 
 
 def _calibration_indices(recipe: Recipe) -> tuple[int, ...]:

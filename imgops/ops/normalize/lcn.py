@@ -86,7 +86,7 @@ class LcnOperation(NormalizeOperation[LcnParams]):
         return Statistics({"contrast": means})
 
     def build_kernel(
-        self, recipe: Recipe[LcnParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[LcnParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return a kernel that subtracts the local mean, and divides by the larger of the local and mean deviation."""
         pairs = zip(statistics["contrast"], recipe.params.units, strict=True)
@@ -103,7 +103,7 @@ class LcnOperation(NormalizeOperation[LcnParams]):
             return centred / divisor
 
         window_result = input_value(len(recipe.operands), "float64", recipe.channel_count)
-        formula = build_normalized_formula(recipe, window_result, count)
+        formula = build_normalized_formula(recipe, window_result, marks_clipped)
         return Kernel(formula, normalize_block, _halo_width(recipe.params))
 
 

@@ -61,7 +61,7 @@ class LrnOperation(NormalizeOperation[LrnParams]):
         return plan_normalization(aligned, params, dtype)
 
     def build_kernel(
-        self, recipe: Recipe[LrnParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[LrnParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return a kernel whose window function computes lrn. A missing neighbour counts as 0."""
         params = recipe.params
@@ -81,7 +81,7 @@ class LrnOperation(NormalizeOperation[LrnParams]):
 
         window_result = input_value(len(recipe.operands), params.float_dtype, recipe.channel_count)
         return Kernel(
-            build_normalized_formula(recipe, window_result, count),
+            build_normalized_formula(recipe, window_result, marks_clipped),
             normalize_block,
             halo=params.size // 2 if params.is_within_channel else 0,
             window_sample_bytes=2 * itemsize(params.float_dtype),

@@ -57,7 +57,7 @@ class MinMaxOperation(NormalizeOperation[MinMaxParams]):
         return Statistics({"low": low, "high": high}, ranked)
 
     def build_kernel(
-        self, recipe: Recipe[MinMaxParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[MinMaxParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return a kernel that is exact for integers if 64 bits are enough, and otherwise computes in float64."""
         low, high = _as_fractions(statistics["low"]), _as_fractions(statistics["high"])
@@ -66,9 +66,9 @@ class MinMaxOperation(NormalizeOperation[MinMaxParams]):
         if not samples.is_float:
             exact = _stretch_integers(samples, low, high, target)
             if not to_output_type(exact, recipe.store.before_alpha).samples.exceeds_64_bits:
-                return Kernel(build_normalized_formula(recipe, exact, count))
+                return Kernel(build_normalized_formula(recipe, exact, marks_clipped))
         stretched = _stretch_floats(samples.astype("float64"), low, high, target)
-        return Kernel(build_normalized_formula(recipe, stretched, count))
+        return Kernel(build_normalized_formula(recipe, stretched, marks_clipped))
 
 
 def _as_fractions(ends: Sequence[Real]) -> ChannelFractions:

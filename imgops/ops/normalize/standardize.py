@@ -55,10 +55,10 @@ class ZScoreOperation(NormalizeOperation[ZScoreParams]):
         return Statistics({"mean": params.mean or mean, "std": params.std or std})
 
     def build_kernel(
-        self, recipe: Recipe[ZScoreParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[ZScoreParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return the kernel for (x − mean) / std."""
-        return _build_standardizing_kernel(recipe, statistics["mean"], statistics["std"], count)
+        return _build_standardizing_kernel(recipe, statistics["mean"], statistics["std"], marks_clipped)
 
 
 class NormOperation(NormalizeOperation[NormParams]):
@@ -93,10 +93,10 @@ class NormOperation(NormalizeOperation[NormParams]):
         return Statistics({"norm": tuple(norms.tolist())})
 
     def build_kernel(
-        self, recipe: Recipe[NormParams], statistics: Mapping[str, tuple[Real, ...]], count: bool
+        self, recipe: Recipe[NormParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool
     ) -> Kernel:
         """Return the kernel for x / norm."""
-        return _build_standardizing_kernel(recipe, (0.0,), statistics["norm"], count)
+        return _build_standardizing_kernel(recipe, (0.0,), statistics["norm"], marks_clipped)
 
 
 def _refuse_subnormal(divisors: Sequence[float], statistic: str, name: str) -> None:

@@ -49,13 +49,13 @@ def stack_dtype(reduction: Reduction) -> str:
     return reduction.frame_dtype if stays_integer else common_type(reduction.frame_dtype, "float32")
 
 
-def split_region(region: Region, samples: int, whole_rows: bool) -> list[Region]:
-    """Split a region into consecutive parts of about `samples` samples. `whole_rows` is only for an image."""
+def split_region(region: Region, samples: int, needs_whole_rows: bool) -> list[Region]:
+    """Split a region into consecutive parts of about `samples` samples. `needs_whole_rows` is only for an image."""
     shape = region_shape(region)
     if prod(shape) <= samples:
         return [region]
-    if whole_rows:
-        parts = [(*part, slice(0, shape[-1])) for part in split_into_regions(shape, samples, whole_rows=True)]
+    if needs_whole_rows:
+        parts = [(*part, slice(0, shape[-1])) for part in split_into_regions(shape, samples, needs_whole_rows=True)]
     else:
         # `split_into_regions` takes working axes and never splits channels, so add two outer axes and one channel.
         parts = [part[2:] for part in split_into_regions((1, 1, *shape, 1), samples)]
@@ -136,7 +136,7 @@ class FrameReader:
 
         def read(part: Region) -> Any:
             samples = self._source.device_array[(*part, ...)]
-            device.require_no_denormals(device.denormal_masks([samples]))
+            device.require_no_denormals(device.near_denormal_masks([samples]))
             return samples
 
         return device.to_working_type(self._read_tensor_frames(read, slice(0, self._step_count), region))

@@ -106,7 +106,7 @@ class _PrecomputedSource(Source):
         spec = source.header.spec
         self._samples = TemporaryArray(spec.shape, spec.dtype, files, source.header.name)
         read = source.reader()
-        for part in split_region(full_region(spec.shape), CHUNK_SAMPLES, whole_rows=spec.is_image):
+        for part in split_region(full_region(spec.shape), CHUNK_SAMPLES, needs_whole_rows=spec.is_image):
             self._samples.write(part, read(part))
         self.host_array = self._samples.host_array
         self.is_streamed = self.host_array is None

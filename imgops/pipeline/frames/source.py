@@ -116,7 +116,7 @@ class ReducedSource(Source):
         def fill(part: Region) -> None:
             out[relative_region(part, region)] = reduce_part(part)
 
-        parts = split_region(region, part_samples, whole_rows=self._is_image and bool(self._readers))
+        parts = split_region(region, part_samples, needs_whole_rows=self._is_image and bool(self._readers))
         if threads > 1 and len(parts) > 1:
             from imgops.engine.threads import map_work_sharing
 
@@ -200,7 +200,7 @@ class ReducedSource(Source):
         if not self._frame_samples:
             return result
         part_samples = max(_DEVICE_SAMPLES // self._frame_count, 1)
-        for part in split_region(full_region(shape), part_samples, whole_rows=False):
+        for part in split_region(full_region(shape), part_samples, needs_whole_rows=False):
             try:
                 stacks = [reader.read_on_device(part) for reader in self._readers]
             except DenormalError:

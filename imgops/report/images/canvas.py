@@ -141,9 +141,9 @@ class _AlignedToA(SourceWrapper):
         shape = 1, sum(rows for _, rows in self._ranges), *spec.shape[2:]
         super().__init__(source, source.header._replace(spec=spec._replace(shape=shape)))
 
-    def wrap(self, view: Source) -> Source:
+    def wrap(self, related: Source) -> Source:
         """Return B's validity mask, or another view of B, with its rows moved in the same way."""
-        return _AlignedToA(view, self._runs)
+        return _AlignedToA(related, self._runs)
 
     def reader(self, threads: int = 1) -> Reader:
         """Return a reader of the moved rows. Like a `PagePlane`'s, it always returns all the channels."""

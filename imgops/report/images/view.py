@@ -108,7 +108,7 @@ class _PlaneWithValues(SourceWrapper):
         *size, channels = plane.header.spec.shape
         super().__init__(plane, plane.header._replace(spec=ImageSpec((*size, 2 * channels), "float64")))
 
-    def wrap(self, view: Source) -> None:
+    def wrap(self, related: Source) -> None:
         """Return None: this source has no mask, because a missing sample has the value NaN."""
 
     def reader(self, threads: int = 1) -> Reader:

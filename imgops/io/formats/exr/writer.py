@@ -18,7 +18,7 @@ from imgops.io.formats.shared.encoder import Encoder, WriteRequest
 class ExrEncoder(Encoder):
     """Compresses each band into chunks, and fills in the table of their offsets once all are written."""
 
-    rows = structure.CHUNK_ROWS[structure.ZIP]
+    row_multiple = structure.CHUNK_ROWS[structure.ZIP]
 
     def __init__(self, request: WriteRequest) -> None:
         self._file_name = request.name
@@ -39,8 +39,8 @@ class ExrEncoder(Encoder):
         rows = self._convert_rows(band[0])  # of the only page
         band_rows, columns = region[1:3]
         chunks = []
-        for start in range(0, len(rows), self.rows):
-            chunk_rows = rows[start : start + self.rows]
+        for start in range(0, len(rows), self.row_multiple):
+            chunk_rows = rows[start : start + self.row_multiple]
             top = band_rows.start + start
             chunk = ExrChunk(slice(top, top + len(chunk_rows)), columns, structure.compress_zip(chunk_rows))
             chunks.append(structure.pack_chunk(self._part, chunk))

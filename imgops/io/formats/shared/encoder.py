@@ -37,8 +37,8 @@ class Encoder:
     The attributes tell `pipeline` how to cut the bands, and what writing needs.
     """
 
-    whole_rows = True  # a band may not end inside a row
-    rows = 1  # each band but a page's last has a multiple of this many rows
+    needs_whole_rows = True  # a band may not end inside a row
+    row_multiple = 1  # each band but a page's last has a multiple of this many rows
     least_size = 0  # the file will have at least this many bytes, which may be reserved on the disk
     holds_all = False  # the whole result stays in memory until it is written
     takes_pages = True  # bands come as pages, rows, columns and channels; otherwise on the working axes

@@ -86,7 +86,7 @@ class TensorEncoder(Encoder):
     The samples arrive in bands, the pieces that imgops computes at once, whose last axis is the channels.
     """
 
-    whole_rows = False
+    needs_whole_rows = False
     takes_pages = False
 
     def __init__(self, request: WriteRequest, header: bytes = b"") -> None:

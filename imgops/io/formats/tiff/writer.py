@@ -92,7 +92,7 @@ class TiffEncoder(Encoder):
         self._strip_rows = max(1, min(rows, _STRIP_BYTES // row_bytes))
         self._common_settings = {"rowsperstrip": self._strip_rows, "software": False, "metadata": None}
         # A band that is compressed, or whose mask is, must consist of whole strips.
-        self.rows = self._strip_rows if self._codec or spec.has_mask else 1
+        self.row_multiple = self._strip_rows if self._codec or spec.has_mask else 1
         self.least_size = 0 if self._codec else spec.nbytes
 
         self._mask_strips = _StripSpool()
