@@ -37,6 +37,7 @@ def _file_stem(test: str, name: str | None) -> str:
 def image_snapshot(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Callable[..., None]:
     """Return a function that compares an image with its baseline, __snapshots__/MODULE/TEST[-NAME].png.
 
+    An image that a PNG cannot hold, with its metadata, gets a baseline in another format.
     Call it as `image_snapshot(actual, name=None, **options)`, with the options of `imgops.verdict`.
     `pytest --imgops-update` writes the baselines that are missing or fail.
     """

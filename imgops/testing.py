@@ -181,12 +181,12 @@ def _format_to_keep(data: bytes) -> str | None:
 
     with closing(open_bytes(data, "the actual image", ReadOptions())) as source:
         spec, metadata = source.header.spec, source.header.metadata
-    has_units = spec.bits or spec.has_scale or spec.full_scale != full_scale(spec.dtype) or spec.unit_names
-    has_axes = (
+    describes_values = spec.bits or spec.has_scale or spec.full_scale != full_scale(spec.dtype) or spec.unit_names
+    describes_axes_or_place = (
         spec.named_axes or spec.channel_names or spec.placement != Placement() or metadata.spacing or metadata.durations
     )
     has_missing = spec.has_mask or spec.nodata is not None
-    return format_name if has_units or has_axes or has_missing else None
+    return format_name if describes_values or describes_axes_or_place or has_missing else None
 
 
 def _save_as_png_or_npy(actual: Any, folder: Path, options: VerdictKeywords) -> Path:

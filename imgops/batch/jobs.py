@@ -44,7 +44,7 @@ class Job(NamedTuple):
     options: Options | None = None  # what --rules gives this job; None means the batch's options
     output: Output | None = None
     extension: str | None = None  # the output's file extension; with None the format is chosen to suit the result
-    mark: str | None = None  # the comment to write into a highlight, by which a later run recognises it
+    ownership_mark: str | None = None  # the comment in a highlight by which a later run knows that it may replace it
 
     @property
     def files(self) -> list[InputFile]:

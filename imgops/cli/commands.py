@@ -72,7 +72,7 @@ class VerbCommand(click.Command):
         """Run the command with the values that click has collected, and return the exit code."""
         from imgops.cli.execute import execute  # imported here, so that --help does not load it
 
-        command, options = self._command.parse(arguments)
+        command, options = self._command.parse(arguments)  # `compare` without --op comes back as the verdict
         return execute(command, operands, options)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:

@@ -116,7 +116,7 @@ def output_file_name(options: Options, into_folder: bool) -> str | None:
 class OutputPlanner:
     """Gives each job its output file, and refuses a file that is an input, is another job's, or may not be replaced.
 
-    The planner of `compare` overrides `may_replace_without_overwrite` and `mark_for`.
+    The planner of `compare` overrides `may_replace_without_overwrite` and `ownership_mark_for`.
     """
 
     suggests_skip_existing = True  # in the error for an output that exists
@@ -150,7 +150,7 @@ class OutputPlanner:
         """
         return self.batch.options.skip_existing
 
-    def mark_for(self, relative: str) -> str | None:
+    def ownership_mark_for(self, relative: str) -> str | None:
         """Return the comment to embed in an output, by which a later run can tell that imgops wrote the file.
 
         `relative` is the output's path in the output folder. Only the highlights of `compare` get such a mark.
@@ -171,7 +171,9 @@ class OutputPlanner:
         """Return the job with its output, and with a "skipped" result if --skip-existing keeps the file there."""
         early_result = job.make_result("skipped", output=output.name) if is_kept else None
         output = self.require_replaceable(output)
-        return Job(job.title, job.operands, early_result, job.options, output, extension, self.mark_for(relative))
+        return Job(
+            job.title, job.operands, early_result, job.options, output, extension, self.ownership_mark_for(relative)
+        )
 
     def _plan_single_file(self, job: Job, name: str) -> Job:
         """Return the job with the file that -o names as its output."""

@@ -51,7 +51,8 @@ def apply_rules(
     """Read a file of rules, give each job the options of the rules that match it, and return the updated `gathered`.
 
     The rule file and the files that it names are added to `option_files`, so that no output replaces them. With
-    `must_match`, a rule that matches no file of two compared folders is refused unless it is optional.
+    `must_match`, a rule that matches no file of two compared folders is refused unless it is optional; `accept` does
+    not ask for that. `temporaries` keeps the copies that are made of pipes.
     """
     rules = _read_rules(path, command, options, temporaries)
     if must_match and len(gathered.folders) == 2:
@@ -113,6 +114,7 @@ def _parse_rule(
             keywords["quant_axis"] = command_options.quant_axis
     _, options = command.parse(keywords)
 
+    # Each area of `ignore` is a rectangle or a mask's path.
     areas = tuple(os.path.join(folder, area) if isinstance(area, str) else area for area in options.ignore)
     options = resolve_option_files(options._replace(ignore=areas), temporaries)
     turned_off = {key for key in ("antialiasing", "require") if table.get(key) in (False, [])}

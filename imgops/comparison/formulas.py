@@ -177,11 +177,8 @@ class OperandFormulas:
         distance, sample_differs, missing_in_one = self._sample_outputs
         pixel_differs = sample_differs.reduce_channels("any")
         hidden = None
-        if (
-            self.recipe.spec.has_alpha
-            and len(self.operands) == 2
-            and all(operand.has_alpha for operand in self.operands)
-        ):
+        both_have_alpha = [operand.has_alpha for operand in self.operands] == [True, True]
+        if self.recipe.spec.has_alpha and both_have_alpha:
             a, b = self.operand_samples
             hidden = pixel_differs & a.alpha.compare("equal", 0) & b.alpha.compare("equal", 0)
         return Formula(distance, sample_differs, missing_in_one, pixel_differs, hidden)

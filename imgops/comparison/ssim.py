@@ -57,8 +57,9 @@ class SsimMeasurement(Measurement):
             # The peak is in quantization steps, but the values are real.
             self._peak *= max(operands[0].quant.scales)
 
+        b_is_number = len(operands) == 1
         are_plain_integers = (
-            len(operands) == 2
+            not b_is_number
             and operands[0].dtype == operands[1].dtype
             and operands[0].converted_dtype in INTEGER_RANGES
             and not any(operand.quant for operand in operands)

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Cache:
-    """Keeps the files that every job reads, and whatever was measured of those files alone.
+    """Keeps any value that the jobs of a batch share, such as a file that they all read, or its statistics.
 
     `common` lists the files that are an operand of every job. Callers enter the files that they cache into the
     ExitStack `files`, which keeps them open until the cache is closed.

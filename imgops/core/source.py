@@ -50,7 +50,7 @@ class Source:
         raise NotImplementedError
 
     def pair_with(self, other: "Source") -> None:
-        """Prepare to be read together with another source, so that what the two share is decoded only once."""
+        """Prepare to be read together with the job's other operand. Two PNGs then decode their equal rows only once."""
 
     def equal_rows(self, other: "Source") -> list[tuple[int, int]]:
         """Return (start, stop) for each range of rows that a verdict may skip.
@@ -124,7 +124,7 @@ class LazySource(Source):
                     if samples.dtype != spec.dtype or samples.size != prod(spec.shape):
                         raise ValueError("its samples do not match its header")
                     self.host_array = samples.reshape(spec.shape)
-                    del self._decode  # this frees what the function holds, such as the file's bytes
+                    del self._decode  # this frees whatever only the function holds
             return np.asarray(self.host_array[region])
 
         return read

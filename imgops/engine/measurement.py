@@ -34,11 +34,14 @@ class Measurement:
     formula: Any = None  # the Formula that it evaluates, if a device must first pass a self-test on that
 
     def accumulate(self, block: Block, recipe: Recipe[Any]) -> Any:
-        """Return the accumulator of one block."""
+        """Return the accumulator of one block. `recipe` is the plan of the job, and describes the block's inputs."""
         raise NotImplementedError
 
     def is_settled(self, accumulator: Any) -> bool:
-        """Return whether the pass may stop early, because more blocks could not change what this accumulator shows."""
+        """Return whether the pass may stop early, because more blocks could not change what this accumulator shows.
+
+        A measurement that overrides this runs on one thread, so that no band is read in vain.
+        """
         return False
 
 

@@ -27,9 +27,10 @@ def map_channels(function: Callable[..., Any], *constants: ChannelNumbers) -> Ch
 class Exact:
     """The rational number `integer × slope / divisor + intercept`, for every sample.
 
-    `integer` and `divisor` are integer values. `slope` and `intercept` are constant fractions, so adding a constant or
-    multiplying by one costs no step. `divisor` is None, meaning 1, until the number is divided by samples. From then
-    on it can be combined only with constants.
+    `integer` and `divisor` are `Value`s of integers: expressions that have not been evaluated yet. `slope` and
+    `intercept` are constant fractions, so adding a constant or multiplying by one adds no operation to the formula.
+    `divisor` is None, meaning 1, until the number is divided by samples. From then on only +, -, * and / with a
+    constant are allowed.
     """
 
     def __init__(
@@ -73,7 +74,8 @@ class Exact:
         return self._apply_to_numerators(lambda numerator: numerator)
 
     def _without_intercept(self) -> "Exact":
-        """Return the same number with an intercept of 0."""
+        """Return the same number with an intercept of 0. It must have no divisor."""
+        assert self.divisor is None
         return self._as_single_fraction() if any(self.intercept) else self
 
     def __add__(self, other: ExactLike) -> "Exact":

@@ -44,10 +44,10 @@ class InputRequirements(NamedTuple):
     needs_same_depth: bool = True  # mixed depths, such as uint8 with uint16, are refused without --mixed
     needs_same_unit_names: bool = False  # values are added or compared, so metres cannot be combined with feet
     offsets_cancel: bool = True  # if False, files with a GDAL offset need --mixed even where both have the same one
-    accepts_stored_values: bool = True  # if False, any file with a GDAL scale or offset needs --mixed
+    refuses_scaled_files: bool = False  # any file with a GDAL scale or offset needs --mixed
     keeps_values_distinct: bool = False  # apply scale and offset in float64 where float32 could merge adjacent values
     number_is_factor: bool = False  # the operand 120% means 1.2, and not 120% of full scale
-    weight_operands: tuple[int, ...] = ()  # indices of operands that are weights or masks, and so have no units
+    unitless_operands: tuple[int, ...] = ()  # indices of operands that are weights or masks
 
     # Other metadata
     needs_same_metadata: bool = False  # every kind of metadata must agree, as in a verdict

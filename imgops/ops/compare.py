@@ -52,7 +52,7 @@ class MaskOperation(Operation[MaskParams]):
         b_is_file = len(specs) > 1
         return InputRequirements(
             needs_channel_axis=options.reduce is not None,
-            accepts_stored_values=b_is_file,
+            refuses_scaled_files=not b_is_file,
             keeps_values_distinct=True,
             needs_same_unit_names=True,
         )
@@ -189,7 +189,7 @@ def sample_distance(
     a = operands[0].converted(alpha_type, alpha_type)
     quant = descriptions[0].quant
     zero_point = constant(quant.zero_points, axis=quant.axis) if quant else constant(0)
-    if len(operands) > 1:
+    if len(operands) > 1:  # B is not a number
         b = operands[1].converted(alpha_type, alpha_type)
         return _integer_distance(a, b, zero_point, 1, tolerance.amount, rtol)
     denominator = lcm(*(Fraction(value).denominator for value in numbers))
@@ -208,7 +208,7 @@ def real_value_pair(
         return samples.converted(alpha_type, alpha_type).astype("float64")
 
     a = operands[0]
-    if len(operands) > 1:
+    if len(operands) > 1:  # B is not a number
         return as_float64(a), as_float64(operands[1])
     return as_float64(a), constant(tuple(_round_like(value, a.operand) for value in number or ()), "float64")
 

@@ -44,8 +44,8 @@ def prepare_computation(
 ) -> Computation:
     """Make the measuring passes that the operation needs, build its kernel, and return both as a Computation.
 
-    With `marks_clipped`, the kernel also marks clipped samples and nodata collisions, so that `compute_bands` can count
-    them. `shared_statistics`, from --shared, take the place of the job's own.
+    With `marks_clipped`, the kernel also marks clipped samples, and valid ones that equal nodata, so that
+    `compute_bands` can count them. `shared_statistics`, from --shared, take the place of the job's own.
     """
     if not prod(recipe.shape):
         return Computation(context, recipe, Statistics({}), None, settings)
@@ -55,6 +55,7 @@ def prepare_computation(
     if verify:  # the verifier reads the inputs a second time
         context = context.cache_sources(settings.threads)
 
+    # What the samples show can refine the recipe, as when a mask turns out to be drawn in its alpha.
     recipe, context = run_job_passes(operation.inspect_samples(recipe, names), context, recipe, settings)
     if shared_statistics:
         statistics = shared_statistics
@@ -217,9 +218,9 @@ def compute_block(kernel: Kernel, block: Block, out: Array | None = None) -> lis
 
     The samples are written into `out`, if that is given. `ops.output.build_output_formula` describes the other three.
     """
-    if kernel.window_function:
+    if kernel.window_function:  # lrn and lcn first look at each sample's neighbours, and that becomes the last input
         arrays = [block.crop(array) for array in block.arrays]
-        block = Block(block.region, [*arrays, kernel.window_function(block)], None, block.scratch)
+        block = Block(block.region, [*arrays, kernel.window_function(block)], scratch=block.scratch)
     return evaluate(kernel.formula, block, out)
 
 

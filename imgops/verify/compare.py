@@ -1,5 +1,7 @@
 """The reference implementation of `compare --op`, and of the distances between samples that verdicts use too.
 
+The verdict itself and its metrics are checked in `verdict.py`.
+
 Throughout, `operands` is A and B, or A alone if B is a number, and `b` is an array or that number. A step is the
 distance between two neighbouring values of a quantized operand, and an ulp that between two neighbouring floats.
 """

@@ -48,7 +48,7 @@ def compare_job(batch: Batch, job: Job) -> Result | ResultWithPreview:
             context = context.cache_sources(settings.threads)
         verdict = compare_operands(context, settings)
         result = _verdict_result(job, verdict)
-        if batch.options.verify:
+        if batch.options.verify:  # `compare_operands` has done that, and would have raised on a mismatch
             checked = "the figures" if verdict.pixels else "nothing, as the headers decide"
             result = result._replace(verified=True, checked=checked)
         if verdict.equal:
@@ -57,7 +57,7 @@ def compare_job(batch: Batch, job: Job) -> Result | ResultWithPreview:
         if job.output:
             from imgops.report.images.highlight import write_highlight
 
-            write_highlight(context, verdict, job.output, job.mark)
+            write_highlight(context, verdict, job.output, job.ownership_mark)
             result = result._replace(output=job.output.name)
         if batch.preview_bytes:
             from imgops.report.images.preview import build_preview
@@ -123,8 +123,9 @@ def settle_identical_pairs(
     """Save time by having idle cores find identical pairs among the first jobs while this process imports the decoders.
 
     That is done only if some of the first pairs may be identical and others must be decoded. Return the jobs, with an
-    early result for each identical pair that was found, and the `warm_up` step for `Workers.map`. That step is None if
-    all the first pairs may be identical, so that no decoder is imported in vain.
+    early result for each identical pair that was found, and the step that `Workers.map` should run before it forks, so
+    that the workers inherit the imported decoders. That step is None if all the first pairs may be identical, so that
+    no decoder is imported in vain.
     """
     first_jobs = jobs[:_PAIRS_CHECKED_EARLY]
     may_be_identical = [_may_be_identical(job, batch.options_for(job)) for job in first_jobs]

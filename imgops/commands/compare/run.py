@@ -151,7 +151,7 @@ class _HighlightPlanner(OutputPlanner):
         """Return whether the file at the output's path is a highlight or a report that imgops wrote."""
         return _read_mark(output.path) is not None
 
-    def mark_for(self, relative: str) -> str:
+    def ownership_mark_for(self, relative: str) -> str:
         """Return the mark to embed in the highlight that has this path in the output folder."""
         return _highlight_mark(self._a_folder, relative)
 
@@ -207,7 +207,7 @@ def _find_earlier_highlights(jobs: Sequence[Job], has_many_results: bool) -> Ite
     """Yield the highlights that an earlier run made for these same jobs."""
     legacy_marks = () if has_many_results else (_highlight_mark("", ""),)  # version 0.1 used this for one pair
     for job in jobs:
-        if job.output and job.output.may_replace and _read_mark(job.output.path) in (job.mark, *legacy_marks):
+        if job.output and job.output.may_replace and _read_mark(job.output.path) in (job.ownership_mark, *legacy_marks):
             yield job.output
 
 

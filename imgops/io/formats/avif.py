@@ -34,7 +34,7 @@ _MISSING_FEATURE = re.compile(r"Not implemented|Missing or empty image item|Unsu
 def open_source(request: ReadRequest) -> Source:
     """Open an AVIF still image, sequence or collection of images."""
     data = request.read_all()
-    request.require_no_image_at(isobmff.end_of_first_file(data))
+    request.refuse_image_appended_at(isobmff.end_of_first_file(data))
     is_sequence = b"moov" in isobmff.boxes_by_type(data)  # a sequence's items are only stills from the animation
     further_ids = [] if is_sequence else isobmff.find_further_images(data, _IMAGE_ITEM_TYPES)
     if not further_ids:

@@ -116,9 +116,9 @@ def _require_readable(request: ReadRequest, info: _Info, file_size: int) -> None
     end = info.declared_file_size if has_run_lengths else info.pixel_offset + info.row_bytes * info.rows
     if file_size < end:
         raise ValueError("it is shorter than its header says")
-    request.require_no_image_at(end)
+    request.refuse_image_appended_at(end)
     if info.declared_file_size > end:  # a profile may follow the pixels
-        request.require_no_image_at(info.declared_file_size)
+        request.refuse_image_appended_at(info.declared_file_size)
 
 
 def _add_colour_space(metadata: Metadata, data: bytes, header_size: int) -> Metadata:

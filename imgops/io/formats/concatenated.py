@@ -257,7 +257,7 @@ def _require_no_lost_frame(file: BinaryIO, start: int, end: int) -> None:
 
 def _check_rest_of_file(request: ReadRequest, position: int) -> None:
     """Raise if the last image is followed by one of another format, or by a frame that is cut off in its signature."""
-    request.require_no_image_at(position)
+    request.refuse_image_appended_at(position)
     rest = _read_at(request.file, position, _MAX_SEPARATOR_BYTES)
     separator = _SEPARATOR.match(rest)
     after_separator = rest[separator.end() :] if separator else rest

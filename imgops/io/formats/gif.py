@@ -43,7 +43,7 @@ def open_source(request: ReadRequest) -> Source:
     size = (frames, summary.rows, summary.columns)
     if data.startswith(_START_OF_FRAME, summary.end):  # ffmpeg's image2pipe puts a trailer after each frame
         raise request.several_images_error()
-    request.require_no_image_at(summary.end)
+    request.refuse_image_appended_at(summary.end)
     request.check_pixel_limit(size)
     if ImageFile.LOAD_TRUNCATED_IMAGES:
         # The host program has made Pillow accept broken streams, so another decoder must check this one.

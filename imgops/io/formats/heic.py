@@ -52,7 +52,7 @@ def open_source(request: ReadRequest) -> Source:
 
 def _require_whole_still_images(request: ReadRequest, data: bytes) -> None:
     """Raise if the file is followed by another image, is a sequence (a video), or lacks the end of an image or tile."""
-    request.require_no_image_at(isobmff.end_of_first_file(data))
+    request.refuse_image_appended_at(isobmff.end_of_first_file(data))
     if b"moov" in isobmff.boxes_by_type(data):
         raise request.unsupported_error("a HEIC sequence", "convert its frames to PNG or TIFF")
     # libheif invents the pixels that it cannot decode. An hvc1 item is an image or tile coded with HEVC, whose data

@@ -30,7 +30,7 @@ def open_source(request: ReadRequest) -> Source:
     """Open a WebP as RGB or RGBA pages."""
     data = request.read_all()
     chunk_offsets = dict(_iter_chunks(data))
-    request.require_no_image_at(_declared_file_size(data))
+    request.refuse_image_appended_at(_declared_file_size(data))
     if vp8x_offset := chunk_offsets.get(b"VP8X"):  # libwebp allocates the canvas on opening, so check its size first
         canvas_width = _read_uint24(data, vp8x_offset + 4) + 1
         canvas_height = _read_uint24(data, vp8x_offset + 7) + 1

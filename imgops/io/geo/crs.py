@@ -122,17 +122,17 @@ def _parse_identifier(text: str) -> GeoKeys:
     return keys
 
 
-def parse_crs(text: str, axis_mapping: str = "", known_code: int | None = None) -> GeoKeys:
+def parse_crs(text: str, axis_mapping: str = "", fallback_code: int | None = None) -> GeoKeys:
     """Return the keys that store a system given as an identifier or as WKT. Any other text is kept under `GeoKey.SRS`.
 
-    `axis_mapping` is GDAL's dataAxisToSRSAxisMapping, and `known_code` is an EPSG code that accompanies the WKT.
+    `axis_mapping` is GDAL's dataAxisToSRSAxisMapping, and `fallback_code` is an EPSG code that accompanies the WKT.
     """
     if keys := _parse_identifier(text):
         is_known_geographic = keys.get(GeoKey.GEOGRAPHIC) in _NAMED_SYSTEMS.values()
         is_latitude_first = is_known_geographic and not _CRS84.fullmatch(text.lower())
         directions = ["north", "east"] if is_latitude_first else []
     elif systems := wkt.parse_wkt(text):
-        keys = wkt.epsg_code_keys(systems, known_code)
+        keys = wkt.epsg_code_keys(systems, fallback_code)
         lacks_a_code = GeoKey.MODEL not in keys or keys.get(GeoKey.VERTICAL) == USER_DEFINED
         if lacks_a_code:  # so the WKT itself is stored, in a citation
             keys.pop(GeoKey.PROJECTED, None)  # readers ignore the citation if this key has a code

@@ -111,7 +111,10 @@ def parse_wkt(text: str) -> list[Clause]:
 
 
 def normalise_datum_name(name: str) -> str:
-    """Return a datum's name in a form that is the same for GDAL and ArcGIS, or "" for a name such as "unknown"."""
+    """Return a datum's name in a form that is the same for GDAL and ArcGIS.
+
+    Of a placeholder such as "unknown", only the name of its grid of shifts is returned, which is usually "".
+    """
     name = re.sub(r"^d_|[\W_]", "", name.lower())
     # GDAL keeps a datum's grid of shifts in the name: "Unknown based on Bessel 1841 ellipsoid using nadgrids=a.gsb".
     return name.partition("nadgrids")[2] if _PLACEHOLDER_DATUM_NAME.search(name) else name
@@ -196,11 +199,11 @@ def _defining_numbers(system: Clause) -> tuple[float, ...]:
     return tuple(sorted(value for clause in clauses for value in clause.values if isinstance(value, float) and value))
 
 
-def epsg_code_keys(systems: list[Clause], known_code: int | None = None) -> GeoKeys:
-    """Return the keys for the systems' EPSG codes. `known_code` is used for a horizontal system that has none."""
+def epsg_code_keys(systems: list[Clause], fallback_code: int | None = None) -> GeoKeys:
+    """Return the keys for the systems' EPSG codes. `fallback_code` is used for a horizontal system that has none."""
     keys: GeoKeys = {}
     for system in systems:
-        code = system.epsg_code or known_code
+        code = system.epsg_code or fallback_code
         if system.keyword in _VERTICAL:
             keys[GeoKey.VERTICAL] = system.epsg_code or USER_DEFINED
         elif code and system.keyword in _PROJECTED:

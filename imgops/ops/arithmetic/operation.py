@@ -48,7 +48,7 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
             offsets_cancel=rule.is_difference,
             keeps_values_distinct=True,
             number_is_factor=rule.b_is_factor,
-            weight_operands=(1,) if b_is_one_channel or _b_is_weight(rule, options, specs) else (),
+            unitless_operands=(1,) if b_is_one_channel or _b_is_weight(rule, options, specs) else (),
             subtracts_b=rule.sign_of_b == -1,
             makes_alpha=options.to_alpha,
         )
@@ -375,7 +375,7 @@ def _result_alpha(recipe: Recipe[ArithmeticParams], operands: Sequence[OperandSa
 def _result_missing(params: ArithmeticParams, operands: Sequence[OperandSamples]) -> Value | None:
     """Return where the result is missing: where A or B is, and under `off_is_missing` where the mask is off."""
     a_missing = operands[0].missing
-    if len(operands) == 1:
+    if len(operands) == 1:  # B is a number
         return a_missing
     b = operands[1]
     b_missing = b.missing

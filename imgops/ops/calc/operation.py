@@ -46,8 +46,8 @@ class CalcOperation(Operation[CalcParams]):
             ignores_channel_names=True,
             free_channel_operands=tuple(indexed - _unindexed_operands(terms)),
             indexed_operands=tuple(indexed),
-            accepts_stored_values=False,
-            weight_operands=tuple(index for index, spec in enumerate(specs) if spec.is_boolean),
+            refuses_scaled_files=True,
+            unitless_operands=tuple(index for index, spec in enumerate(specs) if spec.is_boolean),
         )
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[CalcParams]:
@@ -79,7 +79,8 @@ class CalcOperation(Operation[CalcParams]):
             store,
             has_alpha,
             colour_count=None if 0 in unindexed else aligned.colour_count,  # None keeps A's channels, with their names
-            unit="scaled" if _keeps_unit(terms, aligned) else "lost",
+            # It is never "kept", because a constant in the formula may convert from one unit to another.
+            unit="scaled" if _is_proportional_to_unit(terms, aligned) else "lost",
             computes_in_floats=not is_exact,
         )
 
@@ -233,8 +234,8 @@ def _type_that_holds(low: int, high: int, preferred: str) -> str:
     return smallest if smallest in INTEGER_RANGES else "float64"
 
 
-def _keeps_unit(terms: Sequence[Term], aligned: AlignedInputs) -> bool:
-    """Return whether the result is in its operands' unit, as a difference is and a ratio is not."""
+def _is_proportional_to_unit(terms: Sequence[Term], aligned: AlignedInputs) -> bool:
+    """Return whether the result is a multiple of its operands' unit, as a difference is and a ratio is not."""
 
     def power_of_operand(term: Term, if_undeclared: int) -> int:
         spec = aligned.spec(term.operand)
@@ -250,7 +251,7 @@ def _keeps_unit(terms: Sequence[Term], aligned: AlignedInputs) -> bool:
 
 
 def _may_make_missing(terms: Sequence[Term], aligned: AlignedInputs, is_exact: bool) -> bool:
-    """Return whether the result's missing samples can differ from the operands', as when only one channel is."""
+    """Return whether the formula can change which samples are missing, or leave a pixel partly missing."""
     has_nan = any(isnan(number) for term in terms for number in term.number)
     has_floats_or_where = not is_exact or any(term.op == "where" for term in terms)
     return has_nan or (has_floats_or_where and any(operand.has_missing for operand in aligned.main_operands))

@@ -153,7 +153,7 @@ def check_frames(files: Sequence[tuple[Header, FrameAxes]], options: Options, ro
             _require_one_unit_name(header)
 
     # Metadata and scales.
-    requirements = InputRequirements(accepts_stored_values=options.mixed != "scale", needs_same_unit_names=True)
+    requirements = InputRequirements(refuses_scaled_files=options.mixed == "scale", needs_same_unit_names=True)
     _require_same_frame_metadata(frames, role, options, requirements)
     for kind, (header, along) in zip(kinds, files, strict=True):
         example, _ = first_of_kind[kind]

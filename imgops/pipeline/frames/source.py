@@ -58,7 +58,8 @@ class ReducedSource(Source):
         `open_sources` has each file's source if the files stay open, and is otherwise empty. `all_are_streamed` says
         that every file can be read in parts. Closing `files` removes any temporary file.
         """
-        self.derived_from = self._reduction = reduction
+        self._reduction = reduction
+        self.derived_from = reduction  # so that --verify can reduce the frames again in its own way
         self._files = files
         self._stack_dtype = stack_dtype(reduction)
         self.header = header._replace(spec=header.spec._replace(dtype=_result_dtype(reduction, self._stack_dtype)))
@@ -213,7 +214,7 @@ class ReducedSource(Source):
 
 
 class _RegionTotals:
-    """The running totals of one region. Its alpha is the minimum of the frames' alphas, so a minimum is kept too."""
+    """The running totals of one region, and the minimum of the frames' alphas if the reduction has an `alpha_axis`."""
 
     def __init__(self, region: Region, reduction: Reduction, dtype: str, frames: int) -> None:
         self.region = region
@@ -239,7 +240,7 @@ class _RegionTotals:
 
 
 def _reduce_with_alpha(stack: Any, region: Region, reduction: Reduction) -> Any:
-    """Reduce the stack of all the frames over a region, and give any alpha the smallest of the frames' values."""
+    """Reduce the stack of all the frames over a region, with the minimum for alpha if there is an `alpha_axis`."""
     result = reduce_stack(stack, reduction.method, reduction.clip, reduction.frame_dtype in INTEGER_RANGES)
     alpha = _alpha_index(region, reduction)
     if alpha is None:
@@ -250,7 +251,10 @@ def _reduce_with_alpha(stack: Any, region: Region, reduction: Reduction) -> Any:
 
 
 def _alpha_index(region: Region, reduction: Reduction) -> tuple[Any, ...] | None:
-    """Return the numpy index that picks alpha out of a region's array, or None if no alpha there takes the minimum."""
+    """Return the numpy index that picks alpha out of a region's array.
+
+    Return None if the region does not include alpha, or if alpha is reduced in the same way as the colours.
+    """
     axis = reduction.alpha_axis
     if axis is None or region[axis].stop < reduction.shape[axis]:
         return None

@@ -28,7 +28,7 @@ def plan_conversions(
     if options.is_quantized:
         return [_add_quantization(operand, headers[index], index, options) for index, operand in enumerate(operands)]
     operands = list(operands)
-    with_units = [index for index in range(len(operands)) if index not in requirements.weight_operands]
+    with_units = [index for index in range(len(operands)) if index not in requirements.unitless_operands]
 
     if options.mixed == "scale":
         specs = [headers[index].spec for index in with_units]
@@ -62,8 +62,8 @@ def _match_scales(
     If a file declares a scale or offset, the samples become real values. If files declare different maximum values,
     they become fractions of full scale. Otherwise, integers of different depths are rescaled to a common type.
     """
-    has_nothing_to_match = len(specs) < 2 and not requirements.weight_operands
-    if has_nothing_to_match and requirements.accepts_stored_values:
+    has_nothing_to_match = len(specs) < 2 and not requirements.unitless_operands
+    if has_nothing_to_match and not requirements.refuses_scaled_files:
         return list(operands)
 
     has_scale = any(spec.has_scale for spec in specs)

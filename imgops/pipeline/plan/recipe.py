@@ -77,7 +77,7 @@ def _resolve(
     # 3. Decide how each operand's samples are converted. That fixes full scale, so percentages can become numbers.
     operands = plan_conversions(alignment.operands[:main_count], headers, options, requirements)
     with_units = [  # A, and the other operands that are not weights or masks
-        operand for index, operand in enumerate(operands) if index == 0 or index not in requirements.weight_operands
+        operand for index, operand in enumerate(operands) if index == 0 or index not in requirements.unitless_operands
     ]
     percentages = PercentageConverter(with_units, a.name, options)
     numbers = percentages.convert_operands(raw_numbers, requirements)

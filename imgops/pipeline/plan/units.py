@@ -29,7 +29,7 @@ def require_same_scale(inputs: Sequence[InputInfo], options: Options, requiremen
     with_units = [  # the indices of the operands that are not weights or masks
         index
         for index, info in enumerate(inputs)
-        if info.role == "operand" and index not in requirements.weight_operands
+        if info.role == "operand" and index not in requirements.unitless_operands
     ]
     is_quantized = options.is_quantized
     for (first_index, first), (second_index, second) in combinations(enumerate(inputs), 2):
@@ -46,7 +46,7 @@ def require_same_scale(inputs: Sequence[InputInfo], options: Options, requiremen
             _require_dark_with_same_scaling(a, b)
 
     # Some operations would give another result on stored values than on real ones, even if all the scales agree.
-    if not requirements.accepts_stored_values and not options.mixed:
+    if requirements.refuses_scaled_files and not options.mixed:
         for index in with_units:
             header = inputs[index].header
             if header.spec.has_scale:

@@ -1,8 +1,8 @@
 """Draws the highlight of a failing pair: each pixel in the colour of its state, over a faded copy of the image.
 
 A highlight is first drawn as indices into a palette of 256 colours, which has 32 shades for each of the 8 states.
-`write_highlight` writes it as an RGB PNG, a band of rows at a time, with a blue outline around each change. The HTML
-report embeds it as a palette PNG, without the outlines.
+`write_highlight` writes it as an RGB PNG, a band of rows at a time, with a blue outline around each change in all but
+the smallest images. The HTML report embeds it as a palette PNG, without the outlines.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,8 +59,8 @@ _STYLES = {  # in the order of the states' values, which the palette relies on
 _ALIGNED_STYLES = _STYLES | {ONLY_A: StateStyle("removed", *_PINK), ONLY_B: StateStyle("inserted", *_GREEN)}
 
 
-def write_highlight(context: JobContext, verdict: Verdict, output: Output, mark: str | None) -> None:
-    """Write a failing pair's highlight as a PNG, with `mark` as a comment that lets a rerun replace the file."""
+def write_highlight(context: JobContext, verdict: Verdict, output: Output, ownership_mark: str | None) -> None:
+    """Write a failing pair's highlight as a PNG, with the comment `ownership_mark`, which lets a rerun replace it."""
     scene = Scene(context, verdict)
     rows, columns = scene.canvas.rows, scene.canvas.columns
     if max(rows, columns) > FILE_TYPES["png"].longest_side:
@@ -68,7 +68,7 @@ def write_highlight(context: JobContext, verdict: Verdict, output: Output, mark:
             f"{output.name}: the pair differs, but {columns}×{rows} is too large to highlight; leave out -o"
         )
     spec = ImageSpec((1, rows, columns, 3), "uint8")
-    encoder = open_encoder(WriteRequest(output.name, "png", spec, Metadata(), WriteOptions(), comment=mark))
+    encoder = open_encoder(WriteRequest(output.name, "png", spec, Metadata(), WriteOptions(), comment=ownership_mark))
 
     def packed_bands() -> Iterator[Any]:
         for band_rows, rgb in _draw_bands(scene):

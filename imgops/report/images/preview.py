@@ -167,7 +167,7 @@ def _fit_crops(scene: Scene, changes: Sequence[_Change], patches: Sequence[Patch
 
 
 def _encode_crop(scene: Scene, patch: Patch) -> PreviewArea:
-    """Return a patch as a PNG for each pane, with its samples where the PNGs do not give them."""
+    """Return a patch as a PNG for each pane, and any exact values that the page must show under the pointer."""
     rendered = render_patch(scene, patch)
     images = _encode_operands(rendered.images, encode_png) | _encode_highlight(scene, rendered)
     return PreviewArea(patch.box, images, is_sharp=True, samples=_encode_patch_samples(scene, patch))
@@ -230,7 +230,10 @@ def _encode_patch_samples(scene: Scene, patch: Patch) -> dict[str, EncodedSample
 
 
 def _describe_pane(view: OperandView, is_translucent: bool) -> PaneInfo:
-    """Return what the page's script needs to know of one operand. `is_translucent` is about the whole canvas."""
+    """Return what the page's script needs in order to show one operand's values under the pointer.
+
+    `is_translucent` is about the whole canvas.
+    """
     plane = view.plane
     spec = plane.header.spec
     names = spec.channel_names

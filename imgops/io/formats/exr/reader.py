@@ -29,13 +29,13 @@ def open_source(request: ReadRequest) -> Source:
     data = request.read_all()
     file = ExrFile(data)
     if file.end:  # 0 if all parts are deep (with any number of samples in a pixel), which is refused below
-        request.require_no_image_at(file.end)
+        request.refuse_image_appended_at(file.end)
     index_by_name = {part.name: index for index, part in enumerate(file.parts)}
     if len(file.parts) > 1 and (len(index_by_name) < len(file.parts) or "" in index_by_name):
         raise ValueError("its parts have no names of their own")
 
     # Parts are never stacked, so they need not be alike: the lambda makes them all compare equal.
-    part_names = request.select_pages(select_parts(request, list(index_by_name)), lambda name: None)
+    part_names = request.select_pages(select_parts(request, list(index_by_name)), kind=lambda name: None)
     part_index = index_by_name[part_names[0]]
     header = _build_header(request, file.parts[part_index], part_names)
     return LazySource(header, lambda: _decode_part(file, part_index, header.spec), data)
@@ -71,7 +71,7 @@ def _build_header(request: ReadRequest, part: ExrPart, part_names: Sequence[str]
 
 
 def _decode_part(file: ExrFile, part_index: int, spec: ImageSpec) -> Array:
-    """Decode a part, without any smaller copies of it, with its channels in the spec's order and type."""
+    """Decode a part at full size, without its mipmap levels, and with its channels in the spec's order and type."""
     part = file.parts[part_index]
     chunks = list(file.iter_chunks(part_index))
     _require_plausible_sizes(part, chunks)

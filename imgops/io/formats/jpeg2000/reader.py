@@ -291,7 +291,7 @@ def _read_top_level_boxes(request: ReadRequest, data: bytes) -> dict[bytes, list
     """Return the bodies of a file's boxes by kind. A bare codestream counts as one codestream box, jp2c."""
     if data.startswith(START):
         return {b"jp2c": [data]}
-    request.require_no_image_at(end_of_first_file(data))
+    request.refuse_image_appended_at(end_of_first_file(data))
     bodies: dict[bytes, list[bytes]] = {}
     for kind, body in iter_boxes(data):
         bodies.setdefault(kind, []).append(bytes(body))
@@ -311,7 +311,7 @@ def open_source(request: ReadRequest) -> Source:
     codestream = _read_codestream(request, b"".join(bodies.get(b"jp2c", ())), is_ycc=colour_space == _SYCC)
     # `codestream.data` includes any later bytes of the file if it is bare, or in a last box that declares no length.
     trailing_bytes = len(codestream.data) - codestream.end
-    request.require_no_image_at(len(data) - trailing_bytes)
+    request.refuse_image_appended_at(len(data) - trailing_bytes)
 
     converter = _SampleConverter(request, header_boxes, colour_space, codestream)
     metadata = _read_metadata(header_boxes, colour_space, uuid_boxes)

@@ -168,7 +168,7 @@ def _require_no_further_images(request: ReadRequest, data: bytes) -> None:
     (the signature and the image size), if the bytes before the repeat decode as an image.
     """
     if not data.startswith(BARE_JPEG_XL):
-        request.require_no_image_at(end_of_first_file(data))
+        request.refuse_image_appended_at(end_of_first_file(data))
         return
     position = data.rfind(data[:_SIGNATURE_AND_SIZE_BYTES])
     if position == 0:

@@ -54,7 +54,7 @@ class ReadRequest(NamedTuple):
             "of its own, or write them all as PNG or PFM, which are read as pages (in ffmpeg: -c:v png)"
         )
 
-    def require_no_image_at(self, end: int, formats: Container[str] = FILE_TYPES) -> None:
+    def refuse_image_appended_at(self, end: int, formats: Container[str] = FILE_TYPES) -> None:
         """Raise a ReadError if an image in one of `formats` starts at the offset `end`, as it would go unread."""
         if end >= self.file.seek(0, os.SEEK_END):
             return

@@ -98,7 +98,7 @@ def open_source(request: ReadRequest) -> Source:
         pages = [[layouts.open_page(directory) for directory in channels] for channels in directories]
         header = _build_header(request, pages, stack, layouts.imagej_entries)
         mask = _open_mask(request, header, pages, layouts)
-        request.require_no_image_at(find_end_of_tiff(tiff), ["tif"])  # a JPEG there would be a sub-image's tile
+        request.refuse_image_appended_at(find_end_of_tiff(tiff), ["tif"])  # a JPEG there would be a sub-image's tile
 
     header = header._replace(spec=header.spec._replace(has_mask=mask is not None))
     source = TiffSource(header, pages)
