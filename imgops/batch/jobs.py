@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from imgops.batch.naming import name_own_output
 from imgops.core.cache import Cache
 from imgops.core.inputs import Constant, FrameSet, InputFile
 from imgops.core.options import Options
@@ -45,6 +46,7 @@ class Job(NamedTuple):
     output: Output | None = None
     extension: str | None = None  # the output's file extension; with None the format is chosen to suit the result
     ownership_mark: str | None = None  # the comment in a highlight by which a later run knows that it may replace it
+    output_folder: str | None = None  # set in place of `output` if the job names its own output; see `naming.py`
 
     @property
     def files(self) -> list[InputFile]:
@@ -124,12 +126,34 @@ def open_context(batch: Batch, job: Job) -> Iterator[JobContext]:
     with ExitStack() as files:
         options = batch.options_for(job).for_output(job.extension)
         context = open_job(batch.operation, options, job.operands, files, batch.cache)
-        first_spec = context.sources[0].header.spec
-        memory = context.memory_bytes + estimate_encoding_memory(job.extension, first_spec, options.for_writing())
-        # The workers share half of the free memory. The other half is for the one large job that runs separately.
-        if batch.workers > 1 and memory > _MEMORY_CHECK_FROM_BYTES and memory > free_memory() / 2 / batch.workers:
-            raise NeedsMoreMemory
+        _require_share_of_memory(batch, context, job.extension)
         yield context
+
+
+def _require_share_of_memory(batch: Batch, context: JobContext, extension: str | None) -> None:
+    """Raise NeedsMoreMemory if reading an open job and writing it in this format is too much for one of the workers."""
+    if batch.workers == 1:
+        return
+    first_spec = context.sources[0].header.spec
+    memory = context.memory_bytes + estimate_encoding_memory(extension, first_spec, context.options.quality)
+    # The workers share half of the free memory. The other half is for the one large job that runs separately.
+    if memory > _MEMORY_CHECK_FROM_BYTES and memory > free_memory() / 2 / batch.workers:
+        raise NeedsMoreMemory
+
+
+@contextmanager
+def _open_for_output(batch: Batch, job: Job) -> Iterator[tuple[Job, JobContext]]:
+    """Open the job's inputs, name its output if that is still to do, and yield the job and its context."""
+    with ExitStack() as opened:
+        context = opened.enter_context(open_context(batch, job))
+        if job.output_folder:
+            job = name_own_output(batch, job, context)
+            if context.options.for_output(job.extension) is context.options:
+                _require_share_of_memory(batch, context, job.extension)
+            else:  # the format changes how the inputs are read
+                opened.close()
+                context = opened.enter_context(open_context(batch, job))
+        yield job, context
 
 
 def pass_settings_for(batch: Batch, context: JobContext) -> PassSettings:
@@ -171,8 +195,8 @@ def write_job(batch: Batch, job: Job) -> Result:
     """Compute the job, write its output file and return its result."""
     from imgops.pipeline.run import write_file
 
-    assert job.output
-    with open_context(batch, job) as context:
+    with _open_for_output(batch, job) as (job, context):
+        assert job.output
         written = write_file(context, job.output, job.extension, pass_settings_for(batch, context), batch.statistics)
     verified = True if written.checked else None
     warning = _stale_sidecar_warning(job.output)
@@ -193,8 +217,8 @@ def check_job(batch: Batch, job: Job) -> Result:
     """Check the job from its headers alone, as --dry-run does, and return a "skipped" result."""
     from imgops.pipeline.run import plan_file
 
-    name = job.output.name if job.output else None
-    with open_context(batch, job) as context:
+    with _open_for_output(batch, job) as (job, context):
+        name = job.output.name if job.output else None
         planned = plan_file(context, name, job.extension)
     if not name:
         return job.make_result("skipped", "dry run")

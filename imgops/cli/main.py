@@ -3,6 +3,7 @@
 Left alone, click and Python exit with 1 after an error, and for imgops that code means "different".
 """
 
+import atexit
 import gc
 import os
 import sys
@@ -28,12 +29,18 @@ def main() -> NoReturn:
     reuse_freed_memory()
     terminal.configure_streams()
 
-    code = run(sys.argv[1:])
+    # Python would free every module and object on its way out, which takes longer than a small job. Exit handlers run
+    # in reverse order, so this one ends the process only after those that libraries register later.
+    code = _EXIT_ERROR
+    atexit.register(lambda: os._exit(code))
+    try:
+        code = run(sys.argv[1:])
+    except SystemExit as request:  # shell completion ends this way
+        code = int(request.code or 0)
 
     terminal.flush_or_discard()
     if code == _EXIT_INTERRUPTED:
         os._exit(code)  # a normal exit could wait for ever on a thread that was interrupted while it started
-    gc.freeze()  # skips the garbage collection of the libraries' objects at exit
     sys.exit(code)
 
 

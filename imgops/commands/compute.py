@@ -140,8 +140,18 @@ class OutputPlanner:
         resolve_destination(name, os.path.join(folder, os.curdir))
         pending = [job for job in jobs if not job.early_result]
         naming.require_safe_tensor_keys(pending)
-        with closing(self._workers.map_planning(partial(naming.name_output, folder), self.batch, pending)) as names:
-            return [job if job.early_result else self._plan_in_folder(job, next(names)) for job in jobs]
+        # A format that was asked for needs no headers, so then every output is named here.
+        free_names = set() if self.batch.extension else naming.find_free_names(folder, pending)
+        to_name = [job for job in pending if job.title not in free_names]
+
+        with closing(self._workers.map_planning(partial(naming.name_output, folder), self.batch, to_name)) as names:
+
+            def plan(job: Job) -> Job:
+                if job.title in free_names:
+                    return job._replace(output_folder=folder)
+                return self._plan_in_folder(job, next(names))
+
+            return [job if job.early_result else plan(job) for job in jobs]
 
     def may_replace_without_overwrite(self, output: Output) -> bool:
         """Return whether a file that already exists at the output's path is allowed although --overwrite is not given.
@@ -208,7 +218,7 @@ def _error_if_output_is_missing(job: Job, outcome: Outcome | Result) -> Outcome 
     """Return the outcome of a job that ran on a cluster, or an error if its output cannot be seen from here."""
     result = outcome.result if isinstance(outcome, ResultWithPreview) else outcome
     assert isinstance(result, Result)
-    if job.output and result.output and not _is_visible(job.output.path):
+    if result.output and not _is_visible(os.path.realpath(result.output)):
         return job.make_result(
             "error", f"{result.output}: a worker wrote it, but it is not here; share the output folder"
         )

@@ -43,7 +43,7 @@ from imgops.core.filetypes import CONCATENATED, CONTAINERS, FILE_TYPES, split_ex
 from imgops.core.header import Header, ImageSpec
 from imgops.core.inputs import InputFile
 from imgops.core.option_types import RawFormat
-from imgops.core.options import ReadOptions, WriteOptions
+from imgops.core.options import ReadOptions
 from imgops.errors import ImgopsError, UsageError
 from imgops.io.formats.identify import identify_format, open_file
 from imgops.io.formats.shared.reading import ChangeDetector, ReadRequest, guard_reading
@@ -186,12 +186,12 @@ def open_encoder(request: WriteRequest) -> Encoder:
     return _load_format_module(request.format, request.name).encoder(request)
 
 
-def estimate_encoding_memory(extension: str | None, spec: ImageSpec, options: WriteOptions) -> int:
+def estimate_encoding_memory(extension: str | None, spec: ImageSpec, quality: int | None) -> int:
     """Return about how much memory encoding a result needs, if that is many times the result's size, and else 0."""
     if extension != "webp":
         return 0
     pixels = prod(spec.shape[:-1]) if spec.is_image else prod(spec.shape)
-    return pixels * (_WEBP_LOSSY_BYTES if options.quality else _WEBP_LOSSLESS_BYTES)
+    return pixels * (_WEBP_LOSSY_BYTES if quality else _WEBP_LOSSLESS_BYTES)
 
 
 def _load_format_module(format_key: str, name: str) -> ModuleType:
