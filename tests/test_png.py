@@ -84,7 +84,6 @@ def test_rows_that_are_called_equal_are_and_the_others_read_right(changes, seed)
         other[place] = (other[place] + 1 + seed % 4) % 5 if place[1] == 0 else ~other[place]
     files = [png_file(4, 40, 8, 2, each.tobytes()) for each in (rows, other)]
     sources, expected = list(map(source_of, files)), list(map(imagecodecs.png_decode, files))
-    sources[0].pair_with(sources[1])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("imgops.io.formats.png.inflate._LEAST_EQUAL_BYTES", 0)
         equal = sources[0].equal_rows(sources[1])

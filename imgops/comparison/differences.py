@@ -38,9 +38,8 @@ class Differences(NamedTuple):
     """The accumulator of a verdict: the counts and sums for one block, or for several that have been merged."""
 
     pixels: int  # how many pixels are not ignored
-    is_translucent: bool = (
-        False  # a kept alpha is less than opaque somewhere; only then does alpha count in the metrics
-    )
+    # a kept alpha is less than opaque somewhere; only then does alpha count in the metrics
+    is_translucent: bool = False
     missing: int = 0  # how many of those pixels' samples are missing in either operand
     differing: int = 0  # pixels, or samples if the verdict counts those
     forgiven: int = 0  # pixels that --antialiasing forgives; they are not in `differing`
@@ -91,6 +90,8 @@ class DifferenceMeasurement(Measurement):
         self.formula = formulas.counted_differences
         distance_step = self.formula.steps[self.formula.outputs[0]]
         self._distances_are_small_integers = distance_step.dtype in _SMALL_INTEGER_TYPES
+        needs_equal_pixels = bool(block_functions or formulas.halo) or formulas.excluded is not None
+        self.skips_equal = formulas.are_stored_alike and not needs_equal_pixels
         if formulas.halo:
             self.halo = formulas.halo
             self.sample_bytes = 0.5  # makes the blocks large, so that few pixels are examined again in a halo

@@ -13,7 +13,7 @@ import numpy as np
 from imgops.core.arrays import Array
 from imgops.core.dtypes import FLOAT_TYPES, common_type, full_scale
 from imgops.core.params import VerdictParams
-from imgops.core.recipe import Recipe
+from imgops.core.recipe import Recipe, are_stored_alike
 from imgops.engine.blocks import Block
 from imgops.kernels.evaluate import evaluate
 from imgops.kernels.expression import Value, any_of, constant, input_value, where
@@ -107,11 +107,7 @@ class OperandFormulas:
     @cached_property
     def are_stored_alike(self) -> bool:
         """Whether there are two operands, and equal stored samples have equal meanings in them."""
-        encodings = [  # each operand without the fields that do not affect what a sample means
-            operand._replace(from_file=False, channels_are_pages=False, lossy=False, axes=(), stored_shape=())
-            for operand in self.operands
-        ]
-        return len(encodings) == 2 and encodings[0] == encodings[1]
+        return are_stored_alike(self.operands)
 
     def are_identical_in(self, block: Block) -> bool:
         """Return whether the operands are stored alike and have the same samples here, so that none can differ."""

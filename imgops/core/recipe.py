@@ -92,6 +92,15 @@ def have_same_quantization(operands: Sequence[Operand]) -> bool:
     return is_same and common_type(a.dtype, b.dtype) in INTEGER_RANGES
 
 
+def are_stored_alike(operands: Sequence[Operand]) -> bool:
+    """Return whether there are two operands, and equal stored samples have equal meanings in them."""
+    encodings = [  # each operand without the fields that do not affect what a sample means
+        operand._replace(from_file=False, channels_are_pages=False, lossy=False, axes=(), stored_shape=())
+        for operand in operands
+    ]
+    return len(encodings) == 2 and encodings[0] == encodings[1]
+
+
 def common_full_scale(operands: Sequence[Operand]) -> int | None:
     """Return the full scale of the operands after conversion, or None for floats and GDAL's real values."""
     a = operands[0]

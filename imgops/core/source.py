@@ -49,8 +49,12 @@ class Source:
         """
         raise NotImplementedError
 
-    def pair_with(self, other: "Source") -> None:
-        """Prepare to be read together with the job's other operand. Two PNGs then decode their equal rows only once."""
+    def paired_readers(self, other: "Source", threads: int, skips_equal: bool) -> "PairedReaders | None":
+        """Start a pass over this source and another of its size, if reading them together saves time. Else return None.
+
+        With `skips_equal`, where both have the same opaque pixels, both readers may return white in their place.
+        """
+        return None
 
     def equal_rows(self, other: "Source") -> list[tuple[int, int]]:
         """Return (start, stop) for each range of rows that a verdict may skip.
@@ -69,6 +73,14 @@ class Source:
 
     def close(self) -> None:
         """Close the source's file, if it has one."""
+
+
+class PairedReaders(NamedTuple):
+    """The readers of two sources for one pass, in which both are asked for the same regions, from the top down."""
+
+    a: Reader
+    b: Reader
+    share_work: bool  # so one thread must ask A and then B for each region; otherwise each should get a thread
 
 
 class SourceSelection(NamedTuple):

@@ -14,6 +14,7 @@ import numpy as np
 
 from imgops.core.arrays import (
     Array,
+    Reader,
     Region,
     T,
     full_region,
@@ -67,6 +68,7 @@ class BandLayout(NamedTuple):
     sample_bytes: int = 1  # the size of a sample of the result, which matters if that is wider than the inputs'
     has_small_results: bool = False  # the results of all the bands may be held in memory at once
     allows_any_size: bool = False  # the result does not depend on where bands end, so their size may suit the threads
+    skips_equal: bool = False  # where A and B have the same opaque pixels, it does not matter what those are
 
 
 class Band(NamedTuple):
@@ -75,6 +77,16 @@ class Band(NamedTuple):
     block: Block  # the whole band as one block
     shape: Shape  # of the whole pass, on the working axes
     halo: int  # its width in pixels
+
+    def first_row_if_repeated(self) -> "Band | None":
+        """Return a band of only the first row if every input repeats one row, as skipped pixels do, and else None."""
+        *outer, rows, columns = self.block.region
+        arrays = self.block.arrays
+        if self.halo or not all(type(array) is np.ndarray and array.strides[-3] == 0 for array in arrays):
+            return None
+        region = (*outer, slice(rows.start, rows.start + 1), columns)
+        first_rows = [array[..., :1, :, :] for array in arrays]
+        return self._replace(block=self.block._replace(region=region, arrays=first_rows))
 
     def blocks(self, sample_bytes: float) -> Iterator[tuple[Region, Block]]:
         """Split the band into blocks that fit the cache, and yield each one's region within the band, and the block.
@@ -103,7 +115,16 @@ class BandReader:
     Call it with a region. It returns numpy arrays, unless the source is on the given device already.
     """
 
-    def __init__(self, source: Source, operand: Operand, shape: Shape, threads: int, device: Device = HOST) -> None:
+    def __init__(
+        self,
+        source: Source,
+        operand: Operand,
+        shape: Shape,
+        threads: int,
+        device: Device = HOST,
+        read: Reader | None = None,
+    ) -> None:
+        """Start a pass over the source, unless `read` is the reader of one that has been started."""
         self._operand = operand
         self._spec = source.header.spec
         self.in_memory: Array | None = None  # all the samples on the working axes, if they need no more reading
@@ -114,7 +135,7 @@ class BandReader:
         elif source.host_array is not None:
             self._keep_in_memory(source.host_array)
         else:
-            self._read = source.reader(threads)
+            self._read = read or source.reader(threads)
             is_broadcast_over_pages = operand.shape[:-3] != shape[:-3]  # compares the outer axes
             self._reads_all_at_once = is_broadcast_over_pages and self._spec.nbytes <= _MAX_CACHED_BYTES
         # Whether `map_while_reading` should give this reader a thread on which to read ahead.
@@ -169,7 +190,7 @@ def map_bands(
     has_device_arrays = any(source.device_array is not None for source in used_sources)
     # A CUDA stream is current on one thread only. Another thread could read an array before it is computed.
     threads = 1 if has_device_arrays else settings.threads
-    readers, reader_indices = _open_readers(sources, operands, shape, threads, device)
+    readers, reader_indices = _open_readers(sources, operands, shape, threads, layout, device)
     all_in_memory = all(reader.in_memory is not None for reader in readers)
 
     band_samples = _usual_band_samples(used_sources, layout)
@@ -250,14 +271,19 @@ class _BandProcessor(Generic[T]):
 
 
 def _open_readers(
-    sources: Sequence[Source | None], operands: Sequence[Operand], shape: Shape, threads: int, device: Device
+    sources: Sequence[Source | None],
+    operands: Sequence[Operand],
+    shape: Shape,
+    threads: int,
+    layout: BandLayout,
+    device: Device,
 ) -> tuple[list[BandReader], list[int | None]]:
     """Return the readers for a pass, and the index of each input's reader, or None for an input that is not read.
 
     Inputs that are the same source on the same axes share a reader, so that the source is read once.
     """
-    readers: list[BandReader] = []
-    index_by_key: dict[object, int] = {}
+    readers = _open_pair(sources, operands, shape, threads, layout)
+    index_by_key: dict[object, int] = {(sources[index], operands[index].axes): index for index in range(len(readers))}
     reader_indices = []
     for source, operand in zip(sources, operands, strict=True):
         key = source, operand.axes
@@ -266,6 +292,27 @@ def _open_readers(
             readers.append(BandReader(source, operand, shape, threads, device))
         reader_indices.append(index_by_key.get(key))
     return readers, reader_indices
+
+
+def _open_pair(
+    sources: Sequence[Source | None], operands: Sequence[Operand], shape: Shape, threads: int, layout: BandLayout
+) -> list[BandReader]:
+    """Return the readers of A and B if reading them together saves time, and otherwise an empty list."""
+    if len(sources) < 2 or layout.only_rows is not None:
+        return []
+    a, b = sources[:2]
+    if not a or not b or a is b or not operands[0].shape[:-1] == operands[1].shape[:-1] == shape[:-1]:
+        return []
+    pair = a.paired_readers(b, threads, layout.skips_equal)
+    if pair is None:
+        return []
+    readers = [
+        BandReader(a, operands[0], shape, threads, read=pair.a),
+        BandReader(b, operands[1], shape, threads, read=pair.b),
+    ]
+    for reader in readers:
+        reader.wants_own_thread = not pair.share_work
+    return readers
 
 
 def _usual_band_samples(sources: Sequence[Source], layout: BandLayout) -> int:

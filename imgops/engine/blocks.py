@@ -36,9 +36,8 @@ class Block(NamedTuple):
 
     region: Region  # of the result, without the channel axis
     arrays: list[Any]  # one for each input; None for an input that the pass does not read
-    region_with_halo: Region | None = (
-        None  # `region` grown by the halo, which the arrays then cover; None without a halo
-    )
+    # `region` grown by the halo, which the arrays then cover; None without a halo
+    region_with_halo: Region | None = None
     scratch: Any = None  # a Scratch, if temporaries are to be reused
 
     @property
@@ -77,7 +76,7 @@ class ResultBand(NamedTuple):
     clipped: int  # how many samples did not fit the output type
     nodata_collisions: int  # how many valid samples equalled the nodata value, and were changed to a value next to it
     missing: Array | None  # true for each missing pixel, if the result has a mask
-    packed: Any  # the samples as the encoder has prepared them for writing, such as compressed rows
+    packed: Any = None  # the samples as the encoder has prepared them for writing, such as compressed rows
 
 
 def ceil_divide(dividend: int, divisor: int) -> int:

@@ -31,6 +31,7 @@ class Measurement:
     rows: Sequence[tuple[int, int]] | None = None  # (start, stop) of the rows that it needs, if not all
     sample_bytes: float = 8  # the bytes of temporaries that it needs for each sample, which set the size of a block
     has_large_accumulators = False  # its accumulators are too large to hold one for every band in memory at once
+    skips_equal = False  # opaque pixels that are the same in A and B all count alike, so need not be decoded
     formula: Any = None  # the Formula that it evaluates, if a device must first pass a self-test on that
 
     def accumulate(self, block: Block, recipe: Recipe[Any]) -> Any:

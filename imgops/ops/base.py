@@ -128,6 +128,7 @@ class Kernel(NamedTuple):
     window_function: Callable[[Block], Any] | None = None  # takes a block with its halo, and returns floats without it
     halo: int = 0  # how many extra rows and columns the window function needs on each side of a block
     window_sample_bytes: int = 16  # the window function's temporary bytes for each sample, which set the block size
+    skips_equal: bool = False  # all opaque pixels that are the same in A and B give one result, so need not be decoded
 
 
 class Operation(Generic[P]):

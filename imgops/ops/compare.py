@@ -18,7 +18,7 @@ from imgops.core.header import Header, ImageSpec
 from imgops.core.option_types import Real, Tolerance, is_finite
 from imgops.core.options import Options
 from imgops.core.params import MaskParams
-from imgops.core.recipe import Operand, Recipe, have_same_quantization
+from imgops.core.recipe import Operand, Recipe, are_stored_alike, have_same_quantization
 from imgops.errors import OperandError
 from imgops.kernels.expression import ComparisonOp, Value, any_of, constant, record_step, where
 from imgops.kernels.storing import OutputValue
@@ -96,9 +96,8 @@ class MaskOperation(Operation[MaskParams]):
                 missing = missing.reduce_channels("any") & ~holds
 
         mask = OutputValue((holds * params.true_value).astype("uint8"))
-        return Kernel(
-            build_output_formula(recipe, mask, None, missing if recipe.store.has_mask else None, marks_clipped)
-        )
+        formula = build_output_formula(recipe, mask, None, missing if recipe.store.has_mask else None, marks_clipped)
+        return Kernel(formula, skips_equal=are_stored_alike(recipe.operands) and missing is None)
 
 
 def _compare_with_tolerance(operands: Sequence[OperandSamples], params: MaskParams) -> Value:

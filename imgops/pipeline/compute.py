@@ -141,6 +141,7 @@ def _accumulate_bands(
         only_rows=measurement.rows,
         has_small_results=not measurement.has_large_accumulators,
         allows_any_size=arrays_on_device,
+        skips_equal=measurement.skips_equal,
     )
     may_stop_early = type(measurement).is_settled is not Measurement.is_settled  # the subclass overrides it
     if may_stop_early:
@@ -190,6 +191,17 @@ def compute_bands(
 
     def compute_band(band: Band) -> ResultBand:
         region = band.block.region
+        if kernel.skips_equal and into is None and (first_row := band.first_row_if_repeated()):
+            result = compute_samples(first_row)
+            repeats = region[-2].stop - region[-2].start
+            samples = np.broadcast_to(result.samples, (*region_shape(region), recipe.shape[-1]))
+            result = ResultBand(region, samples, result.clipped * repeats, result.nodata_collisions * repeats, None)
+        else:
+            result = compute_samples(band)
+        return result._replace(packed=pack(region, result.samples)) if pack else result
+
+    def compute_samples(band: Band) -> ResultBand:
+        region = band.block.region
         out = np.empty((*region_shape(region), recipe.shape[-1]), dtype) if into is None else into[region]
         missing = np.zeros((*region_shape(region), 1), bool) if recipe.store.has_mask else None
         clipped = nodata_collisions = 0
@@ -201,12 +213,15 @@ def compute_bands(
                 nodata_collisions += block.device.count(is_collision)
             if missing is not None and is_missing is not None:
                 missing[position] = block.device.to_host(is_missing)
-        packed = pack(region, out) if pack else None
-        return ResultBand(region, out, clipped, nodata_collisions, missing, packed)
+        return ResultBand(region, out, clipped, nodata_collisions, missing)
 
     fills_array = into is not None  # then the bands are views of that array, and take no memory of their own
     layout = layout._replace(
-        halo=kernel.halo, sample_bytes=dtype.itemsize, has_small_results=fills_array, allows_any_size=fills_array
+        halo=kernel.halo,
+        sample_bytes=dtype.itemsize,
+        has_small_results=fills_array,
+        allows_any_size=fills_array,
+        skips_equal=kernel.skips_equal,
     )
     bands = map_bands(context.sources, recipe.operands, recipe.shape, compute_band, settings, layout, device)
     verifier = context.make_verifier()

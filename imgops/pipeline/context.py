@@ -93,9 +93,7 @@ class JobContext(NamedTuple):
         """
         source, limit = self.sources[0], self.options.max_pixels
         spec = source.header.spec
-        pixels = (
-            prod(spec.shape[:-1]) if spec.is_image else 0
-        )  # all axes but the channels; tensors are not limited here
+        pixels = prod(spec.shape[:-1]) if spec.is_image else 0  # tensors are not limited here
         if source.is_streamed and pixels > limit:
             raise ReadError(
                 f"{source.header.name}: its {pixels} pixels would be held at once, and the limit is {limit}; "

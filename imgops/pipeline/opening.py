@@ -154,15 +154,14 @@ def require_one_part(source: Source) -> None:
 
 
 def share_decoding(sources: list[Source]) -> list[Source]:
-    """Return the sources, set up so that what two files have in common is decoded only once.
+    """Return the sources, with A's standing for both if two files have the same bytes.
 
-    If two files have the same bytes, A's source stands for both. Decoding it finds any damage that either file has.
+    Decoding that one source finds any damage that either file has.
     """
     if len(sources) == 2 and sources[0].file_bytes is not None:
         a, b = sources
         if a.file_bytes == b.file_bytes and a.header.spec == b.header.spec:
             return [a, a]
-        a.pair_with(b)
     return sources
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from imgops.core.arrays import Array, Reader, Region
 from imgops.core.header import Header, Shape
 from imgops.core.options import ReadOptions
-from imgops.core.source import Source, SourceWrapper
+from imgops.core.source import PairedReaders, Source, SourceWrapper
 from imgops.io.formats.shared.reading import ChangeDetector, guard_reading, requested_page
 
 
@@ -74,7 +74,10 @@ class FileSource(SourceWrapper):
 
     def reader(self, threads: int = 1) -> Reader:
         with self._guard():
-            read = self.inner.reader(threads)
+            return self._guarded(self.inner.reader(threads))
+
+    def _guarded(self, read: Reader) -> Reader:
+        """Return a reader that calls `read` within the guard."""
 
         def guarded_read(region: Region) -> Array:
             with guard_reading(self.header.name, self._title, self._detector), np.errstate(all="ignore"):
@@ -82,9 +85,11 @@ class FileSource(SourceWrapper):
 
         return guarded_read
 
-    def pair_with(self, other: Source) -> None:
-        with self._guard():
-            self.inner.pair_with(_unwrap(other))
+    def paired_readers(self, other: Source, threads: int, skips_equal: bool) -> PairedReaders | None:
+        if not isinstance(other, FileSource):
+            return None
+        readers = self.inner.paired_readers(other.inner, threads, skips_equal)
+        return readers and readers._replace(a=self._guarded(readers.a), b=other._guarded(readers.b))
 
     def equal_rows(self, other: Source) -> list[tuple[int, int]]:
         with self._guard():

@@ -15,7 +15,7 @@ from imgops.core.header import ImageSpec, Scaling
 from imgops.core.option_types import Real, is_finite
 from imgops.core.options import Options
 from imgops.core.params import ArithmeticParams
-from imgops.core.recipe import Operand, Recipe, StoreParams
+from imgops.core.recipe import Operand, Recipe, StoreParams, are_stored_alike
 from imgops.engine.measurement import Passes
 from imgops.errors import OperandError
 from imgops.kernels.exact import Exact
@@ -114,7 +114,10 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
         operands = _operand_samples(params, recipe.operands, recipe.colour_count, recipe.alpha_mode)
         colours = _result_colours(self._rule, params, operands, recipe.store.before_alpha)
         alpha = _result_alpha(recipe, operands)
-        return Kernel(build_output_formula(recipe, colours, alpha, _result_missing(params, operands), marks_clipped))
+        missing = _result_missing(params, operands)
+        formula = build_output_formula(recipe, colours, alpha, missing, marks_clipped)
+        subtracts_like_from_like = self._rule.is_difference and are_stored_alike(recipe.operands)
+        return Kernel(formula, skips_equal=subtracts_like_from_like and missing is None and not recipe.store.quant)
 
 
 # Planning

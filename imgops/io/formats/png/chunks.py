@@ -69,6 +69,11 @@ class PngLayout(NamedTuple):
         return _CHANNELS[self.colour_type]
 
     @property
+    def has_alpha(self) -> bool:
+        """Whether each pixel stores an alpha sample."""
+        return self.colour_type in (GREY_ALPHA, RGBA)
+
+    @property
     def row_bytes(self) -> int:
         """The size of a row's samples, rounded up to whole bytes."""
         return -(-self.width * self.channels * self.depth // 8)

@@ -2,13 +2,14 @@
 
 A filtered row is one byte for its filter type, followed by the differences of its bytes from what that filter predicts.
 The types NONE and SUB predict from the row itself, and the higher ones, up to PAETH, need the row above too.
-`InflatingStream` gives such rows in bounded memory. `InflatedImage` holds all of them, and so can answer two questions
-without undoing the filters: whether the image is opaque, and which rows it has in common with another.
+`InflatingStream` gives such rows in bounded memory, and `InflatedImage` holds all of them. The functions at the end
+answer two questions without undoing the filters: whether rows are opaque, and which rows two images have in common.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import repeat
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import imagecodecs
@@ -28,13 +29,15 @@ _OPAQUE_IN_FIRST_ROW = np.array([(255, 255), (255, 0), (255, 255), (255, 128), (
 _OPAQUE_IN_LATER_ROWS = np.array([(255, 255), (255, 0), (0, 0), (128, 0), (0, 0)], np.uint8)
 
 
-def _inflate_pieces(compressed: Iterator[bytes | memoryview]) -> Generator[bytes, None, None]:
-    """Yield the inflated stream in pieces of bounded size. Raise ValueError if it is broken or ends early."""
+def _inflate_pieces(
+    compressed: Iterator[bytes | memoryview], piece_bytes: Callable[[], int]
+) -> Generator[bytes, None, None]:
+    """Yield the inflated stream in pieces of up to `piece_bytes()`. Raise ValueError if it is broken or ends early."""
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     while not inflater.eof:
         next_input = next(compressed, None) if inflater.needs_input else b""
         try:
-            piece = inflater.decompress(next_input or b"", _INFLATED_PIECE_BYTES)
+            piece = inflater.decompress(next_input or b"", piece_bytes())
         except igzip_lib.IsalError as error:  # type: ignore[misc]
             raise ValueError(f"its pixels do not inflate: {error}") from None
         if next_input is None and not piece and not inflater.eof:
@@ -60,8 +63,11 @@ class InflatingStream:
     """Filtered rows that are inflated front to back as they are read, in bounded memory."""
 
     def __init__(self, layout: PngLayout, compressed: CompressedPieces, use_thread: bool = False) -> None:
-        pieces = _inflate_pieces(iter(compressed))
+        # A closure over `self` would be a cycle, which keeps the file's bytes until garbage is collected.
+        self._next_piece = next_piece = SimpleNamespace(size=_INFLATED_PIECE_BYTES)
+        pieces = _inflate_pieces(iter(compressed), lambda: next_piece.size)
         self._pieces = _prefetch(pieces) if use_thread else pieces
+        self._use_thread = use_thread
         self._row_bytes = layout.row_bytes + 1
         self._bytes_left = layout.filtered_bytes
         self._unread = memoryview(b"")  # the rest of the latest piece
@@ -71,10 +77,13 @@ class InflatingStream:
         parts = []
         wanted = size
         while wanted > len(self._unread):
+            if not self._use_thread:  # a piece that ends where the wanted bytes do need not be copied
+                self._next_piece.size = wanted - len(self._unread)
             piece = next(self._pieces, None)
             if piece is None:
                 raise ValueError("its pixels end early")
-            parts.append(self._unread)
+            if self._unread:
+                parts.append(self._unread)
             wanted -= len(self._unread)
             self._unread = memoryview(piece)
         last_part = self._unread[:wanted]
@@ -82,6 +91,7 @@ class InflatingStream:
 
         self._bytes_left -= size
         if not self._bytes_left:
+            self._next_piece.size = _INFLATED_PIECE_BYTES
             for _ in self._pieces:  # inflate to the end, so that the stream's checksum is checked
                 pass
         return np.frombuffer(b"".join([*parts, last_part]) if parts else last_part, np.uint8)
@@ -120,8 +130,7 @@ class InflatedImage(NamedTuple):
     def inflate(cls, layout: PngLayout, compressed: CompressedPieces) -> "InflatedImage":
         """Inflate a whole image. Raise ValueError if a row has an unknown filter type."""
         filtered = inflate_all(layout, compressed).reshape(layout.height, -1)
-        if filtered[:, 0].max() > PAETH:
-            raise ValueError("a row's filter is of no known kind")
+        require_known_filters(filtered)
         return cls(filtered)
 
     def read_rows(self, top: int, count: int) -> Array:
@@ -136,19 +145,54 @@ class InflatedImage(NamedTuple):
         independent_rows = np.flatnonzero(self.filtered[position : top + 1, 0] <= SUB)
         return position + int(independent_rows[-1]) if independent_rows.size else position
 
-    def is_opaque(self, layout: PngLayout) -> bool:
-        """Return whether every pixel is opaque. Each filter turns opaque alpha into bytes that are known."""
-        filter_types = self.filtered[:, 0]
-        expected = _OPAQUE_IN_LATER_ROWS[filter_types]
+
+FilteredRows = InflatedImage | InflatingStream
+
+
+def require_known_filters(filtered: Array) -> None:
+    """Raise ValueError if one of these filtered rows has an unknown filter type."""
+    if filtered[:, 0].max() > PAETH:
+        raise ValueError("a row's filter is of no known kind")
+
+
+def has_opaque_rows(filtered: Array, layout: PngLayout, is_top: bool = True) -> bool:
+    """Return whether every pixel of these filtered rows is opaque. Each filter turns opaque alpha into known bytes.
+
+    Unless they are the image's top rows, any row above that they depend on must be opaque.
+    """
+    filter_types = filtered[:, 0]
+    expected = _OPAQUE_IN_LATER_ROWS[filter_types]
+    if is_top:
         expected[0] = _OPAQUE_IN_FIRST_ROW[filter_types[0]]
 
-        # Alpha is the last one or two bytes of a pixel, and the first pixel starts in column 1.
-        alpha_bytes = layout.depth // 8
-        for column in range(layout.pixel_bytes, layout.pixel_bytes - alpha_bytes, -1):
-            alpha = self.filtered[:, column :: layout.pixel_bytes].copy()  # numpy compares adjacent bytes faster
-            if (alpha[:, 0] != expected[:, 0]).any() or (alpha[:, 1:] != expected[:, 1:]).any():
-                return False
-        return True
+    # Alpha is the last one or two bytes of a pixel, and the first pixel starts in column 1.
+    alpha_bytes = layout.depth // 8
+    for column in range(layout.pixel_bytes, layout.pixel_bytes - alpha_bytes, -1):
+        alpha = filtered[:, column :: layout.pixel_bytes].copy()  # numpy compares adjacent bytes faster
+        if (alpha[:, 0] != expected[:, 0]).any() or (alpha[:, 1:] != expected[:, 1:]).any():
+            return False
+    return True
+
+
+def find_differing_rows(a: Array, b: Array) -> Array | None:
+    """Return whether each filtered row differs between two images, or None if no long range of rows is equal."""
+    # Any range that is long enough includes one of the rows sampled here. In differing photographs, none is equal.
+    step = _least_equal_rows(a.shape[1])
+    if not (a[::step] == b[::step]).all(axis=1).any():
+        return None
+    return (a != b).view(np.uint8).max(axis=1) > 0
+
+
+def find_long_ranges(differs: Array, row_bytes: int) -> list[tuple[int, int]]:
+    """Return the top and bottom of each range of rows in which `differs` is false, and that is worth skipping."""
+    edges = np.flatnonzero(np.diff(differs, prepend=True, append=True))
+    least_rows = _least_equal_rows(row_bytes)
+    return [(top, bottom) for top, bottom in edges.reshape(-1, 2).tolist() if bottom - top >= least_rows]
+
+
+def _least_equal_rows(row_bytes: int) -> int:
+    """Return how many rows a range of equal rows must have for skipping it to be quicker than reading it."""
+    return _LEAST_EQUAL_BYTES // row_bytes + 1
 
 
 def find_equal_row_ranges(a: InflatedImage, b: InflatedImage) -> list[tuple[int, int]]:
@@ -156,18 +200,13 @@ def find_equal_row_ranges(a: InflatedImage, b: InflatedImage) -> list[tuple[int,
 
     A row qualifies if its filtered bytes are equal in both, and so are the bytes of every row that it depends on.
     """
-    height, row_bytes = a.filtered.shape
-    least_rows = _LEAST_EQUAL_BYTES // row_bytes + 1
-    # Any range that is long enough includes one of the rows sampled here. In differing photographs, none is equal.
-    if not (a.filtered[::least_rows] == b.filtered[::least_rows]).all(axis=1).any():
+    differs = find_differing_rows(a.filtered, b.filtered)
+    if differs is None:
         return []
 
     # A difference passes down until a row that is equal and does not depend on the row above. So each row is judged by
     # the nearest row, at or above it, that differs or is independent.
-    differs = (a.filtered != b.filtered).view(np.uint8).max(axis=1) > 0
+    height, row_bytes = a.filtered.shape
     is_deciding = differs | (a.filtered[:, 0] <= SUB)
     deciding_rows = np.maximum.accumulate(np.arange(height) * is_deciding)
-    may_differ = differs[deciding_rows]
-
-    edges = np.flatnonzero(np.diff(may_differ, prepend=True, append=True))
-    return [(top, bottom) for top, bottom in edges.reshape(-1, 2).tolist() if bottom - top >= least_rows]
+    return find_long_ranges(differs[deciding_rows], row_bytes)

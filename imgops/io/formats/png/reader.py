@@ -6,13 +6,14 @@ hold differences from neighbouring bytes, and unfiltering turns those into sampl
 """
 
 import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
 
 from imgops.core.arrays import Array, Reader
 from imgops.core.header import Header
-from imgops.core.source import LazySource, Source
+from imgops.core.source import LazySource, PairedReaders, Source
 from imgops.io.formats.png.chunks import (
-    GREY_ALPHA,
-    RGBA,
     SIGNATURE,
     START_BYTES,
     ChunkIndex,
@@ -21,9 +22,16 @@ from imgops.io.formats.png.chunks import (
     read_layout,
     walk_chunks,
 )
-from imgops.io.formats.png.inflate import InflatedImage, InflatingStream, find_equal_row_ranges
+from imgops.io.formats.png.inflate import (
+    FilteredRows,
+    InflatedImage,
+    InflatingStream,
+    find_equal_row_ranges,
+    has_opaque_rows,
+)
 from imgops.io.formats.png.metadata import read_metadata
-from imgops.io.formats.png.rows import PngSampleConverter, RowDecoder, SharedPieces, decode_image
+from imgops.io.formats.png.pair import PairDecoder
+from imgops.io.formats.png.rows import PngSampleConverter, RowDecoder, decode_image, unpack_samples
 from imgops.io.formats.png.span import seems_single_png
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
 from imgops.io.formats.shared.reading import ReadRequest, add_durations
@@ -31,6 +39,7 @@ from imgops.io.formats.shared.samples import apply_orientation, orient_header
 from imgops.io.formats.shared.sources import reader_from_rows
 
 _PEEK_BYTES = 4096
+_LEAST_PHOTO_RATIO = 0.2  # of compressed to raw size. Screenshots and drawings compress to less.
 _MOST_HELD_BYTES = 32 << 20  # `PngSource` never holds all the filtered rows of an image that has more bytes than this
 _ONE_SHOT_BYTES = 4 << 20  # up to this size it always holds them, as inflating in one call is faster than streaming
 _MOST_BYTES_READ_UNCHECKED = 16 << 20  # a longer file may be a video, and is read whole only if it seems to be one PNG
@@ -54,8 +63,7 @@ class PngSource(Source):
         self.buffer_bytes = len(data) + (self._filtered_bytes if self._may_inflate_whole else 0)
 
         self._inflated: InflatedImage | None = None
-        self._shared: SharedPieces | None = None
-        self._open_streams: list[InflatingStream] = []
+        self._streams = ExitStack()  # closes those of any unfinished passes
 
     def _inflate_whole(self) -> InflatedImage:
         """Return all the filtered rows. They are inflated on the first call, and then kept."""
@@ -63,31 +71,69 @@ class PngSource(Source):
             self._inflated = InflatedImage.inflate(self._layout, read_image_data(self._data, self._idat_runs))
         return self._inflated
 
-    def _start_pass(self, threads: int) -> RowDecoder:
-        """Return a decoder that stands at the first row."""
+    def _start_inflating(self, threads: int) -> FilteredRows:
+        """Return the filtered rows for one pass. With several threads, one of them inflates ahead."""
         if self._inflated or self._filtered_bytes <= _ONE_SHOT_BYTES:
-            return RowDecoder(self._layout, self._inflate_whole(), self._shared)
+            return self._inflate_whole()
         stream = InflatingStream(self._layout, read_image_data(self._data, self._idat_runs), use_thread=threads > 1)
-        self._open_streams.append(stream)
-        return RowDecoder(self._layout, stream, self._shared)
+        return self._streams.enter_context(closing(stream))
 
-    def reader(self, threads: int = 1) -> Reader:
-        """Start a pass. Reading rows above those already decoded makes it start again from the top."""
+    def _row_reader(self, threads: int, releases_gil: bool = False) -> Callable[[int, int, int], Array]:
+        """Return a function for `reader_from_rows`. Asking it for rows above the last makes it start from the top."""
         decoder: RowDecoder | None = None
 
         def read_rows(page: int, top: int, bottom: int) -> Array:
             nonlocal decoder
             if decoder is None or decoder.position > top:  # a decoder cannot go back
-                decoder = self._start_pass(threads)
+                decoder = RowDecoder(self._layout, self._start_inflating(threads), releases_gil)
             decoder.skip_to(top)
             return self._converter.convert(decoder.read(bottom - top))
 
-        return reader_from_rows(read_rows)
+        return read_rows
 
-    def pair_with(self, other: Source) -> None:
-        """Let this PNG and another one of the same layout reuse each other's unfiltered rows."""
-        if isinstance(other, PngSource) and other is not self and other._layout == self._layout:
-            self._shared = other._shared = SharedPieces()
+    def reader(self, threads: int = 1) -> Reader:
+        return reader_from_rows(self._row_reader(threads))
+
+    def paired_readers(self, other: Source, threads: int, skips_equal: bool) -> PairedReaders | None:
+        """Give two large photographs a thread each, and let other PNGs of one layout share their equal rows."""
+        if not isinstance(other, PngSource):
+            return None
+        threads_each = threads // 2
+        is_photograph = len(self._data) > _LEAST_PHOTO_RATIO * self._filtered_bytes
+        if is_photograph and threads_each and self._filtered_bytes > _ONE_SHOT_BYTES:
+            a, b = (reader_from_rows(png._row_reader(threads_each, releases_gil=True)) for png in (self, other))
+            return PairedReaders(a, b, share_work=False)
+        if not self._converter.converts_like(other._converter):
+            return None
+        return self._sharing_readers(other, threads_each, skips_equal and not self._converter.has_transparency_key)
+
+    def _sharing_readers(self, other: "PngSource", threads: int, skips_equal: bool) -> PairedReaders:
+        """Return readers of which A's decodes the rows of both files, and keeps B's until they are asked for."""
+        separate_readers = self._row_reader(threads), other._row_reader(threads)
+        decoder: PairDecoder | None = None
+        unread: dict[tuple[int, int, int], Array] = {}  # by the operand's index, and the top and bottom row
+
+        def decode_both(top: int, bottom: int) -> None:
+            nonlocal decoder
+            try:
+                if top == 0:
+                    filtered = self._start_inflating(threads), other._start_inflating(threads)
+                    decoder = PairDecoder(self._layout, *filtered, skips_equal)
+                if decoder and decoder.position == top:
+                    unread[0, top, bottom], unread[1, top, bottom] = decoder.read(bottom - top)
+            except Exception:  # the separate readers will find the damage again, each under its own file's name
+                decoder = None
+
+        def read_rows(index: int, page: int, top: int, bottom: int) -> Array:
+            if index == 0:
+                decode_both(top, bottom)
+            rows = unread.pop((index, top, bottom), None)
+            if rows is None:
+                return separate_readers[index](page, top, bottom)
+            return self._converter.convert(unpack_samples(rows, self._layout))
+
+        a, b = (reader_from_rows(partial(read_rows, index)) for index in (0, 1))
+        return PairedReaders(a, b, share_work=True)
 
     def equal_rows(self, other: Source) -> list[tuple[int, int]]:
         """Return the ranges of rows that the filtered bytes show to be equal in this PNG and another one."""
@@ -103,13 +149,12 @@ class PngSource(Source):
 
     def is_known_opaque(self) -> bool:
         """Return whether the file has an alpha channel, and its filtered bytes show every pixel to be opaque."""
-        stores_alpha = self._layout.colour_type in (GREY_ALPHA, RGBA)
-        return stores_alpha and self._may_inflate_whole and self._inflate_whole().is_opaque(self._layout)
+        layout = self._layout
+        return layout.has_alpha and self._may_inflate_whole and has_opaque_rows(self._inflate_whole().filtered, layout)
 
     def close(self) -> None:
         """Stop the inflating of any unfinished passes, and end their threads."""
-        while self._open_streams:
-            self._open_streams.pop().close()
+        self._streams.close()
 
 
 def peek(request: ReadRequest) -> Header | None:

@@ -9,7 +9,6 @@ uncompressed PNG.
 """
 
 import struct
-from typing import NamedTuple
 
 import imagecodecs
 import kornia_rs
@@ -28,7 +27,7 @@ from imgops.io.formats.png.chunks import (
     read_palette,
     read_transparency_key,
 )
-from imgops.io.formats.png.inflate import CompressedPieces, InflatedImage, InflatingStream, inflate_all
+from imgops.io.formats.png.inflate import CompressedPieces, FilteredRows, InflatedImage, InflatingStream, inflate_all
 from imgops.io.formats.shared.reading import ReadRequest
 from imgops.io.formats.shared.samples import Palette, add_alpha_from_key, scale_to_8_bits, unpack_bits
 
@@ -36,7 +35,7 @@ ZLIB_HEADER = b"\x78\x01"
 _EMPTY_LAST_BLOCK = b"\x01\0\0\xff\xff"  # ends a deflate stream
 _STORED_BLOCK_BYTES = 65535  # the most that an uncompressed deflate block holds
 _PIECE_BYTES = 4 << 20  # so many bytes are unfiltered at a time, which takes two copies of them
-_MOST_SHARED_PIECES = 3
+_LONGEST_SIDE_FOR_LIBPNG = 1_000_000
 # Unfiltering depends only on the number of bytes in a pixel, so any pixel format of that size can stand in for the true
 # one. By that size, this has one that kornia-rs decodes: its bit depth, its colour type and kornia-rs's name for it.
 _KORNIA_FORMATS = {
@@ -62,10 +61,11 @@ def _build_uncompressed_stream(*buffers: memoryview) -> list[bytes | memoryview]
     return [*stream, _EMPTY_LAST_BLOCK, adler.to_bytes(4)]
 
 
-def _unfilter(filtered: Array, row_above: bytes, pixel_bytes: int) -> Array:
+def unfilter(filtered: Array, row_above: bytes, pixel_bytes: int, releases_gil: bool = False) -> Array:
     """Undo the filters of some rows, and return their bytes without the filter types.
 
-    `row_above` is the unfiltered row before them. It is empty if the first row does not need it.
+    `row_above` is the unfiltered row before them. It is empty if the first row does not need it. kornia-rs holds the
+    GIL, so with `releases_gil` libpng does the work. That takes a third longer, but other threads can run meanwhile.
     """
     depth, colour_type, mode = _KORNIA_FORMATS[pixel_bytes]
     extra_rows = [memoryview(b"\0" + row_above)] if row_above else []  # with the filter type NONE
@@ -74,54 +74,34 @@ def _unfilter(filtered: Array, row_above: bytes, pixel_bytes: int) -> Array:
 
     idat = build_chunk_parts(b"IDAT", *_build_uncompressed_stream(*extra_rows, filtered.reshape(-1).data))
     png = b"".join([PngLayout(width, height, depth, colour_type).signature_and_ihdr(), *idat, END])
-    if depth == 16:
-        unfiltered = kornia_rs.io.decode_image_png_u16(png, (height, width), mode).astype(">u2").view(np.uint8)
+    if releases_gil and max(height, width) <= _LONGEST_SIDE_FOR_LIBPNG:
+        unfiltered = imagecodecs.png_decode(png)
+    elif depth == 16:
+        unfiltered = kornia_rs.io.decode_image_png_u16(png, (height, width), mode)
     else:
         unfiltered = kornia_rs.io.decode_image_png_u8(png, (height, width), mode)
+    if depth == 16:
+        unfiltered = unfiltered.astype(">u2").view(np.uint8)
     return unfiltered.reshape(height, -1)[len(extra_rows) :]
 
 
-class SharedPieces:
-    """A cache of the latest pieces that either of two PNGs has unfiltered, for the other to reuse.
-
-    It pays when a pair is mostly the same bytes, as two screenshots are. A piece is some consecutive rows.
-    """
-
-    class _Entry(NamedTuple):
-        """The arguments and the result of one call of `_unfilter`."""
-
-        row_above: bytes
-        filtered: Array
-        unfiltered: Array
-
-    def __init__(self) -> None:
-        self._entries: dict[int, SharedPieces._Entry] = {}  # by their top rows, the oldest first
-
-    def take(self, top: int, row_above: bytes, filtered: Array) -> Array | None:
-        """Remove the piece at row `top`. Return its unfiltered rows if they came from these same bytes, else None."""
-        entry = self._entries.pop(top, None)
-        if entry is None or entry.row_above != row_above:
-            return None
-        if entry.filtered[-1].tobytes() != filtered[-1].tobytes():  # one row reveals most pieces that differ
-            return None
-        return entry.unfiltered if np.array_equal(entry.filtered, filtered) else None
-
-    def offer(self, top: int, row_above: bytes, filtered: Array, unfiltered: Array) -> None:
-        """Store a piece that starts at row `top`, and drop all but the latest few."""
-        self._entries[top] = self._Entry(row_above, filtered, unfiltered)
-        for old_top in list(self._entries)[:-_MOST_SHARED_PIECES]:
-            self._entries.pop(old_top, None)
+def unpack_samples(rows: Array, layout: PngLayout) -> Array:
+    """Return the stored samples in some rows of unfiltered bytes, as rows, columns and channels."""
+    if layout.depth < 8:
+        rows = unpack_bits(rows, layout.depth, layout.width)
+    elif layout.depth == 16:
+        rows = rows.view(">u2").astype(np.uint16)
+    return rows.reshape(len(rows), layout.width, layout.channels)
 
 
 class RowDecoder:
     """Unfilters the rows of a non-interlaced image, top down. It gives the stored samples: no scaling, no palette."""
 
-    def __init__(
-        self, layout: PngLayout, filtered: InflatedImage | InflatingStream, shared: SharedPieces | None = None
-    ) -> None:
+    def __init__(self, layout: PngLayout, filtered: FilteredRows, releases_gil: bool = False) -> None:
+        """`releases_gil` is passed on to `unfilter`."""
+        self._releases_gil = releases_gil
         self._layout = layout
         self._filtered = filtered
-        self._shared = shared
         self._piece_rows = max(1, _PIECE_BYTES // layout.row_bytes)
         self._row_above = b""  # the last row that was unfiltered
         self.position = 0  # the next row
@@ -130,11 +110,7 @@ class RowDecoder:
         """Return the unfiltered bytes of the next `count` rows, and advance past them."""
         top = self.position
         filtered = self._filtered.read_rows(top, count)
-        rows = self._shared.take(top, self._row_above, filtered) if self._shared else None
-        if rows is None:
-            rows = _unfilter(filtered, self._row_above, self._layout.pixel_bytes)
-            if self._shared:
-                self._shared.offer(top, self._row_above, filtered, rows)
+        rows = unfilter(filtered, self._row_above, self._layout.pixel_bytes, self._releases_gil)
         self._row_above = rows[-1].tobytes()
         self.position = top + count
         return rows
@@ -159,12 +135,7 @@ class RowDecoder:
             rows = np.empty((count, layout.row_bytes), np.uint8)
             for top in range(0, count, self._piece_rows):
                 rows[top : top + self._piece_rows] = self._unfilter_next(min(self._piece_rows, count - top))
-
-        if layout.depth < 8:
-            rows = unpack_bits(rows, layout.depth, layout.width)
-        elif layout.depth == 16:
-            rows = rows.view(">u2").astype(np.uint16)
-        return rows.reshape(count, layout.width, layout.channels)
+        return unpack_samples(rows, layout)
 
 
 def decode_image(layout: PngLayout, compressed: CompressedPieces) -> Array:
@@ -209,6 +180,11 @@ class PngSampleConverter:
         if self._transparency_key:
             stored = add_alpha_from_key(stored, self._transparency_key, 2**self.layout.depth - 1)
         return scale_to_8_bits(stored, self.layout.depth)
+
+    @property
+    def has_transparency_key(self) -> bool:
+        """Whether one grey or RGB value stands for a transparent pixel."""
+        return bool(self._transparency_key)
 
     def converts_like(self, other: "PngSampleConverter") -> bool:
         """Return whether equal stored bytes are sure to be equal and valid samples in both images."""

@@ -126,9 +126,23 @@ class FastEncoder(Encoder):
         """`preamble` is all of the file before the first IDAT chunk."""
         self._layout = layout
         self._preamble = preamble
+        self._last_repeated: tuple[object, DeflatedBand | None] = None, None
 
     def pack(self, region: Region, band: Array) -> DeflatedBand:
-        """Filter and compress one band."""
+        """Filter and compress one band. One that repeats a single row, as where two images are equal, is cached."""
+        _, rows, _, _ = band.shape
+        is_last = region[1].stop == self._layout.height
+        if band.strides[1] != 0:
+            return self._compress(band, is_last)
+        key = band[0, 0].tobytes(), rows, is_last
+        cached_key, packed = self._last_repeated
+        if packed is None or key != cached_key:
+            packed = self._compress(band, is_last)
+            self._last_repeated = key, packed
+        return packed
+
+    def _compress(self, band: Array, is_last: bool) -> DeflatedBand:
+        """Filter and compress one band. The last one ends the stream."""
         layout = self._layout
         pixel_bytes = layout.pixel_bytes
         stored = np.ascontiguousarray(band, ">u2" if layout.depth == 16 else np.uint8)
@@ -142,7 +156,7 @@ class FastEncoder(Encoder):
         # The first row cannot use UP, because the row above it is in another band.
         _filter_rows(rows[:1], rows[:0], SUB if filter_type == UP else filter_type, pixel_bytes, filtered[:1])
         _filter_rows(rows[1:], rows[:-1], filter_type, pixel_bytes, filtered[1:])
-        deflated = deflate(filtered.data, raw=True, last=region[1].stop == layout.height)
+        deflated = deflate(filtered.data, raw=True, last=is_last)
         return DeflatedBand(deflated, isal_zlib.adler32(filtered.data), filtered.size)
 
     def write(self, file: BinaryIO, packed: Iterable[DeflatedBand]) -> None:
