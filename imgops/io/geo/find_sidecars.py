@@ -14,6 +14,7 @@ from imgops.core.filetypes import FILE_TYPES, has_image_extension
 
 # A folder with more entries is not searched. As in GDAL, only endings in all lower or all upper case are then found.
 _MOST_LISTED = 1000
+_CLOCK_TICK_NANOSECONDS = 3 * 10**9  # two changes closer than this may get one time stamp; FAT counts in steps of 2 s
 
 # Data tables, LaTeX files and annotations have the same endings as these kinds of sidecar, so the start of such a file
 # must contain the pattern.
@@ -36,6 +37,9 @@ class Sidecars(NamedTuple):
     mapinfo: str | None = None  # .tab: control points and a coordinate system
     erdas_aux: str | None = None  # .aux: a binary file, which is searched but not parsed
     arcgis_xml: str | None = None  # .xml: an EPSG code
+
+
+_NO_SIDECARS = Sidecars()
 
 
 @lru_cache(maxsize=64)
@@ -65,20 +69,48 @@ def _sidecar_endings(extension: str) -> list[tuple[str, str]]:
 
 
 @lru_cache(maxsize=64)
-def _names_by_lower_case(folder: str, second: int) -> dict[str, str]:
-    """Return {lower-case name: name} for a folder's entries other than images, or {} for a large folder.
+def _sidecar_suffixes(extension: str) -> frozenset[str]:
+    """Return what follows the last dot, in lower case, in the names that an image's sidecars may have."""
+    return frozenset({"xml", *(ending.lower().rpartition(".")[2] for _, ending in _sidecar_endings(extension))})
+
+
+class _Listing(NamedTuple):
+    """The entries of a folder other than images."""
+
+    names: dict[str, str]  # by their spelling in lower case
+    suffixes: frozenset[str] = frozenset()  # what follows their last dots, in lower case
+    # The folder's `_version`, if the listing is whole and any later change is sure to give the folder another version.
+    version: tuple[int, ...] | None = None
+
+
+def _version(folder: str) -> tuple[int, ...]:
+    """Return a value that changes when a folder is replaced, or an entry is added to it. It ends with two times."""
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return ()
+    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(maxsize=64)
+def _list_folder(folder: str, second: int) -> _Listing:
+    """Return a folder's entries other than images, or none for a large folder.
 
     A listing costs as much as hundreds of look-ups, so it is cached for all the folder's images. `second` is the
     current time, and only serves to make the cached listing expire.
     """
+    version = _version(folder)
+    has_settled = bool(version) and version[-2] > 0 and max(version[-2:]) < time.time_ns() - _CLOCK_TICK_NANOSECONDS
     try:
         with os.scandir(folder) as entries:
             names = [entry.name for entry in islice(entries, _MOST_LISTED + 1)]
     except OSError:
-        return {}
+        return _Listing({})
     if len(names) > _MOST_LISTED:
-        return {}
-    return {name.lower(): name for name in sorted(names) if not has_image_extension(name)}
+        return _Listing({})
+    by_lower_case = {name.lower(): name for name in sorted(names) if not has_image_extension(name)}
+    suffixes = frozenset(name.rpartition(".")[2] for name in by_lower_case)
+    return _Listing(by_lower_case, suffixes, version if has_settled else None)
 
 
 def _is_sidecar(path: str, kind: str) -> bool:
@@ -97,14 +129,17 @@ def _is_sidecar(path: str, kind: str) -> bool:
 def find_sidecars(path: str) -> Sidecars:
     """Return an image's sidecars. As in GDAL, the case of their names does not matter, except for an .aux.xml."""
     stem, extension = os.path.splitext(path)
-    endings = _sidecar_endings(extension)
+    folder, stem_name = os.path.split(stem)
+    listing = _list_folder(os.path.abspath(folder), int(time.monotonic()))
+    if listing.suffixes.isdisjoint(_sidecar_suffixes(extension)) and listing.version == _version(folder or os.curdir):
+        return _NO_SIDECARS
 
     # The usual spellings are looked up afresh, because the cached listing may be a second old.
+    endings = _sidecar_endings(extension)
     usual_endings = ("aux", f"{extension}.aux.xml"), *endings
     candidates = [(kind, stem + ending) for kind, ending in usual_endings if os.access(stem + ending, os.F_OK)]
 
-    folder, stem_name = os.path.split(stem)
-    if names := _names_by_lower_case(os.path.abspath(folder), int(time.monotonic())):
+    if names := listing.names:
         for kind, ending in endings:
             if name := names.get((stem_name + ending).lower()):
                 candidates.append((kind, os.path.join(folder, name)))

@@ -44,6 +44,7 @@ class WriterConventions(NamedTuple):
 class SampleConverter:
     """Works out what a page's stored samples mean, and converts them."""
 
+    name: str  # the file's, for messages
     spec: ImageSpec  # of one converted page
     display: GreyDisplay
     colour_samples: int  # how many stored samples of a pixel hold its colour
@@ -57,7 +58,7 @@ class SampleConverter:
     def __init__(self, request: ReadRequest, page: TiffPage, conventions: WriterConventions) -> None:
         if page.dtype is None:
             raise request.unsupported_error(f"TIFF with {page.bitspersample}-bit samples of format {page.sampleformat}")
-        self._name = request.name
+        self.name = request.name
         self._is_shifted = conventions.uint16_is_shifted_int16 and page.dtype == np.uint16
         self._bits = page.bitspersample if isinstance(page.bitspersample, int) else 8  # tifffile widens 5-6-5 RGB
         self._white = _white_value(page.dtype, self._bits)
@@ -97,7 +98,7 @@ class SampleConverter:
         elif self._is_shifted:
             dtype = "int16"
         else:
-            dtype = sample_type(page.dtype, self._name)
+            dtype = sample_type(page.dtype, self.name)
         keeps_depth = self._photometric != _PALETTE and page.dtype.kind in "iu" and self._bits not in _LOW_DEPTHS
         return ImageSpec(
             (1, page.imagelength, page.imagewidth, channels),
@@ -109,7 +110,7 @@ class SampleConverter:
 
     def convert_rows(self, stored: Array, *, keep_premultiplied: bool = False) -> Array:
         """Return rows of stored samples as the image's channels: colours, then extra samples, then any alpha."""
-        samples = as_samples(stored, self._name)
+        samples = as_samples(stored, self.name)
         if self._is_shifted:
             samples = (samples ^ np.uint16(32768)).view(np.int16)
         if self.is_identity and self._alpha_index is None:

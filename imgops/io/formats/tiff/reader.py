@@ -4,13 +4,15 @@ A TIFF is a list of directories (IFDs), each with the tags of one stored page. T
 may arrange the stored pages along channels, depth and time, as a stack. So one page of the image may take several
 stored pages, one for each channel.
 
-`open_source` finds that arrangement, builds the header, and finds the validity mask, which marks missing pixels. It
+`_parse` finds that arrangement, builds the header, and finds the validity mask, which marks missing pixels. It
 reads no samples; the sources in `rows.py` do that.
 """
 
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 import tifffile
@@ -18,10 +20,12 @@ import tifffile
 from imgops.core.arrays import full_region
 from imgops.core.dtypes import INTEGER_RANGES
 from imgops.core.header import AxisSpacing, Header, ImageSpec, Metadata
+from imgops.core.options import ReadOptions
 from imgops.core.source import LazySource, Source
 from imgops.io.formats.shared.codec_warnings import capture_logs
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
 from imgops.io.formats.shared.file_arrays import SharedFile
+from imgops.io.formats.shared.header_bytes import HeaderBytes, RecordingFile
 from imgops.io.formats.shared.reading import ReadRequest
 from imgops.io.formats.shared.samples import apply_orientation, orient_header
 from imgops.io.formats.tiff import geotiff, imagej, tags
@@ -55,6 +59,9 @@ from imgops.io.geo.grid import is_affine, orient_transform
 
 _PageTable = Sequence[Sequence[StoredPage]]  # for each page of the image, the stored pages that hold its channels
 
+_MOST_RECORDED = 3  # headers, of files of one size; the folders of A and B may each have their own
+_MOST_RECORDED_BYTES = 1 << 20
+
 
 class _LayoutCache:
     """Makes the `PageLayout`s of one file. Pages that are stored alike share one."""
@@ -84,9 +91,60 @@ class _LayoutCache:
         return self.get_layout(directory).check_directory(directory, self._may_be_sparse)
 
 
+class _KnownHeader(NamedTuple):
+    """What came of parsing one file, and the bytes from which it came."""
+
+    header_bytes: HeaderBytes
+    source: TiffSource
+
+
+class _SimilarFiles:
+    """What is remembered of the files that have one size and extension, and were read with the same options."""
+
+    def __init__(self) -> None:
+        self.opened = 0
+        self.known_headers: list[_KnownHeader] = []
+
+
+@lru_cache(maxsize=8)
+def _similar_files(size: int, extension: str, options: ReadOptions) -> _SimilarFiles:
+    """Return the record of such files, which is empty the first time."""
+    return _SimilarFiles()
+
+
 def open_source(request: ReadRequest) -> Source:
-    """Read a TIFF's directories, and return the source of its samples."""
+    """Return the source of a TIFF's samples. Its directories are parsed, unless an earlier file had the same ones."""
     file = SharedFile(request.file)
+    if request.path is None or request.options.page is not None:
+        return _parse(request, file)
+    similar = _similar_files(file.size, os.path.splitext(request.path)[1], request.options)
+    for known in similar.known_headers:
+        if known.header_bytes.are_in(file):
+            return known.source.for_file(file, request.name)
+
+    # Recording takes time, and is of no use for a size that occurs once, or where each file has its own time stamp.
+    similar.opened += 1
+    if not 1 < similar.opened <= 1 + _MOST_RECORDED:
+        return _parse(request, file)
+    recording = RecordingFile(request.file)
+    source = _parse(request._replace(file=cast(BinaryIO, recording)), file)
+    header_bytes = recording.header_bytes()
+    if _serves_other_files(source) and sum(len(piece) for _, piece in header_bytes.pieces) <= _MOST_RECORDED_BYTES:
+        similar.known_headers.append(_KnownHeader(header_bytes, cast(TiffSource, source)))
+    return source
+
+
+def _serves_other_files(source: Source) -> bool:
+    """Return whether `TiffSource.for_file` can make this source read another file that has the same header."""
+    if not isinstance(source, TiffSource) or source.mask or source.premultiplied:
+        return False
+    stack = source.header.metadata.tiff.stack
+    depends_on_file_name = stack is not None and stack.kind == "ome"
+    return source.is_uncompressed and not depends_on_file_name
+
+
+def _parse(request: ReadRequest, file: SharedFile) -> Source:
+    """Read a TIFF's directories from `request.file`, and return the source of its samples, which reads from `file`."""
     request.file.seek(0)
     with capture_logs(), np.errstate(all="ignore"):
         # tifffile's readers for OME and ScanImage would open other files, or guess where pages are.

@@ -7,6 +7,7 @@ rows of several pages, and `TiffMaskSource` does the same to find the missing pi
 
 import operator
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from itertools import product
 from math import isnan
@@ -83,6 +84,14 @@ class PageLayout:
         else:
             self.buffered_rows = self.rows if self.uses_libtiff else self.chunk_rows
             self._prepare_decoding()
+
+    def for_file(self, file: SharedFile, name: str) -> "PageLayout":
+        """Return the layout of the same uncompressed page in another file."""
+        layout = copy(self)
+        layout.file = file
+        layout.converter = copy(self.converter)
+        layout.converter.name = name
+        return layout
 
     def _read_nodata(self) -> float | None:
         """Return the stored value that marks missing samples. If it is no number, raise except under --no-geo."""
@@ -260,6 +269,20 @@ class TiffSource(Source):
         self._convert = convert
         layouts = [page.layout for page in pages[0] if page]
         self.buffer_bytes = sum(2 * layout.buffered_rows * layout.planes * layout.row_bytes for layout in layouts)
+
+    @property
+    def is_uncompressed(self) -> bool:
+        """Whether the rows of every page are copied from the file as they are."""
+        return all(page and page.layout.is_raw for channels in self._pages for page in channels)
+
+    def for_file(self, file: SharedFile, name: str) -> "TiffSource":
+        """Return the source of another uncompressed file, which has the same header but for its name."""
+        old_layouts = {page.layout for channels in self._pages for page in channels if page}
+        layouts = {layout: layout.for_file(file, name) for layout in old_layouts}
+        pages = [
+            [page and StoredPage(layouts[page.layout], page.directory) for page in channels] for channels in self._pages
+        ]
+        return TiffSource(self.header._replace(name=name), pages, self._convert)
 
     def _join_channels(self, parts: list[Array], rows: int) -> Array:
         """Join the converted rows of the stored pages that make up one page. Only the mask's override needs `rows`."""
