@@ -9,6 +9,8 @@ from imgops.core.inputs import InputFile
 
 T = TypeVar("T")
 
+_MOST_RECENT = 16
+
 
 class Cache:
     """Keeps any value that the jobs of a batch share, such as a file that they all read, or its statistics.
@@ -21,6 +23,7 @@ class Cache:
         self.common = common
         self.files = ExitStack()
         self._values: dict[object, Any] = {}
+        self._recent: dict[object, Any] = {}  # the oldest first
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type["Cache"], tuple[Collection[InputFile]]]:
@@ -32,6 +35,17 @@ class Cache:
             if key not in self._values:
                 self._values[key] = make()
             return self._values[key]
+
+    def get_recent_or_create(self, key: object, make: Callable[[], T]) -> T:
+        """Do as `get_or_create` for keys of which every job may bring a new one. Only the latest few are kept."""
+        value = self._recent.get(key)
+        if value is None:
+            value = make()
+            with self._lock:
+                self._recent[key] = value
+                if len(self._recent) > _MOST_RECENT:
+                    del self._recent[next(iter(self._recent))]
+        return value
 
     def close(self) -> None:
         """Close the cached files."""

@@ -13,8 +13,23 @@ def copy_channels(source: Array, out: Array) -> None:
     if not has_few_interleaved or (source.shape == out.shape and source.flags.c_contiguous and out.flags.c_contiguous):
         out[...] = source
         return
+    is_grey_to_rgb = (
+        out.shape[-1] == 3 and source.shape == (*out.shape[:-1], 1) and source.dtype == out.dtype == np.uint8
+    )
+    if is_grey_to_rgb and source.size % 2 == 0 and source.flags.c_contiguous and out.flags.c_contiguous:
+        _triple_bytes(source.reshape(-1), out.reshape(-1))
+        return
     for channel in range(out.shape[-1]):
         out[..., channel] = source[..., channel % source.shape[-1]]  # a single channel is broadcast
+
+
+def _triple_bytes(source: Array, out: Array) -> None:
+    """Write each of an even number of bytes three times. Two bytes x and y give the three words xx, xy and yy."""
+    pairs = source.view("<u2")
+    words = out.view("<u2").reshape(-1, 3)
+    words[:, 0] = (pairs & 0xFF) * 0x0101
+    words[:, 1] = pairs
+    words[:, 2] = (pairs >> 8) * 0x0101
 
 
 def reduce_channels(function: np.ufunc, array: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from imgops.core.dtypes import DTYPES
@@ -123,6 +124,7 @@ _SIGNATURES = {
 }
 
 
+@lru_cache(maxsize=16)  # the files of a folder often start alike
 def format_from_signature(start: bytes) -> str | None:
     """Return the kind of image that a file's first SIGNATURE_BYTES show, or None if they show none."""
     return next((kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, start, re.DOTALL)), None)

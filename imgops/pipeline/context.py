@@ -4,12 +4,13 @@ A job is computed on the device that --device names. Without that option it is c
 files and numpy arrays is the host: numpy on the CPU.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import ExitStack, closing
 from functools import cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from imgops.core.arrays import T
 from imgops.core.cache import Cache
 from imgops.core.inputs import Constant, FrameSet, InputInfo, NumberOperands
 from imgops.core.options import Options
@@ -64,7 +65,25 @@ class JobContext(NamedTuple):
 
     def plan(self, extension: str | None = None) -> Recipe[Any]:
         """Check that the headers agree, and return the recipe. `extension` is the output file's, if there is one."""
-        return plan_recipe(self.operation, self.options, self.inputs, self.numbers, extension)
+        return self.once_for_these_headers(
+            ("recipe", extension),
+            lambda: plan_recipe(self.operation, self.options, self.inputs, self.numbers, extension),
+        )
+
+    def once_for_these_headers(self, purpose: Hashable, make: Callable[[], T]) -> T:
+        """Return `make()`, or what it gave for an earlier job of the batch with the same options and headers.
+
+        The files' names do not count, so `make` may use them only in errors, which are never kept. Metadata counts as
+        the same only if it is one object, as the readers of PNG, JPEG and TIFF make it for equal bytes.
+        """
+        headers = [
+            (role, header.spec, header.format, header.page, id(header.metadata), id(frame_header), page_counts)
+            for role, header, frame_header, page_counts in self.inputs
+        ]
+        key = purpose, self.operation, self.options, self.numbers, *headers
+        # Keeping the inputs with the value keeps their ids from being given to other objects.
+        value, _ = self.cache.get_recent_or_create(key, lambda: (make(), self.inputs))
+        return value
 
     def make_verifier(self) -> "Verifier | None":
         """Return a verifier for this job's results, or None without --verify."""

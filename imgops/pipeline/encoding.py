@@ -4,7 +4,7 @@ The request has the result's spec, and those parts of A's metadata that are stil
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from imgops.core.filetypes import automatic_format, format_for_extension, requir
 from imgops.core.header import Header, ImageSpec, Metadata
 from imgops.core.recipe import Recipe, Reduction
 from imgops.engine.blocks import ResultBand
+from imgops.io.formats import open_encoder
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
 from imgops.pipeline.context import JobContext
 from imgops.pipeline.selection import KeptIndices, trace_selection
@@ -25,10 +26,44 @@ _NO_CHANNEL_OF_FILE = ()  # the kept indices along "c" if the result's channels 
 
 def automatic_extension(context: JobContext) -> str:
     """Return the output's file extension if the user chose none: A's if that format suits, or else png, tif or npy."""
-    return automatic_format(context.inputs[0].header, context.plan().spec)
+    return context.once_for_these_headers(
+        "extension", lambda: automatic_format(context.inputs[0].header, context.plan().spec)
+    )
 
 
-def build_write_request(context: JobContext, recipe: Recipe, name: str, extension: str) -> WriteRequest:
+class OutputPlan(NamedTuple):
+    """All that follows from a job's headers once its output's format is known."""
+
+    recipe: Recipe
+    request: WriteRequest
+    encoder: Encoder
+
+
+def plan_output(context: JobContext, name: str, extension: str) -> OutputPlan:
+    """Check a job against its output's format, and return its recipe and its encoder. Nothing is written.
+
+    The files of a folder mostly have the same headers, and so share one plan.
+    """
+
+    is_new = False
+
+    def make_plan() -> OutputPlan:
+        nonlocal is_new
+        is_new = True
+        recipe = context.plan(extension)
+        request = _build_write_request(context, recipe, name, extension)
+        return OutputPlan(recipe, request, open_encoder(request))
+
+    if context.sources[0].derived_from:  # the request then depends on more than the header
+        return make_plan()
+    plan = context.once_for_these_headers(("output", extension), make_plan)
+    if is_new or plan.encoder.is_reusable:
+        return plan
+    request = plan.request._replace(name=name)
+    return OutputPlan(plan.recipe, request, open_encoder(request))
+
+
+def _build_write_request(context: JobContext, recipe: Recipe, name: str, extension: str) -> WriteRequest:
     """Return the description of the output file for its encoder, or raise if the format cannot hold the result."""
     options = context.options
     channels = recipe.shape[-1]

@@ -25,13 +25,12 @@ from imgops.core.inputs import Constant, FrameSet, InputInfo
 from imgops.core.options import Options
 from imgops.core.recipe import Recipe, Reduction, Statistics
 from imgops.engine.bands import BandLayout, PassSettings
-from imgops.io.formats import open_encoder
 from imgops.io.publish import Output, open_output
 from imgops.ops.base import Operation
 from imgops.pipeline import opening
 from imgops.pipeline.compute import compute_bands, prepare_computation
 from imgops.pipeline.context import JobContext
-from imgops.pipeline.encoding import EncoderInput, automatic_extension, build_write_request
+from imgops.pipeline.encoding import EncoderInput, automatic_extension, plan_output
 from imgops.pipeline.opening import Origin
 
 
@@ -106,9 +105,7 @@ def write_file(
     """
     # Plan. Whatever the headers show to be wrong is refused before anything is computed or written.
     extension = extension or automatic_extension(context)
-    recipe = context.plan(extension)
-    request = build_write_request(context, recipe, output.name, extension)
-    encoder = open_encoder(request)
+    recipe, request, encoder = plan_output(context, output.name, extension)
     # --verify checks the bands of any format in `compute_bands`. A PNG is also read back, and compared with its bands.
     png_verifier = context.make_verifier() if request.format == "png" else None
     if encoder.holds_all or png_verifier:  # either way, the whole result will be in memory
@@ -141,9 +138,7 @@ def plan_file(context: JobContext, name: str | None, extension: str | None) -> W
     `name` is the output file's, or None if the job has no output.
     """
     extension = extension or automatic_extension(context)
-    recipe = context.plan(extension)
-    if name:  # making the encoder writes nothing, but raises if the format cannot hold the result
-        open_encoder(build_write_request(context, recipe, name, extension))
+    recipe = plan_output(context, name, extension).recipe if name else context.plan(extension)
     return Written(recipe.array_shape, recipe.store.dtype)
 
 

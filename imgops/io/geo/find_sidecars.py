@@ -130,8 +130,9 @@ def find_sidecars(path: str) -> Sidecars:
     """Return an image's sidecars. As in GDAL, the case of their names does not matter, except for an .aux.xml."""
     stem, extension = os.path.splitext(path)
     folder, stem_name = os.path.split(stem)
-    listing = _list_folder(os.path.abspath(folder), int(time.monotonic()))
-    if listing.suffixes.isdisjoint(_sidecar_suffixes(extension)) and listing.version == _version(folder or os.curdir):
+    folder_path = folder if os.path.isabs(folder) else os.path.abspath(folder)
+    listing = _list_folder(folder_path, int(time.monotonic()))
+    if listing.suffixes.isdisjoint(_sidecar_suffixes(extension)) and listing.version == _version(folder_path):
         return _NO_SIDECARS
 
     # The usual spellings are looked up afresh, because the cached listing may be a second old.

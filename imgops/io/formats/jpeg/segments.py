@@ -9,6 +9,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
 from imgops.core.header import Metadata
@@ -149,6 +150,12 @@ def find_exif(segments: Sequence[JpegSegment]) -> bytes | None:
 
 def read_metadata(segments: list[JpegSegment]) -> Metadata:
     """Return the resolution, ICC profile, XMP and EXIF that these segments hold."""
+    return _parse_metadata(tuple([segment for segment in segments if APP0 <= segment.marker <= APP2]))
+
+
+@lru_cache(maxsize=4)
+def _parse_metadata(segments: tuple[JpegSegment, ...]) -> Metadata:
+    """Return the metadata in these segments. Files with the same segments get one object, and so share their plan."""
     metadata = Metadata()
     profile_parts = []
     for marker, body in segments:

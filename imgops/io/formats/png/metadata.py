@@ -4,6 +4,7 @@ pHYs holds the resolution, iCCP an ICC colour profile, eXIf the EXIF block, and 
 """
 
 import struct
+from functools import lru_cache
 
 from isal import isal_zlib
 
@@ -13,6 +14,7 @@ from imgops.io.formats.shared.deflating import deflate
 from imgops.io.metadata.exif_xmp import build_exif_block, build_xmp_packet, merge_exif
 
 _COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP")  # each declares a colour space without an ICC profile
+_METADATA_CHUNKS = {*_COLOUR_CHUNKS, b"pHYs", b"iCCP", b"iTXt", b"eXIf"}
 _MOST_METADATA_BYTES = 64 << 20
 _PHYS = struct.Struct(">IIB")  # the pHYs chunk: pixels a unit across and down, and whether the unit is the metre
 _METRES_IN_AN_INCH = 0.0254
@@ -30,6 +32,13 @@ def _inflate_metadata(stream: bytes) -> bytes | None:
 
 def read_metadata(chunks: dict[bytes, bytes]) -> Metadata:
     """Return the metadata in a file's chunks, given the body of each by its kind."""
+    return _parse_chunks(tuple([(kind, body) for kind, body in chunks.items() if kind in _METADATA_CHUNKS]))
+
+
+@lru_cache(maxsize=4)
+def _parse_chunks(kinds_and_bodies: tuple[tuple[bytes, bytes], ...]) -> Metadata:
+    """Return the metadata in these chunks. Files with the same chunks get one object, and so share their plan."""
+    chunks = dict(kinds_and_bodies)
     metadata = Metadata(png_colour=tuple((kind, chunks[kind]) for kind in _COLOUR_CHUNKS if kind in chunks))
     if len(chunks.get(b"pHYs", b"")) == _PHYS.size:
         across, down, is_per_metre = _PHYS.unpack(chunks[b"pHYs"])

@@ -122,6 +122,8 @@ def _combine_adler32(first: int, second: int, second_size: int) -> int:
 class FastEncoder(Encoder):
     """Compresses each band by itself, and writes it as one IDAT (pixel data) chunk."""
 
+    is_reusable = True
+
     def __init__(self, layout: PngLayout, preamble: bytes) -> None:
         """`preamble` is all of the file before the first IDAT chunk."""
         self._layout = layout

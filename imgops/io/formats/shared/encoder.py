@@ -41,6 +41,7 @@ class Encoder:
     row_multiple = 1  # each band but a page's last has a multiple of this many rows
     least_size = 0  # the file will have at least this many bytes, which may be reserved on the disk
     holds_all = False  # the whole result stays in memory until it is written
+    is_reusable = False  # it keeps nothing of a file that it has written, not even the name, so it can write another
     takes_pages = True  # bands come as pages, rows, columns and channels; otherwise on the working axes
 
     def mark_missing(self, region: Region, missing: Array) -> None:

@@ -27,12 +27,17 @@ def open_tiff_writer(file: Any, bigtiff: bool) -> Iterator[Any]:
         writer.close()
 
 
-class _RecordedBlank(NamedTuple):
+class BlankTiff(NamedTuple):
     """What tifffile wrote for one blank TIFF."""
 
-    settings: bytes  # pickled, so that arrays can be compared and 0.0 differs from -0.0
     writes: list[tuple[int, bytes]]  # the offset and the bytes of each write
     samples_offset: int
+
+    def write(self, file: BinaryIO) -> None:
+        """Write all of the TIFF but its samples."""
+        for offset, piece in self.writes:
+            file.seek(offset)
+            file.write(piece)
 
 
 class _WriteRecorder(io.RawIOBase):
@@ -56,21 +61,18 @@ class _WriteRecorder(io.RawIOBase):
         return self._position
 
 
-_last_blank = _RecordedBlank(b"", [], 0)
+_last_blank = b"", BlankTiff([], 0)  # with its settings, pickled so that arrays can be compared and 0.0 is not -0.0
 
 
-def write_blank(file: BinaryIO, bigtiff: bool, settings: dict[str, Any]) -> int:
-    """Write all of a TIFF but its samples, and return their offset. The settings are for `TiffWriter.write`."""
+def lay_out_blank(bigtiff: bool, settings: dict[str, Any]) -> BlankTiff:
+    """Return the blank for these settings of `TiffWriter.write`. It is the last one again if they are the same."""
     global _last_blank
-    blank = _last_blank  # read once, because another thread may replace it
+    last_settings, blank = _last_blank  # read once, because another thread may replace it
     pickled_settings = pickle.dumps((bigtiff, settings))
-    if blank.settings != pickled_settings:
+    if last_settings != pickled_settings:
         recorder = _WriteRecorder()
         with open_tiff_writer(recorder, bigtiff) as writer:
             samples_offset, _ = writer.write(returnoffset=True, **settings)
-        blank = _last_blank = _RecordedBlank(pickled_settings, recorder.writes, samples_offset)
-
-    for offset, piece in blank.writes:
-        file.seek(offset)
-        file.write(piece)
-    return blank.samples_offset
+        blank = BlankTiff(recorder.writes, samples_offset)
+        _last_blank = pickled_settings, blank
+    return blank

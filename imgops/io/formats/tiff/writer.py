@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import cached_property
 from math import prod
 from typing import IO, Any, BinaryIO, Literal
 
@@ -19,7 +20,7 @@ import numpy as np
 from imgops.core.arrays import Array, Region
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
 from imgops.io.formats.shared.file_arrays import write_region
-from imgops.io.formats.tiff.blank import open_tiff_writer, write_blank
+from imgops.io.formats.tiff.blank import BlankTiff, lay_out_blank, open_tiff_writer
 from imgops.io.formats.tiff.page_settings import build_page_settings, count_channel_pages
 
 _STRIP_BYTES = 256 << 10  # before compression
@@ -102,6 +103,7 @@ class TiffEncoder(Encoder):
 
             self._exif_writer = TiffExifWriter(target.metadata)
             self._page_settings["extratags"] += self._exif_writer.first_page_tags()
+        self.is_reusable = not spec.has_mask and not self._exif_writer
 
     def mark_missing(self, region: Region, missing: Array) -> None:
         """Compress a band's mask, and keep it until the image has been written."""
@@ -124,10 +126,15 @@ class TiffEncoder(Encoder):
         if self._codec or self._spec.has_mask:
             self._write_with_tifffile(file, packed)
         else:
-            offset = write_blank(file, self._needs_bigtiff(), self._common_settings | self._page_settings)
-            self._write_raw_bands(file, offset, packed)
+            self._blank.write(file)
+            self._write_raw_bands(file, self._blank.samples_offset, packed)
         if self._exif_writer:
             self._exif_writer.append_directories(file)
+
+    @cached_property
+    def _blank(self) -> BlankTiff:
+        """All of an uncompressed file but its samples."""
+        return lay_out_blank(self._needs_bigtiff(), self._common_settings | self._page_settings)
 
     def _compress_strips(self, rows: Array, codec: str) -> list[bytes]:
         """Cut rows of one stored page into strips, and return each strip compressed."""
@@ -149,7 +156,7 @@ class TiffEncoder(Encoder):
         return sample_bytes + mask_bytes + directory_bytes > _CLASSIC_LIMIT
 
     def _write_with_tifffile(self, file: BinaryIO, packed: Iterable[Any]) -> None:
-        """Write an output that is compressed or has a mask, which `write_blank` cannot lay out."""
+        """Write an output that is compressed or has a mask, which `lay_out_blank` cannot lay out."""
         settings = self._common_settings | self._page_settings
         with closing(self._mask_strips), open_tiff_writer(file, self._needs_bigtiff()) as writer:
             if self._codec:
