@@ -7,9 +7,10 @@ In this file, `planes` is an array of planes × rows × columns, with one plane 
 from functools import cache, reduce
 from math import prod
 from operator import add
-from typing import NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from imgops.comparison.formulas import OperandFormulas
 from imgops.core.arrays import Array
@@ -26,7 +27,8 @@ from imgops.kernels.formula import Formula
 _RADIUS = 5  # of a window, in pixels
 _SIGMA = 1.5  # of its Gaussian weights
 _C1, _C2 = 0.01**2, 0.03**2  # the paper's stabilizing constants, for a peak of 1
-_TILE = 32  # how many windows along an axis one matrix product sums
+# How many windows one matrix product sums, down and across. Larger tiles multiply more zeros; these were the fastest.
+_TILE_ROWS, _TILE_COLUMNS = 8, 16
 
 
 class SsimSum(NamedTuple):
@@ -46,7 +48,7 @@ class SsimMeasurement(Measurement):
     """
 
     halo = _RADIUS
-    sample_bytes = 6
+    sample_bytes = 14
 
     def __init__(self, formulas: OperandFormulas, channels: int, peak: float) -> None:
         self._formulas = formulas
@@ -116,7 +118,14 @@ def _similarity(a: Array, b: Array, peak: float, dtype: str) -> Array:
     diff_mean2, diff_var = _squared_mean_and_variance(a - b, peak)
     sum_mean2 += 2 * _C1
     sum_var += 2 * _C2
-    return (sum_mean2 - diff_mean2) * (sum_var - diff_var) / ((sum_mean2 + diff_mean2) * (sum_var + diff_var))
+    numerator = sum_mean2 - diff_mean2
+    numerator *= sum_var - diff_var
+    # The denominator is (sum_mean2 + diff_mean2) * (sum_var + diff_var), computed in place to stay in the cache.
+    sum_mean2 += diff_mean2
+    sum_var += diff_var
+    sum_mean2 *= sum_var
+    numerator /= sum_mean2
+    return numerator
 
 
 def _squared_mean_and_variance(planes: Array, peak: float) -> tuple[Array, Array]:
@@ -143,30 +152,39 @@ def _window_means(planes: Array) -> Array:
 
 
 def _window_means_by_matmul(planes: Array) -> Array:
-    """Return `_window_means` of a numpy array, by multiplying one tile at a time with a banded matrix of weights."""
-    matrix = _banded_matrix(planes.dtype.name)
-    count, rows, columns = planes.shape
+    """Return `_window_means` of a numpy array, by multiplying tiles of it with a banded matrix of weights.
 
-    down = np.empty((count, rows - 2 * _RADIUS, columns), planes.dtype)
-    for start in range(0, down.shape[1], _TILE):
-        tile = planes[:, start : start + len(matrix)]
-        weights = matrix[: tile.shape[1], : tile.shape[1] - 2 * _RADIUS]
-        np.matmul(weights.T, tile, out=down[:, start : start + _TILE])
+    Each direction takes one batched product for all the whole tiles, and another for the windows that are left over.
+    """
+    count, rows, columns = planes.shape
+    margin = 2 * _RADIUS
+
+    down = np.empty((count, rows - margin, columns), planes.dtype)
+    tiled_rows = down.shape[1] // _TILE_ROWS * _TILE_ROWS
+    if tiled_rows:
+        tiles = sliding_window_view(planes, _TILE_ROWS + margin, axis=1)[:, ::_TILE_ROWS].swapaxes(2, 3)
+        out = down[:, :tiled_rows].reshape(count, -1, _TILE_ROWS, columns)
+        np.matmul(_banded_matrix(_TILE_ROWS, planes.dtype, order="F").T, tiles, out=out)
+    if rest := down.shape[1] - tiled_rows:
+        np.matmul(_banded_matrix(rest, planes.dtype, order="F").T, planes[:, tiled_rows:], out=down[:, tiled_rows:])
 
     all_rows = down.reshape(-1, columns)
-    across = np.empty((len(all_rows), columns - 2 * _RADIUS), planes.dtype)
-    for start in range(0, across.shape[1], _TILE):
-        tile = all_rows[:, start : start + len(matrix)]
-        weights = matrix[: tile.shape[1], : tile.shape[1] - 2 * _RADIUS]
-        np.matmul(tile, weights, out=across[:, start : start + _TILE])
+    across = np.empty((len(all_rows), columns - margin), planes.dtype)
+    tiled_columns = across.shape[1] // _TILE_COLUMNS * _TILE_COLUMNS
+    if tiled_columns:
+        tiles = sliding_window_view(all_rows, _TILE_COLUMNS + margin, axis=1)[:, ::_TILE_COLUMNS].swapaxes(0, 1)
+        out = across[:, :tiled_columns].reshape(len(across), -1, _TILE_COLUMNS).swapaxes(0, 1)
+        np.matmul(tiles, _banded_matrix(_TILE_COLUMNS, planes.dtype), out=out)
+    if rest := across.shape[1] - tiled_columns:
+        np.matmul(all_rows[:, tiled_columns:], _banded_matrix(rest, planes.dtype), out=across[:, tiled_columns:])
     return across.reshape(count, -1, across.shape[1])
 
 
 @cache
-def _banded_matrix(dtype: str) -> Array:
-    """Return a matrix whose columns each hold the Gaussian weights, one row lower than in the column before."""
-    columns = [np.pad(_gaussian_weights(), (start, _TILE - 1 - start)) for start in range(_TILE)]
-    return np.stack(columns, axis=1).astype(dtype)
+def _banded_matrix(windows: int, dtype: np.dtype[Any], order: Literal["C", "F"] = "C") -> Array:
+    """Return a matrix with a column of Gaussian weights for each window, one row lower than in the column before."""
+    columns = [np.pad(_gaussian_weights(), (start, windows - 1 - start)) for start in range(windows)]
+    return np.stack(columns, axis=1).astype(dtype, order)
 
 
 def _gaussian_weights() -> Array:
