@@ -248,16 +248,35 @@ def _middles_by_sorting(stack: Array, counts: Array | None) -> tuple[Array, Arra
 
 def _middles_by_network(stack: Array) -> tuple[Array, Array]:
     """Return each column's two middle values, by running a sorting network on whole frames. There must be no NaN."""
-    frames = list(stack.copy())
-    spare = np.empty_like(stack[0])
-    for low, high, needs_minimum, needs_maximum in _median_network(len(stack)):
-        first, second = frames[low], frames[high]
-        if needs_minimum:  # it goes into the spare array, because the maximum still needs `first`
-            frames[low] = np.minimum(first, second, out=spare)
-            spare = first
+    frames, columns = stack.shape
+    calls, (low, high) = _network_calls(frames)
+    rows = [*stack, *np.empty((frames + 1, columns), stack.dtype)]
+    for function, first, second, out in calls:
+        function(rows[first], rows[second], out=rows[out])
+    return rows[low], rows[high]
+
+
+@lru_cache(maxsize=8)
+def _network_calls(frames: int) -> tuple[list[tuple[np.ufunc, int, int, int]], tuple[int, int]]:
+    """Return the calls that run the median's network, and the two rows that then hold the middle values.
+
+    A call is a function, the rows of its two operands and the row of its result. The first `frames` rows are the stack,
+    which is never written to. One more than as many spare rows follow them.
+    """
+    row_at = list(range(frames))  # by position in the network
+    free_rows = list(range(frames, 2 * frames + 1))
+    calls: list[tuple[np.ufunc, int, int, int]] = []
+    for low, high, needs_minimum, needs_maximum in _median_network(frames):
+        first, second = row_at[low], row_at[high]
+        if needs_minimum:  # it goes into another row, because the maximum still needs `first`
+            row_at[low] = free_rows.pop()
+            calls.append((np.minimum, first, second, row_at[low]))
         if needs_maximum:
-            np.maximum(first, second, out=second)
-    return frames[(len(stack) - 1) // 2], frames[len(stack) // 2]
+            row_at[high] = second if second >= frames else free_rows.pop()
+            calls.append((np.maximum, first, second, row_at[high]))
+        if needs_minimum and first >= frames:
+            free_rows.append(first)
+    return calls, (row_at[(frames - 1) // 2], row_at[frames // 2])
 
 
 class _Comparator(NamedTuple):
@@ -269,7 +288,6 @@ class _Comparator(NamedTuple):
     needs_maximum: bool
 
 
-@lru_cache(maxsize=8)
 def _median_network(frames: int) -> list[_Comparator]:
     """Return the steps of a sorting network, without those that have no bearing on the two middle frames."""
     needed = {(frames - 1) // 2, frames // 2}

@@ -32,7 +32,7 @@ from imgops.pipeline.frames.reducers import RunningReduction, reduce_stack
 SLAB_BYTES = 128 << 20  # the limit for a slab's running totals, or for the frame stacks of all threads together
 _PART_BYTES = 1 << 20  # the size of the running totals of one part of a region, so that they stay in the CPU's cache
 _STACK_BYTES = 4 << 20  # the size of the frame stack that one thread holds, unless there are many frames
-_LEAST_READ_BYTES = 256 << 10  # with many frames, that stack grows so that this much of each is read at a time
+_LEAST_READ_BYTES = 512 << 10  # with many frames, that stack grows so that this much of each is read at a time
 _DEVICE_SAMPLES = 1 << 24  # the most samples in a frame stack on a device, which bounds the temporaries
 _MOST_THREADS = 8
 

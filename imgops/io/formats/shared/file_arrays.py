@@ -39,6 +39,10 @@ class SharedFile:
 
     def read(self, offset: int, count: int) -> bytes:
         """Return exactly `count` bytes from `offset`. Raise ValueError if the file ends first."""
+        if self._bytes is None and hasattr(os, "pread") and count <= _MAX_READ_BYTES:
+            data = os.pread(self._file.fileno(), count, offset)
+            if len(data) == count:  # as it nearly always is, and then no copy is needed
+                return data
         buffer = np.empty(count, np.uint8)
         self.read_into(offset, buffer)
         return buffer.tobytes()
