@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import struct
 import subprocess
 import sys
@@ -116,6 +117,8 @@ def tree(folder="."):
 def cli(words, *literal, code=0, **options):
     """Run imgops, and check its exit code. Only `words` is split."""
     options.setdefault("input", b"")
+    if "preexec_fn" in options:  # under a limit on the size of files, Python would leave cut-off bytecode behind
+        options["env"] = options.get("env", os.environ) | {"PYTHONDONTWRITEBYTECODE": "1"}
     done = subprocess.run([*IMGOPS, *words.split(), *map(str, literal)], capture_output=True, timeout=90, **options)
     done.stderr, done.text = done.stderr.decode(), done.stdout.decode(errors="replace")
     assert "Traceback" not in done.stderr and "please report" not in done.stderr, done.stderr

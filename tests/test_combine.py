@@ -357,7 +357,7 @@ def without_the_first_frame(real):
             for each in ("min", "max", "sum")
         ),
         ({"method": "median"}, reducers, "_midpoint", lambda real: lambda low, high: high),
-        ({"method": "median"}, reducers, "_median_network", lambda real: lambda frames: real(frames)[:-1]),
+        ({"method": "median"}, reducers, "_network_calls", lambda real: lambda n: (real(n)[0][:-1], real(n)[1])),
         (
             {"sigma_clip": 1},
             reducers,

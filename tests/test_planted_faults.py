@@ -107,10 +107,10 @@ def test_a_merge_that_drops_a_tally(tally, options, monkeypatch, tiny_bands):
     caught("normalize", np.stack([X, Y * 2]), **options)
 
 
-@pytest.mark.parametrize(("module", "method"), [(lrn, "lrn"), (lcn, "lcn")])
-def test_a_faulty_window(module, method, monkeypatch):
-    real = module.window_sum
-    monkeypatch.setattr(module, "window_sum", lambda x, axis, weights: real(x, axis, weights[:-1]))
+@pytest.mark.parametrize(("module", "name", "method"), [(lrn, "window_sum", "lrn"), (lcn, "_sum_windows", "lcn")])
+def test_a_faulty_window(module, name, method, monkeypatch):
+    real = getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *arguments: real(*arguments[:-1], arguments[-1][:-1]))
     caught("normalize", X, method=method)
 
 

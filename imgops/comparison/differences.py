@@ -95,7 +95,7 @@ class DifferenceMeasurement(Measurement):
         if formulas.halo:
             self.halo = formulas.halo
             self.sample_bytes = 0.5  # makes the blocks large, so that few pixels are examined again in a halo
-        elif block_functions or formulas.pixel_differences.steps[-1].dtype == "float64":
+        elif block_functions or distance_step.dtype == "float64":
             self.sample_bytes = 16
 
     def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Differences:

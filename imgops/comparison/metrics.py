@@ -207,6 +207,11 @@ class MetricCalculator:
     # During the pass: the block functions, each after the formula that it evaluates.
 
     @cached_property
+    def _reals(self) -> Formula:
+        """The formula for the real values of A and B."""
+        return Formula(*self._formulas.reals)
+
+    @cached_property
     def _finite_reals(self) -> Formula:
         """The formula for the real values of A and B, with 0 where a sample is excluded or either is not finite.
 
@@ -219,7 +224,15 @@ class MetricCalculator:
 
     def _sum_products(self, block: Block) -> ProductSums:
         """Return the block's sums for SQNR and cosine similarity."""
-        a, b = map(block.crop, evaluate(self._finite_reals, block))
+        if self._formulas.excluded is None:
+            products = self._sum_products_of(self._reals, block)
+            if np.isfinite(products.sums).all():  # then so is every sample, and none needs a test of its own
+                return products
+        return self._sum_products_of(self._finite_reals, block)
+
+    def _sum_products_of(self, reals: Formula, block: Block) -> ProductSums:
+        """Return the sums for the values of A and B that a formula gives in one block."""
+        a, b = map(block.crop, evaluate(reals, block))
         device = block.device
 
         def sums_over(channels: slice) -> list[float]:

@@ -7,10 +7,9 @@ In this file, `planes` is an array of planes × rows × columns, with one plane 
 from functools import cache, reduce
 from math import prod
 from operator import add
-from typing import Any, Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from imgops.comparison.formulas import OperandFormulas
 from imgops.core.arrays import Array
@@ -23,12 +22,11 @@ from imgops.engine.measurement import Measurement
 from imgops.kernels.evaluate import evaluate
 from imgops.kernels.expression import any_of, where
 from imgops.kernels.formula import Formula
+from imgops.ops.windows import sum_whole_windows
 
 _RADIUS = 5  # of a window, in pixels
 _SIGMA = 1.5  # of its Gaussian weights
 _C1, _C2 = 0.01**2, 0.03**2  # the paper's stabilizing constants, for a peak of 1
-# How many windows one matrix product sums, down and across. Larger tiles multiply more zeros; these were the fastest.
-_TILE_ROWS, _TILE_COLUMNS = 8, 16
 
 
 class SsimSum(NamedTuple):
@@ -142,52 +140,17 @@ def _squared_mean_and_variance(planes: Array, peak: float) -> tuple[Array, Array
 def _window_means(planes: Array) -> Array:
     """Return the Gaussian-weighted mean of each whole window, by filtering down the columns and then along the rows."""
     if device_of(planes) is HOST:
-        return _window_means_by_matmul(planes)
+        return sum_whole_windows(planes, _gaussian_weights())
 
     # A device may compute matrix products in TF32 or less, whose errors would be larger than the variances.
-    weights = _gaussian_weights().tolist()
+    weights = _gaussian_weights()
     rows, columns = (length - 2 * _RADIUS for length in planes.shape[1:])
     down = reduce(add, (planes[:, i : i + rows, :] * weight for i, weight in enumerate(weights)))
     return reduce(add, (down[..., i : i + columns] * weight for i, weight in enumerate(weights)))
 
 
-def _window_means_by_matmul(planes: Array) -> Array:
-    """Return `_window_means` of a numpy array, by multiplying tiles of it with a banded matrix of weights.
-
-    Each direction takes one batched product for all the whole tiles, and another for the windows that are left over.
-    """
-    count, rows, columns = planes.shape
-    margin = 2 * _RADIUS
-
-    down = np.empty((count, rows - margin, columns), planes.dtype)
-    tiled_rows = down.shape[1] // _TILE_ROWS * _TILE_ROWS
-    if tiled_rows:
-        tiles = sliding_window_view(planes, _TILE_ROWS + margin, axis=1)[:, ::_TILE_ROWS].swapaxes(2, 3)
-        out = down[:, :tiled_rows].reshape(count, -1, _TILE_ROWS, columns)
-        np.matmul(_banded_matrix(_TILE_ROWS, planes.dtype, order="F").T, tiles, out=out)
-    if rest := down.shape[1] - tiled_rows:
-        np.matmul(_banded_matrix(rest, planes.dtype, order="F").T, planes[:, tiled_rows:], out=down[:, tiled_rows:])
-
-    all_rows = down.reshape(-1, columns)
-    across = np.empty((len(all_rows), columns - margin), planes.dtype)
-    tiled_columns = across.shape[1] // _TILE_COLUMNS * _TILE_COLUMNS
-    if tiled_columns:
-        tiles = sliding_window_view(all_rows, _TILE_COLUMNS + margin, axis=1)[:, ::_TILE_COLUMNS].swapaxes(0, 1)
-        out = across[:, :tiled_columns].reshape(len(across), -1, _TILE_COLUMNS).swapaxes(0, 1)
-        np.matmul(tiles, _banded_matrix(_TILE_COLUMNS, planes.dtype), out=out)
-    if rest := across.shape[1] - tiled_columns:
-        np.matmul(all_rows[:, tiled_columns:], _banded_matrix(rest, planes.dtype), out=across[:, tiled_columns:])
-    return across.reshape(count, -1, across.shape[1])
-
-
 @cache
-def _banded_matrix(windows: int, dtype: np.dtype[Any], order: Literal["C", "F"] = "C") -> Array:
-    """Return a matrix with a column of Gaussian weights for each window, one row lower than in the column before."""
-    columns = [np.pad(_gaussian_weights(), (start, windows - 1 - start)) for start in range(windows)]
-    return np.stack(columns, axis=1).astype(dtype, order)
-
-
-def _gaussian_weights() -> Array:
+def _gaussian_weights() -> tuple[float, ...]:
     """Return a window's weights along one axis. They add up to 1."""
     weights = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / _SIGMA) ** 2)
-    return weights / weights.sum()
+    return tuple((weights / weights.sum()).tolist())

@@ -42,6 +42,11 @@ class Source:
     # A source that reduces frames calls this with the fraction of its work that is done.
     progress: Callable[[float], None] | None = None
 
+    @property
+    def allows_random_access(self) -> bool:
+        """Whether any region is read straight from the file, so that each thread can have a reader of its own."""
+        return self.is_streamed and not self.buffer_bytes
+
     def reader(self, threads: int = 1) -> Reader:
         """Start a pass, and return the function that reads its regions.
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from imgops.core.arrays import Array, numpy_type
 
+_DOT_LENGTH = 4096
 _MAX_NUMBERS_TO_FILL = 16  # `from_numbers` copies a longer list to the device in one piece
 
 
@@ -189,7 +190,12 @@ class Device:
 
     def dot(self, x: Any, y: Any) -> Any:
         """Return the sums of products along the last axis."""
-        return np.einsum("...i,...i->...", x, y)  # BLAS would start threads of its own
+        # BLAS would divide a longer vector among threads of its own, and then round differently for each number of
+        # them.
+        whole = x.shape[-1] // _DOT_LENGTH * _DOT_LENGTH
+        pieces_shape = (*x.shape[:-1], whole // _DOT_LENGTH, _DOT_LENGTH)
+        of_pieces = np.vecdot(x[..., :whole].reshape(pieces_shape), y[..., :whole].reshape(pieces_shape))
+        return of_pieces.sum(axis=-1) + np.vecdot(x[..., whole:], y[..., whole:])
 
     def sums(self, array: Any) -> tuple[int, int]:
         """Return the exact sum of the samples and of their squares. The samples must be integers from 0 to 65535."""

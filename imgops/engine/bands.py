@@ -127,6 +127,7 @@ class BandReader:
         """Start a pass over the source, unless `read` is the reader of one that has been started."""
         self._operand = operand
         self._spec = source.header.spec
+        self.suits_any_thread = False  # several threads may call it at once, for regions in any order
         self.in_memory: Array | None = None  # all the samples on the working axes, if they need no more reading
         if source.device_array is not None and device_of(source.device_array) is device:
             self.in_memory = to_working(
@@ -135,11 +136,15 @@ class BandReader:
         elif source.host_array is not None:
             self._keep_in_memory(source.host_array)
         else:
-            self._read = read or source.reader(threads)
             is_broadcast_over_pages = operand.shape[:-3] != shape[:-3]  # compares the outer axes
             self._reads_all_at_once = is_broadcast_over_pages and self._spec.nbytes <= _MAX_CACHED_BYTES
+            self.suits_any_thread = threads > 1 and source.allows_random_access and not self._reads_all_at_once
+            if self.suits_any_thread:  # the source's own readers serve only one thread at a time
+                self._read: Reader = lambda region: source.reader()(region)
+            else:
+                self._read = read or source.reader(threads)
         # Whether `map_while_reading` should give this reader a thread on which to read ahead.
-        self.wants_own_thread = self.in_memory is None and not source.holds_gil
+        self.wants_own_thread = self.in_memory is None and not (source.holds_gil or self.suits_any_thread)
 
     def __call__(self, region: Region) -> Array:
         """Return the source's samples for a region of the result. An axis that is broadcast keeps its length of 1."""

@@ -6,8 +6,9 @@
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 from imgops.core.arrays import Array, Region, T
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 _MAX_THREADS_FOR_FILES = 8  # each thread holds a band of every input, and reading seldom keeps more of them busy
 
-_PendingBand = tuple[Region, list[Future[Array] | Array]]  # a region and each reader's samples, perhaps still to come
+_PendingBand = tuple[Region, list[Callable[[], Array]]]  # a region, and for each reader a way to get its samples
 
 
 def map_work_sharing(work: Callable[[Region], T], regions: Sequence[Region], threads: int) -> Generator[T, None, None]:
@@ -50,15 +51,12 @@ def map_while_reading(
 
     def start_reads(read_threads: Sequence[ThreadPoolExecutor | None]) -> Iterator[_PendingBand]:
         for region, with_halo in regions:
-            reads = [
-                thread.submit(reader, with_halo) if thread else reader(with_halo)
-                for reader, thread in zip(readers, read_threads, strict=True)
-            ]
-            yield region, reads
+            pairs = zip(readers, read_threads, strict=True)
+            yield region, [_start_reading(reader, with_halo, thread) for reader, thread in pairs]
 
     def work_when_read(band: _PendingBand) -> T:
         region, reads = band
-        return work(region, [read.result() if isinstance(read, Future) else read for read in reads])
+        return work(region, [finish_reading() for finish_reading in reads])
 
     with ExitStack() as pools:
         # A file has a single thread of its own, which keeps its reads in order.
@@ -67,6 +65,16 @@ def map_while_reading(
         ]
         workers = pools.enter_context(ThreadPoolExecutor(threads, "imgops"))
         yield from map_ahead(work_when_read, start_reads(read_threads), workers, ahead=threads + 1)
+
+
+def _start_reading(reader: "BandReader", region: Region, thread: ThreadPoolExecutor | None) -> Callable[[], Array]:
+    """Start to read a region, and return the function with which the thread that computes it gets its samples."""
+    if reader.suits_any_thread:  # the samples then arrive in the cache of the core that needs them
+        return partial(reader, region)
+    if thread:
+        return thread.submit(reader, region).result
+    samples = reader(region)
+    return lambda: samples
 
 
 class WorkSharingPool:

@@ -220,7 +220,7 @@ def compute_bands(
         halo=kernel.halo,
         sample_bytes=dtype.itemsize,
         has_small_results=fills_array,
-        allows_any_size=fills_array,
+        allows_any_size=fills_array and not kernel.halo,  # a window's rounding errors may depend on the cuts
         skips_equal=kernel.skips_equal,
     )
     bands = map_bands(context.sources, recipe.operands, recipe.shape, compute_band, settings, layout, device)

@@ -177,9 +177,12 @@ class GainMeasurement(Measurement):
     def accumulate(self, block: Block, recipe: Recipe[FlatfieldParams]) -> GainSums:
         """Return the counts and sums of one block."""
         gain, is_finite, is_dead = (rows_by_group(output, True) for output in evaluate(_gain_formula(recipe), block))
-        xp = block.device.xp
-        sums = xp.count_nonzero(is_finite, axis=1), xp.sum(gain, axis=1), xp.count_nonzero(is_dead, axis=1)
-        return GainSums(*map(block.device.to_host, sums))
+        device = block.device
+
+        def count_rows(mask: Array) -> Array:  # numpy counts along an axis many times more slowly
+            return np.array([device.count(mask[row, :]) for row in range(mask.shape[0])])
+
+        return GainSums(count_rows(is_finite), device.to_host(device.xp.sum(gain, axis=1)), count_rows(is_dead))
 
 
 def _require_same_exposure(aligned: AlignedInputs) -> None:

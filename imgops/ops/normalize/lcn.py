@@ -44,6 +44,7 @@ from imgops.ops.normalize.base import (
 )
 from imgops.ops.samples import OperandSamples
 from imgops.ops.statistics import Ranges, rows_by_group
+from imgops.ops.windows import sum_whole_windows
 
 _DEFAULT_SIZE = 9
 _WIDEST_RANGE = 2.0**300  # samples whose range is wider than this, or narrower than 1 / this, are rescaled
@@ -166,6 +167,18 @@ def _sum_channels(samples: Array) -> Array:
     return reduce_channels(np.add, samples) if device is HOST else device.xp.sum(samples, axis=-1, keepdims=True)
 
 
+def _sum_windows(values: Array, weights: list[float]) -> Array:
+    """Return the weighted sum over the window around each sample. What lies outside the array counts as 0."""
+    radius = len(weights)
+    *outer, rows, columns, channels = values.shape
+    if device_of(values) is not HOST or radius > min(rows, columns):  # padding would then outgrow the samples
+        return window_sum(window_sum(values, COLUMNS, weights), ROWS, weights)
+    planes = np.moveaxis(values, CHANNELS, 0).reshape(-1, rows, columns)
+    padded = np.pad(planes, ((0, 0), (radius, radius), (radius, radius)))
+    sums = sum_whole_windows(padded, (*weights[::-1], 1.0, *weights))
+    return np.moveaxis(sums.reshape(channels, *outer, rows, columns), 0, CHANNELS)
+
+
 def _local_contrast(block: Block, recipe: Recipe[LcnParams]) -> tuple[Array, Array]:
     """Return each sample minus the local mean, and the local standard deviation, both divided by `params.units`."""
     params = recipe.params
@@ -176,8 +189,7 @@ def _local_contrast(block: Block, recipe: Recipe[LcnParams]) -> tuple[Array, Arr
     all_samples_count = not device.number(xp.any(left_out))
 
     def weighted_sum(values: Array) -> Array:
-        values = values if params.per_channel else _sum_channels(values)
-        return window_sum(window_sum(values, COLUMNS, weights), ROWS, weights)
+        return _sum_windows(values if params.per_channel else _sum_channels(values), weights)
 
     if all_samples_count:
         # The total weight is the same in all rows that are far from the top and the bottom. So it is summed for a short

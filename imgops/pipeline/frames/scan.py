@@ -183,7 +183,7 @@ def _is_in_memory(source: Source) -> bool:
 
 def _allows_random_access(source: Source) -> bool:
     """Return whether any region of a source can be read cheaply: it is in memory, or streams without a buffer."""
-    return _is_in_memory(source) or (source.is_streamed and not source.buffer_bytes)
+    return _is_in_memory(source) or source.allows_random_access
 
 
 def _drop_bulky_metadata(header: Header) -> Header:
