@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 from support import INTEGERS, load, noise, same, save
 
 import imgops
+from imgops.core.channels import copy_channels
+from imgops.devices import HOST
 from imgops.kernels import numpy_backend, storing, tables
+from imgops.ops.windows import sum_whole_windows
 from imgops.pipeline import compute
 
 TABLE_CALLS = [
@@ -154,3 +157,24 @@ def test_narrowing_rounds_as_numpy_does_around_every_boundary():
         with np.errstate(over="ignore"):
             numpy_backend.narrow_half(values, out)
             same(out.view("uint16"), values.astype("float16").view("uint16"))
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3, 11]))
+def test_window_sums_in_tiles_equal_the_plain_sums(rows, columns, size):
+    planes = noise((2, rows + size - 1, columns + size - 1)).astype(float)
+    weights = tuple(map(float, range(1, size + 1)))
+    windows = np.lib.stride_tricks.sliding_window_view(planes, (size, size), axis=(1, 2))
+    same(sum_whole_windows(planes, weights), (windows * np.outer(weights, weights)).sum(axis=(3, 4)))
+
+
+@pytest.mark.parametrize("length", [0, 5, 4096, 10000])
+def test_a_dot_product_in_pieces_counts_every_sample(length):
+    x = noise((2, length)).astype(float)
+    assert HOST.dot(x, x + 1).tolist() == [sum(int(value) * int(value + 1) for value in row) for row in x]
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 1), (4, 5, 1)])
+def test_grey_bytes_are_copied_to_three_channels(shape):
+    grey, out = noise(shape), np.zeros((*shape[:2], 3), "uint8")
+    copy_channels(grey, out)
+    same(out, np.repeat(grey, 3, axis=-1))

@@ -142,3 +142,12 @@ def test_an_unknown_filter_in_skipped_rows_is_damage(screenshots):
         Path(name).write_bytes(png_file(5, 40, 8, 2, rows.tobytes()))
     with pytest.raises(imgops.ReadError, match="damaged"):
         imgops.absdiff("a.png", "b.png")
+
+
+def test_equal_rows_below_a_translucent_row_are_not_taken_for_opaque(screenshots):
+    a = np.full((40, 5, 4), 100, np.uint8)  # every row after the first says only "as above"
+    b = a.copy()
+    b[0, 0, 0] = 0
+    save_png("a.png", a, [UP] * 40)
+    save_png("b.png", b, [UP] * 40)
+    assert np.unique(imgops.subtract("a.png", "b.png")[..., 3]).tolist() == [100]

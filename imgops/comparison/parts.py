@@ -73,8 +73,8 @@ def open_part(context: JobContext, part: str) -> JobContext:
 def merge_part_verdicts(parts: Sequence[str], verdicts: Sequence[Verdict], allow: Allowance | None) -> Verdict:
     """Return the verdict for the whole files, given one for each part.
 
-    `pixels` and `differing` are the totals, to which `allow` is applied. The other fields come from one part: the
-    first, preferring parts that fail, and then parts whose `max` is not 0.
+    `pixels`, `differing` and `forgiven` are the totals, and `allow` applies to those. The other fields come from one
+    part: the first, preferring parts that fail, and then parts whose `max` is not 0.
     """
     pixels = sum(verdict.pixels or 0 for verdict in verdicts)
     differing = sum(verdict.differing or 0 for verdict in verdicts)
@@ -93,7 +93,8 @@ def merge_part_verdicts(parts: Sequence[str], verdicts: Sequence[Verdict], allow
     )
     if any(verdict.pixels is None for verdict in verdicts):  # a part could not be compared, so there are no totals
         return merged
-    return merged._replace(pixels=pixels, differing=differing)
+    forgiven = None if shown.forgiven is None else sum(verdict.forgiven or 0 for verdict in verdicts)
+    return merged._replace(pixels=pixels, differing=differing, forgiven=forgiven)
 
 
 def find_layers(context: JobContext, recipe: Recipe[VerdictParams]) -> Layers:

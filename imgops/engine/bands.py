@@ -196,18 +196,24 @@ def map_bands(
     # A CUDA stream is current on one thread only. Another thread could read an array before it is computed.
     threads = 1 if has_device_arrays else settings.threads
     readers, reader_indices = _open_readers(sources, operands, shape, threads, layout, device)
-    all_in_memory = all(reader.in_memory is not None for reader in readers)
+    process = _BandProcessor(work, readers, reader_indices, shape, layout.halo, device)
 
     band_samples = _usual_band_samples(used_sources, layout)
+    all_in_memory = all(reader.in_memory is not None for reader in readers)
     if layout.allows_any_size and has_device_arrays and device is not HOST:
         band_samples *= _DEVICE_BAND_FACTOR
     elif layout.allows_any_size and all_in_memory and threads > 1:
         band_samples = _band_samples_for_threads(band_samples, prod(shape), threads)
+    if 0 < prod(shape) <= band_samples and layout.only_rows is None:  # most images are a single band
+        _, only_result = process(full_region(shape[:-1]))
+        yield only_result
+        if settings.progress:
+            settings.progress(1)
+        return
+
     # Image files are decoded a row at a time, so splitting rows would only decode them twice.
     decodes_rows = not all_in_memory and any(source.header.spec.is_image for source in used_sources)
     regions = _band_regions(shape, band_samples, layout, needs_whole_rows=layout.needs_whole_rows or decodes_rows)
-
-    process = _BandProcessor(work, readers, reader_indices, shape, layout.halo, device)
     if threads == 1 or prod(shape) <= band_samples:
         results = (process(region) for region in regions)
     else:

@@ -111,7 +111,8 @@ def _open_file_output(output: Output, sync: bool) -> Iterator[BinaryIO]:
 
         if not output.may_replace:
             # The same bytes are no error: a job that is redone after its worker died may find its own result.
-            if not has_same_content(file, output.path):
+            # `_link` has closed the file only if another one appeared at the very moment of renaming it.
+            if file.closed or not has_same_content(file, output.path):
                 raise exists_error(output.name)
             return
 
