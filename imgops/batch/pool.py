@@ -9,9 +9,11 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from math import inf
 from multiprocessing import connection
 from typing import Any
 
@@ -20,6 +22,8 @@ from imgops.io.publish import discard_temporaries
 from imgops.resources import reuse_freed_memory
 
 _LOOKAHEAD_PER_WORKER = 64  # times the number of workers: how far past the oldest unfinished item the pool may run
+_QUEUED_SECONDS = 0.06  # quick items are queued for a worker up to this much work
+_MOST_QUEUED = 16
 _STOP_SECONDS = 2  # how long a worker has to stop before it is killed
 # A terminal sends these to every process. Workers ignore them, and the parent decides what they do.
 _TERMINAL_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGHUP") if hasattr(signal, name)]
@@ -60,11 +64,14 @@ class _ProcessPool:
         self._workers: list[_Worker] = []
         self._unsent = deque(range(len(items)))  # the indices of the items that no worker has
         self._outcomes: dict[int, Any] = {}  # by index
+        self._start_time = time.monotonic()
+        self._finished = 0
 
     def wait_for_outcome(self, index: int) -> Any:
         """Keep the workers busy until this item is finished, and return its outcome."""
         while index not in self._outcomes:
             self.dispatch(oldest=index)
+            self._let_outcomes_gather()
             self._collect_outcomes()
         return self._outcomes.pop(index)
 
@@ -74,32 +81,58 @@ class _ProcessPool:
         while unsent and len(self._workers) < self._size:
             self._workers.append(_Worker(self._function, self._fork))
 
-        # A second item is queued for each worker, so that it need not wait for the parent. That is done only for forked
-        # workers, which are sent indices: a whole item could fill the pipe and block both ends. It stops near the end,
-        # where one worker would hold work that another could do.
-        items_per_worker = 2 if self._fork and len(unsent) > self._size else 1
         index_limit = oldest + _LOOKAHEAD_PER_WORKER * self._size
-        for queued in range(items_per_worker):
+        for queued in range(self._queue_length()):
             for worker in self._workers:
                 if len(worker.pending) <= queued and unsent and unsent[0] < index_limit:
                     index = unsent.popleft()
                     worker.send(index, self._messages[index])
 
+    def _seconds_per_item(self) -> float:
+        """Return how long a worker has taken for an item on average, which is infinite before the first is done."""
+        return (time.monotonic() - self._start_time) * self._size / self._finished if self._finished else inf
+
+    def _queue_length(self) -> int:
+        """Return how many items a worker should hold, so that it need not wait for the parent.
+
+        Only forked workers hold several, because they are sent indices: a whole item could fill the pipe and block both
+        ends. The queues shrink near the end, where one worker would hold work that another could do.
+        """
+        unsent_for_each = len(self._unsent) / self._size
+        if not self._fork or unsent_for_each <= 1:
+            return 1
+        return max(2, int(min(_QUEUED_SECONDS / self._seconds_per_item(), unsent_for_each / 2, _MOST_QUEUED)))
+
+    def _let_outcomes_gather(self) -> None:
+        """Sleep while the workers do half of the items that they hold, because each waking takes a core from them."""
+        shortest_queue = min(len(worker.pending) for worker in self._workers)
+        if shortest_queue > 2:
+            time.sleep(min(self._seconds_per_item() * shortest_queue, _QUEUED_SECONDS) / 2)
+
     def _collect_outcomes(self) -> None:
-        """Wait until a worker answers or dies, and store one outcome from each that has."""
-        ready_pipes = connection.wait([worker.pipe for worker in self._workers if worker.pending])
-        ready_workers = [worker for worker in self._workers if worker.pipe in ready_pipes]
-        for worker in ready_workers:
-            index = worker.pending.popleft()
-            try:
-                self._outcomes[index] = worker.pipe.recv()
-            except (EOFError, OSError):
-                worker.join()
-                self._workers.remove(worker)
-                self._unsent.extendleft(reversed(worker.pending))  # the items that it had not started
-                self._outcomes[index] = WorkerError(
-                    "its worker process was killed or crashed; if memory ran out, use a lower -j"
-                )
+        """Wait until a worker answers or dies, and store every outcome that is ready."""
+        timeout = None
+        while busy := {worker.pipe: worker for worker in self._workers if worker.pending}:
+            ready_pipes = connection.wait(busy, timeout)
+            if not ready_pipes:
+                return
+            for pipe in ready_pipes:
+                self._receive_outcome(busy[pipe])
+            timeout = 0
+
+    def _receive_outcome(self, worker: "_Worker") -> None:
+        """Store the outcome of a worker's oldest item, which is an error if the worker has died."""
+        index = worker.pending.popleft()
+        self._finished += 1
+        try:
+            self._outcomes[index] = worker.pipe.recv()
+        except (EOFError, OSError):
+            worker.join()
+            self._workers.remove(worker)
+            self._unsent.extendleft(reversed(worker.pending))  # the items that it had not started
+            self._outcomes[index] = WorkerError(
+                "its worker process was killed or crashed; if memory ran out, use a lower -j"
+            )
 
     def close(self) -> None:
         """Stop all the workers, even in the middle of an item, and wait until they are gone."""

@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from imgops.core.dtypes import DTYPES, INTEGER_RANGES
 from imgops.core.header import ImageSpec, Shape
 from imgops.core.recipe import AxisMap
 from imgops.errors import OperandError
 
-Array = NDArray[Any]
+Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 Region = tuple[slice, ...]  # a box of samples: one slice for each axis, with an explicit start and stop
 Reader = Callable[[Region], Array]  # returns a source's samples in a region
 T = TypeVar("T")

@@ -13,6 +13,7 @@ This module must load without numpy, because `intact` uses it to compare identic
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby, repeat
 from typing import NamedTuple
 
@@ -86,6 +87,8 @@ class PngLayout(NamedTuple):
     @property
     def filtered_bytes(self) -> int:
         """The size of the decompressed pixel data, in which each row starts with a byte for its filter type."""
+        if not self.is_interlaced:
+            return self.height * (self.row_bytes + 1)
         return sum(reduced.height * (reduced.row_bytes + 1) for _, reduced in self.reduced_images())
 
     def reduced_images(self) -> list[tuple[tuple[slice, slice], "PngLayout"]]:
@@ -181,7 +184,12 @@ def _is_harmless_damage(kind: bytes, body: memoryview, checksum: int, layout: Pn
 
 def read_layout(start_of_file: bytes) -> PngLayout:
     """Check and parse the IHDR chunk, given at least the first `START_BYTES` of a file."""
-    ihdr = start_of_file[len(SIGNATURE) : START_BYTES]
+    return _parse_ihdr(start_of_file[len(SIGNATURE) : START_BYTES])
+
+
+@lru_cache(maxsize=16)  # the files of a folder mostly have the same one
+def _parse_ihdr(ihdr: bytes) -> PngLayout:
+    """Check and parse the whole IHDR chunk."""
     if ihdr[HEAD_BYTES - _KIND_BYTES : HEAD_BYTES] == b"CgBI":
         raise NotImplementedError("it is Apple's CgBI, with other compression, channel order and alpha")
     body = ihdr[HEAD_BYTES : HEAD_BYTES + struct.calcsize(_IHDR_FORMAT)]
