@@ -1,12 +1,13 @@
 """Whole commands beside the fastest other ways: python benchmarks/commands.py [WORKLOAD...] [--photos FOLDER]
 
 Prints the fastest peer's time over imgops'. OpenCV always takes part; pyvips, odiff and ImageMagick do if they are
-installed. imgops' exit code and pixels are checked against OpenCV's.
+installed. imgops' exit code and pixels are checked against OpenCV's. floor.py is timed too, but is no peer.
 """
 
 import argparse
 import contextlib
 import importlib.util
+import os
 import shutil
 import sys
 import tempfile
@@ -38,6 +39,8 @@ def check(title, outcomes):
     ours, theirs = outcomes["imgops"], outcomes.get("opencv", Outcome(0, 0, []))
     if ours.code != theirs.code:
         sys.exit(f"{title}: imgops exits {ours.code} in place of {theirs.code}")
+    if "opencv" not in outcomes:
+        return None
     for a, b in zip(ours.pictures, theirs.pictures, strict=True):
         allowed = 3 if "jpg" in WORKLOADS[title].imgops else 1e-7 if a.dtype.kind == "f" else 0
         if cv2.absdiff(a, b).mean() > allowed:
@@ -57,6 +60,8 @@ def race(title, options):
     if not (peers := peers_of(WORKLOADS[title])):
         return f"needs {WORKLOADS[title].program}"
     commands = {"imgops": [*IMGOPS, *WORKLOADS[title].imgops.split()], **peers}
+    if (script := WORKLOADS[title].script) and hasattr(os, "fork"):
+        commands["floor"] = [*PYTHON, str(HERE / "floor.py"), *script.split()]
     if title == "png-absdiff":
         commands["--verify"] = [*commands["imgops"], "--verify"]
     outcomes = {}

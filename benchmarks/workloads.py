@@ -138,8 +138,10 @@ BOTH = ("opencv", "pyvips")
 VERDICT = {"imgops": "compare a b", "script": "verdict a b out", **odiff("-t 0")}
 ONE_PAIR = {"imgops": "absdiff a.png b.png -o out.png", "script": "absdiff a.png b.png out.png"}
 MAGICK = {"program": "magick", "line": "magick a.png b.png -compose difference -composite out.png"}
+MAGICK_LOOP = 'mkdir out; for f in a/*; do magick "$f" "b/${f#a/}" -compose difference -composite "out/${f#a/}"; done'
 WORKLOADS = {
     "png-absdiff": Workload(png_pairs, "absdiff a b -o out", "absdiff a b out", BOTH),
+    "png-absdiff-loop": Workload(png_pairs, "absdiff a b -o out", None, (), "magick", MAGICK_LOOP),
     "png-verdict": Workload(png_pairs, **VERDICT),
     "png-ssim": Workload(png_pairs, "compare a b --require ssim>=0.5", "ssim a b out"),
     "png-verdict-mostly-equal": Workload(mostly_equal_pairs, **VERDICT),

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
+import imgops
 from imgops.comparison.antialiasing import HALO, find_forgiven_pixels
 
 FINE = 12  # samples along a pixel's side
@@ -133,3 +134,13 @@ def test_the_answer_depends_on_neither_the_block_nor_the_order(pair, data):
     from_frame = np.zeros_like(whole)
     from_frame[framed] = find_forgiven_pixels(a[framed], b[framed], differs[framed])
     assert np.array_equal(from_frame[block], whole[block])
+
+
+def test_the_forgiven_pixels_of_all_parts_are_counted():
+    fits = pytest.importorskip("astropy.io.fits")
+    a, b = page()[..., 0], page(x=0.5)[..., 0]
+    for name, plane in (("a.fits", a), ("b.fits", b)):
+        parts = [fits.ImageHDU(plane, name=part) for part in ("SCI", "ERR")]
+        fits.HDUList([fits.PrimaryHDU(), *parts]).writeto(name)
+    verdict = imgops.verdict("a.fits", "b.fits", antialiasing=True)
+    assert verdict.forgiven + verdict.differing == 2 * np.count_nonzero(a != b)

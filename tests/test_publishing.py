@@ -54,6 +54,22 @@ def test_a_file_that_appears_just_before_the_result_is_an_error_and_stays(monkey
     assert Path("out.png").read_text() == "another run's"
 
 
+def test_a_file_that_appears_while_windows_renames_the_result_is_an_error_and_stays(monkeypatch):
+    def no_links(*arguments):
+        raise PermissionError
+
+    def rename_too_late(source, target):
+        Path(target).write_text("another run's")
+        raise FileExistsError
+
+    monkeypatch.setattr(publish, "_HAS_NAMELESS_FILES", False)
+    monkeypatch.setattr(os, "link", no_links)
+    monkeypatch.setattr(os, "rename", rename_too_late)
+    with pytest.raises(imgops.WriteError, match="exists already"):
+        imgops.write("x.png", noise())
+    assert tree() == {"x.png": b"another run's"}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux reserves space")
 def test_space_is_reserved_without_growing_the_file():
     with open_output(Output("x", os.path.abspath("x")), least_size=4 << 20) as file:

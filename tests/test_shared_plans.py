@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import cv2
 import imagecodecs
 import numpy as np
 import pytest
@@ -77,6 +78,9 @@ def test_files_with_one_header_are_each_opened_once_and_share_one_plan(extension
 @given(st.data())
 def test_a_tiff_that_differs_in_any_byte_reads_as_it_does_alone(data):
     fill("in", "tif", extratags=geotags(nodata=3), rowsperstrip=2)
+    if data.draw(st.booleans()):  # OpenCV puts the directory after the samples
+        for number in range(3):
+            cv2.imwrite(f"in/{number}.tif", frame(number), [cv2.IMWRITE_TIFF_COMPRESSION, 1])
     changed = bytearray(Path("in/0.tif").read_bytes())
     changed[data.draw(st.integers(0, len(changed) - 1))] ^= data.draw(st.sampled_from([1, 2, 16, 128]))
     Path("odd.tif").write_bytes(changed)
@@ -122,6 +126,13 @@ def test_another_type_of_the_same_size_in_the_middle_is_read_as_that_type():
     run_folder("in", 0)
     same(load(f"out/{ODD}.tif"), -frame(ODD, "int16"))
     same(load("out/5.tif"), frame(5))
+
+
+def test_another_size_in_the_middle_keeps_its_size():
+    fill("in", "png")
+    Image.fromarray(noise((3, 2))).save(f"in/{ODD}.png")
+    run_folder("in", 0)
+    same(load(f"out/{ODD}.png"), noise((3, 2)))
 
 
 def test_another_place_in_the_middle_is_refused():
@@ -204,12 +215,12 @@ def test_a_file_that_needs_another_format_gets_it():
     assert outputs == [os.path.join("out", f"{n}.{'tif' if n == ODD else 'png'}") for n in range(COUNT)]
 
 
-@pytest.mark.parametrize("names", [("x.png", "x.jpg"), ("x.ome.tif", "x.ome.png")])
-def test_two_inputs_with_one_output_are_refused_before_anything_is_written(names):
+@pytest.mark.parametrize(("names", "dtype"), [(("x.png", "x.jpg"), "uint8"), (("x.ome.tif", "x.png"), "bfloat16")])
+def test_two_inputs_with_one_output_are_refused_before_anything_is_written(names, dtype):
     fill("in", "png")
     for name in names:
         save(f"in/{name}", frame(0, "uint8"))
-    refused(f"add in 1 -o out{' --dtype float32' * ('ome' in names[0])}", "would be written here")
+    refused(f"add in 1 -o out --dtype {dtype}", "would be written here")
     assert not os.path.exists("out")
 
 
@@ -232,7 +243,8 @@ def test_an_exr_that_names_its_own_output_is_read_as_for_an_exr():
     pytest.importorskip("OpenEXR")
     os.mkdir("in")
     imgops.write("in/a.exr", np.full((2, 2, 3), 0.5, "float32"))
-    imgops.write("b.tif", np.full((2, 2, 4), 0.5, "float32"), alpha_channel="keep")
+    glow = np.full((2, 2, 4), [0.5, 0.5, 0.5, 0], "float32")  # only premultiplied colours can show with an alpha of 0
+    tifffile.imwrite("b.tif", glow, photometric="rgb", extrasamples=["assocalpha"])
     cli("add in b.tif -o out --alpha-channel keep")
     cli("add in/a.exr b.tif -o named.exr --alpha-channel keep")
     assert Path("out/a.exr").read_bytes() == Path("named.exr").read_bytes()

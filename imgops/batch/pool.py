@@ -113,11 +113,12 @@ class _ProcessPool:
         """Wait until a worker answers or dies, and store every outcome that is ready."""
         timeout = None
         while busy := {worker.pipe: worker for worker in self._workers if worker.pending}:
-            ready_pipes = connection.wait(busy, timeout)
+            ready_pipes = set(connection.wait(busy, timeout))
             if not ready_pipes:
                 return
-            for pipe in ready_pipes:
-                self._receive_outcome(busy[pipe])
+            for pipe, worker in busy.items():
+                if pipe in ready_pipes:
+                    self._receive_outcome(worker)
             timeout = 0
 
     def _receive_outcome(self, worker: "_Worker") -> None:

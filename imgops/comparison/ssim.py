@@ -27,6 +27,7 @@ from imgops.ops.windows import sum_whole_windows
 _RADIUS = 5  # of a window, in pixels
 _SIGMA = 1.5  # of its Gaussian weights
 _C1, _C2 = 0.01**2, 0.03**2  # the paper's stabilizing constants, for a peak of 1
+_LARGEST_UNSCALED_PEAK = 65535
 
 
 class SsimSum(NamedTuple):
@@ -112,10 +113,15 @@ def _similarity(a: Array, b: Array, peak: float, dtype: str) -> Array:
     """
     device = device_of(a)
     a, b = device.astype(a, dtype), device.astype(b, dtype)
-    sum_mean2, sum_var = _squared_mean_and_variance(a + b, peak)
-    diff_mean2, diff_var = _squared_mean_and_variance(a - b, peak)
-    sum_mean2 += 2 * _C1
-    sum_var += 2 * _C2
+    sums, differences = a + b, a - b
+    if not 1 <= peak <= _LARGEST_UNSCALED_PEAK:  # the products of squares below could overflow or underflow
+        sums *= 1 / peak
+        differences *= 1 / peak
+        peak = 1
+    sum_mean2, sum_var = _squared_mean_and_variance(sums)
+    diff_mean2, diff_var = _squared_mean_and_variance(differences)
+    sum_mean2 += 2 * _C1 * peak**2
+    sum_var += 2 * _C2 * peak**2
     numerator = sum_mean2 - diff_mean2
     numerator *= sum_var - diff_var
     # The denominator is (sum_mean2 + diff_mean2) * (sum_var + diff_var), computed in place to stay in the cache.
@@ -126,9 +132,8 @@ def _similarity(a: Array, b: Array, peak: float, dtype: str) -> Array:
     return numerator
 
 
-def _squared_mean_and_variance(planes: Array, peak: float) -> tuple[Array, Array]:
-    """Return each whole window's squared mean and variance, with the peak scaled to 1. `planes` is overwritten."""
-    planes *= 1 / peak
+def _squared_mean_and_variance(planes: Array) -> tuple[Array, Array]:
+    """Return each whole window's squared mean and variance. `planes` is overwritten."""
     squared_mean = _window_means(planes)
     squared_mean *= squared_mean
     planes *= planes

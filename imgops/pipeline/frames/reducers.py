@@ -19,7 +19,7 @@ from imgops.core.params import CombineMethod
 from imgops.devices import HOST, Device, device_of
 
 # How many values are reduced at a time on the host, which bounds the temporaries.
-_SAMPLES_AT_A_TIME = 1 << 21
+_SAMPLES_AT_A_TIME = 1 << 23
 _CLIPPED_SAMPLES_AT_A_TIME = 1 << 19  # with a sigma clip
 _LOOP_FRAME_SAMPLES = 256  # from this size of frame on, a numpy call for each frame costs little
 
