@@ -48,8 +48,9 @@ def on_every_core(work, items):
     """Fork a process for each core, and return whether `work` gave true for any item."""
     for core in range(CORES):
         if os.fork() == 0:
-            os._exit(int(any([work(item) for item in items[core::CORES]])))  # noqa: C419 - every item must be done
-    return any([os.wait()[1] for _ in range(CORES)])  # noqa: C419
+            share = items[core * len(items) // CORES : (core + 1) * len(items) // CORES]
+            os._exit(int(sum(bool(work(item)) for item in share) > 0))
+    return sum(os.wait()[1] for _ in range(CORES)) > 0
 
 
 def shared_array(shape, dtype):

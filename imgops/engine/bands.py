@@ -296,11 +296,14 @@ def _open_readers(
     readers = _open_pair(sources, operands, shape, threads, layout)
     index_by_key: dict[object, int] = {(sources[index], operands[index].axes): index for index in range(len(readers))}
     reader_indices = []
+    # Files that are decoded piece by piece are read at the same time, so they divide the threads between them.
+    decoded = {source for source in sources if source and source.is_streamed and source.buffer_bytes}
     for source, operand in zip(sources, operands, strict=True):
         key = source, operand.axes
         if source and key not in index_by_key:
             index_by_key[key] = len(readers)
-            readers.append(BandReader(source, operand, shape, threads, device))
+            own_threads = max(threads // len(decoded), 1) if source in decoded else threads
+            readers.append(BandReader(source, operand, shape, own_threads, device))
         reader_indices.append(index_by_key.get(key))
     return readers, reader_indices
 

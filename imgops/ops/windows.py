@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from imgops.core.arrays import Array
 
@@ -21,6 +20,7 @@ def sum_whole_windows(planes: Array, weights: tuple[float, ...]) -> Array:
 
     `weights` are those along one axis. The samples must be finite, because they are also multiplied by zeros.
     """
+    planes = np.ascontiguousarray(planes)
     count, rows, columns = planes.shape
     margin = len(weights) - 1
     dtype = planes.dtype
@@ -29,7 +29,7 @@ def sum_whole_windows(planes: Array, weights: tuple[float, ...]) -> Array:
     down = np.empty((count, rows - margin, columns), dtype)
     tiled_rows = down.shape[1] // _TILE_ROWS * _TILE_ROWS
     if tiled_rows:
-        tiles = sliding_window_view(planes, _TILE_ROWS + margin, axis=1)[:, ::_TILE_ROWS].swapaxes(2, 3)
+        tiles = _overlapping_tiles(planes, _TILE_ROWS, margin)
         out = down[:, :tiled_rows].reshape(count, -1, _TILE_ROWS, columns)
         np.matmul(_banded_matrix(weights, _TILE_ROWS, dtype, order="F").T, tiles, out=out)
     if rest := down.shape[1] - tiled_rows:
@@ -39,12 +39,21 @@ def sum_whole_windows(planes: Array, weights: tuple[float, ...]) -> Array:
     across = np.empty((len(all_rows), columns - margin), dtype)
     tiled_columns = across.shape[1] // _TILE_COLUMNS * _TILE_COLUMNS
     if tiled_columns:
-        tiles = sliding_window_view(all_rows, _TILE_COLUMNS + margin, axis=1)[:, ::_TILE_COLUMNS].swapaxes(0, 1)
+        tiles = _overlapping_tiles(all_rows, _TILE_COLUMNS, margin).swapaxes(0, 1)
         results = across[:, :tiled_columns].reshape(len(across), -1, _TILE_COLUMNS).swapaxes(0, 1)
         np.matmul(tiles, _banded_matrix(weights, _TILE_COLUMNS, dtype), out=results)
     if rest := across.shape[1] - tiled_columns:
         np.matmul(all_rows[:, tiled_columns:], _banded_matrix(weights, rest, dtype), out=across[:, tiled_columns:])
     return across.reshape(count, -1, across.shape[1])
+
+
+def _overlapping_tiles(array: Array, step: int, margin: int) -> Array:
+    """Return a view of a contiguous array with its second axis cut into tiles of `step + margin`, one every `step`."""
+    first, second, *rest = array.shape
+    first_stride, second_stride, *rest_strides = array.strides
+    shape = first, (second - margin) // step, step + margin, *rest
+    strides = first_stride, step * second_stride, second_stride, *rest_strides
+    return np.ndarray(shape, array.dtype, array, strides=strides)  # `sliding_window_view` takes 7 times as long
 
 
 @lru_cache(maxsize=64)
