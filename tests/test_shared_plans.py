@@ -161,6 +161,15 @@ def test_a_verdict_notices_other_metadata_in_the_middle():
     assert statuses == ["equal"] * ODD + ["different"] + ["equal"] * (COUNT - ODD - 1)
 
 
+def test_only_the_outputs_that_are_named_so_are_ome():
+    os.mkdir("in")
+    names = ["a.tif", "b.tif", "c.ome.tif", "d.tif", "e.ome.tif"]
+    for name in names:
+        tifffile.imwrite(f"in/{name}", frame(0), metadata=None)
+    run_folder("in", 1)
+    assert [b"<OME" in Path(f"out/{name}").read_bytes() for name in names] == [False, False, True, False, True]
+
+
 def test_an_encoders_error_names_its_own_output():
     os.mkdir("in")
     for number in range(3):
@@ -193,6 +202,18 @@ def test_a_sidecar_that_appears_after_the_folder_was_listed_is_found(folders_are
     assert not find_sidecars.has_sidecar("in/0.tif") and not looked_up
     Path("in/0.tfw").write_text(WORLD_FILE)
     assert find_sidecars.has_sidecar("in/0.tif")
+
+
+def test_sidecars_are_those_of_the_folder_that_a_path_through_a_link_leads_to(folders_are_old):
+    fill("real", "tif")
+    os.makedirs("real/sub")
+    os.symlink("real/sub", "link")
+    Path("real/0.tfw").write_text(WORLD_FILE)
+    assert find_sidecars.has_sidecar("link/../0.tif")
+
+    Path("1.tif.aux.xml").write_text("of another file")
+    imgops.write("link/../1.tif", frame(0), overwrite=True)
+    assert os.path.exists("1.tif.aux.xml")
 
 
 def test_a_folder_that_has_just_changed_is_not_trusted(monkeypatch):

@@ -45,7 +45,7 @@ _UNSAFE_KEY = (
     r"|[\\\x00-\x1f\x7f]"  # a backslash or a control character
 )
 _EXTENSIONS = re.compile(r"(?:\.[a-z][a-z0-9]*)+$")  # at the end of a name in lower case, such as ".png" or ".ome.tif"
-_MOST_OTHER_ENTRIES = 1000  # an output folder is listed only if it has about as few entries as there are jobs
+_MOST_OTHER_ENTRIES = 1000  # an output folder is not listed if it has this many entries more than twice the jobs
 
 
 class OutputName(NamedTuple):

@@ -84,6 +84,7 @@ WRITTEN_EXTENSIONS = tuple(dict.fromkeys(e for t in FILE_TYPES.values() if t.dty
 CONTAINERS = ("npz", "safetensors")  # the formats that hold tensors by key
 CONCATENATED = ("png", "jpg")  # images of these formats that follow each other in a file are its pages
 BARE_JPEG_XL = b"\xff\x0a"  # the start of a JPEG XL without boxes, which other files may have by chance
+_OME_ENDINGS = (".ome.tif", ".ome.tiff", ".ome.btf", ".ome.tf8")
 DUMP_EXTENSIONS = ("bin", "raw", "dat")  # of raw dumps: bare samples without a header, which --raw describes
 _GZIP_EXTENSIONS = ("fits.gz", "fit.gz", "fts.gz")  # only read
 # Images that imgops cannot read. They count as images, so that they get an error and are not skipped.
@@ -140,6 +141,11 @@ def split_extension(name: str) -> tuple[str, str]:
     if before and (before + last)[1:].lower() in IMAGE_EXTENSIONS:
         return shorter_stem, (before + last)[1:]
     return (stem, last[1:]) if last[1:].lower() in IMAGE_EXTENSIONS else (name, "")
+
+
+def is_ome_name(name: str) -> bool:
+    """Return whether a TIFF of this name is to be written as OME-TIFF."""
+    return name.lower().endswith(_OME_ENDINGS)
 
 
 def has_image_extension(name: str, raw: bool = False) -> bool:

@@ -213,7 +213,9 @@ def _replace_output(temporary_path: str, output: Output) -> None:
 
 def find_old_sidecars(output: Output) -> list[str]:
     """Return the paths of the sidecars that are removed when an output replaces a file, because they describe it."""
-    paths = dict.fromkeys([output.path, os.path.abspath(output.name)])  # they differ if the output is a link
+    folder, base_name = os.path.split(output.name)
+    as_named = os.path.join(os.path.realpath(folder), base_name)
+    paths = dict.fromkeys([output.path, as_named])  # they differ if the output is a link
     return [path + ending for path in paths for ending in _SIDECAR_ENDINGS if os.access(path + ending, os.F_OK)]
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgops.core.arrays import Array, Region
-from imgops.core.filetypes import automatic_format, format_for_extension, require_format_to_hold
+from imgops.core.filetypes import automatic_format, format_for_extension, is_ome_name, require_format_to_hold
 from imgops.core.header import Header, ImageSpec, Metadata
 from imgops.core.recipe import Recipe, Reduction
 from imgops.engine.blocks import ResultBand
@@ -56,7 +56,7 @@ def plan_output(context: JobContext, name: str, extension: str) -> OutputPlan:
 
     if context.sources[0].derived_from:  # the request then depends on more than the header
         return make_plan()
-    plan = context.once_for_these_headers(("output", extension), make_plan)
+    plan = context.once_for_these_headers(("output", extension, is_ome_name(name)), make_plan)
     if is_new or plan.encoder.is_reusable:
         return plan
     request = plan.request._replace(name=name)

@@ -84,7 +84,10 @@ class _Listing(NamedTuple):
 
 
 def _version(folder: str) -> tuple[int, ...]:
-    """Return a value that changes when a folder is replaced, or an entry is added to it. It ends with two times."""
+    """Return a folder's device, inode, modification time and change time, or () if it cannot be found.
+
+    One of those changes when an entry is added to the folder, or the folder is replaced.
+    """
     try:
         status = os.stat(folder)
     except OSError:
@@ -130,7 +133,8 @@ def find_sidecars(path: str) -> Sidecars:
     """Return an image's sidecars. As in GDAL, the case of their names does not matter, except for an .aux.xml."""
     stem, extension = os.path.splitext(path)
     folder, stem_name = os.path.split(stem)
-    folder_path = folder if os.path.isabs(folder) else os.path.abspath(folder)
+    # `abspath` would drop "link/..", which need not lead back to where it started.
+    folder_path = folder if os.path.isabs(folder) else os.path.join(os.getcwd(), folder)
     listing = _list_folder(folder_path, int(time.monotonic()))
     if listing.suffixes.isdisjoint(_sidecar_suffixes(extension)) and listing.version == _version(folder_path):
         return _NO_SIDECARS

@@ -261,7 +261,7 @@ def _network_calls(frames: int) -> tuple[list[tuple[np.ufunc, int, int, int]], t
     """Return the calls that run the median's network, and the two rows that then hold the middle values.
 
     A call is a function, the rows of its two operands and the row of its result. The first `frames` rows are the stack,
-    which is never written to. One more than as many spare rows follow them.
+    which is never written to. After them come `frames + 1` spare rows.
     """
     row_at = list(range(frames))  # by position in the network
     free_rows = list(range(frames, 2 * frames + 1))

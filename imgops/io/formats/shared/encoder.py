@@ -13,7 +13,7 @@ from imgops.core.options import WriteOptions
 class WriteRequest(NamedTuple):
     """A file to write: everything about it but its samples. "A" is the first operand, whose metadata it inherits."""
 
-    name: str  # as it is shown in messages
+    name: str  # as it is shown in messages. Only `is_ome_name` of it may affect the file, as plans are shared.
     format: str  # a key of FILE_TYPES
     spec: ImageSpec
     metadata: Metadata
@@ -41,7 +41,7 @@ class Encoder:
     row_multiple = 1  # each band but a page's last has a multiple of this many rows
     least_size = 0  # the file will have at least this many bytes, which may be reserved on the disk
     holds_all = False  # the whole result stays in memory until it is written
-    is_reusable = False  # it keeps nothing of a file that it has written, not even the name, so it can write another
+    is_reusable = False  # it can write a second file, of another name: it keeps no state, and raises no error by name
     takes_pages = True  # bands come as pages, rows, columns and channels; otherwise on the working axes
 
     def mark_missing(self, region: Region, missing: Array) -> None:

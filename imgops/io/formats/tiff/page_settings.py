@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from imgops.core.dtypes import itemsize
+from imgops.core.filetypes import is_ome_name
 from imgops.core.header import OUTER_AXES, Metadata
 from imgops.errors import WriteError
 from imgops.io.formats.shared.encoder import WriteRequest
@@ -23,7 +24,6 @@ from imgops.io.formats.tiff.stack import PageStack, StagePosition, build_tifffil
 from imgops.io.formats.tiff.tags import ExtraTag
 from imgops.io.metadata.exif_xmp import build_xmp_packet
 
-_OME_ENDINGS = (".ome.tif", ".ome.tiff", ".ome.btf", ".ome.tf8")
 _LARGEST_LONG = 2**32 - 1  # TIFF's LONG is a uint32
 
 
@@ -114,7 +114,7 @@ def _choose_description_kind(target: WriteRequest, stack: PageStack) -> str | No
     spec = target.spec
     has_axes = bool(spec.named_axes) or stack.lengths["c"] > 1
     fits_ome = spec.dtype != "float16"
-    if any(name.lower().endswith(_OME_ENDINGS) for name in (target.name, f".{target.options.format}")):
+    if any(is_ome_name(name) for name in (target.name, f".{target.options.format}")):
         if not fits_ome:
             raise WriteError(f"{target.name}: OME cannot hold float16 samples; use --dtype float32, or write .tif")
         return "ome"
