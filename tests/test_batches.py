@@ -295,3 +295,15 @@ def test_the_memory_for_encoding_webp_is_weighed(extension, apart, monkeypatch):
 def test_a_reports_name_is_no_folder():
     fill("in", "a.png")
     refused("compare in in --report d/", "take a file's name, not d/")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only forked workers hold a queue of items")
+def test_a_death_among_many_quick_items_fails_only_its_own():
+    script = (
+        "import os; from imgops.batch.pool import ordered_map\n"
+        "for outcome in ordered_map(lambda n: os._exit(1) if n == 150 else 2 * n, range(400), 2, fork=True):\n"
+        "    print(outcome)"
+    )
+    lines = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60).splitlines()
+    assert "killed or crashed" in lines.pop(150)
+    assert lines == [str(2 * number) for number in range(400) if number != 150]

@@ -165,7 +165,7 @@ def test_only_the_outputs_that_are_named_so_are_ome():
     os.mkdir("in")
     names = ["a.tif", "b.tif", "c.ome.tif", "d.tif", "e.ome.tif"]
     for name in names:
-        tifffile.imwrite(f"in/{name}", frame(0), metadata=None)
+        tifffile.imwrite(f"in/{name}", frame(0), metadata=None, ome=False)
     run_folder("in", 1)
     assert [b"<OME" in Path(f"out/{name}").read_bytes() for name in names] == [False, False, True, False, True]
 

@@ -23,7 +23,8 @@ from imgops.resources import reuse_freed_memory
 
 _LOOKAHEAD_PER_WORKER = 64  # times the number of workers: how far past the oldest unfinished item the pool may run
 _QUEUED_SECONDS = 0.06  # quick items are queued for a worker up to this much work
-_MOST_QUEUED = 16
+_MOST_QUEUED = 32
+_SHORTEST_SECONDS = 1e-5  # that an item is taken to need, even if the clock is too coarse to show it
 _STOP_SECONDS = 2  # how long a worker has to stop before it is killed
 # A terminal sends these to every process. Workers ignore them, and the parent decides what they do.
 _TERMINAL_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGHUP") if hasattr(signal, name)]
@@ -64,8 +65,7 @@ class _ProcessPool:
         self._workers: list[_Worker] = []
         self._unsent = deque(range(len(items)))  # the indices of the items that no worker has
         self._outcomes: dict[int, Any] = {}  # by index
-        self._start_time = time.monotonic()
-        self._finished = 0
+        self._seconds_per_item = inf  # a moving average of the time that the workers report
 
     def wait_for_outcome(self, index: int) -> Any:
         """Keep the workers busy until this item is finished, and return its outcome."""
@@ -73,6 +73,7 @@ class _ProcessPool:
             self.dispatch(oldest=index)
             self._let_outcomes_gather()
             self._collect_outcomes()
+            self.dispatch(oldest=index)  # before the caller spends time on the outcomes
         return self._outcomes.pop(index)
 
     def dispatch(self, oldest: int) -> None:
@@ -88,10 +89,6 @@ class _ProcessPool:
                     index = unsent.popleft()
                     worker.send(index, self._messages[index])
 
-    def _seconds_per_item(self) -> float:
-        """Return how long a worker has taken for an item on average, which is infinite before the first is done."""
-        return (time.monotonic() - self._start_time) * self._size / self._finished if self._finished else inf
-
     def _queue_length(self) -> int:
         """Return how many items a worker should hold, so that it need not wait for the parent.
 
@@ -101,13 +98,13 @@ class _ProcessPool:
         unsent_for_each = len(self._unsent) / self._size
         if not self._fork or unsent_for_each <= 1:
             return 1
-        return max(2, int(min(_QUEUED_SECONDS / self._seconds_per_item(), unsent_for_each / 2, _MOST_QUEUED)))
+        return max(2, int(min(_QUEUED_SECONDS / self._seconds_per_item, unsent_for_each / 2, _MOST_QUEUED)))
 
     def _let_outcomes_gather(self) -> None:
         """Sleep while the workers do half of the items that they hold, because each waking takes a core from them."""
         shortest_queue = min(len(worker.pending) for worker in self._workers)
         if shortest_queue > 2:
-            time.sleep(min(self._seconds_per_item() * shortest_queue, _QUEUED_SECONDS) / 2)
+            time.sleep(min(self._seconds_per_item * shortest_queue, _QUEUED_SECONDS) / 2)
 
     def _collect_outcomes(self) -> None:
         """Wait until a worker answers or dies, and store every outcome that is ready."""
@@ -124,9 +121,8 @@ class _ProcessPool:
     def _receive_outcome(self, worker: "_Worker") -> None:
         """Store the outcome of a worker's oldest item, which is an error if the worker has died."""
         index = worker.pending.popleft()
-        self._finished += 1
         try:
-            self._outcomes[index] = worker.pipe.recv()
+            self._outcomes[index], seconds = worker.pipe.recv()
         except (EOFError, OSError):
             worker.join()
             self._workers.remove(worker)
@@ -134,6 +130,9 @@ class _ProcessPool:
             self._outcomes[index] = WorkerError(
                 "its worker process was killed or crashed; if memory ran out, use a lower -j"
             )
+        else:
+            earlier = seconds if self._seconds_per_item == inf else self._seconds_per_item
+            self._seconds_per_item = max(0.75 * earlier + 0.25 * seconds, _SHORTEST_SECONDS)
 
     def close(self) -> None:
         """Stop all the workers, even in the middle of an item, and wait until they are gone."""
@@ -214,7 +213,7 @@ def _set_signals_blocked(blocked: bool) -> None:
 
 
 def _serve(function: Callable[[Any], Any], pipe: Any, stop_pipe: Any, inherited_pipes: Sequence[Any]) -> None:
-    """Run as a worker process: answer each message on the pipe with `function(message)`, until stopped."""
+    """Run as a worker process: answer each message on the pipe with `function(message)` and the time it took."""
     try:
         for parents_end in inherited_pipes:
             parents_end.close()
@@ -228,7 +227,10 @@ def _serve(function: Callable[[Any], Any], pipe: Any, stop_pipe: Any, inherited_
         sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115 - errors are reported in the outcomes
         reuse_freed_memory()
         while True:
-            pipe.send(function(pipe.recv()))
+            message = pipe.recv()
+            start = time.perf_counter()
+            outcome = function(message)
+            pipe.send((outcome, time.perf_counter() - start))
     finally:
         _exit_now()
 
