@@ -186,8 +186,10 @@ def compute_bands(
         return (band for band in list[ResultBand]())  # an empty generator, which can be closed like any other
     dtype = numpy_type(recipe.store.dtype)
     device = device_for(context)
-    is_plain_numpy = device is HOST and not kernel.window_function
-    temporary_bytes = numpy_runner(kernel.formula).sample_bytes if is_plain_numpy else kernel.window_sample_bytes
+    temporary_bytes = kernel.window_sample_bytes
+    if device is HOST and not kernel.window_function:
+        # Even a formula without temporaries needs blocks, because each of its steps reads an input and the result.
+        temporary_bytes = max(numpy_runner(kernel.formula).sample_bytes, 2 * dtype.itemsize)
 
     def compute_band(band: Band) -> ResultBand:
         region = band.block.region
