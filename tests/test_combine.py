@@ -139,7 +139,7 @@ def test_the_bytes_are_the_same_however_the_frames_are_read(way, options, monkey
     tiny_bands(256)
     small = {
         (source.ReducedSource, "band_bytes"): 700,
-        (source, "_PART_BYTES"): 240,
+        (source, "CHUNK_SAMPLES"): 30,
         (frame_reading, "CHUNK_SAMPLES"): 50,
     }
     for (owner, name), value in (small | limits).items():

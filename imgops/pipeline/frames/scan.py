@@ -240,12 +240,14 @@ def _build_reduction(
         for opener, header, along, info in zip(scan.openers, scan.headers, axes_of_files, infos, strict=True)
     ]
     reduced_axes = dict.fromkeys(axes_of_files[0], ())  # the result has none of the first file's indices along these
+    # The mean of a flat or dark of one frame equals its maximum, which keeps the frame's type and so takes less room.
+    is_single_calibration_frame = role != "operand" and sum(info.frame_count for info in infos) == 1
     reduction = Reduction(
         files=frames_files,
         shape=spec.shape,
         layout=options.layout[0],
         frame_dtype=spec.dtype,
-        method=options.combine_method,
+        method="max" if is_single_calibration_frame else options.combine_method,
         clip=float(options.sigma_clip * _SIGMA_IN_MADS) if options.sigma_clip else None,
         alpha_axis=_find_alpha_axis(spec, options),
         first_spec=scan.original_headers[0].spec,

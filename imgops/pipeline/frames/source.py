@@ -26,11 +26,18 @@ from imgops.core.source import Source
 from imgops.devices import HOST, Device, device_of
 from imgops.devices.denormals import DenormalError
 from imgops.io.formats.shared.file_arrays import TemporaryArray
-from imgops.pipeline.frames.reading import FrameChunk, FrameReader, read_files_in_turn, split_region, stack_dtype
+from imgops.pipeline.frames.reading import (
+    CHUNK_SAMPLES,
+    FrameChunk,
+    FrameReader,
+    read_files_in_turn,
+    split_region,
+    stack_dtype,
+)
 from imgops.pipeline.frames.reducers import RunningReduction, reduce_stack
 
 SLAB_BYTES = 128 << 20  # the limit for a slab's running totals, or for the frame stacks of all threads together
-_PART_BYTES = 1 << 20  # the size of the running totals of one part of a region, so that they stay in the CPU's cache
+_LEAST_PART_SAMPLES = 1 << 17  # a region is divided among threads only into parts of at least this size
 _STACK_BYTES = 4 << 20  # the size of the frame stack that one thread holds, unless there are many frames
 _LEAST_READ_BYTES = 512 << 10  # with many frames, that stack grows so that this much of each is read at a time
 _DEVICE_SAMPLES = 1 << 24  # the most samples in a frame stack on a device, which bounds the temporaries
@@ -110,7 +117,7 @@ class ReducedSource(Source):
             part_samples = max(stack_bytes // (itemsize(self._stack_dtype) * self._frame_count), 1)
             threads = min(threads, SLAB_BYTES // stack_bytes)
         else:
-            part_samples = _PART_BYTES // itemsize(self.header.spec.dtype)
+            part_samples = min(max(out.size // threads, _LEAST_PART_SAMPLES), CHUNK_SAMPLES)
         reduce_part = self._reduce_from_whole_stack if needs_whole_stack else self._reduce_from_running_totals
 
         @np.errstate(all="ignore")
