@@ -178,3 +178,26 @@ def test_grey_bytes_are_copied_to_three_channels(shape):
     grey, out = noise(shape), np.zeros((*shape[:2], 3), "uint8")
     copy_channels(grey, out)
     same(out, np.repeat(grey, 3, axis=-1))
+
+
+@pytest.mark.parametrize("true_count", [0, 1, 100, 199, 200])
+@pytest.mark.parametrize("written_over", ["then", "otherwise", "neither"])
+def test_where_chooses_alike_however_common_its_condition_is(true_count, written_over):
+    condition = np.arange(200) < true_count
+    arrays = {"then": np.arange(200.0), "otherwise": np.arange(200.0) - 500, "neither": np.zeros(200)}
+    expected = np.where(condition, arrays["then"], arrays["otherwise"])
+    numpy_backend._where(condition, arrays["then"], arrays["otherwise"], out=arrays[written_over])
+    same(arrays[written_over], expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "float16", "float32"])
+def test_one_calibration_frame_gives_the_same_as_two_with_that_mean(dtype):
+    a, flat = noise((5, 6, 1), "uint8").astype(dtype), np.arange(30).reshape(5, 6, 1).astype(dtype)
+    dark = np.full_like(flat, 3)  # above a few of the flat's samples, where unsigned integers would wrap
+
+    def corrected(flat, dark):
+        return imgops.normalize(a, method="flatfield", flat=flat, dark=dark, dtype="float32", verify=True)
+
+    from_one = corrected(flat, dark)
+    same(from_one, corrected(np.stack([flat, flat]), np.stack([dark - 1, dark + 1])))
+    assert np.isnan(from_one).sum() == 4

@@ -187,3 +187,22 @@ def test_only_equal_pictures_have_an_ssim_of_1():
     b = a.copy()
     b[0, 0] += 1
     assert [imgops.verdict(a, x, require=["ssim>=1"], verify=True).equal for x in (a, b)] == [True, False]
+
+
+@pytest.mark.parametrize("dtype, largest_bits", [("float16", 0x7BFF), ("float32", 0x7F7F_FFFF)])
+def test_ulp_spans_the_whole_range_and_takes_all_nans_as_equal(dtype, largest_bits):
+    largest = np.finfo(dtype).max
+    a, b = np.array([largest, nan, inf], dtype), np.array([-largest, -nan, inf], dtype)
+    assert imgops.verdict(a, b, metrics="ulp").ulp == 2 * largest_bits
+    assert imgops.verdict(a[1:], b[1:], tolerance="0ulp", metrics="ulp").equal
+
+
+def test_sqnr_of_tensors_that_are_quantized_alike_is_that_of_their_real_values():
+    a, b = np.uint8([13, 14]), np.uint8([13, 15])  # the real values are 1.5, 2 and 1.5, 2.5
+    verdict = imgops.verdict(a, b, quant_a=(0.5, 10), quant_b=(0.5, 10), metrics="sqnr")
+    assert verdict.sqnr == pytest.approx(10 * np.log10(6.25 / 0.25))
+
+
+@pytest.mark.parametrize("odd", [nan, inf])
+def test_a_tensors_peak_leaves_out_what_is_not_finite(odd):
+    assert imgops.verdict(f32([odd, -3, 2]), f32([odd, -3, 1])).peak == 3

@@ -96,7 +96,7 @@ class DifferenceMeasurement(Measurement):
             self.halo = formulas.halo
             self.sample_bytes = 0.5  # makes the blocks large, so that few pixels are examined again in a halo
         elif block_functions or distance_step.dtype == "float64":
-            self.sample_bytes = 16
+            self.sample_bytes = 8  # it needs more, but its many steps make smaller blocks slower
 
     def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Differences:
         """Return the counts and sums for one block."""

@@ -31,7 +31,7 @@ from imgops.core.results import Metric
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Measurement
 from imgops.kernels.evaluate import evaluate
-from imgops.kernels.expression import any_of, where
+from imgops.kernels.expression import Value, any_of, where
 from imgops.kernels.formula import Formula
 from imgops.ops.compare import ulp_distance
 from imgops.ops.statistics import SquareSums, sum_squares
@@ -43,7 +43,10 @@ _PassRunner = Callable[[Measurement], Any]  # makes one more pass over the opera
 
 
 class ProductSums(NamedTuple):
-    """The accumulator for SQNR and cosine similarity: Σa², Σb², Σab and Σ(a − b)² of the real values."""
+    """The accumulator for SQNR and cosine similarity: Σa², Σb², Σab and Σ(a − b)² of the real values.
+
+    A sum that is not needed is 0. `MetricCalculator._factors_formula` says when that is.
+    """
 
     sums: Array  # one row of those four for the colours, and a second for alpha if that is kept
 
@@ -69,6 +72,7 @@ class MetricCalculator:
 
     def __init__(self, formulas: OperandFormulas) -> None:
         self._formulas = formulas
+        self._is_quantized = any(operand.quant for operand in formulas.operands)
         params = formulas.params
 
         functions: list[BlockFunction] = []
@@ -198,6 +202,8 @@ class MetricCalculator:
         rows = 2 if differences.is_translucent else 1  # the second row is alpha's
         sums = self._accumulator_from(self._sum_products, differences).sums
         aa, bb, ab, squared_error = sums[:rows].sum(axis=0).tolist()
+        if not self._is_quantized:
+            squared_error = differences.squares
         overflowed = not isfinite(aa + bb + squared_error)
         underflowed = differences.largest and not squared_error
         if differences.largest == inf or overflowed or underflowed:
@@ -206,45 +212,53 @@ class MetricCalculator:
 
     # During the pass: the block functions, each after the formula that it evaluates.
 
-    @cached_property
-    def _reals(self) -> Formula:
-        """The formula for the real values of A and B."""
-        return Formula(*self._formulas.reals)
+    def _factors_formula(self, a: Value, b: Value) -> Formula:
+        """Return the formula for a, b and a − b, with None for an output that is not needed.
+
+        Only cosine similarity needs b. `Differences` has Σ(a − b)² already, unless it may be in quantization steps.
+        """
+        needs_b = "cosine" in self._formulas.params.metrics
+        return Formula(a, b if needs_b else None, a - b if self._is_quantized else None)
 
     @cached_property
-    def _finite_reals(self) -> Formula:
-        """The formula for the real values of A and B, with 0 where a sample is excluded or either is not finite.
+    def _factors(self) -> Formula:
+        """The `_factors_formula` of the real values of A and B."""
+        return self._factors_formula(*self._formulas.reals)
+
+    @cached_property
+    def _finite_factors(self) -> Formula:
+        """The same as `_factors`, with 0 where a sample is excluded or either is not finite.
 
         That hides nothing: unless both operands have the same NaN or infinity, SQNR and cosine have no value anyway.
         """
         a, b = self._formulas.reals
         skipped = any_of(self._formulas.excluded, ~(a.test("isfinite") & b.test("isfinite")))
         assert skipped is not None
-        return Formula(where(skipped, 0, a), where(skipped, 0, b))
+        return self._factors_formula(where(skipped, 0, a), where(skipped, 0, b))
 
     def _sum_products(self, block: Block) -> ProductSums:
         """Return the block's sums for SQNR and cosine similarity."""
         if self._formulas.excluded is None:
-            products = self._sum_products_of(self._reals, block)
-            if np.isfinite(products.sums).all():  # then so is every sample, and none needs a test of its own
+            products = self._sum_products_of(self._factors, block)
+            if np.isfinite(products.sums).all():  # then so is every sample that was summed, and none needs a test
                 return products
-        return self._sum_products_of(self._finite_reals, block)
+        return self._sum_products_of(self._finite_factors, block)
 
-    def _sum_products_of(self, reals: Formula, block: Block) -> ProductSums:
-        """Return the sums for the values of A and B that a formula gives in one block."""
-        a, b = map(block.crop, evaluate(reals, block))
+    def _sum_products_of(self, factors: Formula, block: Block) -> ProductSums:
+        """Return the sums of products of the values that a `_factors_formula` gives in one block."""
+        a, b, error = evaluate(factors, block)
         device = block.device
 
-        def sums_over(channels: slice) -> list[float]:
-            x = device.xp.reshape(a[..., channels], (-1,))
-            y = device.xp.reshape(b[..., channels], (-1,))
-            error = x - y
-            return [device.number(device.dot(*pair)) for pair in ((x, x), (y, y), (x, y), (error, error))]
+        def sum_product(x: Array | None, y: Array | None, channels: slice) -> float:
+            if x is None or y is None:
+                return 0.0
+            flat_x = device.ravel(block.crop(x)[..., channels])
+            flat_y = flat_x if y is x else device.ravel(block.crop(y)[..., channels])
+            return device.number(device.dot(flat_x, flat_y))
 
-        if self._formulas.keeps_alpha:
-            colours, alpha = slice(None, -1), slice(-1, None)
-            return ProductSums(np.array([sums_over(colours), sums_over(alpha)]))
-        return ProductSums(np.array([sums_over(slice(None))]))
+        colours_and_alpha = [slice(None, -1), slice(-1, None)] if self._formulas.keeps_alpha else [slice(None)]
+        pairs = (a, a), (b, b), (a, b), (error, error)
+        return ProductSums(np.array([[sum_product(*pair, part) for pair in pairs] for part in colours_and_alpha]))
 
     @cached_property
     def _ulp_distances(self) -> Formula:
@@ -257,19 +271,24 @@ class MetricCalculator:
         """Return the block's largest distance in units in the last place."""
         return _largest_output(self._ulp_distances, block)
 
-    @cached_property
-    def _magnitudes(self) -> Formula:
-        """The formula for the absolute real values of A, with 0 where they are ignored, missing or not finite."""
+    def _magnitudes_formula(self, only_finite: bool) -> Formula:
+        """Return the formula for A's absolute real values, with 0 for those that are left out."""
         a = self._formulas.operand_samples[0]
         dtype = "float64" if a.operand.converted_dtype in ("float64", "int32", "uint32") else "float32"
         magnitudes = abs(a.real(dtype))
-        skipped = any_of(self._formulas.ignored, a.missing, ~magnitudes.test("isfinite"))
-        assert skipped is not None
-        return Formula(where(skipped, 0, magnitudes))
+        skipped = any_of(self._formulas.ignored, a.missing, ~magnitudes.test("isfinite") if only_finite else None)
+        return Formula(magnitudes if skipped is None else where(skipped, 0, magnitudes))
+
+    @cached_property
+    def _magnitudes(self) -> tuple[Formula, Formula]:
+        """The formulas for all of A's magnitudes, and for only the finite ones, which is slower."""
+        return self._magnitudes_formula(only_finite=False), self._magnitudes_formula(only_finite=True)
 
     def _largest_magnitude(self, block: Block) -> LargestValue:
         """Return A's largest finite magnitude in the block. The largest of all is a float tensor's peak."""
-        return _largest_output(self._magnitudes, block)
+        all_magnitudes, finite_magnitudes = self._magnitudes
+        largest = _largest_output(all_magnitudes, block)
+        return largest if isfinite(largest.value) else _largest_output(finite_magnitudes, block)
 
     def _sum_squares(self, block: Block) -> SquareSums:
         """Return the sum of A's squares in the block, which shows whether a peak of 1 may be assumed."""

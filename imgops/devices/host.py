@@ -12,7 +12,7 @@ import numpy as np
 
 from imgops.core.arrays import Array, numpy_type
 
-_DOT_LENGTH = 4096
+_DOT_LENGTH = 256
 _MAX_NUMBERS_TO_FILL = 16  # `from_numbers` copies a longer list to the device in one piece
 
 
@@ -190,8 +190,8 @@ class Device:
 
     def dot(self, x: Any, y: Any) -> Any:
         """Return the sums of products along the last axis."""
-        # BLAS would divide a longer vector among threads of its own, and then round differently for each number of
-        # them.
+        # The vectors are cut into short pieces for two reasons. BLAS would divide a long one among threads of its own,
+        # and round differently for each number of them. And numpy lets other threads run only if there are many pieces.
         whole = x.shape[-1] // _DOT_LENGTH * _DOT_LENGTH
         pieces_shape = (*x.shape[:-1], whole // _DOT_LENGTH, _DOT_LENGTH)
         of_pieces = np.vecdot(x[..., :whole].reshape(pieces_shape), y[..., :whole].reshape(pieces_shape))

@@ -244,7 +244,7 @@ class Value:
         return Value("logical_xor", _as_values(self, other), "bool")
 
     def __invert__(self) -> "Value":
-        return Value("logical_not", [self], "bool")
+        return self.args[0] if self.op == "logical_not" else Value("logical_not", [self], "bool")
 
 
 def input_value(index: int, dtype: str, channels: int) -> Value:

@@ -1,8 +1,8 @@
 """Rewrites float64 steps as faster float32 ones, where the result has the same bits once it is rounded to float32.
 
-`calc` uses this. Two facts allow it. One IEEE operation on float32 operands rounds the same whether or not it goes
-through float64, which has more than twice the digits. And it makes no difference whether a value is rounded before or
-after it is selected, as by `where` or `maximum`.
+Two facts allow it. One IEEE operation on float32 operands rounds the same whether or not it goes through float64, which
+has more than twice the digits. And it makes no difference whether a value is rounded before or after it is selected, as
+by `where` or `maximum`.
 """
 
 import struct

@@ -195,16 +195,23 @@ def _step_function(step: Step, args: Sequence[Step]) -> Callable[..., Any]:
 def _where(condition: Array, then: Array, otherwise: Array, out: Array) -> None:
     """Write `np.where(condition, then, otherwise)` to `out`, which may be the same array as either choice."""
     true_count = np.count_nonzero(condition)
+    false_count = condition.size - true_count
     can_select_bits = then.dtype == otherwise.dtype == out.dtype != UNBOUNDED
-    if can_select_bits and true_count > condition.size // _RARE_CONDITION:
+    if can_select_bits and min(true_count, false_count) > condition.size // _RARE_CONDITION:
         # A masked copy branches for each sample, and takes up to twenty times as long where the choice is noisy.
         then_bits, otherwise_bits, out_bits = (array.view(f"u{out.itemsize}") for array in (then, otherwise, out))
         np.bitwise_xor((then_bits ^ otherwise_bits) * condition.view(np.uint8), otherwise_bits, out=out_bits)
-    elif np.may_share_memory(then, out):
-        np.copyto(out, otherwise, where=~condition)
+        return
+
+    # Copy one choice whole, and then the other where it applies. The first is the one already in `out`, if there is
+    # one, and otherwise the more common. A masked copy takes time even if it copies nothing.
+    if np.may_share_memory(then, out) or (true_count > false_count and not np.may_share_memory(otherwise, out)):
+        np.copyto(out, then)
+        if false_count:
+            np.copyto(out, otherwise, where=~condition)
     else:
         np.copyto(out, otherwise)
-        if true_count:  # a masked copy takes time even if it copies nothing
+        if true_count:
             np.copyto(out, then, where=condition)
 
 

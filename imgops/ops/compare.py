@@ -21,6 +21,7 @@ from imgops.core.params import MaskParams
 from imgops.core.recipe import Operand, Recipe, are_stored_alike, have_same_quantization
 from imgops.errors import OperandError
 from imgops.kernels.expression import ComparisonOp, Value, any_of, constant, record_step, where
+from imgops.kernels.float32_rewrite import narrow_if_lossless
 from imgops.kernels.storing import OutputValue
 from imgops.ops.base import AlignedInputs, InputRequirements, Kernel, Operation, OperationPlan
 from imgops.ops.output import build_output_formula, store_for_mask
@@ -217,11 +218,12 @@ def ulp_distance(a: Value, b: Value, operands: Sequence[Operand]) -> Value:
 
     If both operands are integers, or a or b is not finite, the distance is 0 for equal values and otherwise infinite.
     """
-    are_same = a.compare("equal", b) | (a.test("isnan") & b.test("isnan"))
-    zero_or_infinite = where(are_same, constant(0, "float64"), inf)
+    a, b = narrow_if_lossless([a, b])
+    are_both_nan = a.test("isnan") & b.test("isnan")
+    are_same = a.compare("equal", b) | are_both_nan
     float_types = [operand.converted_dtype for operand in operands if operand.converted_dtype in FLOAT_TYPES]
     if not float_types:
-        return zero_or_infinite
+        return where(are_same, constant(0, "float64"), inf)
 
     dtype = min(float_types, key=SIGNIFICAND_BITS.__getitem__)
     a = a.astype(dtype)
@@ -233,10 +235,15 @@ def ulp_distance(a: Value, b: Value, operands: Sequence[Operand]) -> Value:
     a_rank, b_rank = (
         record_step("bitwise_and", bits, all_but_sign, bounds=(0, all_but_sign)) for bits in (a_bits, b_bits)
     )
-    across_zero = a_rank.astype("float64") + b_rank.astype("float64")  # as integers, it could pass 63 bits
-    ulps = where((a_bits < 0) ^ (b_bits < 0), across_zero, abs(a_rank - b_rank).astype("float64"))
-    both_finite = a.astype("float64").test("isfinite") & b.astype("float64").test("isfinite")
-    return where(both_finite, ulps, zero_or_infinite)
+    sum_fits_63_bits = dtype != "float64"
+    across_zero = a_rank + b_rank if sum_fits_63_bits else a_rank.astype("float64") + b_rank.astype("float64")
+    signs_differ = record_step("bitwise_xor", a_bits, b_bits, bounds=(a_bits.low, a_bits.high)) < 0
+    ulps = where(signs_differ, across_zero, abs(a_rank - b_rank)).astype("float64")
+
+    # Equal infinities are 0 apart already, but two NaNs may have different bits.
+    wide_enough = common_type(dtype, "float32")
+    both_finite = a.astype(wide_enough).test("isfinite") & b.astype(wide_enough).test("isfinite")
+    return where(~(both_finite | are_same), inf, where(are_both_nan, 0, ulps))
 
 
 def _float_distance(a: Value, b: Value, operands: Sequence[Operand], tolerance: Tolerance, rtol: Fraction) -> Distance:

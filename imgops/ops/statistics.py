@@ -44,12 +44,16 @@ def excluded_samples(samples: OperandSamples, keeps_alpha: bool) -> Value | None
 def _counted_samples_formula(
     operands: tuple[Operand, ...], index: int, colour_count: int, alpha_mode: str | None
 ) -> Formula:
-    """Return a formula with the outputs (samples, counted) for one input. `counted` is None if all samples count."""
+    """Return a formula with the outputs (samples, counted) for one input.
+
+    `samples` is None if the input serves as it is, which saves a copy. `counted` is None if all samples count.
+    """
     samples = OperandSamples(operands, index, colour_count, alpha_mode == "data")
     values = samples.stored.astype("float32") if samples.operand.dtype in HALF_FLOAT_TYPES else samples.stored
     is_not_finite = ~values.test("isfinite") if values.is_float else None
     excluded = any_of(excluded_samples(samples, alpha_mode == "keep"), is_not_finite)
-    return Formula(values, None if excluded is None else (~excluded).broadcast_channels(values.channels))
+    counted = None if excluded is None else (~excluded).broadcast_channels(values.channels)
+    return Formula(None if values.op == "input" else values, counted)
 
 
 class GroupMeasurement(Measurement):
@@ -79,9 +83,10 @@ class GroupMeasurement(Measurement):
     def _read_samples(self, block: Block, recipe: Recipe) -> Sequence[Any]:
         """Return the block's samples, and which of them count or None if they all do."""
         formula = _counted_samples_formula(recipe.operands, self._index, recipe.colour_count, recipe.alpha_mode)
-        if len(formula.steps) == 1:  # the only step is the input itself
-            return block.device.to_working_type(block.arrays[self._index]), None
-        return evaluate(formula, block)
+        samples, counted = evaluate(formula, block) if formula.steps else (None, None)
+        if samples is None:
+            samples = block.device.to_working_type(block.arrays[self._index])
+        return samples, counted
 
 
 class Ranges(NamedTuple):

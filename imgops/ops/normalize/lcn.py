@@ -174,7 +174,9 @@ def _sum_windows(values: Array, weights: list[float]) -> Array:
     if device_of(values) is not HOST or radius > min(rows, columns):  # padding would then outgrow the samples
         return window_sum(window_sum(values, COLUMNS, weights), ROWS, weights)
     planes = np.moveaxis(values, CHANNELS, 0).reshape(-1, rows, columns)
-    padded = np.pad(planes, ((0, 0), (radius, radius), (radius, radius)))
+    padded = np.empty((len(planes), rows + 2 * radius, columns + 2 * radius), planes.dtype)  # `np.pad` is slower
+    padded[:, :radius] = padded[:, rows + radius :] = padded[..., :radius] = padded[..., columns + radius :] = 0
+    padded[:, radius : rows + radius, radius : columns + radius] = planes
     sums = sum_whole_windows(padded, (*weights[::-1], 1.0, *weights))
     return np.moveaxis(sums.reshape(channels, *outer, rows, columns), 0, CHANNELS)
 

@@ -18,6 +18,7 @@ from imgops.core.recipe import Recipe, Statistics
 from imgops.engine.measurement import Passes
 from imgops.errors import OperandError
 from imgops.kernels.expression import constant, where
+from imgops.kernels.float32_rewrite import as_float32
 from imgops.ops.base import AlignedInputs, Kernel, OperationPlan
 from imgops.ops.normalize.base import NormalizeOperation, build_normalized_formula, plan_normalization, require_finite
 from imgops.ops.samples import samples_of_input
@@ -121,4 +122,6 @@ def _build_standardizing_kernel(
         value = (x / 2 - tuple(mean / 2 for mean in means)) / safe_divisors * 2
     if not all(divisors):
         value = where(x.test("isfinite") & constant(divisors, "float64").compare("equal", 0), 0, value)
+    if recipe.store.before_alpha.dtype == "float32":
+        value = as_float32(value)
     return Kernel(build_normalized_formula(recipe, value, marks_clipped))
