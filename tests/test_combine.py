@@ -339,6 +339,37 @@ def test_a_flats_named_channels_are_no_frames():
         imgops.normalize("grey.tif", method="flatfield", flat="flat.ome.tif")
 
 
+@pytest.mark.parametrize("role", ["flat", "dark", "flat_dark"])
+@pytest.mark.parametrize(("a", "count"), [("a.npy", 1), ("a.npy", 3), ("a.tif", 3)])
+def test_a_tensor_of_calibration_frames_is_not_broadcast_over_a(role, a, count):
+    np.save("a.npy", f32([[1, 3], [1, 3]]))
+    save("a.tif", f32([[1, 3], [1, 3]]))
+    frames = {"flat": f32([[10, 30], [10, 30]]), "dark": np.zeros((2, 2), f32), "flat_dark": np.zeros((2, 2), f32)}
+    stack = np.stack([frames[role]] * count)
+    with pytest.raises(imgops.OperandError, match="average it with imgops combine"):
+        imgops.normalize(a, method="flatfield", **{**frames, role: stack})
+
+    frames[role] = imgops.combine(stack)
+    same(imgops.normalize(a, method="flatfield", verify=True, **frames), f32([[2, 2], [2, 2]]))
+
+
+def test_the_layout_says_whether_a_flat_is_a_frame_or_a_row_with_channels():
+    flat = f32([[10, 30], [30, 90]])
+    a = np.stack([flat] * 3)
+    same(imgops.normalize(a, method="flatfield", flat=flat, layout="nchw"), np.full((3, 2, 2), 40, f32))
+    same(imgops.normalize(a, method="flatfield", flat=flat), np.tile(f32([20, 60]), (3, 2, 1)))
+
+
+def test_a_list_of_flats_is_refused_without_printing_their_samples():
+    flat = np.ones((6, 8), f32)
+    with pytest.raises(imgops.UsageError) as refusal:
+        imgops.normalize(flat, method="flatfield", flat=[flat, flat])
+    assert str(refusal.value) == (
+        "--flat <an array of shape (6, 8)>,<an array of shape (6, 8)>: "
+        "expected one image or a folder; average a list of frames first with imgops.combine"
+    )
+
+
 def one_more_frame(real):
     return lambda self, method, shape, dtype, frames, *rest: real(self, method, shape, dtype, frames + 1, *rest)
 

@@ -85,6 +85,8 @@ def _for_method(
 
 def _parse_calibration_frames(title: str, value: Any) -> FrameSet:
     """Parse a flat or a dark. Messages call it by its path, or by `title` if it is in memory."""
+    if isinstance(value, tuple | list):
+        raise TypeError("expected one image or a folder; average a list of frames first with imgops.combine")
     image = parsers.parse_image(value)
     return FrameSet(image if isinstance(image, str) else title, (image,))
 
@@ -356,8 +358,15 @@ def parse_options(arguments: Mapping[str, Any], declared: Mapping[str, Option]) 
         try:
             parsed = option.parse(value)
         except (ValueError, TypeError) as error:
-            shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
-            raise UsageError(f"{flag(name)} {shown}: {error}") from None
+            raise UsageError(f"{flag(name)} {_describe_value(value)}: {error}") from None
         if parsed is not False:
             fields[option.field or name] = parsed
     return Options(given=tuple(fields), **fields)
+
+
+def _describe_value(value: Any) -> str:
+    """Return an option's value as a message shows it: as it would be typed, but an array only by its shape."""
+    if isinstance(value, tuple | list):
+        return ",".join(map(_describe_value, value))
+    shape = getattr(value, "shape", ())
+    return f"<an array of shape {tuple(shape)}>" if shape else str(value)

@@ -25,7 +25,7 @@ from typing import NamedTuple
 from imgops.core.channels import FEW_CHANNELS
 from imgops.core.dtypes import INTEGER_RANGES, full_scale
 from imgops.core.header import Header, ImageSpec, Shape, channel_axis
-from imgops.core.inputs import InputInfo
+from imgops.core.inputs import CALIBRATION_ROLES, InputInfo
 from imgops.core.options import Options
 from imgops.core.recipe import AxisMap, Operand
 from imgops.errors import Disagreement, OperandError
@@ -37,6 +37,7 @@ _LEAST_WORKING_RANK = 4  # one outer axis, rows, columns and channels
 _NO_RESIZING = "; nothing is padded, cropped or resized, so make them match"
 _BY_NAME = "; stacks meet by their axes' names, so give the one with more axes first, or narrow one with --select"
 _LARGER_FIRST = "; only B spreads over A, so give the larger one first"
+_AVERAGE_FIRST = "; a flat or dark must fit within A, so if it is a stack of frames, average it with imgops combine"
 
 
 class Alignment(NamedTuple):
@@ -131,7 +132,8 @@ def declared_maximum(spec: ImageSpec) -> int | None:
 def _broadcast_shapes(operands: Sequence[Operand], headers: Sequence[Header], requirements: InputRequirements) -> Shape:
     """Return the shape, without alpha, to which the operands are broadcast, or raise a Disagreement if none fits.
 
-    If A is an image, only its channels may be broadcast: the result must have its pages, rows and columns.
+    If A is an image, only its channels may be broadcast: the result must have its pages, rows and columns. A flat or
+    dark never enlarges A, even if that is a tensor.
     """
     shapes = []
     for index, operand in enumerate(operands):
@@ -144,12 +146,18 @@ def _broadcast_shapes(operands: Sequence[Operand], headers: Sequence[Header], re
 
     a = headers[0]
     common = shapes[0]
-    for header, shape in zip(headers[1:], shapes[1:], strict=True):
+    for header, operand, shape in zip(headers[1:], operands[1:], shapes[1:], strict=True):
         pairs = list(zip(common, shape, strict=True))
         if any(length != other and 1 not in (length, other) for length, other in pairs):
             raise shape_disagreement(a, header, _NO_RESIZING)
         common = tuple(other if length == 1 else length for length, other in pairs)
-        is_larger_than_a = common[:-1] != shapes[0][:-1] or len(common) > len(a.spec.unfolded_shape)
+        adds_axes_to_image = a.spec.is_image and len(common) > len(a.spec.unfolded_shape)
+        is_larger_than_a = common[:-1] != shapes[0][:-1] or adds_axes_to_image
+        if operand.role in CALIBRATION_ROLES:
+            # By numpy's rule a stack of even one frame, 1×H×W, would turn the columns of an H×W array into channels.
+            makes_channels_of_columns = len(a.spec.shape) < 3 <= len(operand.stored_shape) and shapes[0][-1] > 1
+            if is_larger_than_a or makes_channels_of_columns:
+                raise shape_disagreement(a, header, _AVERAGE_FIRST)
         if a.spec.is_image and is_larger_than_a:
             raise shape_disagreement(a, header, _LARGER_FIRST)
     return common
