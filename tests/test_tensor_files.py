@@ -269,3 +269,10 @@ def test_no_single_read_asks_for_2_gib(monkeypatch):
     with open("x.bin", "wb+") as file:
         SharedFile(file).read_into(0, np.empty(2**31 + 5, "uint8"))
     assert sum(lengths) == 2**31 + 5 and max(lengths) < 2**31
+
+
+def test_a_garbled_npy_header_is_explained_in_plain_words():
+    np.save("a.npy", np.float32([1]))
+    Path("a.npy").write_bytes(Path("a.npy").read_bytes().replace(b"False", b"Falze"))
+    with pytest.raises(imgops.ReadError, match=r"a.npy: .* damaged or cut off \(its header cannot be parsed\)"):
+        imgops.add("a.npy", 1)

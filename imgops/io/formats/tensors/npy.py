@@ -29,8 +29,11 @@ def parse_layout(request: ReadRequest, start: bytes, file_size: int) -> TensorLa
     if version not in ((1, 0), (2, 0), (3, 0)):
         raise request.unsupported_error(f"NPY version {version[0]}.{version[1]}", "save it with numpy.save")
     read_header = npy_format.read_array_header_1_0 if version == (1, 0) else npy_format.read_array_header_2_0
-    with suppress_warnings():
-        shape, fortran_order, dtype = read_header(header)
+    try:
+        with suppress_warnings():
+            shape, fortran_order, dtype = read_header(header)
+    except ValueError as error:  # numpy's message can be that of Python's parser, with an address in memory
+        raise ValueError("its header cannot be parsed") from error
 
     if dtype == "V2":  # two opaque bytes, which is how numpy saves a foreign type such as bfloat16
         if not request.options.raw or request.options.raw.dtype != "bfloat16":
