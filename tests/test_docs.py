@@ -19,7 +19,7 @@ from support import ROOT, cli, load, same, save, tree
 import imgops
 from imgops.core.keywords import ALL_OPTIONS, flag
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 needs_bash = pytest.mark.skipif(os.name != "posix", reason="the commands are for a POSIX shell")
 
 
@@ -96,17 +96,17 @@ def examples(samples):
 
 
 @needs_bash
-@pytest.mark.parametrize("page", ["axes", "compare", "meaning", "numerics"])
+@pytest.mark.parametrize("page", ["axes", "compare", "metadata", "numerics"])
 def test_a_pages_commands_run_and_print_what_it_shows(examples, page):
-    for session in blocks(f"docs/{page}.md", "console"):
+    for session in blocks(f"docs/reference/{page}.md", "console"):
         command, *shown = session.splitlines()
         assert in_bash(command.removeprefix("$ ")).stdout.splitlines() == shown
-    done = in_bash("\n".join(blocks(f"docs/{page}.md", "sh")))
+    done = in_bash("\n".join(blocks(f"docs/reference/{page}.md", "sh")))
     assert done.returncode == 0, done.stdout
 
 
 def test_python_page(samples):
-    exec(blocks("docs/python.md", "python")[0])
+    exec(blocks("docs/reference/python.md", "python")[0])
     assert len(tree("subtracted")) == 3
 
 

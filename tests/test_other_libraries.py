@@ -1,4 +1,4 @@
-"""The commands that docs/numerics.md gives for ONNX Runtime's and PyTorch's operators."""
+"""The commands that docs/reference/numerics.md gives for ONNX Runtime's and PyTorch's operators."""
 
 import numpy as np
 import pytest

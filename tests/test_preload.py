@@ -166,7 +166,7 @@ def test_a_flat_is_read_once():
 
 @pytest.mark.parametrize("block", [0, 1])
 def test_the_pages_examples_run(block):
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/devices.md").read_text("utf-8"), re.DOTALL)[block]
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/devices.md").read_text("utf-8"), re.DOTALL)[block]
     if "torch" in code:
         pytest.importorskip("torch")
     exec(code.replace("1080, 1920", "18, 32"), {})

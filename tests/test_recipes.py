@@ -16,7 +16,9 @@ import imgops
 from imgops.commands.registry import COMMANDS
 
 u8, u16 = np.uint8, np.uint16
-RECIPES = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/recipes.md").read_text("utf-8"), re.M | re.S))
+RECIPES = dict(
+    re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/guides/recipes.md").read_text("utf-8"), re.M | re.S)
+)
 
 
 def run_command(line):
@@ -137,7 +139,7 @@ def test_the_page_on_combine_and_calc():
     for case in (projection, ndvi, background_subtraction):
         next(case())
     background = save("background.png", load("frames/0.png")).astype("int16")
-    text, names = (ROOT / "docs/combine-and-calc.md").read_text("utf-8"), {"imgops": imgops}
+    text, names = (ROOT / "docs/reference/combine-and-calc.md").read_text("utf-8"), {"imgops": imgops}
     run_commands(text)
     exec(re.search(r"```python\n(.*?)```", text, re.S)[1], names)
     same(names["master"], fits.getdata("master.fits"))

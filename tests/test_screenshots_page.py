@@ -1,4 +1,4 @@
-"""The commands, the rules file and the test that docs/screenshots.md shows all work."""
+"""The commands, the rules file and the test that docs/guides/screenshots.md shows all work."""
 
 import os
 import re
@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from support import ROOT, save, tree
 
-PAGE = (ROOT / "docs/screenshots.md").read_text("utf-8")
+PAGE = (ROOT / "docs/guides/screenshots.md").read_text("utf-8")
 needs_git_and_sh = pytest.mark.skipif(os.name != "posix" or not shutil.which("git"), reason="needs git and a shell")
 
 

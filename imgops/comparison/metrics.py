@@ -11,7 +11,7 @@ To add a metric:
    field in `_LayerComparison._limit_peak_metrics`, and name it in the messages that say "PSNR and SSIM".
 4. In `verify/verdict.py`, compute it a second time, independently, so that --verify can check it: add a case to
    `_compute_metric`, any new sums to `_sum_for_metrics`, and any allowance for rounding to `_ABSOLUTE_SLACK`.
-5. Describe it in `docs/compare.md`.
+5. Describe it in `docs/reference/compare.md`.
 
 The reports then show it, with its name in capitals and no unit. To change that, see `metric_label`, `metric_unit` and
 `format_metric` in `report/text.py`.
