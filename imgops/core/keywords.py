@@ -91,12 +91,12 @@ def _parse_calibration_frames(title: str, value: Any) -> FrameSet:
     return FrameSet(image if isinstance(image, str) else title, (image,))
 
 
-def _parse_flat_dark(value: Any) -> FrameSet | Constant:
-    """Parse the flat's dark, which may also be a number."""
+def _parse_dark(title: str, value: Any) -> FrameSet | Constant:
+    """Parse a dark, which may also be a number."""
     is_number = parsers.is_numbers(value) if isinstance(value, str) else isinstance(value, Real | tuple | list)
     if is_number:
         return Constant(parsers.parse_operand_numbers(value))
-    return _parse_calibration_frames("the flat's dark", value)
+    return _parse_calibration_frames(title, value)
 
 
 # fmt: off
@@ -265,11 +265,11 @@ class NormalizeKeywords(ComputeKeywords, QuantKeywords, StoreKeywords, total=Fal
         "flatfield", "the flat, or a stack or folder to average.", partial(_parse_calibration_frames, "the flat"),
         "PATH")]
     dark: Annotated[Any, _for_method(
-        "flatfield", "the dark, or a stack or folder to average.", partial(_parse_calibration_frames, "the dark"),
-        "PATH")]
-    flat_dark: Annotated[Any, _for_method(
-        "flatfield", "what is taken off the flat in place of --dark; 0 if it is calibrated.", _parse_flat_dark,
+        "flatfield", "the dark, a stack or folder to average, or a constant.", partial(_parse_dark, "the dark"),
         "PATH|NUMBER")]
+    flat_dark: Annotated[Any, _for_method(
+        "flatfield", "what is taken off the flat in place of --dark; 0 if it is calibrated.",
+        partial(_parse_dark, "the flat's dark"), "PATH|NUMBER")]
 
 
 class CalcKeywords(ComputeKeywords, StoreKeywords):

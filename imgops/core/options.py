@@ -132,7 +132,7 @@ class Options(NamedTuple):
     average: bool = False
     sigma: Fraction = Fraction(2)
     flat: FrameSet | None = None
-    dark: FrameSet | None = None
+    dark: FrameSet | Constant | None = None
     flat_dark: FrameSet | Constant | None = None
 
     # combine and calc

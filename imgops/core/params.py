@@ -122,6 +122,7 @@ class FlatfieldParams(NamedTuple):
     full_scales: tuple[int, ...]  # each input's, as its file declares it
     deep_photos: tuple[bool, ...]  # each input's `Header.is_deep_photo`
     mixed: str | None  # the value of --mixed
+    dark: tuple[Real, ...] | None = None  # A's dark, if that is a number
 
 
 class CombineParams(NamedTuple):

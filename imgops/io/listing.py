@@ -274,10 +274,10 @@ def resolve_option_files(options: Options, temporaries: ExitStack) -> Options:
             return frames._replace(origins=_resolve_all_files(image, temporaries))
         return frames._replace(origins=(_open_in_memory(image, frames.name, options),))
 
-    flat_dark = options.flat_dark
+    dark, flat_dark = options.dark, options.flat_dark
     return options._replace(
         flat=resolve_frames(options.flat) if options.flat else None,
-        dark=resolve_frames(options.dark) if options.dark else None,
+        dark=resolve_frames(dark) if isinstance(dark, FrameSet) else dark,
         flat_dark=resolve_frames(flat_dark) if isinstance(flat_dark, FrameSet) else flat_dark,
         ignore=tuple(map(resolve_area, options.ignore)),
     )

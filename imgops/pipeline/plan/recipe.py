@@ -126,7 +126,7 @@ def _strip_images(options: Options) -> Options:
     return options._replace(
         ignore=options.ignored_rectangles,
         flat=placeholder if options.flat else None,
-        dark=placeholder if options.dark else None,
+        dark=placeholder if isinstance(options.dark, FrameSet) else options.dark,
         flat_dark=placeholder if isinstance(options.flat_dark, FrameSet) else options.flat_dark,
     )
 
@@ -222,8 +222,8 @@ def _require_one_per_channel(numbers: ResolvedNumbers, options: Options, channel
     operand_title = "an operand" if options.formula else "B"
     lists: list[tuple[str, Sequence[object] | None]] = [(operand_title, values) for values in numbers]
     lists += [("--mean", options.mean), ("--std", options.std)]
-    if isinstance(options.flat_dark, Constant):
-        lists.append(("--flat-dark", options.flat_dark.values))
+    darks = {"--dark": options.dark, "--flat-dark": options.flat_dark}
+    lists += [(title, dark.values) for title, dark in darks.items() if isinstance(dark, Constant)]
     for title, values in lists:
         if values and len(values) not in (1, channels):
             noun = "channel" if channels == 1 else "channels"
