@@ -9,6 +9,10 @@ class UsageError(ImgopsError, ValueError):
     """An option or operand is invalid, or does not apply."""
 
 
+class SyntaxMistake(UsageError):
+    """A command is not put together as imgops expects. The command line shows how it would be right, if it can."""
+
+
 class OperandError(ImgopsError, ValueError):
     """The operands do not fit each other or the operation, or are ambiguous."""
 

@@ -1,3 +1,3 @@
 """The version of imgops. The build reads it from this file."""
 
-VERSION = "0.1.0"
+VERSION = "0.3.0"

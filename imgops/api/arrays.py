@@ -76,13 +76,13 @@ def _prepare_once(command: Command, /, *kinds: Any, **keywords: Any) -> Prepared
 
 @with_keywords(ArithmeticKeywords)
 def absdiff(
-    a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]
+    a: ImageOrNumber, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]
 ) -> Array:
     """Return the absolute difference of two images, |A − B|.
 
     Parameters
     ----------
-    a : array, path, bytes, binary file or Pillow image
+    a : array, path, bytes, binary file or Pillow image; or numbers, if B is an image
         The first image.
     b : the same, or numbers
         The second image. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a
@@ -107,13 +107,13 @@ def absdiff(
 
 @with_keywords(ArithmeticKeywords)
 def subtract(
-    a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]
+    a: ImageOrNumber, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]
 ) -> Array:
     """Return A − B. Values that do not fit the type saturate, and do not wrap around.
 
     Parameters
     ----------
-    a : array, path, bytes, binary file or Pillow image
+    a : array, path, bytes, binary file or Pillow image; or numbers, if B is an image
         The image to subtract from.
     b : the same, or numbers
         What to subtract. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a
@@ -138,12 +138,14 @@ def subtract(
 
 
 @with_keywords(ArithmeticKeywords)
-def add(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]) -> Array:
+def add(
+    a: ImageOrNumber, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]
+) -> Array:
     """Return A + B. Values that do not fit the type saturate, and do not wrap around.
 
     Parameters
     ----------
-    a : array, path, bytes, binary file or Pillow image
+    a : array, path, bytes, binary file or Pillow image; or numbers, if B is an image
         The first image.
     b : the same, or numbers
         What to add. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a
@@ -168,12 +170,14 @@ def add(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: 
 
 
 @with_keywords(MultiplyKeywords)
-def multiply(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[MultiplyKeywords]) -> Array:
+def multiply(
+    a: ImageOrNumber, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[MultiplyKeywords]
+) -> Array:
     """Return A × B. A uint8 or uint16 B is a weight whose full scale means 1, unless `scale` is given.
 
     Parameters
     ----------
-    a : array, path, bytes, binary file or Pillow image
+    a : array, path, bytes, binary file or Pillow image; or numbers, if B is an image
         The image to multiply.
     b : the same, or numbers
         The weight, mask or factor. It is broadcast over A. Give one number for all channels, or one for each channel;
@@ -198,12 +202,14 @@ def multiply(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **opti
 
 
 @with_keywords(ArithmeticKeywords)
-def divide(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]) -> Array:
+def divide(
+    a: ImageOrNumber, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[ArithmeticKeywords]
+) -> Array:
     """Return A / B.
 
     Parameters
     ----------
-    a : array, path, bytes, binary file or Pillow image
+    a : array, path, bytes, binary file or Pillow image; or numbers, if B is an image
         The dividend.
     b : the same, or numbers
         The divisor. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a
@@ -228,12 +234,12 @@ def divide(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **option
 
 
 @with_keywords(MaskKeywords)
-def compare(a: ImageLike, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[MaskKeywords]) -> Array:
+def compare(a: ImageOrNumber, b: ImageOrNumber, *, out: Array | None = None, **options: Unpack[MaskKeywords]) -> Array:
     """Return a mask of where `A op B` holds. To ask whether two images are equal, use `verdict`.
 
     Parameters
     ----------
-    a : array, path, bytes, binary file or Pillow image
+    a : array, path, bytes, binary file or Pillow image; or numbers, if B is an image
         The left side of the comparison.
     b : the same, or numbers
         The right side. It is broadcast over A. Give one number for all channels, or one for each channel; "20%" is a

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from imgops.commands import option_checks
+from imgops.commands.arguments import number_as_a
 from imgops.commands.command import Command
 from imgops.core import option_parsers
 from imgops.core.arrays import Array
@@ -73,7 +74,7 @@ def make_call(command: Command, arguments: Sequence[Any], keywords: Mapping[str,
             return _make_formula_call(command, arguments[0], arguments[1], options)
         case "frames":
             return Call(command, options, [_as_frame_set(arguments[0], options, temporaries)])
-    return Call(command, options, _convert_a_and_b(arguments, options))
+    return _make_call_on_a_and_b(command, arguments, options)
 
 
 def open_call(call: Call, files: ExitStack) -> JobContext:
@@ -106,9 +107,13 @@ def refuse_other_keywords(keywords: Mapping[str, Any], allowed: type) -> None:
     for name in keywords:
         if name in declared_options(allowed):
             continue
+        from imgops.commands.other_tools import find_our_option
+
+        ours = find_our_option(name, declared_options(allowed))
+        advice = f"; use {ours}=" if ours else ""
         if name in declared_options(RunKeywords):
-            raise UsageError(f"{name}= ({flag(name)}) does not apply to this function")
-        raise UsageError(f"there is no option {name}=")
+            raise UsageError(f"{name}= ({flag(name)}) does not apply to this function{advice}")
+        raise UsageError(f"there is no option {name}={advice}")
 
 
 def with_keywords(keywords: type) -> Callable[[F], F]:
@@ -178,16 +183,17 @@ def as_input(value: Any, name: str, options: Options) -> InputFile | Source:
     return memory_source(value, name, options.for_reading())
 
 
-def _convert_a_and_b(arguments: Sequence[Any], options: Options) -> list[InputFile | Source | Constant]:
-    """Return the operands for A, and for B if there is one. Only B may be a number."""
-    operands: list[InputFile | Source | Constant] = [as_input(arguments[0], "A", options)]
-    for b in arguments[1:]:
-        if number := as_number(b):
-            option_checks.check_number_operand(options)
-            operands.append(number)
-        else:
-            operands.append(as_input(b, "B", options))
-    return operands
+def _make_call_on_a_and_b(command: Command, arguments: Sequence[Any], options: Options) -> Call:
+    """Return the call on A, and on B if there is one. One of the two may be a number."""
+    if len(arguments) == 1:
+        return Call(command, options, [as_input(arguments[0], "A", options)])
+    a, b = arguments
+    if number := as_number(b):
+        return Call(command, option_checks.options_for_number(options, is_a=False), [as_input(a, "A", options), number])
+    if number := number_as_a(a) if isinstance(a, str) else as_number(a):
+        command.require_number_as_a()
+        return Call(command, option_checks.options_for_number(options, is_a=True), [number, as_input(b, "B", options)])
+    return Call(command, options, [as_input(a, "A", options), as_input(b, "B", options)])
 
 
 def _make_formula_call(command: Command, formula: Any, values_by_name: Any, options: Options) -> Call:

@@ -19,7 +19,7 @@ from imgops.api.calls import (
     with_keywords,
 )
 from imgops.commands.option_checks import check_encoding, requested_extension
-from imgops.commands.registry import COMMANDS, find_command
+from imgops.commands.registry import COMMANDS, find_verb
 from imgops.core.arrays import Array
 from imgops.core.inputs import InputFile
 from imgops.core.keywords import ReadKeywords, RunKeywords, WriteKeywords
@@ -106,13 +106,13 @@ def write(path: PathLike, array: ImageLike, **options: Unpack[WriteKeywords]) ->
 
 
 def _as_command_line(operands: Sequence[Any]) -> Iterator[str]:
-    """Yield the command-line arguments that stand for the operands of `run`. The first cannot be a number."""
-    for position, operand in enumerate(operands):
+    """Yield the command-line arguments that stand for the operands of `run`."""
+    for operand in operands:
         if isinstance(operand, str | os.PathLike):
             yield as_path(operand)
         elif isinstance(operand, Mapping):
             yield from (_as_assignment(name, value) for name, value in operand.items())
-        elif position > 0 and (number := as_number(operand)):
+        elif number := as_number(operand):
             text = ",".join(map(str, number.values))
             yield text if text.startswith("-") else f"+{text}"  # with a sign, 20 cannot be confused with a file "20"
         elif isinstance(operand, list | tuple):
@@ -123,7 +123,7 @@ def _as_command_line(operands: Sequence[Any]) -> Iterator[str]:
 
 def _as_assignment(name: str, value: Any) -> str:
     """Return the argument NAME=OPERAND for one operand of a formula."""
-    _, *arguments = _as_command_line([name, value])  # in second position, the value may be a number
+    arguments = list(_as_command_line([value]))
     if len(arguments) != 1:
         raise UsageError(f"{name} must be one path or number; for several files, give their folder or a pattern")
     return f"{name}={arguments[0]}"
@@ -160,8 +160,8 @@ def run(
     >>> result.status, result.output, result.clipped
     ('ok', 'brighter.png', 1)
     """
-    command = find_command(verb)
-    if command is None or not command.help or command.load_run_class is None:  # only command-line verbs have help
+    command = find_verb(verb)
+    if command is None or command.load_run_class is None:
         raise UsageError(f"imgops.run has no verb {verb!r}")
     refuse_other_keywords(options, RunKeywords)
     command, parsed = command.parse(options)

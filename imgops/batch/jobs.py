@@ -199,8 +199,9 @@ def write_job(batch: Batch, job: Job) -> Result:
         assert job.output
         written = write_file(context, job.output, job.extension, pass_settings_for(batch, context), batch.statistics)
     verified = True if written.checked else None
-    warning = _stale_sidecar_warning(job.output)
-    return job.make_result("ok", warning, output=job.output.name, verified=verified, **written._asdict())
+    warning = _stale_sidecar_warning(job.output) or written.message
+    written = written._replace(message=warning and f"{job.output.name}: {warning}")
+    return job.make_result("ok", output=job.output.name, verified=verified, **written._asdict())
 
 
 def _stale_sidecar_warning(output: Output) -> str | None:
@@ -210,7 +211,7 @@ def _stale_sidecar_warning(output: Output) -> str | None:
     sidecar = next(filter(None, find_sidecars(output.path)), None)
     if not sidecar:
         return None
-    return f"{output.name}: {os.path.basename(sidecar)} lies beside it from before; remove that if it is no longer true"
+    return f"{os.path.basename(sidecar)} lies beside it from before; remove that if it is no longer true"
 
 
 def check_job(batch: Batch, job: Job) -> Result:
@@ -222,4 +223,6 @@ def check_job(batch: Batch, job: Job) -> Result:
         planned = plan_file(context, name, job.extension)
     if not name:
         return job.make_result("skipped", "dry run")
-    return job.make_result("skipped", "dry run", output=name, shape=planned.shape, dtype=planned.dtype)
+    return job.make_result(
+        "skipped", "dry run", output=name, shape=planned.shape, axes=planned.axes, dtype=planned.dtype
+    )

@@ -69,7 +69,7 @@ def _invoke_click(arguments: list[str]) -> int:
     """Have click parse the arguments and run the command, and return the exit code. Print click's own errors."""
     import click
 
-    from imgops.cli.commands import imgops
+    from imgops.cli.commands import NoArguments, imgops
 
     if "_IMGOPS_COMPLETE" in os.environ:  # the shell asks for completions, and click exits after printing them
         imgops.main(arguments, "imgops")
@@ -80,9 +80,11 @@ def _invoke_click(arguments: list[str]) -> int:
         return request.exit_code
     except click.exceptions.NoArgsIsHelpError as error:
         error.show(terminal.messages)
+    except NoArguments as error:
+        click.echo(error, terminal.messages)
     except click.UsageError as error:
         command_path = error.ctx.command_path if error.ctx else "imgops"
-        _print_error(f"{error.format_message()} See {command_path} --help.")
+        _print_error(f"{error.format_message()} See {command_path} -h.")
     return _EXIT_ERROR
 
 

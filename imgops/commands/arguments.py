@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from imgops.batch.gather import Argument
 from imgops.commands import option_checks
 from imgops.commands.command import Command
-from imgops.core import option_parsers
+from imgops.core.filetypes import WRITTEN_EXTENSIONS, split_extension
 from imgops.core.inputs import Constant
 from imgops.core.options import Options
-from imgops.errors import UsageError
+from imgops.errors import SyntaxMistake, UsageError
 from imgops.io import listing
 from imgops.io.publish import STANDARD_STREAM
 
@@ -26,7 +26,7 @@ def parse_operands(command: Command, arguments: Sequence[str], options: Options)
     if command.operands == "formula":
         operands, options = _parse_formula_operands(arguments, options)
     elif command.operands == "a_and_b" and not options.lag:
-        operands = _parse_a_and_b(command, arguments, options)
+        operands, options = _parse_a_and_b(command, arguments, options)
     elif arguments:
         operands = [expand_patterns(arguments, options)]
     else:
@@ -55,7 +55,7 @@ def _parse_formula_operands(arguments: Sequence[str], options: Options) -> tuple
     for assignment in assignments:
         name, _, value = assignment.partition("=")
         if not name.isidentifier() or not value:
-            raise UsageError(f"{assignment}: expected NAME=OPERAND, such as a=frame.tif; put the formula in quotes")
+            raise SyntaxMistake(f"{assignment}: expected NAME=OPERAND")
         if name in operands:
             raise UsageError(f"{assignment}: {name} is given twice; for several files, give their folder")
         operands[name] = listing.parse_constant(value) or expand_patterns([value], options)
@@ -64,22 +64,21 @@ def _parse_formula_operands(arguments: Sequence[str], options: Options) -> tuple
     return list(operands.values()), options._replace(formula=parse_formula(formula, tuple(operands)))
 
 
-def _parse_a_and_b(command: Command, arguments: Sequence[str], options: Options) -> list[Argument]:
-    """Parse A... B, and return the paths of A, and then B's number or its one path."""
+def _parse_a_and_b(command: Command, arguments: Sequence[str], options: Options) -> tuple[list[Argument], Options]:
+    """Parse A... B, or NUMBER B..., and return the two operands and the options that go with them."""
     if len(arguments) < 2:
         raise UsageError("give two operands, A and B; or one folder or stack, with --lag")
-    *a_arguments, b_argument = arguments
-    first = a_arguments[0]
-    if option_parsers.is_numbers(first) and not os.path.lexists(first):
-        raise UsageError(
-            f"{first} is a number, but only B may be one; put it last, or use a formula such as "
-            f"imgops calc '{first} {command.symbol} x' x={b_argument}"
-        )
+    first, *rest = arguments
+    if number := number_as_a(first):
+        command.require_number_as_a()
+        if any(map(number_as_a, rest)):
+            raise UsageError("A and B are both numbers; one of them must be a file or a folder")
+        return [number, expand_patterns(rest, options)], option_checks.options_for_number(options, is_a=True)
 
+    *a_arguments, b_argument = arguments
     a_paths = expand_patterns(a_arguments, options)
     if number := listing.parse_constant(b_argument):
-        option_checks.check_number_operand(options)
-        return [a_paths, number]
+        return [a_paths, number], option_checks.options_for_number(options, is_a=False)
 
     b_path, *more_b_paths = expand_patterns([b_argument], options)
     # The shell turns a/*.png b/*.png into many As and one B, whose folder then holds some of the As but not all.
@@ -88,7 +87,20 @@ def _parse_a_and_b(command: Command, arguments: Sequence[str], options: Options)
         raise UsageError(
             f"{b_path} looks like one of several Bs, but B is one file; to pair files by name, give two folders"
         )
-    return [a_paths, [b_path]]
+    return [a_paths, [b_path]], options
+
+
+def number_as_a(text: str) -> Constant | None:
+    """Return the number that the first operand spells, or None. A folder such as 2024 is a path, and not a number."""
+    return None if os.path.lexists(text) else listing.parse_constant(text)
+
+
+def looks_like_output(argument: str) -> bool:
+    """Return whether the last operand seems to be meant as the output: it does not exist, and is named like one."""
+    is_named_like_output = argument.endswith("/") or split_extension(argument)[1].lower() in WRITTEN_EXTENSIONS
+    is_pattern_or_assignment = any(character in argument for character in "*?=")
+    names_tensor = listing.parse_input_name(argument).member is not None
+    return is_named_like_output and not (is_pattern_or_assignment or names_tensor or os.path.lexists(argument))
 
 
 def combine_hint(command: Command, operands: Sequence[Argument]) -> str | None:
@@ -112,7 +124,7 @@ def combine_hint(command: Command, operands: Sequence[Argument]) -> str | None:
         return None
     return (
         f"{b_paths[0]}, the last of these {len(paths)} files, is taken for B and used with each of the others; "
-        "to make one picture of them all, use imgops combine"
+        "to make one image of them all, use imgops combine"
     )
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from imgops.commands import option_checks
+from imgops.commands.help_texts import Help
 from imgops.core.keywords import ALL_OPTIONS, Option, declared_options, flag, parse_options
 from imgops.core.options import Options
 from imgops.core.params import ArithmeticVerb
@@ -15,12 +16,13 @@ if TYPE_CHECKING:
     from imgops.ops.base import Operation
 
 CommandName = (
-    ArithmeticVerb | Literal["compare", "verdict", "accept", "combine", "calc", "normalize", "info", "read", "write"]
+    ArithmeticVerb
+    | Literal["compare", "verdict", "accept", "combine", "calc", "normalize", "convert", "info", "read", "write"]
 )
 
 # The positional arguments that a command takes.
 OperandSyntax = Literal[
-    "a_and_b",  # B may be a number
+    "a_and_b",  # one of them may be a number
     "only_a",
     "frames",  # many images that give one result
     "formula",  # followed by its operands, by name
@@ -44,8 +46,9 @@ class Command:
         load_run_class: Callable[[], type["Run"]] | None = None,
         without_op: "Command | None" = None,
         can_preload: bool = True,
-        symbol: str = "-",
-        help: str = "",
+        takes_number_as_a: bool = True,
+        option_variants: type | None = None,
+        help: Help | None = None,
     ) -> None:
         self.name = name
         self.operands = operands
@@ -58,18 +61,26 @@ class Command:
         )
         self.without_op = without_op  # what runs in its place when --op is not given: for `compare`, the verdict
         self.can_preload = can_preload  # `imgops.preload` takes this verb
-        self.symbol = symbol  # the operator in the `calc` formula that an error suggests when A is a number
+        self.takes_number_as_a = takes_number_as_a
+        # a class in `core.keywords` that declares some of `file_options` in another way than other commands have them
+        self.option_variants = option_variants
         self.help = help  # a command without help is not on the command line
 
     @cached_property
     def own_options(self) -> dict[str, Option]:
         """The declarations of the options that apply to this command, by keyword."""
-        return declared_options(self.keywords) | {name: ALL_OPTIONS[name] for name in self.file_options}
+        options = declared_options(self.keywords) | {name: ALL_OPTIONS[name] for name in self.file_options}
+        return options | declared_options(self.option_variants) if self.option_variants else options
 
     @cached_property
     def options(self) -> dict[str, Option]:
         """The declarations of all the options that can be given: its own, and those of `without_op`."""
         return self.own_options | (self.without_op.own_options if self.without_op else {})
+
+    def require_number_as_a(self) -> None:
+        """Raise a UsageError unless A may be a number."""
+        if not self.takes_number_as_a:
+            raise UsageError("A is the reference of a verdict, so it must be an image; put the number last")
 
     def parse(self, arguments: Mapping[str, Any]) -> tuple["Command", Options]:
         """Parse the options, and refuse those that do not apply or do not go together.

@@ -17,7 +17,7 @@ from imgops.commands.run import Plan, Run
 from imgops.core.inputs import InputFile
 from imgops.core.options import Options
 from imgops.core.results import Result
-from imgops.errors import UsageError
+from imgops.errors import SyntaxMistake, UsageError
 from imgops.io.listing import resolve_option_files
 from imgops.io.output_guard import OutputGuard, resolve_destination
 from imgops.io.publish import STANDARD_STREAM, Output, exists_error
@@ -47,7 +47,7 @@ class ComputeRun(Run):
         """Refuse output options that are missing or do not apply, before any folder is listed."""
         if not options.output and not options.dry_run:
             title = f"{self.command.name} --op" if options.op else self.command.name
-            raise UsageError(f"{title} needs -o with the file or folder to write, or -o - for standard output")
+            raise SyntaxMistake(f"{title} needs -o with the file or folder to write, or -o - for standard output")
         if options.unpaired == "allow-added":
             raise UsageError("--unpaired allow-added applies only to compare without --op; use --unpaired skip")
 

@@ -6,6 +6,7 @@ from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES
 from imgops.core.filetypes import FILE_TYPES, WRITTEN_EXTENSIONS, format_for_extension, has_image_extension
 from imgops.core.keywords import ALL_OPTIONS, flag
 from imgops.core.options import Options
+from imgops.core.params import Relation
 from imgops.errors import UsageError, WriteError
 
 _MUTUALLY_EXCLUSIVE = [
@@ -19,6 +20,7 @@ _MUTUALLY_EXCLUSIVE = [
     ("lag", "suffix"),
     ("lag", "unpaired"),
 ]
+_MIRRORED_RELATIONS: dict[Relation, Relation] = {"eq": "eq", "ne": "ne", "gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 _COMPRESSIONS_BY_FORMAT = {"tif": ("none", "lzw", "deflate", "zstd"), "png": ("fast", "small")}
 
 
@@ -30,7 +32,7 @@ def check_normalize(options: Options) -> None:
             hint = f"; it is for --method {' and --method '.join(methods)}" if len(methods) < 3 else ""
             raise UsageError(f"{flag(name)} does not apply to --method {options.method}{hint}")
     if options.method == "flatfield" and not options.flat:
-        raise UsageError("--method flatfield needs --flat, a picture of an evenly lit field")
+        raise UsageError("--method flatfield needs --flat, an image of an evenly lit field")
 
 
 def check_combine(options: Options) -> None:
@@ -83,13 +85,29 @@ def _check_quant_axis(options: Options) -> None:
         raise UsageError(f"{flag(varying[0])} has a value for each index of an axis; say which with --quant-axis")
 
 
-def check_number_operand(options: Options) -> None:
-    """Raise a UsageError for an option that needs B to be an image. Call this when B is a number."""
-    for name in ("mask", "quant_b", "suffix", "unpaired"):
-        if name in options.given:
-            raise UsageError(f"{flag(name)} does not apply when B is a number")
+def options_for_number(options: Options, is_a: bool) -> Options:
+    """Return the options for a call in which A or B is a number. Raise a UsageError for one that needs two images.
+
+    After a number, the image is the only input, so it gets B's layout, type and quantization in the place of A's.
+    """
+    operand = "A" if is_a else "B"
+    second_quantization = "quant_b" if options.quant_a or not is_a else None
+    for name in ("mask", second_quantization, "suffix", "unpaired"):
+        if name and name in options.given:
+            raise UsageError(f"{flag(name)} does not apply when {operand} is a number; leave it out")
     if options.mixed == "scale" and not options.op:
-        raise UsageError("--mixed scale does not apply when B is a number, which is in A's own units")
+        raise UsageError(
+            f"--mixed scale does not apply when {operand} is a number, which is in the image's own units; "
+            "leave it out, and give a percentage such as 20% for a share of full scale"
+        )
+    if not is_a:
+        return options
+    return options.for_operand(1)._replace(
+        number_is_a=True,
+        op=options.op and _MIRRORED_RELATIONS[options.op],
+        quant_a=options.quant_a or options.quant_b,
+        quant_b=None,
+    )
 
 
 def check_encoding(options: Options, extension: str | None) -> None:

@@ -7,12 +7,13 @@ import operator
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from imgops.commands import option_checks
+from imgops.commands import help_texts, option_checks
 from imgops.commands.command import Command, CommandName
+from imgops.commands.help_texts import Help
 from imgops.core import keywords
 from imgops.core.dtypes import unsigned
 from imgops.core.options import Options
-from imgops.ops.arithmetic.rule import ArithmeticRule
+from imgops.ops.arithmetic.rule import SUBTRACTION, ArithmeticRule
 
 if TYPE_CHECKING:
     from imgops.commands.run import Run
@@ -75,6 +76,13 @@ def _copy_operation(options: Options) -> "Operation[Any]":
     return _shared_instance(CopyOperation)
 
 
+def _convert_operation(options: Options) -> "Operation[Any]":
+    """Import and return the operation of `convert`."""
+    from imgops.ops.convert import ConvertOperation
+
+    return _shared_instance(ConvertOperation)
+
+
 def _info_operation(options: Options) -> "Operation[Any]":
     """Import and return the operation of `info`."""
     from imgops.ops.copy import InfoOperation
@@ -109,7 +117,7 @@ def _accept_run() -> type["Run"]:
     return AcceptRun
 
 
-def _arithmetic_command(rule: ArithmeticRule, help: str, keyword_class: type = keywords.ArithmeticKeywords) -> Command:
+def _arithmetic_command(rule: ArithmeticRule, help: Help, keyword_class: type = keywords.ArithmeticKeywords) -> Command:
     """Return the command for an arithmetic verb, which takes the operands A and B."""
     return Command(
         rule.verb,
@@ -118,7 +126,6 @@ def _arithmetic_command(rule: ArithmeticRule, help: str, keyword_class: type = k
         partial(_arithmetic_operation, rule),
         file_options=(*_WRITING, *_PAIRING, *_LAG),
         load_run_class=_compute_run,
-        symbol="/" if rule.divides else "-",
         help=help,
     )
 
@@ -130,61 +137,32 @@ _VERDICT = Command(
     keywords.VerdictKeywords,
     _verdict_operation,
     file_options=(*_RUNNING, *_PAIRING, *_LAG, "output", "overwrite", "rules", "report", "junit"),
+    option_variants=keywords.VerdictFileKeywords,
+    takes_number_as_a=False,
     load_run_class=_compare_run,
 )
 
 _ALL_COMMANDS = [
     _arithmetic_command(
         ArithmeticRule("absdiff", lambda a, b: abs(a - b), unsigned, is_difference=True, alpha="difference"),
-        help="""The absolute difference of A and B.
-
-        \b
-        Example:
-          imgops absdiff before.png after.png -o diff.png --verify
-        """,
+        help=help_texts.ABSDIFF,
     ),
     _arithmetic_command(
-        ArithmeticRule("subtract", operator.sub, sign_of_b=-1, is_difference=True),
-        help="""Subtract B from A.
-
-        \b
-        Examples:
-          imgops subtract lights/ dark.tif -o clean/
-          imgops subtract a.png b.png --dtype int16 -o signed.tif
-        """,
+        SUBTRACTION,
+        help=help_texts.SUBTRACT,
     ),
     _arithmetic_command(
         ArithmeticRule("add", operator.add, sign_of_b=1, alpha="sum"),
-        help="""Add B to A.
-
-        \b
-        Example:
-          imgops add a.png b.png --scale 1/2 -o mean.png
-        """,
+        help=help_texts.ADD,
     ),
     _arithmetic_command(
         ArithmeticRule("divide", operator.truediv, b_is_factor=True, divides=True),
-        help="""Divide A by B.
-
-        Integers give floats, unless B is a number.
-
-        \b
-        Example:
-          imgops divide red.tif green.tif -o ratio.tif
-        """,
+        help=help_texts.DIVIDE,
     ),
     _arithmetic_command(
         ArithmeticRule("multiply", operator.mul, b_is_factor=True, b_may_be_weight=True),
         keyword_class=keywords.MultiplyKeywords,
-        help="""Multiply A by a weight, a mask or a number.
-
-        An 8- or 16-bit B is a weight, whose white means 1. Use --scale 1 for the plain product.
-
-        \b
-        Examples:
-          imgops multiply photos/ masks/ --suffix _mask -o cutouts/
-          imgops multiply photo.png 1.1,1,0.9 -o warmer.png
-        """,
+        help=help_texts.MULTIPLY,
     ),
     Command(
         "compare",
@@ -194,15 +172,7 @@ _ALL_COMMANDS = [
         file_options=(*_WRITING, *_PAIRING, *_LAG),
         load_run_class=_compute_run,
         without_op=_VERDICT,
-        help="""Say whether B equals A, or write a mask with --op.
-
-        A verdict exits 0 for equal and 1 for different, and -o writes a highlight of each pair that fails.
-
-        \b
-        Examples:
-          imgops compare expected/ actual/ --report report.html
-          imgops compare frame.tif 1200 --op gt -o mask.png
-        """,
+        help=help_texts.COMPARE,
     ),
     Command(
         "normalize",
@@ -212,13 +182,7 @@ _ALL_COMMANDS = [
         file_options=(*_WRITING, "shared"),
         check=option_checks.check_normalize,
         load_run_class=_compute_run,
-        help="""Stretch, standardize or correct A.
-
-        \b
-        Examples:
-          imgops normalize frames/ --percentile 1,99 --shared --dtype uint8 -o view/
-          imgops normalize act.npy --method lrn --layout nchw -o out.npy
-        """,
+        help=help_texts.NORMALIZE,
     ),
     _VERDICT,
     Command(
@@ -229,16 +193,7 @@ _ALL_COMMANDS = [
         file_options=(*_RUNNING, "suffix", "rules", "prune"),
         load_run_class=_accept_run,
         can_preload=False,
-        help="""Make the new pictures the baselines.
-
-        Each file of the folder NEW that is added or fails the verdict is copied into the folder BASELINE. It takes the
-        options of compare, and is the one command that replaces an input.
-
-        \b
-        Examples:
-          imgops accept baseline/ shots/ --include 'billing*'
-          imgops accept baseline/ shots/ --prune --dry-run
-        """,
+        help=help_texts.ACCEPT,
     ),
     Command(
         "calc",
@@ -247,17 +202,7 @@ _ALL_COMMANDS = [
         _calc_operation,
         file_options=(*_WRITING, *_PAIRING),
         load_run_class=_compute_run,
-        help="""Compute a formula over files, folders and numbers.
-
-        The formula has + - * / // % **, comparisons, and, or, not, x[3] or x["nir"] for a channel, the constant nan,
-        and abs, min, max, clip, where, round, floor, sqrt, exp, log, asinh and isnan. Nothing wraps on the way. The
-        first operand that is no number gives the metadata and the outputs' names.
-
-        \b
-        Examples:
-          imgops calc '(n - r) / (n + r)' n=B08.tif r=B04.tif -o ndvi.tif
-          imgops calc 'where(abs(f - bg) > 25, f, 0)' f=frames/ bg=background.png -o moving/
-        """,
+        help=help_texts.CALC,
     ),
     Command(
         "combine",
@@ -267,15 +212,17 @@ _ALL_COMMANDS = [
         file_options=_WRITING,
         check=option_checks.check_combine,
         load_run_class=_compute_run,
-        help="""Make one picture of many, sample by sample.
-
-        It reduces all the files to one; with --along, or given one stack, it reduces each along an axis.
-
-        \b
-        Examples:
-          imgops combine darks/ --method median -o master.fits
-          imgops combine stacks/ --method max --along z -o projections/
-        """,
+        help=help_texts.COMBINE,
+    ),
+    Command(
+        "convert",
+        "only_a",
+        keywords.ConvertKeywords,
+        _convert_operation,
+        file_options=_WRITING,
+        load_run_class=_compute_run,
+        can_preload=False,
+        help=help_texts.CONVERT,
     ),
     Command(
         "info",
@@ -284,18 +231,20 @@ _ALL_COMMANDS = [
         _info_operation,
         file_options=(*_FILTERS, "shared", "json"),
         can_preload=False,
-        help="""Show each file's format, shape, type, range and metadata.
-
-        \b
-        Example:
-          imgops info frame.tif
-        """,
+        help=help_texts.INFO,
     ),
     Command("read", "only_a", keywords.ReadKeywords, _copy_operation, can_preload=False),
     Command("write", "only_a", keywords.WriteKeywords, _copy_operation, can_preload=False),
 ]
 
 COMMANDS: dict[CommandName, Command] = {command.name: command for command in _ALL_COMMANDS}
+_OTHER_NAMES = {"diff": "compare"}
+
+
+def find_verb(name: object) -> Command | None:
+    """Return the command for a verb of the command line, or None if there is no such verb."""
+    command = find_command(_OTHER_NAMES.get(name, name) if isinstance(name, str) else name)
+    return command if command and command.help else None
 
 
 def find_command(name: object) -> Command | None:

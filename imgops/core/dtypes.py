@@ -15,6 +15,7 @@ FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 DTYPES = (*INTEGER_RANGES, *FLOAT_TYPES)
 # Intermediate results may also have 64 bits.
 ALL_INTEGER_RANGES = INTEGER_RANGES | {"int64": (-(2**63), 2**63 - 1), "uint64": (0, 2**64 - 1)}
+LARGEST_FLOATS = {"float16": 65504, "bfloat16": 3.4028235e38, "float32": 3.4028235e38, "float64": 1.79e308}
 SIGNIFICAND_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -29,6 +30,11 @@ class FileType(NamedTuple):
     holds_tensors: bool = False  # it holds arrays of any shape, without metadata
     extra: str | None = None  # the optional dependency that it needs, as in `pip install imgops[exr]`
     package: str | None = None  # the Python module which that extra installs
+
+    @property
+    def holds_floats(self) -> bool:
+        """Whether it is written with float samples. Those that are not, such as PNG, are mainly for viewing."""
+        return "float32" in self.dtypes
 
 
 _UINT8 = ("uint8",)
@@ -195,13 +201,19 @@ def _unsupported_feature(format_name: str, spec: ImageSpec) -> str | None:
     return f"{columns}×{rows} pixels" if max(rows, columns) > kind.longest_side else None
 
 
-def require_format_to_hold(name: str, spec: ImageSpec, output: str) -> None:
-    """Raise a WriteError, which suggests other formats, if the format `name` cannot hold the result `spec`."""
+def require_format_to_hold(name: str, spec: ImageSpec, output: str, advise: Callable[[str], str]) -> None:
+    """Raise a WriteError, which suggests other formats, if the format `name` cannot hold the result `spec`.
+
+    If the sample type is the cause, `advise` is called with a type that the format holds, and returns further advice.
+    """
     if feature := _unsupported_feature(name, spec):
         others = " or ".join(f".{other}" for other in ("png", "tif", "npy") if not _unsupported_feature(other, spec))
         kind = FILE_TYPES[name]
-        dtype_advice = f", or give --dtype {' or '.join(kind.dtypes)}" if feature == f"{spec.dtype} samples" else ""
-        raise WriteError(f"{output}: {kind.title} cannot hold {feature}; write {others} instead{dtype_advice}")
+        message = f"{output}: {kind.title} cannot hold {feature}; write {others} instead"
+        usual_type = "float32" if kind.holds_floats else "uint8"
+        if not _unsupported_feature(name, spec._replace(dtype=usual_type)):
+            message += f", {advise(usual_type)}"
+        raise WriteError(message)
 
 
 def _may_keep_format(a: Header, result: ImageSpec) -> bool:

@@ -102,10 +102,11 @@ def _parse_dark(title: str, value: Any) -> FrameSet | Constant:
 # fmt: off
 # These options belong to several classes that do not inherit from each other.
 _Tolerance = Annotated[NumberLike, Option(
-    "Samples this close count as equal. 5% is a share of full scale, 1step counts quantization steps, 0.01real "
+    "Count values this close as equal, such as 2 or 5%. A percentage is a share of full scale, 1step counts "
+    "quantization steps, 0.01real "
     "dequantized values, and 2ulp representable floats.", parsers.parse_tolerance, "T")]
 _QuantOut = Annotated[Any, _quantization("The result's quantization. By default, A's.")]
-_PerChannel = Annotated[bool, Option("Take statistics of each channel alone.", methods=_MEASURING_METHODS)]
+_PerChannel = Annotated[bool, Option("Take the statistics of each channel separately.", methods=_MEASURING_METHODS)]
 
 
 class LayoutKeywords(TypedDict, total=False):
@@ -115,14 +116,15 @@ class LayoutKeywords(TypedDict, total=False):
         "Where an array's channels are: nhwc (the default) or nchw; or one for A and one for B.",
         parsers.parse_layouts, "LAYOUT[,LAYOUT]", parsers.LAYOUTS)]
     alpha_channel: Annotated[str, _choice(
-        "Honour alpha, compute it as one more channel, or ignore it.", ("keep", "data", "drop"))]
+        "Treat alpha as transparency (keep), compute it like any other channel (data), or ignore it (drop).", ("keep",
+        "data", "drop"))]
 
 
 class InputKeywords(TypedDict, total=False):
     """How input files are read, and which parts of them."""
 
     select: Annotated[Any, Option(
-        "Keep only these indices, ranges or names along an axis, such as t=0:10 or c=GFP. Repeatable.",
+        "Use only part of an axis, as in c=G or t=0:10. It takes indices, ranges and names. Repeatable.",
         parsers.parse_selections, "AXIS=WHICH", repeatable=True)]
     page: Annotated[int, Option(
         "Use only this stored page, from 0, of each operand that has several.", parsers.integer_parser(0), "N")]
@@ -152,9 +154,10 @@ class InfoKeywords(InputKeywords, total=False):
 class ComputeKeywords(ReadKeywords, total=False):
     """The keywords that every function which computes takes."""
 
-    verify: Annotated[bool, Option("Recompute with OpenCV; on a mismatch write nothing and exit 3.")]
+    verify: Annotated[bool, Option("Check the result against OpenCV. On a mismatch, write nothing and exit with 3.")]
     mixed: Annotated[str, _choice(
-        "Where depths or units differ: values as stored, or brought to one scale.", ("raw", "scale"),
+        "How to treat inputs of different bit depths or scales. raw uses the stored values, and scale converts them "
+        "to a common scale.", ("raw", "scale"),
         methods=("zscore", "flatfield"))]
     jobs: Annotated[int, Option(
         "Cores to use. By default, all that this process may.", parsers.integer_parser(1), "N", short="j")]
@@ -178,9 +181,11 @@ class PairKeywords(ComputeKeywords, QuantKeywords, total=False):
 class StoreKeywords(TypedDict, total=False):
     """How computed values are stored in the result."""
 
-    dtype: Annotated[Any, _choice("The result's type; values are not rescaled.", DTYPES)]
-    rounding: Annotated[str, _choice("By default even, or away when quantized.", get_args(Rounding))]
-    overflow: Annotated[str, _choice("What becomes of a value that does not fit.", ("saturate", "wrap"))]
+    dtype: Annotated[Any, _choice("The result's type. Values are not rescaled to it.", DTYPES)]
+    rounding: Annotated[str, _choice(
+        "How to round to integers. By default ties go to even, or away from zero when quantized.", get_args(Rounding))]
+    overflow: Annotated[str, _choice(
+        "What to do with a value that does not fit. By default it saturates, with a warning.", ("saturate", "wrap"))]
     nodata: Annotated[NumberLike, Option(
         "The value that marks a missing sample in the result.", parsers.parse_real, "VALUE")]
 
@@ -190,9 +195,9 @@ class ArithmeticKeywords(PairKeywords, StoreKeywords, total=False):
 
     quant_out: _QuantOut
     scale: Annotated[NumberLike, Option(
-        "Multiply the result by this decimal, fraction or percentage.", parsers.parse_factor, "NUMBER")]
+        "Multiply the result by this, such as 2 or 1/2.", parsers.parse_factor, "NUMBER")]
     offset: Annotated[NumberLike, Option(
-        "Add this after scaling: a number, or a percentage of full scale.", parsers.parse_amount, "NUMBER")]
+        "Add this after scaling, such as 128 or 50%.", parsers.parse_amount, "NUMBER")]
     activation: Annotated[str, Option(
         "Apply to the stored result: relu, bounded-relu:LO,HI, leaky-relu:A, linear:A,B, sigmoid, tanh[:A,B], "
         "soft-relu, elu[:A], hard-swish, abs, sqrt or square.",
@@ -203,19 +208,20 @@ class MultiplyKeywords(ArithmeticKeywords, total=False):
     """The keywords of `multiply`."""
 
     scale: Annotated[NumberLike, Option(
-        "Multiply the result by this decimal, fraction or percentage. By default 1/255 for an 8-bit B, 1/65535 for a "
-        "16-bit one, and otherwise 1.", parsers.parse_factor, "NUMBER")]
+        "Multiply the result by this, such as 2 or 1/2. By default a weight is divided by its full scale, such as 255, "
+        "and any other product is not scaled.", parsers.parse_factor, "NUMBER")]
     mask: Annotated[bool, Option("Read B as on or off, not as a weight.")]
-    to_alpha: Annotated[bool, Option("Multiply A's alpha and not its colours: a transparent cut-out.")]
+    to_alpha: Annotated[bool, Option("Multiply A's alpha, for a transparent cut-out.")]
 
 
 class MaskKeywords(PairKeywords, total=False):
     """The keywords of `imgops.compare` and `compare --op`, whose result is a mask of where a relation holds."""
 
-    op: Annotated[str, _choice("Write a mask of where A OP B holds, and give no verdict.", get_args(Relation))]
+    op: Annotated[str, _choice("Write a mask of where A OP B holds.", get_args(Relation))]
     tolerance: _Tolerance
     true_value: Annotated[int, Option("The mask's value for true.", parsers.integer_parser(1, 255), "N")]
-    reduce: Annotated[str, _choice("Fold the mask's channels into one.", ("any", "all"))]
+    reduce: Annotated[str, _choice(
+        "Merge the mask's channels into one, which is true if any or all of them are.", ("any", "all"))]
 
 
 class VerdictKeywords(PairKeywords, total=False):
@@ -224,14 +230,15 @@ class VerdictKeywords(PairKeywords, total=False):
     tolerance: _Tolerance
     rtol: Annotated[NumberLike, Option(
         "Widen the tolerance by this share of |A|.", parsers.parse_non_negative_factor, "R")]
-    allow: Annotated[int | str, Option("So many differing pixels still pass.", parsers.parse_allowance, "N|P%")]
+    allow: Annotated[int | str, Option(
+        "Pass a pair with up to this many differing pixels.", parsers.parse_allowance, "N|P%")]
     ignore: Annotated[Any, Option(
         "Leave out a rectangle, or where a mask is on. Repeatable.", parsers.parse_ignored_areas, "X,Y,W,H|MASK",
         repeatable=True)]
     antialiasing: Annotated[bool, Option(
-        "Forgive what another rasterizer does to the same page: smoothing, hinting, sub-pixel shifts.")]
+        "Ignore differences in how edges and text are smoothed. That covers hinting and sub-pixel shifts too.")]
     metrics: Annotated[str | Sequence[str], Option(
-        f"Add these figures: some of {', '.join(METRICS)}.", parsers.parse_metrics, "LIST", tuple(METRICS))]
+        f"Also measure these. Choose from {', '.join(METRICS)}.", parsers.parse_metrics, "LIST", tuple(METRICS))]
     require: Annotated[str | Sequence[str], Option(
         "Pass a pair that meets this, such as 'sqnr>=30'. Pixels may then differ, unless --tolerance, --rtol or "
         "--allow limits them too. Repeatable.", parsers.parse_requirements, "METRIC>=X", repeatable=True)]
@@ -242,10 +249,11 @@ class NormalizeKeywords(ComputeKeywords, QuantKeywords, StoreKeywords, total=Fal
     """The keywords of `normalize`."""
 
     method: Annotated[str, _choice("How to normalize.", get_args(NormalizeMethod))]
+    dtype: Annotated[Any, _choice("The result's type. By default minmax stretches to its full scale.", DTYPES)]
     quant_out: _QuantOut
     per_channel: _PerChannel
     percentile: Annotated[NumbersLike, _for_method(
-        "minmax", "stretch the range between these percentiles.", parsers.parse_percentiles, "LO,HI")]
+        "minmax", "stretch between these percentiles.", parsers.parse_percentiles, "LO,HI")]
     from_: Annotated[NumbersLike, _for_method("minmax", "stretch this range.", parsers.parse_interval, "LO,HI")]
     to: Annotated[NumbersLike, _for_method(
         "minmax", "onto this range. By default, 0 to full scale.", parsers.parse_pair, "LO,HI")]
@@ -282,15 +290,30 @@ class CombineKeywords(ComputeKeywords, StoreKeywords, total=False):
     along: Annotated[str, _choice("The axis of a stack to work along.", ("p", "t", "z", "c", "page"))]
     method: Annotated[str, _choice("How to reduce the frames.", get_args(CombineMethod), field="combine_method")]
     sigma_clip: Annotated[NumberLike, Option(
-        "First drop the values that lie more than K robust deviations from their median.", parsers.parse_positive, "K")]
+        "First drop outliers, such as cosmic rays. Those are the values more than K robust standard deviations from "
+        "their median.", parsers.parse_positive, "K")]
+
+
+class ConvertKeywords(ComputeKeywords, StoreKeywords, total=False):
+    """The options of `convert`."""
+
+    mixed: Annotated[str, _choice(
+        "Keep the values (raw) or the brightness (scale). With scale, white stays white in the new type, and a "
+        "raster's scale and offset are applied.", ("raw", "scale"))]
+    overflow: Annotated[str, _choice(
+        "What to do with a value that does not fit the new type. By default the file is refused.", ("saturate",
+        "wrap"))]
 
 
 class WriteKeywords(LayoutKeywords, total=False):
     """The keywords of `imgops.write`."""
 
     overwrite: Annotated[bool, Option("Replace outputs that exist.", short="f")]
-    format: Annotated[str, _choice("The format in a folder or on standard output.", WRITTEN_EXTENSIONS)]
-    quality: Annotated[int, Option("For JPEG (95 by default) or lossy WebP.", parsers.integer_parser(1, 100), "1-100")]
+    format: Annotated[str, _choice(
+        "The format of a folder of results, such as png or jpg. It also applies to standard output.",
+        WRITTEN_EXTENSIONS)]
+    quality: Annotated[int, Option(
+        "The quality of a JPEG or a lossy WebP. By default 95 for JPEG.", parsers.integer_parser(1, 100), "1-100")]
     compression: Annotated[str, _choice(
         "By default none for TIFF and fast for PNG.", ("none", "lzw", "deflate", "zstd", "fast", "small"))]
     strip: Annotated[bool, Option("Write no EXIF or XMP, and so no GPS position.")]
@@ -304,31 +327,41 @@ class RunKeywords(
     device: Annotated[str, Option(
         "Compute on this PyTorch device: cuda, cuda:1, mps, npu, xpu or cpu.", parsers.parse_path, "NAME")]
     output: Annotated[PathLike, Option(
-        "The file or folder to write; - for standard output.", parsers.parse_path, "PATH", short="o")]
+        "The file or folder to write, or - for a pipe.", parsers.parse_path, "PATH", short="o")]
     skip_existing: Annotated[bool, Option("Resume: keep the outputs that are whole and up to date.")]
     suffix: Annotated[str | Sequence[str], Option(
-        "Set this ending of a name aside for pairing. Repeatable.", parsers.parse_strings, "TEXT", repeatable=True)]
-    unpaired: Annotated[str, _choice(
-        "What a file without a partner does. allow-added passes those of B in a verdict.",
-        ("fail", "skip", "allow-added"))]
+        "Ignore this ending of a name when pairing files. Repeatable.", parsers.parse_strings, "TEXT", repeatable=True)]
+    unpaired: Annotated[str, _choice("What to do about a file without a partner.", ("fail", "skip"))]
     include: Annotated[str | Sequence[str], Option(
-        "Take only the files whose relative path or name matches. Repeatable.",
+        "Use only the files whose path or name matches. Repeatable.",
         parsers.parse_strings, "GLOB", repeatable=True)]
     exclude: Annotated[str | Sequence[str], Option(
-        "Leave out the files that match, even if included. Repeatable.",
+        "Leave out the files that match. This overrides --include. Repeatable.",
         parsers.parse_strings, "GLOB", repeatable=True)]
     rules: Annotated[PathLike, Option(
-        "Set options for some pairs by the rules in this TOML file.", parsers.parse_path, "FILE")]
+        "Set options for some pairs from a TOML file.", parsers.parse_path, "FILE")]
     prune: Annotated[bool, Option("Remove the baselines that NEW lacks.")]
     lag: Annotated[int, Option(
-        "Take no B: use the frame N before each one in a folder or stack.", parsers.integer_parser(1), "N")]
+        "In place of B, use the frame that comes N before each frame of a folder or stack.",
+        parsers.integer_parser(1), "N")]
     shared: Annotated[bool, Option("Take one set of statistics over all the files.", methods=_MEASURING_METHODS)]
     report: Annotated[PathLike | Sequence[PathLike], Option(
-        "Write an HTML report, or Markdown if the name ends in .md. Repeatable.", parsers.parse_strings, "PATH",
+        "Write a report, as .html or .md. Repeatable.", parsers.parse_strings, "PATH",
         repeatable=True)]
     junit: Annotated[PathLike, Option("Write a JUnit XML report.", parsers.parse_path, "PATH")]
     dry_run: Annotated[bool, Option("Print the plan, and write nothing.")]
     scheduler: Annotated[str, Option("Run the batch on this Dask cluster.", parsers.parse_path, "ADDRESS")]
+
+
+class VerdictFileKeywords(TypedDict, total=False):
+    """The options for files that mean something else in a verdict."""
+
+    output: Annotated[PathLike, Option(
+        "Write a PNG with the differences in red; for several pairs, a folder. With --op, write the mask.",
+        parsers.parse_path, "PATH", short="o")]
+    unpaired: Annotated[str, _choice(
+        "What to do about a file without a partner. Without --op, allow-added passes those that only B has.",
+        ("fail", "skip", "allow-added"))]
 
 
 class CommandLineKeywords(RunKeywords, total=False):

@@ -320,7 +320,7 @@ def _parse_ignored_area(value: Any) -> Any:
     left, top = max(math.floor(x), 0), max(math.floor(y), 0)
     right, bottom = math.ceil(x + width), math.ceil(y + height)
     if right <= left or bottom <= top:
-        raise ValueError("it lies wholly before the picture's top left corner")
+        raise ValueError("it lies wholly before the image's top left corner")
     return Rectangle(left, top, right - left, bottom - top)
 
 

@@ -99,6 +99,9 @@ class Options(NamedTuple):
     activation: Activation | None = None
     mask: bool = False  # multiply reads B as on or off
     to_alpha: bool = False
+    number_is_a: bool = (
+        False  # set if the first operand is a number; the image after it is then A in all but the formula
+    )
 
     # compare
     op: Relation | None = None  # None asks for a verdict, and a relation for a mask of where it holds

@@ -21,7 +21,7 @@ class ArithmeticParams(NamedTuple):
     """The parameters of a verb of A and B: (A verb B) × scale + offset, and then perhaps an activation."""
 
     verb: ArithmeticVerb
-    number: tuple[Real, ...] | None  # B's value, or one for each channel; None if B is an image
+    number: tuple[Real, ...] | None  # the operand that is a number, or one for each channel; None if both are images
     scale: Fraction
     offset: Fraction
     float_dtype: str | None  # the float type to compute in; None for exact integer arithmetic
@@ -37,6 +37,12 @@ class ArithmeticParams(NamedTuple):
     # the result has no alpha, and a difference between the alphas shows in its colours.
     alpha_rule: Literal["least", "sum", "scaled", "difference"] = "least"
     needs_opaque_b: bool = False  # B is refused if it has transparent pixels
+    number_is_a: bool = False  # the formula is NUMBER verb IMAGE; in all other fields, "A" still means the image
+    # What `convert` refuses: values that the result's type would clip; floats whose white is not 1, which it would
+    # otherwise scale as if it were; and floats whose white is 1, which it would otherwise round to black.
+    refuses_clipping: bool = False
+    needs_peak_of_one: bool = False
+    refuses_peak_of_one: bool = False
 
 
 class MaskParams(NamedTuple):

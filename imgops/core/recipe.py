@@ -152,6 +152,7 @@ class Recipe(NamedTuple, Generic[P]):
     array_axes: AxisMap  # how that array lies on the working axes
     # a percentage was converted as if the full scale of A's floats were 1, which a pass must confirm
     needs_peak_of_one: bool = False
+    warning: str | None = None  # about a result that is right, but may not look as the user expects
 
     @property
     def channel_count(self) -> int:

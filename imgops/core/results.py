@@ -1,6 +1,6 @@
 """What commands and functions report: a `Verdict` on a pair, and a `Result` for each job."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from imgops.core.header import Shape
@@ -21,6 +21,9 @@ METRICS: dict[Metric, bool] = {
     "cosine": True,
     "ulp": False,
 }
+# Why a sample counts as clipped, other than that it was out of range. It equalled the "nodata" value and was changed to
+# a value next to it; it was "undefined", like NaN or a division by zero; or it was a "transparent" pixel's colour.
+ClipCause = Literal["nodata", "undefined", "transparent"]
 NEED_A_PEAK = frozenset({"psnr", "ssim"})  # the metrics that depend on `Verdict.peak`
 
 
@@ -93,12 +96,12 @@ class Result(NamedTuple):
     verified: bool | None = None  # whether --verify agreed; None if it did not run
     checked: str | None = None  # what --verify covered, in words
     shape: Shape | None = None  # of the output
+    axes: tuple[str, ...] = ()  # the name of each axis of `shape`, if the output is a stack
     dtype: str | None = None
     clipped: int | None = None  # how many samples did not fit the output's type
     measured: dict[str, Any] | None = None  # the statistics that `normalize` used
     verdict: Verdict | None = None
-    # how many valid samples equalled the nodata value and were changed to a value next to it; they count as clipped too
-    nodata_collisions: int = 0
+    clipped_by_cause: Mapping[ClipCause, int] | None = None  # those among `clipped` that were not simply out of range
     frames: int | None = None  # how many frames `combine` used
     averaged_frames: dict[str, int] | None = (
         None  # how many frames went into the "flat", the "dark" and the "flat_dark"

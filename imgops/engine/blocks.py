@@ -5,6 +5,7 @@ block is a region together with each input's samples in it. A halo is the margin
 How a shape is split never depends on the samples' values.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from math import prod
@@ -14,6 +15,7 @@ import numpy as np
 
 from imgops.core.arrays import Array, Region, full_region, region_shape, relative_region
 from imgops.core.header import Shape
+from imgops.core.results import ClipCause
 from imgops.devices import HOST, Device, device_of
 
 
@@ -74,7 +76,7 @@ class ResultBand(NamedTuple):
     region: Region
     samples: Array
     clipped: int  # how many samples did not fit the output type
-    nodata_collisions: int  # how many valid samples equalled the nodata value, and were changed to a value next to it
+    clipped_by_cause: Counter[ClipCause]  # those among them that were not simply out of range
     missing: Array | None  # true for each missing pixel, if the result has a mask
     packed: Any = None  # the samples as the encoder has prepared them for writing, such as compressed rows
 

@@ -63,7 +63,7 @@ class Exact:
 
         That is right only if f(k·x, k·y) = k·f(x, y) for any k > 0, as holds for a sum or a maximum.
         """
-        terms = [self, *map(_as_exact, others)]
+        terms = [self, *map(as_exact, others)]
         assert all(term.divisor is None for term in terms)
         common = map_channels(lcm, *(term.denominator for term in terms))
         numerator = function(*(term.numerator(common) for term in terms))
@@ -99,7 +99,7 @@ class Exact:
     def __truediv__(self, other: ExactLike) -> "Exact":
         if not isinstance(other, Exact) and all(map_channels(bool, other)):  # a constant that is 0 in no channel
             return self * map_channels(Fraction, 1, other)
-        x, y = self._without_intercept(), _as_exact(other)._as_single_fraction()
+        x, y = self._without_intercept(), as_exact(other)._as_single_fraction()
         return Exact(x.integer, map_channels(Fraction, x.slope, y.slope), divisor=y.integer)
 
     def __abs__(self) -> "Exact":
@@ -125,7 +125,7 @@ class Exact:
         return self._apply_to_numerators(lambda x, y: where(condition, x, y), otherwise)
 
 
-def _as_exact(term: ExactLike) -> Exact:
+def as_exact(term: ExactLike) -> Exact:
     """Return a constant as an `Exact` that has only an intercept. An `Exact` is returned as it is."""
     if isinstance(term, Exact):
         return term

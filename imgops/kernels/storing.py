@@ -21,6 +21,12 @@ class OutputValue(NamedTuple):
 
     samples: Value
     clipped: Value | None = None  # true where the value did not fit; None if that cannot happen
+    undefined: Value | None = None  # true where that is because it was NaN or a division by zero, and is stored as 0
+
+    def after(self, earlier: "OutputValue") -> "OutputValue":
+        """Return these samples, also marked wherever the `earlier` ones that they were computed from are."""
+        clipped, undefined = any_of(earlier.clipped, self.clipped), any_of(earlier.undefined, self.undefined)
+        return OutputValue(self.samples, clipped, undefined)
 
 
 def to_output_type(value: Exact | Value, store: StoreParams) -> OutputValue:
@@ -84,8 +90,8 @@ def _fraction_to_output_type(fraction: Exact, store: StoreParams) -> OutputValue
     divides_by_zero = fraction.divisor.compare("equal", 0)
     sign = fraction.divisor.clip(-1, 1)
     quotient = _divide_and_round(numerator * sign, abs(denominator).maximum(1), store.rounding)
-    samples, clipped = _fit_integer(quotient, store)
-    return OutputValue(samples, any_of(clipped, divides_by_zero))
+    samples, clipped, _ = _fit_integer(quotient, store)
+    return OutputValue(samples, any_of(clipped, divides_by_zero), undefined=divides_by_zero)
 
 
 def _divide_and_round(dividend: Value, divisor: Value, rounding: Rounding) -> Value:
@@ -212,5 +218,6 @@ def _float_to_integer_type(value: Value, store: StoreParams) -> OutputValue:
         fits = (value >= low) & (value <= high)
         return OutputValue(_wrap(remainder, store.dtype).astype(store.dtype), clipped=~fits)
     saturated = value.clip(low, high)
-    samples = where(value.test("isnan"), 0, saturated).astype(store.dtype)
-    return OutputValue(samples, clipped=saturated.compare("not_equal", value))
+    is_nan = value.test("isnan")
+    samples = where(is_nan, 0, saturated).astype(store.dtype)
+    return OutputValue(samples, clipped=saturated.compare("not_equal", value), undefined=is_nan)

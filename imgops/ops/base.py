@@ -85,8 +85,8 @@ class AlignedInputs(NamedTuple):
 
     @property
     def number(self) -> tuple[Real, ...] | None:
-        """B if it is a number, or one number for each channel; otherwise None."""
-        return self.numbers[1] if len(self.numbers) > 1 else None
+        """The operand of a verb of A and B that is a number, or one for each channel; None if both are images."""
+        return self.numbers[0] or self.numbers[1] if len(self.numbers) > 1 else None
 
     @property
     def main_operands(self) -> list[Operand]:
@@ -115,6 +115,7 @@ class OperationPlan(NamedTuple, Generic[P]):
     unit: Literal["kept", "scaled", "lost"] = "lost"
     scaling: Scaling | None = None  # a scale and offset for the result, in place of A's
     computes_in_floats: bool = False  # values have rounding errors, so --overflow wrap is refused
+    warning: str | None = None  # about a result that is right, but may not look as the user expects
 
 
 class Kernel(NamedTuple):
@@ -177,3 +178,11 @@ class Operation(Generic[P]):
         `statistics` are from `measure`, by name. If `marks_clipped` is true, the kernel also marks the clipped samples.
         """
         raise NotImplementedError
+
+    def advice_for_type(self, recipe: Recipe[P], options: Options, dtype: str) -> str | None:
+        """Return how to get a result of `dtype` that is fit to look at, or None if that takes a second command.
+
+        It is asked only if the output's format cannot hold the recipe's own type. --dtype alone would seldom do,
+        because it does not rescale the values.
+        """
+        return None

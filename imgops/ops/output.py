@@ -11,6 +11,7 @@ from math import isnan, nan, prod
 
 from imgops.core.dtypes import FLOAT_TYPES, full_scale, next_to_nodata
 from imgops.core.recipe import Operand, Recipe, StoreParams
+from imgops.core.results import ClipCause
 from imgops.kernels.exact import Exact
 from imgops.kernels.expression import Value, any_of, concat, constant, where
 from imgops.kernels.formula import Formula
@@ -18,51 +19,65 @@ from imgops.kernels.storing import OutputValue, to_full_scale, to_output_type
 from imgops.ops.samples import OperandSamples
 
 
+class OutputFormula(Formula):
+    """The formula of a whole result. It has these outputs, and each but the first is None if it can be true nowhere.
+
+    - samples: what is written.
+    - clipped: where a valid sample did not fit, or was moved off the nodata value.
+    - missing_pixels: what the output's validity mask marks as missing. None if the output has no such mask.
+    """
+
+    # For each cause of clipping that may occur: a formula whose one output is where it does. They are kept apart, so
+    # that they need only be run on the few blocks in which something is clipped.
+    clip_causes: dict[ClipCause, Formula]
+
+
 def build_output_formula(
     recipe: Recipe, colours: OutputValue, alpha: Value | None, missing: Value | None, marks_clipped: bool
-) -> Formula:
+) -> OutputFormula:
     """Return the formula of the whole result, given its colours and alpha in the type of `recipe.store.before_alpha`.
 
     `alpha` is None if the result has none, or has it among `colours`. `missing` is where the result is missing.
-    The formula has these outputs, in order. Each but the first is None if it can be true nowhere.
-
-    - samples: what is written.
-    - clipped: where a valid sample did not fit, or was moved off the nodata value. None unless `marks_clipped`.
-    - nodata_collisions: where a valid sample did fit, but was moved off the nodata value. None unless `marks_clipped`.
-    - missing_pixels: what the output's validity mask marks as missing. None if the output has no such mask.
+    Clipped samples are marked only with `marks_clipped`.
     """
     store = recipe.store
     channels = recipe.shape[-1] if alpha is None else recipe.shape[-1] - 1
 
+    lost_under_alpha = None
     if store.alpha_conversion and alpha is not None:
-        colours = _apply_alpha(colours.samples, alpha, store)
+        colours, lost_under_alpha = _apply_alpha(colours.samples, alpha, store)
         alpha = to_full_scale(alpha, store.before_alpha.dtype, store.dtype)
     if store.stretch_from:
         ends_in_alpha = recipe.spec.has_alpha and alpha is None
         colours = _stretch_to_full_scale(colours, store, channels, ends_in_alpha)
 
     samples, nodata_collisions = _move_off_nodata(colours.samples, store)
-    clipped = any_of(colours.clipped, nodata_collisions)
-    nodata_collisions = _except_where(nodata_collisions, colours.clipped)
-
     if missing is not None:
         samples = where(missing, constant(_fill_value(store), store.dtype), samples).astype(store.dtype)
-        clipped = _except_where(clipped, missing)
-        nodata_collisions = _except_where(nodata_collisions, missing)
-
     samples = samples.broadcast_channels(channels)
     if alpha is not None:
         samples = concat(samples, alpha.astype(store.dtype))
 
-    clipped, nodata_collisions = [
-        flag.broadcast_channels(channels) if marks_clipped and flag is not None else None
-        for flag in (clipped, nodata_collisions)
-    ]
+    def mark_valid(flag: Value | None) -> Value | None:
+        flag = _except_where(flag, missing)
+        return flag.broadcast_channels(channels) if marks_clipped and flag is not None else None
+
     missing_pixels = None
     if store.has_mask and missing is not None:
         missing_colours = missing.slice_channels(0, min(missing.channels, recipe.colour_count))
         missing_pixels = missing_colours.reduce_channels(store.masked_where)
-    return Formula(samples, clipped, nodata_collisions, missing_pixels, sample_count=prod(recipe.shape))
+    clipped = mark_valid(any_of(colours.clipped, nodata_collisions))
+    formula = OutputFormula(samples, clipped, missing_pixels, sample_count=prod(recipe.shape))
+
+    causes: dict[ClipCause, Value | None] = {
+        "nodata": mark_valid(_except_where(nodata_collisions, colours.clipped)),
+        "undefined": mark_valid(colours.undefined),
+        "transparent": mark_valid(lost_under_alpha),
+    }
+    formula.clip_causes = {
+        cause: Formula(flag, sample_count=formula.sample_count) for cause, flag in causes.items() if flag is not None
+    }
+    return formula
 
 
 def minimum_alpha(operands: Sequence[OperandSamples], recipe: Recipe) -> Value | None:
@@ -80,16 +95,17 @@ def store_for_mask(operands: Sequence[Operand], output_format: str | None, dtype
     return StoreParams(dtype, has_mask=marks_missing, masked_where="any")
 
 
-def _apply_alpha(colours: Value, alpha: Value, store: StoreParams) -> OutputValue:
-    """Multiply or divide the colours by alpha, as the output's format needs, and store them.
+def _apply_alpha(colours: Value, alpha: Value, store: StoreParams) -> tuple[OutputValue, Value | None]:
+    """Multiply or divide the colours by alpha, as the output's format needs. Return them stored, and which were lost.
 
-    A colour that is divided by an alpha of 0 becomes 0, which counts as clipped unless it was 0 already.
+    A colour that is divided by an alpha of 0 becomes 0. Unless it was 0 already, it is lost, and counts as clipped.
     """
     if store.alpha_conversion == "multiply":
-        return to_output_type(colours * alpha, store)
+        return to_output_type(colours * alpha, store), None
     is_transparent = alpha.compare("equal", 0)
-    samples, clipped = to_output_type(where(is_transparent, 0, colours / alpha), store)
-    return OutputValue(samples, any_of(clipped, is_transparent & colours.compare("not_equal", 0)))
+    is_lost = is_transparent & colours.compare("not_equal", 0)
+    stored = to_output_type(where(is_transparent, 0, colours / alpha), store)
+    return stored._replace(clipped=any_of(stored.clipped, is_lost)), is_lost
 
 
 def _stretch_to_full_scale(colours: OutputValue, store: StoreParams, channels: int, ends_in_alpha: bool) -> OutputValue:
@@ -97,8 +113,7 @@ def _stretch_to_full_scale(colours: OutputValue, store: StoreParams, channels: i
     assert store.stretch_from
     factor = Fraction(full_scale(store.dtype), store.stretch_from)
     factors = (factor,) * (channels - 1) + (Fraction(1),) if ends_in_alpha else factor
-    samples, clipped = to_output_type(Exact(colours.samples) * factors, StoreParams(store.dtype))
-    return OutputValue(samples, any_of(colours.clipped, clipped))
+    return to_output_type(Exact(colours.samples) * factors, StoreParams(store.dtype)).after(colours)
 
 
 def _move_off_nodata(samples: Value, store: StoreParams) -> tuple[Value, Value | None]:

@@ -4,6 +4,7 @@
 `compute_bands` then runs that kernel band by band, whether the result goes to a file or to an array.
 """
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from functools import lru_cache, reduce
@@ -16,12 +17,14 @@ from imgops.core.arrays import Array, Region, T, from_working, numpy_type, regio
 from imgops.core.dtypes import itemsize
 from imgops.core.option_types import Real
 from imgops.core.recipe import Recipe, Statistics
+from imgops.core.results import ClipCause
 from imgops.devices import HOST, Device
 from imgops.engine.bands import Band, BandLayout, PassSettings, map_bands
 from imgops.engine.blocks import Block, ResultBand
 from imgops.engine.measurement import Accumulator, Measurement, Passes, run_passes
 from imgops.kernels.evaluate import evaluate, numpy_runner
 from imgops.ops.base import Kernel, Operation
+from imgops.ops.output import OutputFormula
 from imgops.pipeline.context import JobContext, device_for, tested_device_for
 
 
@@ -44,8 +47,8 @@ def prepare_computation(
 ) -> Computation:
     """Make the measuring passes that the operation needs, build its kernel, and return both as a Computation.
 
-    With `marks_clipped`, the kernel also marks clipped samples, and valid ones that equal nodata, so that
-    `compute_bands` can count them. `shared_statistics`, from --shared, take the place of the job's own.
+    With `marks_clipped`, the kernel also marks clipped samples, so that `compute_bands` can count them.
+    `shared_statistics`, from --shared, take the place of the job's own.
     """
     if not prod(recipe.shape):
         return Computation(context, recipe, Statistics({}), None, settings)
@@ -197,7 +200,8 @@ def compute_bands(
             result = compute_samples(first_row)
             repeats = region[-2].stop - region[-2].start
             samples = np.broadcast_to(result.samples, (*region_shape(region), recipe.shape[-1]))
-            result = ResultBand(region, samples, result.clipped * repeats, result.nodata_collisions * repeats, None)
+            causes = Counter({cause: count * repeats for cause, count in result.clipped_by_cause.items()})
+            result = ResultBand(region, samples, result.clipped * repeats, causes, None)
         else:
             result = compute_samples(band)
         return result._replace(packed=pack(region, result.samples)) if pack else result
@@ -206,16 +210,17 @@ def compute_bands(
         region = band.block.region
         out = np.empty((*region_shape(region), recipe.shape[-1]), dtype) if into is None else into[region]
         missing = np.zeros((*region_shape(region), 1), bool) if recipe.store.has_mask else None
-        clipped = nodata_collisions = 0
+        clipped = 0
+        clipped_by_cause = Counter[ClipCause]()
         for position, block in band.blocks(temporary_bytes):
-            _, is_clipped, is_collision, is_missing = compute_block(kernel, block, out[position])
-            if is_clipped is not None:
-                clipped += block.device.count(is_clipped)
-            if is_collision is not None:
-                nodata_collisions += block.device.count(is_collision)
+            _, is_clipped, is_missing = compute_block(kernel, block, out[position])
+            clipped_in_block = 0 if is_clipped is None else block.device.count(is_clipped)
+            clipped += clipped_in_block
             if missing is not None and is_missing is not None:
                 missing[position] = block.device.to_host(is_missing)
-        return ResultBand(region, out, clipped, nodata_collisions, missing)
+            if clipped_in_block:
+                clipped_by_cause.update(_count_clip_causes(kernel, block))
+        return ResultBand(region, out, clipped, clipped_by_cause, missing)
 
     fills_array = into is not None  # then the bands are views of that array, and take no memory of their own
     layout = layout._replace(
@@ -231,14 +236,28 @@ def compute_bands(
 
 
 def compute_block(kernel: Kernel, block: Block, out: Array | None = None) -> list[Any]:
-    """Run the kernel on one block, and return [samples, is_clipped, is_collision, is_missing].
+    """Run the kernel on one block, and return the outputs that `ops.output.OutputFormula` describes.
 
-    The samples are written into `out`, if that is given. `ops.output.build_output_formula` describes the other three.
+    The samples are written into `out`, if that is given.
     """
-    if kernel.window_function:  # lrn and lcn first look at each sample's neighbours, and that becomes the last input
-        arrays = [block.crop(array) for array in block.arrays]
-        block = Block(block.region, [*arrays, kernel.window_function(block)], scratch=block.scratch)
-    return evaluate(kernel.formula, block, out)
+    return evaluate(kernel.formula, _add_window_input(kernel, block), out)
+
+
+def _add_window_input(kernel: Kernel, block: Block) -> Block:
+    """Return the block as the kernel's formula takes it: for lrn and lcn, with their window's result as an input."""
+    if not kernel.window_function:
+        return block
+    arrays = [block.crop(array) for array in block.arrays]
+    return Block(block.region, [*arrays, kernel.window_function(block)], scratch=block.scratch)
+
+
+def _count_clip_causes(kernel: Kernel, block: Block) -> dict[ClipCause, int]:
+    """Return how many samples of a block were clipped for each cause that the kernel knows."""
+    assert isinstance(kernel.formula, OutputFormula)
+    causes = kernel.formula.clip_causes
+    if causes:
+        block = _add_window_input(kernel, block)
+    return {cause: block.device.count(evaluate(formula, block)[0]) for cause, formula in causes.items()}
 
 
 def compute_on_device(computation: Computation, device: Device) -> Any:

@@ -3,7 +3,9 @@
 The request has the result's spec, and those parts of A's metadata that are still true of the result.
 """
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from imgops.core.arrays import Array, Region
 from imgops.core.filetypes import automatic_format, format_for_extension, is_ome_name, require_format_to_hold
 from imgops.core.header import Header, ImageSpec, Metadata
 from imgops.core.recipe import Recipe, Reduction
+from imgops.core.results import ClipCause
 from imgops.engine.blocks import ResultBand
 from imgops.io.formats import open_encoder
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
@@ -68,7 +71,7 @@ def _build_write_request(context: JobContext, recipe: Recipe, name: str, extensi
     options = context.options
     channels = recipe.shape[-1]
     file_format = format_for_extension(extension, channels)
-    require_format_to_hold(file_format, recipe.spec, name)
+    require_format_to_hold(file_format, recipe.spec, name, partial(_advice_for_type, context, recipe))
 
     colours = channels - recipe.spec.has_alpha
     # An EXR's channels may differ in type. But --dtype, `calc`, sums and deviations give all the channels one type.
@@ -86,6 +89,16 @@ def _build_write_request(context: JobContext, recipe: Recipe, name: str, extensi
     if not context.inputs[0].header.spec.is_image:  # a tensor has no metadata to copy
         return request
     return _add_metadata_of_a(request, context, recipe.spec)
+
+
+def _advice_for_type(context: JobContext, recipe: Recipe, dtype: str) -> str:
+    """Return how to get an image of this type to look at, when the output's format cannot hold the result's own."""
+    if advice := context.operation.advice_for_type(recipe, context.options, dtype):
+        return f"or {advice}"
+    a = context.inputs[0].frame_header or context.inputs[0].header
+    keeps_brightness = recipe.store.dtype == a.spec.dtype == "uint16"
+    second_step = "convert --mixed scale" if keeps_brightness else "normalize"
+    return f"and then use imgops {second_step} --dtype {dtype} on that for an image to look at"
 
 
 def _add_metadata_of_a(request: WriteRequest, context: JobContext, result: ImageSpec) -> WriteRequest:
@@ -144,14 +157,14 @@ def _drop_outdated_metadata(a: Header, result: ImageSpec, has_same_colours: bool
 
 
 class EncoderInput:
-    """Passes the result's bands on to an encoder, and adds up their clipped samples and nodata collisions."""
+    """Passes the result's bands on to an encoder, and adds up their clipped samples."""
 
     def __init__(self, encoder: Encoder, recipe: Recipe, keeps_bands: bool) -> None:
         self._encoder = encoder
         self._recipe = recipe
         self._keeps_bands = keeps_bands
         self.clipped = 0
-        self.nodata_collisions = 0
+        self.clipped_by_cause = Counter[ClipCause]()
         self.kept_bands: list[ResultBand] = []  # with `keeps_bands`, all of them, to compare with the written file
 
     def pack(self, region: Region, samples: Array) -> Any:
@@ -164,7 +177,7 @@ class EncoderInput:
         """Yield each band in its packed form, after counting it and showing the encoder its missing pixels."""
         for band in bands:
             self.clipped += band.clipped
-            self.nodata_collisions += band.nodata_collisions
+            self.clipped_by_cause += band.clipped_by_cause
             if band.missing is not None:
                 self._encoder.mark_missing(*_flatten_outer_axes(band.region, band.missing, self._recipe))
             if self._keeps_bands:

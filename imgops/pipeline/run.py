@@ -14,7 +14,7 @@ Callers run `open_job`, and then `write_file` for steps 2 to 4. In place of `wri
 `arrays.compute_array` to get the result as an array, or `comparison.verdict.compare_operands` to compare A with B.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from math import prod
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from imgops.core.header import Header, Shape
 from imgops.core.inputs import Constant, FrameSet, InputInfo
 from imgops.core.options import Options
 from imgops.core.recipe import Recipe, Reduction, Statistics
+from imgops.core.results import ClipCause
 from imgops.engine.bands import BandLayout, PassSettings
 from imgops.io.publish import Output, open_output
 from imgops.ops.base import Operation
@@ -38,11 +39,13 @@ class Written(NamedTuple):
     """What is reported about an output file. Each field is copied, by name, into the job's `core.results.Result`."""
 
     shape: Shape
+    axes: tuple[str, ...]
     dtype: str
+    message: str | None = None  # a warning
     clipped: int | None = None  # how many samples did not fit the output's type; None in a dry run
     measured: dict[str, Any] | None = None  # the statistics that the operation used, such as a minimum and maximum
     checked: str | None = None  # what --verify covered, in words
-    nodata_collisions: int = 0  # how many valid samples equalled the nodata value, and were moved off it
+    clipped_by_cause: Mapping[ClipCause, int] | None = None
     frames: int | None = None  # how many frames `combine` used
     averaged_frames: dict[str, int] | None = None  # how many frames went into the "flat", "dark" and "flat_dark"
     dead_samples: int = 0  # how many samples of the flat are not above its dark
@@ -139,7 +142,18 @@ def plan_file(context: JobContext, name: str | None, extension: str | None) -> W
     """
     extension = extension or automatic_extension(context)
     recipe = plan_output(context, name, extension).recipe if name else context.plan(extension)
-    return Written(recipe.array_shape, recipe.store.dtype)
+    return Written(recipe.array_shape, _axis_names(recipe), recipe.store.dtype)
+
+
+def _axis_names(recipe: Recipe) -> tuple[str, ...]:
+    """Return the name of each axis of the result's array if it is a stack, whose shape is unclear without them."""
+    if not recipe.spec.is_image or not recipe.spec.outer_axes:
+        return ()
+    working_names = [*(name for name, _ in recipe.spec.outer_axes), "y", "x", "c"]
+    if len(working_names) != len(recipe.array_axes):  # the pages lie along several axes that have no names
+        return ()
+    names_by_axis = dict(zip(recipe.array_axes, working_names, strict=True))
+    return tuple(names_by_axis[axis] for axis in range(len(recipe.array_shape)))
 
 
 def _summarise(
@@ -163,11 +177,13 @@ def _summarise(
     combined_frames = frames_by_role.pop("operand", None)
     return Written(
         shape=recipe.array_shape,
+        axes=_axis_names(recipe),
         dtype=recipe.store.dtype,
         clipped=encoder_input.clipped,
         measured=measured,
         checked=checked,
-        nodata_collisions=encoder_input.nodata_collisions,
+        clipped_by_cause=encoder_input.clipped_by_cause or None,
+        message=recipe.warning,
         frames=combined_frames,
         averaged_frames=frames_by_role or None,
         dead_samples=statistics.dead_samples,

@@ -108,19 +108,24 @@ def build_metric_columns(titled_results: Sequence[tuple[str, Result]]) -> list[M
     return list(columns.values())
 
 
-def metric_table_lines(titled_results: Sequence[tuple[str, Result]]) -> list[str]:
-    """Return the table for the terminal, or [] if no metric was asked for.
+class MetricTable(NamedTuple):
+    """The table of metrics for the terminal."""
+
+    lines: list[str]
+    left_out: list[int]  # the indices of the results that it has no row for, because it would be too long
+
+
+def build_metric_table(titled_results: Sequence[tuple[str, Result]]) -> MetricTable:
+    """Return the table for these results, each of which has a verdict with metrics.
 
     The pairs are not sorted, because their order may mean something, as it does for the layers of a network.
     """
-    all_titles = distinct_titles(titled_results)
+    titles = distinct_titles(titled_results)
     results = [result for _, result in titled_results]
-    columns = build_metric_columns(list(zip(all_titles, results, strict=True)))
-    if not columns:
-        return []
+    columns = build_metric_columns(list(zip(titles, results, strict=True)))
+    results_by_title = dict(zip(titles, results, strict=True))
 
     # Keep the worst pairs by the first metric, and the single worst by each metric.
-    titles = [title for title in all_titles if any(title in column.values for column in columns)]
     worst_titles = {column.name: column.worst_title for column in columns}
     kept = {*sorted(titles, key=columns[0].badness, reverse=True)[:_MOST_ROWS], *worst_titles.values()}
     shown = [title for title in titles if title in kept]
@@ -132,8 +137,14 @@ def metric_table_lines(titled_results: Sequence[tuple[str, Result]]) -> list[str
     lines = _align_cells(rows)
 
     for line_number, title in enumerate(shown, start=1):
+        result = results_by_title[title]
+        remarks = []
+        if result.status == "different":
+            remarks.append(f"different: {result.message}" if result.message else "different")
         if labels := [metric_label(name) for name, worst in worst_titles.items() if worst == title]:
-            lines[line_number] += f"  <- worst {', '.join(labels)}"
+            remarks.append(f"worst {', '.join(labels)}")
+        if remarks:
+            lines[line_number] += f"  <- {'; '.join(remarks)}"
     for column in columns:
         if column.mean_is_partial:
             lines.append(f"the mean {metric_label(column.name)} is of the {len(column.finite_values)} finite values")
@@ -141,7 +152,7 @@ def metric_table_lines(titled_results: Sequence[tuple[str, Result]]) -> list[str
         lines.append(
             f"these are the worst {len(shown)} of {len(titles)} pairs; the mean is of all, and --json has each"
         )
-    return lines
+    return MetricTable(lines, [index for index, title in enumerate(titles) if title not in kept])
 
 
 def _align_cells(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from math import inf, isnan
 
-from imgops.core.results import NEED_A_PEAK, Sample, Verdict
+from imgops.core.results import NEED_A_PEAK, Result, Sample, Verdict
 
 # Control characters, undecodable bytes, and marks that break or reorder a line. In a file name they could forge output.
 _UNPRINTABLE = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -28,6 +28,20 @@ def format_count(count: int, noun: str) -> str:
 
 
 # Verdicts.
+
+
+def outcome_word(result: Result) -> str:
+    """Return what the text calls the outcome of a comparison. It is more exact than the status, which JSON has.
+
+    A pair that differs, but within what the options allow, has "passed". A file that only one folder has was "removed"
+    from A or "added" in B.
+    """
+    verdict = result.verdict
+    if result.status == "equal" and verdict is not None and (verdict.max or verdict.differing or verdict.forgiven):
+        return "passed"
+    if result.status == "unpaired":
+        return "removed" if result.a else "added"
+    return result.status
 
 
 def verdict_lines(verdict: Verdict) -> list[str]:

@@ -180,13 +180,17 @@ def _compute_exactly(
         op_bound * b_den * constants_bound, a, b_num, alpha_distance
     )
 
-    if verb.is_quotient:
-        scaled_a = multiply_by(exact, a, b_den * scale_num * offset_den)
-        numerator = exact.add(scaled_a, exact.multiply(b_num, offset_num * scale_den))
-        return store_quotient(numerator, exact.multiply(b_num, scale_den * offset_den), store)
+    # The operands in the order typed. `left op right` is the quotient, or any other result times b's denominator.
+    left, right = a if verb.is_product else multiply_by(exact, a, b_den), b_num
+    if params.number_is_a:
+        left, right = right, left
 
-    # This is a op b, times b's denominator.
-    combined = verb.formula(exact, a if verb.is_product else multiply_by(exact, a, b_den), b_num)
+    if verb.is_quotient:
+        scaled_left = multiply_by(exact, left, scale_num * offset_den)
+        numerator = exact.add(scaled_left, exact.multiply(right, offset_num * scale_den))
+        return store_quotient(numerator, exact.multiply(right, scale_den * offset_den), store)
+
+    combined = verb.formula(exact, left, right)
     if alpha_distance is not None:
         combined = np.maximum(combined, alpha_distance)
     numerator = multiply_by(exact, combined, scale_num * offset_den)
@@ -209,6 +213,8 @@ def _compute_in_floats(
     if params.b_is_weight:
         b = round_step(cv.divide(b, params.scale.denominator))
 
+    if params.number_is_a:
+        a, b = b, a
     value = verb.formula(cv, a, b)
     value = round_step(value if alpha_distance is None else np.maximum(value, alpha_distance))
     if not params.b_is_weight:

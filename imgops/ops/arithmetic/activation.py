@@ -10,7 +10,7 @@ from imgops.core.dtypes import INTEGER_RANGES
 from imgops.core.option_types import Activation
 from imgops.core.recipe import StoreParams
 from imgops.kernels.exact import Exact, ExactOrFloat
-from imgops.kernels.expression import Value, any_of, input_value
+from imgops.kernels.expression import Value, input_value
 from imgops.kernels.storing import OutputValue, dequantize, to_output_type
 
 
@@ -25,8 +25,7 @@ def apply_activation(
     else:
         value = _rational_activation(Exact(result.samples), activation)
     assert value is not None
-    samples, clipped = to_output_type(value, store)
-    return OutputValue(samples, any_of(result.clipped, clipped))
+    return to_output_type(value, store).after(result)
 
 
 def choose_activation_type(activation: Activation, store: StoreParams) -> str | None:

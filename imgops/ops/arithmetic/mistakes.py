@@ -43,7 +43,7 @@ def refuse_likely_mistakes(rule: ArithmeticRule, aligned: AlignedInputs, b_is_we
         raise OperandError(
             f"{aligned.name(1)} has a page for each channel, but alpha is one; give a grey weight or mask"
         )
-    if rule.divides:
+    if rule.divides and not options.number_is_a:
         _refuse_large_divisor(aligned)
     if options.to_alpha and len(aligned.number or ()) > 1:
         raise OperandError("--to-alpha takes one number, as alpha is one channel")
@@ -100,8 +100,9 @@ def refuse_number_without_effect(
     is_integer_image = params.float_dtype is None and store.dtype in INTEGER_RANGES and aligned.spec(0).is_image
     if not rule.sign_of_b or not is_integer_image or not any(numbers) or not params.scale:
         return
-    shifts = [Fraction(number) * params.scale * rule.sign_of_b for number in numbers]
-    if _may_change_a_sample(shifts, params, a.dtype, store):
+    sign_of_image, sign_of_number = (rule.sign_of_b, 1) if params.number_is_a else (1, rule.sign_of_b)
+    shifts = [Fraction(number) * params.scale * sign_of_number for number in numbers]
+    if _may_change_a_sample(shifts, params._replace(scale=params.scale * sign_of_image), a.dtype, store):
         return
 
     typed = ",".join(f"{float(number):g}" for number in numbers)

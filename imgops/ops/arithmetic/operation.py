@@ -15,10 +15,10 @@ from imgops.core.header import ImageSpec, Scaling
 from imgops.core.option_types import Real, is_finite
 from imgops.core.options import Options
 from imgops.core.params import ArithmeticParams
-from imgops.core.recipe import Operand, Recipe, StoreParams, are_stored_alike
+from imgops.core.recipe import Operand, Recipe, StoreParams, are_stored_alike, common_full_scale
 from imgops.engine.measurement import Passes
 from imgops.errors import OperandError
-from imgops.kernels.exact import Exact
+from imgops.kernels.exact import Exact, as_exact
 from imgops.kernels.expression import Value, any_of, constant, where
 from imgops.kernels.storing import OutputValue, to_output_type
 from imgops.ops import weights
@@ -47,7 +47,7 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
             needs_same_unit_names=not rule.b_is_factor,
             offsets_cancel=rule.is_difference,
             keeps_values_distinct=True,
-            number_is_factor=rule.b_is_factor,
+            number_is_factor=rule.b_is_factor and not (rule.divides and options.number_is_a),
             unitless_operands=(1,) if b_is_one_channel or _b_is_weight(rule, options, specs) else (),
             subtracts_b=rule.sign_of_b == -1,
             makes_alpha=options.to_alpha,
@@ -64,7 +64,9 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
         has_alpha = keeps_alpha or aligned.alpha_mode == "data" or options.to_alpha
         type_follows_a = aligned.number is not None or b_is_weight or options.mask or options.to_alpha
         passes_through = _leaves_samples_unchanged(rule, params) and not operands[0].quant
-        store = aligned.choose_store(_result_type(rule, operands, type_follows_a), has_alpha, passes_through)
+        divides_by_image = rule.divides and (aligned.number is None or options.number_is_a)
+        dtype = options.dtype or _result_type(rule, operands, type_follows_a, divides_by_image)
+        store = aligned.choose_store(dtype, has_alpha, passes_through)
 
         params = _add_working_types(rule, params, aligned, store.before_alpha)
         mistakes.refuse_number_without_effect(rule, params, aligned, store.before_alpha)
@@ -119,6 +121,19 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
         subtracts_like_from_like = self._rule.is_difference and are_stored_alike(recipe.operands)
         return Kernel(formula, skips_equal=subtracts_like_from_like and missing is None and not recipe.store.quant)
 
+    def advice_for_type(self, recipe: Recipe[ArithmeticParams], options: Options, dtype: str) -> str | None:
+        """Advise the --scale that makes a ratio visible, or that keeps a 16-bit image's brightness in 8 bits."""
+        params, a = recipe.params, recipe.operands[0]
+        has_own_units = params.offset or params.activation or options.is_quantized or a.scaling
+        if has_own_units or params.changes_only_alpha:
+            return None
+        if self._rule.divides and params.number is None and not options.is_given("scale") and dtype == "uint8":
+            return "give --dtype uint8 --scale 128 for an image in which a ratio of 1 is mid-grey"
+        white = common_full_scale(recipe.operands[:1] if params.b_is_weight else recipe.operands)
+        if recipe.store.dtype in ("uint8", "uint16") and white and not options.dtype:
+            return f"give --dtype {dtype} --scale {params.scale * full_scale(dtype) / white} to keep its brightness"
+        return None
+
 
 # Planning
 
@@ -151,6 +166,7 @@ def _build_params(rule: ArithmeticRule, aligned: AlignedInputs, b_is_weight: boo
         changes_only_alpha=options.to_alpha and not _a_is_premultiplied(aligned),
         alpha_rule=_choose_alpha_rule(rule, aligned),
         needs_opaque_b=mistakes.may_be_an_overlay(rule, aligned),
+        number_is_a=options.number_is_a,
     )
 
 
@@ -174,18 +190,21 @@ def _choose_alpha_rule(rule: ArithmeticRule, aligned: AlignedInputs) -> Literal[
 
 def _leaves_samples_unchanged(rule: ArithmeticRule, params: ArithmeticParams) -> bool:
     """Return whether valid samples come out as they went in, as under a mask or when 0 is added."""
-    adds_zero = rule.sign_of_b != 0 and params.number is not None and not any(params.number)
+    negates_image = params.number_is_a and rule.sign_of_b == -1
+    adds_zero = rule.sign_of_b != 0 and params.number is not None and not any(params.number) and not negates_image
     has_no_adjustments = params.scale == 1 and not params.offset and not params.activation
     return params.changes_only_alpha or (has_no_adjustments and (params.b_is_mask or adds_zero))
 
 
-def _result_type(rule: ArithmeticRule, operands: Sequence[Operand], type_follows_a: bool) -> str:
+def _result_type(
+    rule: ArithmeticRule, operands: Sequence[Operand], type_follows_a: bool, divides_by_image: bool
+) -> str:
     """Return the result's default type, from the types of both operands or of A alone."""
     a = operands[0]
     if a.quant:
         return a.dtype
     dtypes = [_value_type(operand) for operand in ([a] if type_follows_a else operands)]
-    if rule.divides and not type_follows_a and a.dtype in INTEGER_RANGES:
+    if divides_by_image and a.dtype in INTEGER_RANGES:
         return common_type(*(common_type(dtype, "float32") for dtype in dtypes))
     return rule.result_type(common_type(*dtypes))
 
@@ -261,6 +280,8 @@ def _effect_on_unit(
         return "kept"
     if params.activation and params.activation.name not in ("relu", "bounded-relu", "abs"):
         return "lost"
+    if rule.divides and params.number_is_a:
+        return "lost"
     if rule.b_is_factor and not params.b_is_mask:
         if params.number is not None:
             return "kept" if set(params.number) == {1} and params.scale == 1 else "scaled"
@@ -333,7 +354,10 @@ def _result_colours(
     if params.b_is_weight:
         b = b / params.scale.denominator  # before the op, so that a weight of full scale leaves A as it is
 
-    value = rule.formula(float_or_exact(a), b)
+    left, right = float_or_exact(a), b
+    if params.number_is_a:
+        left, right = constant(b, float_type) if float_type else as_exact(b), left
+    value = rule.formula(left, right)
     if params.alpha_rule == "difference":
         common = common_type(*(samples.operand.converted_dtype for samples in operands))
         a_alpha, b_alpha = (float_or_exact(samples.alpha_as(common)) for samples in operands)
@@ -345,7 +369,7 @@ def _result_colours(
 
     is_quantized = store.quant or any(samples.operand.quant for samples in operands)
     if rule.divides and float_type and store.dtype in INTEGER_RANGES and not is_quantized:
-        divisor = b if isinstance(b, Value) else constant(b, float_type)
+        divisor = right if isinstance(right, Value) else constant(right, float_type)
         value = where(divisor.compare("equal", 0), nan, value)  # which is stored as 0, and counted as clipped
 
     result = to_output_type(value, store)

@@ -3,6 +3,7 @@
 Every command imports this module, so it must load without numpy.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -23,3 +24,6 @@ class ArithmeticRule(NamedTuple):
     # What becomes of the operands' alphas. "least": the result gets the smaller. "sum": they are added if A is
     # premultiplied. "difference": the result has no alpha, and each of its colours is at least |A's alpha − B's alpha|.
     alpha: Literal["least", "sum", "difference"] = "least"
+
+
+SUBTRACTION = ArithmeticRule("subtract", operator.sub, sign_of_b=-1, is_difference=True)  # `convert` uses it too

@@ -9,16 +9,30 @@ from fractions import Fraction
 from functools import partial
 from math import isnan, nan
 
+import numpy as np
+
+from imgops.core.arrays import Array, full_region
 from imgops.core.channel_names import channel_names, resolve_selection
-from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, common_type, float_result_type, smallest_integer_type
+from imgops.core.dtypes import (
+    FLOAT_TYPES,
+    INTEGER_RANGES,
+    common_type,
+    float_result_type,
+    full_scale,
+    smallest_integer_type,
+)
+from imgops.core.filetypes import FILE_TYPES
 from imgops.core.header import ImageSpec
 from imgops.core.option_types import Real
 from imgops.core.options import Options
 from imgops.core.params import CONDITIONS, FRACTIONAL, CalcParams, Term
-from imgops.core.recipe import Operand, Recipe, StoreParams
+from imgops.core.recipe import Operand, Recipe, StoreParams, common_full_scale
+from imgops.engine.blocks import Block
 from imgops.errors import OperandError
-from imgops.kernels.expression import any_of, where
+from imgops.kernels.evaluate import evaluate
+from imgops.kernels.expression import where
 from imgops.kernels.float32_rewrite import as_float32
+from imgops.kernels.formula import Formula
 from imgops.kernels.storing import OutputValue, to_output_type
 from imgops.ops.base import AlignedInputs, InputRequirements, Kernel, Operation, OperationPlan
 from imgops.ops.calc.terms import FLOAT64_EXACT_LIMIT, evaluate_terms, max_magnitude
@@ -66,6 +80,8 @@ class CalcOperation(Operation[CalcParams]):
         params = CalcParams(terms, alpha_is_data, _operands_with_kept_alpha(terms, aligned), exact_limit=None)
         dtype, exact_limit = _choose_type_and_exact_limit(params, aligned)
         is_exact = exact_limit is not None
+        params = params._replace(exact_limit=exact_limit)
+        image_type = _operands_type_if_needed(params, aligned, dtype)
 
         has_alpha = alpha_is_data or bool(params.alpha_operands)
         if params.is_condition:
@@ -73,14 +89,16 @@ class CalcOperation(Operation[CalcParams]):
             if options.nodata is not None:
                 raise OperandError("--nodata does not apply to a condition, which is 0 where a sample is missing")
         else:
-            store = aligned.choose_store(dtype, has_alpha, makes_missing=_may_make_missing(terms, aligned, is_exact))
+            store = aligned.choose_store(
+                image_type or dtype, has_alpha, makes_missing=_may_make_missing(terms, aligned, is_exact)
+            )
         return OperationPlan(
-            params._replace(exact_limit=exact_limit),
+            params,
             store,
             has_alpha,
             colour_count=None if 0 in unindexed else aligned.colour_count,  # None keeps A's channels, with their names
             # It is never "kept", because a constant in the formula may convert from one unit to another.
-            unit="scaled" if _is_proportional_to_unit(terms, aligned) else "lost",
+            unit="scaled" if image_type or _is_proportional_to_unit(terms, aligned) else "lost",
             computes_in_floats=not is_exact,
         )
 
@@ -108,8 +126,8 @@ class CalcOperation(Operation[CalcParams]):
             value = where(missing, nan, value.astype("float64"))  # which is stored as 0, and counted as clipped
             missing = None
 
-        samples, clipped = to_output_type(as_float32(value) if store.dtype == "float32" else value, store)
-        colours = OutputValue(samples, any_of(clipped, result.divided_by_zero))
+        colours = to_output_type(as_float32(value) if store.dtype == "float32" else value, store)
+        colours = colours.after(OutputValue(value, clipped=result.divided_by_zero, undefined=result.divided_by_zero))
         alpha = minimum_alpha([operands[index] for index in params.alpha_operands], recipe)
         return Kernel(build_output_formula(recipe, colours, alpha, missing, marks_clipped))
 
@@ -216,6 +234,41 @@ def _choose_type_and_exact_limit(params: CalcParams, aligned: AlignedInputs) -> 
             "use --dtype float64 to let it be rounded"
         )
     return "float64", None
+
+
+def _operands_type_if_needed(params: CalcParams, aligned: AlignedInputs, dtype: str) -> str | None:
+    """Return the operands' integer type if the output's format needs it in place of `dtype`, and otherwise None.
+
+    That type suits only a formula whose results span about the operands' own range, as a blend or a gamma does. A ratio
+    would come out black. So the formula must give from half to twice full scale for white images, or for black ones.
+    """
+    if aligned.options.dtype or aligned.output_format is None or params.is_condition:
+        return None
+    kind = FILE_TYPES[aligned.output_format]
+    numeric = [operand for index, operand in enumerate(aligned.main_operands) if not aligned.spec(index).is_boolean]
+    if kind.holds_floats or dtype in kind.dtypes or not numeric:
+        return None
+    operands_type = common_type(*(operand.converted_dtype for operand in numeric))
+    white = common_full_scale(numeric)
+    if operands_type not in kind.dtypes or white is None:
+        return None
+    results = [_result_for_plain_images(params, aligned, are_white) for are_white in (True, False)]
+    return operands_type if any(((white / 2 <= each) & (each <= 2 * white)).any() for each in results) else None
+
+
+@np.errstate(all="ignore")
+def _result_for_plain_images(params: CalcParams, aligned: AlignedInputs, are_white: bool) -> Array:
+    """Return the formula's value in each channel if all the images are opaque and white, or opaque and black."""
+    pixels = []
+    for operand in aligned.operands:
+        pixel = np.full((1, 1, 1, operand.shape[-1]), full_scale(operand.dtype), operand.dtype)
+        if operand.role == "operand":
+            pixel[..., : operand.colour_count] = operand.full_scale if are_white else 0
+        pixels.append(pixel)
+    operands = _operand_samples(params, aligned.operands, aligned.colour_count)
+    value = evaluate_terms(params.terms, operands, params.exact_limit or FLOAT64_EXACT_LIMIT).as_number
+    [result] = evaluate(Formula(value.astype("float64")), Block(full_region((1, 1, 1)), pixels))
+    return np.asarray(result)[..., : aligned.colour_count]
 
 
 def _is_fractional(term: Term) -> bool:

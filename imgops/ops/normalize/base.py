@@ -15,10 +15,9 @@ from imgops.devices import device_of
 from imgops.errors import OperandError
 from imgops.kernels.exact import Exact
 from imgops.kernels.expression import Value, any_of
-from imgops.kernels.formula import Formula
 from imgops.kernels.storing import to_output_type
 from imgops.ops.base import AlignedInputs, InputRequirements, Operation, OperationPlan, P
-from imgops.ops.output import build_output_formula, minimum_alpha
+from imgops.ops.output import OutputFormula, build_output_formula, minimum_alpha
 from imgops.ops.samples import samples_of_input
 
 ROWS, COLUMNS, CHANNELS = -3, -2, -1  # the last three working axes
@@ -45,7 +44,7 @@ def plan_normalization(aligned: AlignedInputs, params: P, dtype: str) -> Operati
 
 def build_normalized_formula(
     recipe: Recipe, value: Exact | Value, marks_clipped: bool, missing: Value | None = None
-) -> Formula:
+) -> OutputFormula:
     """Return the formula that stores `value` with A's alpha. The result is missing where A is, and at `missing`."""
     a = samples_of_input(recipe, 0)
     colours = to_output_type(value, recipe.store.before_alpha)
@@ -55,7 +54,10 @@ def build_normalized_formula(
 def require_finite(values: Sequence[Real], statistic: str, name: str) -> None:
     """Raise an OperandError if a statistic overflows float64, because dividing by it would turn every sample into 0."""
     if any(max(value, -value) > float_info.max for value in values):
-        raise OperandError(f"{name}: the {statistic} is too large for float64; scale the samples down first")
+        raise OperandError(
+            f"{name}: the {statistic} is too large for float64; "
+            "scale the samples down first, as with imgops multiply FILE 1e-100"
+        )
 
 
 def window_sum(samples: Any, axis: int, weights: Sequence[float]) -> Array:

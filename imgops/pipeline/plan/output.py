@@ -10,9 +10,10 @@ from math import isfinite, prod
 from typing import Any
 
 from imgops.core.arrays import numpy_type
-from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, default_nodata
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, LARGEST_FLOATS, default_nodata
 from imgops.core.filetypes import FILE_TYPES
 from imgops.core.header import Header, ImageSpec, Scaling, Shape
+from imgops.core.inputs import InputInfo
 from imgops.core.option_types import Quantization, Real
 from imgops.core.options import Options
 from imgops.core.recipe import Operand, Rounding, StoreParams
@@ -22,8 +23,6 @@ from imgops.pipeline.plan.broadcasting import Alignment
 from imgops.pipeline.plan.conversions import locate_quant_axis
 from imgops.pipeline.plan.units import same_unit
 
-_LARGEST_FLOAT32 = 3.4028235e38  # which serves for bfloat16 too
-_LARGEST_OTHER_FLOATS = {"float16": 65504, "float64": 1.79e308}
 _FORMATS_WITH_NODATA = ("tif", "fits")
 _STRETCHED_FORMATS = ("png", "tif", "pgm", "ppm", "pam")  # those in which `stretch_deep_photo` applies
 
@@ -115,7 +114,7 @@ def _type_can_hold(dtype: str, value: Real) -> bool:
     if dtype in INTEGER_RANGES:
         low, high = INTEGER_RANGES[dtype]
         return isfinite(value) and value % 1 == 0 and low <= value <= high
-    return not isfinite(value) or abs(float(value)) <= _LARGEST_OTHER_FLOATS.get(dtype, _LARGEST_FLOAT32)
+    return not isfinite(value) or abs(float(value)) <= LARGEST_FLOATS[dtype]
 
 
 def _is_image_format(file_format: str | None) -> bool:
@@ -169,6 +168,20 @@ def stretch_deep_photo(
     if is_in_photo_units and file_format in _STRETCHED_FORMATS and options.mixed != "raw":
         return plan._replace(store=plan.store._replace(stretch_from=a.spec.full_scale))
     return plan
+
+
+def warn_of_widening(
+    plan: OperationPlan[Any], operands: Sequence[InputInfo], options: Options, file_format: str | None
+) -> str | None:
+    """Return a warning if 8-bit images give a 16-bit result in a format for viewing, where it will look black."""
+    if options.dtype or plan.store.dtype != "uint16" or file_format is None or FILE_TYPES[file_format].holds_floats:
+        return None
+    if any((info.frame_header or info.header).spec.dtype != "uint8" for info in operands):
+        return None
+    return (
+        "the result was widened to 16 bits so that nothing is clipped, and viewers will show it darker; "
+        "give --dtype uint8 to clip it to 8 bits, or stretch it with imgops normalize"
+    )
 
 
 # What the result's header says

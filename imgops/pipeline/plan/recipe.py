@@ -18,7 +18,13 @@ from imgops.ops.base import AlignedInputs, InputRequirements, Operation, Resolve
 from imgops.pipeline.plan import broadcasting
 from imgops.pipeline.plan.conversions import PercentageConverter, plan_conversions
 from imgops.pipeline.plan.metadata import require_same_metadata
-from imgops.pipeline.plan.output import build_result_spec, choose_store, require_integers_for_wrap, stretch_deep_photo
+from imgops.pipeline.plan.output import (
+    build_result_spec,
+    choose_store,
+    require_integers_for_wrap,
+    stretch_deep_photo,
+    warn_of_widening,
+)
 from imgops.pipeline.plan.units import require_same_scale
 
 _NO_METADATA = Header._field_defaults["metadata"]
@@ -110,7 +116,8 @@ def _resolve(
     array_shape, array_axes = alignment.result_as_array(result_channels)
     spec = build_result_spec(shape, array_shape, plan, operands[:main_count], headers, file_format)
     recipe = Recipe(plan.params, tuple(operands), shape, colours, alpha_mode, plan.store, spec, array_shape, array_axes)
-    return recipe._replace(needs_peak_of_one=percentages.assumed_full_scale_of_one), requirements
+    warning = plan.warning or warn_of_widening(plan, main_inputs, options, file_format)
+    return recipe._replace(needs_peak_of_one=percentages.assumed_full_scale_of_one, warning=warning), requirements
 
 
 # The cache of recipes
@@ -219,7 +226,7 @@ def _restore_missing_markers(operand: Operand, info: InputInfo) -> Operand:
 
 def _require_one_per_channel(numbers: ResolvedNumbers, options: Options, channels: int, a: Header) -> None:
     """Raise an OperandError if a list of numbers has neither a single value nor one for each channel."""
-    operand_title = "an operand" if options.formula else "B"
+    operand_title = "an operand" if options.formula else "A" if options.number_is_a else "B"
     lists: list[tuple[str, Sequence[object] | None]] = [(operand_title, values) for values in numbers]
     lists += [("--mean", options.mean), ("--std", options.std)]
     darks = {"--dark": options.dark, "--flat-dark": options.flat_dark}
