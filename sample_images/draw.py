@@ -1,6 +1,7 @@
-"""Draws the sample pictures, and with imgops the results that the README shows: python sample_images/draw.py"""
+"""Draws the sample images, and with imgops the results that the docs show: python sample_images/draw.py"""
 
 import contextlib
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,12 @@ RESULTS = {
     "compare.png": "compare before.png after.png",
     "multiply.png": "multiply before.png mask.png",
     "normalize.png": "normalize frame.png --percentile 1,99.9 --dtype uint8",
-    "subtract.png": "subtract frame.png dark.png --scale 40 --overflow saturate",
+    "subtract.png": "subtract frame.png dark.png --scale 40",
+    "brighter.png": "add before.png 20%",
+    "negative.png": "subtract 100% before.png",
+    "blend.png": "calc '0.7*a + 0.3*b' a=before.png b=after.png",
+    "cutout.png": "multiply before.png mask.png --to-alpha",
+    "threshold.png": "compare before.png 90% --op gt --reduce all",
 }
 
 
@@ -66,20 +72,28 @@ def microscope() -> tuple[np.ndarray, np.ndarray]:
     return (np.rint(dark) + np.rint(cells)).astype(np.uint16), np.rint(dark).astype(np.uint16)
 
 
-def photograph_report(pictures: dict) -> None:
+def chart() -> np.ndarray:
+    image = Image.new("RGB", (WIDTH, HEIGHT), "#f4f6f8")
+    pen = ImageDraw.Draw(image)
+    pen.text((24, 14), "Boats per day", "#263238", ImageFont.load_default(14))
+    for day, boats in enumerate((52, 80, 68, 104, 92, 128, 116)):
+        pen.rectangle((28 + 39 * day, 176 - boats, 56 + 39 * day, 176), "#2f7fd1")
+    return np.array(image)
+
+
+def one_level_bluer(image: np.ndarray) -> np.ndarray:
+    """The chart with its bars one level bluer, which no eye can see."""
+    return image + np.uint8([0, 0, 1]) * (image == (0x2F, 0x7F, 0xD1)).all(axis=-1, keepdims=True)
+
+
+def photograph_report() -> None:
     """Needs Chromium on the PATH."""
     from playwright.sync_api import sync_playwright
 
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), sync_playwright() as playwright:
-        for name, a, b in (
-            ("harbour", "before", "after"),
-            ("microscope", "dark", "frame"),
-            ("spotlight", "mask", "mask"),
-        ):
-            imgops.write(f"expected/{name}.png", pictures[a])
-            imgops.write(f"actual/{name}.png", pictures[b])
-        imgops.write("actual/new-page.png", pictures["after"])
-        imgops.run("compare", "expected/", "actual/", report="report.html", jobs=1)
+        for name in ("expected", "actual"):
+            shutil.copytree(HERE / name, name)
+        imgops.run("compare", "expected/", "actual/", tolerance=1, report="report.html", jobs=1)
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
         )
@@ -92,18 +106,27 @@ def photograph_report(pictures: dict) -> None:
 
 def main() -> None:
     frame, dark = microscope()
-    pictures = {
-        "before": harbour(66, "#37474f", "Pier 3"),
-        "after": harbour(74, "#fff176", "Pier 8"),
+    before, after = harbour(66, "#37474f", "Pier 3"), harbour(74, "#fff176", "Pier 8")
+    samples = {
+        "before": before,
+        "after": after,
+        "taller": np.pad(before, ((0, 30), (0, 0), (0, 0)), "edge"),
         "mask": spotlight(),
         "frame": frame,
         "dark": dark,
+        "expected/chart": chart(),
+        "expected/harbour": before,
+        "expected/spotlight": spotlight(),
+        "actual/chart": one_level_bluer(chart()),
+        "actual/harbour": after,
+        "actual/spotlight": spotlight(),
+        "actual/welcome": harbour(120, "#fff176", "Welcome"),
     }
-    for name, picture in pictures.items():
-        imgops.write(HERE / f"{name}.png", picture, compression="small", overwrite=True)
+    for name, image in samples.items():
+        imgops.write(HERE / f"{name}.png", image, compression="small", overwrite=True)
     for name, command in RESULTS.items():
-        subprocess.run([sys.executable, "-m", "imgops", *command.split(), "-qf", "-o", IMAGES / name], cwd=HERE)
-    photograph_report(pictures)
+        subprocess.run([sys.executable, "-m", "imgops", *shlex.split(command), "-qf", "-o", IMAGES / name], cwd=HERE)
+    photograph_report()
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
-"""The documentation's commands and examples run, and it names every option."""
+"""The reference's commands and examples run, the documentation names every option, and its links lead somewhere."""
 
 import doctest
 import inspect
 import os
 import re
-import shutil
 import subprocess
 import sys
 import typing
@@ -12,9 +11,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-import rasterio
-import tifffile
-from support import ROOT, cli, load, same, save, tree
+from support import ROOT, load, save, tree
+from test_recipes import copy_samples, microscope_layers_and_rasters
 
 import imgops
 from imgops.core.keywords import ALL_OPTIONS, flag
@@ -34,7 +32,7 @@ def in_bash(commands):
 
 @pytest.fixture
 def samples():
-    shutil.copytree(ROOT / "sample_images", ".", dirs_exist_ok=True)
+    copy_samples()
     for number in range(3):
         save(f"lights/{number}.tif", load("frame.png") + 50 * number)
         save(f"darks/{number}.tif", load("dark.png"))
@@ -46,10 +44,34 @@ def test_every_option_is_documented():
     assert [name for name in ALL_OPTIONS if not re.search(rf"{flag(name)}(?![\w-])", text)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+
+
+def links(page):
+    """The file and the anchor of each link that stays in the repository."""
+    for target, anchor in re.findall(r'\]\(([^)#: ]*)(?:#([^) ]*))?(?: "[^"]*")?\)', prose(page)):
+        yield (page.parent / target).resolve() if target else page, anchor
+
+
+def anchors(page):
+    """The anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [target for target, _ in links(page) if not target.exists()] == []
+    assert [f"{target}#{anchor}" for target, anchor in links(page) if anchor and anchor not in anchors(target)] == []
+
+
+def test_the_index_lists_every_page_and_every_image_is_shown():
+    index = ROOT / "docs/README.md"
+    assert set(PAGES) - {target for target, _ in links(index)} == {ROOT / "README.md", index}
+    assert set((ROOT / "docs/images").iterdir()) <= {target for page in PAGES for target, _ in links(page)}
 
 
 PUBLIC_FUNCTIONS = [
@@ -77,22 +99,7 @@ def test_a_public_function_has_help_whose_examples_run(function):
 @pytest.fixture
 def examples(samples):
     """The files that the pages speak of."""
-    rng = np.random.default_rng(0)
-    names = {"Channel": {"Name": ["DAPI", "GFP"]}}
-    cells = rng.integers(100, 4000, (7, 5, 2, 64, 80), "uint16")
-    tifffile.imwrite("cells.ome.tif", cells, metadata={"axes": "TZCYX", **names})
-    tifffile.imwrite("dark.ome.tif", cells[0, 0] // 40, metadata={"axes": "CYX", **names})
-    os.mkdir("device")
-    for layer in ("conv1", "conv2", "conv3", "fc"):
-        real = save(f"ref/{layer}.npy", rng.normal(0, 0.3, (1, 8, 16, 16)).astype("float32").clip(-1.1, 1.1))
-        steps = np.rint(real / 0.009).astype("int8")
-        steps[0, 5] *= layer != "conv3"
-        steps.tofile(f"device/{layer}.bin")
-    grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 500000, 0, -10, 4000000)}
-    for name, offset in (("2020.tif", 0), ("2025.tif", -0.1)):
-        with rasterio.open(name, "w", "GTiff", 80, 64, 1, dtype="uint16", **grid) as raster:
-            raster.write(cells[0, 0, :1])
-            raster.scales, raster.offsets = [0.0001], [offset]
+    microscope_layers_and_rasters()
 
 
 @needs_bash
@@ -108,11 +115,3 @@ def test_a_pages_commands_run_and_print_what_it_shows(examples, page):
 def test_python_page(samples):
     exec(blocks("docs/reference/python.md", "python")[0])
     assert len(tree("subtracted")) == 3
-
-
-def test_the_readmes_pictures_are_what_its_commands_give(samples):
-    rows = re.findall(r"\| `imgops (.*?)` \|.*\((docs/images/\w+\.png)\) \|", (ROOT / "README.md").read_text("utf-8"))
-    assert len(rows) == 5
-    for words, picture in rows:
-        cli(f"{words} -f -o out.png", code=int(words.startswith("compare")))
-        same(imgops.read("out.png"), imgops.read(ROOT / picture))

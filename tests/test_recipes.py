@@ -1,47 +1,142 @@
-"""The commands of the recipes, and of the page on combine and calc, run and give the right numbers."""
+"""The examples of the README, the tour and the guides run, print what they show, and give the right numbers.
 
+A page's `sh`, `console` and `python` blocks run in order, among the sample images. `bash` blocks, which install imgops
+or call other programs, do not run. An image whose link has a title must equal the output of that name.
+"""
+
+import io
 import json
+import os
 import re
 import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import rasterio
 import tifffile
 from astropy.io import fits
-from support import ROOT, cli, load, noise, same, save, tree
+from support import ROOT, load, noise, same, save, tree
 
 import imgops
+from imgops.cli import main, signals, terminal
 from imgops.commands.registry import COMMANDS
 
 u8, u16 = np.uint8, np.uint16
-RECIPES = dict(
-    re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/guides/recipes.md").read_text("utf-8"), re.M | re.S)
-)
+GRID = rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)
+FAILING_VERDICT = re.compile(r"imgops compare (before.png after.png|a.png b.png|expected/ actual/|ref/ device/)")
 
 
-def run_command(line):
-    """In this process, which is quicker, unless the command prints its result."""
-    _, verb, *words = shlex.split(line)
-    if ">" in words:
-        Path(words[-1]).write_bytes(cli(verb, *words[:-2]).stdout)
-        return
-    operands, options, known, words = [], {}, COMMANDS[verb].options, iter(words)
-    for word in words:
-        if word.startswith("-"):
-            name = "output" if word == "-o" else word[2:].replace("-", "_")
-            options[name] = next(words) if known[name].metavar else True
+def copy_samples():
+    """By name, because a reader who tried the examples has left their outputs beside the samples."""
+    for name in ("before", "after", "taller", "mask", "frame", "dark"):
+        shutil.copy(ROOT / f"sample_images/{name}.png", ".")
+    for name in ("expected", "actual"):
+        shutil.copytree(ROOT / "sample_images" / name, name)
+
+
+def run_in_bash(line):
+    if os.name != "posix":
+        pytest.skip("the command is for a POSIX shell")
+    script = 'set -o pipefail; exec 2>&1; imgops() { "$0" -m imgops "$@"; }\n' + line
+    done = subprocess.run(["bash", "-c", script, sys.executable], stdout=subprocess.PIPE, encoding="utf-8")
+    return done.returncode, done.stdout
+
+
+def run_command(line, verify=False):
+    """Give the exit code and all that is printed. A lone imgops command runs in this process, which is much quicker."""
+    program, *words = shlex.split(line, comments=True)
+    if program != "imgops" or "|" in words:
+        return run_in_bash(line)
+    words, redirection = (words[:-2], words[-1]) if ">" in words else (words, None)
+    options = COMMANDS[words[0]].options
+    words += ["--jobs", "1"] * ("jobs" in options) + ["--verify"] * (verify and "verify" in options)
+    printed = io.StringIO()
+    with (
+        patch.object(signals.Interruption, "install"),
+        patch.object(terminal, "messages", printed),
+        redirect_stdout(io.StringIO() if redirection else printed) as stdout,
+    ):
+        code = main.run(words)
+    if redirection:
+        Path(redirection).write_text(stdout.getvalue(), "utf-8")
+    return code, printed.getvalue()
+
+
+def run_commands(block):
+    for line in block.replace("\\\n", "").splitlines():
+        code, printed = run_command(line, verify=True)
+        assert code == (1 if FAILING_VERDICT.match(line) else 0), f"{line}\n{printed}"
+
+
+def replay(session):
+    """Run the commands of a console block, and give the block as it should read."""
+    transcript, code = "", None
+    for line in re.findall(r"(?m)^\$ (.*)", session):
+        code, printed = (0, f"{code}\n") if line == "echo $?" else run_command(line)
+        transcript += f"$ {line}\n{printed}"
+    return transcript
+
+
+def run_page(page):
+    """Run a page's examples, and give the names that its Python code defines."""
+    text, names = page.read_text("utf-8"), {"imgops": imgops}
+    for language, block in re.findall(r"```(sh|console|python)\n(.*?)```", text, re.S):
+        if language == "sh":
+            run_commands(block)
+        elif language == "console":
+            assert replay(block) == block
         else:
-            operands.append(word)
-    results = imgops.run(verb, *operands, verify=True, jobs=1, **options)
-    assert [result.message for result in results if result.status not in ("ok", "skipped")] == []
+            exec(block, names)
+    for shown, output in re.findall(r'!\[.*?\]\((\S+) "(.*?)"\)', text):
+        same(imgops.read(page.parent / shown), imgops.read(output))
+    return names
 
 
-def run_commands(text):
-    for block in re.findall(r"```sh\n(.*?)```", text, re.S):
-        for line in block.replace("\\\n", "").splitlines():
-            run_command(line)
+def save_raster(name, bands, nodata=None, scale=None):
+    bands = bands.reshape(-1, 1, bands.shape[-1])
+    Path(name).parent.mkdir(exist_ok=True)
+    with rasterio.open(name, "w", "GTiff", bands.shape[-1], 1, len(bands), "EPSG:32633", GRID, bands.dtype) as file:
+        file.write(bands)
+        file.nodata = nodata
+        if scale:
+            file.scales, file.offsets = [scale[0]], [scale[1]]
+
+
+def raster_row(name):
+    """A raster's only row, with None for nodata."""
+    with rasterio.open(name) as file:
+        assert file.transform == GRID
+        return file.read(1, masked=True)[0].tolist()
+
+
+def microscope_layers_and_rasters():
+    """The files from which the reference's printed output comes."""
+    rng = np.random.default_rng(0)
+    names = {"Channel": {"Name": ["DAPI", "GFP"]}}
+    cells = rng.integers(100, 4000, (7, 5, 2, 64, 80), "uint16")
+    tifffile.imwrite("cells.ome.tif", cells, metadata={"axes": "TZCYX", **names})
+    tifffile.imwrite("dark.ome.tif", cells[0, 0] // 40, metadata={"axes": "CYX", **names})
+    os.mkdir("device")
+    for layer in ("conv1", "conv2", "conv3", "fc"):
+        real = save(f"ref/{layer}.npy", rng.normal(0, 0.3, (1, 8, 16, 16)).astype("float32").clip(-1.1, 1.1))
+        steps = np.rint(real / 0.009).astype("int8")
+        steps[0, 5] *= layer != "conv3"
+        steps.tofile(f"device/{layer}.bin")
+    grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 500000, 0, -10, 4000000)}
+    for name, offset in (("2020.tif", 0), ("2025.tif", -0.1)):
+        with rasterio.open(name, "w", "GTiff", 80, 64, 1, dtype="uint16", **grid) as raster:
+            raster.write(cells[0, 0, :1])
+            raster.scales, raster.offsets = [0.0001], [offset]
+
+
+# Each of these generators makes its inputs, waits for the page's examples to run, and looks at their results.
 
 
 def exposures():
@@ -82,16 +177,34 @@ def projection():
     )
 
 
-def ndvi():
-    place = rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)
-    for name, band in {"B08": u16([4000, 4000, 0]), "B04": u16([2000] * 3), "clouds": u8([0, 1, 0])}.items():
-        with rasterio.open(f"{name}.tif", "w", "GTiff", 3, 1, 1, "EPSG:32633", place, band.dtype) as file:
-            file.write(band[None], 1)
-            if name != "clouds":
-                file.scales, file.offsets, file.nodata = [0.0001], [-0.1], 0
+def dark_subtraction():
     yield
-    with rasterio.open("ndvi.tif") as file:
-        assert (file.read(1, masked=True).tolist(), file.transform) == ([[0.5, None, None]], place)
+    same(load("clean.png"), u16(((load("frame.png").astype(int) - load("dark.png")) * 40).clip(0, 65535)))
+
+
+def ndvi():
+    save_raster("B08.tif", u16([4000, 4000, 0]), 0, (0.0001, -0.1))
+    save_raster("B04.tif", u16([2000] * 3), 0, (0.0001, -0.1))
+    yield
+    assert raster_row("ndvi.tif") == [0.5, 0.5, None]
+
+
+def bands_and_clouds():
+    save_raster("scene.tif", u16([[1, 1], [2, 2], [1000, 3000], [3000, 1000]]))
+    save_raster("clouds.tif", u8([0, 1, 0]))
+    yield
+    assert raster_row("scene-ndvi.tif") == [0.5, -0.5]
+    assert raster_row("clear.tif") == [0.5, None, None]
+
+
+def dates():
+    save_raster("dates/2020.tif", u16([3000, 1000, 700, 0]), 0)
+    save_raster("dates/2025.tif", u16([2000, 1100, 0, 0]), 0)
+    yield
+    assert raster_row("change.tif") == [-1000, 100, None, None]
+    assert raster_row("changed.tif") == [255, 0, None, None]
+    assert raster_row("composite.tif") == [2500, 1050, 700, None]
+    assert raster_row("filled.tif") == [2000, 1100, 700, None]
 
 
 def background_subtraction():
@@ -123,25 +236,101 @@ def data_set():
     np.testing.assert_allclose(load("imagenet/1.npy")[0], (photos[1, ..., 0] / 255 - 0.485) / 0.229, atol=1e-6)
 
 
-# Each makes its inputs, waits for the commands of its section, and looks at their results.
-CASES = [astronomical_calibration, change_of_fluorescence, projection, ndvi, background_subtraction, cut_outs, data_set]
+def photo_edits():
+    yield
+    before, frame = load("before.png"), load("frame.png")
+    same(load("negative.png"), 255 - before)
+    same(load("bright-parts.png"), (before > 229.5).all(-1) * u8(255))
+    same(load("green.png"), before[..., 1])
+    same(load("8-bit.png"), u8(np.rint(frame / 257)))
+    for name, exact in {
+        "brighter.png": before + 51.0,
+        "warmer.png": before * [1.1, 1, 0.9],
+        "blend.png": 0.7 * before + 0.3 * load("after.png"),
+        "gamma.png": 255 * (before / 255) ** (1 / 2.2),
+    }.items():
+        np.testing.assert_allclose(load(name), exact.clip(0, 255), atol=0.501)
+    assert list(tree("web")) == ["boat.webp"]
 
 
-@pytest.mark.parametrize(("case", "section"), list(zip(CASES, RECIPES, strict=True)))
-def test_recipe(case, section):
-    next(steps := case())
-    run_commands(RECIPES[section])
-    next(steps, None)
+def arrays():
+    expected = save("expected.npy", noise(dtype="float32"))
+    actual = save("actual.npy", np.nextafter(expected, np.inf))
+    np.savez("expected.npz", conv=expected, fc=expected[0])
+    np.savez("actual.npz", conv=actual, fc=actual[0])
+    microscope_layers_and_rasters()
+    yield
 
 
-def test_the_page_on_combine_and_calc():
+def master_dark():
+    exposures()
+    yield
+    assert (fits.getdata("master.fits") == 500).all()
+
+
+def the_tour():
+    yield
+    assert tree("expected")["harbour.png"] == tree("actual")["harbour.png"]
+    assert tree("expected")["chart.png"] != tree("actual")["chart.png"]  # it passed, so it was not replaced
+
+
+def scripts():
+    yield
+    statuses = [json.loads(line)["status"] for line in Path("results.jsonl").read_text().splitlines()]
+    assert statuses == ["different", "different", "equal", "unpaired"]
+    assert load("view.png").max() == 255 and not Path("darker").exists()
+
+
+def from_python():
+    names = yield
+    same(names["signed"], np.int16(names["after"]) - names["before"])
+    same(names["changes"][1], u8(abs(names["signed"])))
+    assert list(tree("darker")) == list(tree("actual"))
+
+
+def combine_and_calc():
     exposures()
     for case in (projection, ndvi, background_subtraction):
         next(case())
     background = save("background.png", load("frames/0.png")).astype("int16")
-    text, names = (ROOT / "docs/reference/combine-and-calc.md").read_text("utf-8"), {"imgops": imgops}
-    run_commands(text)
-    exec(re.search(r"```python\n(.*?)```", text, re.S)[1], names)
+    names = yield
     same(names["master"], fits.getdata("master.fits"))
     same(names["green"], background @ np.int16([-1, 2, -1]))
     assert len(tree("brighter")) == len(tree("moving")) == 3
+
+
+CASES = {
+    "README.md": [master_dark, ndvi, arrays],
+    "docs/getting-started.md": [the_tour],
+    "docs/guides/astronomy-and-microscopy.md": [
+        dark_subtraction,
+        astronomical_calibration,
+        projection,
+        change_of_fluorescence,
+    ],
+    "docs/guides/folders.md": [scripts],
+    "docs/guides/motion.md": [background_subtraction],
+    "docs/guides/photos.md": [photo_edits, cut_outs],
+    "docs/guides/python.md": [from_python],
+    "docs/guides/rasters.md": [ndvi, bands_and_clouds, dates],
+    "docs/guides/tensors.md": [arrays, data_set],
+    "docs/reference/combine-and-calc.md": [combine_and_calc],
+}
+
+
+@pytest.mark.parametrize("page", CASES)
+def test_a_pages_examples(page, monkeypatch):
+    monkeypatch.setattr(imgops, "run", partial(imgops.run, jobs=1))  # starting workers would take longer than the jobs
+    copy_samples()
+    cases = [case() for case in CASES[page]]
+    for case in cases:
+        next(case)
+    names = run_page(ROOT / page)
+    for case in cases:
+        with pytest.raises(StopIteration):
+            case.send(names)
+
+
+def test_every_guide_is_run():
+    guides = {page.relative_to(ROOT).as_posix() for page in (ROOT / "docs/guides").iterdir()}
+    assert guides - set(CASES) == {"docs/guides/screenshots.md"}  # which has test_screenshots_page.py

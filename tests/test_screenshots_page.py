@@ -23,9 +23,9 @@ def block(language, containing=""):
 
 def box(left):
     """A black box on white, whose left side may cover part of a pixel."""
-    picture = np.full((60, 640), 255.0)
-    picture[20:40, :200] *= (left - np.arange(200)).clip(0, 1)
-    return picture.astype(np.uint8)
+    image = np.full((60, 640), 255.0)
+    image[20:40, :200] *= (left - np.arange(200)).clip(0, 1)
+    return image.astype(np.uint8)
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_the_rules_file(shell):
         save(f"baseline/{name}.png", box(100))
         save(f"shots/{name}.png", shot)
     printed = shell(block("sh", "--rules"), code=1)
-    assert "moved.png" in printed and "2 equal, 1 different" in printed
+    assert "moved.png" in printed and "2 passed, 1 different" in printed
 
 
 def test_the_pytest_example(monkeypatch):
