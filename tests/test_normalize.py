@@ -152,7 +152,7 @@ def test_a_folder_of_flats_is_averaged_without_rounding():
         ({"method": "zscore", "mean": 0.5, "std": 0.2}, "--mixed"),
         ({"method": "zscore", "mean": (1, 2)}, "--mean"),
         ({"method": "flatfield"}, "--flat"),
-        ({"method": "flatfield", "flat": noise() * 0}, "swapped"),
+        ({"method": "flatfield", "flat": noise() * 0}, "not above 0"),
     ],
 )
 def test_refusals(options, fragment):

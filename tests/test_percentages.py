@@ -109,7 +109,7 @@ def test_quantized_and_real_values_have_no_full_scale():
 
 @pytest.mark.parametrize("formula", ["a * p + p", "abs(a - 9) / 255 > p", "a * 0.0039 + p"])
 def test_a_percentage_in_a_formula_must_have_one_meaning(formula):
-    with pytest.raises(imgops.UsageError, match="a share of 1 or of full scale"):
+    with pytest.raises(imgops.UsageError, match="a fraction of 1 or of full scale"):
         imgops.calc(formula, {"a": u8([1]), "p": "10%"})
 
 

@@ -244,7 +244,7 @@ def _compute_flatfield(
     a: ReferenceSamples, block: Block, recipe: Recipe, params: FlatfieldParams, mean_gain: tuple[Real, ...]
 ) -> Array:
     """Return (A − dark) × mean gain / gain. Where the gain is not above 0 it is NaN, or 0 for an integer result."""
-    dark = _read_calibration_frame(block, recipe, "dark")
+    dark = _read_dark(block, recipe, "dark", params.dark)
     signal = a.stored_values if dark is None else cv.subtract(a.stored_values, dark)
     gain = divisor = compute_gain(block, recipe, params)
     means = np.array(mean_gain, np.float64)
@@ -259,12 +259,15 @@ def _compute_flatfield(
 
 def compute_gain(block: Block, recipe: Recipe, params: FlatfieldParams) -> Array:
     """Return flatfield's gain: the flat frame minus --flat-dark, or else minus --dark, or else the flat itself."""
-    dark: Array | None
-    if params.flat_dark:
-        dark = np.array(params.flat_dark, np.float64)
-    else:
-        dark = _read_calibration_frame(block, recipe, "flat_dark" if recipe.indices_with_role("flat_dark") else "dark")
+    dark = _read_dark(block, recipe, "flat_dark", params.flat_dark)
+    if dark is None:
+        dark = _read_dark(block, recipe, "dark", params.dark)
     return cv.subtract(_read_calibration_frame(block, recipe, "flat"), 0.0 if dark is None else dark)
+
+
+def _read_dark(block: Block, recipe: Recipe, role: Role, numbers: tuple[Real, ...] | None) -> Array | None:
+    """Return the dark with this role: its numbers if it is a constant, else its frame, or None if it was not given."""
+    return np.array(numbers, np.float64) if numbers else _read_calibration_frame(block, recipe, role)
 
 
 def _read_calibration_frame(block: Block, recipe: Recipe, role: Role) -> Array | None:

@@ -1,7 +1,8 @@
 """`normalize --method flatfield`, which corrects for uneven illumination and sensor response.
 
 Each sample becomes (A − dark) / gain × mean(gain). The gain is the flat frame minus the flat's own dark, or minus A's
-dark if it has none. A sample whose gain is not above 0 is dead, and becomes NaN, or 0 in an integer result.
+dark if it has none. Either dark may be a number. A sample whose gain is not above 0 is dead, and becomes NaN, or 0 in
+an integer result.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from imgops.core.arrays import Array
 from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, full_scale, may_differ_in_units
-from imgops.core.inputs import CALIBRATION_ROLES, Constant, Role
+from imgops.core.inputs import CALIBRATION_ROLES, Constant, FrameSet, Role
 from imgops.core.option_types import Real
 from imgops.core.params import FlatfieldParams
 from imgops.core.recipe import Recipe, Statistics
@@ -37,26 +38,20 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
     always_needs_channel_axis = True
 
     def plan(self, aligned: AlignedInputs) -> OperationPlan[FlatfieldParams]:
-        """Check that the calibration frames fit A, and keep A's type and unit."""
+        """Check that the dark suits the flat too, and keep A's type and unit."""
         options = aligned.options
         a = aligned.main_operands[0]
-        if a.colour_count != aligned.colour_count:
-            raise OperandError(
-                f"{aligned.name(0)} is {aligned.spec(0).describe()} "
-                f"but {aligned.name(1)} is {aligned.spec(1).describe()}; "
-                "the flat and the dark must have A's size"
-            )
-        if options.dark and not options.flat_dark:
+        if isinstance(options.dark, FrameSet) and not options.flat_dark:
             _require_same_exposure(aligned)
 
-        flat_dark_number: Any = options.flat_dark.values if isinstance(options.flat_dark, Constant) else None
         file_headers = [info.frame_header or info.header for info in aligned.inputs]  # from before any averaging
         params = FlatfieldParams(
-            flat_dark_number,
+            flat_dark=_numbers_of(options.flat_dark),
             input_dtypes=tuple(header.spec.dtype for header in file_headers),
             full_scales=tuple(header.spec.full_scale for header in file_headers),
             deep_photos=tuple(header.is_deep_photo for header in file_headers),
             mixed=options.mixed,
+            dark=_numbers_of(options.dark),
         )
         return plan_normalization(aligned, params, a.dtype)._replace(unit="kept")
 
@@ -68,7 +63,8 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
         recipe = yield from super().inspect_samples(recipe, names)
         params = recipe.params
         frame_indices = _calibration_indices(recipe)
-        if params.mixed == "raw" or len(frame_indices) == 1:  # without a dark, the flat's own scale cancels
+        has_dark = len(frame_indices) > 1 or (any(params.dark or ()) and params.flat_dark is None)
+        if params.mixed == "raw" or not has_dark:  # without a dark, the flat's own scale cancels
             return recipe
 
         [flat] = recipe.indices_with_role("flat")
@@ -92,10 +88,7 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
         """Return each channel's mean gain. Raise an OperandError if most samples are dead."""
         finite_count, total, dead_count = yield GainMeasurement(_calibration_indices(recipe))
         if 2 * dead_count.sum() > finite_count.sum() or not finite_count.any():
-            raise OperandError(
-                f"--flat {names[1]} is no brighter than the dark in most samples; "
-                "check that the two are not swapped, and any --flat-dark"
-            )
+            raise _dim_flat_error(recipe, names[1])
         require_finite(total.tolist(), "sum of the flat", names[1])
         return Statistics({"gain": tuple((total / finite_count).tolist())}, dead_samples=int(dead_count.sum()))
 
@@ -104,7 +97,7 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
     ) -> Kernel:
         """Return a kernel for (A − dark) × mean gain / gain, in float64."""
         signal = samples_of_input(recipe, 0).stored.astype("float64")
-        dark = _calibration_frame(recipe, "dark")
+        dark = _dark_of_a(recipe)
         if dark is not None:
             signal = signal - dark
 
@@ -121,6 +114,11 @@ class FlatfieldOperation(NormalizeOperation[FlatfieldParams]):
         marks_missing = recipe.store.nodata is not None or recipe.store.has_mask
         missing = value.test("isnan") if marks_missing else None
         return Kernel(build_normalized_formula(recipe, value, marks_clipped, missing))
+
+
+def _numbers_of(dark: FrameSet | Constant | None) -> Any:
+    """Return the values of a dark that is a number, whose percentages have been converted, or else None."""
+    return dark.values if isinstance(dark, Constant) else None
 
 
 def _calibration_indices(recipe: Recipe) -> tuple[int, ...]:
@@ -140,11 +138,16 @@ def _calibration_frame(recipe: Recipe, role: Role) -> Value | None:
     return values if samples.missing is None else where(samples.missing, nan, values)
 
 
+def _dark_of_a(recipe: Recipe[FlatfieldParams]) -> Value | tuple[Real, ...] | None:
+    """Return what --dark takes off A: a frame or numbers, or None without that option."""
+    return recipe.params.dark or _calibration_frame(recipe, "dark")
+
+
 def _gain(recipe: Recipe[FlatfieldParams]) -> Value:
     """Return the flat minus its own dark, which may be a number, or else minus A's dark if there is one."""
     flat = _calibration_frame(recipe, "flat")
     assert flat is not None
-    dark = recipe.params.flat_dark or _calibration_frame(recipe, "flat_dark") or _calibration_frame(recipe, "dark")
+    dark = recipe.params.flat_dark or _calibration_frame(recipe, "flat_dark") or _dark_of_a(recipe)
     return flat if dark is None else flat - dark
 
 
@@ -196,6 +199,22 @@ def _require_same_exposure(aligned: AlignedInputs) -> None:
             f"{flat.name} was exposed for {flat_time:g} s but {dark.name} for {dark_time:g} s, so that dark does not "
             "fit the flat; give the flat's own with --flat-dark, or --flat-dark 0 if the flat is calibrated already"
         )
+
+
+def _dim_flat_error(recipe: Recipe[FlatfieldParams], name: str) -> OperandError:
+    """Return the error for a flat whose gain is mostly not above 0. It names the option that was taken off the flat."""
+    params = recipe.params
+    has_own_dark = params.flat_dark or recipe.indices_with_role("flat_dark")
+    option = "--flat-dark" if has_own_dark else "--dark"
+    if not (has_own_dark or params.dark or recipe.indices_with_role("dark")):
+        return OperandError(f"--flat {name} is not above 0 in most samples; give an image of an evenly lit field")
+
+    is_number = params.flat_dark if has_own_dark else params.dark
+    advice = f"give a smaller {option}" if is_number else "check that the two are not swapped"
+    return OperandError(
+        f"--flat {name} is no brighter than {option} in most samples; {advice}, "
+        "or give --flat-dark 0 if the flat is calibrated already"
+    )
 
 
 class _ZeroToOneMeasurement(RangeMeasurement):

@@ -26,7 +26,7 @@ def plan_conversions(
 ) -> list[Operand]:
     """Return the main operands, each marked with the conversions that its samples need before they are combined."""
     if options.is_quantized:
-        return [_add_quantization(operand, headers[index], index, options) for index, operand in enumerate(operands)]
+        return [_add_quantization(operands, index, headers[index], options) for index in range(len(operands))]
     operands = list(operands)
     with_units = [index for index in range(len(operands)) if index not in requirements.unitless_operands]
 
@@ -108,21 +108,27 @@ def _stays_distinct_in_float32(spec: ImageSpec) -> bool:
 # Quantization
 
 
-def _add_quantization(operand: Operand, header: Header, position: int, options: Options) -> Operand:
+def _add_quantization(operands: Sequence[Operand], position: int, header: Header, options: Options) -> Operand:
     """Return an operand with its --quant-a or --quant-b, which integers need (except as --mask) and floats refuse."""
+    operand = operands[position]
     is_b = position > 0
     option = "quant_b" if is_b else "quant_a"
     quant = options.quant_b if is_b else options.quant_a
     if quant:
         if operand.dtype in FLOAT_TYPES:
-            raise OperandError(f"{header.name} is {operand.dtype}, but {flag(option)} is for integers; leave it out")
+            advice = "leave it out"
+            if any(other.dtype in INTEGER_RANGES for other in operands) and not (options.quant_a and options.quant_b):
+                advice = f"for the other operand, give {flag('quant_a' if is_b else 'quant_b')} in its place"
+            raise OperandError(f"{header.name} is {operand.dtype}, but {flag(option)} is for integers; {advice}")
         axes_as_array = array_axes(header.spec, options.layout[0])
         quant = locate_quant_axis(quant, header.name, options, axes_as_array, operand.axes, operand.shape)
         return operand._replace(quant=quant, dequantize=options.tolerance.unit == "real")
-    if operand.dtype in INTEGER_RANGES and not (is_b and options.mask):
+    # If the other operand is floats and has the option, that is the mistake to report.
+    is_misplaced = not is_b and options.quant_b and operands[-1].dtype in FLOAT_TYPES
+    if operand.dtype in INTEGER_RANGES and not (is_b and options.mask) and not is_misplaced:
         raise OperandError(
-            f"{header.name} holds plain integers, which cannot meet quantized values; "
-            f"give {flag(option)} too (1,0 takes them as they are)"
+            f"{header.name} holds plain integers, which cannot be combined with quantized values; "
+            f"give {flag(option)} SCALE,ZERO_POINT too, or {flag(option)} 1,0 to take them as they are"
         )
     return operand
 
@@ -144,16 +150,17 @@ def locate_quant_axis(
         return quant
     axis = options.quant_axis
     assert axis is not None  # the option checks ask for it
-    rank = len(axes_as_array)
-    if not -rank <= axis < rank:
-        raise OperandError(f"--quant-axis {axis}: {name} has only the axes 0 to {rank - 1}")
-    working_axis = working_axes.index(axes_as_array[axis])
-    length = working_shape[working_axis]
-    if length != quant.length:
-        raise OperandError(
-            f"--quant-axis {axis}: {name} has {length} indices along it, but {quant} has {quant.length} values"
-        )
-    return quant._replace(axis=working_axis - len(working_shape))
+    working_positions = [working_axes.index(stored_axis) for stored_axis in axes_as_array]
+    shape = tuple(working_shape[position] for position in working_positions)
+    if -len(shape) <= axis < len(shape) and shape[axis] == quant.length:
+        return quant._replace(axis=working_positions[axis] - len(working_shape))
+
+    fitting = [f"--quant-axis {other}" for other, length in enumerate(shape) if length == quant.length]
+    advice = " or ".join(fitting) or "one value for each index of an axis"
+    raise OperandError(
+        f"--quant-axis {axis}: {name} has the shape {shape} as an array, but {quant} has {quant.length} values; "
+        f"give {advice}"
+    )
 
 
 # Percentages
@@ -188,8 +195,15 @@ class PercentageConverter:
         if isinstance(options.offset, Percentage):
             options = options._replace(offset=self._share_of_full_scale(options.offset))
         if options.tolerance.unit == "%":
+            if options.is_quantized:  # a plain number would be refused too, if the operands are quantized differently
+                raise OperandError(
+                    f"{self._name} is compared as quantized values, which have no full scale; give --tolerance in "
+                    "steps or real values, such as --tolerance 1step or --tolerance 0.01real"
+                )
             amount = self._share_of_full_scale(Percentage(options.tolerance.amount))
             options = options._replace(tolerance=options.tolerance._replace(amount=amount))
+        if isinstance(options.dark, Constant):
+            options = options._replace(dark=Constant(self._convert_values(options.dark.values)))
         if isinstance(options.flat_dark, Constant):
             options = options._replace(flat_dark=Constant(self._convert_values(options.flat_dark.values)))
         return options
@@ -227,7 +241,7 @@ class PercentageConverter:
         answers = uses_as_sample_value(formula.terms, position, number_positions)  # a set of True, False or both
         if len(answers) > 1:
             raise UsageError(
-                f"in this formula, the percentage {formula.names[position]} could be a share of 1 or of full scale; "
+                f"in this formula, the percentage {formula.names[position]} could be a fraction of 1 or of full scale; "
                 "give a plain number"
             )
         return True not in answers
