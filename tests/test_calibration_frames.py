@@ -115,8 +115,8 @@ def test_a_master_flat_remembers_its_extensions():
 def test_extensions_that_do_not_pair(a):
     save_fits("a.fits", 1000 * a)
     save_chips("flat.fits", 20000)
-    refused(f"{FLATFIELD} -o out.fits", "flat.fits has 2 extensions", "imgops add flat.fits 0 --page N")
-    command("add flat.fits 0 --page 1 -o chip.fits")
+    refused(f"{FLATFIELD} -o out.fits", "flat.fits has 2 extensions", "imgops convert flat.fits --page N")
+    command("convert flat.fits --page 1 -o chip.fits")
     samples, _ = fits_result(FLATFIELD.replace("flat.fits", "chip.fits"))
     assert samples.ravel()[-2:].tolist() == [1500, 1500]
 

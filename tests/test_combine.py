@@ -270,8 +270,8 @@ def test_frames_of_other_depths():
         ([u8([1]), u8([1, 2])], {}, "one shape"),
         (["a.tif", u8([[1, 2]])], {}, "one shape"),
         (["a.tif", "elsewhere.tif"], {}, "--ignore-metadata place"),
-        ("tz.tif", {}, "--along t or z"),
-        ("a.tif", {"along": "z"}, "does not have that axis"),
+        ("tz.tif", {}, "--along t or --along z"),
+        ("a.tif", {"along": "z"}, "without that axis"),
         (["tz.tif", "tz.tif"], {"along": "z"}, "one stack"),
         (["a.tif"], {"select": "t=0"}, "no operand has that axis"),
         ([], {}, "empty"),
@@ -346,7 +346,7 @@ def test_a_tensor_of_calibration_frames_is_not_broadcast_over_a(role, a, count):
     save("a.tif", f32([[1, 3], [1, 3]]))
     frames = {"flat": f32([[10, 30], [10, 30]]), "dark": np.zeros((2, 2), f32), "flat_dark": np.zeros((2, 2), f32)}
     stack = np.stack([frames[role]] * count)
-    with pytest.raises(imgops.OperandError, match="average it with imgops combine"):
+    with pytest.raises(imgops.OperandError, match=r"average them first with imgops\.combine"):
         imgops.normalize(a, method="flatfield", **{**frames, role: stack})
 
     frames[role] = imgops.combine(stack)

@@ -247,7 +247,7 @@ def test_files_in_other_units_share_no_statistics():
     Path("in").mkdir()
     gdal_write("in/a.tif", u16([[[1, 2]]]), attributes={"scales": [0.5]})
     gdal_write("in/b.tif", u16([[[1, 2]]]))
-    with pytest.raises(imgops.OperandError, match="same units"):
+    with pytest.raises(imgops.OperandError, match="real values"):
         imgops.run("normalize", "in", shared=True, output="out", jobs=1)
 
 
@@ -341,7 +341,7 @@ def test_a_flats_dark_must_have_the_flats_depth():
 def test_a_dark_must_have_as_units():
     scaled("a.tif", u16([[[2000, 6000]]]), 1e-4, -0.1)
     scaled("dark.tif", u16([[[10, 10]]]), 1e-4)
-    with pytest.raises(imgops.OperandError, match="its dark has"):
+    with pytest.raises(imgops.OperandError, match=r"its dark dark\.tif has"):
         imgops.normalize("a.tif", method="flatfield", flat="a.tif", dark="dark.tif")
 
 

@@ -87,7 +87,10 @@ def _require_grey_or_rgb(aligned: AlignedInputs) -> None:
     """Raise an OperandError unless the operands suit --antialiasing: two grey or RGB images, neither quantized."""
     if aligned.number or aligned.colour_count not in (1, 3) or any(operand.quant for operand in aligned.main_operands):
         b = "a number" if aligned.number else aligned.name(1)
-        raise OperandError(f"--antialiasing is for two grey or RGB pictures, which {aligned.name(0)} and {b} are not")
+        raise OperandError(
+            f"--antialiasing is for two grey or RGB images without quantization, "
+            f"which {aligned.name(0)} and {b} are not; leave it out"
+        )
 
 
 def _default_peak(aligned: AlignedInputs, are_tensors: bool) -> float | None:

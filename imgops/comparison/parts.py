@@ -9,6 +9,7 @@ Layers are groups of an EXR's channels. A depth channel with values of 10,000 wo
 
 from collections.abc import Sequence
 from fractions import Fraction
+from shlex import quote
 
 from imgops.core.inputs import Constant, InputInfo
 from imgops.core.option_types import METADATA_KINDS, Allowance, AxisSelection
@@ -42,9 +43,12 @@ def find_parts(context: JobContext) -> tuple[str, ...]:
     if len(a.spec.parts) < 2 and len(b.spec.parts) < 2:
         return ()
     if set(a.spec.parts) != set(b.spec.parts):
+        # A file of one unnamed image is not narrowed by --select part=, so it can be compared with any part.
+        common = [part for part in a.spec.parts or b.spec.parts if part in (b.spec.parts or a.spec.parts)]
+        selection = f"--select {quote('part=' + common[0])}" if common else "--page 0"
         raise Disagreement(
             f"{a.name} has {_describe_parts(a.spec.parts)} but {b.name} has {_describe_parts(b.spec.parts)}; "
-            "pick one with --select part="
+            f"compare one part, as with {selection}"
         )
 
     # Tables belong to no part, so they are compared here. All other metadata is compared part by part.

@@ -22,7 +22,7 @@ from imgops.comparison.parts import (
     select_layers,
 )
 from imgops.comparison.positions import build_worst_sample
-from imgops.core.dtypes import FLOAT_TYPES, full_scale
+from imgops.core.dtypes import full_scale
 from imgops.core.option_types import Requirement
 from imgops.core.params import VerdictParams
 from imgops.core.recipe import Recipe
@@ -35,8 +35,9 @@ from imgops.ops.weights import TranslucencyMeasurement
 from imgops.pipeline.compute import run_job_passes, run_measurement
 from imgops.pipeline.context import JobContext
 from imgops.pipeline.plan.broadcasting import align_alone
+from imgops.pipeline.plan.units import quantization_advice
 
-_NOT_FORGIVEN = "NaN, an infinity or a missing sample meets another value, which is never forgiven"
+_NOT_FORGIVEN = "NaN, an infinity or a missing sample is compared with another value, which is never forgiven"
 _SSIM_WINDOW = 11  # the width and height of a window in `ssim.py`
 
 _MetricValues = Mapping[str, float | None]  # by the metric's name
@@ -118,7 +119,7 @@ def _compare_samples(context: JobContext, recipe: Recipe[VerdictParams], setting
     calculator = MetricCalculator(formulas)
     differences = _measure_differences(context, formulas, calculator, settings)
     if not differences.pixels:
-        raise OperandError(f"--ignore covers every pixel of {name_of_a}, so nothing would be compared")
+        raise OperandError(f"--ignore covers every pixel of {name_of_a}, so nothing would be compared; ignore less")
     if _needs_peak(params) and calculator.find_peak(differences) is None:
         raise _unknown_peak_error(context)
 
@@ -190,7 +191,7 @@ def _build_verdict(
         headers = [info.header for info in context.inputs if info.role == "operand"]
         notes.append(palette_advice(headers, params.number))
     if not equal:
-        notes.append(_quantization_advice(formulas.recipe))
+        notes.append(_advise_on_quantization(context))
     rows, columns = formulas.recipe.shape[-3:-1]
     if "ssim" in params.metrics and min(rows, columns) < _SSIM_WINDOW:
         notes.append(f"SSIM needs 11×11 samples in a plane, and these are {columns}×{rows}")
@@ -226,16 +227,13 @@ def _unmet_requirements(requirements: Sequence[Requirement], metric_values: _Met
     return [requirement for requirement in requirements if not is_met(*requirement)]
 
 
-def _quantization_advice(recipe: Recipe[VerdictParams]) -> str | None:
-    """Return a hint at --quant-a or --quant-b if an int8 tensor is compared with floats: it is probably quantized."""
-    plain_dtypes = [
-        None if operand.quant else operand.dtype for operand in recipe.operands if operand.role == "operand"
-    ]
-    has_floats = any(dtype in FLOAT_TYPES for dtype in plain_dtypes)
-    if not (recipe.params.counts_samples and "int8" in plain_dtypes and has_floats):
+def _advise_on_quantization(context: JobContext) -> str | None:
+    """Return a hint at --quant-a or --quant-b if a tensor of plain integers is compared with floats."""
+    headers = [info.header for info in context.inputs if info.role == "operand"]
+    if len(headers) < 2 or context.options.is_quantized:
         return None
-    letter = "a" if plain_dtypes[0] == "int8" else "b"
-    return f"{letter.upper()} is taken as plain integers; if it is quantized, give --quant-{letter}"
+    advice = quantization_advice(*headers)
+    return f"{advice} in place of --mixed" if advice and context.options.mixed else advice
 
 
 def _needs_peak(params: VerdictParams) -> bool:
@@ -245,7 +243,9 @@ def _needs_peak(params: VerdictParams) -> bool:
 
 def _unknown_peak_error(context: JobContext) -> OperandError:
     """Return the error for when PSNR or SSIM is needed, but A's peak is not known."""
-    return OperandError(f"{unknown_peak_message(context.names[0])}; give the peak of PSNR and SSIM with --peak")
+    return OperandError(
+        f"{unknown_peak_message(context.names[0])}; give the value of white for PSNR and SSIM with --peak"
+    )
 
 
 class _LayerComparison:

@@ -68,7 +68,7 @@ class MaskOperation(Operation[MaskParams]):
         if aligned.number and options.mixed == "scale" and not _has_gdal_scaling(aligned.spec(0)):
             raise OperandError(
                 f"--mixed scale does not apply when B is a number and {aligned.name(0)} states no scale; "
-                "leave it out, and give a percentage such as 50% for a share of full scale"
+                "leave it out, and give a percentage such as 50% for a fraction of full scale"
             )
         check_tolerance(aligned)
 
@@ -291,9 +291,15 @@ def check_tolerance(aligned: AlignedInputs) -> None:
     operands = aligned.main_operands
     is_quantized = any(operand.quant for operand in operands)
     if unit == "step" and not is_quantized:
+        with_integers = [
+            f"{option} SCALE,ZERO_POINT"
+            for option, operand in zip(("--quant-a", "--quant-b"), operands, strict=False)
+            if operand.dtype in INTEGER_RANGES
+        ]
+        advice = f"give {' '.join(with_integers)}, or " if with_integers else ""
         raise OperandError(
-            f"--tolerance counts steps, but {aligned.name(0)} is not quantized; "
-            "give --quant-a or --quant-b, or a number"
+            f"--tolerance counts quantization steps, but {aligned.name(0)} is not quantized; "
+            f"{advice}give --tolerance {float(aligned.options.tolerance.amount):g} without a unit"
         )
 
     uses_ulp = unit == "ulp" or "ulp" in aligned.options.all_metrics
@@ -301,7 +307,8 @@ def check_tolerance(aligned: AlignedInputs) -> None:
     # Tensor dumps and files of several parts have integers among their floats. Those must simply be equal.
     may_be_among_floats = (not aligned.spec(0).is_image or aligned.spec(0).parts) and not is_quantized
     if uses_ulp and are_integers and not may_be_among_floats:
-        raise OperandError(f"ulp counts floats, but {aligned.name(0)} is {operands[0].dtype}; use a plain --tolerance")
+        advice = "give --tolerance without a unit" if unit == "ulp" else "leave ulp out of --metrics and --require"
+        raise OperandError(f"ulp counts floats, but {aligned.name(0)} is {operands[0].dtype}; {advice}")
 
 
 def _require_unambiguous_tolerance(aligned: AlignedInputs) -> None:
@@ -321,7 +328,8 @@ def _require_unambiguous_tolerance(aligned: AlignedInputs) -> None:
     if len(operands) == 2 and all(operand.quant for operand in operands) and not have_same_quantization(operands):
         raise OperandError(
             f"{aligned.name(0)} and {aligned.name(1)} are quantized differently, so --tolerance {typed} needs "
-            f"its unit: {typed}step for steps of B, or {typed}real for real values"
+            f"its unit: --tolerance {typed}step for steps of B, or "
+            f"--tolerance {typed}real for real values"
         )
 
     samples_are_integers = all(operand.converted_dtype in INTEGER_RANGES and not operand.quant for operand in operands)
@@ -332,7 +340,7 @@ def _require_unambiguous_tolerance(aligned: AlignedInputs) -> None:
     if amount < 1 and distances_are_integers and is_plain_image and not options.is_given("rtol"):
         raise OperandError(
             f"{aligned.name(0)} is {operands[0].dtype}, so no samples differ by as little as --tolerance {typed}; "
-            f"give --tolerance {float(100 * amount):g}% for a share of full scale, or 0 for an exact comparison"
+            f"give --tolerance {float(100 * amount):g}% for a fraction of full scale, or 0 for an exact comparison"
         )
 
 
@@ -342,7 +350,7 @@ def palette_advice(headers: Sequence[Header], number: Sequence[Real] | None) -> 
     for header in headers:
         if header.spec.has_coloured_palette and has_one_value_per_pixel:
             return (
-                f"{header.name} has a palette with colours, which meet one value a pixel; "
+                f"{header.name} has a palette with colours, but is compared with one value per pixel; "
                 "use --palette-index for its indices, or --mixed raw for its colours"
             )
     return None

@@ -7,6 +7,7 @@ visible, so that only its alpha shows a shape.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from shlex import quote
 from typing import NamedTuple, Self
 
 from imgops.core.params import ArithmeticParams
@@ -111,9 +112,11 @@ def inspect_mask(recipe: Recipe[P], index: int, name: str) -> Passes[Recipe[P]]:
     summary = yield MaskSummaryMeasurement(index, threshold, operand.has_alpha, checks_grey=False)
     is_alpha_only = summary.has_transparent_pixels and not summary.is_on_anywhere
     if 0 < summary.largest < threshold and not is_alpha_only:
+        # Brightening it, or saving it without loss, would turn the compression's noise on too.
         raise OperandError(
             f"{name} is compressed with loss, so it is on only from half of full scale, but it reaches only "
-            f"{summary.largest}; save the mask as a PNG, or brighten it with imgops normalize"
+            f"{summary.largest}; make a clean mask of it with "
+            f"imgops compare {quote(name)} {summary.largest / 2:g} --op gt --reduce any -o mask.png"
         )
     return recipe.with_operand(index, operand._replace(is_alpha_only_mask=is_alpha_only))
 
@@ -127,8 +130,9 @@ def inspect_weight(
     summary = yield MaskSummaryMeasurement(index, threshold, has_alpha=False, checks_grey=checks_grey)
     if 0 < summary.largest < threshold:
         raise OperandError(
-            f"{name} reaches only {summary.largest} of {white}, so it looks like labels or shallower data and not a "
-            f"weight; use --mask for on and off, or --scale to say what a step is worth (1/{white} for a weight)"
+            f"{name} reaches only {summary.largest} of {white}, so it looks like labels or data of fewer bits, "
+            "and not a weight; use --mask for on and off, or --scale 1/N if its white is N "
+            f"(--scale 1/{white} for a dim weight)"
         )
     return summary
 

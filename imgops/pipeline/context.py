@@ -116,7 +116,7 @@ class JobContext(NamedTuple):
         if source.is_streamed and pixels > limit:
             raise ReadError(
                 f"{source.header.name}: its {pixels} pixels would be held at once, and the limit is {limit}; "
-                "write TIFF or NPY, which stream, or raise --max-pixels"
+                f"write a TIFF or NPY file, which is written in parts, or give --max-pixels {pixels}"
             )
 
 

@@ -8,6 +8,7 @@ batch's cache. Unless it is large, it is also decoded at once.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
+from shlex import quote
 from typing import Any
 
 from imgops.core.arrays import full_region
@@ -85,7 +86,7 @@ def _open_and_select(
         stack = sources[0]
         return [select(stack, kept, options.layout[0]) for kept in find_lag_indices(stack.header, options.lag, options)]
     if options.lag and options.along:
-        raise UsageError("--along is for a stack; in a folder, --lag runs along the files")
+        raise UsageError("--along is for a stack, but in a folder --lag runs along the files; leave --along out")
     return sources
 
 
@@ -148,8 +149,8 @@ def require_one_part(source: Source) -> None:
     parts = source.header.spec.parts
     if len(parts) > 1:
         raise OperandError(
-            f"{source.header.name} has the parts {', '.join(parts)}, which are different things; "
-            f"pick one with --select part={parts[0]} or --page"
+            f"{source.header.name} has the parts {', '.join(parts)}, which are separate images; "
+            f"pick one, as with --select {quote('part=' + parts[0])}"
         )
 
 

@@ -5,8 +5,9 @@ pages that have no other name. A selection is first resolved to indices, such as
 `narrow_header` then gives the header of what is kept, and `select` gives a source that reads it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
+from shlex import quote
 from typing import Any, TypeVar
 
 from imgops.core.arrays import Array, Reader, Region, page_numbers, read_pages
@@ -46,6 +47,11 @@ def axis_lengths(spec: ImageSpec, layout: str = "nhwc") -> dict[str, int]:
     return {name: length for name, length in lengths.items() if length > 1}
 
 
+def list_along_options(axes: Iterable[str]) -> str:
+    """Return the choice among these axes for a message, such as "--along t or --along z"."""
+    return " or ".join(f"--along {axis}" for axis in axes)
+
+
 def require_named_axes(header: Header) -> None:
     """Raise an OperandError if a file's pages lie along several axes that it does not name, and so are not a series."""
     spec = header.spec
@@ -75,7 +81,7 @@ def resolve_selections(header: Header, selections: Sequence[AxisSelection], layo
                 listed_names = "".join(f", {name}" for name in names[:_MOST_LISTED_NAMES] if name)
                 raise OperandError(
                     f"--select {axis}={item}: {header.name} does not have that; "
-                    f"along {axis} it has 0 to {lengths[axis] - 1}{listed_names}"
+                    f"along {axis}, choose from 0 to {lengths[axis] - 1}{listed_names}"
                 )
             indices += matches
         kept[axis] = tuple(indices)
@@ -92,9 +98,10 @@ def require_selected_axes(headers: Sequence[Header], options: Options) -> None:
             axes = list(axis_lengths(a.spec, options.layout[0]))
             if a.spec.parts:
                 axes.append("part")
+            advice = "select along one of those, or leave it out" if axes else "leave it out"
             raise OperandError(
-                f"--select {axis}={','.join(items)}: no operand has that axis; "
-                f"{a.name} has {', '.join(axes) or 'only rows and columns'}"
+                f"--select {axis}={','.join(items)}: no operand has that axis, and "
+                f"{a.name} has {', '.join(axes) or 'only rows and columns'}; {advice}"
             )
     if options.page and all(header.page is None for header in headers):
         raise OperandError(f"--page {options.page}: {a.name} has only one page; leave --page out")
@@ -144,18 +151,26 @@ def find_lag_indices(header: Header, lag: int, options: Options) -> tuple[KeptIn
     if axis == "c" and spec.has_alpha:
         frames -= 1
     if frames <= lag:
-        if axis and lengths and axis not in lengths:
-            advice = f"it has the axes {', '.join(lengths)}"
-        elif spec.is_image:
-            advice = "give a folder or a longer stack"
-        else:
-            advice = "a stack is a tensor of shape P×H×W×C"
+        advice = _advise_on_few_frames(spec, axis, lengths, lag)
         along = f" along {axis}" if options.along else ""
         raise OperandError(f"{header.name} is {spec.describe()}: too few frames{along} for --lag {lag}; {advice}")
 
     assert axis  # without an axis there is only one frame, which was refused above
     alpha = tuple(range(frames, lengths[axis]))  # if the frames are channels, A and B both keep any alpha
     return {axis: (*range(lag, frames), *alpha)}, {axis: (*range(frames - lag), *alpha)}
+
+
+def _advise_on_few_frames(spec: ImageSpec, axis: str | None, lengths: Mapping[str, int], lag: int) -> str:
+    """Return the way out for a stack that is too short for --lag along `axis`, or that lacks the axis."""
+    if not spec.is_image and len(spec.shape) == 3 and spec.shape[0] > lag:
+        # Rank 3 is taken for one image with channels, and only nchw makes its first axis one that has a name.
+        return "if it is N×H×W, give --layout nchw --along c"
+    long_enough = [name for name, length in lengths.items() if length > lag and name != "c"]
+    if axis not in lengths and long_enough:
+        return f"give {list_along_options(long_enough)}"
+    if axis in lengths and lag > 1:
+        return "give a smaller --lag or a longer stack"
+    return "give a folder or a longer stack" if spec.is_image else "give a tensor of shape N×H×W×C"
 
 
 def _default_lag_axis(header: Header, lengths: Mapping[str, int]) -> str | None:
@@ -167,7 +182,10 @@ def _default_lag_axis(header: Header, lengths: Mapping[str, int]) -> str | None:
     if len(outer) == 1:
         return outer[0]
     if outer or header.spec.channels_are_pages:
-        raise OperandError(f"{header.name} is {header.spec.describe()}; say which axis --lag runs along with --along")
+        raise OperandError(
+            f"{header.name} is {header.spec.describe()}; "
+            f"say which axis --lag runs along, with {list_along_options(lengths)}"
+        )
     return None
 
 
@@ -251,7 +269,10 @@ def narrow_quantization(quant: Quantization, axis: int, header: Header, kept: Ke
     """Return the scales and zero points of the indices that are kept along `axis`, the value of --quant-axis."""
     spec = header.spec
     if spec.is_image:
-        raise OperandError(f"{header.name} is a picture, whose axes --select renumbers; --quant-axis needs it whole")
+        raise OperandError(
+            f"{header.name} is an image, whose axes --select renumbers, so --quant-axis cannot follow them; "
+            f"leave --select out, or first make it a tensor with imgops convert {quote(header.name)} -o image.npy"
+        )
     rank = len(spec.shape)
     for name, position in tensor_axes(rank, layout).items():
         is_quant_axis = axis in (position, position - rank)  # it may be counted from the end

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import product
 from math import prod
+from shlex import quote
 from typing import Any, NamedTuple
 
 from imgops.core.dtypes import common_type, itemsize, may_differ_in_units
@@ -22,7 +23,7 @@ from imgops.ops.base import Operation
 from imgops.pipeline.compute import run_job_passes, run_measurement
 from imgops.pipeline.context import JobContext
 from imgops.pipeline.plan.recipe import plan_recipe
-from imgops.pipeline.plan.units import scalings_agree
+from imgops.pipeline.plan.units import TO_REAL_VALUES, scalings_agree
 
 # Measures one file and returns its accumulator, or None if it has no samples. It can be pickled for a worker.
 FileMeasurement = Callable[[JobContext, PassSettings], Any]
@@ -117,17 +118,20 @@ def _describe_conflict(a: SampleKind, a_name: str, b: SampleKind, b_name: str, p
         a_bits, b_bits = (kind.bits or 8 * itemsize(kind.dtype) for kind in (a, b))
         return f"{a_name} has {a_bits} bits but {b_name} has {b_bits} bits; use --shared on one bit depth at a time"
     if not scalings_agree(a.scaling, b.scaling):
+        if a.scaling and a.scaling.kind == "pnm":
+            return f"{a_name} and {b_name} have different maximum values; use --shared on one bit depth at a time"
         return (
-            f"{a_name} has one scale, offset or maximum but {b_name} has another; convert them to the same units first"
+            f"{a_name} and {b_name} have different scales or offsets; "
+            f"first convert each file to real values with {TO_REAL_VALUES}"
         )
     if per_channel and a.channels != b.channels:
         return (
             f"{a_name} has {a.channels} channels but {b_name} has {b.channels}; "
-            "--shared --per-channel needs as many in all"
+            "leave --per-channel out, or use --shared on files with the same channels"
         )
     if per_channel and a.channel_names != b.channel_names and sorted(a.channel_names) == sorted(b.channel_names):
         return (
             f"{a_name} has the channels {', '.join(a.channel_names)} but {b_name} has {', '.join(b.channel_names)}; "
-            "order them with --select c="
+            f"put them in one order with --select {quote('c=' + ','.join(a.channel_names))}"
         )
     return None

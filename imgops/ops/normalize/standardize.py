@@ -38,7 +38,7 @@ class ZScoreOperation(NormalizeOperation[ZScoreParams]):
         if a.dtype in INTEGER_RANGES and numbers and not options.mixed and all(0 <= number <= 1 for number in numbers):
             raise OperandError(
                 f"{aligned.name(0)} is {a.dtype} but --mean and --std lie within 0 to 1, so their units may differ; "
-                "use --mixed scale if they are shares of full scale, or --mixed raw if they are sample values"
+                "use --mixed scale if they are fractions of full scale, or --mixed raw if they are sample values"
             )
         unit = a.full_scale if options.mixed == "scale" else 1
         mean = tuple(number * unit for number in options.mean) or None
@@ -103,7 +103,10 @@ class NormOperation(NormalizeOperation[NormParams]):
 def _refuse_subnormal(divisors: Sequence[float], statistic: str, name: str) -> None:
     """Raise an OperandError if a measured divisor is subnormal, because rounding it to float64 has lost digits."""
     if any(0 < divisor < float_info.min for divisor in divisors):
-        raise OperandError(f"{name}: the {statistic} is too small for float64; scale the samples up first")
+        raise OperandError(
+            f"{name}: the {statistic} is too small for float64; "
+            "scale the samples up first, as with imgops multiply FILE 1e100"
+        )
 
 
 def _build_standardizing_kernel(

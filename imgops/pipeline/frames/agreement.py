@@ -9,7 +9,6 @@ from math import prod
 from shlex import quote
 from typing import NamedTuple
 
-from imgops.core.channel_names import channel_names
 from imgops.core.header import Header, ImageSpec, Placement
 from imgops.core.inputs import InputInfo, Role
 from imgops.core.keywords import flag
@@ -17,11 +16,12 @@ from imgops.core.options import Options
 from imgops.core.recipe import Operand
 from imgops.errors import OperandError
 from imgops.ops.base import InputRequirements
-from imgops.pipeline.plan.broadcasting import declared_maximum, shape_disagreement
+from imgops.pipeline.plan.broadcasting import declared_maximum
 from imgops.pipeline.plan.conversions import plan_conversions
 from imgops.pipeline.plan.metadata import require_same_metadata
+from imgops.pipeline.plan.shape_messages import frame_disagreement, select_channel_for
 from imgops.pipeline.plan.units import require_same_scale, same_unit
-from imgops.pipeline.selection import axis_lengths, narrow_header, require_named_axes, tensor_axes
+from imgops.pipeline.selection import axis_lengths, list_along_options, narrow_header, require_named_axes, tensor_axes
 
 FrameAxes = tuple[str, ...]  # the names of the axes along which a file's frames lie
 
@@ -52,12 +52,12 @@ def find_axes_to_combine(header: Header, options: Options, is_single_file: bool)
         if axis not in lengths:
             if any(selection.axis == axis for selection in options.select):
                 return ()  # --select has left one frame of it
-            axes = ", ".join(lengths) or "only rows and columns"
-            raise OperandError(f"--along {axis}: {header.name} does not have that axis; it has {axes}")
+            advice = f"give {list_along_options(lengths)}" if lengths else "leave --along out"
+            raise OperandError(f"--along {axis}: {header.name} is {spec.describe()}, without that axis; {advice}")
         if axis == "c" and not spec.is_image and options.is_given("alpha_channel") and options.alpha_channel != "data":
             raise OperandError(
                 f"--along c leaves {header.name} no axis for an alpha; leave --alpha-channel out, and pick the "
-                "channels with --select c="
+                f"other channels with --select c=0:{lengths['c'] - 1}"
             )
         return (axis,)
     if not is_single_file:
@@ -70,7 +70,7 @@ def find_axes_to_combine(header: Header, options: Options, is_single_file: bool)
     )
     if len(outer) > 1 or (not outer and channels_may_be_frames):
         raise OperandError(
-            f"{header.name} is {spec.describe()}; say which axis to combine along, with --along {' or '.join(lengths)}"
+            f"{header.name} is {spec.describe()}; say which axis to combine along, with {list_along_options(lengths)}"
         )
     return outer
 
@@ -83,7 +83,7 @@ def find_axes_to_average(header: Header, over_channels: bool) -> FrameAxes:
     spec = header.spec
     if spec.has_unknown_axes and spec.shape[0] > 1:
         raise OperandError(
-            f"{header.name} is {spec.describe()}, which may be of several channels; save it with its axes' names, "
+            f"{header.name} is {spec.describe()}, which may be of several channels; save it with named axes, "
             "or if they are all frames, average them first with imgops combine --along page"
         )
     if spec.fits_extension_count > 1:
@@ -145,7 +145,7 @@ def check_frames(files: Sequence[tuple[Header, FrameAxes]], options: Options, ro
     # Shapes, and the units of channels that serve as frames.
     frames = [header._replace(spec=frame_spec(header, along, layout)) for header, along in examples]
     for frame in frames:
-        _require_same_shape(frames[0], frame)
+        _require_same_shape(frames[0], frame, options)
     for header, along in examples:
         if "c" in along and not options.mixed:
             _require_one_scale(header)
@@ -164,7 +164,7 @@ def check_frames(files: Sequence[tuple[Header, FrameAxes]], options: Options, ro
     all_headers = [header for header, _ in files]
     if _makes_a_dark(all_headers, role, options):
         _require_same_exposure(all_headers, options, requirements)
-    require_same_scale([InputInfo("operand", frame) for frame in frames], options, requirements)
+    require_same_scale([InputInfo("operand", frame) for frame in frames], options, requirements, are_frames=True)
 
     # How each kind's samples are converted.
     headers = [header for header, _ in examples]
@@ -206,7 +206,7 @@ def _build_file_operand(spec: ImageSpec, options: Options) -> Operand:
     )
 
 
-def _require_same_shape(first: Header, second: Header) -> None:
+def _require_same_shape(first: Header, second: Header, options: Options) -> None:
     """Raise a Disagreement if two frames differ in shape, alpha or axes. Unnamed pages match any one named axis."""
     a, b = first.spec, second.spec
     only_one_names_its_axis = len(a.named_axes) + len(b.named_axes) == 1
@@ -215,7 +215,7 @@ def _require_same_shape(first: Header, second: Header) -> None:
     )
     has_same_axes = (a.named_axes == b.named_axes or only_one_names_its_axis) and page_axes_agree
     if (a.shape, a.is_image, a.has_alpha) != (b.shape, b.is_image, b.has_alpha) or not has_same_axes:
-        raise shape_disagreement(first, second, "; frames must all have one shape")
+        raise frame_disagreement(first, second, options)
 
 
 def _require_one_scale(header: Header) -> None:
@@ -223,7 +223,7 @@ def _require_one_scale(header: Header) -> None:
     scaling = header.spec.scaling
     if scaling and len(set(zip(scaling.scales, scaling.offsets, strict=True))) > 1:
         raise OperandError(
-            f"{header.name}'s bands have different scales or offsets; "
+            f"the channels of {header.name} have different scales or offsets; "
             "use --mixed raw for values as stored, or --mixed scale for real values"
         )
 
@@ -233,9 +233,10 @@ def _require_one_unit_name(header: Header) -> None:
     names = [name for name in header.spec.unit_names if name]
     for other in names[1:]:
         if not same_unit(names[0], other):
+            alike = [str(index) for index, name in enumerate(header.spec.unit_names) if same_unit(names[0], name)]
             raise OperandError(
-                f"{header.name} has bands in {names[0]} and in {other}; pick some with --select c=, "
-                "or use --ignore-metadata units"
+                f"{header.name} has channels in {names[0]} and in {other}; pick those in one unit, as with "
+                f"--select c={','.join(alike)}, or use --ignore-metadata units"
             )
 
 
@@ -284,25 +285,23 @@ def require_calibration_to_pair(a: Header, calibration: InputInfo) -> None:
     """
     spec, name = calibration.header.spec, calibration.header.name
     if a.spec.is_image and a.spec.colour_count == 1 and spec.colour_count > 1 and spec.channels_are_pages:
-        names_in_a = {channel.casefold() for channel in a.spec.channel_names}
-        matches = [
-            channel for channel in channel_names(calibration.header) if channel and channel.casefold() in names_in_a
-        ]
         raise OperandError(
             f"{name} has {spec.colour_count} channels, which are never averaged, but {a.name} has one; "
-            f"pick the one for it with --select {quote('c=' + matches[0]) if matches else 'c=N'}"
+            f"pick the one for it with {select_channel_for(a, calibration.header)}"
         )
 
     extensions, extensions_of_a = spec.fits_extension_count, a.spec.fits_extension_count
     if extensions > 1 and a.spec.is_image and (extensions != extensions_of_a or spec.shape[0] != a.spec.shape[0]):
         raise OperandError(
             f"{name} has {extensions} extensions, which are never averaged, and they do not pair with "
-            f"those of {a.name}; give {flag(calibration.role)} the mean from imgops combine if they are frames, "
-            f"or if they are chips, the one from imgops add {quote(name)} 0 --page N"
+            f"those of {a.name}; if they are frames, give {flag(calibration.role)} their mean from "
+            f"imgops combine {quote(name)} --along page, or if they are chips, "
+            f"the right one from imgops convert {quote(name)} --page N"
         )
     # Its pages were averaged as frames. If a file had as many pages as A has extensions, they may have been chips.
     if extensions == 1 and extensions_of_a > 1 and extensions_of_a in calibration.pages_of_files:
         raise OperandError(
             f"{a.name} has {extensions_of_a} extensions, and the pages of {name} may be those or frames; "
-            "give it as FITS extensions too, or average its frames first with imgops combine"
+            f"save it as FITS extensions too, or average its frames first with "
+            f"imgops combine {quote(name)} --along page"
         )

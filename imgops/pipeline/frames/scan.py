@@ -31,8 +31,9 @@ from imgops.pipeline.frames.agreement import (
 )
 from imgops.pipeline.frames.reading import CHUNK_SAMPLES, split_region
 from imgops.pipeline.frames.source import ReducedSource
-from imgops.pipeline.plan.broadcasting import array_axes, array_shape, shape_disagreement
-from imgops.pipeline.plan.units import same_unit
+from imgops.pipeline.plan.broadcasting import array_axes, array_shape
+from imgops.pipeline.plan.shape_messages import frame_disagreement
+from imgops.pipeline.plan.units import require_frames_stored_alike, same_unit
 from imgops.pipeline.selection import KeptIndices, require_selected_axes, tensor_axes, trace_selection
 
 FrameOpener = Callable[[], AbstractContextManager[Source]]  # opens one file, and may be called again later
@@ -58,7 +59,7 @@ def open_combined_frames(
 ) -> tuple[InputInfo, Source]:
     """Return the input of `combine`. `is_single_file` says that one file was given, and not a folder or a list."""
     find_axes = partial(find_axes_to_combine, options=options, is_single_file=is_single_file)
-    scan = _scan_as_one_kind(openers, find_axes, options.layout[0], files)
+    scan = _scan_as_one_kind(openers, find_axes, options, files)
     require_selected_axes(scan.original_headers, options)
     frames_header, source = _build_reduction("operand", name, scan, find_axes, options, files)
     return InputInfo("operand", source.header, frames_header), source
@@ -81,12 +82,10 @@ def average_calibration_frames(
     )
     find_axes = partial(find_axes_to_average, over_channels=over_channels)
     with ExitStack() as frame_files:
-        scan = _scan_as_one_kind(openers, find_axes, options.layout[0], frame_files)
+        scan = _scan_as_one_kind(openers, find_axes, options, frame_files)
         first, *others = scan.headers
         for other in others:
-            if other.spec.dtype != first.spec.dtype:
-                advice = f" ({first.spec.dtype}, {other.spec.dtype}); frames to average must be alike"
-                raise shape_disagreement(first, other, advice)
+            require_frames_stored_alike(first, other, name, options)
 
         frames_header, source = _build_reduction(role, name, scan, find_axes, mean_options, frame_files)
         shapes = [header.spec.shape for header in scan.headers]
@@ -120,7 +119,7 @@ class _PrecomputedSource(Source):
 
 
 def _scan_as_one_kind(
-    openers: Sequence[FrameOpener], find_axes: _AxesFinder, layout: str, files: ExitStack
+    openers: Sequence[FrameOpener], find_axes: _AxesFinder, options: Options, files: ExitStack
 ) -> _HeaderScan:
     """Read every header. If images and tensors are mixed, scan again with each tensor opened as an image."""
     scan = _scan_headers(openers, files)
@@ -128,8 +127,8 @@ def _scan_as_one_kind(
     if len(images) in (0, len(openers)):
         return scan
     first = images[0]
-    model = first._replace(spec=frame_spec(first, find_axes(first), layout))
-    return _scan_headers([partial(_open_as_image, opener, model, layout) for opener in openers], files)
+    model = first._replace(spec=frame_spec(first, find_axes(first), options.layout[0]))
+    return _scan_headers([partial(_open_as_image, opener, model, options) for opener in openers], files)
 
 
 def _scan_headers(openers: Sequence[FrameOpener], files: ExitStack) -> _HeaderScan:
@@ -192,16 +191,16 @@ def _drop_bulky_metadata(header: Header) -> Header:
 
 
 @contextmanager
-def _open_as_image(opener: FrameOpener, model: Header, layout: str) -> Iterator[Source]:
+def _open_as_image(opener: FrameOpener, model: Header, options: Options) -> Iterator[Source]:
     """Open a file as an image. A tensor must have the shape that `model` has as an array, and gets `model`'s axes."""
     with opener() as source:
         header = source.header
         if header.spec.is_image:
             yield source
             return
-        image = model.spec
+        image, layout = model.spec, options.layout[0]
         if header.spec.shape != array_shape(image, layout):
-            raise shape_disagreement(model, header, "; frames must all have one shape")
+            raise frame_disagreement(model, header, options)
 
         # For each of the image's axes, find the tensor's axis that holds it.
         image_axes = array_axes(image, layout)
@@ -230,7 +229,7 @@ def _build_reduction(
     axes_of_files = [find_axes(header) for header in scan.headers]
     infos = check_frames(list(zip(scan.headers, axes_of_files, strict=True)), options, role)
     if not infos[0].frame_count:
-        raise OperandError(f"{name} has no frames")
+        raise OperandError(f"{name} has no frames; give at least one")
     metadata = _merge_metadata(scan.headers, infos)
     spec = _merge_specs(infos, options)
     frames_header = scan.headers[0]._replace(spec=spec, metadata=metadata)

@@ -28,16 +28,11 @@ from imgops.core.header import Header, ImageSpec, Shape, channel_axis
 from imgops.core.inputs import CALIBRATION_ROLES, InputInfo
 from imgops.core.options import Options
 from imgops.core.recipe import AxisMap, Operand
-from imgops.errors import Disagreement, OperandError
+from imgops.errors import OperandError
 from imgops.ops.base import InputRequirements
+from imgops.pipeline.plan.shape_messages import shape_disagreement
 
 _LEAST_WORKING_RANK = 4  # one outer axis, rows, columns and channels
-
-# The advice that ends a message about shapes.
-_NO_RESIZING = "; nothing is padded, cropped or resized, so make them match"
-_BY_NAME = "; stacks meet by their axes' names, so give the one with more axes first, or narrow one with --select"
-_LARGER_FIRST = "; only B spreads over A, so give the larger one first"
-_AVERAGE_FIRST = "; a flat or dark must fit within A, so if it is a stack of frames, average it with imgops combine"
 
 
 class Alignment(NamedTuple):
@@ -68,12 +63,14 @@ class Alignment(NamedTuple):
 
 def align_inputs(inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements) -> Alignment:
     """Put the inputs on common working axes, or raise an OperandError if their shapes do not fit each other."""
-    headers = [info.header for info in inputs]
-    specs = [header.spec for header in headers]
+    specs = [info.header.spec for info in inputs]
     # Images that options name have A's layout.
     layouts = [options.layout_of(index if info.role == "operand" else 0) for index, info in enumerate(inputs)]
     if len(set(layouts)) > 1 and all(spec.shapeless for spec in specs):
-        raise OperandError(f"{headers[0].name} is flat, so it has no layout; give its shape with --raw TYPE:SHAPE")
+        raise OperandError(
+            f"{inputs[0].header.name} is a raw dump without a shape, so --layout cannot reorder its axes; "
+            "give its shape, and the other operand's type, with --raw TYPE:SHAPE,TYPE"
+        )
     images = [spec for spec in specs if spec.is_image]
     all_are_images = len(images) == len(specs)
 
@@ -83,7 +80,7 @@ def align_inputs(inputs: Sequence[InputInfo], options: Options, requirements: In
         counts_with_alpha |= {2, 4}
 
     if all_are_images:
-        input_axes = _align_images(headers, requirements)
+        input_axes = _align_images(inputs, options, requirements)
         result_axes = input_axes[0]
     else:
         needs_channels = (
@@ -96,7 +93,7 @@ def align_inputs(inputs: Sequence[InputInfo], options: Options, requirements: In
     operands = [
         _build_operand(info, axes, counts_with_alpha, options) for info, axes in zip(inputs, input_axes, strict=True)
     ]
-    shape = _broadcast_shapes(operands, headers, requirements)
+    shape = _broadcast_shapes(operands, inputs, options, requirements)
     return Alignment(tuple(operands), shape[:-1], shape[-1], result_axes, layouts[0], all_are_images)
 
 
@@ -129,11 +126,13 @@ def declared_maximum(spec: ImageSpec) -> int | None:
     return spec.full_scale if spec.dtype in INTEGER_RANGES and spec.full_scale < full_scale(spec.dtype) else None
 
 
-def _broadcast_shapes(operands: Sequence[Operand], headers: Sequence[Header], requirements: InputRequirements) -> Shape:
+def _broadcast_shapes(
+    operands: Sequence[Operand], inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements
+) -> Shape:
     """Return the shape, without alpha, to which the operands are broadcast, or raise a Disagreement if none fits.
 
     If A is an image, only its channels may be broadcast: the result must have its pages, rows and columns. A flat or
-    dark never enlarges A, even if that is a tensor.
+    dark never enlarges A, not even its channels, and not even if A is a tensor.
     """
     shapes = []
     for index, operand in enumerate(operands):
@@ -144,74 +143,68 @@ def _broadcast_shapes(operands: Sequence[Operand], headers: Sequence[Header], re
         )
         shapes.append((*operand.shape[:-1], 1 if counts_as_grey else operand.colour_count))
 
-    a = headers[0]
+    a = inputs[0].header.spec
     common = shapes[0]
-    for header, operand, shape in zip(headers[1:], operands[1:], shapes[1:], strict=True):
-        pairs = list(zip(common, shape, strict=True))
-        if any(length != other and 1 not in (length, other) for length, other in pairs):
-            raise shape_disagreement(a, header, _NO_RESIZING)
-        common = tuple(other if length == 1 else length for length, other in pairs)
-        adds_axes_to_image = a.spec.is_image and len(common) > len(a.spec.unfolded_shape)
-        is_larger_than_a = common[:-1] != shapes[0][:-1] or adds_axes_to_image
-        if operand.role in CALIBRATION_ROLES:
+    for index, shape in enumerate(shapes[1:], start=1):
+        if not _can_broadcast(common, shape):
+            # Among several operands of a formula, the one that it conflicts with need not be A.
+            earlier = next(other for other in range(index) if not _can_broadcast(shapes[other], shape))
+            raise shape_disagreement(inputs[earlier], inputs[index], options, requirements)
+        common = tuple(other if length == 1 else length for length, other in zip(common, shape, strict=True))
+
+        adds_axes_to_image = a.is_image and len(common) > len(a.unfolded_shape)
+        if inputs[index].role in CALIBRATION_ROLES:
             # By numpy's rule a stack of even one frame, 1×H×W, would turn the columns of an H×W array into channels.
-            makes_channels_of_columns = len(a.spec.shape) < 3 <= len(operand.stored_shape) and shapes[0][-1] > 1
-            if is_larger_than_a or makes_channels_of_columns:
-                raise shape_disagreement(a, header, _AVERAGE_FIRST)
-        if a.spec.is_image and is_larger_than_a:
-            raise shape_disagreement(a, header, _LARGER_FIRST)
+            makes_channels_of_columns = len(a.shape) < 3 <= len(operands[index].stored_shape) and shapes[0][-1] > 1
+            enlarges_a = common != shapes[0] or makes_channels_of_columns
+        else:
+            enlarges_a = a.is_image and common[:-1] != shapes[0][:-1]
+        if enlarges_a or adds_axes_to_image:
+            raise shape_disagreement(inputs[0], inputs[index], options, requirements)
     return common
 
 
-def shape_disagreement(a: Header, b: Header, advice: str = "") -> Disagreement:
-    """Return the error that describes the shapes of two inputs that do not fit each other."""
-    return Disagreement(f"{a.name} is {a.spec.describe()} but {b.name} is {b.spec.describe()}{advice}")
+def _can_broadcast(first: Shape, second: Shape) -> bool:
+    """Return whether two shapes of one rank are equally long on every axis on which neither has length 1."""
+    return all(length == other or 1 in (length, other) for length, other in zip(first, second, strict=True))
 
 
 # Images, which are matched by the names of their axes
 
 
-def _align_images(headers: Sequence[Header], requirements: InputRequirements) -> list[AxisMap]:
+def _align_images(inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements) -> list[AxisMap]:
     """Return each image's axes. The working axes are the stored axes of the first, A."""
     # Channels that a formula only picks from are matched with nothing, so it does not matter if they are pages.
     a, *others = (
-        _without_paged_channels(header)
+        info.header.spec._replace(channels_are_pages=False)
         if index in requirements.indexed_operands and index in requirements.free_channel_operands
-        else header
-        for index, header in enumerate(headers)
+        else info.header.spec
+        for index, info in enumerate(inputs)
     )
-    axes_of_a = tuple(range(len(a.spec.unfolded_shape)))
-    return [axes_of_a, *(_match_axes_by_name(a, other) for other in others)]
+    input_axes: list[AxisMap] = [tuple(range(len(a.unfolded_shape)))]
+    for info, spec in zip(inputs[1:], others, strict=True):
+        axes = _match_axes_by_name(a, spec)
+        if axes is None:
+            raise shape_disagreement(inputs[0], info, options, requirements)
+        input_axes.append(axes)
+    return input_axes
 
 
-def _without_paged_channels(header: Header) -> Header:
-    """Return the header as if its file did not store each channel as a page."""
-    return header._replace(spec=header.spec._replace(channels_are_pages=False))
-
-
-def _match_axes_by_name(a: Header, b: Header) -> AxisMap:
-    """Return B's axes on the stored axes of A, or raise a Disagreement if B has an axis that A lacks."""
-    if (
-        a.spec.unnamed_axis_lengths
-        and b.spec.unnamed_axis_lengths
-        and a.spec.unnamed_axis_lengths != b.spec.unnamed_axis_lengths
-    ):
-        raise shape_disagreement(a, b, _NO_RESIZING)
-    if axes := _match_unnamed_pages(a.spec, b.spec):
+def _match_axes_by_name(a: ImageSpec, b: ImageSpec) -> AxisMap | None:
+    """Return B's axes on the stored axes of A, or None if B has an axis that A lacks."""
+    if a.unnamed_axis_lengths and b.unnamed_axis_lengths and a.unnamed_axis_lengths != b.unnamed_axis_lengths:
+        return None
+    if axes := _match_unnamed_pages(a, b):
         return axes
 
-    names_in_a = [name for name, _ in a.spec.outer_axes]
-    position_in_b = {name: position for position, (name, _) in enumerate(b.spec.outer_axes)}
-    if position_in_b.keys() - names_in_a:
-        a_is_stack = a.spec.shape[0] > 1 or a.spec.channels_are_pages
-        raise shape_disagreement(a, b, _BY_NAME if a_is_stack else _LARGER_FIRST)
-    if b.spec.channels_are_pages and b.spec.shape[-1] > 1 and a.spec.colour_count == 1:
-        raise shape_disagreement(
-            a, b, "; grey does not spread over channels that are stored as pages, so pick one with --select c="
-        )
+    names_in_a = [name for name, _ in a.outer_axes]
+    position_in_b = {name: position for position, (name, _) in enumerate(b.outer_axes)}
+    adds_paged_channels = b.channels_are_pages and b.shape[-1] > 1 and a.colour_count == 1
+    if position_in_b.keys() - names_in_a or adds_paged_channels:
+        return None
 
     outer = [position_in_b.get(name) for name in names_in_a] or [None]  # a single page still has one outer axis
-    *_, rows, columns, channels = range(len(b.spec.unfolded_shape))
+    *_, rows, columns, channels = range(len(b.unfolded_shape))
     return (*outer, rows, columns, channels)
 
 
@@ -375,14 +368,14 @@ def require_same_size(a: InputInfo, b: InputInfo, options: Options) -> None:
     if not (a_spec.is_image or b_spec.is_image):
         is_same = a_spec.shape == array_shape(b_spec, a_layout, b_layout)
     elif a_spec.is_image and b_spec.is_image:
-        b_shape = _lengths_along(b_spec.unfolded_shape, _match_axes_by_name(a.header, b.header))
-        is_same = b_shape[:-1] == a_spec.unfolded_shape[:-1]
+        axes = _match_axes_by_name(a_spec, b_spec)
+        is_same = axes is not None and _lengths_along(b_spec.unfolded_shape, axes[:-1]) == a_spec.unfolded_shape[:-1]
     else:
         a_shape = align_alone(a, options).shape
         b_shape = align_alone(b, options._replace(layout=(b_layout,))).shape
         is_same = a_shape[:-1] == b_shape[:-1] and min(len(a_spec.shape), len(b_spec.shape)) >= 2
     if not is_same:
-        raise shape_disagreement(a.header, b.header)
+        raise shape_disagreement(a, b, options, InputRequirements(needs_same_size=True))
 
 
 def align_ignore_mask(mask: InputInfo, alignment: Alignment, a: Header) -> Operand:
@@ -410,10 +403,7 @@ def align_ignore_mask(mask: InputInfo, alignment: Alignment, a: Header) -> Opera
         and all(length in (1, full) for length, full in zip(operand.shape[:-1], alignment.extent, strict=True))
     )
     if not fits:
-        raise OperandError(
-            f"--ignore {mask.header.name} is {mask.header.spec.describe()} but {a.name} is {a.spec.describe()}; "
-            "a mask must have the pictures' size"
-        )
+        raise shape_disagreement(InputInfo("operand", a), mask, options, InputRequirements())
     return operand
 
 

@@ -12,13 +12,14 @@ from math import isclose
 from shlex import quote
 from typing import TypeVar
 
-from imgops.core.channel_names import channel_names
+from imgops.core.channel_names import channel_names, resolve_selection
 from imgops.core.header import AxisSpacing, FitsTable, Grid, Header
 from imgops.core.inputs import CALIBRATION_ROLES, InputInfo
 from imgops.core.option_types import MetadataKind
 from imgops.core.options import Options
 from imgops.errors import Disagreement
 from imgops.ops.base import InputRequirements
+from imgops.pipeline.plan.shape_messages import describe_data_windows
 from imgops.pipeline.plan.units import same_unit, to_base_unit
 
 T = TypeVar("T")
@@ -111,17 +112,16 @@ def _contrast(a: Header, b: Header, what: str, in_a: str, in_b: str) -> str:
 
 
 def _compare_placement(a: Header, b: Header) -> str | None:
-    """Compare the georeferencing, EXR's data windows and the row orders. If several differ, the last is reported."""
+    """Compare the georeferencing, EXR's data windows and the row orders. Only one difference is reported."""
     first, second = a.spec.placement, b.spec.placement
     if first == second:
         return None
+    if first.window and second.window and first.window != second.window:
+        return describe_data_windows(a, b)
     cause = None
     if first.grid and second.grid:
         _, rows, columns, _ = a.spec.shape
         cause = _describe_grid_difference(first.grid, second.grid, longest_side=max(rows, columns))
-    if first.window and second.window and first.window != second.window:
-        corners = " and ".join(f"x={x}, y={y}" for x, y in (first.window, second.window))
-        cause = f"at different places in their frames, {corners}; crop them alike"
     if first.row_order and second.row_order and first.row_order != second.row_order:
         cause = f"in different row orders, {first.row_order} and {second.row_order}; flip one"
     return f"{a.name} and {b.name} are {cause}" if cause else None
@@ -260,8 +260,22 @@ def _compare_channel_order(a: Header, b: Header) -> str | None:
     second = [name.casefold() for name in _colour_names(b)]
     if first == second or not all(first) or sorted(first) != sorted(second):
         return None
-    selection = quote("c=" + ",".join(_colour_names(a)))
-    return f"{_contrast_channels(a, b)}; put them in one order with --select {selection}"
+    return f"{_contrast_channels(a, b)}; {_advise_on_channel_order(a, b)}"
+
+
+def _advise_on_channel_order(a: Header, b: Header) -> str:
+    """Return how to give two files that have the same channels one order: by --select, if that finds their names."""
+    names = _colour_names(a)
+    if a.spec.has_alpha and b.spec.has_alpha and channel_names(a)[-1] == channel_names(b)[-1]:
+        names = channel_names(a)  # alpha would be dropped if it were not selected too
+
+    def is_selectable(name: str, header: Header) -> bool:  # it is not if it is repeated, or reads as an index
+        indices = resolve_selection(name, header.spec.shape[-1], header)
+        return "," not in name and [channel_names(header)[index].casefold() for index in indices] == [name.casefold()]
+
+    if all(is_selectable(name, header) for name in names for header in (a, b)):
+        return f"put them in one order with --select {quote('c=' + ','.join(names))}"
+    return "save them with their channels in one order"
 
 
 def _compare_channel_names_strictly(a: Header, b: Header) -> str | None:

@@ -10,8 +10,9 @@ import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations
+from shlex import quote
 
-from imgops.core.dtypes import INTEGER_RANGES, may_differ_in_units
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, may_differ_in_units
 from imgops.core.header import Header, Scaling
 from imgops.core.inputs import InputInfo
 from imgops.core.options import Options
@@ -21,11 +22,16 @@ from imgops.ops.base import InputRequirements
 # Scales, offsets and depths
 
 _USE_MIXED = "use --mixed raw for values as stored, or --mixed scale"
+TO_REAL_VALUES = "imgops calc x x=FILE --mixed scale"  # the command that applies a file's scale and offset
 _MOST_DESCRIBED_CHANNELS = 8
+_QUANTIZED_TYPES = ("int8", "uint8", "int16", "uint16")
 
 
-def require_same_scale(inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements) -> None:
+def require_same_scale(
+    inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements, are_frames: bool = False
+) -> None:
     """Raise an OperandError if the inputs differ in scale, offset or depth, and --mixed does not say what to do."""
+    takes_quantization = not (are_frames or options.formula)  # --quant-a and --quant-b need an A and a B
     with_units = [  # the indices of the operands that are not weights or masks
         index
         for index, info in enumerate(inputs)
@@ -40,10 +46,10 @@ def require_same_scale(inputs: Sequence[InputInfo], options: Options, requiremen
             _require_same_scaling(a, b, requirements.offsets_cancel)
             if not is_quantized:
                 if requirements.needs_same_depth:
-                    _require_comparable_types(a, b)
+                    _require_comparable_types(a, b, takes_quantization)
                 _require_deep_photo_to_match(a, b)
         if second.role == "dark" and options.mixed != "raw":
-            _require_dark_with_same_scaling(a, b)
+            _require_dark_with_same_scaling(a, b, options)
 
     # Some operations would give another result on stored values than on real ones, even if all the scales agree.
     if requirements.refuses_scaled_files and not options.mixed:
@@ -77,7 +83,7 @@ def _require_same_scaling(a: Header, b: Header, offsets_cancel: bool) -> None:
     """Raise if two files have different scalings, or share an offset that the operation does not cancel."""
     first, second = a.spec.scaling, b.spec.scaling
     if not scalings_agree(first, second):
-        meaning = "real values" if first and first.kind == "gdal" else "shares of the maximum"
+        meaning = "real values" if first and first.kind == "gdal" else "fractions of each maximum"
         raise Disagreement(
             f"{a.name} has {_describe_scaling(a)} but {b.name} has {_describe_scaling(b)}; {_USE_MIXED} for {meaning}"
         )
@@ -88,22 +94,58 @@ def _require_same_scaling(a: Header, b: Header, offsets_cancel: bool) -> None:
         )
 
 
-def _require_dark_with_same_scaling(a: Header, dark: Header) -> None:
-    """Raise an OperandError if a dark has another scale, offset or maximum value than A."""
-    if not scalings_agree(a.spec.scaling, dark.spec.scaling):
+def _require_dark_with_same_scaling(a: Header, dark: Header, options: Options) -> None:
+    """Raise an OperandError if a dark has another scale or offset than A, or another maximum without --mixed scale."""
+    if scalings_agree(a.spec.scaling, dark.spec.scaling):
+        return
+    cause = f"{a.name} has {_describe_scaling(a)} but its dark {dark.name} has {_describe_scaling(dark)}"
+    if a.spec.has_scale or dark.spec.has_scale:
         raise OperandError(
-            f"{a.name} has {_describe_scaling(a)} but its dark has {_describe_scaling(dark)}; "
-            "convert both with imgops calc and --mixed scale, or use --mixed raw for values as stored"
+            f"{cause}; convert the image, the flat and the dark to real values with {TO_REAL_VALUES}, "
+            "or use --mixed raw for values as stored"
         )
+    if not options.mixed:
+        raise OperandError(f"{cause}; {_USE_MIXED} to match full scales")
 
 
-def _require_comparable_types(a: Header, b: Header) -> None:
+def require_frames_stored_alike(first: Header, other: Header, frames_name: str, options: Options) -> None:
+    """Raise an OperandError if two frames of a flat or dark differ in type or units. They are averaged as stored."""
+    a, b = first.spec, other.spec
+    if a.dtype != b.dtype:
+        cause = f"{first.name} is {a.dtype} but {other.name} is {b.dtype}"
+    elif options.mixed == "raw":
+        return
+    elif not scalings_agree(a.scaling, b.scaling):
+        cause = f"{first.name} has {_describe_scaling(first)} but {other.name} has {_describe_scaling(other)}"
+    elif (first.is_deep_photo or other.is_deep_photo) and a.full_scale != b.full_scale:
+        cause = f"{first.name} is white at {a.full_scale} but {other.name} at {b.full_scale}"
+    else:
+        return
+    raise OperandError(
+        f"{cause}, and the frames of a flat or dark must be alike; leave one out, or average them first with "
+        f"imgops combine {quote(frames_name)} --mixed scale"
+    )
+
+
+def _require_comparable_types(a: Header, b: Header, takes_quantization: bool) -> None:
     """Raise an OperandError if two files have types whose units may differ, such as uint8 and uint16."""
-    if may_differ_in_units(a.spec.dtype, b.spec.dtype):
-        raise OperandError(
-            f"{a.name} is {a.spec.dtype} but {b.name} is {b.spec.dtype}, so their units may differ; "
-            f"{_USE_MIXED} to match full scales"
-        )
+    if not may_differ_in_units(a.spec.dtype, b.spec.dtype):
+        return
+    message = (
+        f"{a.name} is {a.spec.dtype} but {b.name} is {b.spec.dtype}, so their units may differ; "
+        f"{_USE_MIXED} to match full scales"
+    )
+    advice = quantization_advice(a, b) if takes_quantization else None
+    raise OperandError(f"{message}; {advice}" if advice else message)
+
+
+def quantization_advice(a: Header, b: Header) -> str | None:
+    """Return a hint at --quant-a or --quant-b if one operand is floats and the other a tensor of short integers."""
+    for option, integers, floats in (("--quant-a", a, b), ("--quant-b", b, a)):
+        may_be_quantized = not (integers.spec.is_image or integers.spec.is_boolean)
+        if may_be_quantized and integers.spec.dtype in _QUANTIZED_TYPES and floats.spec.dtype in FLOAT_TYPES:
+            return f"if {integers.name} is quantized, give {option} SCALE,ZERO_POINT"
+    return None
 
 
 def _require_deep_photo_to_match(a: Header, b: Header) -> None:
