@@ -54,7 +54,7 @@ def image_snapshot(request: pytest.FixtureRequest, tmp_path_factory: pytest.Temp
         name = None if name is None else str(name)
         lower_name = None if name is None else name.lower()
         if lower_name in used_names:
-            pytest.fail(f"image_snapshot has had name={name!r} in this test already; give each picture its own name")
+            pytest.fail(f"image_snapshot has had name={name!r} in this test already; give each image its own name")
         used_names.add(lower_name)
         folder = tmp_path_factory.mktemp("imgops-")
         assert_snapshot(actual, baseline_folder / _file_stem(test, name), folder, update, **options)

@@ -100,7 +100,8 @@ def _update_baseline(baseline: Path, saved: Path, options: VerdictKeywords) -> N
         if baseline.exists() and verdict(baseline, saved, **options).equal:
             return
     verdict(saved, saved, **options)  # a bad option or mask raises here, before the baseline is replaced
-    with open_output(Output(str(baseline), str(baseline.absolute()), may_replace=True), sync=True) as file:
+    output = Output(str(baseline), str(baseline.absolute()), may_replace=True, is_baseline=True)
+    with open_output(output, sync=True) as file:
         file.write(saved.read_bytes())
 
 

@@ -9,7 +9,7 @@ from support import noise, save, tree
 from support_batch import command, records, refused
 
 import imgops
-from imgops.commands.compare import jobs
+from imgops.commands import accept
 
 GREY = np.full((10, 20, 3), 100, "uint8")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
@@ -93,7 +93,7 @@ def test_a_baseline_that_cannot_be_removed_stops_the_pruning(shots, monkeypatch)
 
 
 def test_a_file_that_changes_after_it_was_judged_is_not_copied(shots, monkeypatch):
-    monkeypatch.setattr(jobs, "require_decodable", lambda batch, job, file: os.truncate(file.path, 60))
+    monkeypatch.setattr(accept, "require_decodable", lambda batch, job, file: os.truncate(file.path, 60))
     before = tree("baseline")
     assert "changed" in command("accept baseline shots", code=2).stderr and tree("baseline") == before
 
@@ -104,7 +104,7 @@ def test_what_is_refused(shots):
     refused("accept baseline empty --prune --include gone*", "no image")
     refused("accept baseline shots --prune --include typo*", "--include")
     refused("accept shots shots/sub --prune", "in the other")
-    refused("accept baseline/home.png shots", "no folder")
+    refused("accept baseline/home.png shots", "not a folder")
     save("tiffs/home.tif", GREY)
     refused("accept baseline tiffs --prune", "tiffs/home.tif", "extension")
 

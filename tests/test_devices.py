@@ -202,7 +202,7 @@ def test_the_trial_refuses_a_device_that_computes_otherwise(fault, monkeypatch):
     else:
         monkeypatch.setattr(xp, "exp", lambda a: 2.718**a)
     formula = {"reciprocal": "x / 7", "function": "exp(x)"}[fault]
-    with pytest.raises(imgops.MismatchError, match=r"fails the trial of this formula: for .* where numpy gives"):
+    with pytest.raises(imgops.MismatchError, match=r"fails the self-test of this formula: for .* where numpy gives"):
         imgops.preload("calc", formula, {"x": x})
 
 

@@ -361,6 +361,10 @@ def test_a_gzipped_file_is_inflated_no_further_than_its_headers_allow():
     same(imgops.read("a.fits.gz"), GREY)
     data = gzip.decompress(Path("a.fits.gz").read_bytes())
     zeros = gzip.compress(bytes(1 << 20)) * 4000
-    for start, cause in [(data, "no unit"), (with_card(data, "NAXIS1", 10**9), "--max-pixels"), (data[:80], "cards")]:
+    for start, cause in [
+        (data, "follow its last HDU"),
+        (with_card(data, "NAXIS1", 10**9), "--max-pixels"),
+        (data[:80], "cards"),
+    ]:
         with pytest.raises(imgops.ReadError, match=cause):
             read_bytes(gzip.compress(start) + zeros)

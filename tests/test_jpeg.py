@@ -192,9 +192,9 @@ def test_a_huge_and_nearly_empty_arithmetic_jpeg_must_be_trusted():
     grey = encode(np.full((8, 8), 128, "uint8"), "JPEG")
     # An arithmetic scan without any bytes is read as zeros, which are codes for a picture of any size.
     data = claiming(grey[: grey.index(SCAN) + 10] + END, 4200, marker=0xC9)
-    with pytest.raises(imgops.ReadError, match=r"blank or broken; give --max-pixels 17640000 "):
+    with pytest.raises(imgops.ReadError, match=f"blank or broken; if you trust the file, give --max-pixels {2**30}$"):
         read_bytes(data)
-    assert read_bytes(data, max_pixels=17640000).shape == (4200, 4200)
+    assert read_bytes(data, max_pixels=2**30).shape == (4200, 4200)
     save_as_strip("x.tif", data, 4200)
     with pytest.raises(imgops.ReadError, match="claims 4200×4200 pixels"):
         imgops.read("x.tif")

@@ -205,7 +205,7 @@ def test_an_onnx_model_or_sequence_is_no_tensor():
     model = onnx.helper.make_model(onnx.helper.make_graph([], "empty", [], []))
     for message in (model, onnx.numpy_helper.from_list([X, X])):
         Path("x.pb").write_bytes(message.SerializeToString())
-        with pytest.raises(imgops.ReadError, match="no single ONNX tensor"):
+        with pytest.raises(imgops.ReadError, match="not one ONNX tensor"):
             imgops.read("x.pb")
 
 

@@ -585,7 +585,7 @@ def test_an_erdas_aux_is_refused_if_it_says_what_the_samples_mean(stated):
         with pytest.raises(imgops.ReadError, match=r"^a\.aux: nodata in an ERDAS.*--no-geo"):
             imgops.read("a.png", ignore_metadata="all")
     elif stated:
-        with pytest.raises(imgops.ReadError, match=r"^a\.aux: a place in an ERDAS.*--ignore-metadata place"):
+        with pytest.raises(imgops.ReadError, match=r"^a\.aux: georeferencing in an ERDAS.*--ignore-metadata place"):
             imgops.read("a.png")
         same(imgops.read("a.png", ignore_metadata="place"), GREY[0])
     assert header_of("a.png", no_geo=bool(stated)).spec.placement.grid is None
@@ -648,7 +648,7 @@ ONE_BAND = '<PAMDataset><PAMRasterBand band="1"><NoDataValue>1</NoDataValue></PA
         ("P", "a.png.aux.xml", ONE_BAND, "--palette-index"),
         ("1", "a.png.aux.xml", ONE_BAND, "stored values"),
         ("L", "a.png.aux.xml", "<PAMDataset><Metadata><SourceGCPs/></Metadata></PAMDataset>", "control points"),
-        ("L", "a.png.aux.xml", "<PAMDataset", "mend or remove"),
+        ("L", "a.png.aux.xml", "<PAMDataset", "correct or remove"),
         ("L", "a.png.aux.xml", '<?xml version="1.0" encoding="no-such"?><PAMDataset/>', "unknown encoding"),
         ("L", "a.png.aux.xml", ONE_BAND.replace(">1<", ">n/a<"), "nodata value 'n/a'.*--no-geo"),
         ("L", "a.png.aux.xml", '<PAMDataset><Metadata domain="RPC"><MDI/></Metadata></PAMDataset>', "90 numbers"),

@@ -165,7 +165,7 @@ class _GeneralCall:
             kind = _ArrayKind.of(value)
             if kind != self._kinds[position]:
                 raise OperandError(
-                    f"{example.header.name} is {kind or 'no array'}, but the example was {self._kinds[position]}; "
+                    f"{example.header.name} is {kind or 'not an array'}, but the example was {self._kinds[position]}; "
                     "preload the call again for such operands"
                 )
             operands[position] = memory_source(value, example.header.name, self._options.for_reading())

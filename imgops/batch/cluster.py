@@ -19,6 +19,7 @@ _CHUNKS_PER_THREAD = 3  # at most this many chunks are at the scheduler for each
 _FEWEST_ROUNDS = 4  # a round is all the chunks that may be at the scheduler at once; chunks shrink to give this many
 _LARGEST_CHUNK = 16  # items
 _CHUNKS_BETWEEN_RECOUNTS = 64  # how often the worker threads are counted again, as workers may come and go
+_RUN_AGAIN = "run this again when the cluster is back"
 
 
 class Cluster:
@@ -29,7 +30,7 @@ class Cluster:
         try:
             import distributed
         except ImportError:
-            raise UsageError("--scheduler needs the extra 'dask'; install imgops[dask]") from None
+            raise UsageError("--scheduler needs the package dask; add it with: pip install 'imgops[dask]'") from None
         self._address = address
         self._client: Any = None
         try:
@@ -100,7 +101,7 @@ class Cluster:
             if self._count_threads():
                 workers_last_seen = time.monotonic()
             elif time.monotonic() - workers_last_seen > _TIMEOUT_SECONDS:
-                raise WorkerError(f"--scheduler {self._address}: all its workers are gone; resume with --skip-existing")
+                raise WorkerError(f"--scheduler {self._address}: all its workers are gone; {_RUN_AGAIN}")
 
     def _connect(self, distributed: Any) -> None:
         """Create the Dask client. Raise a WorkerError if no scheduler answers."""
@@ -116,7 +117,9 @@ class Cluster:
         deadline = time.monotonic() + _CONNECT_SECONDS
         while not self._count_threads():
             if time.monotonic() > deadline:
-                raise WorkerError(f"--scheduler {self._address}: it has no workers; start some with dask worker")
+                raise WorkerError(
+                    f"--scheduler {self._address}: it has no workers; start some with: dask worker {self._address}"
+                )
             time.sleep(0.1)
 
     def _check_workers(self, paths: Sequence[str]) -> None:
@@ -153,7 +156,7 @@ class Cluster:
         """Return the error to raise when the scheduler has timed out or the connection is lost."""
         timed_out = isinstance(error, TimeoutError)
         cause = f"there was no answer for {_TIMEOUT_SECONDS} seconds" if timed_out else "the connection was lost"
-        return WorkerError(f"--scheduler {self._address}: {cause}; resume with --skip-existing")
+        return WorkerError(f"--scheduler {self._address}: {cause}; {_RUN_AGAIN}")
 
 
 class _OpaqueItems(deque[Any]):

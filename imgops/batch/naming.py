@@ -62,16 +62,25 @@ def is_folder_output(name: str | None, has_many_results: bool, options: Options)
     if name is None:
         return False
     if name == STANDARD_STREAM:
-        if has_many_results or options.json or options.scheduler:
-            raise UsageError("-o - takes one result, and neither --json nor --scheduler; write to a file or folder")
+        if has_many_results:
+            raise UsageError(f"-o - takes one result, but these operands give several; {_suggest_folder()}")
+        if options.json or options.scheduler:
+            flag = "--json" if options.json else "--scheduler"
+            raise UsageError(f"-o - cannot be used with {flag}; leave that out, or name a file after -o")
         if sys.stdout is None or sys.stdout.isatty():
             raise UsageError("-o - would print an image on the terminal; pipe it on, or name a file")
         return False
     if name.endswith(("/", os.sep)) or os.path.isdir(name):
         return True
     if has_many_results and (has_image_extension(name) or os.path.exists(name)):
-        raise UsageError(f"{name}: these operands give a folder of results, not one file; name a folder, such as out/")
+        raise UsageError(f"{name}: these operands give a folder of results, not one file; {_suggest_folder()}")
     return has_many_results
+
+
+def _suggest_folder() -> str:
+    """Return the advice to write to a folder, with an example whose name is not that of a file."""
+    example = "results" if os.path.isfile("out") else "out"
+    return f"name a folder, as in -o {example}/"
 
 
 def find_free_names(folder: str, jobs: Sequence[Job]) -> set[str]:
@@ -224,7 +233,7 @@ def require_safe_tensor_keys(jobs: Iterable[Job]) -> None:
             container = tensor.name.removesuffix(f"/{key}")
             raise UsageError(
                 f"{container}: the key {key!r} cannot be a file's name in a folder; "
-                "leave it out with --exclude, and give that tensor alone with a file to write"
+                f"leave it out with --exclude, or give it alone, as {tensor.name!r} with -o FILE.npy"
             )
 
 

@@ -128,7 +128,7 @@ class _ProcessPool:
             self._workers.remove(worker)
             self._unsent.extendleft(reversed(worker.pending))  # the items that it had not started
             self._outcomes[index] = WorkerError(
-                "its worker process was killed or crashed; if memory ran out, use a lower -j"
+                "its worker process was killed or crashed; if memory ran out, run again with a lower -j"
             )
         else:
             earlier = seconds if self._seconds_per_item == inf else self._seconds_per_item

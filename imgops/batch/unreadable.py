@@ -135,5 +135,5 @@ def _suggest_remedy(name: str, known_format: "UnreadableFormat | None") -> str:
     if name.lower().endswith((".bin", ".raw")):  # a dump's first samples may look like a short signature
         return "give its type with --raw, or leave it out with --exclude"
     if known_format:
-        return f"leave it out with --exclude and, on each side, {known_format.advice}"
-    return "save it as NPY or TIFF, or leave it out with --exclude"
+        return f"leave it out with --exclude and, for the copy in each folder, {known_format.advice}"
+    return "save it as NPY or TIFF with another program, or leave it out with --exclude"

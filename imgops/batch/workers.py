@@ -104,7 +104,7 @@ class Workers:
         run again instead, and a second death raises a WorkerError.
         """
         if self._cluster:
-            outcomes = self._cluster.ordered_map(partial(attempt_step, step, batch), jobs)
+            outcomes = _map_on_cluster(self._cluster, step, batch, jobs)
         elif processes := self._count_processes(len(jobs)):
             if warm_up and self._fork and not self._must_isolate:
                 attempt_step(warm_up, batch, jobs[0])
@@ -119,8 +119,10 @@ class Workers:
                     outcome = self._run_separately(step, batch, job)
                 if isinstance(outcome, WorkerError):
                     if needs_every_job:
-                        raise WorkerError(f"{job.names[0]}: {outcome}; nothing was written, as all depend on it")
-                    outcome = job.make_result("error", f"{job.names[0]}: {outcome}")
+                        raise WorkerError(
+                            f"{job.names[0]}: {outcome}; nothing was written, as every result depends on it"
+                        )
+                    outcome = job.make_result("error", f"{job.names[0]}: {outcome}{_note_on_resuming(batch)}")
                 self._report_progress(phase, len(jobs), done)
                 yield outcome
 
@@ -217,3 +219,26 @@ class Workers:
         """Tell any progress callback that `done` of `total` jobs are finished, and a fraction of the next one."""
         if self._progress:
             self._progress(phase, done + fraction_of_next, total)
+
+
+def _map_on_cluster(
+    cluster: "Cluster", step: JobStep[T], batch: Batch, jobs: Sequence[Job]
+) -> Generator[T | Result | WorkerError, None, None]:
+    """Yield the outcomes of a step on a cluster. If the cluster is lost, raise a WorkerError on how to resume."""
+    try:
+        yield from cluster.ordered_map(partial(attempt_step, step, batch), jobs)
+    except WorkerError as error:
+        raise WorkerError(f"{error}{_note_on_resuming(batch)}") from None
+
+
+def _note_on_resuming(batch: Batch) -> str:
+    """Return the end of the advice to run a command again: the flag that it then needs, if any.
+
+    A verdict has no such flag. Under --overwrite it would keep the outputs of an earlier command.
+    """
+    from imgops.comparison.operation import VerdictOperation
+
+    options = batch.options
+    if isinstance(batch.operation, VerdictOperation) or options.overwrite or options.skip_existing or options.dry_run:
+        return ""
+    return " (add --skip-existing to keep the results so far)"

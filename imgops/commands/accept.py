@@ -11,11 +11,12 @@ import os
 import shutil
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import combinations
+from itertools import accumulate, combinations
 
 from imgops.batch import folders, pairing, unreadable
 from imgops.batch.gather import GatheredJobs, make_error_jobs, pair_folders, sort_jobs
 from imgops.batch.jobs import Batch, Job, attempt_step
+from imgops.batch.lone_file import require_decodable
 from imgops.batch.workers import Workers
 from imgops.commands.compare import jobs as verdict_steps
 from imgops.commands.run import Plan, Run
@@ -51,7 +52,7 @@ class AcceptRun(Run):
         batch, gathered = self.start_batch(options, gathered)
 
         option_file_guard = OutputGuard(lambda: gathered.option_files)
-        filtered_partners = _find_filtered_partners(baseline, new, options.suffix) if options.prune else {}
+        filtered_partners = _find_filtered_partners(baseline, new, options.suffix)
         jobs = [_assign_baseline(job, baseline, new, option_file_guard, filtered_partners) for job in gathered.jobs]
         _refuse_conflicting_copies(batch, jobs)
         plain, linked, obsolete = _split_into_phases(jobs)
@@ -71,15 +72,16 @@ class AcceptRun(Run):
     def _prune(self, obsolete: Sequence[Job], had_error: bool) -> Iterator[Result]:
         """Remove each obsolete baseline if that is asked for and safe, and yield its result."""
         batch = self.plan.batch
-        needed_by = _find_needed_paths(self._all_files, obsolete) if obsolete and batch.options.prune else {}
+        needed_by = _find_needed_paths(self._all_files, obsolete) if obsolete else {}
         for job in obsolete:
             assert job.output
-            if not batch.options.prune:
-                result = _kept_result(job, "which is no longer made; --prune removes it")
+            if link := needed_by.get(job.output.path):
+                result = _kept_result(job, f"as {link} is a link to it")
+            elif not batch.options.prune:
+                advice = "remove it by hand" if _why_not_standalone(job.files[0]) else "--prune removes it"
+                result = _kept_result(job, f"which is no longer made; {advice}")
             elif had_error:
                 result = _kept_result(job, "as nothing is removed after an error")
-            elif link := needed_by.get(job.output.path):
-                result = _kept_result(job, f"as {link} is a link to it")
             else:
                 result = attempt_step(_remove_baseline, batch, job)
                 had_error = result.status == "error"
@@ -97,7 +99,7 @@ def _open_folders(arguments: Sequence[str], options: Options) -> tuple[FolderLis
     is_first_run = not os.path.lexists(baseline_name)
     for name in [new_name] if is_first_run else arguments:
         if not os.path.isdir(name):
-            raise UsageError(f"{name}: is no folder; accept takes two folders, BASELINE and NEW")
+            raise UsageError(f"{name}: is not a folder; accept takes two folders, BASELINE and NEW")
 
     if is_first_run:
         baseline = FolderListing(baseline_name, os.path.realpath(baseline_name), files={}, faults={}, passed_over=[])
@@ -144,11 +146,11 @@ def _assign_baseline(
     target = baseline.input(job.title)
     is_paired = job.early_result is None
     # A baseline that is a link is itself replaced, because the file that it leads to may serve other baselines too.
-    output = Output(target.name, _resolve_folder(target.path), may_replace=is_paired)
+    output = Output(target.name, _resolve_folder(target.path), may_replace=is_paired, is_baseline=True)
     if _is_obsolete(job):
         if reason := _reason_to_keep(job, output, new, option_file_guard, filtered_partners):
             return job._replace(early_result=_kept_result(job, reason))
-    elif reason := _reason_to_refuse(job, output, new):
+    elif reason := _reason_to_refuse(job, output, baseline, new):
         return job._replace(early_result=job.make_result("error", reason))
     return job._replace(output=output)
 
@@ -165,11 +167,11 @@ def _reason_to_keep(
     if output.path != os.path.normpath(file.path):
         return "which lies behind a link to a folder"
     if file.member is None and _is_occupied(new.input(job.title).path):
-        return f"as {new.name} has something in its place that is no image"
+        return f"as {new.name} has something in its place that is not an image"
     return None
 
 
-def _reason_to_refuse(job: Job, output: Output, new: FolderListing) -> str | None:
+def _reason_to_refuse(job: Job, output: Output, baseline: FolderListing, new: FolderListing) -> str | None:
     """Return why a file of NEW cannot become the baseline, or None if it can."""
     extensions = {split_extension(file.name)[1].lower() for file in job.files if file.member is None}
     if len(extensions) > 1:
@@ -177,10 +179,21 @@ def _reason_to_refuse(job: Job, output: Output, new: FolderListing) -> str | Non
             f"{job.names[1]}: has another extension than {output.name}; remove that baseline to accept the new format"
         )
     if _is_within(output.path, new.path):
-        return f"{output.name}: a link leads from here into {new.name}; remove it"
+        # The message names the link, because removing the baseline's own path would remove the file in NEW.
+        link = next(step for step in _steps_to(baseline, job.title) if os.path.islink(step.path))
+        return f"{link.name}: is a link that leads into {new.name}; remove the link"
     if not output.may_replace and job.files[0].member is None and _is_occupied(output.path):
-        return f"{output.name}: another file or folder is in the way; remove it to accept {job.names[0]}"
+        existing = [step.name for step in _steps_to(baseline, job.title) if os.path.lexists(step.path)]
+        if not existing:
+            return f"{baseline.name}: cannot be made, as a file is in the way; name another folder for the baselines"
+        return f"{existing[-1]}: is in the way; move or remove it to accept {job.names[0]}"
     return None
+
+
+def _steps_to(folder: FolderListing, relative: str) -> list[InputFile]:
+    """Return the folder, each subfolder on the way to a file in it, and then that file."""
+    steps = accumulate(relative.split("/"), lambda parent, name: f"{parent}/{name}")
+    return [InputFile(folder.name, folder.path), *map(folder.input, steps)]
 
 
 def _refuse_conflicting_copies(batch: Batch, jobs: Sequence[Job]) -> None:
@@ -203,7 +216,7 @@ def _refuse_conflict(batch: Batch, first: Job, second: Job) -> None:
         if not has_same_content(stream, second_new.path) and (_would_copy(batch, first) or _would_copy(batch, second)):
             raise WriteError(
                 f"{first_new.name} and {second_new.name} differ, but {first.output.name} and {second.output.name} are "
-                "one file; replace the link with a copy, or accept one of them with --include"
+                f"one file; replace the link with a copy, or accept one of them, as with --include {first.title!r}"
             )
 
 
@@ -270,8 +283,8 @@ def _copy_unless_equal(batch: Batch, job: Job) -> Result:
         verdict = result.verdict
 
     for file in job.files:
-        _require_standalone_file(file)
-    verdict_steps.require_decodable(batch, job, new_file)  # under options such as --page, a verdict reads only part
+        _require_standalone_file(file, "copy")
+    require_decodable(batch, job, new_file)  # under options such as --page, a verdict reads only part
 
     if not batch.options.dry_run:
         with open_output(job.output, sync=True) as copy, open(new_file.path, "rb") as original:
@@ -284,7 +297,7 @@ def _copy_unless_equal(batch: Batch, job: Job) -> Result:
 def _remove_baseline(batch: Batch, job: Job) -> Result:
     """Remove the job's obsolete baseline, and return the result."""
     assert job.output
-    _require_standalone_file(job.files[0])
+    _require_standalone_file(job.files[0], "remove")
     if not batch.options.dry_run:
         try:
             os.remove(job.output.path)
@@ -293,11 +306,17 @@ def _remove_baseline(batch: Batch, job: Job) -> Result:
     return _action_result(batch, job, "removed")
 
 
-def _require_standalone_file(file: InputFile) -> None:
-    """Raise a WriteError if the input is a tensor in a container, or has a sidecar."""
-    if file.member is not None or has_sidecar(file.path):
-        what = "is one tensor of a container" if file.member is not None else "has a sidecar that says more of it"
-        raise WriteError(f"{file.name}: {what}, and accept handles only whole single files; do this one by hand")
+def _require_standalone_file(file: InputFile, action: str) -> None:
+    """Raise a WriteError unless the input is one whole file. `action` is what the user then has to do by hand."""
+    if reason := _why_not_standalone(file):
+        raise WriteError(f"{file.name}: {reason}, and accept handles only whole single files; {action} it by hand")
+
+
+def _why_not_standalone(file: InputFile) -> str | None:
+    """Return why an input cannot be copied or removed as one file, or None if it can."""
+    if file.member is not None:
+        return "is one of several tensors in a file"
+    return "has a sidecar (a metadata file beside it)" if has_sidecar(file.path) else None
 
 
 def _action_result(batch: Batch, job: Job, action: str, **details: object) -> Result:

@@ -12,6 +12,8 @@ import numpy as np
 
 from imgops.core.arrays import Array, numpy_type
 
+COMPUTE_ON_HOST = "leave --device out, or in Python pass numpy arrays"  # the advice if a device cannot do something
+
 _DOT_LENGTH = 256
 _MAX_NUMBERS_TO_FILL = 16  # `from_numbers` copies a longer list to the device in one piece
 

@@ -14,7 +14,7 @@ from array_api_compat import is_writeable_array
 from imgops.core.arrays import Array, numpy_type
 from imgops.core.dtypes import FLOAT_TYPES, SIGNIFICAND_BITS, float_result_type, itemsize
 from imgops.devices.denormals import SMALLEST_SAFE, DenormalError
-from imgops.devices.host import Device
+from imgops.devices.host import COMPUTE_ON_HOST, Device
 from imgops.errors import OperandError, UsageError
 
 _WIDER_TYPES = {"uint16": "int32", "uint32": "int64"}  # the working types, where a device cannot compute in these
@@ -46,9 +46,7 @@ class LibraryDevice(Device):
     def _missing_type_error(self, dtype: str) -> OperandError:
         """Return the error for work that needs a type which the device lacks."""
         needed = "integers of more than 64 bits" if dtype == "object" else dtype
-        return OperandError(
-            f"this work needs {needed}, which {self.name} lacks; choose other types or constants, or compute with numpy"
-        )
+        return OperandError(f"this operation needs {needed}, which {self.name} lacks; {COMPUTE_ON_HOST}")
 
     def dtype_of(self, array: Any) -> str:
         return self._names_by_type.get(array.dtype) or str(array.dtype)
@@ -152,7 +150,7 @@ class LibraryDevice(Device):
 
     def require_no_denormals(self, masks: Sequence[Any]) -> None:
         if masks and self.count(self.xp.stack([self.xp.any(mask) for mask in masks])):
-            raise DenormalError(f"{self.name} flushes denormals to 0, and this work has some; compute with numpy")
+            raise DenormalError(f"{self.name} flushes denormals to 0, and this operation has some; {COMPUTE_ON_HOST}")
 
     # Updates
 

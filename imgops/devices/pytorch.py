@@ -87,8 +87,10 @@ class TorchDevice(LibraryDevice):
 
     def checked_user_array(self, array: Any, name: str) -> Any:
         """Return a user's tensor detached from autograd. Raise an OperandError if it is sparse or nested."""
-        if array.layout != torch.strided or array.is_nested:
-            raise OperandError(f"{name} is a sparse or nested tensor; make it a dense one")
+        if array.is_nested:
+            raise OperandError(f"{name} is a nested tensor; pass each tensor of its unbind() in turn")
+        if array.layout != torch.strided:
+            raise OperandError(f"{name} is a sparse tensor; pass its to_dense()")
         return array.detach()
 
     def write_out(self, result: Any, out: Any) -> Any:
@@ -109,7 +111,7 @@ class TorchDevice(LibraryDevice):
     def _require_samples(self) -> None:
         """Raise an OperandError if this is the `meta` device, which has no samples to read."""
         if not self.holds_samples:
-            raise OperandError(f"this work has to read samples, and {self.name} holds none")
+            raise OperandError(f"this operation has to read samples, and {self.name} holds none")
 
     def _to_numpy(self, array: Any) -> Array:
         """Return the tensor as a numpy array, copying it to the host if need be."""

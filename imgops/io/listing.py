@@ -19,7 +19,7 @@ from imgops.core.inputs import Constant, FrameSet, InputFile
 from imgops.core.option_types import Rectangle
 from imgops.core.options import Options
 from imgops.errors import ReadError, UsageError
-from imgops.io.publish import STANDARD_STREAM, FileIdentity, file_identity
+from imgops.io.publish import NO_ROOM_ERRORS, STANDARD_STREAM, FileIdentity, file_identity
 
 if TYPE_CHECKING:
     from imgops.core.source import Source
@@ -185,7 +185,8 @@ def parse_constant(text: str) -> Constant | None:
     if not option_parsers.is_numbers(text):
         return None
     if os.path.lexists(text):
-        raise UsageError(f"{text} is both a number and a path; write ./{text} for the path, or the number another way")
+        number = f"{text[0]}0{text[1:]}" if text.startswith(("+", "-")) else f"+{text}"
+        raise UsageError(f"{text} is both a number and a path; write ./{text} for the path, or {number} for the number")
     try:
         return Constant(option_parsers.parse_operand_numbers(text))
     except ValueError as error:
@@ -239,7 +240,8 @@ def _copy_to_temporary_file(name: str, temporaries: ExitStack) -> str:
                 with open(name, "rb") as pipe:
                     shutil.copyfileobj(pipe, copy)
     except OSError as error:
-        raise ReadError(f"{name}: cannot be copied to a temporary file: {error.strerror}") from None
+        advice = "; set TMPDIR to a folder with more room" if error.errno in NO_ROOM_ERRORS else ""
+        raise ReadError(f"{name}: cannot be copied to a temporary file: {error.strerror}{advice}") from None
     return path
 
 

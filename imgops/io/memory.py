@@ -27,14 +27,16 @@ def memory_source(value: Any, name: str, options: ReadOptions) -> Source:
 
         return open_pillow_image(value, name, options)
     if hasattr(value, "filled"):  # a numpy.ma.MaskedArray
-        raise UsageError(f"{name} is a masked array, whose mask would be lost; pass its filled() instead")
+        # Without a value, filled() gives 1e20 for floats, and what is left of 999999 in an integer type.
+        fill_value = "numpy.nan" if value.dtype.kind == "f" else "0"
+        raise UsageError(f"{name} is a masked array, whose mask would be lost; pass its filled({fill_value}) instead")
     if (device := device_of(value)) is not HOST:
         return _DeviceSource(name, value, device)
 
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
-        raise UsageError(f"{name} is no array, path or Pillow image: {error}") from None
+        raise UsageError(f"{name} is not an array, path or Pillow image: {error}") from None
     return ArraySource.from_tensor(name, array)
 
 

@@ -29,8 +29,8 @@ def resolve_destination(name: str, path: str) -> Destination:
     try:
         mode = os.lstat(path).st_mode
         if stat.S_ISLNK(mode):
-            path = os.path.realpath(path)
-            mode = os.stat(path).st_mode
+            link, path = path, os.path.realpath(path)
+            mode = os.stat(link).st_mode  # if /dev/stdout leads to a pipe, that has no path
     except FileNotFoundError:
         return Destination(name, path)
     except OSError as error:
@@ -68,7 +68,8 @@ class OutputGuard:
         key = _comparable_path(path)
         if key in self._owners:
             raise WriteError(
-                f"{name}: both {self._owners[key]} and {owner} would be written here; rename one, or run them apart"
+                f"{name}: both {self._owners[key]} and {owner} would be written here; "
+                "rename one, or write them to different places"
             )
         self._owners[key] = owner
         if mode is None:
@@ -77,8 +78,10 @@ class OutputGuard:
         if input_name := self.input_name_at(path):
             alias = "" if input_name == name else f" ({input_name})"
             raise WriteError(f"{name}: is an input{alias}, and imgops never replaces one; choose another output")
+        if stat.S_ISDIR(mode):
+            raise WriteError(f"{name}: a folder has this name; move it away, or choose another output")
         if not stat.S_ISREG(mode):
-            raise WriteError(f"{name}: is no regular file; choose another output, or -o - for standard output")
+            raise WriteError(f"{name}: is no regular file; name a file, or send an image to standard output with -o -")
         output = Output(name, path, exists=True)
         for sidecar_path in find_old_sidecars(output):
             if sidecar := self.input_name_at(sidecar_path):

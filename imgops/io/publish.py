@@ -19,6 +19,7 @@ from typing import BinaryIO, NamedTuple
 from imgops.errors import WriteError
 
 STANDARD_STREAM = "-"  # the name of standard input or output
+NO_ROOM_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
 _CHUNK_BYTES = 1 << 20  # files are copied and compared in pieces of this size
 _MIN_RESERVED_BYTES = 1 << 20  # no space is reserved for smaller files
@@ -38,6 +39,7 @@ class Output(NamedTuple):
     path: str  # absolute, or STANDARD_STREAM
     may_replace: bool = False  # `open_output` may replace a file at `path`
     exists: bool = False  # a file was at `path` when `OutputGuard` reserved it
+    is_baseline: bool = False  # `accept` or a snapshot writes it, so no option can rename it or allow replacing it
 
 
 class ExistsError(WriteError):
@@ -69,8 +71,24 @@ def open_output(output: Output, least_size: int = 0, *, sync: bool = False) -> I
     except BrokenPipeError:
         raise
     except OSError as error:
-        advice = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "choose another output"
+        advice = _advice_for_failed_write(output, error)
         raise WriteError(f"{output.name}: cannot be written: {error.strerror or error}; {advice}") from None
+
+
+def _advice_for_failed_write(output: Output, error: OSError) -> str:
+    """Return what the user can do about an error in writing an output."""
+    if error.errno in NO_ROOM_ERRORS:
+        return "free some space"
+    if output.is_baseline:
+        return "check that you can create files in its folder"
+    return "choose another output"
+
+
+def _name_taken_error(output: Output) -> ExistsError:
+    """Return the error for an output whose name another file has taken since the run was planned."""
+    if output.is_baseline:
+        return ExistsError(f"{output.name}: another program has just written it; run this again to compare with that")
+    return exists_error(output.name)
 
 
 @contextmanager
@@ -113,7 +131,7 @@ def _open_file_output(output: Output, sync: bool) -> Iterator[BinaryIO]:
             # The same bytes are no error: a job that is redone after its worker died may find its own result.
             # `_link` has closed the file only if another one appeared at the very moment of renaming it.
             if file.closed or not has_same_content(file, output.path):
-                raise exists_error(output.name)
+                raise _name_taken_error(output)
             return
 
         if temporary_path is None:  # only a file that has a name can replace another

@@ -11,7 +11,7 @@ import numpy as np
 from imgops.core.arrays import Array, full_region, numpy_type
 from imgops.core.dtypes import ALL_INTEGER_RANGES, FLOAT_TYPES
 from imgops.core.header import Shape
-from imgops.devices import Device
+from imgops.devices.host import COMPUTE_ON_HOST, Device
 from imgops.engine.blocks import Block
 from imgops.errors import MismatchError
 from imgops.kernels.formula import Formula, Step
@@ -76,8 +76,8 @@ def _compare_with_numpy(
             inputs = [array for array in host_block.arrays if array is not None]
             operands = [str(array[pixel][channel % array.shape[-1]]) for array in inputs]
             raise MismatchError(
-                f"{device.name} fails the trial of this formula: for {' and '.join(operands)} it gives "
-                f"{actual[index]!s} where numpy gives {expected[index]!s}; compute on another device, or with numpy"
+                f"{device.name} fails the self-test of this formula: for {' and '.join(operands)} it gives "
+                f"{actual[index]!s} where numpy gives {expected[index]!s}; {COMPUTE_ON_HOST}"
             )
 
 

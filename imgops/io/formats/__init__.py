@@ -204,8 +204,8 @@ def _load_format_module(format_key: str, name: str) -> ModuleType:
         if missing_package != file_type.package:
             raise
         raise UsageError(
-            f"{name}: {file_type.title} needs the extra '{file_type.extra}'; "
-            f"install imgops[{file_type.extra}], which adds {file_type.package}"
+            f"{name}: {file_type.title} needs the package {file_type.package}; "
+            f"add it with: pip install 'imgops[{file_type.extra}]'"
         ) from None
 
 

@@ -54,7 +54,7 @@ def _require_whole_still_images(request: ReadRequest, data: bytes) -> None:
     """Raise if the file is followed by another image, is a sequence (a video), or lacks the end of an image or tile."""
     request.refuse_image_appended_at(isobmff.end_of_first_file(data))
     if b"moov" in isobmff.boxes_by_type(data):
-        raise request.unsupported_error("a HEIC sequence", "convert its frames to PNG or TIFF")
+        raise request.unsupported_error("a HEIC sequence", "convert its frames to PNG or TIFF with another program")
     # libheif invents the pixels that it cannot decode. An hvc1 item is an image or tile coded with HEVC, whose data
     # ends with a bit of 1, and so never with a zero byte.
     if any(end > len(data) or not data[end - 1] for end in isobmff.item_end_offsets(data, b"hvc1")):

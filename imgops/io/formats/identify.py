@@ -33,7 +33,7 @@ def open_file(input_file: InputFile) -> BinaryIO:
     try:
         mode = os.stat(input_file.path).st_mode
         if not stat.S_ISREG(mode):  # opening a pipe would wait for a writer
-            what = "a folder" if stat.S_ISDIR(mode) else "no regular file"
+            what = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device"
             raise ReadError(f"{input_file.name}: is {what}, not an image")
         return open(input_file.path, "rb")
     except OSError as error:
@@ -50,7 +50,7 @@ def identify_format(file: BinaryIO, name: str, path: str | None, options: ReadOp
     if start.startswith(b"version https://git-lfs"):
         raise ReadError(f"{name}: is a Git LFS pointer, not the image; run git lfs pull")
     if not start:
-        raise ReadError(f"{name}: is empty; get a whole copy")
+        raise empty_file_error(name)
     if extension in _KNOWN_BY_EXTENSION:
         return extension
     format_key = format_from_signature(start)
@@ -67,6 +67,12 @@ def identify_format(file: BinaryIO, name: str, path: str | None, options: ReadOp
         if options.raw and not has_extension:  # as on standard input
             return "bin"
     raise ReadError(f"{name}: {_explain_unreadable(name, extension, start)}")
+
+
+def empty_file_error(name: str) -> ReadError:
+    """Return the error for an input that has no bytes."""
+    advice = "check the command that writes to standard input" if name == "-" else "get a whole copy"
+    return ReadError(f"{name}: is empty; {advice}")
 
 
 def _read_start(file: BinaryIO, name: str, count: int) -> bytes:
@@ -100,23 +106,25 @@ def _multipart_frame_format(start: bytes) -> str | None:
 
 def _explain_unreadable(name: str, extension: str, start: bytes) -> str:
     """Return a message that says what a file in no readable format is, and what to do about it."""
-    from imgops.io.formats.unreadable import describe_unreadable, looks_like_text
+    from imgops.io.formats.unreadable import describe_unreadable, fill_in_file_name, looks_like_text
 
     unzipped = gunzip_start(start)
     zipped_format = format_from_signature(unzipped)
     if zipped_format in FILE_TYPES:
-        return f"is a gzipped {FILE_TYPES[zipped_format].title} file; unpack it with gunzip"
+        # Given a name in place of a stream, gunzip would refuse any that does not end in .gz.
+        command = fill_in_file_name("gunzip < {file} > {file}." + zipped_format, name)
+        return f"is a gzipped {FILE_TYPES[zipped_format].title} file; unpack it with: {command}"
     if unreadable := describe_unreadable(name, unzipped or start):
         # A dump's first samples may look like a short signature.
-        if_dump = " (if this is a dump, give --raw)" if extension in DUMP_EXTENSIONS else ""
+        if_dump = " (if this is raw samples without a header, give --raw)" if extension in DUMP_EXTENSIONS else ""
         return f"{unreadable.title} is not supported{if_dump}; {unreadable.advice}"
     if extension in DUMP_EXTENSIONS:
-        return "has no header that gives its type; read it as a dump with --raw, as in --raw int8:1x3x224x224"
+        return "has no header that gives its type; give its type and shape with --raw, as in --raw int8:1x3x224x224"
 
     titles = ", ".join(file_type.title for key, file_type in FILE_TYPES.items() if key != "bin")
     if looks_like_text(start):
-        return f"is text, and no image of a kind that imgops reads ({titles})"
+        return f"is text, not an image in a format that imgops reads ({titles})"
     for file_type in FILE_TYPES.values():
         if extension in file_type.extensions:
             return f"does not start as a {file_type.title} file does, so it is damaged or misnamed; get a whole copy"
-    return f"is no image of a kind that imgops reads ({titles}); convert it to PNG or TIFF"
+    return f"is not in a format that imgops reads ({titles}); convert it to PNG or TIFF with another program"

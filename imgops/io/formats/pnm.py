@@ -228,7 +228,7 @@ def _parse_plain_samples(text: bytes, image: _Image) -> Array:
     """Parse samples that are decimal text, to a flat array. Raise ValueError if their number does not fit the shape."""
     text = re.sub(_COMMENT, b"", text)
     if stray := re.search(rb"[^\d\s]\S{0,20}", text):
-        raise ValueError(f"{stray[0].decode('latin-1')!r} is no part of a whole number")
+        raise ValueError(f"{stray[0].decode('latin-1')!r} is not part of a whole number")
     samples: Array
     if image.magic == b"P1":  # its digits need no spaces
         samples = np.frombuffer(b"".join(text.split()), np.uint8) - ord("0")

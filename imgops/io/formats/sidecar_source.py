@@ -132,7 +132,7 @@ def _reading_sidecar(request: ReadRequest, path: str) -> Iterator[str]:
     except NonNumericNodata as error:
         raise ReadError(f"{name}: {error} is not supported; set it to a number, or use --no-geo") from None
     except (ValueError, LookupError, ElementTree.ParseError) as error:  # an unknown encoding is a LookupError
-        raise ReadError(f"{name}: cannot be applied to its image ({error}); mend or remove it") from None
+        raise ReadError(f"{name}: cannot be applied to its image ({error}); correct or remove it") from None
 
 
 def _apply_sidecars_before_aux_xml(header: Header, request: ReadRequest, sidecars: Sidecars) -> Header:
@@ -158,13 +158,28 @@ def _apply_aux_xml(header: Header, aux: AuxXml, request: ReadRequest, name: str)
     if aux.transform:
         _require_stored_orientation(header, request, name)
     if aux.describes_stored_values and _converts_samples(header, request):
-        raise ReadError(
-            f"{name}: its nodata, scale or offset is for stored values, which are converted as they are read; "
-            "use --palette-index for a palette, or --no-geo to ignore nodata"
-        )
+        raise _converted_samples_error(header, aux, request, name)
     header = header._replace(spec=aux.apply_to_spec(header.spec))
     crs_keys = aux.read_crs()
     return replace_georeferencing(header, aux.transform, crs_keys) if aux.transform or crs_keys else header
+
+
+def _converted_samples_error(header: Header, aux: AuxXml, request: ReadRequest, name: str) -> ReadError:
+    """Return the error for an .aux.xml that describes samples which are converted as they are read.
+
+    It offers only the options that help with this file.
+    """
+    remedies = []
+    if _has_expanded_palette(header, request):
+        remedies.append("read the palette's indices with --palette-index")
+    if aux.has_scaling:
+        remedies.append("remove its Scale and Offset, and any NoDataValue")
+    else:
+        remedies.append("ignore the nodata with --no-geo")
+    what = "scale or offset" if aux.has_scaling else "nodata"
+    return ReadError(
+        f"{name}: its {what} is for stored values, which are converted as they are read; {', or '.join(remedies)}"
+    )
 
 
 def _apply_fallback_sidecars(header: Header, request: ReadRequest, sidecars: Sidecars) -> Header:
@@ -223,19 +238,38 @@ def _require_stored_orientation(header: Header, request: ReadRequest, name: str)
     exif_orientation = merge_exif(Metadata(), header.metadata.exif).orientation
     is_reoriented = get_tiff_metadata(header.metadata).is_reoriented or exif_orientation != header.metadata.orientation
     if is_reoriented and not request.options.no_orient:
-        raise ReadError(f"{name}: speaks of the stored pixels, which the image's orientation turns; use --no-orient")
+        raise ReadError(
+            f"{name}: describes the pixels as they are stored, but the image's orientation tag rotates or flips them; "
+            "use --no-orient"
+        )
 
 
 def _converts_samples(header: Header, request: ReadRequest) -> bool:
     """Return whether the samples that are read may differ from the stored ones, which a sidecar's values refer to."""
-    may_have_palette = header.format in ("gif", "bmp") and header.spec.shape[-1] == 1
-    if header.format == "png" and request.path:
-        with open(request.path, "rb") as file:
-            file.seek(_PNG_DEPTH_OFFSET)
-            depth, colour_type = file.read(2)
-        if depth < 8 and colour_type != _PNG_PALETTE:  # such samples are scaled up to 8 bits
-            return True
-        may_have_palette = colour_type == _PNG_PALETTE
-    if get_tiff_metadata(header.metadata).is_converted or header.spec.has_coloured_palette:
+    if get_tiff_metadata(header.metadata).is_converted or _has_expanded_palette(header, request):
         return True
-    return may_have_palette and not request.options.palette_index
+    if header.format != "png":
+        return False
+    depth, colour_type = _read_png_kind(request)
+    return depth < 8 and colour_type != _PNG_PALETTE  # such samples are scaled up to 8 bits
+
+
+def _has_expanded_palette(header: Header, request: ReadRequest) -> bool:
+    """Return whether the image may have a palette whose colours are read in place of the stored indices."""
+    if header.spec.has_coloured_palette:
+        return True
+    if request.options.palette_index:
+        return False
+    if header.format == "png":
+        _, colour_type = _read_png_kind(request)
+        return colour_type == _PNG_PALETTE
+    return header.format in ("gif", "bmp") and header.spec.shape[-1] == 1
+
+
+def _read_png_kind(request: ReadRequest) -> tuple[int, int]:
+    """Return a PNG file's bit depth and colour type."""
+    assert request.path  # only a file has sidecars
+    with open(request.path, "rb") as file:
+        file.seek(_PNG_DEPTH_OFFSET)
+        depth, colour_type = file.read(2)
+    return depth, colour_type

@@ -1,6 +1,6 @@
 """Recognises formats that imgops cannot read, so that an error can name the format and say how to convert it.
 
-It is imported only for such files. It does not decide which files of a folder are images: `core.filetypes` does.
+It is imported only to refuse a file. It does not decide which files of a folder are images: `core.filetypes` does.
 """
 
 import os
@@ -32,20 +32,24 @@ class UnreadableFormat(NamedTuple):
 
 
 # The advice names each output by adding to the input's name, so that following it does not replace another file.
-_VIDEO = "make it a stack with: ffmpeg -i {file} -fps_mode passthrough -c:v png -f image2pipe {file}.pngs"
-_FFMPEG = "convert it with: ffmpeg -i {file} {file}.png"
+_VIDEO = (
+    "save its frames as a stack of PNGs with: ffmpeg -i {file} -fps_mode passthrough -c:v png -f image2pipe {file}.pngs"
+)
+FFMPEG_ADVICE = "convert it with: ffmpeg -i {file} {file}.png"
 _FFMPEG_WITHOUT_PATTERNS = "convert it with: ffmpeg -pattern_type none -i {file} -update 1 {file}.png"
 _FRAME_NUMBER = re.compile(r"%\d*d")  # ffmpeg reads a name with this in it as a numbered sequence
 _OIIO = "convert it with OpenImageIO: oiiotool {file} -o {file}.tif"
 _OIIO_FLOAT = "convert it with OpenImageIO: oiiotool {file} -d float -o {file}.tif"
 _OIIO_16_BITS = "convert it with OpenImageIO: oiiotool {file} -d uint16 -o {file}.tif"
+# A Photoshop file's first image is all its layers merged. OpenImageIO refuses a file whose layers are zipped.
+_MAGICK_FIRST_IMAGE = "convert it with ImageMagick: magick {file} -delete 1--1 {file}.png"
 _BIO_FORMATS = "convert it with Bio-Formats: bfconvert {file} {file}.ome.tif"
-_GDAL = "convert it with GDAL: gdal_translate {file} {file}.tif"
+GDAL_ADVICE = "convert it with GDAL: gdal_translate {file} {file}.tif"
 _GDAL_DATASETS = "convert each of its datasets with GDAL: gdal_translate -sds {file} {file}.tif"
-_LIBRAW = "develop it to TIFF with LibRaw: dcraw_emu -4 -T {file}"
-_GHOSTSCRIPT = "render it with Ghostscript: gs -sDEVICE=png16m -r150 -o {file}-%d.png {file}"
+LIBRAW_ADVICE = "develop it to TIFF with LibRaw: dcraw_emu -4 -T {file}"
+_GHOSTSCRIPT = "render it with Ghostscript: gs -sDEVICE=png16m -r150 -dEPSCrop -o {file}-%d.png {file}"
 _LIBRSVG = "render it with librsvg: rsvg-convert {file} -o {file}.png"
-_GDAL_DATA_FILE = "convert the file of samples beside this header to TIFF with gdal_translate"
+_GDAL_DATA_FILE = "this is only a header, so convert the data file beside it with GDAL: gdal_translate DATA DATA.tif"
 _EXPORT = "export it as PNG or TIFF from the program that made it"
 
 _HDF5 = rb"(?:.{512}|.{1024})?\x89HDF\r\n\x1a\n"  # 512 or 1024 bytes of the writer's own may come first
@@ -76,10 +80,10 @@ _RULES = (
     _FormatRule("NetCDF", _GDAL_DATASETS, _HDF5, "nc nc4"),
     _FormatRule("HDF5", "save each dataset with numpy.save, after reading it with h5py", _HDF5),
     _FormatRule("HDF4", _GDAL_DATASETS, rb"\x0e\x03\x13\x01"),
-    _FormatRule("GRIB", _GDAL, rb"GRIB...[\x01\x02]"),
-    _FormatRule("NITF", _GDAL, rb"(?:NITF|NSIF)0\d\.\d\d"),
-    _FormatRule("Erdas Imagine", _GDAL, rb"EHFA_HEADER_TAG"),
-    _FormatRule("GDAL VRT", _GDAL, _XML_PROLOG + rb"<VRTDataset", is_text=True),
+    _FormatRule("GRIB", GDAL_ADVICE, rb"GRIB...[\x01\x02]"),
+    _FormatRule("NITF", GDAL_ADVICE, rb"(?:NITF|NSIF)0\d\.\d\d"),
+    _FormatRule("Erdas Imagine", GDAL_ADVICE, rb"EHFA_HEADER_TAG"),
+    _FormatRule("GDAL VRT", GDAL_ADVICE, _XML_PROLOG + rb"<VRTDataset", is_text=True),
     _FormatRule("ENVI", _GDAL_DATA_FILE, rb"ENVI\s*\n", is_text=True),
     _FormatRule(
         "PyTorch", "save the tensors with safetensors.torch.save_file", rb"PK\x03\x04|\x80[\x02-\x05]", "pt pth ckpt"
@@ -90,13 +94,13 @@ _RULES = (
     _FormatRule("Radiance HDR", _OIIO_FLOAT, rb"#\?(?:RADIANCE|RGBE)"),
     _FormatRule("DDS", _OIIO, rb"DDS \x7c\0\0\0"),
     _FormatRule("KTX", "convert it to PNG or EXR with ktx extract, of KTX-Software", rb"\xabKTX [12]\d\xbb"),
-    _FormatRule("Photoshop", _OIIO, rb"8BPS\0"),
+    _FormatRule("Photoshop", _MAGICK_FIRST_IMAGE, rb"8BPS\0"),
     _FormatRule("GIMP XCF", _EXPORT, rb"gimp xcf "),
-    _FormatRule("QOI", _FFMPEG, rb"qoif"),
-    _FormatRule("SGI", _FFMPEG, rb"\x01\xda[\0\x01][\x01\x02]\0[\x01-\x03]"),
-    _FormatRule("Sun raster", _FFMPEG, rb"\x59\xa6\x6a\x95"),
-    _FormatRule("XPM", _FFMPEG, rb"/\* XPM \*/", is_text=True),
-    _FormatRule("ICO", _FFMPEG, rb"\0\0[\x01\x02]\0[^\0]\0"),
+    _FormatRule("QOI", FFMPEG_ADVICE, rb"qoif"),
+    _FormatRule("SGI", FFMPEG_ADVICE, rb"\x01\xda[\0\x01][\x01\x02]\0[\x01-\x03]"),
+    _FormatRule("Sun raster", FFMPEG_ADVICE, rb"\x59\xa6\x6a\x95"),
+    _FormatRule("XPM", FFMPEG_ADVICE, rb"/\* XPM \*/", is_text=True),
+    _FormatRule("ICO", FFMPEG_ADVICE, rb"\0\0[\x01\x02]\0[^\0]\0"),
     _FormatRule("Apple ICNS", _EXPORT, rb"icns\0"),
     _FormatRule("JPEG XR", "convert it with jxrlib: JxrDecApp -i {file} -o {file}.tif", rb"II\xbc[\0\x01]"),
     # Documents
@@ -120,14 +124,14 @@ _RULES = (
     _FormatRule("Ogg video", _VIDEO, rb"OggS", "ogv"),
     _FormatRule("H.264 or H.265 video", _VIDEO, rb"\0?\0\0\x01", "h264 264 h265 265 hevc"),
     # Formats without a signature, or whose older files lack it
-    _FormatRule("TGA", _FFMPEG, extensions="tga targa"),
-    _FormatRule("PCX", _FFMPEG, extensions="pcx"),
+    _FormatRule("TGA", FFMPEG_ADVICE, extensions="tga targa"),
+    _FormatRule("PCX", FFMPEG_ADVICE, extensions="pcx"),
     _FormatRule("DICOM", _BIO_FORMATS, extensions="dcm dicom"),
     _FormatRule("MRC", _BIO_FORMATS, extensions="mrc mrcs"),
     _FormatRule("Princeton Instruments SPE", _BIO_FORMATS, extensions="spe"),
     _FormatRule("Gatan DigitalMicrograph", _BIO_FORMATS, extensions="dm3 dm4"),
     _FormatRule("DeltaVision", _BIO_FORMATS, rb".{96}(?:\xa0\xc0|\xc0\xa0)", "dv r3d"),
-    _FormatRule("camera raw", _LIBRAW, extensions="arw cr2 cr3 crw dng mrw nef orf pef raf rw2 srw x3f"),
+    _FormatRule("camera raw", LIBRAW_ADVICE, extensions="arw cr2 cr3 crw dng mrw nef orf pef raf rw2 srw x3f"),
 )
 
 
@@ -153,24 +157,31 @@ def _quote_file_name(name: str) -> str:
     return shlex.quote(os.path.join(os.curdir, name) if looks_like_option_or_url else name)
 
 
-def ffmpeg_advice(name: str) -> str:
-    """Return the advice to convert a still image to PNG with ffmpeg."""
-    advice = _FFMPEG_WITHOUT_PATTERNS if _FRAME_NUMBER.search(name) else _FFMPEG
-    return advice.format(file=_quote_file_name(name))
+def fill_in_file_name(advice: str, name: str) -> str:
+    """Return the advice with a file's name in place of {file}, so that its command can be pasted into a shell."""
+    if advice == FFMPEG_ADVICE and _FRAME_NUMBER.search(name):
+        advice = _FFMPEG_WITHOUT_PATTERNS
+    return advice.replace("{file}", _quote_file_name(name))
 
 
 def describe_unreadable(name: str, start: bytes) -> UnreadableFormat | None:
     """Return the title of a file's format and advice on converting it, if it is one that imgops cannot read.
 
-    `start` is the file's first few kilobytes. The result is None if imgops reads the format or does not know it.
+    `start` is the file's first few kilobytes, after any gzip compression is undone. The result is None if imgops reads
+    the format or does not know it.
     """
     recognised = format_from_signature(start)  # a key of FILE_TYPES, or the title of a format that imgops refuses
     if recognised in FILE_TYPES:
         return None
-    extension = os.path.splitext(name)[1][1:].lower()
+    unzipped_name = name.removesuffix(".gz")
+    extension = os.path.splitext(unzipped_name)[1][1:].lower()
     for rule in _RULES:
         is_match = rule.title == recognised if recognised else _matches(rule, extension, start)
-        if is_match:
-            advice = ffmpeg_advice(name) if rule.advice == _FFMPEG else rule.advice.format(file=_quote_file_name(name))
-            return UnreadableFormat(rule.title, advice, rule.is_text)
+        if not is_match:
+            continue
+        if name == unzipped_name or rule.advice == _BIO_FORMATS:  # only that converter unpacks a file by itself
+            advice = fill_in_file_name(rule.advice, name)
+        else:
+            advice = f"unpack it with gunzip, and then {fill_in_file_name(rule.advice, unzipped_name)}"
+        return UnreadableFormat(rule.title, advice, rule.is_text)
     return None

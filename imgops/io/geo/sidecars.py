@@ -121,11 +121,12 @@ def require_ignorable_erdas_aux(path: str, name: str, options: ReadOptions) -> N
         if _ERDAS_NODATA.search(data):
             content, option = "nodata", "--no-geo"
         elif _ERDAS_GEOREFERENCING.search(data) and not options.ignore_place:
-            content, option = "a place", "--ignore-metadata place"
+            content, option = "georeferencing", "--ignore-metadata place"
         else:
             return
     raise ReadError(
-        f"{name}: {content} in an ERDAS .aux is not supported; convert the image with gdal_translate, or use {option}"
+        f"{name}: {content} in an ERDAS .aux is not supported; ignore it with {option}, "
+        "or keep it by converting the image with GDAL: gdal_translate IMAGE IMAGE.tif"
     )
 
 
@@ -165,6 +166,7 @@ class AuxXml:
 
     transform: Transform  # an affine transform or control points; empty if the file has neither
     nodata_colour: list[float]  # one value per channel; a pixel that has all of them is missing; empty if there is none
+    has_scaling: bool  # the file has a scale or an offset
     describes_stored_values: bool  # the file has nodata, a scale or an offset, which refer to unconverted samples
 
     def __init__(self, path: str, name: str, options: ReadOptions) -> None:
@@ -178,7 +180,8 @@ class AuxXml:
         self._nodata = {} if options.no_geo or colour else self._texts_by_channel("NoDataValue", _exact_nodata_text)
         self._scales = self._texts_by_channel("Scale")
         self._offsets = self._texts_by_channel("Offset")
-        self.describes_stored_values = bool(colour or self._nodata or self._scales or self._offsets)
+        self.has_scaling = bool(self._scales or self._offsets)
+        self.describes_stored_values = bool(colour or self._nodata or self.has_scaling)
         self._unit_names = self._texts_by_channel("UnitType")
         self.transform = self._read_transform()
 
@@ -201,7 +204,8 @@ class AuxXml:
             return flatten_control_points([[float(point.get(name, 0)) for name in attributes] for point in points])
         if self._root.find(".//{*}SourceGCPs") is not None and not self._ignores_place:
             raise ReadError(
-                f"{self._name}: ArcGIS's control points are not supported; rectify it, or use --ignore-metadata place"
+                f"{self._name}: ArcGIS's control points are not supported; "
+                "rectify the image in ArcGIS, or use --ignore-metadata place"
             )
         return ()
 
@@ -248,7 +252,7 @@ class AuxXml:
 
     def _apply_scaling(self, spec: ImageSpec) -> ImageSpec:
         """Return the spec with this file's scales and offsets. A channel that has none here keeps the image's."""
-        if not (self._scales or self._offsets):
+        if not self.has_scaling:
             return spec
         if spec.scaling and spec.scaling.kind == "gdal":
             scales, offsets = spec.scaling.scales, spec.scaling.offsets

@@ -49,11 +49,13 @@ def encoder(request: WriteRequest) -> Encoder:
 def _build_header(request: ReadRequest, part: ExrPart, part_names: Sequence[str]) -> Header:
     """Return a part's header. Raise a ReadError if it is of an unsupported kind, or exceeds --max-pixels."""
     if part.is_deep:
-        raise request.unsupported_error("deep EXR", "flatten it")
+        raise request.unsupported_error(
+            "deep EXR", "flatten it with OpenImageIO: oiiotool {file} --flatten -o {file}.exr"
+        )
     if any(channel.sampling != (1, 1) for channel in part.channels):
         raise request.unsupported_error("EXR with subsampled chroma")
     if not all(channel.name.isprintable() for channel in part.channels):
-        raise request.unsupported_error("an EXR channel name that is no printable UTF-8", "rename the channel")
+        raise request.unsupported_error("an EXR channel name that is not printable UTF-8", "rename the channel")
 
     names = sort_channels([channel.name for channel in part.channels])
     has_alpha = find_alpha(names) is not None

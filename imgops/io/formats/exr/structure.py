@@ -200,7 +200,7 @@ def _parse_part(attributes: ExrAttributes, flags: int) -> ExrPart:
     has_pixels = left <= right and top <= bottom and 0 not in (tile_size or ())
     has_distinct_channels = 0 < len({channel.name for channel in channels}) == len(channels)
     if not has_pixels or not has_distinct_channels:
-        raise ValueError("its header describes no picture")
+        raise ValueError("its header describes no image")
     _BOX.unpack(attributes[b"displayWindow"].value)  # raises if it has the wrong size
 
     columns = right - left + 1

@@ -55,7 +55,7 @@ class ExrEncoder(Encoder):
             if not _survived_cast(rows[name], samples[..., index]):
                 raise WriteError(
                     f"{self._file_name}: the channel {name} is {rows[name].dtype.name} and cannot hold its result; "
-                    "give --dtype float32, or leave it out with --select c="
+                    "give --dtype float32, or name only the other channels in --select c=NAME,NAME"
                 )
         return rows
 

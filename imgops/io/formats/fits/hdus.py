@@ -165,7 +165,7 @@ def _require_only_padding(request: ReadRequest, rest: bytes) -> None:
     if rest.startswith(b"SIMPLE  = "):
         raise request.several_images_error()
     if rest.strip(b"\0 \r\n") or len(rest) > _MOST_PADDING_BYTES:
-        raise ValueError("what follows its last unit is no unit")
+        raise ValueError("other bytes follow its last HDU")
 
 
 def _walk_hdus(request: ReadRequest, read_at: _ReadAt) -> Iterator[Hdu]:
@@ -176,7 +176,9 @@ def _walk_hdus(request: ReadRequest, read_at: _ReadAt) -> Iterator[Hdu]:
         records = list(islice(_read_records(read_at, offset), cards_left + 1))
         cards_left -= len(records)
         if cards_left < 0:
-            raise request.unsupported_error(f"FITS with more than {_MOST_CARDS} cards", "split it")
+            raise request.unsupported_error(
+                f"FITS with more than {_MOST_CARDS} header cards", "remove some, or split the file"
+            )
         header_bytes = padded_size((len(records) + 1) * CARD_BYTES)  # with END
         hdu = Hdu(parse_cards(records), offset + header_bytes)
         yield hdu
@@ -187,7 +189,7 @@ def _walk_hdus(request: ReadRequest, read_at: _ReadAt) -> Iterator[Hdu]:
         if read_at(offset, 8) != b"XTENSION":
             _require_only_padding(request, read_at(offset, _MOST_PADDING_BYTES + 1))
             return
-    raise request.unsupported_error(f"FITS with more than {_MOST_HDUS} units", "split it")
+    raise request.unsupported_error(f"FITS with more than {_MOST_HDUS} HDUs", "split it into several files")
 
 
 def _read_gzipped_hdus(request: ReadRequest) -> tuple[SharedFile, list[Hdu]]:

@@ -19,7 +19,6 @@ from imgops.core.arrays import Array, Reader, Region
 from imgops.core.header import Header, ImageSpec, Metadata, Placement
 from imgops.core.source import Source
 from imgops.core.wcs import Wcs
-from imgops.errors import ReadError
 from imgops.io.formats.fits.cards import Card
 from imgops.io.formats.fits.hdus import STORED_TYPES, Hdu, read_hdus, read_tables
 from imgops.io.formats.fits.metadata import (
@@ -143,9 +142,7 @@ def _require_stackable(request: ReadRequest, part_name: str, images: Sequence[Hd
 
     first_key = comparison_key(images[0])
     if any(comparison_key(hdu) != first_key for hdu in images[1:]):
-        flags = f"--select part={part_name} and --page" if part_name else "--page"
-        last_page = sum(hdu.plane_count for hdu in images) - 1
-        raise ReadError(f"{request.name}: its pages differ in size or type; pick one with {flags} 0 to {last_page}")
+        raise request.unlike_pages_error(sum(hdu.plane_count for hdu in images), part=part_name)
 
 
 def _select_images(request: ReadRequest, images: Sequence[Hdu]) -> _Selection:
@@ -258,7 +255,9 @@ def open_source(request: ReadRequest) -> Source:
     file, hdus = read_hdus(request)
     images = [hdu for hdu in hdus if hdu.has_image]
     if not images:
-        raise request.unsupported_error("FITS without an image", "tables are not read")
+        raise request.unsupported_error(
+            "FITS without an image", "to use a table's column, read it with astropy and save it with numpy.save"
+        )
     selection = _select_images(request, images)
 
     header = _build_header(request, hdus[0], selection)

@@ -59,7 +59,7 @@ class FitsScaling(NamedTuple):
         scale = hdu.get("BSCALE", 1)
         zero = hdu.get("BZERO", 0)
         if not (isinstance(scale, int | float) and isinstance(zero, int | float) and isfinite(scale + zero)):
-            raise ValueError("its BSCALE or BZERO is no number")
+            raise ValueError("its BSCALE or BZERO is not a number")
         return cls(hdu.bitpix, scale, zero, _read_blank(hdu), uses_float64)
 
     @property

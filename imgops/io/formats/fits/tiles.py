@@ -25,7 +25,7 @@ _TABLE_KEYWORDS = ("XTENSION", "BITPIX", "NAXIS", "NAXIS1", "NAXIS2", "PCOUNT", 
 _EMPTY_PRIMARY = {"SIMPLE": True, "BITPIX": 8, "NAXIS": 0, "EXTEND": True}
 _COMPRESSIONS = ("RICE_1", "RICE_ONE", "GZIP_1", "GZIP_2", "PLIO_1", "HCOMPRESS_1", "NOCOMPRESS")
 _COLUMN_FORMAT = re.compile(r"1?(?:[PQ][BIJKED](?:\(\d+\))?|[IJKED])")  # an array in the heap, or one number
-_ADVICE = "unpack it with funpack"
+_ADVICE = "unpack it with CFITSIO: funpack -O {file}.fits {file}"
 
 
 def _tile_lengths(hdu: Hdu) -> list[int]:
@@ -45,7 +45,7 @@ def require_decodable_tiles(request: ReadRequest, hdu: Hdu) -> None:
     """Raise if astropy is missing, or if the header shows that astropy would misread the image or never finish."""
     if not find_spec("astropy"):
         raise UsageError(
-            f"{request.name}: tile-compressed FITS needs the extra 'fits'; install imgops[fits], which adds astropy"
+            f"{request.name}: tile-compressed FITS needs the package astropy; add it with: pip install 'imgops[fits]'"
         )
     compression = hdu.get("ZCMPTYPE")
     if compression not in _COMPRESSIONS:

@@ -44,16 +44,17 @@ def _require_supported(request: ReadRequest, frame: FrameHeader) -> None:
     request.check_pixel_limit((1, frame.rows, frame.columns))
     if max(frame.rows, frame.columns) > segments.LONGEST_SIDE:
         raise request.unsupported_error(
-            f"a JPEG of more than {segments.LONGEST_SIDE} pixels a side", "convert it to TIFF"
+            f"a JPEG of more than {segments.LONGEST_SIDE} pixels a side", "convert it to TIFF with another program"
         )
 
 
 def _require_plausible_size(request: ReadRequest, frame: FrameHeader, length: int) -> None:
     """Raise a ReadError if the header declares a huge image for a file of `length` bytes, unless the user trusts it."""
     if is_implausibly_short(frame, length) and not request.options.trusts_size:
+        limit = request.options.max_pixels  # a lower one would refuse other files, or the pages of this one together
         raise ReadError(
             f"{request.name}: its header claims {frame.columns}×{frame.rows} pixels in only {length} bytes, so it is "
-            f"blank or broken; give --max-pixels {frame.rows * frame.columns} if you trust the file"
+            f"blank or broken; if you trust the file, give --max-pixels {limit}"
         )
 
 
@@ -70,9 +71,9 @@ def open_source(request: ReadRequest) -> Source:
     request.file.seek(len(segments.START))
     header_segments = list(segments.read_segments_to_scan(request.file))
     if any(marker == segments.JPEG_LS_FRAME for marker, _ in header_segments):
-        from imgops.io.formats.unreadable import ffmpeg_advice
+        from imgops.io.formats.unreadable import FFMPEG_ADVICE
 
-        raise request.unsupported_error("JPEG-LS", ffmpeg_advice(request.name))
+        raise request.unsupported_error("JPEG-LS", FFMPEG_ADVICE)
     frame = FrameHeader.find(header_segments)
     _require_supported(request, frame)
 
@@ -104,10 +105,13 @@ def open_if_alone(request: ReadRequest) -> Source | None:
     return source if end == request.file.seek(0, os.SEEK_END) else None
 
 
-def _drop_opaque_alpha(samples: Array, name: str) -> Array:
+def _drop_opaque_alpha(samples: Array, request: WriteRequest) -> Array:
     """Return the samples without their alpha channel. Raise a WriteError if any pixel is not opaque."""
     if samples[..., -1].min() < 255:
-        raise WriteError(f"{name}: JPEG cannot hold transparency; write .png or .tif, or use --alpha-channel drop")
+        # --alpha-channel acts on the inputs, so it cannot remove an alpha channel that --to-alpha has made.
+        is_from_input = request.source_spec and request.source_spec.has_alpha
+        other_way = ", or discard the input's with --alpha-channel drop" if is_from_input else ""
+        raise WriteError(f"{request.name}: JPEG cannot hold transparency; write .png or .tif instead{other_way}")
     return np.ascontiguousarray(samples[..., :-1])
 
 
@@ -116,7 +120,7 @@ def encoder(request: WriteRequest) -> Encoder:
     quality = request.options.quality or _DEFAULT_QUALITY
 
     def encode(pages: Array) -> list[bytes | memoryview]:
-        samples = _drop_opaque_alpha(pages[0], request.name) if request.spec.has_alpha else pages[0]
+        samples = _drop_opaque_alpha(pages[0], request) if request.spec.has_alpha else pages[0]
         if samples.shape[-1] == 1:
             colour_space, subsampling = "GRAY", "Gray"
         else:

@@ -278,7 +278,7 @@ def _add_georeferencing(request: ReadRequest, header: Header, geotiff: bytes | N
 
         geotiff = convert_gml_to_geotiff(gml)
         if not geotiff and not request.options.ignore_place:
-            advice = "convert it to GeoTIFF, or use --ignore-metadata place"
+            advice = "use --ignore-metadata place, or to keep the grid run: gdal_translate {file} {file}.tif"
             raise request.unsupported_error("a GMLJP2 grid that is not UTM", advice)
     if not geotiff:
         return header

@@ -73,7 +73,9 @@ def _build_page_spec(request: ReadRequest, image: JpegXlHeader) -> ImageSpec:
     if not is_supported_depth:
         raise request.unsupported_error(f"JPEG XL of {bits}-bit {'floats' if is_float else 'integers'}")
     if image.is_xyb and image.colour_chunks is None:  # lossy, with a profile: the decoder would give linear light
-        raise request.unsupported_error("lossy JPEG XL with a colour profile", "convert it to PNG with djxl")
+        srgb = "Gra_D65_Rel_SRG" if image.is_grey else "RGB_D65_SRG_Rel_SRG"  # by default djxl gives linear light too
+        advice = f"convert it to sRGB with libjxl: djxl --color_space={srgb} {{file}} {{file}}.png"
+        raise request.unsupported_error("lossy JPEG XL with a colour profile", advice)
 
     colours = 1 if image.is_grey else 3
     shape = 1, image.rows, image.columns, colours + len(extra_kinds)

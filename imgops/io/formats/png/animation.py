@@ -36,7 +36,7 @@ def _parse_frame_control(fields: memoryview, rows: int, columns: int) -> _Frame:
     """Return the frame that an fcTL chunk describes, as yet without pixels, on a canvas of this size."""
     width, height, left, top, ticks, ticks_a_second, disposal, blend = struct.unpack(">IIIIHHBB", fields)
     if left + width > columns or top + height > rows or not width * height:
-        raise ValueError("a frame lies outside the picture")
+        raise ValueError("a frame lies outside the image")
     duration = ticks / (ticks_a_second or 100)  # the standard reads 0 as 100
     return _Frame(np.s_[top : top + height, left : left + width], disposal, bool(blend), duration, compressed=[])
 

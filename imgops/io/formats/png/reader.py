@@ -184,7 +184,9 @@ def _read_file(request: ReadRequest) -> tuple[bytes, ChunkIndex]:
     layout = read_layout(request.file.read(START_BYTES))
     request.check_pixel_limit((1, layout.height, layout.width))
     if layout.row_bytes > _MOST_ROW_BYTES:
-        raise request.unsupported_error(f"a PNG with rows of {layout.row_bytes} bytes", "convert it to TIFF")
+        raise request.unsupported_error(
+            f"a PNG with rows of {layout.row_bytes} bytes", "convert it to TIFF with another program"
+        )
     data = request.read_all()
     return data, index_chunks(data)
 

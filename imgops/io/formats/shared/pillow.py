@@ -54,7 +54,7 @@ def decode_frames(data: bytes, plugin: type[ImageFile.ImageFile], spec: ImageSpe
 def open_pillow_image(image: Image.Image, name: str, options: ReadOptions) -> Source:
     """Return a source for the current frame of a Pillow image that was passed in from Python."""
     if image.mode not in (*_DIRECT_MODES, *_CONVERTED_MODES):
-        raise OperandError(f"{name} has Pillow's mode {image.mode}, which is not supported; convert it to RGB")
+        raise OperandError(f"{name} has Pillow's mode {image.mode}, which is not supported; pass its convert('RGB')")
 
     expands_palette = image.mode == "PA" or (image.mode == "P" and not options.palette_index)
     try:

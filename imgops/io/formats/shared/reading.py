@@ -25,6 +25,14 @@ T = TypeVar("T")
 _MAX_PADDING_BYTES = 4096  # how much padding is skipped in looking for a second image
 _MAX_CAUSE_LENGTH = 160  # how many characters of a decoder's own message are shown
 
+_CONVERT_ELSEWHERE = "convert it to a grey or RGB image in PNG or TIFF with another program"
+
+
+class UnlikePagesError(ReadError):
+    """A file's pages differ too much to be read as one stack, so it can be read only one page at a time."""
+
+    page_count: int
+
 
 class ReadRequest(NamedTuple):
     """An open file to read, with the options for reading it."""
@@ -43,9 +51,23 @@ class ReadRequest(NamedTuple):
         self.file.seek(0)
         return self.file.read(size)  # with a size, `read` makes no second copy
 
-    def unsupported_error(self, what: str, advice: str = "convert it to a plain grey or RGB picture") -> ReadError:
-        """Return the error for a valid file that has a feature which imgops cannot read."""
-        return ReadError(f"{self.name}: {what} is not supported; {advice}")
+    def unsupported_error(self, what: str, advice: str = _CONVERT_ELSEWHERE) -> ReadError:
+        """Return the error for a valid file that has a feature which imgops cannot read.
+
+        In `advice`, {file} stands for the file's name, quoted for a shell.
+        """
+        from imgops.io.formats.unreadable import fill_in_file_name
+
+        return ReadError(f"{self.name}: {what} is not supported; {fill_in_file_name(advice, self.name)}")
+
+    def unlike_pages_error(self, count: int, difference: str = "size or type", part: str = "") -> UnlikePagesError:
+        """Return the error for `count` pages that cannot be stacked. `part` names the part that they belong to."""
+        flags = f"--select part={part} and --page" if part else "--page"
+        error = UnlikePagesError(
+            f"{self.name}: its pages differ in {difference}; pick one with {flags} 0 to {count - 1}"
+        )
+        error.page_count = count
+        return error
 
     def several_images_error(self) -> ReadError:
         """Return the error for images that follow each other in a format that cannot be read as pages."""
@@ -74,7 +96,7 @@ class ReadRequest(NamedTuple):
         if pixels > self.options.max_pixels:
             raise ReadError(
                 f"{self.name}: its header claims {pixels} pixels to decode at once, and the limit is "
-                f"{self.options.max_pixels}; raise --max-pixels if you trust the file"
+                f"{self.options.max_pixels}; if you trust the file, give --max-pixels {pixels} or more"
             )
 
     def select_page_index(self, count: int) -> int | None:
@@ -95,9 +117,7 @@ class ReadRequest(NamedTuple):
             return pages[page_index : page_index + 1]
         first_kind = kind(pages[0])
         if any(kind(page) != first_kind for page in pages[1:]):
-            raise ReadError(
-                f"{self.name}: its pages differ in size or type; pick one with --page 0 to {len(pages) - 1}"
-            )
+            raise self.unlike_pages_error(len(pages))
         return pages
 
 
@@ -225,9 +245,12 @@ def guard_reading(name: str, title: str, detector: ChangeDetector | None = None)
 def _as_read_error(error: Exception, name: str, title: str) -> ReadError:
     """Return the ReadError that explains a decoder's exception to the user."""
     if isinstance(error, MemoryError):
-        return ReadError(f"{name}: there is not enough memory to decode it; TIFF and NPY are streamed")
+        return ReadError(
+            f"{name}: there is not enough memory to decode it; free some, "
+            "or use an uncompressed TIFF or an NPY file, which imgops reads a piece at a time"
+        )
     if isinstance(error, NotImplementedError):
-        return ReadError(f"{name}: this kind of {title} cannot be read ({error}); save it another way")
+        return ReadError(f"{name}: this kind of {title} cannot be read ({error}); {_CONVERT_ELSEWHERE}")
     if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # EINVAL is a seek to a damaged offset
         return ReadError(f"{name}: cannot be read: {error.strerror}")
     cause = " ".join(str(error).split())[:_MAX_CAUSE_LENGTH] or type(error).__name__

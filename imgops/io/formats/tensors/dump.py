@@ -5,6 +5,7 @@ import os
 from imgops.core.header import Shape
 from imgops.core.source import Source
 from imgops.errors import ReadError
+from imgops.io.formats.identify import empty_file_error
 from imgops.io.formats.shared.encoder import Encoder, WriteRequest
 from imgops.io.formats.shared.reading import ReadRequest
 from imgops.io.formats.tensors.storage import StoredTensor, TensorEncoder, TensorLayout, little_endian
@@ -18,7 +19,7 @@ class _DumpSource(StoredTensor):
         self._request = request
         file_size = request.file.seek(0, os.SEEK_END)
         if not file_size:
-            raise ReadError(f"{request.name}: is empty; get a whole copy")
+            raise empty_file_error(request.name)
 
         dtype_name = request.options.raw.dtype
         dtype = little_endian(dtype_name)

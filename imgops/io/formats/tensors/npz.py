@@ -30,7 +30,7 @@ def open_source(request: ReadRequest) -> Source:
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or entry.flag_bits & _ENCRYPTED_FLAG:
         raise request.unsupported_error("this compression or encryption", "save it with numpy.savez_compressed")
     if not entry.filename.endswith(".npy"):
-        raise request.unsupported_error("an entry that is no NPY file", "save the arrays with numpy.savez")
+        raise request.unsupported_error("an entry that is not an NPY file", "save the arrays with numpy.savez")
 
     file = SharedFile(request.file)
     layout = npy.parse_layout(request, bytes(_read_entry(file, entry, npy.MAX_HEADER_BYTES)), entry.file_size)

@@ -66,9 +66,10 @@ def open_source(request: ReadRequest) -> Source:
     """Read the file's tensor into memory, and return its source."""
     tensor = _parse_tensor(request)
     if tensor is None:
-        raise ReadError(f"{request.name}: is cut off, or no single ONNX tensor; save one with onnx.save_tensor")
+        raise ReadError(f"{request.name}: is cut off, or is not one ONNX tensor; save one with onnx.save_tensor")
     if tensor.data_location == onnx.TensorProto.EXTERNAL or tensor.external_data:
-        raise request.unsupported_error("a tensor whose samples lie in another file", "read that file with --raw")
+        advice = "read it with onnx.numpy_helper.to_array(tensor, base_dir), and save that with numpy.save"
+        raise request.unsupported_error("a tensor whose samples are in another file", advice)
     if tensor.data_type == onnx.TensorProto.STRING:
         raise request.unsupported_error("a tensor of strings", "give one of numbers")
     _require_values_in_range(request, tensor)

@@ -6,12 +6,14 @@ the process if the file shrinks. So the header is parsed again here, and the sam
 """
 
 import json
+import re
 from typing import NamedTuple
 
 import safetensors
 
 from imgops.core.header import Shape
 from imgops.core.source import Source
+from imgops.errors import ReadError
 from imgops.io.formats.shared.reading import ReadRequest
 from imgops.io.formats.tensors.storage import StoredTensor, TensorLayout, find_entry, little_endian, load_index
 
@@ -39,17 +41,31 @@ def open_source(request: ReadRequest) -> Source:
     """Open the tensor that the request names, or the file's only one."""
     entry = find_entry(request, load_index(request, _read_index))
     if entry.type_name not in _DTYPES:
-        raise request.unsupported_error(f"the type {entry.type_name}", "convert the tensor to float32")
+        raise _unsupported_type_error(request, entry.type_name)
     return StoredTensor(request, TensorLayout(entry.offset, entry.shape, little_endian(_DTYPES[entry.type_name])))
 
 
-def _read_index(request: ReadRequest) -> list[tuple[str, _Entry]]:
-    """Have the library validate the file, and return each tensor's key and entry."""
-    if request.path is None:
-        safetensors.deserialize(request.read_all())  # type: ignore[no-untyped-call]
-    else:
-        safetensors.safe_open(request.path, "numpy")
+def _validate(request: ReadRequest) -> None:
+    """Have the library check the file. A type that is newer than the library is unsupported, and not damage."""
+    try:
+        if request.path is None:
+            safetensors.deserialize(request.read_all())  # type: ignore[no-untyped-call]
+        else:
+            safetensors.safe_open(request.path, "numpy")
+    except safetensors.SafetensorError as error:
+        if unknown_type := re.search(r"unknown variant `(\w+)`", str(error)):
+            raise _unsupported_type_error(request, unknown_type[1]) from None
+        raise
 
+
+def _unsupported_type_error(request: ReadRequest, type_name: str) -> ReadError:
+    """Return the error for a tensor of a type that imgops cannot read."""
+    return request.unsupported_error(f"the type {type_name}", "convert the tensor to float32 before you save it")
+
+
+def _read_index(request: ReadRequest) -> list[tuple[str, _Entry]]:
+    """Validate the file, and return each tensor's key and entry."""
+    _validate(request)
     request.file.seek(0)
     header_length = int.from_bytes(request.file.read(_LENGTH_BYTES), "little")
     tensors = json.loads(request.file.read(header_length))

@@ -143,7 +143,9 @@ def _read_valid_index(request: ReadRequest, read_index: IndexReader[EntryT]) -> 
         raise ReadError(f"{request.name}: holds no tensor")
     for key, count in Counter(key for key, _ in entries).items():
         if count > 1:
-            raise ReadError(f"{request.name}: holds {count} tensors under the key {key!r}; save it anew")
+            raise ReadError(
+                f"{request.name}: holds {count} tensors under the key {key!r}; save it again with a key for each"
+            )
     return dict(entries)
 
 
@@ -158,5 +160,6 @@ def find_entry(request: ReadRequest, index: dict[str, EntryT]) -> EntryT:
     if len(index) > _MAX_KEYS_SHOWN:
         keys += ", …"
     if request.member is None:
-        raise ReadError(f"{request.name}: holds {len(index)} tensors ({keys}) where one is needed; save it alone")
+        advice = f"name one, as in {request.name}/{next(iter(index))}" if request.path else "save that one alone"
+        raise ReadError(f"{request.name}: holds {len(index)} tensors ({keys}) where one is needed; {advice}")
     raise ReadError(f"{request.name}: there is no such tensor; the keys are {keys}")

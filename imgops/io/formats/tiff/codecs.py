@@ -44,12 +44,15 @@ def chunk_decoder(request: ReadRequest, page: TiffPage) -> ChunkDecoder:
 
     is_big_endian = page.parent.byteorder == ">"
     if page.compression == _LERC and is_big_endian and page.dtype.itemsize > 1:
-        raise request.unsupported_error("LERC in a big-endian TIFF", "save it again with GDAL")
+        from imgops.io.formats.unreadable import GDAL_ADVICE
+
+        raise request.unsupported_error("LERC in a big-endian TIFF", GDAL_ADVICE)
     # GDAL stores 24-bit integers in the opposite byte order to the file's. Only GeoTIFF tags show that GDAL wrote it.
     if page.bitspersample == 24 and page.dtype.kind != "f":
         samples_are_little_endian = is_geotiff(page.parent.pages.first) == is_big_endian
         if samples_are_little_endian:
-            raise request.unsupported_error("this byte order for 24-bit integers", "save it with 32 bits")
+            advice = "save it with 32 bits from the program that made it"
+            raise request.unsupported_error("this byte order for 24-bit integers", advice)
 
     decoders = {OLD_JPEG: _decode_old_jpeg, JPEG: _decode_jpeg, _WEBP: _decode_webp, _LERC: _decode_lerc}
     return partial(decoders.get(page.compression, _decode_with_tifffile), page)

@@ -105,7 +105,9 @@ def _refuse_raw_data(request: ReadRequest, page: TiffPage, number: int) -> None:
     """Raise a ReadError for a camera's raw file, or for a scan of a laboratory gel that is not stored linearly."""
     is_raw_preview = number == 0 and page.subfiletype & _OVERVIEW and tags.SUB_IFDS in page.tags
     if tags.DNG_VERSION in page.tags or is_raw_preview:
-        raise request.unsupported_error("camera raw", "develop it to TIFF first")
+        from imgops.io.formats.unreadable import LIBRAW_ADVICE
+
+        raise request.unsupported_error("camera raw", LIBRAW_ADVICE)
     if page.tags.valueof(tags.GEL_ENCODING) == _SQUARE_ROOTS:
         raise request.unsupported_error("a gel scan stored as square roots", "export it as a linear TIFF")
 
@@ -124,7 +126,9 @@ def _refuse_scattered_old_jpeg(request: ReadRequest, tiff: TiffFile, page: TiffP
 
     is_planar = page.shaped[0] > 1  # each sample of a pixel has its own chunks
     if is_planar or not _has_byte_counts(page) or not all(map(starts_a_jpeg, page.dataoffsets)):
-        raise request.unsupported_error("this kind of old-style JPEG compression", "convert it with gdal_translate")
+        from imgops.io.formats.unreadable import GDAL_ADVICE
+
+        raise request.unsupported_error("this kind of old-style JPEG compression", GDAL_ADVICE)
 
 
 def _require_all_tags(tiff: TiffFile, page: TiffPage) -> None:

@@ -164,7 +164,7 @@ def build_grid_tags(grid: Grid | None, original: Georeference, name: str) -> tup
     if not crs.fits_in_geotiff(original.keys):
         raise WriteError(
             f"{name}: cannot hold the coordinate system {original.keys[GeoKey.SRS][:60]!r}; "
-            "give it in an .aux.xml as WKT or as an EPSG code, or use --ignore-metadata place to leave it out"
+            "write it as WKT or as an EPSG code in the input's .aux.xml, or leave it out with --ignore-metadata place"
         )
     return original.tags
 

@@ -145,7 +145,8 @@ def add_intensity_calibration(
         return spec
     raise request.unsupported_error(
         "ImageJ's intensity calibration by a curve",
-        "apply it by converting to 32-bit in ImageJ, or remove it there; in arithmetic, --mixed raw ignores it",
+        "apply it by converting the image to 32-bit in ImageJ, "
+        "or use the stored values with --mixed raw (which info and imgops.read lack)",
     )
 
 

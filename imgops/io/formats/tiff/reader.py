@@ -248,7 +248,7 @@ def _require_matching_pages(request: ReadRequest, images: Sequence[TiffDirectory
         if tags.GDAL_METADATA in page.tags
     )
     if len(grids) > 1 or len(set(scalings)) > 1:
-        raise request.unsupported_error("a stack whose pages differ in grid, scale or offset", "pick one with --page")
+        raise request.unlike_pages_error(len(images), "grid, scale or offset")
 
 
 def _build_header(

@@ -142,7 +142,7 @@ class PageLayout:
         if chunk_samples > _LARGEST_USUAL_CHUNK and absent_samples > limit:
             raise ReadError(
                 f"{self._request.name}: its header claims {absent_samples} samples in large blocks that it leaves out, "
-                f"and the limit is {limit}; raise --max-pixels if you trust the file"
+                f"and the limit is {limit}; if you trust the file, give --max-pixels {absent_samples} or more"
             )
 
     @property
