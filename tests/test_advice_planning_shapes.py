@@ -39,6 +39,12 @@ def parts(**images):
     return fits.HDUList([fits.PrimaryHDU(), *extensions]).writeto
 
 
+def with_table(extension, rows):
+    """An image, in the primary unit unless `extension` names another, and a table."""
+    images = [fits.PrimaryHDU(), fits.ImageHDU(GREY, name=extension)] if extension else [fits.PrimaryHDU(GREY)]
+    return fits.HDUList([*images, fits.BinTableHDU(np.zeros(rows, [("flux", "f4")]))]).writeto
+
+
 def extensions(*images):
     return lambda name: save_extensions(name, *((samples, {}) for samples in images))
 
@@ -188,6 +194,18 @@ CASES = {
     "parts against one image": Case(
         {"a.tif": f32(GREY), "b.fits": parts(SCI=GREY, ERR=ONES)}, "compare a.tif b.fits", "--select part=SCI", EQUAL,
         code=1),
+    "tables": Case(
+        {"a.fits": with_table("", 1), "b.fits": with_table("", 2)}, "compare a.fits b.fits", "--select part=0", EQUAL,
+        code=1),
+    "tables after one name": Case(
+        {"a.fits": with_table("SCI", 1), "b.fits": with_table("SCI", 2)}, "compare a.fits b.fits", "--select part=SCI",
+        EQUAL, code=1),
+    "tables after two names": Case(
+        {"a.fits": with_table("SCI", 1), "b.fits": with_table("", 2)}, "compare a.fits b.fits",
+        "--select part=0", EQUAL, code=1),
+    "mask of paged channels": Case(
+        {"a.png": GREY, "m.tif": CELLS, "m.png": ONES * 0}, "compare a.png a.png --ignore m.tif",
+        "give a mask of one channel", EQUAL, then="compare a.png a.png --ignore m.png"),
     "too many pixels": Case({"a.tif": GREY}, "add a.tif 1 --max-pixels 9 --verify -o out.png", "--max-pixels 24",
         GREY + 1, drop="--max-pixels 9"),
     "too many pixels to hold": Case(

@@ -213,6 +213,8 @@ CASES = {
     "shared scales": Case(
         TWO_SCALES, "info a.tif b.tif --shared", "imgops calc x x=FILE --mixed scale", {"min": 2.5, "max": 20},
         fill=("FILE", "a.tif", "b.tif"), then="info new --shared"),
+    "shared types": Case(
+        DEPTHS, "info a.png b.png --shared", "use --shared on one type at a time", {"max": 40}, drop="b.png"),
     "shared channel counts": Case(
         {"a.png": ROW, "b.png": u8([[[1, 2, 3]]])}, "info a.png b.png --shared --per-channel",
         "leave --per-channel out",
