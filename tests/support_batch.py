@@ -42,6 +42,7 @@ def refused(words, *fragments):
     [message] = command(words, code=2).stderr.splitlines()
     assert (tree(), sorted(Path().rglob("*"))) == before
     assert all(fragment in message for fragment in fragments), message
+    return message
 
 
 def fill(folder, names):

@@ -49,7 +49,7 @@ def test_it_copies_what_fails_or_is_added_and_prunes_only_if_asked(shots):
 def test_a_dry_run_judges_but_changes_nothing(shots):
     before = tree()
     summary = command("accept baseline shots --prune --dry-run --tolerance 3").lines[-1]
-    assert summary == "2 equal, 1 would be added, 1 would be removed" and tree() == before
+    assert summary == "1 equal, 1 passed, 1 would be added, 1 would be removed" and tree() == before
 
 
 def test_the_first_run_makes_the_baseline(shots):

@@ -121,7 +121,7 @@ def test_activations_of_minus_one_and_two(activation, expected):
         (np.uint64([1]), 1, {}, "uint64"),
         (np.ma.array([1], mask=[True]), 1, {}, "masked"),
         (u8([1]), (1, 2), {}, "channel"),
-        (5, u8([1]), {}, "must be an array"),
+        (5, 1, {}, "must be an array"),
         (u8([1]), 1, {"scale": "1e999"}, "--scale"),
         (u8([1]), 1, {"activation": "linear:1"}, "linear:A,B"),
         (u8([1]), 1, {"output": "x.png"}, "output"),

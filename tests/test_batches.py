@@ -69,7 +69,7 @@ def test_results_keep_the_order_of_the_tree_and_a_bad_file_stops_nothing():
     ]
     assert statuses("absdiff a b -o out", code=2) == expected
     assert list(tree("out")) == ["f10.png", "sub/x.png"]
-    assert command("compare a b", code=2).text.splitlines()[-1] == "2 different, 2 unpaired, 1 failed"
+    assert command("compare a b", code=2).text.splitlines()[-1] == "2 different, 1 added, 1 removed, 1 failed"
 
 
 def test_each_output_gets_a_format_that_holds_it():
@@ -246,13 +246,13 @@ def test_the_last_frame_taken_for_b_gets_a_hint():
     fill("in", "dark.png f1.png f2.png f3.png")
     assert "combine" in command("add in/f1.png in/f2.png in/f3.png -o sums").stderr
     assert "combine" not in command("subtract in/f1.png in/f2.png in/dark.png -o clean").stderr
-    refused("subtract 255 in/f1.png -o out.png", "calc '255 - x' x=in/f1.png")
+    refused("add in/f1.png in/f2.png in/f3.png -o sum.png", "imgops combine", "--method sum")
 
 
 def test_a_valid_sample_that_gives_way_to_nodata_is_told_apart_from_clipping():
     save("a.tif", u8([[0, 5, 9]]), extratags=geotags(nodata=0))
     [line] = command("subtract a.tif 5 --nodata 4 -o out.tif").stderr.splitlines()
-    assert "1 valid sample " in line and "--nodata" in line
+    assert "1 sample came out as the nodata value" in line and "--nodata" in line
 
 
 def test_an_old_world_file_beside_a_replaced_output_is_named():

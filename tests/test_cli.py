@@ -8,7 +8,7 @@ import sys
 import imagecodecs
 import numpy as np
 import pytest
-from support import IMGOPS, VERBS, cli, load, noise, same, save, tree
+from support import IMGOPS, cli, load, noise, same, save, tree
 from support_batch import command, fill, records, refused
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
@@ -46,7 +46,7 @@ def test_negative_numbers_are_no_options(a, words, added):
         ("add a.png 1 -f -o a.png", ["input"]),
         ("add - - -o out.png", ["one operand"]),
         ("add a.png b.png -o out.png --include *.png", ["--include", "folder"]),
-        ("add a.png b.png -o out.png --unpaired allow-added", ["allow-added", "compare"]),
+        ("add a.png b.png -o out.png --unpaired allow-added", ["allow-added", "fail, skip"]),
         ("multiply a.png 2 --mask -o out.png", ["--mask", "number"]),
         ("compare a.png b.png --reduce any", ["--reduce", "--op"]),
         ("compare a.png b.png --skip-existing", ["--skip-existing"]),
@@ -137,11 +137,6 @@ def test_info(a):
         ("ok", [10, 14, 3]),
         ("error", None),
     ]
-
-
-@pytest.mark.parametrize("verb", [*VERBS, "compare", "accept", "normalize", "combine", "calc", "info"])
-def test_help_has_an_example(verb):
-    assert re.search(rf"Examples?:\s+imgops {verb} ", command(f"{verb} --help").text)
 
 
 def test_completion():

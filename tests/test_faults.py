@@ -78,7 +78,11 @@ def test_a_killed_worker_fails_one_file_and_the_batch_resumes(batch):
     process, workers = batch
     workers[-1].kill()
     printed, complaint = process.communicate(timeout=60)
-    assert process.returncode == 2 and "killed" in complaint and printed == f"{FILES - 1} written, 1 failed\n"
+    assert (
+        process.returncode == 2
+        and "killed" in complaint
+        and printed == f"{FILES - 1} written to out/ as PNG, 1 failed\n"
+    )
     command("add in 1 -o out --skip-existing")
     assert len(os.listdir("out")) == FILES
 

@@ -24,7 +24,7 @@ def test_system_folders_and_sidecars_are_hidden_and_other_files_are_counted():
         Path("in", name).write_bytes(Path("in/y.tif").read_bytes())
     for name in ("notes.txt", "table.csv", ".hidden"):
         Path("in", name).write_text("words")
-    assert command("add in 1 -o out").text == "3 written; 2 files passed over as no images\n"
+    assert command("add in 1 -o out").text == "3 written to out/ as TIFF and PNG; ignored 2 files that are not images\n"
     assert list(tree("out")) == ["lone.ovr.tif", "x.png", "y.tif"]
 
 

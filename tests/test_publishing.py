@@ -93,7 +93,7 @@ def test_a_drive_without_inodes(monkeypatch):
     without_inode = SimpleNamespace(**vars(os))
     without_inode.stat = lambda path: os.stat_result((os.stat(path).st_mode, *[0] * 9))
     monkeypatch.setattr("imgops.io.publish.os", without_inode)
-    assert command("add in 1 -f -o out").text == "2 written\n"
+    assert command("add in 1 -f -o out").text == "2 written to out/ as PNG\n"
     refused("add in/a.png 1 -f -o in/sub/../a.png", "is an input")
 
 

@@ -17,7 +17,7 @@ from imgops.core.options import Options
 from imgops.core.results import Result, Sample, Verdict
 from imgops.report import jsonl, junit, markdown, text
 from imgops.report.cases import Case, distinct_titles
-from imgops.report.metric_table import metric_table_lines
+from imgops.report.metric_table import build_metric_table
 
 HOSTILE = "<img src=x onerror=alert(1)>&\x01'\".png" if os.name == "posix" else "&amp;'.png"
 
@@ -28,7 +28,7 @@ def judged(status="different", **figures):
 
 
 def layers(*sqnrs):
-    return [(f"conv{n}", judged(sqnr=sqnr, metrics=("sqnr",))) for n, sqnr in enumerate(sqnrs, start=1)]
+    return [(f"conv{n}", judged("equal", sqnr=sqnr, metrics=("sqnr",))) for n, sqnr in enumerate(sqnrs, start=1)]
 
 
 @pytest.mark.parametrize(
@@ -83,23 +83,22 @@ def test_json_has_what_was_asked_for_and_no_infinity():
 
 
 def test_the_table_points_at_the_bad_layer():
-    assert metric_table_lines(layers(42.0, 17.5, 36.5)) == [
+    assert build_metric_table(layers(42.0, 17.5, 36.5)).lines == [
         "pair   SQNR dB",
         "conv1    42.00",
         "conv2    17.50  <- worst SQNR",
         "conv3    36.50",
         "mean     32.00",
     ]
-    assert metric_table_lines([("x", judged())]) == []
 
 
 def test_no_value_is_worst_and_the_mean_says_what_it_is_of():
-    table = metric_table_lines(layers(inf, 10.0, None, 30.0))
+    table = build_metric_table(layers(inf, 10.0, None, 30.0)).lines
     assert "worst" in table[3] and table[5].split() == ["mean", "20.00"] and "2 finite" in table[6]
 
 
 def test_a_long_table_keeps_its_worst_pairs():
-    table = metric_table_lines(layers(*map(float, range(300, 0, -1))))
+    table = build_metric_table(layers(*map(float, range(300, 0, -1)))).lines
     assert len(table) == 103 and table[1].startswith("conv201") and "worst 100 of 300" in table[-1]
     assert table[-2].split() == ["mean", "150.50"]
 

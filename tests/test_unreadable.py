@@ -80,7 +80,7 @@ def test_a_folder_still_passes_over_videos_and_documents():
     save("in/a.png", RGB)
     Path("in/b.mp4").write_bytes(box(b"ftyp", b"isom"))
     Path("in/c.pdf").write_bytes(encode(RGB, "PDF"))
-    assert "2 files passed over" in cli("add in 0 -o out").text
+    assert "ignored 2 files" in cli("add in 0 -o out").text
 
 
 def bright_y4m(level):

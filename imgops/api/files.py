@@ -18,6 +18,7 @@ from imgops.api.calls import (
     refuse_other_keywords,
     with_keywords,
 )
+from imgops.commands.arguments import number_as_a
 from imgops.commands.option_checks import check_encoding, requested_extension
 from imgops.commands.registry import COMMANDS, find_verb
 from imgops.core.arrays import Array
@@ -112,13 +113,20 @@ def _as_command_line(operands: Sequence[Any]) -> Iterator[str]:
             yield as_path(operand)
         elif isinstance(operand, Mapping):
             yield from (_as_assignment(name, value) for name, value in operand.items())
+        elif _is_list_of_paths(operand):
+            yield from map(as_path, operand)
         elif number := as_number(operand):
             text = ",".join(map(str, number.values))
             yield text if text.startswith("-") else f"+{text}"  # with a sign, 20 cannot be confused with a file "20"
-        elif isinstance(operand, list | tuple):
-            yield from map(as_path, operand)
         else:
             raise UsageError("imgops.run takes paths and numbers; the other functions take arrays")
+
+
+def _is_list_of_paths(operand: Any) -> bool:
+    """Return whether an operand of `run` lists files, and not a number for each channel, such as ["10%", 0, 0]."""
+    return isinstance(operand, list | tuple) and all(
+        isinstance(item, os.PathLike) or (isinstance(item, str) and not number_as_a(item)) for item in operand
+    )
 
 
 def _as_assignment(name: str, value: Any) -> str:

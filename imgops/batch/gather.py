@@ -192,7 +192,7 @@ def pair_folders(input_folders: Sequence[FolderListing], options: Options) -> li
     def make_unpaired_job(name: str, folder: FolderListing, lacking: FolderListing, is_a: bool) -> Job:
         file = folder.files[name]
         status = _unpaired_status(options.unpaired, is_a)
-        return _make_job_with_result(name, file, is_a, status, f"{file.name}: has no partner in {lacking.name}")
+        return _make_job_with_result(name, file, is_a, status, f"{file.name} has no partner in {lacking.name}")
 
     for other, names in zip(others, other_names, strict=True):
         pairs, only_in_first, only_in_other = pairing.pair_by_name(first_names, names, options.suffix)

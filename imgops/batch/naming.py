@@ -73,7 +73,10 @@ def is_folder_output(name: str | None, has_many_results: bool, options: Options)
     if name.endswith(("/", os.sep)) or os.path.isdir(name):
         return True
     if has_many_results and (has_image_extension(name) or os.path.exists(name)):
-        raise UsageError(f"{name}: these operands give a folder of results, not one file; {_suggest_folder()}")
+        raise UsageError(
+            f"{name}: these operands give a folder of results, not one file; {_suggest_folder()}, "
+            "or make one image of many with imgops combine (their mean, or with --method sum their sum)"
+        )
     return has_many_results
 
 

@@ -18,8 +18,12 @@ from imgops.commands.arguments import looks_like_output
 from imgops.commands.command import Command
 from imgops.commands.other_tools import Equivalent, lookup_key
 from imgops.commands.registry import COMMANDS, find_verb
+from imgops.core.inputs import InputFile
 from imgops.core.keywords import ALL_OPTIONS, flag
 from imgops.core.option_parsers import is_numbers
+from imgops.core.options import ReadOptions
+from imgops.errors import ImgopsError
+from imgops.io.formats import read_header
 
 _NO_OUTPUT = "null:"  # ImageMagick's way to ask for none
 _SHORT_FLAGS = {f"-{option.short}": name for name, option in ALL_OPTIONS.items() if option.short}
@@ -189,15 +193,24 @@ class _Rewrite:
         numbers = _complete_numbers(numbers, self.equivalent.default_numbers if self.equivalent else ())
 
         lists = {"{all}": operands, "{files}": files or [a]}
+        white = _full_scale(a) if "{white}" in self._template else None
         words = []
         for word in shlex.split(self._template):
-            words += lists[word] if word in lists else [word.format(*numbers, a=a, b=b)]
+            words += lists[word] if word in lists else [word.format(*numbers, a=a, b=b, white=white)]
         if self._range:
             words += ["--to", f"{self._range.get('min', 0)},{self._range.get('max', 255)}"]
         for name, value in self.options:
             words.append(_shortest_spelling(name))
             words += [] if value is None else [value]
         return words
+
+
+def _full_scale(path: str) -> int:
+    """Return the value that means white in a file. For a folder, or a file that cannot be read, assume 8 bits."""
+    try:
+        return read_header(InputFile(path, path), ReadOptions()).spec.full_scale
+    except ImgopsError:
+        return 255
 
 
 def _shortest_spelling(name: str) -> str:

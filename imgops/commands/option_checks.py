@@ -38,7 +38,9 @@ def check_normalize(options: Options) -> None:
 def check_combine(options: Options) -> None:
     """Raise a UsageError for sigma clipping of a sum."""
     if options.combine_method == "sum" and options.sigma_clip:
-        raise UsageError("--sigma-clip does not apply to --method sum, which would lack what it drops; use mean")
+        raise UsageError(
+            "--sigma-clip does not apply to --method sum, which would lack what it drops; use --method mean"
+        )
 
 
 def check_combinations(options: Options) -> None:

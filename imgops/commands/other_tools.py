@@ -13,7 +13,7 @@ class Equivalent(NamedTuple):
     """The imgops command that does what another tool's verb or operator does."""
 
     # In these arguments, {all} stands for all the operands, {files} for those that are not numbers, {a} and {b} for the
-    # first two files, and {0}, {1} and {2} for the first numbers.
+    # first two files, and {0}, {1} and {2} for the first numbers. {white} is the first file's full scale.
     command: str
     default_numbers: tuple[str, ...] = ()  # the numbers to show if the user gave none
 
@@ -46,7 +46,7 @@ EQUIVALENTS: dict[str, Equivalent] = {
     **_each("copyopacity copyalpha", "multiply {a} {b} --to-alpha"),
     **_each("blend mix dissolve", "calc '{0}*a + {1}*b' a={a} b={b}", "0.5", "0.5"),
     **_each("addweighted", "calc '{0}*a + {1}*b + {2}' a={a} b={b}", "0.5", "0.5", "0"),
-    **_each("gamma", "calc 'white * (a/white)**(1/{0})' a={a} white=100%", "2.2"),
+    **_each("gamma", "calc '{white} * (a/{white})**(1/{0})' a={a}", "2.2"),
     **_each("average avg mean stack", "combine {files} --method mean"),
     **_each("median", "combine {files} --method median"),
     **_each("min minimum", "combine {files} --method min"),
@@ -119,7 +119,7 @@ METRICS = {"ae": None, "pae": "max", "mse": "rmse", "dssim": "ssim", "ncc": "cos
 
 def lookup_key(word: str) -> str:
     """Return a verb or an option in lower case, and without its punctuation."""
-    return "".join(filter(str.isalnum, word)).lower()
+    return "".join(filter(str.isalnum, word.removeprefix("cv2."))).lower()
 
 
 def find_our_option(word: str, keywords: Collection[str]) -> str | None:

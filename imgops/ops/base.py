@@ -14,6 +14,7 @@ also needs a reference implementation in `imgops.verify`.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
+from imgops.core.filetypes import FILE_TYPES
 from imgops.core.header import ImageSpec, Scaling
 from imgops.core.inputs import InputInfo
 from imgops.core.option_types import Real
@@ -96,6 +97,11 @@ class AlignedInputs(NamedTuple):
     def name(self, index: int) -> str:
         """Return the name of an input, for use in a message."""
         return self.inputs[index].header.name
+
+    def advise_dtype(self, dtype: str) -> str:
+        """Return the words that ask for a result of this type, with another format if the output's cannot hold it."""
+        is_held = self.output_format is None or dtype in FILE_TYPES[self.output_format].dtypes
+        return f"--dtype {dtype}" if is_held else f"--dtype {dtype} with a .tif output"
 
     def spec(self, index: int) -> ImageSpec:
         """Return the spec of an input."""

@@ -18,8 +18,9 @@ from imgops.core.inputs import FrameSet, InputFile, InputInfo, Role
 from imgops.core.option_types import Quantization
 from imgops.core.options import Options, ReadOptions
 from imgops.core.source import ArraySource, Source, cached_in_memory
-from imgops.errors import OperandError, UsageError
+from imgops.errors import OperandError, ReadError, UsageError
 from imgops.io.formats import choose_page, open_source
+from imgops.io.formats.shared.reading import UnlikePagesError
 from imgops.ops.base import Operation
 from imgops.pipeline.plan.broadcasting import array_shape
 from imgops.pipeline.selection import (
@@ -265,7 +266,11 @@ def _open_calibration_frames(
 
         frame_options = options._replace(page=None, format=None)
         openers = [partial(_open_frames_file, origin, frame_options, axes=["c"]) for origin in frames.origins]
-        return average_calibration_frames(role, frames.name, openers, over_channels, options, cache.files)
+        try:
+            return average_calibration_frames(role, frames.name, openers, over_channels, options, cache.files)
+        except UnlikePagesError as error:  # its own advice is --page, which applies only to the operands
+            cause = str(error).rpartition("; ")[0]
+            raise ReadError(f"{cause}; save the page to use with imgops convert FILE --page N -o page.tif") from None
 
     info, mean = cache.get_or_create(role, partial(average, over_channels=False))
     # tifffile labels the pages of any ImageJ stack as channels. So if A is grey, and nothing else marks the pages as

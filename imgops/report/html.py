@@ -131,7 +131,7 @@ def _render_omissions(cases: Sequence[Case], listed: Sequence[Case]) -> Markup:
     if unlisted_passes:
         omissions.append(text.format_count(unlisted_passes, "more passing pair"))
     if missing_previews:
-        omissions.append(f"the pictures of {text.format_count(missing_previews, 'file')}")
+        omissions.append(f"the images of {text.format_count(missing_previews, 'file')}")
     if missing_crops:
         omissions.append(f"the crops of some changes in {text.format_count(missing_crops, 'pair')}")
     return _fill(_LEFT_OUT, "; ".join(omissions)) if omissions else _EMPTY
@@ -181,7 +181,7 @@ def _render_section(case: Case, command_options: Options) -> Markup:
     if case.preview:
         parts.append(_render_preview(case.preview, result))
     if case.preview_error:
-        parts.append(_fill('<p class="message">No pictures could be made: {}</p>', case.preview_error))
+        parts.append(_fill('<p class="message">No images could be made: {}</p>', case.preview_error))
 
     badge = "Added, allowed" if result.status == "added" else case.kind.capitalize()
     return _fill(
@@ -224,7 +224,7 @@ def _render_preview(preview: Preview, result: Result) -> Markup:
     for change, crop_index in zip(preview.changes, preview.crop_indices, strict=True):
         if crop_index is not None:
             areas.append(_render_area(preview, crop_index, f"Change at x={change.x}, y={change.y}", labels))
-    areas.append(_render_area(preview, None, "The whole picture", labels))
+    areas.append(_render_area(preview, None, "The whole image", labels))
 
     return _fill(
         _PREVIEW,

@@ -48,7 +48,8 @@ def verdict_lines(verdict: Verdict) -> list[str]:
     """Return the lines that describe a verdict: its counts, message, worst sample, bounding box and metrics."""
     lines = []
     if verdict.pixels is not None:
-        lines.append(format_differing(verdict))
+        has_only_small_differences = verdict.max and not (verdict.differing or verdict.forgiven)
+        lines.append(format_differing(verdict) + (" by more than is allowed" if has_only_small_differences else ""))
     if verdict.message:
         lines.append(verdict.message)
     if verdict.worst:

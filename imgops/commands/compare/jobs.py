@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from imgops.batch.jobs import Batch, Job, JobStep, ResultWithPreview, attempt_step, open_context, pass_settings_for
+from imgops.batch.lone_file import job_on_one_file, require_decodable
 from imgops.batch.workers import Workers
 from imgops.core.inputs import InputFile
 from imgops.core.options import Options
@@ -49,7 +50,7 @@ def compare_job(batch: Batch, job: Job) -> Result | ResultWithPreview:
         verdict = compare_operands(context, settings)
         result = _verdict_result(job, verdict)
         if batch.options.verify:  # `compare_operands` has done that, and would have raised on a mismatch
-            checked = "the figures" if verdict.pixels else "nothing, as the headers decide"
+            checked = "the counts and metrics" if verdict.pixels else "nothing, as the headers decide"
             result = result._replace(verified=True, checked=checked)
         if verdict.equal:
             return result
@@ -85,28 +86,10 @@ def make_preview(batch: Batch, job: Job) -> "Preview":
     assert job.early_result and batch.preview_bytes
     verdict = job.early_result.verdict
     if verdict is None:  # a file without a partner
-        job = _without_pair_options(batch, job, job.files[0])
+        job = job_on_one_file(batch, job, job.files[0])
         verdict = Verdict(equal=False)
     with open_context(batch, job) as context:
         return build_preview(context.cache_sources(), verdict, batch.preview_bytes)
-
-
-def require_decodable(batch: Batch, job: Job, file: InputFile) -> None:
-    """Decode every sample of one of the job's files, by comparing it with itself. Raise if that fails."""
-    from imgops.comparison.verdict import compare_operands
-
-    with open_context(batch, _without_pair_options(batch, job, file, file)) as context:
-        compare_operands(context, pass_settings_for(batch, context))
-
-
-def _without_pair_options(batch: Batch, job: Job, *operands: InputFile) -> Job:
-    """Return a job on one of this job's files, given once or twice, with only the options needed to read it."""
-    a_name = job.early_result.a if job.early_result else job.names[0]
-    is_a = operands[0].name == a_name
-    options = batch.options.for_operand(0 if is_a else 1)
-    given_names = tuple(name for name in options.given if name in ("max_pixels", "layout", "raw"))
-    reading_options = Options(given_names, options.layout, raw=options.raw, max_pixels=options.max_pixels)
-    return job._replace(operands=operands, options=reading_options)
 
 
 def _verdict_result(job: Job, verdict: Verdict) -> Result:

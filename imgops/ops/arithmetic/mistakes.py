@@ -87,7 +87,7 @@ def _refuse_large_divisor(aligned: AlignedInputs) -> None:
         if abs(float(divisor)) >= limit:
             raise OperandError(
                 f"{aligned.name(0)} is {a.dtype}, so dividing it by {float(divisor):g} would leave next to nothing; "
-                "use --dtype float32 to keep the fractions, or --rounding even if that is meant"
+                f"use {aligned.advise_dtype('float32')} to keep the fractions, or --rounding even if that is meant"
             )
 
 
@@ -109,7 +109,8 @@ def refuse_number_without_effect(
     percent = ",".join(f"{float(100 * number):g}%" for number in numbers)
     raise OperandError(
         f"{aligned.name(0)} is {a.dtype}, so {typed} would be rounded away and change no sample; "
-        f"give {percent} if that number is a share of full scale, or --dtype float32 to keep fractions"
+        f"give {percent} if that number is a share of full scale, "
+        f"or {aligned.advise_dtype('float32')} to keep fractions"
     )
 
 

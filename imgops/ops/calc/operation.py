@@ -231,7 +231,7 @@ def _choose_type_and_exact_limit(params: CalcParams, aligned: AlignedInputs) -> 
         limit = f"2**{_WIDEST_BITS} on the way" if result.is_inexact else "2**53"
         raise OperandError(
             f"with {aligned.name(0)}'s {dtypes[0]} the formula could pass {limit}, and would not be exact; "
-            "use --dtype float64 to let it be rounded"
+            f"use {aligned.advise_dtype('float64')} to let it be rounded"
         )
     return "float64", None
 

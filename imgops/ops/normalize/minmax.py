@@ -11,6 +11,7 @@ from math import floor, inf, isnan, nan
 
 from imgops.core.dtypes import INTEGER_RANGES, full_scale
 from imgops.core.option_types import Real
+from imgops.core.options import Options
 from imgops.core.params import MinMaxParams
 from imgops.core.recipe import Recipe, Statistics
 from imgops.engine.measurement import Passes
@@ -33,6 +34,10 @@ class MinMaxOperation(NormalizeOperation[MinMaxParams]):
         target = options.to or (Fraction(0), Fraction(full_scale(options.dtype or dtype)))
         params = MinMaxParams(options.from_, options.percentile, target, options.per_channel)
         return plan_normalization(aligned, params, dtype)._replace(computes_in_floats=dtype not in INTEGER_RANGES)
+
+    def advice_for_type(self, recipe: Recipe[MinMaxParams], options: Options, dtype: str) -> str | None:
+        """Advise --dtype alone, because the range is stretched to the new type's full scale unless --to is given."""
+        return None if options.to else f"give --dtype {dtype}"
 
     def measure(self, recipe: Recipe[MinMaxParams], names: Sequence[str]) -> Passes[Statistics]:
         """Return the ends of the range to stretch, for all channels or for each. They are NaN if no sample counts."""

@@ -10,7 +10,7 @@ from math import isfinite, prod
 from typing import Any
 
 from imgops.core.arrays import numpy_type
-from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, LARGEST_FLOATS, default_nodata
+from imgops.core.dtypes import FLOAT_TYPES, INTEGER_RANGES, LARGEST_FLOATS, default_nodata, itemsize
 from imgops.core.filetypes import FILE_TYPES
 from imgops.core.header import Header, ImageSpec, Scaling, Shape
 from imgops.core.inputs import InputInfo
@@ -70,7 +70,7 @@ def _choose_quantization(dtype: str, a: Operand, alignment: Alignment, options: 
     if not options.quant_out:
         return a.quant if dtype in INTEGER_RANGES else None
     if dtype in FLOAT_TYPES:
-        raise UsageError("--quant-out needs an integer result; name its type with --dtype")
+        raise UsageError("--quant-out needs an integer result; name its type, as in --dtype int8")
     array_shape, result_axes = alignment.result_as_array(alignment.colours)
     array_axes = tuple(range(len(array_shape)))
     working_shape = (*alignment.extent, alignment.colours)
@@ -101,7 +101,11 @@ def _choose_nodata(dtype: str, a: Operand, options: Options, passes_through: boo
     if options.nodata is not None:
         value = options.nodata
         if not _type_can_hold(dtype, value):
-            raise OperandError(f"--nodata {float(value):g}: the result is {dtype}, which cannot hold that; use --dtype")
+            wider = "float32" if _type_can_hold("float32", value) and itemsize(dtype) <= 2 else "float64"
+            raise OperandError(
+                f"--nodata {float(value):g}: the result is {dtype}, which cannot hold that; "
+                f"choose a value that it can, or give --dtype {wider}"
+            )
     elif passes_through and a.nodata is not None and _type_can_hold(dtype, a.nodata):
         value = a.nodata
     else:
@@ -176,7 +180,7 @@ def warn_of_widening(
     """Return a warning if 8-bit images give a 16-bit result in a format for viewing, where it will look black."""
     if options.dtype or plan.store.dtype != "uint16" or file_format is None or FILE_TYPES[file_format].holds_floats:
         return None
-    if any((info.frame_header or info.header).spec.dtype != "uint8" for info in operands):
+    if any(info.header.spec.dtype != "uint8" for info in operands):
         return None
     return (
         "the result was widened to 16 bits so that nothing is clipped, and viewers will show it darker; "

@@ -11,6 +11,7 @@ from typing import Any
 from imgops.core.filetypes import FILE_TYPES, format_for_extension, implies_alpha
 from imgops.core.header import Header, Metadata
 from imgops.core.inputs import CALIBRATION_ROLES, Constant, FrameSet, InputInfo, NumberOperands
+from imgops.core.option_types import Percentage
 from imgops.core.options import Options
 from imgops.core.recipe import Operand, Recipe
 from imgops.errors import Disagreement, ImgopsError, OperandError
@@ -85,6 +86,7 @@ def _resolve(
     with_units = [  # A, and the other operands that are not weights or masks
         operand for index, operand in enumerate(operands) if index == 0 or index not in requirements.unitless_operands
     ]
+    _require_flat_dark_in_clear_units(inputs, options)
     percentages = PercentageConverter(with_units, a.name, options)
     numbers = percentages.convert_operands(raw_numbers, requirements)
     options = _inline_numbers(percentages.convert_options(), numbers)
@@ -238,6 +240,19 @@ def _require_one_per_channel(numbers: ResolvedNumbers, options: Options, channel
                 f"{title} has {len(values)} numbers but {a.name} has {channels} colour {noun}; "
                 "give one number, or one for each channel"
             )
+
+
+def _require_flat_dark_in_clear_units(inputs: Sequence[InputInfo], options: Options) -> None:
+    """Raise an OperandError for a percentage as --flat-dark, if A and the flat differ in what 100% would be."""
+    dark = options.flat_dark
+    if not isinstance(dark, Constant) or not any(isinstance(value, Percentage) for value in dark.values):
+        return
+    [flat] = [info.frame_header or info.header for info in inputs if info.role == "flat"]
+    if flat.spec.full_scale != inputs[0].header.spec.full_scale:
+        raise OperandError(
+            f"{flat.name} has another full scale than {inputs[0].header.name}, so a percentage is ambiguous; "
+            "give --flat-dark a number"
+        )
 
 
 def _require_unambiguous_alpha(headers: Sequence[Header]) -> None:

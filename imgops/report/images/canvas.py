@@ -235,7 +235,7 @@ class FoldedPlane(PagePlane):
 
     def crop_to(self, size: Sequence[int]) -> PagePlane:
         """Return the plane itself. Folded planes all have one width, so a canvas aligns them instead of cropping."""
-        assert tuple(size) == (self.rows, self.columns), "pictures of one width are lined up, not cropped"
+        assert tuple(size) == (self.rows, self.columns), "images of one width are lined up, not cropped"
         return self
 
     def compared_values(self, samples: Array, region: Region | None = None) -> Array:
