@@ -32,6 +32,8 @@ def scaled_weight(name):
 
 CASES = {
     "a ratio in PNG": Case(PAIR, "divide a.png b.png -o out.png", "--dtype uint8 --scale 128", [[128, 64]]),
+    "a scaled ratio in PNG": Case(PAIR, "divide a.png b.png --scale 200 -o out.png", "--dtype uint8", [[200, 100]]),
+    "a sum in PNG": Case(PAIR, "combine a.png b.png b.png --method sum -o out.png", "--dtype uint8", [[255, 250]]),
     "a ratio in TIFF": Case(
         PAIR, "divide a.png b.png -o out.png", "write .tif or .npy", [[1, 0.5]], then="divide a.png b.png -o out.tif"
     ),

@@ -63,6 +63,8 @@ WRITES = {
     "bitwise_and a.png mask.png -o out.png": a * (MASK > 0)[..., None],
     "calc '(b + 3*a) / 4' a.png b.png -o out.png": (b + 3 * a) / 4,
     "gdal_calc.py -A a.png -B b.png --calc='abs(A-B)' --outfile=out.png --type=Byte": abs(a - b),
+    "calc -A a.png -B b.png --calc='(A+B)/2' --outfile=out.png": (a + b) / 2,
+    "combine a.png b.png c.png --median -o out.png": np.median([a, b, c], 0),
     "calc '-a + 255' a=a.png out.png": 255 - a,
 }
 
@@ -83,6 +85,7 @@ def test_the_suggested_command_writes_what_was_meant(typed):
         ("diff a.png b.png --atol 2", "compare a.png b.png --tolerance 2"),
         ("ssim a.png b.png", "compare a.png b.png --metrics ssim"),
         ("identify a.png", "info a.png"),
+        ("gdalinfo -stats a.png", "info a.png"),
         ("absdiff a.png b.png", "absdiff a.png b.png -o out/"),
         ("multiply -2 a.png -r -fq -j1 -o x.png", "multiply -2 a.png -fq -j1 -o x.png"),
         ("mogrify -format jpg a.png b.png", "convert a.png b.png --format jpg -o out/"),
@@ -109,7 +112,9 @@ def test_names_in_a_suggestion_are_quoted_for_the_shell():
         ("blur a.png -o out.png", "does not filter or draw"),
         ("convert a.png -rotate 90 out.png", "does not filter or draw"),
         ("convert a.png -negate -threshold 50% out.png", "second operation"),
-        ("absdiff deep.png deep.png -depth 8 -o out.png", "second operation"),
+        ("divide deep.png 256 -depth 8 -o out.png", "--dtype uint8"),
+        ("compare a.png b.png --mask mask.png", "invert it first"),
+        ("combine a.png b.png --weights 0.7,0.3 -o out.png", "imgops calc"),
         ("convert a.png -evaluate sine 2 out.png", "imgops calc"),
         ("frobnicate a.png", "choose from absdiff, accept"),
         ("add a.png 1 --percentile 1,99 -o out.png", "but normalize has"),

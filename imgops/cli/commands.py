@@ -173,6 +173,8 @@ class FormulaCommand(VerbCommand):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Parse with the formula escaped: the first argument that is neither an option nor an option's value."""
+        if any(argument.partition("=")[0] == "--calc" for argument in args):  # as for gdal_calc, where -A is an option
+            return super().parse_args(ctx, args)
         is_flag_by_spelling = {
             spelling: option.is_flag for option in self._click_options(ctx) for spelling in option.opts
         }

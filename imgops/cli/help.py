@@ -39,7 +39,8 @@ def _short_row(name: str, option: Option) -> tuple[str, str]:
     if option.metavar:
         spelling += " NAME" if option.choices and "|" in option.metavar else f" {option.metavar}"
     text = option.help.partition(". ")[0].rstrip(".")
-    if 0 < len(option.choices) <= _MOST_CHOICES_LISTED:
+    names_its_choices = all(f"({choice})" in text for choice in option.choices)
+    if not names_its_choices and len(option.choices) <= _MOST_CHOICES_LISTED:
         text += f": {', '.join(option.choices)}"
     return spelling, f"{text}."
 

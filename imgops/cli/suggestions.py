@@ -26,6 +26,7 @@ from imgops.errors import ImgopsError
 from imgops.io.formats import read_header
 
 _NO_OUTPUT = "null:"  # ImageMagick's way to ask for none
+_CHOOSERS = ("method", "op", "metrics")  # options whose values people also type as options
 _SHORT_FLAGS = {f"-{option.short}": name for name, option in ALL_OPTIONS.items() if option.short}
 
 
@@ -104,15 +105,20 @@ class _Rewrite:
         key, options = lookup_key(spelling), self.command.options
         if self._read_special_option(key, spelling, attached):
             return
+        is_operator = key in other_tools.OPERATOR_VALUE_COUNTS
         if key in other_tools.NEEDLESS_OPTIONS:
-            self.causes[-1] += ", and none is needed" if key in ("r", "recursive") else ""
+            self.causes[-1] += ", and none is needed" if key in ("r", "recursive", "stats") else ""
             for _ in range(other_tools.NEEDLESS_OPTIONS[key]):
                 self._take_value(attached)
         elif key in other_tools.OUT_OF_SCOPE:
             raise _NoEquivalent(f"there is no option {spelling}: imgops does arithmetic, and does not filter or draw")
+        elif chooser := next((name for name in _CHOOSERS if name in options and key in options[name].choices), None):
+            self.options.append((chooser, key))  # --median for --method median
+        elif key in other_tools.OPTION_ADVICE and not (is_operator and self._template == other_tools.PLAIN_CONVERSION):
+            raise _NoEquivalent(f"{self.command.name} has no option {spelling}; {other_tools.OPTION_ADVICE[key]}")
         elif ours := other_tools.find_our_option(spelling, options):
             self._add_option(ours, attached)
-        elif key in other_tools.OPERATOR_VALUE_COUNTS:
+        elif is_operator:
             self._read_operator(key, spelling)
         else:
             verbs = [
@@ -236,7 +242,7 @@ def _name_formula_operands(arguments: Sequence[str]) -> list[str]:
         "=" in operand or is_numbers(operand) or os.path.lexists(operand) for operand in operands
     ):
         raise _NoEquivalent(
-            "give one formula in quotes, and then its operands: imgops calc 'a - b' a=one.png b=two.png"
+            "give one formula in quotes, and then its operands: imgops calc 'a - b' a=one.png b=two.png -o out.tif"
         )
     variables = dict.fromkeys(re.findall(r"(?<![\w.\"'])([A-Za-z_]\w*)\b(?!\s*\()", formula))
     taken = {operand.partition("=")[0] for operand in operands} | {"and", "or", "not", "nan"}

@@ -48,7 +48,7 @@ def _parse_formula_operands(arguments: Sequence[str], options: Options) -> tuple
     from imgops.ops.calc.parser import parse_formula
 
     if len(arguments) < 2:
-        raise UsageError("give a formula and its operands, as in imgops calc 'a - b' a=one.png b=two.png")
+        raise UsageError("give a formula and its operands, as in imgops calc 'a - b' a=one.png b=two.png -o out.tif")
     formula, *assignments = arguments
 
     operands: dict[str, Argument] = {}

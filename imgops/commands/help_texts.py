@@ -16,7 +16,7 @@ class Help(NamedTuple):
 
 
 _WRITING = ("output", "overwrite")
-_ARITHMETIC = (*_WRITING, "dtype", "scale", "offset", "format", "verify")
+_ARITHMETIC = (*_WRITING, "dtype", "scale", "offset", "overflow", "format", "verify")
 _OPERANDS = (
     "A is a file, several files, a pattern, a folder, or - for standard input. B is a file or a folder; two folders "
     "are paired by name. Either may be a number such as 10, 1/3 or 20%, or one for each channel, as in 10,20,30."
@@ -79,7 +79,7 @@ COMPARE = Help(
         ("two folders, with an HTML report", "expected/ actual/ --tolerance 2 --report report.html"),
         ("threshold: a mask of where A is above a value", "scan.png 50% --op gt -o mask.png"),
     ),
-    ("output", "tolerance", "allow", "metrics", "report", "op", "json"),
+    ("output", "tolerance", "allow", "ignore", "metrics", "report", "op", "json"),
     f"{_OPERANDS}\n\nWithout --op it gives a verdict on each pair, and -o writes an image that highlights the "
     "differences of each pair that fails. With --op it writes a mask, and exits with 0. Its other name is diff.",
 )

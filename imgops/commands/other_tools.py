@@ -87,9 +87,18 @@ NEEDLESS_OPTIONS = {
     "recursive": 0,
     "composite": 0,
     "verbose": 0,
+    "stats": 0,
     "v": 0,
     "highlightcolor": 1,
     "lowlightcolor": 1,
+}
+
+# Options whose nearest equivalent means something else, so that they need a sentence and not just another name.
+OPTION_ADVICE = {
+    "mask": "--ignore MASK leaves out the pixels where a mask is on; to keep those instead, invert it first with "
+    "imgops subtract 100% MASK -o outside.png",
+    "weights": "write the weights in a formula, as in imgops calc '0.7*a + 0.3*b' a=one.png b=two.png -o blend.png",
+    "depth": "give --dtype uint8 or --dtype uint16, which keeps the result's values and clips those that do not fit",
 }
 
 # For each other name of an option: the keywords that it may stand for. The first that the verb takes is meant.
@@ -107,7 +116,7 @@ _OPTION_SYNONYMS = {
     **dict.fromkeys(("gain", "factor", "alpha"), ("scale",)),
     **dict.fromkeys(("bias", "beta"), ("offset",)),
     **dict.fromkeys(("html",), ("report",)),
-    **dict.fromkeys(("mask", "ignoreregions"), ("ignore",)),
+    **dict.fromkeys(("ignoreregions",), ("ignore",)),
     **dict.fromkeys(("maxdiffpixels",), ("allow",)),
     **dict.fromkeys(("aa", "antialias"), ("antialiasing",)),
     **dict.fromkeys(("mode", "normtype"), ("method", "op")),

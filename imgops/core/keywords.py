@@ -102,7 +102,7 @@ def _parse_dark(title: str, value: Any) -> FrameSet | Constant:
 # fmt: off
 # These options belong to several classes that do not inherit from each other.
 _Tolerance = Annotated[NumberLike, Option(
-    "Count values this close as equal, such as 2 or 5%. A percentage is a share of full scale, 1step counts "
+    "Let values differ by up to this, such as 2 or 5%. A percentage is a share of full scale, 1step counts "
     "quantization steps, 0.01real "
     "dequantized values, and 2ulp representable floats.", parsers.parse_tolerance, "T")]
 _QuantOut = Annotated[Any, _quantization("The result's quantization. By default, A's.")]
@@ -156,8 +156,8 @@ class ComputeKeywords(ReadKeywords, total=False):
 
     verify: Annotated[bool, Option("Check the result against OpenCV. On a mismatch, write nothing and exit with 3.")]
     mixed: Annotated[str, _choice(
-        "How to treat inputs of different bit depths or scales. raw uses the stored values, and scale converts them "
-        "to a common scale.", ("raw", "scale"),
+        "For inputs of different depths or scales, use the stored values (raw) or convert them to a common scale "
+        "(scale).", ("raw", "scale"),
         methods=("zscore", "flatfield"))]
     jobs: Annotated[int, Option(
         "Cores to use. By default, all that this process may.", parsers.integer_parser(1), "N", short="j")]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from imgops.core.dtypes import FLOAT_TYPES, float_result_type, full_scale, itemsize
 from imgops.core.option_types import Real
+from imgops.core.options import Options
 from imgops.core.params import CombineMethod, CombineParams
 from imgops.core.recipe import Recipe, StoreParams
 from imgops.kernels.storing import to_full_scale, to_output_type
@@ -36,6 +37,10 @@ class CombineOperation(Operation[CombineParams]):
             unit="kept",
             computes_in_floats=frame_type in FLOAT_TYPES or method == "std",
         )
+
+    def advice_for_type(self, recipe: Recipe[CombineParams], options: Options, dtype: str) -> str | None:
+        """Advise the frames' own type if the format holds it. A sum or a deviation is in the same units."""
+        return f"give --dtype {dtype} to round and clip it" if recipe.params.frame_dtype == dtype else None
 
     def build_kernel(
         self, recipe: Recipe[CombineParams], statistics: Mapping[str, tuple[Real, ...]], marks_clipped: bool

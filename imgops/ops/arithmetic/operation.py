@@ -127,7 +127,9 @@ class ArithmeticOperation(Operation[ArithmeticParams]):
         has_own_units = params.offset or params.activation or options.is_quantized or a.scaling
         if has_own_units or params.changes_only_alpha:
             return None
-        if self._rule.divides and params.number is None and not options.is_given("scale") and dtype == "uint8":
+        if self._rule.divides and params.number is None and dtype == "uint8":
+            if options.is_given("scale"):  # which has brought the ratio to the range that the user wants
+                return "give --dtype uint8 to round it and clip it to 0 to 255"
             return "give --dtype uint8 --scale 128 for an image in which a ratio of 1 is mid-grey"
         white = common_full_scale(recipe.operands[:1] if params.b_is_weight else recipe.operands)
         if recipe.store.dtype in ("uint8", "uint16") and white and not options.dtype:
