@@ -9,7 +9,6 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
-from typing import Any
 
 from imgops.batch.jobs import Job
 from imgops.cli.terminal import Terminal
@@ -21,9 +20,7 @@ from imgops.core.keywords import flag
 from imgops.core.options import Options
 from imgops.core.results import Result, exit_code
 from imgops.errors import ImgopsError
-from imgops.report.text import format_count, format_number, outcome_word, verdict_lines
-
-_MOST_VALUES_SHOWN = 8  # of a statistic that has a value for each channel
+from imgops.report.text import format_count, format_statistics, outcome_word, verdict_lines
 
 # What the summary calls each outcome, and the order in which it lists them. Any others follow alphabetically.
 _LABELS_BY_STATUS = {"ok": "written", "error": "failed", "mismatch": "failed verification"}
@@ -294,18 +291,8 @@ def _describe_output(result: Result) -> str:
     if result.frames:
         parts.append(f"from {format_count(result.frames, 'frame')}")
     if result.measured:
-        parts += [f"{name} {_format_statistic(value)}" for name, value in result.measured.items()]
+        parts.append(format_statistics(result.measured))
     return ", ".join(parts)
-
-
-def _format_statistic(value: Any) -> str:
-    """Return a number, or the first few of a list of numbers, as text."""
-    if not isinstance(value, list):
-        return format_number(value)
-    shown = list(map(format_number, value[:_MOST_VALUES_SHOWN]))
-    if len(value) > _MOST_VALUES_SHOWN:
-        shown.append("...")
-    return f"[{', '.join(shown)}]"
 
 
 # The lines about all the results

@@ -9,6 +9,7 @@ _SHORT_WIDTH = 80
 _MOST_CHOICES_LISTED = 10  # in -h
 # The sections of --help, with the names of their options. All other options come first, under "Options".
 _SECTIONS = {
+    "Images that do not line up": "fit crop gray luma align match",
     "Masks": "op true_value reduce",
     "Output": "output overwrite skip_existing format compression quality strip nodata report junit verify json quiet",
     "Reading": "select page mixed ignore_metadata layout alpha_channel raw palette_index no_orient no_geo max_pixels",

@@ -74,6 +74,8 @@ class ClippingTotals:
                 f"came out as the nodata value, and {was} changed by one step to stay valid; "
                 "choose a value that no result has with --nodata"
             )
+        if cause == "matched":
+            return f"of B {was} clipped by --match; to keep such values, convert B with imgops convert --dtype float32"
         if cause == "transparent":
             return (
                 f"had colour under an alpha of 0, which this format cannot hold, and {was} stored as 0; {accept}, "

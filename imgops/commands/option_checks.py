@@ -17,6 +17,8 @@ _MUTUALLY_EXCLUSIVE = [
     ("mask", "quant_b"),
     ("no_geo", "nodata"),
     *(("to_alpha", other) for other in ("offset", "activation", "quant_a", "quant_b", "quant_out")),
+    *(("luma", other) for other in ("gray", "antialiasing", "quant_a", "quant_b")),
+    *(("match", other) for other in ("quant_a", "quant_b")),
     ("lag", "suffix"),
     ("lag", "unpaired"),
 ]
@@ -61,6 +63,10 @@ def check_combinations(options: Options) -> None:
         raise UsageError(f"--quant-out needs an integer result, but --dtype is {options.dtype}")
     if options.tolerance.unit == "ulp" and options.is_given("rtol"):
         raise UsageError("--rtol cannot widen a --tolerance in ulp, which is relative already; leave one out")
+    if options.tolerance.unit == "de" and options.is_given("rtol"):
+        raise UsageError("--rtol cannot widen a --tolerance in de, which is a colour difference; leave one out")
+    if options.luma and options.needs_colour_differences:
+        raise UsageError("--luma leaves no colours to take a colour difference of; leave one out")
     if options.to_alpha and options.alpha_channel == "data":
         raise UsageError("--to-alpha needs an alpha, which --alpha-channel data takes away; leave one out")
     _check_quant_axis(options)
@@ -94,7 +100,7 @@ def options_for_number(options: Options, is_a: bool) -> Options:
     """
     operand = "A" if is_a else "B"
     second_quantization = "quant_b" if options.quant_a or not is_a else None
-    for name in ("mask", second_quantization, "suffix", "unpaired"):
+    for name in ("mask", second_quantization, "suffix", "unpaired", "align", "match"):
         if name and name in options.given:
             raise UsageError(f"{flag(name)} does not apply when {operand} is a number; leave it out")
     if options.mixed == "scale" and not options.op:

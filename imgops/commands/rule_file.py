@@ -28,6 +28,7 @@ _KEYS = (
     "rtol",
     "allow",
     "antialiasing",
+    "min_area",
     "ignore",
     "ignore_metadata",
     "require",

@@ -90,8 +90,7 @@ class DifferenceMeasurement(Measurement):
         self.formula = formulas.counted_differences
         distance_step = self.formula.steps[self.formula.outputs[0]]
         self._distances_are_small_integers = distance_step.dtype in _SMALL_INTEGER_TYPES
-        needs_equal_pixels = bool(block_functions or formulas.halo) or formulas.excluded is not None
-        self.skips_equal = formulas.are_stored_alike and not needs_equal_pixels
+        self.skips_equal = formulas.skips_equal and not block_functions
         if formulas.halo:
             self.halo = formulas.halo
             self.sample_bytes = 0.5  # makes the blocks large, so that few pixels are examined again in a halo
@@ -101,7 +100,7 @@ class DifferenceMeasurement(Measurement):
     def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Differences:
         """Return the counts and sums for one block."""
         formulas = self._formulas
-        block = formulas.append_ignored_mask(block)
+        block = formulas.add_colour_differences(formulas.append_ignored_mask(block))
         ignored = block.arrays[-1]
         pixels = prod(region_shape(block.region))
         if ignored is not None:

@@ -4,31 +4,37 @@ A sample's *distance* is |a − b|. The sample *differs* if that exceeds the tol
 samples does. The verdict, the metrics and the highlight all use these formulas, so they agree on what differs.
 """
 
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from math import nan
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from imgops.core.arrays import Array
 from imgops.core.dtypes import FLOAT_TYPES, common_type, full_scale
+from imgops.core.option_types import Tolerance
 from imgops.core.params import VerdictParams
 from imgops.core.recipe import Recipe, are_stored_alike
 from imgops.engine.blocks import Block
 from imgops.kernels.evaluate import evaluate
-from imgops.kernels.expression import Value, any_of, constant, input_value, where
+from imgops.kernels.expression import Value, any_of, concat, constant, input_value, where
 from imgops.kernels.formula import Formula
 from imgops.kernels.storing import to_full_scale
 from imgops.ops.compare import real_value_pair, sample_distance
 from imgops.ops.samples import OperandSamples
 from imgops.ops.weights import mask_is_on, unbroadcast_samples
 
+if TYPE_CHECKING:
+    from imgops.ops.colour_difference import ColourDifference
+
 
 class OperandFormulas:
     """The formulas over one recipe's operands. Each is built when it is first needed.
 
     A `Value` here is an expression that has not been evaluated yet; a `Formula` is evaluated on a block of samples.
-    The formulas read the mask of ignored pixels as an extra input, so first pass a block to `append_ignored_mask`.
+    The formulas read the mask of ignored pixels as an extra input, so first pass a block to `append_ignored_mask`,
+    and for the differences then to `add_colour_differences`.
     If B is a number, there is only one operand here, and the number is in `params`.
     """
 
@@ -44,8 +50,9 @@ class OperandFormulas:
         self.operands = [samples.operand for samples in self.operand_samples]
 
         ignores_pixels = self.params.rectangles or recipe.indices_with_role("ignore")
-        # Stands for the array that `append_ignored_mask` adds after those of the inputs. None without --ignore.
-        self.ignored = input_value(len(recipe.operands), "bool", 1) if ignores_pixels else None
+        # These stand for the two arrays that `append_ignored_mask` makes room for after those of the inputs.
+        self._colour_differences = input_value(len(recipe.operands), "float32", 1)
+        self.ignored = input_value(len(recipe.operands) + 1, "bool", 1) if ignores_pixels else None  # under --ignore
 
         self.halo = 0  # the margin that a block needs, which is 0 without --antialiasing
         if self.params.antialiasing:
@@ -65,7 +72,10 @@ class OperandFormulas:
         return Formula(any_of(*masks)) if masks else None
 
     def append_ignored_mask(self, block: Block) -> Block:
-        """Return the block with one more array: the mask of its ignored pixels, or None without --ignore."""
+        """Return the block with two more arrays, of which the last is the mask of its ignored pixels.
+
+        That mask is None without --ignore. The array before it is None, for `add_colour_differences` to replace.
+        """
         ignored = None
         if self.ignored is not None:
             ignored = np.zeros((*block.extent, 1), bool)
@@ -77,7 +87,28 @@ class OperandFormulas:
             ignored = block.device.from_host(ignored)
             if self._covered_by_ignore_images:
                 ignored |= evaluate(self._covered_by_ignore_images, block)[0]
-        return block._replace(arrays=[*block.arrays, ignored])
+        return block._replace(arrays=[*block.arrays, None, ignored])
+
+    @cached_property
+    def _colour_difference(self) -> "ColourDifference":
+        """The function behind `add_colour_differences`."""
+        from imgops.ops.colour_difference import ColourDifference
+
+        return ColourDifference(self.recipe, self.params.number)
+
+    def add_colour_differences(self, block: Block) -> Block:
+        """Return a block from `append_ignored_mask` with each pixel's CIEDE2000 difference, if the verdict needs it."""
+        if not self.params.needs_colour_differences:
+            return block
+        return block._replace(arrays=[*block.arrays[:-2], self._colour_difference(block), block.arrays[-1]])
+
+    @cached_property
+    def counted_colour_differences(self) -> Formula:
+        """The formula for each pixel's colour difference, which is 0 if excluded; and for any excluded pixels."""
+        if self.excluded is None:
+            return Formula(self._colour_differences, None)
+        is_excluded = self.excluded.reduce_channels("any")
+        return Formula(where(is_excluded, 0, self._colour_differences), is_excluded)
 
     @cached_property
     def excluded(self) -> Value | None:
@@ -108,6 +139,11 @@ class OperandFormulas:
     def are_stored_alike(self) -> bool:
         """Whether there are two operands, and equal stored samples have equal meanings in them."""
         return are_stored_alike(self.operands)
+
+    @cached_property
+    def skips_equal(self) -> bool:
+        """Whether the differences can be found without knowing the pixels that are the same in A and B."""
+        return self.are_stored_alike and not self.halo and self.excluded is None
 
     def are_identical_in(self, block: Block) -> bool:
         """Return whether the operands are stored alike and have the same samples here, so that none can differ."""
@@ -147,9 +183,14 @@ class OperandFormulas:
     def _sample_outputs(self) -> tuple[Value, Value, Value | None]:
         """The outputs `distance`, `sample_differs` and `missing_in_one` of `pixel_differences`."""
         params = self.params
+        is_colour_tolerance = params.tolerance.unit == "de"
+        tolerance = Tolerance(Fraction(0)) if is_colour_tolerance else params.tolerance
         distance, differs = sample_distance(
-            self.operand_samples, params.number, params.tolerance, params.rtol, self.keeps_alpha
+            self.operand_samples, params.number, tolerance, params.rtol, self.keeps_alpha
         )
+        if is_colour_tolerance:  # colours that are not equal differ if the pixel's difference is large; alpha always
+            is_large = (self._colour_differences > params.tolerance.amount).broadcast_channels(self.recipe.colour_count)
+            differs = differs & (concat(is_large, constant(1, "bool")) if self.recipe.spec.has_alpha else is_large)
         missing_in_one = self._missing_in_one()
         if self.excluded is not None:
             distance = where(self.excluded, 0, distance)

@@ -1,4 +1,4 @@
-"""Computes a verdict's metrics: max, MAE, RMSE, PSNR, SSIM, SQNR, cosine similarity and ULP distance.
+"""Computes a verdict's metrics: max, MAE, RMSE, PSNR, SSIM, SQNR, cosine similarity, ULP distance and ΔE.
 
 To add a metric:
 
@@ -19,7 +19,7 @@ The reports then show it, with its name in capitals and no unit. To change that,
 
 from collections.abc import Callable
 from functools import cached_property
-from math import inf, isfinite, log10, nextafter, sqrt
+from math import inf, isfinite, log10, nextafter, prod, sqrt
 from typing import Any, NamedTuple, Self, assert_never
 
 import numpy as np
@@ -63,6 +63,16 @@ class LargestValue(NamedTuple):
         return type(self)(max(self.value, other.value))
 
 
+class CountAndSum(NamedTuple):
+    """The accumulator for a mean."""
+
+    size: int
+    total: float
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.size + other.size, self.total + other.total)
+
+
 class MetricCalculator:
     """Computes the metrics of one comparison, in two stages.
 
@@ -80,6 +90,8 @@ class MetricCalculator:
             functions.append(self._sum_products)
         if "ulp" in params.metrics:
             functions.append(self._largest_ulps)
+        if "deltae" in params.metrics:
+            functions.append(self._sum_colour_differences)
         if params.peak is None:  # the peak is then A's largest magnitude
             functions.append(self._largest_magnitude)
         if params.assumes_peak_of_one:
@@ -125,6 +137,9 @@ class MetricCalculator:
                 return self._cosine(differences)
             case "ulp":
                 return self._ulp(differences)
+            case "deltae":
+                count, total = self._accumulator_from(self._sum_colour_differences, differences)
+                return total / count if count and differences.largest != inf else None
         assert_never(metric)
 
     def _rmse(self, differences: Differences) -> float:
@@ -270,6 +285,14 @@ class MetricCalculator:
     def _largest_ulps(self, block: Block) -> LargestValue:
         """Return the block's largest distance in units in the last place."""
         return _largest_output(self._ulp_distances, block)
+
+    def _sum_colour_differences(self, block: Block) -> CountAndSum:
+        """Return how many of the block's pixels count, and the sum of their CIEDE2000 differences."""
+        device = block.device
+        differences, is_excluded = evaluate(self._formulas.counted_colour_differences, block)
+        differences = block.crop(differences)
+        excluded = 0 if is_excluded is None else device.count(block.crop(is_excluded))
+        return CountAndSum(prod(differences.shape) - excluded, float(device.to_host(differences).sum(dtype=np.float64)))
 
     def _magnitudes_formula(self, only_finite: bool) -> Formula:
         """Return the formula for A's absolute real values, with 0 for those that are left out."""

@@ -50,7 +50,8 @@ class VerdictOperation(Operation[VerdictParams]):
         if assumes_peak:
             peak = 1.0
 
-        has_limit = options.is_given("tolerance") or options.is_given("rtol") or options.allow is not None
+        has_limit = options.is_given("tolerance") or options.is_given("rtol") or bool(options.allow or options.min_area)
+        looks_at_pixels = options.antialiasing or options.min_area or options.tolerance.unit == "de"
         params = VerdictParams(
             aligned.number,
             options.tolerance,
@@ -58,12 +59,14 @@ class VerdictOperation(Operation[VerdictParams]):
             options.allow,
             options.ignored_rectangles,
             peak=float(peak) if peak else peak,
-            counts_samples=are_tensors and not options.antialiasing,
+            counts_samples=are_tensors and not looks_at_pixels,
             antialiasing=options.antialiasing,
             metrics=options.all_metrics,
             requirements=options.require,
             checks_differing_count=not options.require or has_limit,
             assumes_peak_of_one=assumes_peak,
+            lists_regions=bool(options.regions or options.min_area),
+            min_area=options.min_area or 1,
         )
         # A number is not compared with alpha, unless alpha is treated as data.
         with_alpha = aligned.alpha_mode == "data" or (aligned.alpha_mode == "keep" and aligned.number is None)

@@ -10,6 +10,7 @@ Layers are groups of an EXR's channels. A depth channel with values of 10,000 wo
 from collections.abc import Sequence
 from fractions import Fraction
 from shlex import quote
+from typing import Any
 
 from imgops.core.inputs import Constant, InputInfo
 from imgops.core.option_types import METADATA_KINDS, Allowance, AxisSelection
@@ -77,7 +78,7 @@ def open_part(context: JobContext, part: str) -> JobContext:
 def merge_part_verdicts(parts: Sequence[str], verdicts: Sequence[Verdict], allow: Allowance | None) -> Verdict:
     """Return the verdict for the whole files, given one for each part.
 
-    `pixels`, `differing` and `forgiven` are the totals, and `allow` applies to those. The other fields come from one
+    The counts of pixels and samples are the totals, and `allow` applies to those. The other fields come from one
     part: the first, preferring parts that fail, and then parts whose `max` is not 0.
     """
     pixels = sum(verdict.pixels or 0 for verdict in verdicts)
@@ -97,8 +98,12 @@ def merge_part_verdicts(parts: Sequence[str], verdicts: Sequence[Verdict], allow
     )
     if any(verdict.pixels is None for verdict in verdicts):  # a part could not be compared, so there are no totals
         return merged
-    forgiven = None if shown.forgiven is None else sum(verdict.forgiven or 0 for verdict in verdicts)
-    return merged._replace(pixels=pixels, differing=differing, forgiven=forgiven)
+    counts: dict[str, Any] = {
+        field: sum(getattr(verdict, field) or 0 for verdict in verdicts)
+        for field in ("forgiven", "below_min_area", "left_out", "clipped")
+        if getattr(shown, field) is not None
+    }
+    return merged._replace(pixels=pixels, differing=differing, **counts)
 
 
 def find_layers(context: JobContext, recipe: Recipe[VerdictParams]) -> Layers:

@@ -16,6 +16,7 @@ from imgops.comparison.formulas import formulas_for
 from imgops.comparison.parts import open_part
 from imgops.comparison.positions import channel_index_in_file, outer_indices_in_file
 from imgops.core.arrays import Array, Reader, Region, full_region
+from imgops.core.channels import reduce_channels
 from imgops.core.header import Header, ImageSpec
 from imgops.core.inputs import InputInfo
 from imgops.core.options import Options
@@ -28,6 +29,7 @@ from imgops.errors import ImgopsError
 from imgops.kernels.evaluate import evaluate
 from imgops.kernels.expression import where
 from imgops.kernels.formula import Formula
+from imgops.ops.regions import find_small_regions
 from imgops.ops.samples import OperandSamples
 from imgops.pipeline.compute import run_job_passes
 from imgops.pipeline.context import JobContext
@@ -133,6 +135,12 @@ class PlanePair:
         # This has an entry for every input: A and B come first, and then any --ignore images and validity masks.
         self._operands = recipe.operands if recipe else attach_valid_masks(unaligned, context.inputs)
 
+    @property
+    def corner(self) -> tuple[int, int]:
+        """Where the planes' top left pixel lies in the whole A, which --crop or --fit overlap may have cut down."""
+        preparation = self._context.preparation
+        return (preparation.area.x, preparation.area.y) if preparation else (0, 0)
+
     def page_count(self, index: int) -> int:
         """Return how many pages the input with this index has, along all its outer axes together."""
         return prod(self._operands[index].shape[:-3])
@@ -173,19 +181,27 @@ class PlanePair:
         if recipe is None:
             return None
         formulas = formulas_for(recipe)
+        min_area = recipe.params.min_area
         readers = [source.reader() for source in context.sources]
 
         @np.errstate(all="ignore")
         def read(region: Region) -> Array:
             without_channels = region[:3]
-            with_halo = add_halo(without_channels, formulas.halo, recipe.shape)
+            with_halo = add_halo(without_channels, formulas.halo + min_area - 1, recipe.shape)
             arrays = [reader((*with_halo, slice(0, None))) for reader in readers]
             block = formulas.append_ignored_mask(Block(without_channels, arrays, with_halo))
-            _distance, sample_differs, _missing, pixel_differs, _hidden = evaluate(formulas.pixel_differences, block)
+            block = formulas.add_colour_differences(block)
+            distance, sample_differs, missing, pixel_differs, _hidden = evaluate(formulas.pixel_differences, block)
 
             states = sample_differs * np.uint8(DIFFERENT)  # and elsewhere 0, which is SAME
             if recipe.params.antialiasing:
-                np.copyto(states, FORGIVEN, where=sample_differs & formulas.find_forgiven(block, pixel_differs))
+                forgiven = formulas.find_forgiven(block, pixel_differs)
+                np.copyto(states, FORGIVEN, where=sample_differs & forgiven)
+                pixel_differs = pixel_differs & ~forgiven
+            if min_area > 1:
+                is_infinite = np.isinf(distance) if missing is None else np.isinf(distance) | missing
+                protected = reduce_channels(np.logical_or, is_infinite)
+                np.copyto(states, SAME, where=find_small_regions(pixel_differs, min_area, protected))
             is_ignored = block.arrays[-1]
             if is_ignored is not None:
                 np.copyto(states, IGNORED, where=is_ignored)
@@ -207,7 +223,9 @@ class PlanePair:
         inputs += [InputInfo("ignore", plane.header) for plane in ignore_planes]
         inputs += [InputInfo("valid", mask.header) for mask in masks]
         sources = [*planes, *ignore_planes, *masks]
-        return self._context._replace(inputs=inputs, sources=sources, options=self._options_for_page(page))
+        return self._context._replace(
+            inputs=inputs, sources=sources, options=self._options_for_page(page), disagreement=None
+        )
 
     def _options_for_page(self, page: int) -> Options:
         """Return the options that compare one page's planes as the verdict compared that page of the whole operands."""

@@ -5,16 +5,20 @@ the file's. The functions here convert them back, because users know the file's.
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from imgops.comparison.differences import WorstPixel
 from imgops.comparison.formulas import OperandFormulas
-from imgops.core.results import Sample
+from imgops.core.results import Sample, Verdict
 from imgops.core.source import Source
 from imgops.kernels.evaluate import evaluate
 from imgops.pipeline.context import JobContext
 from imgops.pipeline.selection import tensor_axes, trace_selection
+
+if TYPE_CHECKING:
+    from imgops.pipeline.prepare.preparation import Preparation
 
 
 def outer_indices_in_file(a: Source, compared: Sequence[int]) -> dict[str, int]:
@@ -83,6 +87,27 @@ def build_worst_sample(worst: WorstPixel, formulas: OperandFormulas, context: Jo
         axes=() if "page" in outer_indices else tuple(outer_indices),
         channel_name=channel_name or None,
         compared_plane=(int(np.ravel_multi_index(page, recipe.shape[:-3])), channel),
+    )
+
+
+def add_preparation(verdict: Verdict, preparation: "Preparation") -> Verdict:
+    """Return the verdict with its positions in the whole A's pixels, and with what --fit, --align and --match did."""
+    left, top, _, _ = preparation.area
+
+    def moved(box: tuple[int, int, int, int]) -> tuple[int, int, int, int]:
+        return box[0] + left, box[1] + top, box[2], box[3]
+
+    worst = verdict.worst
+    if worst:
+        index = worst.tensor_index and preparation.index_in_whole_a(worst.tensor_index)
+        worst = worst._replace(x=worst.x + left, y=worst.y + top, tensor_index=index)
+    return verdict._replace(
+        bbox=verdict.bbox and moved(verdict.bbox),
+        worst=worst,
+        regions=verdict.regions and tuple(region._replace(bbox=moved(region.bbox)) for region in verdict.regions),
+        left_out=preparation.left_out,
+        clipped=preparation.clipped,
+        **preparation.report(),
     )
 
 

@@ -21,7 +21,7 @@ from imgops.comparison.parts import (
     open_part,
     select_layers,
 )
-from imgops.comparison.positions import build_worst_sample
+from imgops.comparison.positions import add_preparation, build_worst_sample
 from imgops.core.dtypes import full_scale
 from imgops.core.option_types import Requirement
 from imgops.core.params import VerdictParams
@@ -60,8 +60,10 @@ def compare_operands(context: JobContext, settings: PassSettings) -> Verdict:
     if not prod(recipe.shape):
         raise OperandError(f"{context.names[0]} has no samples, so there is nothing to compare")
     if layers := find_layers(context, recipe):
-        return _LayerComparison(context, recipe, layers, settings).compare()
-    return _compare_samples(context, recipe, settings)
+        verdict = _LayerComparison(context, recipe, layers, settings).compare()
+    else:
+        verdict = _compare_samples(context, recipe, settings)
+    return add_preparation(verdict, context.preparation) if context.preparation else verdict
 
 
 def verdict_from_headers(context: JobContext) -> Verdict | None:
@@ -109,7 +111,9 @@ def _compare_samples(context: JobContext, recipe: Recipe[VerdictParams], setting
     """Return the verdict for operands that agree in size and meaning. Under --verify, have it checked too."""
     name_of_a = context.names[0]
     params = recipe.params
-    if context.options.verify or "ssim" in params.metrics:  # each of those reads the operands again
+    if (
+        context.options.verify or "ssim" in params.metrics or params.lists_regions
+    ):  # each of those reads the operands again
         context = context.cache_sources(settings.threads)
     recipe, context = run_job_passes(
         context.operation.inspect_samples(recipe, context.names), context, recipe, settings
@@ -124,7 +128,11 @@ def _compare_samples(context: JobContext, recipe: Recipe[VerdictParams], setting
         raise _unknown_peak_error(context)
 
     run_pass = partial(run_measurement, context=context, recipe=recipe, settings=settings)
-    verdict = _build_verdict(differences, calculator.compute_all(differences, run_pass), formulas, context)
+    metric_values = calculator.compute_all(differences, run_pass)
+    if params.lists_regions:
+        verdict = _build_verdict_with_regions(differences, metric_values, formulas, context, settings)
+    else:
+        verdict = _build_verdict(differences, metric_values, formulas, context)
     if verifier := context.make_verifier():
         verifier.check_verdict(verdict, recipe)
     return verdict
@@ -212,6 +220,27 @@ def _build_verdict(
         unit="sample" if params.counts_samples else "pixel",
     )
     return verdict._replace(**metric_values)  # type: ignore[arg-type]
+
+
+def _build_verdict_with_regions(
+    differences: Differences,
+    metric_values: _MetricValues,
+    formulas: OperandFormulas,
+    context: JobContext,
+    settings: PassSettings,
+) -> Verdict:
+    """Make the pass for the regions, and return the verdict with them. Those below --min-area leave its counts."""
+    from imgops.comparison.regions import Regions, find_regions
+
+    regions = find_regions(context, formulas, settings) if differences.differing else Regions()
+    below_min_area = None
+    if context.options.min_area:
+        below_min_area = differences.differing - regions.pixels
+        all_are_hidden = differences.hidden == differences.differing
+        hidden = regions.pixels if all_are_hidden else 0
+        differences = differences._replace(differing=regions.pixels, box=regions.box, hidden=hidden)
+    verdict = _build_verdict(differences, metric_values, formulas, context)
+    return verdict._replace(regions=regions.largest, region_count=regions.total, below_min_area=below_min_area)
 
 
 def _unmet_requirements(requirements: Sequence[Requirement], metric_values: _MetricValues) -> list[Requirement]:

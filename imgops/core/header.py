@@ -39,6 +39,7 @@ class Placement(NamedTuple):
     grid: Grid | None = None
     window: tuple[int, int] | None = None  # x and y of the top left corner of EXR's data window
     row_order: str | None = None  # "top-down" or "bottom-up"
+    crop_corner: tuple[int, int] | None = None  # if the image was cropped: x and y of its first pixel in its file
 
 
 class Scaling(NamedTuple):
@@ -88,6 +89,7 @@ class ImageSpec(NamedTuple):
     lossy: bool = False  # the file is compressed with loss
     nodata: float | None = None  # the value that marks a missing sample
     has_mask: bool = False  # a separate mask marks the missing pixels; see `Source.mask`
+    mask_is_coverage: bool = False  # that mask is not the file's, and only marks what --align left uncovered
     scaling: Scaling | None = None
     placement: Placement = Placement()
     shapeless: bool = False  # the input is a raw dump, and one-dimensional only because no shape was given

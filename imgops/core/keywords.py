@@ -104,7 +104,10 @@ def _parse_dark(title: str, value: Any) -> FrameSet | Constant:
 _Tolerance = Annotated[NumberLike, Option(
     "Let values differ by up to this, such as 2 or 5%. A percentage is a share of full scale, 1step counts "
     "quantization steps, 0.01real "
-    "dequantized values, and 2ulp representable floats.", parsers.parse_tolerance, "T")]
+    "dequantized values, 2ulp representable floats, and 2.3de a CIEDE2000 colour difference.",
+    parsers.parse_tolerance, "T")]
+_MinArea = Annotated[int, Option(
+    "Disregard connected regions of fewer than N pixels.", parsers.integer_parser(1), "N")]
 _QuantOut = Annotated[Any, _quantization("The result's quantization. By default, A's.")]
 _PerChannel = Annotated[bool, Option("Take the statistics of each channel separately.", methods=_MEASURING_METHODS)]
 
@@ -128,6 +131,9 @@ class InputKeywords(TypedDict, total=False):
         parsers.parse_selections, "AXIS=WHICH", repeatable=True)]
     page: Annotated[int, Option(
         "Use only this stored page, from 0, of each operand that has several.", parsers.integer_parser(0), "N")]
+    crop: Annotated[int | str | Sequence[int], Option(
+        "Use only this rectangle, or all but a border of N pixels.", parsers.parse_crop, "X,Y,W,H|N")]
+    gray: Annotated[bool, Option("Turn RGB into grey first.")]
     raw: Annotated[str | Sequence[str], Option(
         "Read .bin, .raw and .dat files as dumps of this type, such as int8:1x3x224x224; or one for A and one for B.",
         parsers.parse_raw_formats, "TYPE[:SHAPE]")]
@@ -139,6 +145,23 @@ class InputKeywords(TypedDict, total=False):
         parsers.parse_metadata_kinds, "KIND[,KIND]", (*METADATA_KINDS, "all"), repeatable=True)]
     max_pixels: Annotated[int, Option(
         "Refuse a file that must be decoded whole and is larger.", parsers.integer_parser(1), "N")]
+
+
+class FitKeywords(TypedDict, total=False):
+    """How inputs of different sizes are brought to one size."""
+
+    fit: Annotated[str, _choice(
+        "If sizes differ, use the shared area (overlap), or resample B to A's size smoothly (resize) or by its "
+        "(nearest) pixels.", ("overlap", "resize", "nearest"))]
+
+
+class AdjustKeywords(FitKeywords, total=False):
+    """How the operands after the first are brought into line with it."""
+
+    align: Annotated[str, _choice(
+        "Move B onto A first. shift finds up to a quarter of the size, and rigid also a turn of up to 5°.",
+        ("shift", "rigid"))]
+    match: Annotated[str, _choice("Bring each channel of B to A's median first, by this.", ("gain", "offset"))]
 
 
 class ReadKeywords(LayoutKeywords, InputKeywords):
@@ -172,7 +195,7 @@ class QuantKeywords(TypedDict, total=False):
         methods=("lrn",))]
 
 
-class PairKeywords(ComputeKeywords, QuantKeywords, total=False):
+class PairKeywords(ComputeKeywords, AdjustKeywords, QuantKeywords, total=False):
     """The keywords that every function of A and B takes."""
 
     quant_b: Annotated[Any, _quantization("B is quantized, with this scale and zero point.")]
@@ -219,6 +242,7 @@ class MaskKeywords(PairKeywords, total=False):
 
     op: Annotated[str, _choice("Write a mask of where A OP B holds.", get_args(Relation))]
     tolerance: _Tolerance
+    min_area: _MinArea
     true_value: Annotated[int, Option("The mask's value for true.", parsers.integer_parser(1, 255), "N")]
     reduce: Annotated[str, _choice(
         "Merge the mask's channels into one, which is true if any or all of them are.", ("any", "all"))]
@@ -237,6 +261,9 @@ class VerdictKeywords(PairKeywords, total=False):
         repeatable=True)]
     antialiasing: Annotated[bool, Option(
         "Ignore differences in how edges and text are smoothed. That covers hinting and sub-pixel shifts too.")]
+    regions: Annotated[bool, Option("List the connected regions of differing pixels, largest first.")]
+    min_area: _MinArea
+    luma: Annotated[bool, Option("Compare only BT.601's luma, from 16 to 235, as super-resolution papers do.")]
     metrics: Annotated[str | Sequence[str], Option(
         f"Also measure these. Choose from {', '.join(METRICS)}.", parsers.parse_metrics, "LIST", tuple(METRICS))]
     require: Annotated[str | Sequence[str], Option(
@@ -245,7 +272,7 @@ class VerdictKeywords(PairKeywords, total=False):
     peak: Annotated[NumberLike, Option("The peak of PSNR, and the range of SSIM.", parsers.parse_positive, "NUMBER")]
 
 
-class NormalizeKeywords(ComputeKeywords, QuantKeywords, StoreKeywords, total=False):
+class NormalizeKeywords(ComputeKeywords, FitKeywords, QuantKeywords, StoreKeywords, total=False):
     """The keywords of `normalize`."""
 
     method: Annotated[str, _choice("How to normalize.", get_args(NormalizeMethod))]
@@ -280,11 +307,11 @@ class NormalizeKeywords(ComputeKeywords, QuantKeywords, StoreKeywords, total=Fal
         partial(_parse_dark, "the flat's dark"), "PATH|NUMBER")]
 
 
-class CalcKeywords(ComputeKeywords, StoreKeywords):
+class CalcKeywords(ComputeKeywords, AdjustKeywords, StoreKeywords):
     """The keywords of `calc`."""
 
 
-class CombineKeywords(ComputeKeywords, StoreKeywords, total=False):
+class CombineKeywords(ComputeKeywords, AdjustKeywords, StoreKeywords, total=False):
     """The keywords of `combine`."""
 
     along: Annotated[str, _choice("The axis of a stack to work along.", ("p", "t", "z", "c", "page"))]
@@ -346,7 +373,7 @@ class RunKeywords(
         parsers.integer_parser(1), "N")]
     shared: Annotated[bool, Option("Take one set of statistics over all the files.", methods=_MEASURING_METHODS)]
     report: Annotated[PathLike | Sequence[PathLike], Option(
-        "Write a report, as .html or .md. Repeatable.", parsers.parse_strings, "PATH",
+        "Write a report, as .html, .md or .csv. Repeatable.", parsers.parse_strings, "PATH",
         repeatable=True)]
     junit: Annotated[PathLike, Option("Write a JUnit XML report.", parsers.parse_path, "PATH")]
     dry_run: Annotated[bool, Option("Print the plan, and write nothing.")]

@@ -20,6 +20,7 @@ from imgops.core.option_types import (
     ActivationName,
     Allowance,
     AxisSelection,
+    Border,
     MetadataKind,
     Percentage,
     Quantization,
@@ -219,12 +220,12 @@ def parse_quantization(value: Any) -> Quantization:
 
 
 def parse_tolerance(value: Any) -> Tolerance:
-    """Parse a number that may have the unit step, ulp, real or %."""
-    for unit in ("step", "ulp", "real", "%"):
+    """Parse a number that may have the unit step, ulp, real, de or %."""
+    for unit in ("step", "ulp", "real", "de", "%"):
         if isinstance(value, str) and (match := re.fullmatch(rf"(.+?) ?{unit}s?", value.strip().lower())):
             size = parse_non_negative(match[1])
             # A tolerance of 0 means equality in any unit, and comparing the stored values tests that exactly.
-            return Tolerance(size) if unit in ("real", "%") and not size else Tolerance(size, unit)
+            return Tolerance(size) if unit in ("real", "de", "%") and not size else Tolerance(size, unit)
     return Tolerance(parse_non_negative(value))
 
 
@@ -305,6 +306,19 @@ def parse_image(value: Any) -> Any:
     """Parse a path. An image in memory, which only Python can give, is returned unchanged."""
     in_memory = isinstance(value, bytes) or hasattr(value, "__array_interface__") or hasattr(value, "__dlpack__")
     return value if in_memory else parse_path(value)
+
+
+def parse_crop(value: Any) -> Rectangle | Border:
+    """Parse X,Y,W,H, or the width of a border."""
+    if isinstance(value, str) and (geometry := re.fullmatch(r"(\d+)x(\d+)(?:\+(\d+)\+(\d+))?", value)):
+        width, height, x, y = geometry.groups("0")
+        raise ValueError(f"write ImageMagick's geometry as X,Y,W,H: --crop {x},{y},{width},{height}")
+    items = _split_items(value)
+    if len(items) == 1:
+        return Border(integer_parser(0)(items[0]))
+    if len(items) != 4:
+        raise ValueError("expected X,Y,W,H, or one number for a border on every side")
+    return Rectangle(*map(integer_parser(0), items[:2]), *map(integer_parser(1), items[2:]))
 
 
 def _parse_ignored_area(value: Any) -> Any:

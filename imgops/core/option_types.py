@@ -61,8 +61,9 @@ class Tolerance(NamedTuple):
     """How far apart two samples may be and still count as equal."""
 
     amount: Fraction  # with the unit "%" it is in percent at first, and planning converts it to sample values
-    # quantization steps, representable floats, dequantized values or a share of full scale; None for sample values
-    unit: Literal["step", "ulp", "real", "%"] | None = None
+    # quantization steps, representable floats, dequantized values, a share of full scale or a CIEDE2000 difference;
+    # None for sample values
+    unit: Literal["step", "ulp", "real", "%", "de"] | None = None
 
     def __str__(self) -> str:
         return f"{float(self.amount):.15g}{self.unit or ''}"
@@ -104,6 +105,12 @@ class Rectangle(NamedTuple):
     y: int
     width: int
     height: int
+
+
+class Border(NamedTuple):
+    """A margin of this many pixels on every side of an image."""
+
+    width: int
 
 
 class AxisSelection(NamedTuple):

@@ -6,11 +6,13 @@
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
+from imgops.core.header import ImageSpec
 from imgops.core.inputs import CALIBRATION_ROLES, Constant, FrameSet, Role
 from imgops.core.option_types import (
     Activation,
     Allowance,
     AxisSelection,
+    Border,
     MetadataKind,
     Percentage,
     Quantization,
@@ -81,6 +83,14 @@ class Options(NamedTuple):
     max_pixels: int = DEFAULT_MAX_PIXELS
     mixed: Literal["raw", "scale"] | None = None
 
+    # Lining the operands up
+    fit: Literal["overlap", "resize", "nearest"] | None = None
+    crop: Rectangle | Border | None = None
+    gray: bool = False
+    luma: bool = False
+    align: Literal["shift", "rigid"] | None = None
+    match: Literal["gain", "offset"] | None = None
+
     # Quantization
     quant_a: Quantization | None = None
     quant_b: Quantization | None = None
@@ -112,6 +122,8 @@ class Options(NamedTuple):
     allow: Allowance | None = None
     ignore: tuple[object, ...] = ()  # rectangles and mask images; `io.listing` makes each image a file or a source
     antialiasing: bool = False
+    regions: bool = False
+    min_area: int | None = None
     metrics: tuple[Metric, ...] = ()
     require: tuple[Requirement, ...] = ()
     peak: Fraction | None = None
@@ -206,6 +218,20 @@ class Options(NamedTuple):
     def ignores(self, kind: MetadataKind) -> bool:
         """Return whether this kind of metadata may differ between the operands."""
         return kind in self.ignore_metadata or (kind == "place" and self.no_geo)
+
+    @property
+    def prepares_inputs(self) -> bool:
+        """Whether any option crops, resamples or otherwise changes the inputs before the arithmetic."""
+        return bool(self.fit or self.crop or self.gray or self.luma or self.align or self.match)
+
+    @property
+    def needs_colour_differences(self) -> bool:
+        """Whether the tolerance or a metric is a CIEDE2000 difference."""
+        return self.tolerance.unit == "de" or "deltae" in self.all_metrics
+
+    def uses_mask_of(self, spec: ImageSpec) -> bool:
+        """Return whether an input has a validity mask that counts. --no-geo turns off only a file's own."""
+        return spec.has_mask and (spec.mask_is_coverage or not self.no_geo)
 
     def layout_of(self, position: int) -> str:
         """Return the layout of the operand at this position, where A is 0."""

@@ -53,6 +53,7 @@ class MaskParams(NamedTuple):
     tolerance: Tolerance
     true_value: int
     reduce: Literal["any", "all"] | None  # how the channels are folded into one, if they are
+    min_area: int = 1  # connected regions of fewer true pixels become false
 
 
 class VerdictParams(NamedTuple):
@@ -70,6 +71,13 @@ class VerdictParams(NamedTuple):
     requirements: tuple[Requirement, ...]
     checks_differing_count: bool  # too many differing pixels fail the pair, even if it satisfies the requirements
     assumes_peak_of_one: bool  # A is a float image, whose peak is 1 only if its samples turn out small enough
+    lists_regions: bool = False
+    min_area: int = 1  # connected regions of fewer differing pixels do not count
+
+    @property
+    def needs_colour_differences(self) -> bool:
+        """Whether the tolerance or a metric is a CIEDE2000 difference."""
+        return self.tolerance.unit == "de" or "deltae" in self.metrics
 
 
 class MinMaxParams(NamedTuple):

@@ -7,9 +7,11 @@ from imgops.core.header import Shape
 
 # Highlights and reports carry this text, so that a rerun can tell them from other people's files.
 MARK = "Written by imgops compare; a rerun may replace this file"
+# A CSV report has no place for a comment, so it is known by its first columns.
+CSV_MARK = "a,b,status,pixels,differing,max,bbox,mae,rmse,psnr,peak"
 
 # The docstring of comparison/metrics.py says how to add a metric.
-Metric = Literal["mae", "rmse", "psnr", "max", "ssim", "sqnr", "cosine", "ulp"]
+Metric = Literal["mae", "rmse", "psnr", "max", "ssim", "sqnr", "cosine", "ulp", "deltae"]
 # For each metric: whether a higher value is the better one.
 METRICS: dict[Metric, bool] = {
     "mae": False,
@@ -20,10 +22,14 @@ METRICS: dict[Metric, bool] = {
     "sqnr": True,
     "cosine": True,
     "ulp": False,
+    "deltae": False,
 }
 # Why a sample counts as clipped, other than that it was out of range. It equalled the "nodata" value and was changed to
-# a value next to it; it was "undefined", like NaN or a division by zero; or it was a "transparent" pixel's colour.
-ClipCause = Literal["nodata", "undefined", "transparent"]
+# a value next to it; it was "undefined", like NaN or a division by zero; it was a "transparent" pixel's colour;
+# or it is a sample of B that no longer fitted B's type once it was "matched" to A.
+ClipCause = Literal["nodata", "undefined", "transparent", "matched"]
+MOST_REGIONS = 1000  # that a verdict lists
+ADJUSTMENTS = ("shift", "angle", "gain", "offset")  # the fields in which --align and --match report
 NEED_A_PEAK = frozenset({"psnr", "ssim"})  # the metrics that depend on `Verdict.peak`
 
 
@@ -43,6 +49,15 @@ class Sample(NamedTuple):
     channel_name: str | None = None
     part: str | None = None  # the part that it is in, for a file of several; see `ImageSpec.parts`
     compared_plane: tuple[int, int] = (0, 0)  # its page and channel, counted only among those that were compared
+
+
+class ChangedRegion(NamedTuple):
+    """Differing pixels that touch each other, at their sides or corners."""
+
+    bbox: tuple[int, int, int, int]  # x, y, width and height
+    pixels: int
+    max: float  # the largest difference in it
+    page: int | None = None  # counted among the pages that were compared; None if there is only one
 
 
 class Verdict(NamedTuple):
@@ -68,6 +83,18 @@ class Verdict(NamedTuple):
     unit: str = "pixel"  # what is counted: "pixel" or "sample"
     part: str | None = None  # for files of several parts: the part that the metrics are of; the counts cover all parts
     peak: float | None = None  # the peak value that PSNR and SSIM were computed with
+    deltae: float | None = None
+    # Under --regions or --min-area: the largest regions, how many there are, and the pixels in the too small ones.
+    regions: tuple[ChangedRegion, ...] | None = None
+    region_count: int | None = None
+    below_min_area: int | None = None
+    # What --fit overlap, --align and --match did. For several pages, each of the last four is a list of its values.
+    left_out: int | None = None  # how many of A's pixels were not compared, because B does not cover them
+    clipped: int | None = None  # how many of B's samples --match clipped
+    shift: list[Any] | None = None  # [dx, dy]: how far B's content lies to the right of and below A's
+    angle: float | list[float] | None = None  # how far it is turned, in degrees counter-clockwise
+    gain: list[Any] | None = None  # for each channel
+    offset: list[Any] | None = None
 
     def __bool__(self) -> bool:
         # A tuple with items is always true, so without this `assert verdict(a, b)` would always pass.

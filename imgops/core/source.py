@@ -38,7 +38,7 @@ class Source:
     premultiplied: "Source | None" = None  # the samples as stored, if this source divides the colours by alpha
 
     # How imgops derived this source from others, so that the verifier can repeat that independently.
-    derived_from: "SourceSelection | Reduction | None" = None
+    derived_from: "SourceSelection | Prepared | Reduction | None" = None
     # A source that reduces frames calls this with the fraction of its work that is done.
     progress: Callable[[float], None] | None = None
 
@@ -94,6 +94,13 @@ class SourceSelection(NamedTuple):
     source: Source
     kept: Mapping[str, tuple[int, ...]]  # by axis name, the selected indices in the order wanted; other axes are whole
     layout: str  # says which axis of a tensor has its channels, as "nchw" does
+
+
+class Prepared(NamedTuple):
+    """Records that a source is another one cropped, resampled or otherwise prepared, as its `derived_from`."""
+
+    source: Source
+    merges_channels: bool  # its colours were turned into one channel
 
 
 class HeaderOnly(Source):

@@ -55,6 +55,10 @@ class Wcs(NamedTuple):
         a, b, c, d = self.matrix
         return sqrt(abs(a * d - b * c))
 
+    def cropped(self, x: int, y: int) -> "Wcs":
+        """Return the coordinates of the same image without its first `x` columns and `y` rows."""
+        return self._replace(reference_pixel=(self.reference_pixel[0] - x, self.reference_pixel[1] - y))
+
     def _plane_position(self, column: float, row: float) -> tuple[float, float]:
         """Return a pixel's position on the projection plane, in radians."""
         u, v = column - self.reference_pixel[0], row - self.reference_pixel[1]

@@ -5,10 +5,10 @@
 `imgops.comparison`. Throughout, `operands` is A and B, or A alone if B is a `number`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from math import ceil, floor, inf, lcm
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,12 @@ from imgops.core.option_types import Real, Tolerance, is_finite
 from imgops.core.options import Options
 from imgops.core.params import MaskParams
 from imgops.core.recipe import Operand, Recipe, are_stored_alike, have_same_quantization
+from imgops.engine.blocks import Block
 from imgops.errors import OperandError
-from imgops.kernels.expression import ComparisonOp, Value, any_of, constant, record_step, where
+from imgops.kernels.evaluate import evaluate
+from imgops.kernels.expression import ComparisonOp, Value, any_of, constant, input_value, record_step, where
 from imgops.kernels.float32_rewrite import narrow_if_lossless
+from imgops.kernels.formula import Formula
 from imgops.kernels.storing import OutputValue
 from imgops.ops.base import AlignedInputs, InputRequirements, Kernel, Operation, OperationPlan
 from imgops.ops.output import build_output_formula, store_for_mask
@@ -52,7 +55,7 @@ class MaskOperation(Operation[MaskParams]):
         """
         b_is_file = len(specs) > 1
         return InputRequirements(
-            needs_channel_axis=options.reduce is not None,
+            needs_channel_axis=bool(options.reduce or options.min_area or options.needs_colour_differences),
             refuses_scaled_files=not b_is_file,
             keeps_values_distinct=True,
             needs_same_unit_names=True,
@@ -73,7 +76,12 @@ class MaskOperation(Operation[MaskParams]):
         check_tolerance(aligned)
 
         assert options.op
-        params = MaskParams(options.op, aligned.number, options.tolerance, options.true_value, options.reduce)
+        reduce = options.reduce
+        if options.needs_colour_differences:  # which a whole pixel has, so the mask has one channel
+            reduce = "any" if options.op == "ne" else "all"
+        params = MaskParams(
+            options.op, aligned.number, options.tolerance, options.true_value, reduce, options.min_area or 1
+        )
         store = store_for_mask(aligned.main_operands, aligned.output_format)
         if params.reduce:
             return OperationPlan(params, store, has_alpha=False, colour_count=1)
@@ -85,8 +93,12 @@ class MaskOperation(Operation[MaskParams]):
         """Return a kernel that tests each sample, and under --reduce combines the answers for a pixel's channels."""
         params = recipe.params
         operands = [samples_of_input(recipe, index) for index in recipe.indices_with_role("operand")]
-        has_tolerance = params.tolerance.amount or params.tolerance.unit == "ulp"
-        holds = _compare_with_tolerance(operands, params) if has_tolerance else _compare_exactly(operands, params)
+        if params.tolerance.unit == "de":
+            holds = _compare_colours(recipe)
+        elif params.tolerance.amount or params.tolerance.unit == "ulp":
+            holds = _compare_with_tolerance(operands, params)
+        else:
+            holds = _compare_exactly(operands, params)
 
         missing = any_of(*(samples.missing for samples in operands))
         if missing is not None:
@@ -94,11 +106,60 @@ class MaskOperation(Operation[MaskParams]):
         if params.reduce:
             holds = holds.reduce_channels(params.reduce)
             if missing is not None:
-                missing = missing.reduce_channels("any") & ~holds
+                missing_pixels = missing.reduce_channels("any")
+                missing = missing_pixels & ~holds
+
+        window_function = None
+        if params.tolerance.unit == "de" or params.min_area > 1:
+            window_function = _build_mask_function(recipe, holds)
+            holds = input_value(len(recipe.operands), "bool", holds.channels)  # which stands for that function's result
+            if missing is not None and params.reduce:
+                missing = missing_pixels & ~holds
 
         mask = OutputValue((holds * params.true_value).astype("uint8"))
         formula = build_output_formula(recipe, mask, None, missing if recipe.store.has_mask else None, marks_clipped)
+        if window_function:
+            return Kernel(formula, window_function, halo=params.min_area - 1, window_sample_bytes=2)
         return Kernel(formula, skips_equal=are_stored_alike(recipe.operands) and missing is None)
+
+
+def _build_mask_function(recipe: Recipe[MaskParams], holds: Value) -> Callable[[Block], Any]:
+    """Return a function that evaluates `holds` on a block, after any colour differences and before --min-area."""
+    from imgops.ops.colour_difference import ColourDifference
+    from imgops.ops.regions import find_small_regions
+
+    params = recipe.params
+    colour_difference = ColourDifference(recipe, params.number) if params.tolerance.unit == "de" else None
+    operands = [samples_of_input(recipe, index) for index in recipe.indices_with_role("operand")]
+    floats = [samples.real("float64") for samples in operands if samples.operand.converted_dtype in FLOAT_TYPES]
+    has_nan = any_of(*(values.test("isnan").reduce_channels("any") for values in floats))
+    formula = Formula(holds, holds.reduce_channels("any"), has_nan)
+
+    def compute_mask(block: Block) -> Any:
+        device = block.device
+        if colour_difference:
+            block = block._replace(arrays=[*block.arrays, colour_difference(block)])
+        mask, is_true, is_nan = evaluate(formula, block._replace(scratch=None))
+        if params.min_area > 1:
+            protected = None if is_nan is None else device.to_host(is_nan)
+            mask = mask & ~device.from_host(find_small_regions(device.to_host(is_true), params.min_area, protected))
+        return block.crop(mask)
+
+    return compute_mask
+
+
+def _compare_colours(recipe: Recipe[MaskParams]) -> Value:
+    """Return where the pixels differ by more than a tolerance in de for "ne", and where they do not for "eq".
+
+    The pixels' colour differences are read as one more input. Any difference in alpha counts.
+    """
+    params = recipe.params
+    differs = input_value(len(recipe.operands), "float32", 1) > params.tolerance.amount
+    operands = [samples_of_input(recipe, index) for index in recipe.indices_with_role("operand")]
+    if len(operands) == 2 and recipe.alpha_mode:
+        common = common_type(*(samples.operand.converted_dtype for samples in operands))
+        differs = differs | operands[0].alpha_as(common).compare("not_equal", operands[1].alpha_as(common))
+    return differs if params.op == "ne" else ~differs
 
 
 def _compare_with_tolerance(operands: Sequence[OperandSamples], params: MaskParams) -> Value:
@@ -287,6 +348,10 @@ def _integer_distance(
 def check_tolerance(aligned: AlignedInputs) -> None:
     """Raise an OperandError if the tolerance is in a unit that the operands do not have, or its unit is in doubt."""
     _require_unambiguous_tolerance(aligned)
+    if aligned.options.needs_colour_differences:
+        from imgops.ops.colour_difference import require_grey_or_rgb
+
+        require_grey_or_rgb(aligned)
     unit = aligned.options.tolerance.unit
     operands = aligned.main_operands
     is_quantized = any(operand.quant for operand in operands)

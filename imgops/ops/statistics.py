@@ -303,7 +303,10 @@ def unknown_peak_message(name: str) -> str:
 
 
 def require_peak_of_one(name: str) -> Passes[None]:
-    """Raise an OperandError if the float image A, of which a percentage was taken, is too bright for full scale 1."""
+    """Raise an OperandError if the float image A, whose white is taken to be 1, is too bright for that."""
     sums = yield SquareSumMeasurement()
     if not sums.has_peak_of_one():
-        raise OperandError(f"{unknown_peak_message(name)}; give a number in its own units in place of the percentage")
+        raise OperandError(
+            f"{unknown_peak_message(name)}; give a number in its own units in place of the percentage or the colour "
+            "difference"
+        )

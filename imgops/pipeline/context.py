@@ -17,7 +17,7 @@ from imgops.core.options import Options
 from imgops.core.recipe import Recipe
 from imgops.core.source import ArraySource, Source, cached_in_memory
 from imgops.devices import HOST, Device, device_of
-from imgops.errors import MismatchError, OperandError, ReadError
+from imgops.errors import Disagreement, MismatchError, OperandError, ReadError
 from imgops.kernels.expression import input_value
 from imgops.kernels.formula import Formula
 from imgops.ops.base import Operation
@@ -25,6 +25,7 @@ from imgops.pipeline.opening import Origin
 from imgops.pipeline.plan.recipe import plan_recipe
 
 if TYPE_CHECKING:
+    from imgops.pipeline.prepare.preparation import Preparation
     from imgops.verify.verifier import Verifier
 
 _SMALL_BYTES = 64 << 20  # a source that streams is kept in memory between passes only up to this size
@@ -40,6 +41,8 @@ class JobContext(NamedTuple):
     operands: Sequence[Origin | FrameSet | Constant]  # as the caller gave them; unlike `inputs`, with any numbers
     files: ExitStack  # closes the job's own files when it ends
     cache: Cache  # what the jobs of a batch share
+    preparation: "Preparation | None" = None  # how --crop, --align and the like have changed the sources
+    disagreement: Disagreement | None = None  # why they could not, if the inputs do not fit each other
 
     @property
     def names(self) -> list[str]:
@@ -65,6 +68,8 @@ class JobContext(NamedTuple):
 
     def plan(self, extension: str | None = None) -> Recipe[Any]:
         """Check that the headers agree, and return the recipe. `extension` is the output file's, if there is one."""
+        if self.disagreement:
+            raise self.disagreement
         return self.once_for_these_headers(
             ("recipe", extension),
             lambda: plan_recipe(self.operation, self.options, self.inputs, self.numbers, extension),

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from shlex import quote
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from imgops.core.arrays import full_region
 from imgops.core.cache import Cache
@@ -31,6 +31,9 @@ from imgops.pipeline.selection import (
     select,
     trace_selection,
 )
+
+if TYPE_CHECKING:
+    from imgops.pipeline.prepare.preparation import Preparation
 
 Origin = InputFile | Source  # a file, or samples in memory
 OpenedInput = tuple[InputInfo, Source]
@@ -209,14 +212,19 @@ def _read_into_memory(source: Source) -> Source:
 # Frames to combine
 
 
-def open_frames(frames: FrameSet, options: Options, files: ExitStack) -> OpenedInput:
-    """Open the frames that `combine` is given, and return their reduction as one input."""
-    from imgops.pipeline.frames.scan import open_combined_frames
+def open_frames(frames: FrameSet, options: Options, files: ExitStack) -> tuple[InputInfo, Source, "Preparation | None"]:
+    """Open the frames that `combine` is given. Return their reduction as one input, and how they are prepared."""
+    from imgops.pipeline.frames.scan import FrameOpener, open_combined_frames
 
     options = options.for_operand(0)
-    openers = [partial(_open_frames_file, origin, options) for origin in frames.origins]
+    openers: list[FrameOpener] = [partial(_open_frames_file, origin, options) for origin in frames.origins]
     is_single_file = len(openers) == 1 and not frames.is_list
-    return open_combined_frames(frames.name, openers, is_single_file, options, files)
+    preparation = None
+    if options.prepares_inputs:
+        from imgops.pipeline.prepare.jobs import prepare_frames
+
+        preparation, openers = prepare_frames(openers, is_single_file, options, files)
+    return *open_combined_frames(frames.name, openers, is_single_file, options, files), preparation
 
 
 @contextmanager

@@ -14,6 +14,7 @@ Callers run `open_job`, and then `write_file` for steps 2 to 4. In place of `wri
 `arrays.compute_array` to get the result as an array, or `comparison.verdict.compare_operands` to compare A with B.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from math import prod
@@ -25,7 +26,9 @@ from imgops.core.inputs import Constant, FrameSet, InputInfo
 from imgops.core.options import Options
 from imgops.core.recipe import Recipe, Reduction, Statistics
 from imgops.core.results import ClipCause
+from imgops.core.source import Source
 from imgops.engine.bands import BandLayout, PassSettings
+from imgops.errors import Disagreement
 from imgops.io.publish import Output, open_output
 from imgops.ops.base import Operation
 from imgops.pipeline import opening
@@ -33,6 +36,7 @@ from imgops.pipeline.compute import compute_bands, prepare_computation
 from imgops.pipeline.context import JobContext
 from imgops.pipeline.encoding import EncoderInput, automatic_extension, plan_output
 from imgops.pipeline.opening import Origin
+from imgops.pipeline.selection import trace_selection
 
 
 class Written(NamedTuple):
@@ -68,8 +72,8 @@ def open_job(
     is averaged, and an --ignore mask or an operand of every job is decoded unless it is large.
     """
     if isinstance(operands[0], FrameSet):  # `combine` has one input, whose source reduces all the frames to one image
-        info, source = opening.open_frames(operands[0], options, files)
-        return JobContext(operation, options, [info], [source], operands, files, cache)
+        info, source, preparation = opening.open_frames(operands[0], options, files)
+        return JobContext(operation, options, [info], [source], operands, files, cache, preparation)
 
     # Each input has an entry in `inputs` (its role and header) and in `sources` (its samples). The operands come first.
     origins = [operand for operand in operands if not isinstance(operand, Constant | FrameSet)]
@@ -80,8 +84,7 @@ def open_job(
         for source in sources:
             opening.require_one_part(source)
     inputs = [InputInfo("operand", source.header) for source in sources]
-    validity_masks = [] if options.no_geo else [source.mask for source in sources if source.mask]
-    sources = opening.share_decoding(sources)
+    operand_count = len(sources)
 
     # Then come the images that options name: --ignore masks, the flat and the darks. A dark is given only with a flat.
     if options.ignore or options.flat:
@@ -89,9 +92,29 @@ def open_job(
             inputs.append(info)
             sources.append(source)
 
-    # Last come the validity masks, with which some operands' files mark their missing pixels.
-    inputs += [InputInfo("valid", Header(mask.header.name, mask.header.spec)) for mask in validity_masks]
-    return JobContext(operation, options, inputs, sources + validity_masks, operands, files, cache)
+    # --crop, --align and the like wrap those sources. A file of several parts is opened again for each part.
+    preparation = disagreement = None
+    if options.prepares_inputs and not (operation.detects_any_difference and _has_several_parts(sources)):
+        from imgops.pipeline.prepare.jobs import prepare_inputs
+
+        try:
+            preparation, inputs, sources = prepare_inputs(
+                inputs, sources, options, operation.detects_any_difference, cache
+            )
+            options = preparation.adapt_options()
+        except Disagreement as error:  # for planning to raise, because to a verdict it means "different"
+            disagreement = error
+
+    # Last come the validity masks, with which some operands mark their missing pixels.
+    masks = [each.mask for each in sources[:operand_count] if each.mask and options.uses_mask_of(each.header.spec)]
+    inputs += [InputInfo("valid", Header(mask.header.name, mask.header.spec)) for mask in masks]
+    sources = [*opening.share_decoding(sources[:operand_count]), *sources[operand_count:], *masks]
+    return JobContext(operation, options, inputs, sources, operands, files, cache, preparation, disagreement)
+
+
+def _has_several_parts(sources: Sequence[Source]) -> bool:
+    """Return whether any of the sources is a file of several named parts."""
+    return any(len(source.header.spec.parts) > 1 for source in sources)
 
 
 def write_file(
@@ -169,20 +192,26 @@ def _summarise(
         checked += " and the PNG as read back" if was_read_back else ""
 
     # The inputs that are reduced from frames are the operand of `combine`, a flat and darks.
-    frames_by_role: dict[str, int] = {
-        info.role: source.derived_from.frame_count
-        for info, source in zip(context.inputs, context.sources, strict=True)
-        if isinstance(source.derived_from, Reduction)
-    }
+    frames_by_role: dict[str, int] = {}
+    for info, source in zip(context.inputs, context.sources, strict=True):
+        reduction = source.derived_from and trace_selection(source)[0].derived_from
+        if isinstance(reduction, Reduction):
+            frames_by_role[info.role] = reduction.frame_count
     combined_frames = frames_by_role.pop("operand", None)
+
+    clipped, clipped_by_cause = encoder_input.clipped, encoder_input.clipped_by_cause
+    if preparation := context.preparation:
+        measured = (measured or {}) | preparation.report() or None
+        clipped += preparation.clipped or 0
+        clipped_by_cause += Counter[ClipCause]({"matched": preparation.clipped or 0})
     return Written(
         shape=recipe.array_shape,
         axes=_axis_names(recipe),
         dtype=recipe.store.dtype,
-        clipped=encoder_input.clipped,
+        clipped=clipped,
         measured=measured,
         checked=checked,
-        clipped_by_cause=encoder_input.clipped_by_cause or None,
+        clipped_by_cause=clipped_by_cause or None,
         message=recipe.warning,
         frames=combined_frames,
         averaged_frames=frames_by_role or None,

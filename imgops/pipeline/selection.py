@@ -15,7 +15,7 @@ from imgops.core.channel_names import channel_names, resolve_selection
 from imgops.core.header import Header, ImageSpec, Metadata, Scaling, channel_axis
 from imgops.core.option_types import AxisSelection, Quantization
 from imgops.core.options import Options
-from imgops.core.source import Source, SourceSelection, SourceWrapper
+from imgops.core.source import Prepared, Source, SourceSelection, SourceWrapper
 from imgops.devices import device_of
 from imgops.errors import OperandError
 
@@ -296,7 +296,10 @@ def select(source: Source, kept: KeptIndices, layout: str) -> Source:
 
 
 def trace_selection(source: Source) -> tuple[Source, KeptIndices]:
-    """Undo every `select`: return the original source, and which of its indices `source` has."""
+    """Undo every `select` and preparation: return the original source, and which of its indices `source` has."""
+    if isinstance(source.derived_from, Prepared):
+        original, kept = trace_selection(source.derived_from.source)
+        return original, {**kept, "c": ()} if source.derived_from.merges_channels else kept
     if not isinstance(source.derived_from, SourceSelection):
         return source, {}
     original, earlier = trace_selection(source.derived_from.source)

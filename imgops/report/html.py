@@ -223,7 +223,10 @@ def _render_preview(preview: Preview, result: Result) -> Markup:
     areas = []
     for change, crop_index in zip(preview.changes, preview.crop_indices, strict=True):
         if crop_index is not None:
-            areas.append(_render_area(preview, crop_index, f"Change at x={change.x}, y={change.y}", labels))
+            left, top = preview.corner
+            areas.append(
+                _render_area(preview, crop_index, f"Change at x={left + change.x}, y={top + change.y}", labels)
+            )
     areas.append(_render_area(preview, None, "The whole image", labels))
 
     return _fill(
@@ -256,6 +259,7 @@ def _geometry_for_script(preview: Preview) -> dict[str, Any]:
         "cropOf": preview.crop_indices,
         "sides": panes,
         "runs": preview.row_runs,
+        "corner": preview.corner,
     }
 
 

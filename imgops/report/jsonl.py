@@ -4,10 +4,11 @@ import json
 from math import isfinite
 from typing import Any
 
-from imgops.core.results import Result, Sample
+from imgops.core.results import ADJUSTMENTS, Result, Sample
 
 _OPTIONAL_RESULT_FIELDS = ("message", "shape", "dtype", "clipped", "frames")  # left out where they are None
 _VERDICT_FIELDS = ("pixels", "differing", "max", "bbox", "mae", "rmse", "psnr", "peak")  # in every verdict's record
+_OPTIONAL_VERDICT_FIELDS = ("forgiven", "region_count", "below_min_area", "left_out", *ADJUSTMENTS)
 
 
 def to_json_line(record: dict[str, Any]) -> str:
@@ -29,8 +30,9 @@ def result_record(result: Result, verify: bool) -> dict[str, Any]:
     verdict = result.verdict
     if verdict is not None:
         record |= {field: getattr(verdict, field) for field in (*_VERDICT_FIELDS, *verdict.metrics)}
-        if verdict.forgiven is not None:
-            record["forgiven"] = verdict.forgiven
+        record |= _drop_none({field: getattr(verdict, field) for field in _OPTIONAL_VERDICT_FIELDS})
+        if verdict.regions is not None:
+            record["regions"] = [_drop_none(region._asdict()) for region in verdict.regions]
         record["worst"] = _sample_record(verdict.worst) if verdict.worst else None
     return record
 

@@ -80,6 +80,7 @@ class Preview(NamedTuple):
     other_planes: tuple[tuple[str, int], ...]  # for other planes that differ: the name, and how many pixels differ
     unlisted_planes: int  # how many more planes differ
     unsearched_pages: int  # how many pages were not searched for differences
+    corner: tuple[int, int] = (0, 0)  # where the canvas begins in the whole A, after --crop or --fit overlap
 
     @property
     def nbytes(self) -> int:

@@ -1,10 +1,14 @@
 """Formats verdicts, metrics and numbers as plain text, for the terminal and for use inside the other reports."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf, isnan
+from typing import Any
 
-from imgops.core.results import NEED_A_PEAK, Result, Sample, Verdict
+from imgops.core.results import ADJUSTMENTS, NEED_A_PEAK, Result, Sample, Verdict
+
+_MOST_REGIONS_SHOWN = 5
+_MOST_VALUES_SHOWN = 8  # of a statistic that has a value for each channel or frame
 
 # Control characters, undecodable bytes, and marks that break or reorder a line. In a file name they could forge output.
 _UNPRINTABLE = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -48,8 +52,7 @@ def verdict_lines(verdict: Verdict) -> list[str]:
     """Return the lines that describe a verdict: its counts, message, worst sample, bounding box and metrics."""
     lines = []
     if verdict.pixels is not None:
-        has_only_small_differences = verdict.max and not (verdict.differing or verdict.forgiven)
-        lines.append(format_differing(verdict) + (" by more than is allowed" if has_only_small_differences else ""))
+        lines.append(format_differing(verdict))
     if verdict.message:
         lines.append(verdict.message)
     if verdict.worst:
@@ -63,7 +66,32 @@ def verdict_lines(verdict: Verdict) -> list[str]:
         lines.append(f"bounding box x={x}, y={y}, width {width}, height {height}")
     if names := metrics_to_show(verdict):
         lines.append(_format_metrics(verdict, names))
+    adjustments = {name: getattr(verdict, name) for name in ADJUSTMENTS if getattr(verdict, name) is not None}
+    if adjustments:
+        lines.append(f"B was adjusted for: {format_statistics(adjustments)}")
+    for region in (verdict.regions or ())[:_MOST_REGIONS_SHOWN]:
+        x, y, width, height = region.bbox
+        page = "" if region.page is None else f" of page {region.page}"
+        lines.append(
+            f"region at x={x}, y={y}{page}, width {width}, height {height}: "
+            f"{format_count(region.pixels, 'pixel')}, largest difference {format_number(region.max)}"
+        )
     return lines
+
+
+def format_statistics(values_by_name: Mapping[str, Any]) -> str:
+    """Return named numbers, or lists of them, as in "low 3, high [200, 210, 190]"."""
+    return ", ".join(f"{name} {_format_statistic(value)}" for name, value in values_by_name.items())
+
+
+def _format_statistic(value: Any) -> str:
+    """Return a number, or the first few of a list of numbers or lists, as text."""
+    if not isinstance(value, list):
+        return format_number(value)
+    shown = list(map(_format_statistic, value[:_MOST_VALUES_SHOWN]))
+    if len(value) > _MOST_VALUES_SHOWN:
+        shown.append("...")
+    return f"[{', '.join(shown)}]"
 
 
 def format_differing(verdict: Verdict) -> str:
@@ -71,8 +99,16 @@ def format_differing(verdict: Verdict) -> str:
     line = f"{verdict.differing} of {format_count(verdict.pixels or 0, verdict.unit)} differ"
     if verdict.differing:
         line += f" ({format_percentage(verdict)})"
+    elif verdict.max and not (verdict.forgiven or verdict.below_min_area):
+        line += " by more than is allowed"
+    if verdict.region_count:
+        line += f" in {format_count(verdict.region_count, 'region')}"
     if verdict.forgiven:
         line += f", {verdict.forgiven} forgiven"
+    if verdict.below_min_area:
+        line += f", not counting {verdict.below_min_area} in smaller regions"
+    if verdict.left_out:
+        line += f"; {verdict.left_out} more of A lie outside B"
     return line
 
 
@@ -140,7 +176,7 @@ def metric_value(verdict: Verdict, name: str) -> float | None:
 
 def metric_label(name: str) -> str:
     """Return a metric's name as it is printed: in capitals if it is an abbreviation."""
-    return name if name in ("max", "cosine") else name.upper()
+    return name if name in ("max", "cosine", "deltae") else name.upper()
 
 
 def metric_unit(name: str) -> str:
@@ -162,7 +198,7 @@ def format_metric(name: str, value: float | None) -> str:
             if value == 1 or float(text) != 1:
                 return text
         return repr(value)
-    return format_number(value, 4 if name in ("mae", "rmse") else 6)
+    return format_number(value, 4 if name in ("mae", "rmse", "deltae") else 6)
 
 
 def format_metric_with_unit(name: str, value: float | None) -> str:

@@ -10,7 +10,7 @@ from imgops.io.publish import Output, open_output
 from imgops.report.cases import MOST_FAILURES, Case, distinct_titles, sort_failures_first
 from imgops.report.preview_data import Preview
 
-ReportKind = Literal["html", "markdown", "junit"]
+ReportKind = Literal["html", "markdown", "csv", "junit"]
 
 # Takes the indices of some cases and the byte budget of one preview. Yields each one's preview, or an error's Result.
 MakePreviews = Callable[[Sequence[int], int], Generator[Preview | Result, None, None]]
@@ -21,7 +21,8 @@ _FEWEST_SHARES = 6  # one preview has no use for more than a sixth of the total
 
 def kind_of_report(name: str) -> ReportKind:
     """Return the kind of report that --report writes under this file name."""
-    return "markdown" if name.lower().endswith(".md") else "html"
+    extension = name.lower().rpartition(".")[2]
+    return "markdown" if extension == "md" else "csv" if extension == "csv" else "html"
 
 
 def _preview_budget(previews: int) -> int:
@@ -60,6 +61,10 @@ def write_reports(
             from imgops.report import markdown
 
             text = markdown.render(operands, options, cases)
+        elif kind == "csv":
+            from imgops.report import csv_table
+
+            text = csv_table.render(cases)
         elif kind == "html":
             from imgops.report import html
 

@@ -20,6 +20,8 @@ from imgops.core.params import MaskParams
 from imgops.core.recipe import Operand, Recipe, have_same_quantization
 from imgops.engine.blocks import Block
 from imgops.verify import cv
+from imgops.verify.colour_difference import SLACK, colour_differences
+from imgops.verify.regions import without_small_regions
 from imgops.verify.samples import ReferenceSamples, any_of
 from imgops.verify.storing import (
     OperationReference,
@@ -38,6 +40,36 @@ _FLOAT32_EPSILON = 2.0**-23
 def compute_reference(block: Block, recipe: Recipe, params: MaskParams) -> OperationReference:
     """Return what the result should be for a block: `params.true_value` where A op B holds, and 0 elsewhere."""
     operands = [ReferenceSamples.from_block(block, recipe, index) for index in recipe.indices_with_role("operand")]
+    if params.tolerance.unit == "de":  # a difference that is very near the tolerance may fall on either side
+        candidates = [_compare_colours(operands, recipe, params, slack) for slack in (-SLACK, SLACK)]
+    else:
+        candidates = [_compare_samples(operands, recipe, params)]
+
+    missing = any_of(samples.missing for samples in operands)
+    masks = [_finish_mask(holds, missing, operands, params) for holds in candidates]
+    if missing is not None and params.reduce:
+        missing = missing.any(axis=-1, keepdims=True) & ~masks[0]
+    expected = exact_bounds(cv.multiply(masks[0], params.true_value))
+    return OperationReference(expected, missing, undetermined=masks[0] != masks[-1])
+
+
+def _finish_mask(
+    holds: Array, missing: Array | None, operands: Sequence[ReferenceSamples], params: MaskParams
+) -> Array:
+    """Return the mask without missing samples, with its channels merged if asked, and without its small regions."""
+    if missing is not None:
+        holds = holds & ~missing
+    if params.reduce:
+        any_or_all = np.any if params.reduce == "any" else np.all
+        holds = any_or_all(holds, axis=-1, keepdims=True)
+    if params.min_area == 1:
+        return holds
+    has_nan = np.any([np.isnan(samples.real_values).any(-1) for samples in operands], axis=0)
+    return without_small_regions(holds, params.min_area, protected=has_nan)
+
+
+def _compare_samples(operands: Sequence[ReferenceSamples], recipe: Recipe, params: MaskParams) -> Array:
+    """Return where A op B holds, sample by sample."""
     has_tolerance = bool(params.tolerance.amount) or params.tolerance.unit == "ulp"
     in_steps = has_tolerance and compares_steps(recipe)
     a, *b_arrays = values_to_compare(operands, in_steps)
@@ -51,17 +83,16 @@ def compute_reference(block: Block, recipe: Recipe, params: MaskParams) -> Opera
 
     b_values: Sequence[Any] = params.number or b_arrays  # one number for all channels, one for each, or a single array
     parts = [compare_part(channel_for_constant(a, index, len(b_values)), b) for index, b in enumerate(b_values)]
-    holds: Any = np.concatenate(parts, axis=-1)
+    return np.concatenate(parts, axis=-1)
 
-    missing = any_of(samples.missing for samples in operands)
-    if missing is not None:
-        holds &= ~missing
-    if params.reduce:
-        any_or_all = np.any if params.reduce == "any" else np.all
-        holds = any_or_all(holds, axis=-1, keepdims=True)
-        if missing is not None:
-            missing = missing.any(axis=-1, keepdims=True) & ~holds
-    return OperationReference(exact_bounds(cv.multiply(holds, params.true_value)), missing)
+
+def _compare_colours(operands: Sequence[ReferenceSamples], recipe: Recipe, params: MaskParams, slack: float) -> Array:
+    """Return where pixels are within a tolerance in de, plus `slack`, and have equal alphas; or for "ne" where not."""
+    differs = colour_differences(operands, params.number, recipe.colour_count) > float(params.tolerance.amount) + slack
+    if len(operands) == 2 and recipe.alpha_mode:
+        common = common_type(*(samples.operand.converted_dtype for samples in operands))
+        differs |= operands[0].alpha_as(common) != operands[1].alpha_as(common)
+    return differs if params.op == "ne" else ~differs
 
 
 def compares_steps(recipe: Recipe) -> bool:

@@ -90,6 +90,15 @@ def min_max(x: Array) -> tuple[float, float]:
     return smallest, largest
 
 
+def label_regions(mask: Array) -> tuple[Array, Array]:
+    """Return the label of each pixel's 8-connected region, and each label's x, y, width, height and area.
+
+    The label 0 is that of the false pixels.
+    """
+    _, labels, boxes_and_areas, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=8)
+    return labels, boxes_and_areas
+
+
 def sort_columns(x: Array) -> Array:
     """Return a matrix with each column sorted in ascending order. It must have no NaNs."""
     return cv2.sort(np.ascontiguousarray(x.T, np.float64), cv2.SORT_EVERY_ROW | cv2.SORT_ASCENDING).T

@@ -20,6 +20,7 @@ from imgops.core.params import (
     FlatfieldParams,
     LcnParams,
     LrnParams,
+    MaskParams,
     MinMaxParams,
     NormParams,
     OperationParams,
@@ -80,6 +81,8 @@ def compute_reference(
 
 def halo_width(params: OperationParams | None) -> int:
     """Return how many extra rows and columns an operation needs on each side of a block."""
+    if isinstance(params, MaskParams):
+        return params.min_area - 1
     if isinstance(params, LrnParams) and params.is_within_channel:
         return (params.size - 1) // 2
     return 2 * ((params.size - 1) // 2) if isinstance(params, LcnParams) else 0

@@ -1,33 +1,37 @@
 """Checks a verdict of `compare`: its counts, bounding box, metrics and outcome.
 
-One pass recomputes the counts and sums that all of those follow from, and a second is made only for SSIM. Which pixels
---antialiasing forgives is not checked: only that the differing and the forgiven pixels add up.
+One pass recomputes the counts and sums that all of those follow from, and more are made only for SSIM and regions.
+Which pixels --antialiasing forgives is not checked: only that the differing and the forgiven pixels add up.
 
 Every new metric needs a case in `_compute_metric`, and any new sum that it needs goes in `_sum_for_metrics`.
 """
 
 from collections.abc import Callable, Sequence
-from math import inf, isclose, isfinite, log10, sqrt
+from fractions import Fraction
+from math import inf, isclose, isfinite, log10, prod, sqrt
 from typing import Any, NamedTuple, Self, assert_never
 
 import numpy as np
 
 from imgops.core.arrays import Array
 from imgops.core.dtypes import common_type, full_scale
+from imgops.core.option_types import Tolerance
 from imgops.core.params import VerdictParams
 from imgops.core.recipe import Recipe
-from imgops.core.results import Metric, Verdict
+from imgops.core.results import MOST_REGIONS, ChangedRegion, Metric, Verdict
 from imgops.engine.blocks import Block
 from imgops.engine.measurement import Measurement
 from imgops.errors import MismatchError
 from imgops.verify import cv
+from imgops.verify.colour_difference import SLACK, colour_differences
 from imgops.verify.compare import compares_steps, compute_distance, count_ulps, round_like, values_to_compare
+from imgops.verify.regions import list_regions
 from imgops.verify.samples import ReferenceSamples, any_of, mask_is_on
 from imgops.verify.storing import channel_for_constant
 
 # How far a verdict's metric may be from the verifier's, because of rounding.
 _RELATIVE_SLACK = 1e-9
-_ABSOLUTE_SLACK = {"psnr": 1e-9, "sqnr": 1e-9, "cosine": 1e-9, "ssim": 2e-5}
+_ABSOLUTE_SLACK = {"psnr": 1e-9, "sqnr": 1e-9, "cosine": 1e-9, "ssim": 2e-5, "deltae": SLACK}
 
 # SSIM's Gaussian window, and its two constants for a peak of 1.
 _SSIM_RADIUS = 5
@@ -71,13 +75,17 @@ def _recompute_fields(
     totals = make_pass(_DifferenceMeasurement(alpha_only_masks))
     sums, maxima = totals.sums, totals.maxima
 
+    # Pixels whose colour difference is very near the tolerance may or may not differ. These sums have them differ.
+    most_differing = sums["differing"] - (verdict.forgiven or 0) - (verdict.below_min_area or 0)
     expected: dict[str, Any] = {
         "pixels": sums["pixels"] * (recipe.shape[-1] if params.counts_samples else 1),
-        "differing": sums["differing"] - (verdict.forgiven or 0),
+        "differing": min(max(verdict.differing or 0, most_differing - sums["borderline"]), most_differing),
     }
-    if not verdict.forgiven:
+    if not verdict.forgiven and not sums["borderline"]:  # otherwise it is not known just which pixels differ
         left, top = -maxima["negated left"], -maxima["negated top"]
         expected["bbox"] = (left, top, maxima["right"] - left, maxima["bottom"] - top) if sums["differing"] else None
+        if params.lists_regions:
+            expected |= _recompute_regions(make_pass(_DifferingPixelsMeasurement(alpha_only_masks)), recipe)
 
     # An alpha that is opaque everywhere is left out of the metrics.
     channels = recipe.shape[-1]
@@ -97,6 +105,29 @@ def _recompute_fields(
         expected["psnr"] = None
     else:
         expected["peak"] = float(peak)
+    return expected
+
+
+def _recompute_regions(pieces: "_DifferingPixels", recipe: Recipe[VerdictParams]) -> dict[str, Any]:
+    """Return the fields of a verdict that follow from its regions. One page at a time is labelled whole."""
+    *outer, rows, columns, _ = recipe.shape
+    pages, y, x, distances = (np.concatenate(parts) for parts in zip(*pieces.pieces, strict=True))
+    regions: list[ChangedRegion] = []
+    for page in np.unique(pages).tolist():
+        on_page = pages == page
+        differs, plane = np.zeros((rows, columns), bool), np.zeros((rows, columns))
+        differs[y[on_page], x[on_page]] = True
+        plane[y[on_page], x[on_page]] = distances[on_page]
+        regions += list_regions(differs, plane, recipe.params.min_area, page if prod(outer) > 1 else None)
+
+    regions.sort(key=lambda region: (-region.pixels, region.page, region.bbox[1], region.bbox[0]))
+    expected: dict[str, Any] = {"regions": tuple(regions[:MOST_REGIONS]), "region_count": len(regions), "bbox": None}
+    if regions:
+        lefts, tops, widths, heights = np.array([region.bbox for region in regions]).T
+        left, top = lefts.min(), tops.min()
+        expected["bbox"] = left, top, (lefts + widths).max() - left, (tops + heights).max() - top
+    if not recipe.params.counts_samples:
+        expected["differing"] = sum(region.pixels for region in regions)
     return expected
 
 
@@ -158,6 +189,9 @@ def _compute_metric(
                 return None
             ssim = measure_ssim().sums
             return ssim["total"] / ssim["windows"] if ssim["windows"] and isfinite(ssim["total"]) else None
+        case "deltae":
+            has_value = sums["coloured pixels"] and max_distance != inf
+            return sums["colour differences"] / sums["coloured pixels"] if has_value else None
     assert_never(metric)
 
 
@@ -207,6 +241,9 @@ class _DifferenceMeasurement(_VerdictMeasurement):
         counted = self._counted_pixels(block, recipe)
         missing = any_of(samples.missing for samples in operands)
         distance, differs = _compute_distances(operands, missing, recipe)
+        colour_sums = {"borderline": 0.0}
+        if params.needs_colour_differences:
+            differs, colour_sums = _apply_colour_differences(operands, differs, counted, missing, recipe)
         distance = distance[counted]
         differs = differs & counted[..., None]
 
@@ -219,6 +256,7 @@ class _DifferenceMeasurement(_VerdictMeasurement):
             "differing": np.count_nonzero(differs) if params.counts_samples else rows.size,
             "distances": cv.total(distance),
             "squared distances": cv.total(cv.multiply(distance, distance)) if distance.size else 0,
+            **colour_sums,
         }
 
         # The box's left and top are negated, so that all four edges merge by their maximum.
@@ -233,6 +271,55 @@ class _DifferenceMeasurement(_VerdictMeasurement):
             sums |= extra.sums
             maxima |= extra.maxima
         return _Totals(sums, maxima)
+
+
+class _DifferingPixels(NamedTuple):
+    """For each block: the page, y, x and largest distance of each of its differing pixels."""
+
+    pieces: list[tuple[Array, ...]]
+
+    def merge(self, other: Self) -> Self:
+        """Return the pixels of both sets of blocks."""
+        self.pieces.extend(other.pieces)
+        return self
+
+
+class _DifferingPixelsMeasurement(_VerdictMeasurement):
+    """The pass that collects the differing pixels, from which the regions follow."""
+
+    def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> _DifferingPixels:
+        """Return a block's differing pixels."""
+        operands = _read_operands(block, recipe)
+        counted = self._counted_pixels(block, recipe)
+        missing = any_of(samples.missing for samples in operands)
+        distance, differs = _compute_distances(operands, missing, recipe)
+        if recipe.params.needs_colour_differences:
+            differs, _ = _apply_colour_differences(operands, differs, counted, missing, recipe)
+        found = np.nonzero(differs.any(axis=-1) & counted)
+        *outer, y, x = (indices + span.start for indices, span in zip(found, block.region, strict=True))
+        return _DifferingPixels([(np.ravel_multi_index(outer, recipe.shape[:-3]), y, x, distance[found].max(axis=-1))])
+
+
+def _apply_colour_differences(
+    operands: Sequence[ReferenceSamples],
+    differs: Array,
+    counted: Array,
+    missing: Array | None,
+    recipe: Recipe[VerdictParams],
+) -> tuple[Array, dict[str, float]]:
+    """Return which samples differ under any tolerance in de, given those that are not equal; and the sums for ΔE."""
+    params, colours = recipe.params, recipe.colour_count
+    differences = colour_differences(operands, params.number, colours)[..., 0]
+    has_colour = counted if missing is None else counted & ~missing.any(axis=-1)
+    sums = {"coloured pixels": float(has_colour.sum()), "colour differences": cv.total(differences[has_colour])}
+    if params.tolerance.unit != "de":
+        return differs, sums | {"borderline": 0}
+    excess = differences - float(params.tolerance.amount)
+    is_forgiven = np.broadcast_to((excess <= -SLACK)[..., None], differs.shape).copy()
+    is_forgiven[..., colours:] = False  # alpha
+    if missing is not None:
+        is_forgiven &= ~missing
+    return differs & ~is_forgiven, sums | {"borderline": float(np.count_nonzero(counted & (abs(excess) < SLACK)))}
 
 
 class _SsimMeasurement(_VerdictMeasurement):
@@ -311,13 +398,14 @@ def _compute_distances(
     infinitely far from the other, unless both are NaN.
     """
     params = recipe.params
+    tolerance = Tolerance(Fraction(0)) if params.tolerance.unit == "de" else params.tolerance
     in_steps = compares_steps(recipe)
     a, *b_arrays = _values_with_common_alpha(operands, recipe, in_steps)
     b_values: Sequence[Any] = params.number or b_arrays  # one number for all channels, one for each, or a single array
     parts = []
     for index, b in enumerate(b_values):
         a_channel = channel_for_constant(a, index, len(b_values))
-        parts.append(compute_distance(a_channel, b, operands, in_steps, params.tolerance, params.rtol))
+        parts.append(compute_distance(a_channel, b, operands, in_steps, tolerance, params.rtol))
     distance, differs = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
 
     if missing is not None:

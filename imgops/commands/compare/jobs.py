@@ -94,7 +94,13 @@ def make_preview(batch: Batch, job: Job) -> "Preview":
 
 def _verdict_result(job: Job, verdict: Verdict) -> Result:
     """Return the job's Result for this verdict."""
-    return job.make_result("equal" if verdict.equal else "different", verdict.message, verdict=verdict)
+    return job.make_result(
+        "equal" if verdict.equal else "different",
+        verdict.message,
+        verdict=verdict,
+        clipped=verdict.clipped,
+        clipped_by_cause={"matched": verdict.clipped} if verdict.clipped else None,
+    )
 
 
 # Identical files
@@ -165,7 +171,7 @@ def _may_be_identical(job: Job, options: Options) -> bool:
     pngs = [file for file in job.operands if isinstance(file, InputFile) and file.name.lower().endswith(".png")]
     amount, unit = options.tolerance
     # The ordinary path may refuse these tolerances for integer images, and identical files must give that error too.
-    tolerance_may_be_refused = unit in ("step", "ulp") or (unit is None and 0 < amount < 1)
+    tolerance_may_be_refused = unit in ("step", "ulp", "de") or (unit is None and 0 < amount < 1)
     if len(pngs) != 2 or not _OPTIONS_SAFE_FOR_IDENTICAL_FILES.issuperset(options.given) or tolerance_may_be_refused:
         return False
     a, b = pngs

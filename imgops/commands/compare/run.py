@@ -6,6 +6,7 @@ imgops wrote it. Without --overwrite, a later run replaces or removes only files
 
 import os
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
@@ -19,7 +20,7 @@ from imgops.commands.compute import ComputeRun, OutputPlanner, output_file_name
 from imgops.commands.option_checks import requested_extension
 from imgops.commands.run import Plan
 from imgops.core.options import Options
-from imgops.core.results import MARK, Result
+from imgops.core.results import CSV_MARK, MARK, Result
 from imgops.errors import UsageError, WriteError
 from imgops.io import listing
 from imgops.io.output_guard import OutputGuard
@@ -46,9 +47,9 @@ class CompareRun(ComputeRun):
                 raise UsageError(f"--report and --junit take a file's name, not {name}")
         for name in options.report:
             _, extension = os.path.splitext(name)
-            if extension.lower() not in ("", ".html", ".htm", ".md"):
+            if extension.lower() not in ("", ".html", ".htm", ".md", ".csv"):
                 raise UsageError(
-                    f"--report {name}: imgops writes no {extension} report; end the name in .html or .md, "
+                    f"--report {name}: imgops writes no {extension} report; end the name in .html, .md or .csv, "
                     "or use --json or --junit"
                 )
 
@@ -198,6 +199,8 @@ def _read_mark(path: str) -> str | None:
     except OSError:
         return None
     if start.startswith(b"<") and f"<!-- {MARK} -->".encode() in start:
+        return MARK
+    if start.removeprefix(BOM_UTF8).startswith(CSV_MARK.encode()):
         return MARK
     comment = read_comment(start)
     return comment if comment and comment.startswith(MARK) else None

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 Transform = tuple[float, ...]  # as in Grid.transform
 RPC_TERMS = 92  # two estimates of the model's error, ten offsets and scales, and four polynomials of 20 coefficients
+_RPC_ROW_OFFSET, _RPC_COLUMN_OFFSET = 2, 3  # the indices of two of those
 
 
 def is_affine(transform: Transform) -> bool:
@@ -23,6 +24,29 @@ def centre_to_corner(transform: Transform) -> Transform:
     """Convert an affine transform that gives each pixel's centre to one that gives its top left corner."""
     a, b, east, d, e, north = transform
     return a, b, east - (a + b) / 2, d, e, north - (d + e) / 2
+
+
+def crop_transform(transform: Transform, x: float, y: float) -> Transform:
+    """Return the transform of the same image without its first `x` columns and `y` rows."""
+    if is_affine(transform):
+        a, b, east, d, e, north = transform
+        return a, b, east + a * x + b * y, d, e, north + d * x + e * y
+    terms = list(transform)
+    if len(terms) == RPC_TERMS:
+        terms[_RPC_ROW_OFFSET] -= y
+        terms[_RPC_COLUMN_OFFSET] -= x
+    else:
+        terms[0::6] = [column - x for column in terms[0::6]]
+        terms[1::6] = [row - y for row in terms[1::6]]
+    return tuple(terms)
+
+
+def find_pixel(transform: Transform, other: Transform) -> tuple[float, float]:
+    """Return the column and row, under one affine transform, of the top left corner of another's image."""
+    a, b, east, d, e, north = transform
+    eastwards, northwards = other[2] - east, other[5] - north
+    determinant = a * e - b * d or 1  # without an area there is no answer, and the grids will not be found to agree
+    return (e * eastwards - b * northwards) / determinant, (a * northwards - d * eastwards) / determinant
 
 
 def orient_transform(transform: Transform, orientation: int, rows: int, columns: int) -> Transform:

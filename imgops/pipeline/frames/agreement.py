@@ -201,7 +201,7 @@ def _build_file_operand(spec: ImageSpec, options: Options) -> Operand:
         colour_count=channels - spec.has_alpha,
         has_alpha=spec.has_alpha,
         nodata=spec.nodata if honours_missing else None,
-        mask_index=1 if spec.has_mask and honours_missing else None,  # the mask is the second input of the conversion
+        mask_index=1 if options.uses_mask_of(spec) else None,  # the mask is the second input of the conversion
         declared_full_scale=declared_maximum(spec),
     )
 

@@ -18,7 +18,7 @@ from imgops.core.header import Header, ImageSpec, Metadata, Placement
 from imgops.core.inputs import InputInfo, Role
 from imgops.core.options import Options
 from imgops.core.recipe import FrameFile, Reduction
-from imgops.core.source import ArraySource, LazySource, Source
+from imgops.core.source import ArraySource, LazySource, Prepared, Source
 from imgops.errors import OperandError
 from imgops.io.formats.shared.file_arrays import TemporaryArray
 from imgops.pipeline.frames.agreement import (
@@ -151,6 +151,8 @@ def _scan_headers(openers: Sequence[FrameOpener], files: ExitStack) -> _HeaderSc
             original_headers.append(original.header)
             kept_of_first = kept
 
+        if isinstance(source.derived_from, Prepared):  # which may have to hold whole pages, however its file is read
+            original = source
         if not _is_in_memory(original):
             files_allowed -= 1
             all_are_streamed = all_are_streamed and original.is_streamed
@@ -257,7 +259,7 @@ def _build_reduction(
     header = frames_header._replace(name=name, spec=spec._replace(nodata=None, has_mask=False))
     source = ReducedSource(header, reduction, scan.open_sources, scan.all_are_streamed, files)
     result_spec = source.header.spec
-    if result_spec.dtype in FLOAT_TYPES and (options.nodata is not None or infos[0].operand.has_missing):
+    if result_spec.dtype in FLOAT_TYPES and (options.nodata is not None or spec.nodata is not None or spec.has_mask):
         source.header = header._replace(spec=result_spec._replace(nodata=nan))
     return frames_header, source
 
@@ -287,7 +289,9 @@ def _merge_specs(infos: Sequence[FrameInfo], options: Options) -> ImageSpec:
     specs = [info.spec for info in infos]
     operands = [info.operand for info in infos]
     nodata_values = [operand.nodata for operand in operands if operand.nodata is not None]
-    may_be_missing = first.operand.has_missing
+    # --align never moves the first frame, so that covers every pixel.
+    has_own_mask = [bool(info.operand.mask_index) and not info.spec.mask_is_coverage for info in infos]
+    may_be_missing = first.operand.nodata is not None or has_own_mask[0]
     is_converted = any(operand.scaling or operand.rescale_to for operand in operands)
     has_one_scaling = len({spec.scaling for spec in specs}) == 1  # under --mixed raw they may differ
     units_still_hold = is_converted or has_one_scaling or not any(spec.has_scale for spec in specs)
@@ -295,7 +299,8 @@ def _merge_specs(infos: Sequence[FrameInfo], options: Options) -> ImageSpec:
     return first.spec._replace(
         dtype=common_type(*{operand.converted_dtype for operand in operands}),
         nodata=nodata_values[0] if nodata_values and may_be_missing else None,
-        has_mask=may_be_missing and any(operand.mask_index for operand in operands),
+        has_mask=may_be_missing and any(has_own_mask),
+        mask_is_coverage=False,
         scaling=first.spec.scaling if has_one_scaling and not is_converted else None,
         premultiplied=first.spec.premultiplied or first.operand.premultiply,
         placement=first.spec.placement if options.ignores("place") else _merge_placements(specs),

@@ -57,7 +57,7 @@ class Alignment(NamedTuple):
         gained_channels = channels > 1 and axes[-1] is None
         if self.all_are_images or lost_channels or gained_channels:
             image_rank = len(_image_array_axes(shape, self.layout))
-            axes = _working_axes_of_array(image_rank, self.layout)
+            axes = working_axes_of_array(image_rank, self.layout)
         return tuple(shape[axes.index(axis)] for axis in range(_rank(axes))), axes
 
 
@@ -268,7 +268,7 @@ def _align_tensors(
                 needs_channels = False  # the larger array is not H×W×C but a stack of grey planes, N×H×W
 
     # 3. Pad the arrays on the left to one rank, as numpy does, and put their axes in the order of the working axes.
-    result_axes = _working_axes_of_array(rank, layout, needs_channels)
+    result_axes = working_axes_of_array(rank, layout, needs_channels)
     input_axes = []
     for axes in arrays:
         padded = (None,) * (rank - len(axes)) + axes
@@ -325,7 +325,7 @@ def _image_array_axes(shape: Shape, layout: str) -> AxisMap:
     return _move_channel_axis((*outer, rows, columns, channels), "nhwc", layout)
 
 
-def _working_axes_of_array(rank: int, layout: str, has_channels: bool = True) -> AxisMap:
+def working_axes_of_array(rank: int, layout: str, has_channels: bool = True) -> AxisMap:
     """Return, for each working axis, the axis of an array of this rank and layout that lies behind it.
 
     For rank 3 and nchw that is (None, 1, 2, 0). Without `has_channels`, it is (0, 1, 2, None) in either layout.
@@ -409,6 +409,7 @@ def align_ignore_mask(mask: InputInfo, alignment: Alignment, a: Header) -> Opera
 
 def align_valid_mask(mask: InputInfo, owner: Operand) -> Operand:
     """Return the Operand of the validity mask that marks `owner`'s missing pixels: the same axes, but one channel."""
-    stored_shape = (*owner.stored_shape[:-1], 1)
+    spec = mask.header.spec
+    stored_shape = (*owner.stored_shape[:-1], 1) if spec.is_image else spec.shape
     shape = _lengths_along(stored_shape, owner.axes)
-    return Operand("valid", mask.header.spec.dtype, stored_shape, owner.axes, shape, colour_count=1)
+    return Operand("valid", spec.dtype, stored_shape, owner.axes, shape, colour_count=1)

@@ -13,11 +13,11 @@ from shlex import quote
 from typing import TypeVar
 
 from imgops.core.channel_names import channel_names, resolve_selection
-from imgops.core.header import AxisSpacing, FitsTable, Grid, Header
+from imgops.core.header import AxisSpacing, FitsTable, Grid, Header, Metadata
 from imgops.core.inputs import CALIBRATION_ROLES, InputInfo
 from imgops.core.option_types import MetadataKind
 from imgops.core.options import Options
-from imgops.errors import Disagreement
+from imgops.errors import Disagreement, OperandError
 from imgops.ops.base import InputRequirements
 from imgops.pipeline.plan.shape_messages import describe_data_windows
 from imgops.pipeline.plan.units import same_unit, to_base_unit
@@ -44,6 +44,20 @@ def require_same_metadata(inputs: Sequence[InputInfo], options: Options, require
             difference = compare(first.header, second.header)
             if difference and not options.ignores(kind):
                 raise Disagreement(f"{difference}, or use --ignore-metadata {kind}")
+
+
+def require_srgb(headers: Sequence[Header]) -> None:
+    """Raise an OperandError if a file declares a colour space other than sRGB, which a colour difference assumes."""
+    for header in headers:
+        if header.metadata.icc or header.metadata.png_colour:
+            from imgops.io.metadata.colour_space import colour_space_name, describe_colour_mismatch
+
+            if describe_colour_mismatch(header.metadata, Metadata(png_colour=((b"sRGB", b"\0"),))):
+                raise OperandError(
+                    f"a colour difference (deltae, de) is for sRGB or grey images, but {header.name} declares "
+                    f"{colour_space_name(header.metadata)}; convert it to sRGB with another program, or use another "
+                    "metric or a plain --tolerance"
+                )
 
 
 def _applicable_checks(
@@ -121,13 +135,13 @@ def _compare_placement(a: Header, b: Header) -> str | None:
     cause = None
     if first.grid and second.grid:
         _, rows, columns, _ = a.spec.shape
-        cause = _describe_grid_difference(first.grid, second.grid, longest_side=max(rows, columns))
+        cause = describe_grid_difference(first.grid, second.grid, longest_side=max(rows, columns))
     if first.row_order and second.row_order and first.row_order != second.row_order:
         cause = f"in different row orders, {first.row_order} and {second.row_order}; flip one"
     return f"{a.name} and {b.name} are {cause}" if cause else None
 
 
-def _describe_grid_difference(first: Grid, second: Grid, longest_side: int) -> str | None:
+def describe_grid_difference(first: Grid, second: Grid, longest_side: int) -> str | None:
     """Return how two rasters differ in their coordinate systems or transforms, or None if they do not."""
     first_keys, second_keys = dict(first.keys), dict(second.keys)
     # Writers differ in which keys they spell out, so only those that both have can disagree.
@@ -173,7 +187,7 @@ def _compare_sky_coordinates(a: Header, b: Header) -> str | None:
                 continue
             cause = f"up to {round(shift, 2):g} pixels apart on the sky"
         both = f"({first.describe(columns, rows)}) and ({second.describe(columns, rows)})"
-        return f"{a.name} and {b.name} are {cause}, {both}; register them first"
+        return f"{a.name} and {b.name} are {cause}, {both}; use --align shift or --align rigid"
     return None
 
 

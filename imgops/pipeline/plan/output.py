@@ -52,7 +52,9 @@ def choose_store(
     rounding: Rounding = options.rounding or ("away" if quant else "even")
     wraps = options.overflow == "wrap" and dtype in INTEGER_RANGES
 
-    uses_mask, uses_nodata = _choose_missing_markers(operands, alignment.colours, options, file_format, makes_missing)
+    uses_mask, uses_nodata = _choose_missing_markers(
+        operands, headers, alignment.colours, options, file_format, makes_missing
+    )
     nodata = _choose_nodata(dtype, operands[0], options, passes_through) if uses_nodata else None
     store = StoreParams(dtype, rounding, wraps, quant, nodata=nodata, has_mask=uses_mask)
 
@@ -78,7 +80,12 @@ def _choose_quantization(dtype: str, a: Operand, alignment: Alignment, options: 
 
 
 def _choose_missing_markers(
-    operands: Sequence[Operand], colours: int, options: Options, file_format: str | None, makes_missing: bool
+    operands: Sequence[Operand],
+    headers: Sequence[Header],
+    colours: int,
+    options: Options,
+    file_format: str | None,
+    makes_missing: bool,
 ) -> tuple[bool, bool]:
     """Return how the result marks what is missing, as (uses a validity mask, uses a nodata value)."""
     if options.nodata is not None:
@@ -93,6 +100,9 @@ def _choose_missing_markers(
         return True, False
     # In an image format that has neither marker, masked pixels are written as black, which is how GDAL shows them.
     is_blacked_out = _is_image_format(file_format) and file_format not in _FORMATS_WITH_NODATA
+    # So is the edge that --align leaves in an array, where a nodata value could not be declared. Floats get NaN.
+    if not _is_image_format(file_format):
+        is_blacked_out = all(header.spec.mask_is_coverage for header in headers if header.spec.has_mask)
     return False, has_missing_samples or (has_masked_pixels and not is_blacked_out)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+from imgops.core.dtypes import FLOAT_TYPES
 from imgops.core.filetypes import FILE_TYPES, format_for_extension, implies_alpha
 from imgops.core.header import Header, Metadata
 from imgops.core.inputs import CALIBRATION_ROLES, Constant, FrameSet, InputInfo, NumberOperands
@@ -18,7 +19,7 @@ from imgops.errors import Disagreement, ImgopsError, OperandError
 from imgops.ops.base import AlignedInputs, InputRequirements, Operation, ResolvedNumbers
 from imgops.pipeline.plan import broadcasting
 from imgops.pipeline.plan.conversions import PercentageConverter, plan_conversions
-from imgops.pipeline.plan.metadata import require_same_metadata
+from imgops.pipeline.plan.metadata import require_same_metadata, require_srgb
 from imgops.pipeline.plan.output import (
     build_result_spec,
     choose_store,
@@ -119,7 +120,9 @@ def _resolve(
     spec = build_result_spec(shape, array_shape, plan, operands[:main_count], headers, file_format)
     recipe = Recipe(plan.params, tuple(operands), shape, colours, alpha_mode, plan.store, spec, array_shape, array_axes)
     warning = plan.warning or warn_of_widening(plan, main_inputs, options, file_format)
-    return recipe._replace(needs_peak_of_one=percentages.assumed_full_scale_of_one, warning=warning), requirements
+    takes_floats_for_colours = options.needs_colour_differences and operands[0].dtype in FLOAT_TYPES
+    needs_peak_of_one = percentages.assumed_full_scale_of_one or takes_floats_for_colours
+    return recipe._replace(needs_peak_of_one=needs_peak_of_one, warning=warning), requirements
 
 
 # The cache of recipes
@@ -181,6 +184,8 @@ def _inline_numbers(options: Options, numbers: NumberOperands) -> Options:
 
 def _require_metadata_to_agree(inputs: Sequence[InputInfo], options: Options, requirements: InputRequirements) -> None:
     """Raise if the inputs' metadata disagree. A mask of --ignore is compared only with A."""
+    if options.needs_colour_differences:
+        require_srgb([info.header for info in inputs if info.role == "operand"])
     if len(inputs) < 2:
         return
     require_same_metadata([info for info in inputs if info.role not in _MASK_ROLES], options, requirements)
@@ -208,7 +213,9 @@ def attach_valid_masks(operands: Sequence[Operand], inputs: Sequence[InputInfo])
     operands = list(operands)
     masks = inputs[len(operands) :]
     owners = [index for index, info in enumerate(inputs) if info.header.spec.has_mask and info.role not in _MASK_ROLES]
-    for owner, mask in zip(owners, masks, strict=False):  # under --no-geo there are no masks
+    if len(masks) < len(owners):  # --no-geo has left only the masks that --align made
+        owners = [index for index in owners if inputs[index].header.spec.mask_is_coverage]
+    for owner, mask in zip(owners, masks, strict=False):
         operands[owner] = operands[owner]._replace(mask_index=len(operands))
         operands.append(broadcasting.align_valid_mask(mask, operands[owner]))
     return operands

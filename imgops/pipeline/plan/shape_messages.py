@@ -17,7 +17,7 @@ from imgops.core.options import Options
 from imgops.errors import Disagreement
 from imgops.ops.base import InputRequirements
 
-_MAKE_ONE_SIZE = "crop or resize them to one size first"
+_MAKE_ONE_SIZE = "use --fit overlap for the area that they share, or --fit resize"
 _ONE_LAYOUT = (("nchw",), ("nhwc",))
 _TWO_LAYOUTS = (("nhwc", "nchw"), ("nchw", "nhwc"))
 
@@ -104,7 +104,7 @@ def describe_data_windows(a: Header, b: Header) -> str:
 
     return (
         f"{a.name} and {b.name} have different data windows, {describe(a.spec)} and {describe(b.spec)}; "
-        "crop or pad them to one data window first"
+        "use --fit overlap for the area that they share"
     )
 
 

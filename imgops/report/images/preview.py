@@ -90,6 +90,7 @@ def build_preview(context: JobContext, verdict: Verdict, budget: int) -> Preview
             _PANES[index]: _describe_pane(view, index in whole.translucent_operands)
             for index, view in scene.views.items()
         },
+        corner=scene.corner,
         row_runs=tuple(canvas.row_runs),
         legend=tuple(_build_legend(scene, whole, patches)),
         stretch=next(iter(scene.views.values())).stretch,  # all the views have the same

@@ -60,9 +60,13 @@ class Scene:
         self.canvas = Canvas(self._pair, page, channel, self._is_comparable, self.is_unpaired)
         self.changes = ChangeMap(self.canvas)
 
-        self.worst_point = (worst.x, worst.y) if worst else None  # the worst sample's x and y on the canvas
+        self.corner = pair.corner  # where the canvas begins in the whole A
+        left, top = self.corner
+        self.worst_point = (
+            (worst.x - left, worst.y - top) if worst else None
+        )  # the worst sample's x and y on the canvas
         if worst and self._is_folded:
-            self.worst_point = worst.x % FoldedPair.columns, worst.x // FoldedPair.columns
+            self.worst_point = (worst.x - left) % FoldedPair.columns, (worst.x - left) // FoldedPair.columns
         if verdict.differing and not self.changes.boxes:
             # The largest difference was within the tolerance, but a smaller one in another plane was not.
             self._switch_to_first_differing_plane()

@@ -80,5 +80,6 @@ async function describePoint(scene, x, y) {
   const values = await Promise.all(panes.map((pane) => valuesOfSide(scene, pane, x, y)));
   const sides = panes.map((pane, index) => `${scene.labels[pane]}: ${values[index]}`);
   const unknown = scene.changes.length ? "values are kept only in the dashed crops" : "values are not kept";
-  return [`x=${x}, y=${y}`, ...(values.includes(null) ? [unknown] : sides)].join(" · ");
+  const [left, top] = scene.corner;
+  return [`x=${left + x}, y=${top + y}`, ...(values.includes(null) ? [unknown] : sides)].join(" · ");
 }

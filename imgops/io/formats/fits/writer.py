@@ -44,6 +44,7 @@ from imgops.io.formats.shared.file_arrays import write_region
 _BITPIX_BY_DTYPE = {np.dtype(stored).name: bitpix for bitpix, stored in STORED_TYPES.items()}
 _NO_METADATA = FitsMetadata(cards=(), axes=())
 _CHANNEL_NAME_KEYWORD = re.compile(r"CHAN\d{4}")
+_SECTION_KEYWORD = re.compile(r"(?:DATA|TRIM|BIAS|CCD|DET|AMP)SEC")  # rectangles of pixels, which a crop makes untrue
 _MOST_NAMED_CHANNELS = 9999
 _FRAME_CTYPES = ("", "PAGE", "P", "T", "Z", "TIME")  # axis types whose planes are separate exposures, not a spectrum
 _LARGEST_EXPOSURE_RATIO = 1.1
@@ -351,6 +352,10 @@ def _build_descriptive_cards(
     cards = _select_input_cards(target, input_metadata)
     cards = _drop_extension_references(cards)
     cards = _adapt_wcs_to_axes(cards, input_metadata, axes)
+    if corner := target.spec.placement.crop_corner:
+        cards = [card for card in cards if not _SECTION_KEYWORD.fullmatch(card.keyword)]
+        for axis_number, skipped in enumerate(corner, 1):
+            cards = _shift_reference_pixel(cards, axis_number, skipped) if skipped else cards
     cards = _update_unit(cards, target.spec)
     if target.frame_count:
         cards = _set_cards(cards, [build_card("NCOMBINE", target.frame_count)])

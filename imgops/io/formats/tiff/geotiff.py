@@ -159,14 +159,15 @@ def build_georeference(transform: Transform | None, keys: GeoKeys) -> Georeferen
 
 def build_grid_tags(grid: Grid | None, original: Georeference, name: str) -> tuple[ExtraTag, ...]:
     """Return the tags for the grid of the output called `name`. An unchanged grid keeps the `original` tags."""
-    if grid != original.grid:
+    is_moved = grid and original.grid and grid.keys == original.grid.keys  # as by a crop
+    if grid != original.grid and not is_moved:
         return build_georeference(grid.transform, crs.storable_keys(grid.keys)).tags if grid else ()
     if not crs.fits_in_geotiff(original.keys):
         raise WriteError(
             f"{name}: cannot hold the coordinate system {original.keys[GeoKey.SRS][:60]!r}; "
             "write it as WKT or as an EPSG code in the input's .aux.xml, or leave it out with --ignore-metadata place"
         )
-    return original.tags
+    return build_georeference(grid.transform, original.keys).tags if grid and grid != original.grid else original.tags
 
 
 def _build_transform_tags(transform: Transform) -> list[ExtraTag]:
