@@ -233,13 +233,13 @@ def test_other_data_windows_are_named_as_such(words, columns):
 def test_two_resolutions_are_not_data_windows():
     save_exr("a.exr", f32(RGB))
     save_exr("b.exr", f32(RGB[:2, :3]))
-    refused("add a.exr b.exr -o out.exr", "b.exr is 3×2", "to one size")
+    refused("add a.exr b.exr -o out.exr", "b.exr is 3×2", "--fit")
 
 
 def test_a_stack_of_another_size_is_not_to_be_given_first():
     save("a.tif", GREY[:3])
     save_stack("b.tif", FRAMES, "T")
-    refused("add a.tif b.tif -o out.tif", "to one size")
+    refused("add a.tif b.tif -o out.tif", "--fit")
 
 
 def test_a_formula_blames_the_two_operands_that_conflict():

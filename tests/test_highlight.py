@@ -126,7 +126,7 @@ def report(a, b, extension="tif", **options):
     save(f"b.{extension}", b)
     imgops.run("compare", f"a.{extension}", f"b.{extension}", report="report.html", **options)
     page = Path("report.html").read_text("utf-8")
-    pictures = re.findall(r'src="data:image/png;base64,([^"]*)', page[page.index("The whole picture") :])
+    pictures = re.findall(r'src="data:image/png;base64,([^"]*)', page[page.index("The whole image") :])
     return page, *(imagecodecs.png_decode(b64decode(each)) for each in pictures[:2])
 
 
@@ -201,7 +201,7 @@ def test_every_failure_has_a_crop_within_the_budget(monkeypatch, dtype):
     imgops.run("compare", "a", "b", report="report.html", jobs=1)
     page = Path("report.html").read_text("utf-8")
     embedded = re.findall(r'(?:src="data:[^,"]*,|data-stored=")([^"]*)', page)
-    assert (page.count("<h3>Change at"), page.count("<h3>The whole picture")) == (8, 9)
+    assert (page.count("<h3>Change at"), page.count("<h3>The whole image")) == (8, 9)
     assert sum(len(b64decode(each)) for each in embedded) <= 9 * 6000 and "Left out" not in page
 
 

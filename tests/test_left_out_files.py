@@ -98,7 +98,7 @@ def test_a_rule_must_match_a_file_unless_it_is_optional():
 
 @pytest.mark.parametrize("name", ["report.pdf", "report.json", "report.xml"])
 def test_a_report_is_not_written_under_another_formats_extension(name):
-    refused(f"compare a b --report {name}", name, ".html or .md")
+    refused(f"compare a b --report {name}", name, ".html, .md or .csv")
     command("compare a b --report report.HTM")
 
 

@@ -226,6 +226,7 @@ def _serve(function: Callable[[Any], Any], pipe: Any, stop_pipe: Any, inherited_
 
         sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115 - errors are reported in the outcomes
         reuse_freed_memory()
+        os.environ["OPENCV_FOR_THREADS_NUM"] = "1"  # the other cores have workers of their own
         while True:
             message = pipe.recv()
             start = time.perf_counter()

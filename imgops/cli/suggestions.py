@@ -66,7 +66,7 @@ class _Rewrite:
         key = lookup_key(verb)
         self.causes.append(f"there is no verb {verb}")
         if key in other_tools.OUT_OF_SCOPE:
-            raise _NoEquivalent(f"there is no verb {verb}: imgops does arithmetic, and does not filter or draw")
+            raise _NoEquivalent(f"there is no verb {verb}: {other_tools.OUT_OF_SCOPE[key]}")
         if key in other_tools.EQUIVALENTS:
             self._use(other_tools.EQUIVALENTS[key])
             return
@@ -111,7 +111,7 @@ class _Rewrite:
             for _ in range(other_tools.NEEDLESS_OPTIONS[key]):
                 self._take_value(attached)
         elif key in other_tools.OUT_OF_SCOPE:
-            raise _NoEquivalent(f"there is no option {spelling}: imgops does arithmetic, and does not filter or draw")
+            raise _NoEquivalent(f"there is no option {spelling}: {other_tools.OUT_OF_SCOPE[key]}")
         elif chooser := next((name for name in _CHOOSERS if name in options and key in options[name].choices), None):
             self.options.append((chooser, key))  # --median for --method median
         elif key in other_tools.OPTION_ADVICE and not (is_operator and self._template == other_tools.PLAIN_CONVERSION):

@@ -16,7 +16,7 @@ class Help(NamedTuple):
 
 
 _WRITING = ("output", "overwrite")
-_ARITHMETIC = (*_WRITING, "dtype", "scale", "offset", "overflow", "format", "verify")
+_ARITHMETIC = (*_WRITING, "dtype", "scale", "offset", "overflow", "fit", "format", "verify")
 _OPERANDS = (
     "A is a file, several files, a pattern, a folder, or - for standard input. B is a file or a folder; two folders "
     "are paired by name. Either may be a number such as 10, 1/3 or 20%, or one for each channel, as in 10,20,30."
@@ -99,7 +99,7 @@ CONVERT = Help(
         ("from 16 to 8 bits, with the same brightness", "scan.tif --dtype uint8 --mixed scale -o scan.png"),
         ("the green channel of every image in a folder", "photos/ --select c=G --format tif -o green/"),
     ),
-    (*_WRITING, "format", "quality", "dtype", "mixed", "select"),
+    (*_WRITING, "format", "quality", "dtype", "mixed", "select", "crop", "gray"),
     "--dtype keeps the values as they are, and is refused if that would clip any.",
 )
 ACCEPT = Help(
@@ -132,7 +132,7 @@ COMBINE = Help(
         ("the median of a folder", "frames/ --method median -o background.png"),
         ("a maximum projection of each stack", "stacks/ --method max --along z -o projections/"),
     ),
-    (*_WRITING, "method", "along", "sigma_clip", "dtype", "verify"),
+    (*_WRITING, "method", "along", "sigma_clip", "align", "dtype", "verify"),
     "All the files give one result. With --along, or for a single stack, each file is reduced along an axis.",
 )
 INFO = Help(

@@ -36,6 +36,10 @@ EQUIVALENTS: dict[str, Equivalent] = {
     **_each("identify stat stats statistics gdalinfo minmaxloc meanstddev", "info {all}"),
     **_each("magick mogrify translate gdaltranslate copy imwrite", PLAIN_CONVERSION),
     **_each("depth", "convert {files} --dtype uint{0} --mixed scale", "8"),
+    **_each("gray grey grayscale greyscale rgb2gray cvtcolor", "convert {files} --gray"),
+    **_each("crop", "convert {files} --crop {0}", "0,0,100,100"),
+    **_each("align register registration phasecorrelate findtransformecc", "compare {all} --align rigid"),
+    **_each("findcontours connectedcomponents regions", "compare {all} --regions"),
     **_each("gdalcalc gdalcalcpy fx expr eval", "calc {all}"),
     **_each("normalize normalise stretch autolevel autocontrast contrast rescale minmax", "normalize {files}"),
     **_each("contraststretch linearstretch", "normalize {files} --percentile 1,99"),
@@ -53,7 +57,7 @@ EQUIVALENTS: dict[str, Equivalent] = {
     **_each("max maximum lighten mip", "combine {files} --method max"),
     **_each("sum", "combine {files} --method sum"),
     **_each("std stddev", "combine {files} --method std"),
-    **{name: Equivalent(f"compare {{all}} --metrics {name}") for name in ("psnr", "ssim", "rmse", "mae")},
+    **{name: Equivalent(f"compare {{all}} --metrics {name}") for name in ("psnr", "ssim", "rmse", "mae", "deltae")},
     **_each("mse", "compare {all} --metrics rmse"),
 }
 
@@ -72,14 +76,22 @@ OPERATOR_VALUE_COUNTS = {
     "evaluate": 2,
     "evaluatesequence": 1,
     "compose": 1,
+    "colorspace": 1,
 }
-OPERATORS_WITH_A_METHOD = ("evaluate", "evaluatesequence", "compose")
+OPERATORS_WITH_A_METHOD = ("evaluate", "evaluatesequence", "compose", "colorspace")
 
-# What imgops does not do at all, so that the message can say so.
-OUT_OF_SCOPE = frozenset(
-    "blur gaussianblur sharpen unsharp denoise erode dilate morphology edge canny rotate flip flop transpose trim "  # noqa: SIM905
-    "draw annotate montage append equalize equalizehist".split()
+_FILTERS = (
+    "blur gaussianblur sharpen unsharp denoise erode dilate morphology edge canny rotate flip flop transpose trim "
+    "draw annotate montage append equalize equalizehist"
 )
+# What imgops has no verb or option for, with what the message says instead.
+OUT_OF_SCOPE = {
+    **dict.fromkeys(_FILTERS.split(), "imgops does arithmetic, and does not filter or draw"),
+    **dict.fromkeys(
+        ("resize", "resample", "thumbnail", "gdalwarp"),
+        "imgops resizes only to give B the size of A, as in imgops absdiff a.png b.png --fit resize -o diff.png",
+    ),
+}
 
 # Other tools' options that imgops has no use for, with how many values each takes.
 NEEDLESS_OPTIONS = {
@@ -119,6 +131,9 @@ _OPTION_SYNONYMS = {
     **dict.fromkeys(("ignoreregions",), ("ignore",)),
     **dict.fromkeys(("maxdiffpixels",), ("allow",)),
     **dict.fromkeys(("aa", "antialias"), ("antialiasing",)),
+    **dict.fromkeys(("grey", "grayscale", "greyscale"), ("gray",)),
+    **dict.fromkeys(("roi", "cropborder"), ("crop",)),
+    **dict.fromkeys(("ychannel", "testychannel"), ("luma",)),
     **dict.fromkeys(("mode", "normtype"), ("method", "op")),
 }
 

@@ -10,17 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgops.core.arrays import Array
-from imgops.errors import UsageError
-
-try:
-    import cv2
-
-    cv2.sepFilter2D  # noqa: B018 - removing one of two OpenCV packages leaves an empty cv2 behind
-except (ImportError, AttributeError) as error:
-    raise UsageError(
-        f"--verify needs OpenCV, but cv2 is missing or broken ({error}); uninstall every opencv package, "
-        "then install just one, such as opencv-python-headless"
-    ) from None
+from imgops.core.opencv import cv2
 
 EPSILON = 2.0**-52  # of float64
 _SMALLEST_NORMAL = 2.0**-1022

@@ -136,6 +136,8 @@ def _compare_placement(a: Header, b: Header) -> str | None:
     if first.grid and second.grid:
         _, rows, columns, _ = a.spec.shape
         cause = describe_grid_difference(first.grid, second.grid, longest_side=max(rows, columns))
+        if cause and find_pixel_offset(first.grid, second.grid, longest_side=max(rows, columns)):
+            cause += ", or use --fit overlap for the area that they share"
     if first.row_order and second.row_order and first.row_order != second.row_order:
         cause = f"in different row orders, {first.row_order} and {second.row_order}; flip one"
     return f"{a.name} and {b.name} are {cause}" if cause else None
@@ -154,6 +156,17 @@ def describe_grid_difference(first: Grid, second: Grid, longest_side: int) -> st
     if _is_same_transform(first.transform, second.transform, longest_side):
         return None
     return f"on different grids, ({_list_values(first.transform)}) and ({_list_values(second.transform)}); resample one"
+
+
+def find_pixel_offset(first: Grid, second: Grid, longest_side: int) -> tuple[int, int] | None:
+    """Return the first grid's column and row at which the second begins, or None if their pixels do not coincide."""
+    from imgops.io.geo.grid import crop_transform, find_pixel, is_affine
+
+    if not (is_affine(first.transform) and is_affine(second.transform)):
+        return None
+    x, y = map(round, find_pixel(first.transform, second.transform))
+    expected = first._replace(transform=crop_transform(first.transform, x, y))
+    return None if describe_grid_difference(expected, second, longest_side) else (x, y)
 
 
 def _is_same_transform(first: tuple[float, ...], second: tuple[float, ...], longest_side: int) -> bool:

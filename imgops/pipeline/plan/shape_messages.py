@@ -32,9 +32,10 @@ def shape_disagreement(a: InputInfo, b: InputInfo, options: Options, requirement
         advice = _advise_on_calibration(first, second, options)
     else:
         advice = _advise_on_layout(first, second, _ONE_LAYOUT) if first.spec.is_image else None
-    return _build_disagreement(
-        first, second, options, advice or f"give {flag(b.role)} an image of the size of {first.name}"
-    )
+    if advice is None:
+        advice = f"give {flag(b.role)} an image of the size of {first.name}"
+        advice += ", or resample it with --fit resize" if _differ_in_size(first, second, options) else ""
+    return _build_disagreement(first, second, options, advice)
 
 
 def frame_disagreement(first: Header, second: Header, options: Options) -> Disagreement:
@@ -48,7 +49,9 @@ def frame_disagreement(first: Header, second: Header, options: Options) -> Disag
             advice = f"leave the alpha out with --select c=0:{a.colour_count}"
         elif a.shape[-1] == b.shape[-1] and (selections := _select_common_axes(first, second, is_exact=True)):
             advice = f"keep a part that fits, as with {selections}"
-    advice = advice or "leave one out, or make them match first"
+    advice = advice or (
+        _MAKE_ONE_SIZE if _differ_in_size(first, second, options) else "leave one out, or make them match first"
+    )
     return _build_disagreement(first, second, options, f"frames must all have one shape, so {advice}")
 
 
@@ -129,7 +132,7 @@ def _advise_on_operands(a: Header, b: Header, options: Options, requirements: In
         return advice
     if a.spec.is_image and not is_exact and _is_stack_of(b.spec, a.spec, options.layout_of(1)):
         return _advise_on_order(a, b, options)
-    if a.spec.is_image or b.spec.is_image:
+    if a.spec.is_image or b.spec.is_image or _differ_only_in_size(a, b, options):
         return _MAKE_ONE_SIZE
     return "reshape one to match" if is_exact else "reshape one, so that they broadcast as in numpy"
 
@@ -228,6 +231,18 @@ def _split_shape(spec: ImageSpec, layout: str) -> _Planes | None:
         channels = lengths.pop(channel_axis(len(lengths), "nhwc" if spec.is_image else layout))
     outer = tuple(length for length in lengths[:-2] if length > 1)
     return _Planes(outer, tuple(lengths[-2:]), channels, channels - spec.has_alpha)
+
+
+def _differ_in_size(a: Header, b: Header, options: Options) -> bool:
+    """Return whether two inputs have rows and columns, in different numbers."""
+    first, second = (_split_shape(header.spec, options.layout[0]) for header in (a, b))
+    return bool(first and second and first.size != second.size)
+
+
+def _differ_only_in_size(a: Header, b: Header, options: Options) -> bool:
+    """Return whether two tensors would have one shape if they had the same numbers of rows and columns."""
+    first, second = (_split_shape(header.spec, options.layout_of(index)) for index, header in enumerate((a, b)))
+    return bool(first and second and first.size != second.size and first._replace(size=second.size) == second)
 
 
 def _match_under(a: ImageSpec, b: ImageSpec, layouts: Sequence[str], is_exact: bool) -> bool:

@@ -2,13 +2,13 @@
 
 from math import ceil, cos, floor, sin
 
-import cv2
 import numpy as np
 
 from imgops.core.arrays import Array
 from imgops.core.channels import reduce_channels
 from imgops.core.dtypes import full_scale
 from imgops.core.header import Header, ImageSpec
+from imgops.core.opencv import cv2
 from imgops.errors import OperandError
 from imgops.pipeline.prepare.interpolation import Resampling, resample_page
 from imgops.pipeline.prepare.pages import Page

@@ -14,7 +14,7 @@ from imgops.core.recipe import AxisMap
 from imgops.core.source import Source, SourceWrapper
 from imgops.errors import OperandError
 from imgops.io.geo.grid import crop_transform, find_pixel, is_affine
-from imgops.pipeline.plan.metadata import describe_grid_difference
+from imgops.pipeline.plan.metadata import describe_grid_difference, find_pixel_offset
 from imgops.pipeline.prepare.arrays import COLUMNS, ROWS
 
 
@@ -37,13 +37,13 @@ def locate_on_a(a: Header, other: Header, size: Size, options: Options) -> Recta
     elif first.window and second.window:
         x, y = second.window[0] - first.window[0], second.window[1] - first.window[1]
     elif first.grid and second.grid and is_affine(first.grid.transform) and is_affine(second.grid.transform):
-        x, y = map(round, find_pixel(first.grid.transform, second.grid.transform))
-        expected = first.grid._replace(transform=crop_transform(first.grid.transform, x, y))
-        if describe_grid_difference(expected, second.grid, max(size)):
+        offset = find_pixel_offset(first.grid, second.grid, max(size))
+        if offset is None:
             raise OperandError(
                 f"--fit overlap: {a.name} and {other.name} are {_describe_misfit(a, other, max(size))}, "
                 "as with gdalwarp, or use --ignore-metadata place to overlap them from their top left corners"
             )
+        x, y = offset
     return Rectangle(x, y, *size)
 
 

@@ -13,10 +13,10 @@ from functools import cached_property
 from math import ceil, cos, hypot, radians, sin, sqrt
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from imgops.core.arrays import Array
+from imgops.core.opencv import cv2
 
 SMALLEST_SIDE = 16
 LONGEST_SIDE = 32766  # OpenCV's limit for interpolating at given positions

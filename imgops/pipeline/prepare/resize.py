@@ -23,7 +23,7 @@ def resize(source: Source, a: Header, size: Size, by_nearest: bool, options: Opt
     header = _resized_header(source.header, a, size, options)
     if by_nearest:
         return _NearestSource(source, header)
-    import cv2
+    from imgops.core.opencv import cv2
 
     _, rows, columns, _ = source.header.spec.shape
     shrinks = size.width * size.height < columns * rows

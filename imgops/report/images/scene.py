@@ -62,9 +62,7 @@ class Scene:
 
         self.corner = pair.corner  # where the canvas begins in the whole A
         left, top = self.corner
-        self.worst_point = (
-            (worst.x - left, worst.y - top) if worst else None
-        )  # the worst sample's x and y on the canvas
+        self.worst_point = (worst.x - left, worst.y - top) if worst else None  # on the canvas
         if worst and self._is_folded:
             self.worst_point = (worst.x - left) % FoldedPair.columns, (worst.x - left) // FoldedPair.columns
         if verdict.differing and not self.changes.boxes:

@@ -224,6 +224,15 @@ def build_description(stack: PageStack, calibrated: ImageSpec | None) -> bytes:
     return "".join(f"{key}={_escape(value)}\n" for key, value in entries.items()).encode()
 
 
+def crop_position(position: StagePosition, x: int, y: int) -> StagePosition:
+    """Return the metadata of an image without its first `x` columns and `y` rows. Any origin stays on its pixel."""
+    calibration = dict(position.calibration)
+    for key, offset in (("xorigin", x), ("yorigin", y)):
+        if isinstance(calibration.get(key), int | float):
+            calibration[key] -= offset
+    return position._replace(calibration=calibration)
+
+
 def build_metadata_tags(stack: PageStack, byte_order: Literal["<", ">"]) -> list[ExtraTag]:
     """Return ImageJ's binary tags with the stack's info text, labels and LUTs, if it has any."""
     [position] = stack.positions

@@ -88,6 +88,8 @@ def _output_stack(target: WriteRequest, input_stack: PageStack | None) -> PageSt
     positions = selected.positions
     if len(positions) != position_count:
         positions = [positions[0]] * position_count
+    if spec.placement.crop_corner:
+        positions = [imagej.crop_position(position, *spec.placement.crop_corner) for position in positions]
     # The planes' attributes, such as labels and times, are not true of a result combined from several files.
     planes = {} if target.other_metadata else selected.planes
     return PageStack(
