@@ -4,6 +4,7 @@ A page's `sh`, `console` and `python` blocks run in order, among the sample imag
 or call other programs, do not run. An image whose link has a title must equal the output of that name.
 """
 
+import csv
 import io
 import json
 import os
@@ -30,7 +31,9 @@ from imgops.commands.registry import COMMANDS
 
 u8, u16 = np.uint8, np.uint16
 GRID = rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)
-FAILING_VERDICT = re.compile(r"imgops compare (before.png after.png|a.png b.png|expected/ actual/|ref/ device/)")
+FAILING_VERDICT = re.compile(
+    r"imgops compare (before.png after.png|a.png b.png|golden.png|expected/ actual/|ref/ device/)"
+)
 
 
 def copy_samples():
@@ -268,6 +271,46 @@ def master_dark():
     assert (fits.getdata("master.fits") == 500).all()
 
 
+def inspection():
+    """The drawing has a blob in the box 214,104,12,16, and a gap from x=54 to 62 in the track at y=89."""
+    shutil.copytree(ROOT / "sample_images/lining-up", ".", dirs_exist_ok=True)
+    yield
+    faulty, good = map(json.loads, Path("defects.jsonl").read_text().splitlines())
+    assert (faulty["status"], good["status"], good["regions"]) == ("different", "equal", [])
+    np.testing.assert_allclose(
+        [each["bbox"] for each in faulty["regions"]], [[214, 104, 12, 16], [54, 87, 8, 4]], atol=2
+    )
+    np.testing.assert_allclose([*good["shift"], good["angle"]], [1.6, -0.7, 0.4], atol=0.02)
+    aligned, golden = (load(name)[10:-10, 10:-10] for name in ("aligned/good.png", "golden.png"))
+    assert abs(aligned - 0.9 * golden).max() < 10
+
+
+def super_resolution():
+    yield
+    with open("scores.csv", newline="") as file:
+        [_, row] = csv.DictReader(file)
+    truth, model = (load(row[key])[4:-4, 4:-4] @ [65.481, 128.553, 24.966] / 255 for key in "ab")
+    assert float(row["psnr"]) == pytest.approx(10 * np.log10(255**2 / np.mean((truth - model) ** 2)))
+
+
+def star_stack():
+    """The first frame has a sky of 500 with a noise of 8. Along the satellite's trail, a plain mean has 40 more."""
+    yield
+    first, stacked = (load(name).astype(float) for name in ("lights/00.png", "stacked.png"))
+    assert abs(stacked - first).max() < 45
+    assert np.median(stacked) == pytest.approx(500, abs=1) and np.percentile(stacked, 16) > 496
+
+
+def elevation_and_quality():
+    yield
+    with rasterio.open("change.tif") as file:
+        change = file.read(1)
+        assert file.bounds == (500_500, 3_998_400, 502_400, 3_999_700)
+        assert change[file.index(501_205, 3_999_095)] == -30 and change[file.index(501_805, 3_999_295)] == 20
+    nir = load("nir-10m.tif")
+    same(load("clear.tif"), np.where(nir == 6000, np.nan, nir).astype("float32"))
+
+
 def the_tour():
     yield
     assert tree("expected")["harbour.png"] == tree("actual")["harbour.png"]
@@ -309,6 +352,7 @@ CASES = {
         change_of_fluorescence,
     ],
     "docs/guides/folders.md": [scripts],
+    "docs/guides/lining-up.md": [inspection, super_resolution, star_stack, elevation_and_quality],
     "docs/guides/motion.md": [background_subtraction],
     "docs/guides/photos.md": [photo_edits, cut_outs],
     "docs/guides/python.md": [from_python],

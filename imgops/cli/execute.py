@@ -20,7 +20,7 @@ from imgops.core.keywords import flag
 from imgops.core.options import Options
 from imgops.core.results import Result, exit_code
 from imgops.errors import ImgopsError
-from imgops.report.text import format_count, format_statistics, outcome_word, verdict_lines
+from imgops.report.text import format_count, format_region_boxes, format_statistics, outcome_word, verdict_lines
 
 # What the summary calls each outcome, and the order in which it lists them. Any others follow alphabetically.
 _LABELS_BY_STATUS = {"ok": "written", "error": "failed", "mismatch": "failed verification"}
@@ -264,7 +264,8 @@ def _brief_line(result: Result, operand_names: Sequence[str]) -> str | None:
         lines = verdict_lines(result.verdict)
         if result.verdict.pixels is None:  # the headers differ, so no pixels were compared
             return f"different: {'; '.join(lines)}"
-        return f"different: {operands}: {'; '.join(lines[:2])}"
+        details = [format_region_boxes(result.verdict)] if result.verdict.regions else lines[1:2]
+        return f"different: {operands}: {'; '.join([lines[0], *details])}"
     if result.status in ("unpaired", "added"):
         return f"{outcome_word(result)}: {result.message}"
     if result.message == "dry run":

@@ -20,7 +20,7 @@ from imgops.commands.other_tools import Equivalent, lookup_key
 from imgops.commands.registry import COMMANDS, find_verb
 from imgops.core.inputs import InputFile
 from imgops.core.keywords import ALL_OPTIONS, flag
-from imgops.core.option_parsers import is_numbers
+from imgops.core.option_parsers import geometry_as_rectangle, is_numbers
 from imgops.core.options import ReadOptions
 from imgops.errors import ImgopsError
 from imgops.io.formats import read_header
@@ -135,6 +135,8 @@ class _Rewrite:
             value = other_tools.METRICS.get(value.lower(), value.lower())
             if value is None:
                 return
+        if name == "crop" and value:
+            value = geometry_as_rectangle(value) or value
         if name == "dtype" and value:
             value = value.lower().replace("byte", "uint8")  # GDAL's names
         self.options.append((name, value))

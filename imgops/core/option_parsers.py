@@ -308,11 +308,18 @@ def parse_image(value: Any) -> Any:
     return value if in_memory else parse_path(value)
 
 
+def geometry_as_rectangle(text: str) -> str | None:
+    """Return ImageMagick's WxH+X+Y as X,Y,W,H, or None if the text is something else."""
+    if not (geometry := re.fullmatch(r"(\d+)x(\d+)(?:\+(\d+)\+(\d+))?", text)):
+        return None
+    width, height, x, y = geometry.groups("0")
+    return f"{x},{y},{width},{height}"
+
+
 def parse_crop(value: Any) -> Rectangle | Border:
     """Parse X,Y,W,H, or the width of a border."""
-    if isinstance(value, str) and (geometry := re.fullmatch(r"(\d+)x(\d+)(?:\+(\d+)\+(\d+))?", value)):
-        width, height, x, y = geometry.groups("0")
-        raise ValueError(f"write ImageMagick's geometry as X,Y,W,H: --crop {x},{y},{width},{height}")
+    if isinstance(value, str) and (rectangle := geometry_as_rectangle(value)):
+        raise ValueError(f"write ImageMagick's geometry as X,Y,W,H: --crop {rectangle}")
     items = _split_items(value)
     if len(items) == 1:
         return Border(integer_parser(0)(items[0]))

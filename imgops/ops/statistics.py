@@ -307,6 +307,6 @@ def require_peak_of_one(name: str) -> Passes[None]:
     sums = yield SquareSumMeasurement()
     if not sums.has_peak_of_one():
         raise OperandError(
-            f"{unknown_peak_message(name)}; give a number in its own units in place of the percentage or the colour "
-            "difference"
+            f"{unknown_peak_message(name)}; give a number in its own units in place of the percentage, "
+            "or for a colour difference, divide it so that white is 1"
         )

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from math import inf, isnan
+from math import hypot, inf, isnan
 from typing import Any
 
 from imgops.core.results import ADJUSTMENTS, NEED_A_PEAK, Result, Sample, Verdict
 
 _MOST_REGIONS_SHOWN = 5
-_MOST_VALUES_SHOWN = 8  # of a statistic that has a value for each channel or frame
+_MOST_VALUES_SHOWN = 8  # of a statistic that has a value for each channel
 
 # Control characters, undecodable bytes, and marks that break or reorder a line. In a file name they could forge output.
 _UNPRINTABLE = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -68,7 +68,7 @@ def verdict_lines(verdict: Verdict) -> list[str]:
         lines.append(_format_metrics(verdict, names))
     adjustments = {name: getattr(verdict, name) for name in ADJUSTMENTS if getattr(verdict, name) is not None}
     if adjustments:
-        lines.append(f"B was adjusted for: {format_statistics(adjustments)}")
+        lines.append(f"B was adjusted for {format_statistics(adjustments)}")
     for region in (verdict.regions or ())[:_MOST_REGIONS_SHOWN]:
         x, y, width, height = region.bbox
         page = "" if region.page is None else f" of page {region.page}"
@@ -81,14 +81,36 @@ def verdict_lines(verdict: Verdict) -> list[str]:
 
 def format_statistics(values_by_name: Mapping[str, Any]) -> str:
     """Return named numbers, or lists of them, as in "low 3, high [200, 210, 190]"."""
-    return ", ".join(f"{name} {_format_statistic(value)}" for name, value in values_by_name.items())
+    return ", ".join(
+        _format_adjustment(name, value) if name in ADJUSTMENTS else f"{name} {_format_statistic(value)}"
+        for name, value in values_by_name.items()
+    )
+
+
+def _format_adjustment(name: str, value: Any) -> str:
+    """Return what --align or --match did. For several pages or frames, return only the largest shift, or the range."""
+    if name == "angle":
+        return f"angle {min(value):g}° to {max(value):g}°" if isinstance(value, list) else f"angle {value:g}°"
+    if not isinstance(value[0], list):
+        return f"{name} {_format_statistic(value if len(value) > 1 else value[0])}"
+    if name == "shift":
+        return f"shift up to {format_number(max(hypot(*shift) for shift in value), 4)} pixels"
+    amounts = [amount for of_channels in value for amount in of_channels]
+    return f"{name} {format_number(min(amounts))} to {format_number(max(amounts))}"
+
+
+def format_region_boxes(verdict: Verdict) -> str:
+    """Return the boxes of the largest regions on one line, in the form that --crop and --ignore take."""
+    regions = verdict.regions or ()
+    boxes = [",".join(map(str, region.bbox)) for region in regions[:_MOST_REGIONS_SHOWN]]
+    return f"regions as X,Y,W,H: {' '.join(boxes)}{' ...' if len(regions) > len(boxes) else ''}"
 
 
 def _format_statistic(value: Any) -> str:
-    """Return a number, or the first few of a list of numbers or lists, as text."""
+    """Return a number, or the first few of a list of numbers, as text."""
     if not isinstance(value, list):
         return format_number(value)
-    shown = list(map(_format_statistic, value[:_MOST_VALUES_SHOWN]))
+    shown = list(map(format_number, value[:_MOST_VALUES_SHOWN]))
     if len(value) > _MOST_VALUES_SHOWN:
         shown.append("...")
     return f"[{', '.join(shown)}]"

@@ -13,7 +13,7 @@ from shlex import quote
 from typing import TypeVar
 
 from imgops.core.channel_names import channel_names, resolve_selection
-from imgops.core.header import AxisSpacing, FitsTable, Grid, Header, Metadata
+from imgops.core.header import AxisSpacing, FitsTable, Header, Metadata
 from imgops.core.inputs import CALIBRATION_ROLES, InputInfo
 from imgops.core.option_types import MetadataKind
 from imgops.core.options import Options
@@ -29,7 +29,6 @@ _Check = tuple[MetadataKind, Callable[[Header, Header], str | None]]
 _DEFAULT_CHANNEL_NAME = r"(?i)[rgby]|c\d+|"  # R, G, B, Y, c0, c1 and so on, or empty
 _LAYER_PREFIX = r"(?i)^.*\.(?=[a-z]\w*$)"  # such as "diffuse." in EXR's "diffuse.R"
 _MOST_LISTED = 12  # values in a message
-_AFFINE_TERMS = 6
 _SHIFT_TOLERANCE = 0.501  # half a pixel, and a little for rounding errors
 _DURATION_TOLERANCE = 0.000999  # just under a millisecond
 _CHROMATICITY_TOLERANCE = 0.0005
@@ -134,6 +133,8 @@ def _compare_placement(a: Header, b: Header) -> str | None:
         return describe_data_windows(a, b)
     cause = None
     if first.grid and second.grid:
+        from imgops.pipeline.plan.grids import describe_grid_difference, find_pixel_offset
+
         _, rows, columns, _ = a.spec.shape
         cause = describe_grid_difference(first.grid, second.grid, longest_side=max(rows, columns))
         if cause and find_pixel_offset(first.grid, second.grid, longest_side=max(rows, columns)):
@@ -141,47 +142,6 @@ def _compare_placement(a: Header, b: Header) -> str | None:
     if first.row_order and second.row_order and first.row_order != second.row_order:
         cause = f"in different row orders, {first.row_order} and {second.row_order}; flip one"
     return f"{a.name} and {b.name} are {cause}" if cause else None
-
-
-def describe_grid_difference(first: Grid, second: Grid, longest_side: int) -> str | None:
-    """Return how two rasters differ in their coordinate systems or transforms, or None if they do not."""
-    first_keys, second_keys = dict(first.keys), dict(second.keys)
-    # Writers differ in which keys they spell out, so only those that both have can disagree.
-    if any(first_keys[key] != second_keys[key] for key in first_keys.keys() & second_keys.keys()):
-        from imgops.io.geo.crs import crs_name
-
-        short_names_match = crs_name(first.keys) == crs_name(second.keys)
-        first_name, second_name = (crs_name(grid.keys, in_full=short_names_match) for grid in (first, second))
-        return f"on different coordinate systems, {first_name} and {second_name}; resample one"
-    if _is_same_transform(first.transform, second.transform, longest_side):
-        return None
-    return f"on different grids, ({_list_values(first.transform)}) and ({_list_values(second.transform)}); resample one"
-
-
-def find_pixel_offset(first: Grid, second: Grid, longest_side: int) -> tuple[int, int] | None:
-    """Return the first grid's column and row at which the second begins, or None if their pixels do not coincide."""
-    from imgops.io.geo.grid import crop_transform, find_pixel, is_affine
-
-    if not (is_affine(first.transform) and is_affine(second.transform)):
-        return None
-    x, y = map(round, find_pixel(first.transform, second.transform))
-    expected = first._replace(transform=crop_transform(first.transform, x, y))
-    return None if describe_grid_difference(expected, second, longest_side) else (x, y)
-
-
-def _is_same_transform(first: tuple[float, ...], second: tuple[float, ...], longest_side: int) -> bool:
-    """Return whether two GeoTIFF transforms put every pixel in the same place, to about a thousandth of a pixel.
-
-    A transform is six affine terms, or else control points, which must be equal. An empty one agrees with any.
-    """
-    if len(first) != _AFFINE_TERMS or len(second) != _AFFINE_TERMS:
-        return first == second or not (first and second)
-    x_per_column, x_per_row, _x_origin, y_per_column, y_per_row, _y_origin = first
-    tolerance = max(map(abs, (x_per_column, x_per_row, y_per_column, y_per_row))) / 1000
-    # An error per column or per row adds up across the image, and an error in the origin does not.
-    multipliers = (longest_side, longest_side, 1) * 2
-    terms = zip(first, second, multipliers, strict=True)
-    return all(abs(term - other) * multiplier <= tolerance for term, other, multiplier in terms)
 
 
 def _compare_sky_coordinates(a: Header, b: Header) -> str | None:

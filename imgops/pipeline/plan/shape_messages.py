@@ -17,7 +17,6 @@ from imgops.core.options import Options
 from imgops.errors import Disagreement
 from imgops.ops.base import InputRequirements
 
-_MAKE_ONE_SIZE = "use --fit overlap for the area that they share, or --fit resize"
 _ONE_LAYOUT = (("nchw",), ("nhwc",))
 _TWO_LAYOUTS = (("nhwc", "nchw"), ("nchw", "nhwc"))
 
@@ -34,7 +33,8 @@ def shape_disagreement(a: InputInfo, b: InputInfo, options: Options, requirement
         advice = _advise_on_layout(first, second, _ONE_LAYOUT) if first.spec.is_image else None
     if advice is None:
         advice = f"give {flag(b.role)} an image of the size of {first.name}"
-        advice += ", or resample it with --fit resize" if _differ_in_size(first, second, options) else ""
+        if fit := _advise_on_fit(first, second, options):
+            advice += f", or {fit}"
     return _build_disagreement(first, second, options, advice)
 
 
@@ -49,9 +49,7 @@ def frame_disagreement(first: Header, second: Header, options: Options) -> Disag
             advice = f"leave the alpha out with --select c=0:{a.colour_count}"
         elif a.shape[-1] == b.shape[-1] and (selections := _select_common_axes(first, second, is_exact=True)):
             advice = f"keep a part that fits, as with {selections}"
-    advice = advice or (
-        _MAKE_ONE_SIZE if _differ_in_size(first, second, options) else "leave one out, or make them match first"
-    )
+    advice = advice or _advise_on_fit(first, second, options) or "leave one out, or make them match first"
     return _build_disagreement(first, second, options, f"frames must all have one shape, so {advice}")
 
 
@@ -133,7 +131,7 @@ def _advise_on_operands(a: Header, b: Header, options: Options, requirements: In
     if a.spec.is_image and not is_exact and _is_stack_of(b.spec, a.spec, options.layout_of(1)):
         return _advise_on_order(a, b, options)
     if a.spec.is_image or b.spec.is_image or _differ_only_in_size(a, b, options):
-        return _MAKE_ONE_SIZE
+        return _advise_on_fit(a, b, options) or "save them with the same channels and axes"
     return "reshape one to match" if is_exact else "reshape one, so that they broadcast as in numpy"
 
 
@@ -144,10 +142,31 @@ def _advise_on_images(a: Header, b: Header, options: Options, is_exact: bool) ->
         selections = _select_common_axes(a, b, is_exact) if first.shape[1:3] == second.shape[1:3] else None
         return _advise_on_order(a, b, options) + (f"; or keep part of it, as with {selections}" if selections else "")
     if not _lengths_fit(second.shape[1:3], first.shape[1:3], is_exact):
-        return _MAKE_ONE_SIZE
+        return str(_advise_on_fit(a, b, options))
     if selections := _select_common_axes(a, b, is_exact):
         return f"axes are matched by name, so keep a part that fits, as with {selections}"
     return "save them with the same named axes"
+
+
+def _advise_on_fit(a: Header, b: Header, options: Options) -> str | None:
+    """Return the values of --fit that could suit two inputs, or None if their rows and columns are not the cause."""
+    first, second = (_split_shape(header.spec, options.layout_of(index)) for index, header in enumerate((a, b)))
+    if not (first and second) or first.size == second.size:
+        return None
+    overlap, resize = "--fit overlap for the area that they share", "--fit resize, or --fit nearest for labels"
+    if not have_same_proportions(first.size, second.size):
+        return f"use {overlap}"
+    grid, other_grid = a.spec.placement.grid, b.spec.placement.grid
+    if not (grid and other_grid):
+        return f"if they show the same view use {resize}; or else {overlap}"
+    from imgops.pipeline.plan.grids import find_pixel_offset
+
+    return f"use {overlap if find_pixel_offset(grid, other_grid, max(first.size)) else resize}"
+
+
+def have_same_proportions(size: Sequence[int], other: Sequence[int]) -> bool:
+    """Return whether one size is the other scaled, with each side of the smaller one rounded up or down."""
+    return abs(size[0] * other[1] - size[1] * other[0]) < max(*size, *other)
 
 
 def _advise_on_order(a: Header, b: Header, options: Options) -> str:
@@ -231,12 +250,6 @@ def _split_shape(spec: ImageSpec, layout: str) -> _Planes | None:
         channels = lengths.pop(channel_axis(len(lengths), "nhwc" if spec.is_image else layout))
     outer = tuple(length for length in lengths[:-2] if length > 1)
     return _Planes(outer, tuple(lengths[-2:]), channels, channels - spec.has_alpha)
-
-
-def _differ_in_size(a: Header, b: Header, options: Options) -> bool:
-    """Return whether two inputs have rows and columns, in different numbers."""
-    first, second = (_split_shape(header.spec, options.layout[0]) for header in (a, b))
-    return bool(first and second and first.size != second.size)
 
 
 def _differ_only_in_size(a: Header, b: Header, options: Options) -> bool:

@@ -14,7 +14,7 @@ from imgops.core.recipe import AxisMap
 from imgops.core.source import Source, SourceWrapper
 from imgops.errors import OperandError
 from imgops.io.geo.grid import crop_transform, find_pixel, is_affine
-from imgops.pipeline.plan.metadata import describe_grid_difference, find_pixel_offset
+from imgops.pipeline.plan.grids import describe_grid_difference, find_pixel_offset
 from imgops.pipeline.prepare.arrays import COLUMNS, ROWS
 
 

@@ -4,6 +4,7 @@
 2. At the smallest level, a cross-correlation proposes a few moves.
 3. Each is refined from level to level, by robust Gauss-Newton steps on the pixels where A has strong gradients.
 4. Each is scored by how well the gradients then correlate. The best is the answer, if it is good and precise enough.
+5. If there is no answer, the images change roles and the search is made once more.
 
 Positions are (x, y), with row 0 on top. Pixel (x, y) of a level lies at (2x, 2y) of the next larger one.
 """
@@ -64,6 +65,11 @@ class Move(NamedTuple):
     def scaled(self, factor: float) -> "Move":
         """Return the same move for images that are `factor` times as large."""
         return Move(self.dx * factor, self.dy * factor, self.angle)
+
+    def inverse(self) -> "Move":
+        """Return the move that takes B's content to where it is in A."""
+        cosine, sine = cos(self.angle), sin(self.angle)
+        return Move(sine * self.dy - cosine * self.dx, -sine * self.dx - cosine * self.dy, -self.angle)
 
     def distance_to(self, other: "Move", radius: float) -> float:
         """Return at most how far apart two moves put a point that is within `radius` of the centre."""
@@ -216,6 +222,14 @@ def _strongest_pixels(gradient: Array, valid: Array | None) -> Array:
 
 def find_move(a: Pyramid, b: Pyramid, may_turn: bool) -> Move | None:
     """Return the move that takes A's content to where it is in B, or None if no move is reliable."""
+    move = _find_move_by_points_of(a, b, may_turn)
+    if move is None and (backwards := _find_move_by_points_of(b, a, may_turn)):
+        return backwards.inverse()  # A's strongest gradients may be something that B lacks, such as a satellite's trail
+    return move
+
+
+def _find_move_by_points_of(a: Pyramid, b: Pyramid, may_turn: bool) -> Move | None:
+    """Return the move from A to B that A's strongest gradients show, or None if they show none reliably."""
     refined = (_refine_on_all_levels(a, b, move, may_turn) for move in _propose_moves(a, b, may_turn))
     matches = [match for match in refined if match and match.score >= _LEAST_SCORE]
     if not matches:

@@ -10,6 +10,7 @@ from imgops.core.options import Options
 from imgops.core.source import Source
 from imgops.errors import OperandError
 from imgops.io.geo.grid import crop_transform, find_pixel, is_affine
+from imgops.pipeline.plan.shape_messages import have_same_proportions
 from imgops.pipeline.prepare.arrays import HostWrapper
 from imgops.pipeline.prepare.crop import Size
 from imgops.pipeline.prepare.interpolation import Resampling, resample_page
@@ -75,8 +76,7 @@ def _resized_header(header: Header, a: Header, size: Size, options: Options) -> 
     """Return the header of an image at A's size. Where both say where they lie, and agree, it gets A's place."""
     spec, metadata = header.spec, header.metadata
     own_size = Size(spec.shape[2], spec.shape[1])
-    # Rounding each side of the smaller image, up or down, explains less than this difference.
-    if abs(own_size.width * size.height - own_size.height * size.width) >= max(*own_size, *size):
+    if not have_same_proportions(own_size, size):
         raise OperandError(
             f"--fit {options.fit}: {a.name} is {size} but {header.name} is {own_size}, which has other proportions; "
             "use --fit overlap for the area that they share, or crop one first with imgops convert --crop"
