@@ -48,6 +48,9 @@ def operands(files, pictures):
         a, b = (np.dstack([each, np.full_like(each[..., 0], 255)]) for each in pictures)
     a = a[..., 1] if "grey" in traits else a
     b = b[..., 1] if "grey" in traits or "matte" in traits else b
+    b = b[::2, ::2] if "half" in traits else b
+    if "moved" in traits:  # by 5.5 columns and 3 rows
+        b = np.roll(b, (3, 5), (0, 1)) // 2 + np.roll(b, (3, 6), (0, 1)) // 2
     step = np.float32(1 / 255) if "float" in dtype else np.dtype(dtype).type(120 if "16" in dtype else 1)
     a, b = (np.ascontiguousarray(each * step, getattr(ml_dtypes, dtype, dtype)) for each in (a, b))
     if outer := STACKS.get(kind):

@@ -49,7 +49,7 @@ LIBRARIES += ("ml_dtypes", "skimage.metrics")
 class Case(NamedTuple):
     verb: str
     plain: str  # an expression of a and b
-    files: str = "png uint8"  # the format, the type, and perhaps grey, alpha, or matte for a grey B
+    files: str = "png uint8"  # the format, the type, and perhaps grey, alpha, or for B matte (grey), half or moved
     options: dict = {}  # noqa: RUF012
     argument: float | str | None = None  # a number in place of B, or calc's formula
     output: str | None = None  # the result's format, if it is not the inputs'; "" for none
@@ -169,4 +169,37 @@ NORMALIZE_CASES = [
         {"method": "flatfield"},
     ),
 ]
-CASES = FORMAT_CASES + ARITHMETIC_CASES + COMBINE_CASES + COMPARE_CASES + NORMALIZE_CASES
+GREY_A, GREY_B = (f"cv2.cvtColor({name}, cv2.COLOR_RGB2GRAY)" for name in "ab")
+RESIZED = "cv2.absdiff(a, cv2.resize(b, a.shape[1::-1], interpolation=cv2.INTER_{}))"
+ALIGNED = (
+    f"(p := np.float32({GREY_A}), q := np.float32({GREY_B}), (d := cv2.phaseCorrelate(p, q)[0]),"
+    " m := cv2.findTransformECC(p, q, np.float32([[1, 0, d[0]], [0, 1, d[1]]]), cv2.MOTION_EUCLIDEAN,"
+    " (3, 30, 1e-4))[1],"
+    " cv2.absdiff(a, cv2.warpAffine(b, m, a.shape[1::-1], flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)))[-1]"
+)
+LINING_UP_CASES = [
+    Case("absdiff", "cv2.absdiff(a[8:-8, 8:-8], b[8:-8, 8:-8])", options={"crop": 8}),
+    Case("absdiff", f"cv2.absdiff({GREY_A}, {GREY_B})", options={"gray": True}),
+    Case("absdiff", "cv2.absdiff(a[: len(b), : b.shape[1]], b)", "png uint8 half", {"fit": "overlap"}),
+    Case("absdiff", RESIZED.format("CUBIC"), "png uint8 half", {"fit": "resize"}),
+    Case("absdiff", RESIZED.format("NEAREST_EXACT"), "png uint8 half", {"fit": "nearest"}),
+    Case("absdiff", ALIGNED, "png uint8 moved", {"align": "rigid"}),
+    Case(
+        "absdiff",
+        "cv2.absdiff(a, cv2.multiply(b, (*np.median(a, (0, 1)) / np.median(b, (0, 1)), 0)))",
+        options={"match": "gain"},
+    ),
+    Case(
+        "compare",
+        "cv2.PSNR(*(cv2.transform(np.float32(x), np.float32([[0.2568, 0.5041, 0.0979]])) for x in (a, b)))",
+        options={"luma": True},
+        output="",
+    ),
+    Case(
+        "compare",
+        f"cv2.connectedComponentsWithStats(cv2.inRange({ABSDIFF}, (0, 0, 0), (8, 8, 8)) ^ 255)[2]",
+        options={"tolerance": 8, "regions": True},
+        output="",
+    ),
+]
+CASES = FORMAT_CASES + ARITHMETIC_CASES + COMBINE_CASES + COMPARE_CASES + NORMALIZE_CASES + LINING_UP_CASES

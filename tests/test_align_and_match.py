@@ -1,5 +1,8 @@
 """--align and --match, on scenes that are drawn anew at each position, so that the true move is known."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 import rasterio
@@ -122,6 +125,23 @@ def test_combine_uses_the_frames_that_cover_each_pixel(operand):
     same(load("out.tif"), frames[0])
     assert result["shift"] == [[4, -2], [8, -4]]
     np.testing.assert_allclose(result["offset"], [[-50], [-100]])
+
+
+def test_the_memory_of_combine_does_not_grow_with_the_frames():
+    frame = save("frames/0.tif", np.float32(stars()).repeat(3, 0).repeat(3, 1))
+    peaks = []
+    for count in (3, 4, 24):  # the first run does the imports
+        for index in range(1, count):
+            save(f"frames/{index}.tif", np.roll(frame, index, axis=1))
+        gc.disable()  # the command line collects garbage only seldom
+        tracemalloc.start()
+        try:
+            command("combine frames --align shift -f -o out.tif")
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert peaks[2] - peaks[1] < 5 * frame.nbytes
 
 
 def test_aligning_settles_a_disagreement_in_place_and_the_result_lies_where_a_does():

@@ -40,8 +40,8 @@ def build_pyramid(page: Page, spec: ImageSpec) -> Pyramid:
             return Pyramid(np.ascontiguousarray(samples[..., 0]), None)
         return Pyramid(cv2.cvtColor(np.ascontiguousarray(samples), _GREY_CONVERSIONS[samples.shape[-1]]), None)
 
-    colours = samples[..., : spec.colour_count].astype(np.float64)
-    grey = reduce_channels(np.add, colours)[..., 0] / spec.colour_count
+    grey = reduce_channels(np.add, samples[..., : spec.colour_count].astype(np.float64))[..., 0]
+    grey /= spec.colour_count
     if not is_opaque:
         opacity = alpha[..., 0].astype(np.float64) / full_scale(spec.dtype)
         grey = (grey if spec.premultiplied else grey * opacity) + (1 - opacity) * spec.full_scale / 2
@@ -50,10 +50,13 @@ def build_pyramid(page: Page, spec: ImageSpec) -> Pyramid:
     if not values.size:
         return Pyramid(np.zeros(grey.shape, np.float32), None)
     # In float32, large values would lose their detail, and the squares of tiny or huge ones would leave its range.
-    grey = (grey - values.mean()) / (np.ptp(values) or 1)
+    mean, spread = values.mean(), np.ptp(values) or 1
+    grey -= mean
+    grey /= spread
     if has_value is not None:
         grey[~has_value] = 0
-    return Pyramid(grey.astype(np.float32), None if has_value is None else np.ascontiguousarray(has_value))
+    grey = values = grey.astype(np.float32)  # which frees the doubles before the pyramid is built
+    return Pyramid(grey, None if has_value is None else np.ascontiguousarray(has_value))
 
 
 def move_page(page: Page, spec: ImageSpec, move: Move) -> Page:

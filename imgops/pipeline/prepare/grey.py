@@ -1,30 +1,25 @@
 """Turns RGB into one channel as it is read: into grey for --gray, and into BT.601's luma for --luma."""
 
+from collections.abc import Callable
 from fractions import Fraction
-from math import isnan, nan
+from math import nan
 
 import numpy as np
 
-from imgops.core.arrays import Array, Reader, Region, full_region, numpy_type, region_shape
+from imgops.core.arrays import Array, Reader, Region, numpy_type, region_shape
 from imgops.core.channel_names import channel_names
-from imgops.core.dtypes import INTEGER_RANGES, next_to_nodata
+from imgops.core.channels import reduce_channels
 from imgops.core.header import Header, ImageSpec
-from imgops.core.recipe import Operand, StoreParams
 from imgops.core.source import Source
-from imgops.engine.blocks import Block, Scratch, split_into_regions
+from imgops.engine.blocks import split_into_regions
 from imgops.errors import OperandError
-from imgops.kernels.evaluate import evaluate
-from imgops.kernels.exact import Exact
-from imgops.kernels.expression import Value, concat, constant, where
-from imgops.kernels.formula import Formula
-from imgops.kernels.storing import to_output_type
-from imgops.ops.samples import OperandSamples
 from imgops.pipeline.prepare.arrays import HostWrapper
+from imgops.pipeline.prepare.pages import store_as
 
 _WEIGHTS = (299, 587, 114)  # of red, green and blue, in thousandths
 _LUMA_BLACK, _LUMA_RANGE = Fraction(16, 255), Fraction(219, 255)  # as shares of full scale
 _COLOUR_NAMES = (("r", "g", "b"), ("red", "green", "blue"))
-_BLOCK_SAMPLES = 1 << 18  # so that the formula's temporaries stay in the cache
+_BLOCK_SAMPLES = 1 << 17  # so that the temporaries stay in the cache
 
 
 def to_gray(source: Source) -> Source:
@@ -32,20 +27,17 @@ def to_gray(source: Source) -> Source:
     spec = source.header.spec
     if spec.colour_count == 1:
         return source
-    samples = _samples_of(spec)
-    total = _weighted_sum(samples, source.header, "--gray")
-    grey = to_output_type((total if total.is_float else Exact(total)) / 1000, StoreParams(spec.dtype)).samples
+    weights = _weights_by_channel(source.header, "--gray")
 
-    if samples.missing is not None and spec.nodata is not None:
-        nodata = constant(spec.nodata, spec.dtype)
-        if not isnan(spec.nodata):  # a valid pixel must not come out as that value
-            grey = where(
-                grey.compare("equal", nodata), constant(next_to_nodata(spec.nodata, spec.dtype), spec.dtype), grey
-            )
-        grey = where(samples.missing.reduce_channels("any"), nodata, grey).astype(spec.dtype)
+    def convert(samples: Array) -> Array:
+        # The sum of integers is exact, and its quotient is either exactly a tie or too far from one to be misrounded.
+        grey = store_as(_weighted_sum(samples, weights) / 1000, spec)
+        if spec.nodata is not None:
+            grey[_has_missing_colour(samples, spec)] = spec.nodata
+        return np.concatenate([grey, samples[..., -1:]], axis=-1) if spec.has_alpha else grey
+
     scaling = spec.scaling and spec.scaling._replace(scales=spec.scaling.scales[:1], offsets=spec.scaling.offsets[:1])
-    grey_spec = _with_one_colour(spec)._replace(scaling=scaling)
-    return _FormulaSource(source, grey_spec, concat(grey, samples.alpha) if spec.has_alpha else grey)
+    return _ConvertedSource(source, _with_one_colour(spec)._replace(scaling=scaling), convert)
 
 
 def to_luma(source: Source, white: Fraction, factor: Fraction) -> Source:
@@ -56,14 +48,17 @@ def to_luma(source: Source, white: Fraction, factor: Fraction) -> Source:
     spec = source.header.spec
     if spec.has_scale:
         raise OperandError(f"{source.header.name} has a scale or offset, so it has no luma; use --gray in its place")
-    samples = _samples_of(spec)
     if spec.colour_count == 1:
-        luma = samples.colours.astype("float64") * factor
+        weights, scale, black = np.ones(1), float(factor), 0.0
     else:
-        total = _weighted_sum(samples, source.header, "--luma").astype("float64")
-        luma = total * (factor * _LUMA_RANGE / 1000) + _LUMA_BLACK * white
-    if samples.missing is not None:
-        luma = where(samples.missing.reduce_channels("any"), nan, luma)
+        weights = _weights_by_channel(source.header, "--luma")
+        scale, black = float(factor * _LUMA_RANGE / 1000), float(_LUMA_BLACK * white)
+
+    def convert(samples: Array) -> Array:
+        luma = _weighted_sum(samples, weights).astype(np.float64, copy=False) * scale + black
+        if spec.nodata is not None:
+            luma[_has_missing_colour(samples, spec)] = nan
+        return luma
 
     luma_spec = _with_one_colour(spec)._replace(
         shape=(*spec.shape[:-1], 1),
@@ -74,24 +69,27 @@ def to_luma(source: Source, white: Fraction, factor: Fraction) -> Source:
         scaling=None,
         bits=None,
     )
-    return _FormulaSource(source, luma_spec, luma)
+    return _ConvertedSource(source, luma_spec, convert)
 
 
-def _samples_of(spec: ImageSpec) -> OperandSamples:
-    """Return an image's samples as the one input of a formula."""
-    operand = Operand("operand", spec.dtype, (), (), spec.shape[-1:], spec.colour_count, spec.has_alpha, spec.nodata)
-    return OperandSamples([operand], 0, spec.colour_count)
+def _weights_by_channel(header: Header, option: str) -> Array:
+    """Return the weight of each colour channel, in the quickest float type that holds their weighted sum exactly."""
+    weights = np.empty(3, np.float32 if header.spec.dtype in ("uint8", "int8") else np.float64)
+    weights[_find_rgb(header, option)] = _WEIGHTS
+    return weights
 
 
-def _weighted_sum(samples: OperandSamples, header: Header, option: str) -> Value:
-    """Return 299 R + 587 G + 114 B, which is exact for integers and otherwise in float64."""
-    is_integer = header.spec.dtype in INTEGER_RANGES
-    channels = (samples.colours.slice_channels(index, index + 1) for index in _find_rgb(header, option))
-    red, green, blue = (
-        (channel if is_integer else channel.astype("float64")) * weight
-        for channel, weight in zip(channels, _WEIGHTS, strict=True)
-    )
-    return red + green + blue
+def _weighted_sum(samples: Array, weights: Array) -> Array:
+    """Return the sum of the colour channels times their weights, as one channel."""
+    colours = samples[..., : len(weights)].astype(weights.dtype)
+    if samples.dtype.kind not in "iu":  # a matrix product may round an inexact sum differently in each row
+        return reduce_channels(np.add, colours * weights)
+    return (colours @ weights)[..., None]
+
+
+def _has_missing_colour(samples: Array, spec: ImageSpec) -> Array:
+    """Return, as one channel, where any colour of a pixel is the nodata value. NaN needs no such help to carry over."""
+    return reduce_channels(np.logical_or, samples[..., : spec.colour_count] == samples.dtype.type(spec.nodata))
 
 
 def _find_rgb(header: Header, option: str) -> list[int]:
@@ -128,11 +126,11 @@ def _with_one_colour(spec: ImageSpec) -> ImageSpec:
     )
 
 
-class _FormulaSource(HostWrapper):
-    """An image that a formula computes from another one, pixel by pixel."""
+class _ConvertedSource(HostWrapper):
+    """An image that a function computes from the samples of another one, pixel by pixel."""
 
-    def __init__(self, source: Source, spec: ImageSpec, value: Value) -> None:
-        self._formula = Formula(value)
+    def __init__(self, source: Source, spec: ImageSpec, convert: Callable[[Array], Array]) -> None:
+        self._convert = convert
         metadata = source.header.metadata._replace(has_data_channels=False)
         super().__init__(source, source.header._replace(spec=spec, metadata=metadata))
 
@@ -141,18 +139,16 @@ class _FormulaSource(HostWrapper):
         return mask
 
     def reader(self, threads: int = 1) -> Reader:
-        """Return a function that reads a region with all its channels, and computes the formula there."""
+        """Return a function that reads a region with all its channels, and converts it."""
         read_inner = self.inner.reader(threads)
         spec, all_channels = self.header.spec, slice(0, self.inner.header.spec.shape[-1])
-        scratch = Scratch()
 
         @np.errstate(all="ignore")
         def read(region: Region) -> Array:
             samples = read_inner((*region[:-1], all_channels))
             result = np.empty((*region_shape(region[:-1]), spec.shape[-1]), numpy_type(spec.dtype))
             for part in split_into_regions(samples.shape, _BLOCK_SAMPLES):
-                block = Block(full_region(region_shape(part)), [samples[part]], scratch=scratch)
-                evaluate(self._formula, block, result[part])
+                result[part] = self._convert(samples[part])
             return result[..., region[-1]]
 
         return read

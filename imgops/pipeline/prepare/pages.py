@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from math import isnan, prod
 from typing import NamedTuple
 
@@ -54,32 +55,31 @@ def page_reader(source: Source) -> PageFunction:
     return lambda index: Page(read(source, index), read(source.mask, index) if source.mask else None)
 
 
+def _keeping_recent(make_page: PageFunction, most_kept: int) -> PageFunction:
+    """Return a function that any thread may call for a page, and that makes each of the last few pages only once."""
+    cached, lock = lru_cache(most_kept)(make_page), threading.Lock()
+
+    def page(index: int) -> Page:
+        with lock, np.errstate(all="ignore"):
+            return cached(index)
+
+    return page
+
+
 class PageSource(Source):
     """An image whose pages a function makes from those of `inner`. The last few are kept for other readers."""
 
     def __init__(self, inner: Source, header: Header, make_page: PageFunction) -> None:
         self.inner = inner
         self.header = header
-        self._make_page = make_page
-        self._kept: dict[int, Page] = {}  # the oldest first
-        self._lock = threading.Lock()
 
         spec = header.spec
         pages = spec.shape[0]
-        self._most_kept = max(2, _KEPT_BYTES * pages // max(spec.nbytes, 1))
+        self.page = _keeping_recent(make_page, max(2, _KEPT_BYTES * pages // max(spec.nbytes, 1)))
         largest_page = max(prod(spec.shape[1:]), prod(inner.header.spec.shape[1:]))
         self.buffer_bytes = inner.buffer_bytes + largest_page * _WORKING_BYTES
         self.is_streamed = inner.is_streamed and pages > 1
         self.mask = self.view(_validity_mask) if spec.has_mask else None
-
-    def page(self, index: int) -> Page:
-        """Return the page with this index. Any thread may call this."""
-        with self._lock, np.errstate(all="ignore"):
-            if index not in self._kept:
-                if len(self._kept) >= self._most_kept:
-                    del self._kept[next(iter(self._kept))]
-                self._kept[index] = self._make_page(index)
-            return self._kept[index]
 
     def reader(self, threads: int = 1) -> Reader:
         """Return a function that reads a region from the pages."""
@@ -106,7 +106,7 @@ class _PageView(Source):
         self.header = Header(pages.header.name, mask_spec)
         self.is_streamed = pages.is_streamed
         self.buffer_bytes = prod(spec.shape[1:3])
-        self._pages = pages
+        self._page = pages.page  # and not `pages`, as a reference cycle would keep its pages in memory
         self._make_plane = make_plane
 
     def reader(self, threads: int = 1) -> Reader:
@@ -114,7 +114,7 @@ class _PageView(Source):
 
         def read(region: Region) -> Array:
             def plane(index: int) -> Array:
-                arrays = (None if array is None else array[region[1:3]] for array in self._pages.page(index))
+                arrays = (None if array is None else array[region[1:3]] for array in self._page(index))
                 return self._make_plane(Page(*arrays))  # type: ignore[arg-type]
 
             return _read_region(plane, (region[0], slice(None), slice(None), slice(None)))
