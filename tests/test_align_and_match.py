@@ -107,6 +107,31 @@ def test_an_unsure_alignment_is_an_error(case):
     refused("compare a.png b.png --align shift", "no reliable match")
 
 
+def test_a_match_that_is_too_imprecise_is_an_error():
+    """Three faint stars match well, but do not fix an angle to a tenth of a pixel at the corners."""
+    y, x = np.indices(SHAPE)
+
+    def field(dx):
+        return 1000 + sum(
+            150 * np.exp(-((x - dx - u) ** 2 + (y - v) ** 2) / 30) for u, v in ((70, 50), (90, 55), (80, 70))
+        )
+
+    with pytest.raises(imgops.OperandError, match="no reliable match"):
+        imgops.verdict(exposed(field(0)), exposed(field(3.3), 1), align="rigid")
+
+
+def test_what_cannot_be_aligned_or_matched_is_refused():
+    save("small.png", noise((10, 14)))
+    save("colour.png", noise((20, 20, 3)))
+    save("grey.png", noise((20, 20)))
+    save("left.npy", np.float32([[1, np.nan]] * 2))
+    save("right.npy", np.float32([[np.nan, 1]] * 2))
+    refused("compare small.png small.png --align shift", "14×10", "sides of 16")
+    refused("combine colour.png --along c --align shift -o out.png", "channels", "--select c=N")
+    refused("absdiff colour.png grey.png --match gain -o out.png", "3 channels", "--gray")
+    refused("absdiff left.npy right.npy --match offset -o out.npy", "no valid pixel in common")
+
+
 def test_each_page_moves_by_itself():
     save_stack("a.tif", np.stack([exposed(stars())] * 2), "T")
     save_stack("b.tif", np.stack([exposed(stars(3, 0)), exposed(stars(0, -7))]), "T")
@@ -125,6 +150,33 @@ def test_combine_uses_the_frames_that_cover_each_pixel(operand):
     same(load("out.tif"), frames[0])
     assert result["shift"] == [[4, -2], [8, -4]]
     np.testing.assert_allclose(result["offset"], [[-50], [-100]])
+
+
+@pytest.mark.parametrize("how", ["shift", "rigid"])
+def test_opaque_frames_stay_opaque_where_one_does_not_cover(how):
+    for index in range(2):
+        grey = u8(stars(4.5 * index, 0, index * (how == "rigid")).clip(0, 5000) / 20)
+        save(f"frames/{index}.png", np.dstack([grey] * 3 + [np.full(SHAPE, 255, u8)]))
+    command(f"combine frames --align {how} --verify -o out.png")
+    assert load("out.png")[..., 3].min() == 255
+
+
+def test_arrays_of_two_layouts_are_aligned():
+    scene = noise((1, 130, 170, 3))
+    a, b = scene[:, 5:-5, 5:-5], np.moveaxis(scene[:, 3:-7, 5:-5], -1, 1)
+    verdict = imgops.verdict(a, b, align="shift", layout="nhwc,nchw")
+    assert verdict and verdict.shift == [0, 2]
+
+
+@pytest.mark.parametrize("ignore", ["0,0,110,120", "mask.png", "alpha.png", "mask.npy"])
+def test_ignored_pixels_have_no_influence(ignore):
+    is_ignored = np.indices(SHAPE)[1] < 110
+    save("mask.npy", save("mask.png", is_ignored * u8(255)))
+    save("alpha.png", np.dstack([np.zeros(SHAPE, u8), is_ignored * u8(255)]))
+    a = save("a.png", noise(SHAPE) // 2)
+    save("b.png", np.where(is_ignored, np.roll(a, 6, axis=0) + 100, a))
+    [verdict] = records(f"compare a.png b.png --align shift --match offset --crop 2 --ignore {ignore}")
+    assert (verdict["shift"], verdict["offset"]) == ([0, 0], [0])
 
 
 def test_the_memory_of_combine_does_not_grow_with_the_frames():

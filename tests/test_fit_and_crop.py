@@ -13,7 +13,7 @@ from astropy.wcs import WCS
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import geotags, load, noise, same, save, save_exr
+from support import geotags, load, noise, png_file, same, save, save_exr
 from support_batch import command, records, refused
 
 import imgops
@@ -48,6 +48,14 @@ def test_a_crop_follows_the_layout_and_leaves_a_broadcast_operand_whole():
     same(imgops.add(batch, offsets, crop=(2, 3, 8, 6), layout="nchw"), (batch + offsets)[..., 3:9, 2:10])
 
 
+@pytest.mark.parametrize("shape", [(1, 3, 12, 13), (3, 12, 13), (1, 8, 12, 12)])
+def test_channels_that_seem_to_come_first_are_not_cropped_away(shape):
+    tensor = save("a.npy", noise(shape))
+    refused("compare a.npy a.npy --crop 1", "--layout nchw")
+    command("convert a.npy --crop 1 --layout nchw -o out.npy")
+    same(load("out.npy"), tensor[..., 1:-1, 1:-1])
+
+
 def test_positions_are_those_of_the_whole_image():
     a = save("a.png", np.zeros((20, 30), u8))
     b = a.copy()
@@ -74,10 +82,9 @@ def test_a_crop_does_not_hide_that_sizes_differ():
 
 def test_a_crop_does_not_hide_damage_below_it(tiny_bands):
     tiny_bands(256)
-    save("a.png", noise((200, 300, 3)))
-    damaged = bytearray(Path("a.png").read_bytes())
-    damaged[-500] ^= 1
-    Path("b.png").write_bytes(damaged)
+    rows = np.pad(save("a.png", noise((2000, 900))), ((0, 0), (1, 0)))
+    rows[-5, 0] = 9  # there is no such filter
+    Path("b.png").write_bytes(png_file(900, 2000, 8, 0, rows.tobytes()))
     refused("compare a.png b.png --crop 0,0,4,4", "b.png", "damaged")
 
 
@@ -168,6 +175,20 @@ def test_exr_files_overlap_by_their_data_windows():
     assert (verdict["differing"], verdict["left_out"]) == (0, 50)
 
 
+def test_an_ignore_mask_must_cover_the_overlap():
+    save("b.png", save("a.png", noise())[:8])
+    save("mask.png", np.zeros((6, 14), u8))
+    refused("compare a.png b.png --fit overlap --ignore mask.png", "does not cover", "a mask of A's size")
+    assert "--fit" not in refused("compare a.png a.png --crop 1 --ignore mask.png", "the size of a.png")
+
+
+def test_an_operand_without_a_grid_begins_where_the_first_raster_does():
+    plain, a = save("plain.tif", noise((10, 14)) // 4), save_raster("a.tif", noise((10, 14), seed=1) // 4)
+    b = save_raster("b.tif", noise((10, 14), seed=2) // 4, east=30)
+    command("calc p+a+b p=plain.tif a=a.tif b=b.tif --fit overlap --dtype uint8 -o out.tif")
+    same(load("out.tif"), (plain + a)[:, 3:] + b[:, :-3])
+
+
 def test_frames_of_several_sizes_are_combined_where_all_overlap():
     frames = [save(f"frames/{rows}.png", noise((rows, 20 - rows), seed=rows)) for rows in (8, 10, 12)]
     refused("combine frames --method max -o out.png", "--fit overlap")
@@ -182,6 +203,22 @@ def test_shrinking_takes_the_mean_of_each_area():
     large = noise((12, 18), "float32")
     resized = imgops.add(np.zeros((4, 6), "float32"), large, fit="resize")
     np.testing.assert_allclose(resized, large.reshape(4, 3, 6, 3).mean((1, 3)), atol=1e-6)
+
+
+def test_shrinking_keeps_an_infinity():
+    large = np.ones((4, 4), "float32")
+    large[1, 1], large[0, 3], large[3, 3] = np.inf, -np.inf, np.nan
+    assert imgops.add(np.zeros((2, 2), "float32"), large, fit="resize").tolist() == [[np.inf, -np.inf], [1, 1]]
+
+
+def test_palette_indices_are_not_interpolated():
+    for name, indices in (("a.png", np.zeros((6, 6), u8)), ("b.png", u8([[0, 30], [30, 0]]))):
+        image = Image.fromarray(indices)
+        image.putpalette(noise((32, 3)).tobytes())
+        image.save(name)
+    command("add a.png b.png --palette-index --fit resize -o out.npy")
+    assert np.unique(load("out.npy")).tolist() == [0, 30]
+    refused("add a.png a.png --palette-index --align shift -o out.png", "--align", "--palette-index")
 
 
 def test_enlarging_keeps_the_pixel_centres_aligned():
@@ -236,6 +273,20 @@ def test_resizing_is_refused_for_other_proportions_or_other_ground():
     refused("absdiff a.tif b.tif --fit nearest -o out.tif", "do not cover the same area")
 
 
+def test_resizing_is_refused_for_another_part_of_the_sky_or_of_a_render():
+    for name, side, right_ascension in (("a", 20, 80), ("same", 10, 80), ("other", 10, 80.1)):
+        wcs = WCS(naxis=2)
+        wcs.wcs.ctype, wcs.wcs.crval = ["RA---TAN", "DEC--TAN"], [right_ascension, 20]
+        wcs.wcs.crpix, wcs.wcs.cdelt = [(side + 1) / 2] * 2, [-0.2 / side, 0.2 / side]
+        fits.writeto(f"{name}.fits", np.ones((side, side), "int16"), wcs.to_header())
+    command("compare a.fits same.fits --fit resize")
+    refused("absdiff a.fits other.fits --fit resize -o out.fits", "do not cover the same area")
+
+    save_exr("a.exr", noise(dtype="float32"))
+    command("convert a.exr --crop 7,5,7,5 -o corner.exr")
+    refused("absdiff a.exr corner.exr --fit resize -o out.exr", "do not cover the same area")
+
+
 def test_a_page_that_must_be_held_whole_is_bound_by_max_pixels():
     save("a.tif", noise((40, 60)))
     save("b.tif", noise((20, 30)))
@@ -268,6 +319,9 @@ def test_gray_keeps_nodata_and_refuses_other_channels():
     assert load("grey.tif").tolist() == [[0, 1]]
     save("bands.tif", noise((4, 6, 5)), photometric="minisblack", planarconfig="contig")
     refused("convert bands.tif --gray -o out.tif", "red, green and blue", "imgops calc")
+    save("bands.npy", noise((6, 7, 5)))
+    refused("convert bands.npy --gray -o out.npy", "--select c=0:3")
+    command("convert bands.npy --gray --select c=0:3 -o out.npy")
 
 
 def test_luma_is_that_of_bt601_and_leaves_alpha_out():
@@ -276,6 +330,13 @@ def test_luma_is_that_of_bt601_and_leaves_alpha_out():
     [verdict] = records("compare a.png b.png --luma --verify", code=1)
     assert (verdict["differing"], verdict["peak"], verdict["worst"]["b"]) == (3, 255, 16)
     assert (verdict["max"], verdict["mae"]) == pytest.approx((128.553, (65.481 + 128.553 + 24.966) / 4))
+
+
+def test_luma_does_not_hide_that_depths_differ():
+    save("deep.png", save("a.png", noise()) * np.uint16(257))
+    refused("compare a.png deep.png --luma", "--mixed scale")
+    command("compare a.png deep.png --luma --mixed scale")
+    command("compare deep.png a.png --luma --mixed scale")
 
 
 # Memory

@@ -76,6 +76,16 @@ def test_regions_do_not_join_across_pages():
     assert [(region["page"], region["pixels"]) for region in verdict["regions"]] == [(0, 6), (1, 6)]
 
 
+@pytest.mark.parametrize(("extension", "axis"), [("tif", "t"), ("npy", "page")])
+def test_a_regions_page_is_that_of_the_file(extension, axis):
+    pages = np.zeros((5, 8, 10), u8)
+    save("a.npy", save_stack("a.tif", pages, "T")[..., None])
+    pages[3, 4, 4] = 1
+    save("b.npy", save_stack("b.tif", pages, "T")[..., None])
+    [verdict] = records(f"compare a.{extension} b.{extension} --regions --select {axis}=2:5 --verify", code=1)
+    assert verdict["regions"][0]["page"] == 3
+
+
 def test_nan_is_never_too_small():
     a = np.zeros((8, 10), "float32")
     b = a.copy()

@@ -18,7 +18,8 @@ _MUTUALLY_EXCLUSIVE = [
     ("no_geo", "nodata"),
     *(("to_alpha", other) for other in ("offset", "activation", "quant_a", "quant_b", "quant_out")),
     *(("luma", other) for other in ("gray", "antialiasing", "quant_a", "quant_b")),
-    *(("match", other) for other in ("quant_a", "quant_b")),
+    *(("match", other) for other in ("quant_a", "quant_b", "palette_index")),
+    ("align", "palette_index"),
     ("lag", "suffix"),
     ("lag", "unpaired"),
 ]

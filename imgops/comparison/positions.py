@@ -5,12 +5,14 @@ the file's. The functions here convert them back, because users know the file's.
 """
 
 from collections.abc import Sequence
+from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from imgops.comparison.differences import WorstPixel
 from imgops.comparison.formulas import OperandFormulas
+from imgops.core.recipe import Recipe
 from imgops.core.results import Sample, Verdict
 from imgops.core.source import Source
 from imgops.kernels.evaluate import evaluate
@@ -88,6 +90,23 @@ def build_worst_sample(worst: WorstPixel, formulas: OperandFormulas, context: Jo
         channel_name=channel_name or None,
         compared_plane=(int(np.ravel_multi_index(page, recipe.shape[:-3])), channel),
     )
+
+
+def number_region_pages_as_in_file(verdict: Verdict, recipe: Recipe, a: Source) -> Verdict:
+    """Return the verdict with each region's page counted among all the pages of A's file, and not the compared ones."""
+    whole_file, selected = trace_selection(a)
+
+    def page_in_file(compared: int) -> int:
+        indices = [int(index) for index in np.unravel_index(compared, recipe.shape[:-3])]
+        if a.header.spec.is_image:
+            lengths = [length for _, length in whole_file.header.spec.outer_axes]
+            return int(np.ravel_multi_index(list(outer_indices_in_file(a, indices).values()), lengths))
+        pages_per_index = prod(recipe.shape[1:-3])  # only a tensor's first axis can be selected from
+        return compared + (selected["page"][indices[0]] - indices[0]) * pages_per_index
+
+    if not verdict.regions or verdict.regions[0].page is None or not selected.keys() - {"c"}:
+        return verdict
+    return verdict._replace(regions=tuple(each._replace(page=page_in_file(each.page or 0)) for each in verdict.regions))
 
 
 def add_preparation(verdict: Verdict, preparation: "Preparation") -> Verdict:

@@ -21,7 +21,7 @@ from imgops.comparison.parts import (
     open_part,
     select_layers,
 )
-from imgops.comparison.positions import add_preparation, build_worst_sample
+from imgops.comparison.positions import add_preparation, build_worst_sample, number_region_pages_as_in_file
 from imgops.core.dtypes import full_scale
 from imgops.core.option_types import Requirement
 from imgops.core.params import VerdictParams
@@ -111,9 +111,8 @@ def _compare_samples(context: JobContext, recipe: Recipe[VerdictParams], setting
     """Return the verdict for operands that agree in size and meaning. Under --verify, have it checked too."""
     name_of_a = context.names[0]
     params = recipe.params
-    if (
-        context.options.verify or "ssim" in params.metrics or params.lists_regions
-    ):  # each of those reads the operands again
+    reads_again = context.options.verify or "ssim" in params.metrics or params.lists_regions
+    if reads_again:
         context = context.cache_sources(settings.threads)
     recipe, context = run_job_passes(
         context.operation.inspect_samples(recipe, context.names), context, recipe, settings
@@ -135,7 +134,7 @@ def _compare_samples(context: JobContext, recipe: Recipe[VerdictParams], setting
         verdict = _build_verdict(differences, metric_values, formulas, context)
     if verifier := context.make_verifier():
         verifier.check_verdict(verdict, recipe)
-    return verdict
+    return number_region_pages_as_in_file(verdict, recipe, context.sources[0]) if verdict.regions else verdict
 
 
 def _measure_differences(

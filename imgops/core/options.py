@@ -30,7 +30,7 @@ NormalizeMethod = Literal["minmax", "zscore", "l1", "l2", "max", "lrn", "lcn", "
 
 # The options for which giving the default's value differs from leaving them out; see `Options.is_given`.
 OptionWithDefault = Literal[
-    "alpha_channel", "overflow", "scale", "offset", "tolerance", "rtol", "max_pixels", "include", "exclude"
+    "alpha_channel", "layout", "overflow", "scale", "offset", "tolerance", "rtol", "max_pixels", "include", "exclude"
 ]
 
 DEFAULT_MAX_PIXELS = 2**30

@@ -57,7 +57,7 @@ class ChangedRegion(NamedTuple):
     bbox: tuple[int, int, int, int]  # x, y, width and height
     pixels: int
     max: float  # the largest difference in it
-    page: int | None = None  # counted among the pages that were compared; None if there is only one
+    page: int | None = None  # its index among all the pages of A's file; None if only one was compared
 
 
 class Verdict(NamedTuple):

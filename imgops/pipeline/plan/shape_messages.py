@@ -33,7 +33,8 @@ def shape_disagreement(a: InputInfo, b: InputInfo, options: Options, requirement
         advice = _advise_on_layout(first, second, _ONE_LAYOUT) if first.spec.is_image else None
     if advice is None:
         advice = f"give {flag(b.role)} an image of the size of {first.name}"
-        if fit := _advise_on_fit(first, second, options):
+        # An --ignore mask never makes the compared area smaller, so its overlap with A is no way out.
+        if fit := _advise_on_fit(first, second, options, may_overlap=b.role != "ignore"):
             advice += f", or {fit}"
     return _build_disagreement(first, second, options, advice)
 
@@ -148,14 +149,16 @@ def _advise_on_images(a: Header, b: Header, options: Options, is_exact: bool) ->
     return "save them with the same named axes"
 
 
-def _advise_on_fit(a: Header, b: Header, options: Options) -> str | None:
+def _advise_on_fit(a: Header, b: Header, options: Options, may_overlap: bool = True) -> str | None:
     """Return the values of --fit that could suit two inputs, or None if their rows and columns are not the cause."""
     first, second = (_split_shape(header.spec, options.layout_of(index)) for index, header in enumerate((a, b)))
     if not (first and second) or first.size == second.size:
         return None
     overlap, resize = "--fit overlap for the area that they share", "--fit resize, or --fit nearest for labels"
     if not have_same_proportions(first.size, second.size):
-        return f"use {overlap}"
+        return f"use {overlap}" if may_overlap else None
+    if not may_overlap:
+        return "use --fit nearest"
     grid, other_grid = a.spec.placement.grid, b.spec.placement.grid
     if not (grid and other_grid):
         return f"if they show the same view use {resize}; or else {overlap}"

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from imgops.core.arrays import Array, numpy_type
+from imgops.core.dtypes import full_scale
 from imgops.core.header import Header
 from imgops.core.options import Options
 from imgops.core.source import Source, cached_in_memory
@@ -40,6 +42,8 @@ class Adjuster:
         self._done: dict[tuple[int, int], PageAdjustment] = {}  # by the operand's position and the page
         self._last_pyramid: tuple[int, Pyramid] | None = None  # of a page of A, with that page's index
         self._lock = threading.Lock()
+        self.counted_pixels: Callable[[int], Array] | None = None  # under --ignore: those that count, by A's page
+        self.fills_alpha = False  # whether what B no longer covers gets A's alpha, so that `combine` keeps it visible
 
     def adjust(self, b: Source, position: int, header: Header, pair_pages: PagePairing) -> PageSource:
         """Return an image with this header, whose pages are B's after --align and --match."""
@@ -63,7 +67,7 @@ class Adjuster:
             if options.align:
                 page, done = self._align(page, b.header, index_in_b, index_in_a, done)
             if options.match:
-                page, amounts, clipped = match_page(page, b.header, self.a.page(index_in_a), self.a.header, options)
+                page, amounts, clipped = match_page(page, b.header, self._reference(index_in_a), self.a.header, options)
                 done = done._replace(amounts=amounts, clipped=clipped)
             self._done[position, index] = done
             return page
@@ -93,8 +97,22 @@ class Adjuster:
                 f"with detail along both axes, shifted by at most a quarter of its size{limits}"
             )
         moved = move_page(page, b.spec, move)
+        if self.fills_alpha and moved.covered is not None and b.spec.has_alpha:
+            np.copyto(moved.samples[..., -1:], self._alpha_of_a(index_in_a, b), where=~moved.covered)
         uncovered = 0 if moved.covered is None else moved.covered.size - int(np.count_nonzero(moved.covered))
         return moved, done._replace(move=move, uncovered=uncovered)
+
+    def _reference(self, index: int) -> Page:
+        """Return a page of A, in which the pixels that --ignore leaves out are not valid."""
+        page = self.a.page(index)
+        return page._replace(covered=self.counted_pixels(index)) if self.counted_pixels else page
+
+    def _alpha_of_a(self, index: int, b: Header) -> Array:
+        """Return the alpha of a page of A in B's type, or just opaque if A's is of another kind."""
+        a = self.a.header.spec
+        if a.has_alpha and a.dtype == b.spec.dtype:
+            return self.a.page(index).samples[..., -1:]
+        return np.array(full_scale(b.spec.dtype), numpy_type(b.spec.dtype))
 
     def _pyramid_of_a(self, index: int) -> "Pyramid":
         """Return the pyramid of a page of A. The last is kept, as all the frames of `combine` need the same one."""
@@ -102,7 +120,7 @@ class Adjuster:
 
         with self._lock:
             if self._last_pyramid is None or self._last_pyramid[0] != index:
-                self._last_pyramid = index, build_pyramid(self.a.page(index), self.a.header.spec)
+                self._last_pyramid = index, build_pyramid(self._reference(index), self.a.header.spec)
             return self._last_pyramid[1]
 
     @property

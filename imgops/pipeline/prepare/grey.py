@@ -49,13 +49,16 @@ def to_luma(source: Source, white: Fraction, factor: Fraction) -> Source:
     if spec.has_scale:
         raise OperandError(f"{source.header.name} has a scale or offset, so it has no luma; use --gray in its place")
     if spec.colour_count == 1:
-        weights, scale, black = np.ones(1), float(factor), 0.0
+        weights, scale, black = np.ones(1), 1.0, 0.0
     else:
         weights = _weights_by_channel(source.header, "--luma")
-        scale, black = float(factor * _LUMA_RANGE / 1000), float(_LUMA_BLACK * white)
+        scale, black = float(_LUMA_RANGE / 1000), float(_LUMA_BLACK * white)
 
     def convert(samples: Array) -> Array:
-        luma = _weighted_sum(samples, weights).astype(np.float64, copy=False) * scale + black
+        total = _weighted_sum(samples, weights).astype(np.float64, copy=False)
+        if factor != 1:  # in two steps, which are exact for one image that is saved at two depths
+            total = total * factor.numerator / factor.denominator
+        luma = total * scale + black
         if spec.nodata is not None:
             luma[_has_missing_colour(samples, spec)] = nan
         return luma
@@ -109,9 +112,9 @@ def _find_rgb(header: Header, option: str) -> list[int]:
         return [0, 1, 2]
 
     channels = f"the channels {', '.join(typed_names)}" if all(names) else f"{spec.colour_count} channels"
-    advice = "pick those with --select c=R,G,B" if {"r", "g", "b"} <= set(names) else "weigh them with imgops calc"
-    if header.format is None and not any(header.spec.channel_names):
-        advice += ", or give --layout nchw if the array's channels come first"
+    advice = "weigh them with imgops calc"
+    if {"r", "g", "b"} <= set(names):
+        advice = f"pick those, as with --select {'c=R,G,B' if any(spec.channel_names) else 'c=0:3'}, or {advice}"
     raise OperandError(f"{option} needs red, green and blue, but {header.name} has {channels}; {advice}")
 
 

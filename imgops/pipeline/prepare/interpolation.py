@@ -5,12 +5,13 @@ interpolated, and then divided. `resize.py` and `align.py` say where the new pos
 """
 
 from collections.abc import Callable
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from imgops.core.arrays import Array
-from imgops.core.dtypes import common_type, full_scale
+from imgops.core.dtypes import INTEGER_RANGES, common_type, full_scale
 from imgops.core.header import ImageSpec
 from imgops.pipeline.prepare.pages import Page, store_as
 
@@ -57,6 +58,8 @@ def resample_page(page: Page, spec: ImageSpec, resampling: Resampling) -> Page:
         means = np.where(has_value, _interpolate(values * weights, resampling) / total_weights, 0)
         # Elsewhere the nearest sample is missing or transparent, and is kept as it is.
         samples = np.where(has_value, store_as(means, spec), resampling.pick_nearest(colours))
+        if valid is not None and resampling.averages and spec.dtype not in INTEGER_RANGES:
+            samples = _with_infinities(samples, colours, spec, resampling)
         if mask is not None:
             mask = np.maximum(mask, has_value.any(-1, keepdims=True))
 
@@ -64,6 +67,14 @@ def resample_page(page: Page, spec: ImageSpec, resampling: Resampling) -> Page:
         new_alpha = resampling.pick_nearest(alpha) if is_opaque else _interpolate_alpha(alpha, spec, resampling)
         samples = np.concatenate([samples, new_alpha], axis=-1)
     return Page(samples, mask)
+
+
+def _with_infinities(means: Array, colours: Array, spec: ImageSpec, resampling: Resampling) -> Array:
+    """Return the means of areas, but infinite where an area has an infinity, which unlike NaN is not missing."""
+    for infinity in (-inf, inf):
+        if infinity != spec.nodata and (is_infinite := colours == infinity).any():
+            means[_interpolate(is_infinite.astype(np.float32), resampling) > 0] = infinity
+    return means
 
 
 def _interpolate_alpha(alpha: Array, spec: ImageSpec, resampling: Resampling) -> Array:

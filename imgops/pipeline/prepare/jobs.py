@@ -43,6 +43,7 @@ def prepare_inputs(
         # What is measured of a flat is kept for its source, so jobs on equal As must get the same prepared source.
         key = "prepared", source, inputs[0].header.spec, preparation.area
         prepared.append(prepare() if info.role == "operand" else cache.get_recent_or_create(key, prepare))
+    preparation.keep_ignored_pixels_out(prepared)
     new_inputs = [info._replace(header=source.header) for info, source in zip(inputs, prepared, strict=True)]
     new_inputs += [InputInfo("ignore", mask.header) for mask in preparation.uncovered_masks]
     return preparation, new_inputs, prepared + preparation.uncovered_masks

@@ -30,6 +30,8 @@ from imgops.pipeline.prepare.grey import to_gray, to_luma
 from imgops.pipeline.prepare.pages import Page
 from imgops.pipeline.prepare.resize import resize
 
+_MOST_IMAGE_CHANNELS = 4
+
 
 class InputToPrepare(NamedTuple):
     """What `Preparation` needs to know of one input."""
@@ -65,12 +67,15 @@ class Preparation:
         self._options = options
         self._ignores_uncovered = uncovered == "ignored"
         self._adjuster: Adjuster | None = None
+        self._tensor_of_a: ImageAsTensor | None = None  # A once it is prepared, if it is a tensor
         self.uncovered_masks: list[Source] = []
 
         a = inputs[0]
         self._a = a.info.header
         if a.axes is None or 0 in self._a.spec.shape:
             raise OperandError(f"{self._a.name} is {self._a.spec.describe()}, which has no rows and columns to prepare")
+        for each in inputs:
+            _require_plain_layout(each, options)
         # Where each input lies in A's pixels once it is fitted.
         self._places = [self._place(each) for each in inputs]
         self._shared = self._find_shared_area()
@@ -88,10 +93,14 @@ class Preparation:
         """Return where an input lies in A's pixels."""
         a, options = self._inputs[0], self._options
         if options.fit == "overlap" and not self._is_broadcast(other):
-            return locate_on_a(self._a, other.info.header, other.size, options)
+            # If A does not say where it lies, it is taken to lie where the first input that does say so begins.
+            placed = (each.info.header for each in self._inputs if _declares_place(each.info.header))
+            return locate_on_a(next(placed, self._a), other.info.header, other.size, options)
         needs_one_size = options.crop or options.align or options.match
         if other.size != a.size and needs_one_size and not (options.fit or self._is_broadcast(other)):
-            raise shape_disagreement(a.info, other.info, options, InputRequirements(needs_same_size=True))
+            error = shape_disagreement(a.info, other.info, options, InputRequirements(needs_same_size=True))
+            # A verdict would report a Disagreement as a difference between A and B.
+            raise OperandError(f"--ignore: {error}") if other.info.role == "ignore" else error
         return Rectangle(0, 0, *a.size)
 
     def _find_shared_area(self) -> Rectangle:
@@ -150,8 +159,8 @@ class Preparation:
             options.gray and image.header.spec.shape[-1] == 1 and not self._has_batches(bool(pair_pages))
         )
         tensor = ImageAsTensor(image, spec, this.axes, drops_channel_axis)
-        if self.uncovered_masks and index:
-            self.uncovered_masks[-1] = tensor.wrap_alike(self.uncovered_masks[-1])
+        if index == 0:
+            self._tensor_of_a = tensor
         return self._record(tensor, source)
 
     def _changes_samples(self, index: int) -> bool:
@@ -191,7 +200,8 @@ class Preparation:
         """Return the image at A's size, if --fit asks for that."""
         if not self._is_resized(this):
             return image
-        by_nearest = self._options.fit == "nearest" or this.is_mask or image.header.spec.is_boolean
+        holds_labels = this.is_mask or image.header.spec.is_boolean or self._options.palette_index
+        by_nearest = self._options.fit == "nearest" or holds_labels
         resized = resize(image, self._a, self._inputs[0].size, by_nearest, self._options)
         if not by_nearest:
             self._require_within_max_pixels(image.header)
@@ -220,6 +230,7 @@ class Preparation:
         """Return the image aligned and matched to A. A itself is returned unchanged, unless it holds further frames."""
         if self._adjuster is None:
             self._adjuster = Adjuster(image, self._options)
+            self._adjuster.fills_alpha = pair_pages is not None
             if pair_pages is None:
                 return self._adjuster.a
         a = self._adjuster.a.header
@@ -231,7 +242,8 @@ class Preparation:
 
         adjusted = self._adjuster.adjust(image, index, header, pair_pages)
         if self._options.align and self._ignores_uncovered:
-            self.uncovered_masks.append(adjusted.view(_uncovered_pixels))
+            mask = adjusted.view(_uncovered_pixels)  # which must have A's layout, as any mask of --ignore does
+            self.uncovered_masks.append(self._tensor_of_a.wrap_alike(mask) if self._tensor_of_a else mask)
         return adjusted
 
     def _require_within_max_pixels(self, header: Header) -> None:
@@ -265,6 +277,20 @@ class Preparation:
             options = options._replace(peak=Fraction(self._a.spec.full_scale))
         return options._replace(ignore=ignore)
 
+    def keep_ignored_pixels_out(self, prepared: Sequence[Source]) -> None:
+        """Make --align and --match disregard what --ignore leaves out, given all the inputs once they are prepared."""
+        if not (self._adjuster and self._options.ignore):
+            return
+        from imgops.pipeline.prepare.ignored import find_counted_pixels
+
+        masks = [
+            source if source.header.spec.is_image else TensorAsImage(source, each.axes, has_alpha=False)
+            for each, source in zip(self._inputs, prepared, strict=True)
+            if each.info.role == "ignore" and each.axes
+        ]
+        rectangles = [each for each in self.adapt_options().ignore if isinstance(each, Rectangle)]
+        self._adjuster.counted_pixels = find_counted_pixels(self._adjuster.a.header.spec, rectangles, masks)
+
     def report(self) -> dict[str, Any]:
         """Return what --align and --match did, by the keys of JSON. Call this once the inputs have been read."""
         return self._adjuster.report() if self._adjuster else {}
@@ -293,6 +319,25 @@ class Preparation:
         a = self._inputs[0]
         outside = (prod(a.size) - self._shared.width * self._shared.height) * self._pages(a)
         return outside + (sum(done.uncovered for done in self._adjuster.adjustments) if self._adjuster else 0)
+
+
+def _declares_place(header: Header) -> bool:
+    """Return whether an input has a grid or a data window."""
+    return bool(header.spec.placement.grid or header.spec.placement.window)
+
+
+def _require_plain_layout(this: InputToPrepare, options: Options) -> None:
+    """Raise an OperandError for a tensor whose channels seem to come first, which the default layout would crop."""
+    header = this.info.header
+    if header.spec.is_image or this.axes is None or options.is_given("layout"):
+        return
+    columns, rows = this.size
+    channels = length_along(header.spec, this.axes[CHANNELS])
+    if channels > _MOST_IMAGE_CHANNELS and columns > 1 and (rows <= _MOST_IMAGE_CHANNELS or columns == channels):
+        raise OperandError(
+            f"{header.name} is {header.spec.describe()}, so it is not clear which axes are its rows and columns; "
+            "give --layout nchw if they are the last two, or else --layout nhwc"
+        )
 
 
 def _pair_pages(a: Header, b: Header, may_repeat: bool) -> tuple[Header, PagePairing]:
