@@ -91,6 +91,8 @@ def _format_adjustment(name: str, value: Any) -> str:
     """Return what --align or --match did. For several pages or frames, return only the largest shift, or the range."""
     if name == "angle":
         return f"angle {min(value):g}° to {max(value):g}°" if isinstance(value, list) else f"angle {value:g}°"
+    if not isinstance(value, list):  # a flat field's gain has this name too
+        return f"{name} {format_number(value)}"
     if not isinstance(value[0], list):
         return f"{name} {_format_statistic(value if len(value) > 1 else value[0])}"
     if name == "shift":
