@@ -67,6 +67,13 @@ def test_positions_are_those_of_the_whole_image():
     assert imgops.verdict(a, b, crop=(10, 10, 10, 5)).worst.tensor_index == (12, 17)
 
 
+def test_a_flat_is_cropped_too():
+    flat = save("flat.png", np.tile(u8([100, 200]), (4, 3)))
+    save("a.png", flat // 2)
+    assert "gain 150" in command("normalize a.png --method flatfield --flat flat.png --crop 1 -o out.png").text
+    same(load("out.png"), np.full((2, 4), 75, u8))
+
+
 def test_a_crop_outside_the_image_is_refused_with_one_that_fits():
     save("a.png", noise())
     refused("convert a.png --crop 10,4,8,8 -o out.png", "14×10", "--crop 10,4,4,6")
@@ -80,11 +87,11 @@ def test_a_crop_does_not_hide_that_sizes_differ():
     assert "--fit overlap" in command("compare a.png b.png --crop 0,0,4,4", code=1).text
 
 
-def test_a_crop_does_not_hide_damage_below_it(tiny_bands):
-    tiny_bands(256)
-    rows = np.pad(save("a.png", noise((2000, 900))), ((0, 0), (1, 0)))
+def test_a_crop_does_not_hide_damage_below_it():
+    """The file is large enough to be decoded a few rows at a time."""
+    rows = np.pad(save("a.png", np.zeros((12000, 900), u8)), ((0, 0), (1, 0)))
     rows[-5, 0] = 9  # there is no such filter
-    Path("b.png").write_bytes(png_file(900, 2000, 8, 0, rows.tobytes()))
+    Path("b.png").write_bytes(png_file(900, 12000, 8, 0, rows.tobytes()))
     refused("compare a.png b.png --crop 0,0,4,4", "b.png", "damaged")
 
 
