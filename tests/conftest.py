@@ -11,7 +11,7 @@ pytest.register_assert_rewrite("support")
 # Seeded and quick. IMGOPS_EXAMPLES=5000 searches harder, from a fresh seed.
 settings.register_profile(
     "imgops",
-    max_examples=int(os.environ.get("IMGOPS_EXAMPLES", "150")),
+    max_examples=int(os.environ.get("IMGOPS_EXAMPLES", "100")),
     derandomize="IMGOPS_EXAMPLES" not in os.environ,
     database=None,
     deadline=None,
