@@ -67,6 +67,7 @@ def address(tmp_path_factory):
         ("calc max(x,d)//k x=b d=dark.png k=2", 0),
         ("combine b --method median", 0),
         ("compare b dark.png --report report.html", 1),
+        ("compare dark.png b --crop 1 --gray --match offset --min-area 2", 1),
     ],
 )
 def test_bytes_order_and_exit_code_are_those_of_a_local_run(address, words, code, monkeypatch):
