@@ -102,6 +102,12 @@ def test_a_report_is_not_written_under_another_formats_extension(name):
     command("compare a b --report report.HTM")
 
 
+@pytest.mark.parametrize("name", ["md", "csv"])
+def test_a_report_without_an_extension_is_html_whatever_its_name(name):
+    command(f"compare a b --report {name}")
+    assert "<html" in Path(name).read_text("utf-8")
+
+
 def test_a_bright_dump_has_no_zero_byte_and_still_counts():
     Path("a/frame.raw").write_bytes(b"\x80" * 64)
     Path("b/frame.raw").write_bytes(b"\x81" * 64)

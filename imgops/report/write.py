@@ -21,8 +21,9 @@ _FEWEST_SHARES = 6  # one preview has no use for more than a sixth of the total
 
 def kind_of_report(name: str) -> ReportKind:
     """Return the kind of report that --report writes under this file name."""
-    extension = name.lower().rpartition(".")[2]
-    return "markdown" if extension == "md" else "csv" if extension == "csv" else "html"
+    if name.lower().endswith(".csv"):
+        return "csv"
+    return "markdown" if name.lower().endswith(".md") else "html"
 
 
 def _preview_budget(previews: int) -> int:
