@@ -1,5 +1,9 @@
 """The exceptions that imgops raises. Each takes only its message, so that it survives pickling."""
 
+from collections.abc import Sequence
+
+_MOST_LISTED = 12  # values in a message
+
 
 class ImgopsError(Exception):
     """The base of all of imgops' errors. The message names the file, the cause and how to fix it."""
@@ -35,3 +39,11 @@ class MismatchError(ImgopsError):
 
 class WorkerError(ImgopsError):
     """A worker process or the cluster failed."""
+
+
+def list_values(values: Sequence[object]) -> str:
+    """Return the first few values, separated by commas, for a message."""
+    texts = [f"{value:.10g}" if isinstance(value, float) else str(value) or "(no name)" for value in values]
+    if len(texts) > _MOST_LISTED:
+        texts[_MOST_LISTED:] = ["..."]
+    return ", ".join(texts)

@@ -100,7 +100,7 @@ class DifferenceMeasurement(Measurement):
     def accumulate(self, block: Block, recipe: Recipe[VerdictParams]) -> Differences:
         """Return the counts and sums for one block."""
         formulas = self._formulas
-        block = formulas.add_colour_differences(formulas.append_ignored_mask(block))
+        block = formulas.add_colour_differences(formulas.append_ignored_mask(block), for_metrics=True)
         ignored = block.arrays[-1]
         pixels = prod(region_shape(block.region))
         if ignored is not None:

@@ -80,9 +80,8 @@ class OperandFormulas:
         if self.ignored is not None:
             ignored = np.zeros((*block.extent, 1), bool)
             top, left = block.outer_region[-2].start, block.outer_region[-1].start
-            for x, y, width, height in self.params.rectangles:
-                rows = slice(max(y - top, 0), max(y + height - top, 0))
-                columns = slice(max(x - left, 0), max(x + width - left, 0))
+            for rectangle in self.params.rectangles:
+                rows, columns = rectangle.slices(left, top)
                 ignored[..., rows, columns, :] = True
             ignored = block.device.from_host(ignored)
             if self._covered_by_ignore_images:
@@ -96,9 +95,9 @@ class OperandFormulas:
 
         return ColourDifference(self.recipe, self.params.number)
 
-    def add_colour_differences(self, block: Block) -> Block:
-        """Return a block from `append_ignored_mask` with each pixel's CIEDE2000 difference, if the verdict needs it."""
-        if not self.params.needs_colour_differences:
+    def add_colour_differences(self, block: Block, for_metrics: bool = False) -> Block:
+        """Return a block from `append_ignored_mask` with each pixel's CIEDE2000 difference, if the pass needs it."""
+        if not (self.params.needs_colour_differences if for_metrics else self.params.tolerance.unit == "de"):
             return block
         return block._replace(arrays=[*block.arrays[:-2], self._colour_difference(block), block.arrays[-1]])
 

@@ -106,6 +106,11 @@ class Rectangle(NamedTuple):
     width: int
     height: int
 
+    def slices(self, left: int = 0, top: int = 0) -> tuple[slice, slice]:
+        """Return its rows and columns in an array whose first pixel lies at `left` and `top`."""
+        x, y = self.x - left, self.y - top
+        return slice(max(y, 0), max(y + self.height, 0)), slice(max(x, 0), max(x + self.width, 0))
+
 
 class Border(NamedTuple):
     """A margin of this many pixels on every side of an image."""

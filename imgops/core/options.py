@@ -109,9 +109,8 @@ class Options(NamedTuple):
     activation: Activation | None = None
     mask: bool = False  # multiply reads B as on or off
     to_alpha: bool = False
-    number_is_a: bool = (
-        False  # set if the first operand is a number; the image after it is then A in all but the formula
-    )
+    # set if the first operand is a number; the image after it is then A in all but the formula
+    number_is_a: bool = False
 
     # compare
     op: Relation | None = None  # None asks for a verdict, and a relation for a mask of where it holds

@@ -44,10 +44,15 @@ def require_grey_or_rgb(aligned: AlignedInputs) -> None:
         elif operand.colour_count != 1 and not (operand.colour_count == 3 and _may_be_rgb(header)):
             cause = f"{header.name} has other channels than red, green and blue"
     if cause:
-        raise OperandError(
-            f"a colour difference (deltae, de) is for sRGB or grey images, but {cause}; "
-            "convert it to sRGB with another program, or use another metric or a plain --tolerance"
-        )
+        raise not_srgb_error(cause)
+
+
+def not_srgb_error(cause: str) -> OperandError:
+    """Return the error for an operand of which no colour difference can be taken."""
+    return OperandError(
+        f"a colour difference (deltae, de) is for sRGB or grey images, but {cause}; "
+        "convert it to sRGB with another program, or use another metric or a plain --tolerance"
+    )
 
 
 def _may_be_rgb(header: Header) -> bool:

@@ -213,6 +213,7 @@ def compute_bands(
         clipped = 0
         clipped_by_cause = Counter[ClipCause]()
         for position, block in band.blocks(temporary_bytes):
+            block = _add_window_input(kernel, block)
             _, is_clipped, is_missing = compute_block(kernel, block, out[position])
             clipped_in_block = 0 if is_clipped is None else block.device.count(is_clipped)
             clipped += clipped_in_block
@@ -238,9 +239,9 @@ def compute_bands(
 def compute_block(kernel: Kernel, block: Block, out: Array | None = None) -> list[Any]:
     """Run the kernel on one block, and return the outputs that `ops.output.OutputFormula` describes.
 
-    The samples are written into `out`, if that is given.
+    The block comes from `_add_window_input`. The samples are written into `out`, if that is given.
     """
-    return evaluate(kernel.formula, _add_window_input(kernel, block), out)
+    return evaluate(kernel.formula, block, out)
 
 
 def _add_window_input(kernel: Kernel, block: Block) -> Block:
@@ -252,11 +253,9 @@ def _add_window_input(kernel: Kernel, block: Block) -> Block:
 
 
 def _count_clip_causes(kernel: Kernel, block: Block) -> dict[ClipCause, int]:
-    """Return how many samples of a block were clipped for each cause that the kernel knows."""
+    """Return how many samples of a block were clipped for each cause. The block has any window's result."""
     assert isinstance(kernel.formula, OutputFormula)
     causes = kernel.formula.clip_causes
-    if causes:
-        block = _add_window_input(kernel, block)
     return {cause: block.device.count(evaluate(formula, block)[0]) for cause, formula in causes.items()}
 
 
@@ -269,7 +268,7 @@ def compute_on_device(computation: Computation, device: Device) -> Any:
 
     def compute_band(band: Band) -> tuple[Region, Any]:
         block = band.block  # a block with denormals that the device would flush is on the host
-        samples = block.device.to_stored_type(compute_block(kernel, block)[0], dtype)
+        samples = block.device.to_stored_type(compute_block(kernel, _add_window_input(kernel, block))[0], dtype)
         return block.region, device.from_host(samples)
 
     layout = BandLayout(halo=kernel.halo, sample_bytes=itemsize(dtype), allows_any_size=True)

@@ -1,9 +1,8 @@
 """Compares the grids of two georeferenced rasters. It is imported only for files that have one."""
 
 from imgops.core.header import Grid
-from imgops.io.geo.grid import Transform, crop_transform, find_pixel, is_affine
-
-_MOST_TERMS_SHOWN = 12  # in a message
+from imgops.errors import list_values
+from imgops.io.geo.grid import crop_transform, find_pixel, is_affine
 
 
 def describe_grid_difference(first: Grid, second: Grid, longest_side: int) -> str | None:
@@ -18,14 +17,7 @@ def describe_grid_difference(first: Grid, second: Grid, longest_side: int) -> st
         return f"on different coordinate systems, {first_name} and {second_name}; resample one"
     if _is_same_transform(first.transform, second.transform, longest_side):
         return None
-    both = " and ".join(_format_transform(grid.transform) for grid in (first, second))
-    return f"on different grids, {both}; resample one"
-
-
-def _format_transform(transform: Transform) -> str:
-    """Return the first few terms of a transform in brackets."""
-    terms = [f"{term:.10g}" for term in transform[:_MOST_TERMS_SHOWN]]
-    return f"({', '.join(terms)}{', ...' if len(transform) > len(terms) else ''})"
+    return f"on different grids, ({list_values(first.transform)}) and ({list_values(second.transform)}); resample one"
 
 
 def find_pixel_offset(first: Grid, second: Grid, longest_side: int) -> tuple[int, int] | None:

@@ -17,7 +17,7 @@ from imgops.core.header import AxisSpacing, FitsTable, Header, Metadata
 from imgops.core.inputs import CALIBRATION_ROLES, InputInfo
 from imgops.core.option_types import MetadataKind
 from imgops.core.options import Options
-from imgops.errors import Disagreement, OperandError
+from imgops.errors import Disagreement, list_values
 from imgops.ops.base import InputRequirements
 from imgops.pipeline.plan.shape_messages import describe_data_windows
 from imgops.pipeline.plan.units import same_unit, to_base_unit
@@ -28,7 +28,6 @@ _Check = tuple[MetadataKind, Callable[[Header, Header], str | None]]
 
 _DEFAULT_CHANNEL_NAME = r"(?i)[rgby]|c\d+|"  # R, G, B, Y, c0, c1 and so on, or empty
 _LAYER_PREFIX = r"(?i)^.*\.(?=[a-z]\w*$)"  # such as "diffuse." in EXR's "diffuse.R"
-_MOST_LISTED = 12  # values in a message
 _SHIFT_TOLERANCE = 0.501  # half a pixel, and a little for rounding errors
 _DURATION_TOLERANCE = 0.000999  # just under a millisecond
 _CHROMATICITY_TOLERANCE = 0.0005
@@ -50,13 +49,10 @@ def require_srgb(headers: Sequence[Header]) -> None:
     for header in headers:
         if header.metadata.icc or header.metadata.png_colour:
             from imgops.io.metadata.colour_space import colour_space_name, describe_colour_mismatch
+            from imgops.ops.colour_difference import not_srgb_error
 
             if describe_colour_mismatch(header.metadata, Metadata(png_colour=((b"sRGB", b"\0"),))):
-                raise OperandError(
-                    f"a colour difference (deltae, de) is for sRGB or grey images, but {header.name} declares "
-                    f"{colour_space_name(header.metadata)}; convert it to sRGB with another program, or use another "
-                    "metric or a plain --tolerance"
-                )
+                raise not_srgb_error(f"{header.name} declares {colour_space_name(header.metadata)}")
 
 
 def _applicable_checks(
@@ -106,14 +102,6 @@ def _pair_up(first: Sequence[T], second: Sequence[T]) -> Iterator[tuple[T, T]]:
     if len(first) == 1 or len(second) == 1:
         return product(first, second)
     return zip(first, second, strict=False)
-
-
-def _list_values(values: Sequence[object]) -> str:
-    """Return the first few values, separated by commas, for a message."""
-    texts = [f"{value:.10g}" if isinstance(value, float) else str(value) or "(no name)" for value in values]
-    if len(texts) > _MOST_LISTED:
-        texts[_MOST_LISTED:] = ["..."]
-    return ", ".join(texts)
 
 
 def _contrast(a: Header, b: Header, what: str, in_a: str, in_b: str) -> str:
@@ -181,7 +169,7 @@ def _compare_exr_framing(a: Header, b: Header) -> str | None:
     """Compare the display windows and pixel aspects of two EXRs."""
     window, other_window = a.metadata.display_window, b.metadata.display_window
     if window and other_window and window != other_window:
-        windows = f"({_list_values(window)})", f"({_list_values(other_window)})"
+        windows = f"({list_values(window)})", f"({list_values(other_window)})"
         return f"{_contrast(a, b, 'the display window', *windows)}; render them alike"
     aspect, other_aspect = a.metadata.pixel_aspect, b.metadata.pixel_aspect
     if aspect and other_aspect and not isclose(aspect, other_aspect, rel_tol=1e-6):
@@ -312,7 +300,7 @@ def _names_conflict(first: Sequence[str], second: Sequence[str]) -> bool:
 
 def _contrast_channels(a: Header, b: Header) -> str:
     """Return a clause that lists the channels of both files."""
-    return _contrast(a, b, "the channels", _list_values(_colour_names(a)), _list_values(_colour_names(b)))
+    return _contrast(a, b, "the channels", list_values(_colour_names(a)), list_values(_colour_names(b)))
 
 
 def _describe_other_channels(a: Header, b: Header) -> str:
@@ -384,7 +372,7 @@ def _compare_tables(a: Header, b: Header) -> str | None:
 def _describe_table_difference(first: FitsTable, second: FitsTable) -> str | None:
     """Return how two tables differ in their columns, rows or cells, or None if they do not."""
     if len(first.columns) != len(second.columns):
-        return f"the columns {_list_values(first.columns)} against {_list_values(second.columns)}"
+        return f"the columns {list_values(first.columns)} against {list_values(second.columns)}"
     for column, other in zip(first.columns, second.columns, strict=True):
         if column != other:
             return f"the column {column} against {other}"

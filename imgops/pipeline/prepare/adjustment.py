@@ -35,15 +35,16 @@ class PageAdjustment(NamedTuple):
 class Adjuster:
     """Adjusts any number of operands or frames to one A. Several threads may read them at once."""
 
-    def __init__(self, a: Source, options: Options) -> None:
+    def __init__(self, a: Source, options: Options, fills_alpha: bool) -> None:
+        """With `fills_alpha`, what B no longer covers gets A's alpha, so that `combine` keeps it visible."""
         self._options = options
+        self._fills_alpha = fills_alpha
         inner = a if a.is_streamed else cached_in_memory(a, 1)
         self.a = PageSource(inner, a.header, page_reader(inner))  # read this in place of A, so that it is decoded once
         self._done: dict[tuple[int, int], PageAdjustment] = {}  # by the operand's position and the page
         self._last_pyramid: tuple[int, Pyramid] | None = None  # of a page of A, with that page's index
         self._lock = threading.Lock()
         self.counted_pixels: Callable[[int], Array] | None = None  # under --ignore: those that count, by A's page
-        self.fills_alpha = False  # whether what B no longer covers gets A's alpha, so that `combine` keeps it visible
 
     def adjust(self, b: Source, position: int, header: Header, pair_pages: PagePairing) -> PageSource:
         """Return an image with this header, whose pages are B's after --align and --match."""
@@ -97,7 +98,7 @@ class Adjuster:
                 f"with detail along both axes, shifted by at most a quarter of its size{limits}"
             )
         moved = move_page(page, b.spec, move)
-        if self.fills_alpha and moved.covered is not None and b.spec.has_alpha:
+        if self._fills_alpha and moved.covered is not None and b.spec.has_alpha:
             np.copyto(moved.samples[..., -1:], self._alpha_of_a(index_in_a, b), where=~moved.covered)
         uncovered = 0 if moved.covered is None else moved.covered.size - int(np.count_nonzero(moved.covered))
         return moved, done._replace(move=move, uncovered=uncovered)

@@ -93,7 +93,7 @@ class CroppedSource(SourceWrapper):
         self._axes = axes
         self._area = area
         spec = source.header.spec
-        spans = {axes[ROWS]: slice(area.y, area.y + area.height), axes[COLUMNS]: slice(area.x, area.x + area.width)}
+        spans = dict(zip((axes[ROWS], axes[COLUMNS]), area.slices(), strict=True))
         self._kept = tuple(
             spans[axis] if axis in spans and length > 1 else slice(0, length) for axis, length in enumerate(spec.shape)
         )

@@ -27,8 +27,8 @@ def find_counted_pixels(
 
     def counted_pixels(index: int) -> Array:
         is_counted = np.ones((rows, columns, 1), bool)
-        for x, y, width, height in rectangles:
-            is_counted[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)] = False
+        for rectangle in rectangles:
+            is_counted[rectangle.slices()] = False
         for mask, read_page in zip(masks, readers, strict=True):
             mask_pages = mask.header.spec.shape[0]
             # A mask that is broadcast along only some of A's axes gives all its pages.

@@ -6,6 +6,7 @@ source. Nothing is read until the job reads those sources, so a dry run stays on
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cached_property
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -89,13 +90,17 @@ class Preparation:
         fits = all(length in (1, length_of_a) for length, length_of_a in zip(size, size_of_a, strict=True))
         return fits and size != size_of_a and not self._ignores_uncovered
 
+    @cached_property
+    def _first_with_place(self) -> Header:
+        """The first input that has a grid or a data window, or else A. An A without either is taken to begin there."""
+        headers = (each.info.header for each in self._inputs)
+        return next((each for each in headers if each.spec.placement.grid or each.spec.placement.window), self._a)
+
     def _place(self, other: InputToPrepare) -> Rectangle:
         """Return where an input lies in A's pixels."""
         a, options = self._inputs[0], self._options
         if options.fit == "overlap" and not self._is_broadcast(other):
-            # If A does not say where it lies, it is taken to lie where the first input that does say so begins.
-            placed = (each.info.header for each in self._inputs if _declares_place(each.info.header))
-            return locate_on_a(next(placed, self._a), other.info.header, other.size, options)
+            return locate_on_a(self._first_with_place, other.info.header, other.size, options)
         needs_one_size = options.crop or options.align or options.match
         if other.size != a.size and needs_one_size and not (options.fit or self._is_broadcast(other)):
             error = shape_disagreement(a.info, other.info, options, InputRequirements(needs_same_size=True))
@@ -155,9 +160,8 @@ class Preparation:
         if spec.is_image or stays_image:
             return self._record(image, source)
         # Grey arrays are H×W, as grey images are, unless they must still broadcast over a batch's channel axis.
-        drops_channel_axis = (
-            options.gray and image.header.spec.shape[-1] == 1 and not self._has_batches(bool(pair_pages))
-        )
+        has_batches = self._most_outer_axes > (1 if pair_pages else 0)  # an axis of frames to combine is no batch
+        drops_channel_axis = options.gray and image.header.spec.shape[-1] == 1 and not has_batches
         tensor = ImageAsTensor(image, spec, this.axes, drops_channel_axis)
         if index == 0:
             self._tensor_of_a = tensor
@@ -179,22 +183,25 @@ class Preparation:
         assert this.axes
         options = self._options
         channels = length_along(this.info.header.spec, this.axes[CHANNELS])
-        images = [each.info.header.spec for each in self._inputs if each.info.header.spec.is_image]
-        beside_alpha = any(spec.has_alpha and spec.shape[-1] == channels for spec in images)
-        return beside_alpha or (
-            channels in (2, 4) and (options.gray or options.luma or options.is_given("alpha_channel"))
-        )
+        expects_alpha = options.gray or options.luma or options.is_given("alpha_channel")
+        return channels in self._channel_counts_with_alpha or (channels in (2, 4) and expects_alpha)
+
+    @cached_property
+    def _channel_counts_with_alpha(self) -> set[int]:
+        """The numbers of channels of the inputs that are images with alpha."""
+        specs = (each.info.header.spec for each in self._inputs)
+        return {spec.shape[-1] for spec in specs if spec.is_image and spec.has_alpha}
 
     def _pages(self, this: InputToPrepare) -> int:
         """Return how many pages an input has."""
         assert this.axes
         return prod(length_along(this.info.header.spec, axis) for axis in this.axes[:ROWS])
 
-    def _has_batches(self, has_frames: bool) -> bool:
-        """Return whether any input is a tensor with axes before its rows, other than one of frames to combine."""
-        tensors = [each for each in self._inputs if each.axes and not each.info.header.spec.is_image]
-        outer_counts = [sum(axis is not None for axis in each.axes[:ROWS]) for each in tensors if each.axes]
-        return any(count > has_frames for count in outer_counts)
+    @cached_property
+    def _most_outer_axes(self) -> int:
+        """The most axes that any input which is a tensor has before its rows."""
+        tensor_axes = (each.axes for each in self._inputs if each.axes and not each.info.header.spec.is_image)
+        return max((sum(axis is not None for axis in axes[:ROWS]) for axes in tensor_axes), default=0)
 
     def _resize(self, this: InputToPrepare, image: Source) -> Source:
         """Return the image at A's size, if --fit asks for that."""
@@ -229,8 +236,7 @@ class Preparation:
     def _adjust(self, index: int, image: Source, pair_pages: PagePairing | None) -> Source:
         """Return the image aligned and matched to A. A itself is returned unchanged, unless it holds further frames."""
         if self._adjuster is None:
-            self._adjuster = Adjuster(image, self._options)
-            self._adjuster.fills_alpha = pair_pages is not None
+            self._adjuster = Adjuster(image, self._options, fills_alpha=pair_pages is not None)
             if pair_pages is None:
                 return self._adjuster.a
         a = self._adjuster.a.header
@@ -258,10 +264,9 @@ class Preparation:
     def _record(self, prepared: Source, original: Source) -> Source:
         """Return the prepared source, having noted in it what it was made from."""
         if prepared is not original:
-            merges_channels = (self._options.gray or self._options.luma) and prepared.header.spec.shape[
-                -1:
-            ] != original.header.spec.shape[-1:]
-            prepared.derived_from = Prepared(original, merges_channels and original.header.spec.is_image)
+            before, after = original.header.spec, prepared.header.spec
+            converts_colours = before.is_image and (self._options.gray or self._options.luma)
+            prepared.derived_from = Prepared(original, converts_colours and after.shape[-1] != before.shape[-1])
         return prepared
 
     # What the job needs to know afterwards
@@ -319,11 +324,6 @@ class Preparation:
         a = self._inputs[0]
         outside = (prod(a.size) - self._shared.width * self._shared.height) * self._pages(a)
         return outside + (sum(done.uncovered for done in self._adjuster.adjustments) if self._adjuster else 0)
-
-
-def _declares_place(header: Header) -> bool:
-    """Return whether an input has a grid or a data window."""
-    return bool(header.spec.placement.grid or header.spec.placement.window)
 
 
 def _require_plain_layout(this: InputToPrepare, options: Options) -> None:
